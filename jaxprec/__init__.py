@@ -1,0 +1,1 @@
+"""Preconditioned physics-informed neural networks in JAX."""

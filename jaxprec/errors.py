@@ -1,0 +1,17 @@
+"""The exceptions that jaxprec raises. Each message names the cause and, where one exists, a remedy."""
+
+
+class JaxprecError(Exception):
+    """Base class of every error that jaxprec raises on purpose."""
+
+
+class InputError(JaxprecError, ValueError):
+    """An argument or a file is malformed: a wrong shape, an unknown name, a value that is not finite."""
+
+
+class SingularError(JaxprecError, ValueError):
+    """The matrix has no inverse, so the problem has no unique solution."""
+
+
+class BackendError(JaxprecError, RuntimeError):
+    """A backend that was asked for by name cannot run here."""
