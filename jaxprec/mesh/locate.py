@@ -1,0 +1,43 @@
+"""Finding the cell that holds a point."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from jaxprec.errors import InputError
+from jaxprec.mesh import simplex
+from jaxprec.mesh.mesh import Mesh
+
+# A point of the true domain can lie just outside a mesh that approximates a curved boundary. Up to this
+# distance, in barycentric coordinates, it belongs to the nearest cell.
+REACH = 0.5
+CANDIDATES_AT_ONCE = 2**20
+
+
+def locate(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cell (n,) and the reference coordinates (n, d) of each of `points` (n, d)."""
+    corners = mesh.points[mesh.cells]
+    inverses = np.linalg.inv(corners[:, 1:] - corners[:, :1])
+    tree = KDTree(corners.mean(axis=1))
+    cells, xi, depth = np.zeros(len(points), int), np.zeros(points.shape), np.full(len(points), -np.inf)
+    for neighbours in (4, 32, 1024):  # thin cells hide behind many nearer centres
+        k = min(neighbours, len(corners))
+        pending = np.flatnonzero(depth < -1e-12)
+        for batch in np.array_split(pending, 1 + len(pending) * k // CANDIDATES_AT_ONCE):
+            near = tree.query(points[batch], k=range(1, k + 1))[1]
+            trial = np.einsum("pki,pkij->pkj", points[batch, None] - corners[near, 0], inverses[near])
+            inside = simplex.barycentric(trial).min(axis=-1)
+            best = np.arange(len(batch)), inside.argmax(axis=1)
+            cells[batch], xi[batch], depth[batch] = near[best], trial[best], inside[best]
+    if (outside := depth < -REACH).any():
+        raise InputError(f"{outside.sum()} of the points lie outside the mesh, the first at {points[outside][0]}.")
+    return cells, xi if mesh.degree == 1 else _uncurve(mesh.geometry[cells], points, xi)
+
+
+def _uncurve(geometry: np.ndarray, points: np.ndarray, xi: np.ndarray) -> np.ndarray:
+    """Invert quadratic cell maps by Newton's method, starting from the straight cells' answer."""
+    for _ in range(4):
+        values, grads = simplex.lagrange(xi, 2)
+        miss = np.einsum("pn,pni->pi", values, geometry - points[:, None])
+        slope = np.einsum("pnj,pni->pij", grads, geometry - points[:, None])
+        xi = xi - np.linalg.solve(slope, miss[..., None])[..., 0]
+    return xi

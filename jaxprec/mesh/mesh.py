@@ -1,0 +1,194 @@
+"""Meshes of intervals, triangles and tetrahedra."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import permutations
+from os import PathLike
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxprec.errors import InputError
+from jaxprec.mesh import simplex
+from jaxprec.mesh.grid import Grid
+from jaxprec.mesh.names import WHOLE_BOUNDARY, Where, listing, look_up, matching
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """A conforming simplex mesh in 1, 2 or 3 dimensions. Cells may have either orientation.
+
+    Attributes:
+        points: the vertices' coordinates, (n, d).
+        cells: the vertices of each cell, (m, d + 1).
+        boundaries: for each name, the vertices of its facets, (k, d). A named facet may lie inside the
+            mesh. Unless given, "boundary" is the whole boundary.
+        regions: for each name, the indices of its cells, (k,).
+        midpoints: for curved (quadratic) cells, the point halfway along each edge, (m, edges, d), with the
+            edges in the order (0, 1), (0, 2), ..., (1, 2), ... None for straight cells.
+    """
+
+    points: np.ndarray
+    cells: np.ndarray
+    boundaries: Mapping[str, np.ndarray] = field(default_factory=dict)
+    regions: Mapping[str, np.ndarray] = field(default_factory=dict)
+    midpoints: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        def store(name: str, value: object) -> None:
+            object.__setattr__(self, name, value)
+
+        store("points", _coordinates(self.points))
+        count = len(self.points)
+        store("cells", _indices("cells", self.cells, (self.dim + 1,), count))
+        if self.midpoints is not None:
+            store("midpoints", _midpoints(self.midpoints, len(self.cells), self.dim))
+        self._check_cells()
+        regions = {str(k): _indices(f"region {k!r}", v, (), len(self.cells)) for k, v in self.regions.items()}
+        store("regions", {name: np.unique(cells) for name, cells in regions.items()})
+        named = {str(k): _indices(f"boundary {k!r}", v, (self.dim,), count) for k, v in self.boundaries.items()}
+        named = {name: np.unique(np.sort(facets, axis=1), axis=0) for name, facets in named.items()}
+        store("boundaries", {WHOLE_BOUNDARY: self._outer_facets} | named)
+
+    @classmethod
+    def read(cls, path: str | PathLike[str]) -> Mesh:
+        """Read a mesh file through meshio. Boundaries and regions take gmsh's physical names."""
+        from jaxprec.mesh.read import read  # meshio is imported only by those who read files
+
+        return read(path)
+
+    @classmethod
+    def box(cls, lower: ArrayLike, upper: ArrayLike, cells: ArrayLike, *, grading: ArrayLike = 0.0) -> Mesh:
+        """The simplices of `Grid.box`, with its names for the sides."""
+        return cls.from_grid(Grid.box(lower, upper, cells, grading=grading))
+
+    @classmethod
+    def from_grid(cls, grid: Grid) -> Mesh:
+        """Cut each box of a grid into d! simplices around its diagonal, keeping the names of the sides."""
+        numbers = np.arange(len(grid.points)).reshape(grid.shape)
+        corners = numbers[(slice(-1),) * grid.dim].ravel()
+        strides = [int(np.prod(grid.shape[axis + 1 :])) for axis in range(grid.dim)]
+        paths = np.array([np.cumsum((0, *order)) for order in permutations(strides)])
+        cells = (corners[:, None, None] + paths).reshape(-1, grid.dim + 1)
+        facets = cells[:, simplex.local_facets(grid.dim)].reshape(-1, grid.dim)
+        facets = facets[np.isin(facets, grid.nodes(WHOLE_BOUNDARY)).all(axis=1)]
+        sides = {
+            name: facets[np.isin(facets, nodes).all(axis=1)]
+            for name, nodes in grid.boundaries.items()
+            if name != WHOLE_BOUNDARY
+        }
+        return cls(grid.points, cells, sides)
+
+    @property
+    def dim(self) -> int:
+        return self.points.shape[1]
+
+    @property
+    def degree(self) -> int:
+        """The polynomial degree of the map from the reference simplex to a cell."""
+        return 1 if self.midpoints is None else 2
+
+    @cached_property
+    def geometry(self) -> np.ndarray:
+        """The Lagrange nodes of that map for each cell, (m, nodes, d)."""
+        corners = self.points[self.cells]
+        return corners if self.midpoints is None else np.concatenate([corners, self.midpoints], axis=1)
+
+    @cached_property
+    def cell_edges(self) -> np.ndarray:
+        """The mesh-wide number of each cell's edges, (m, edges)."""
+        keys = self._keys(self.cells[:, simplex.local_edges(self.dim)])
+        return np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
+
+    def facets(self, where: Where) -> tuple[np.ndarray, np.ndarray]:
+        """For each facet that `where` selects, a cell it belongs to and its local number there."""
+        if callable(where):
+            vertices = matching(where, self.points, self._outer_facets, self.boundaries)
+        else:
+            vertices = look_up(where, self.boundaries, also=self.regions)
+        keys, places, _ = self._facet_table
+        wanted = self._keys(vertices)
+        found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        if (stray := keys[found] != wanted).any():
+            raise InputError(f"Boundary {where!r} has a facet {vertices[stray][0]} that is no side of a cell.")
+        return np.divmod(places[found], self.dim + 1)
+
+    def region(self, where: Where) -> np.ndarray | None:
+        """The cells of the region that `where` names, or None if it names none."""
+        if callable(where) or str(where) not in self.regions:
+            return None
+        if str(where) in self.boundaries:
+            raise InputError(f"{where!r} is both a boundary and a region of the mesh. Name them differently.")
+        return self.regions[str(where)]
+
+    def _keys(self, vertices: np.ndarray) -> np.ndarray:
+        """One integer for each set of vertices along the last axis, whatever their order."""
+        ordered = np.moveaxis(np.sort(vertices, axis=-1), -1, 0)
+        return np.asarray(np.ravel_multi_index(tuple(ordered), (len(self.points),) * len(ordered)))
+
+    @cached_property
+    def _facet_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each facet's key, its first place among the cells' facets, and how many cells share it."""
+        keys = self._keys(self.cells[:, simplex.local_facets(self.dim)])
+        return np.unique(keys.ravel(), return_index=True, return_counts=True)
+
+    @cached_property
+    def _outer_facets(self) -> np.ndarray:
+        _, places, sharing = self._facet_table
+        cell, local = np.divmod(places[sharing == 1], self.dim + 1)
+        return self.cells[cell[:, None], simplex.local_facets(self.dim)[local]]
+
+    def _check_cells(self) -> None:
+        if unused := np.setdiff1d(np.arange(len(self.points)), self.cells).tolist():
+            raise InputError(f"Point {unused[0]} of the mesh belongs to no cell ({len(unused)} such points).")
+        spans = self.points[self.cells[:, 1:]] - self.points[self.cells[:, :1]]
+        flat = np.abs(np.linalg.det(spans)) <= 1e-13 * np.linalg.norm(spans, axis=2).prod(axis=1)
+        if flat.any():
+            cell = flat.argmax()
+            raise InputError(f"Cell {cell} has zero size: its corners are {self.points[self.cells[cell]].tolist()}.")
+        if self._facet_table[2].max() > 2:
+            raise InputError("A facet of the mesh belongs to more than two cells: some cells overlap or repeat.")
+
+    def __repr__(self) -> str:
+        kind = ("intervals", "triangles", "tetrahedra")[self.dim - 1]
+        curved = "curved " if self.degree == 2 else ""
+        regions = f"; regions {listing(self.regions)}" if self.regions else ""
+        return (
+            f"Mesh({len(self.points)} points, {len(self.cells)} {curved}{kind}; "
+            f"boundaries {listing(self.boundaries)}{regions})"
+        )
+
+
+def _coordinates(points: ArrayLike) -> np.ndarray:
+    array = np.array(points, dtype=float)
+    if array.ndim != 2 or not 1 <= array.shape[1] <= 3:
+        raise InputError(f"A mesh's points must have shape (n, d) with d from 1 to 3, not {array.shape}.")
+    if not np.isfinite(array).all():
+        raise InputError(f"Point {np.argwhere(~np.isfinite(array))[0, 0]} of the mesh is not finite.")
+    return array
+
+
+def _midpoints(midpoints: ArrayLike, cells: int, dim: int) -> np.ndarray:
+    array, shape = np.array(midpoints, dtype=float), (cells, len(simplex.local_edges(dim)), dim)
+    if array.shape != shape or not np.isfinite(array).all():
+        raise InputError(f"A mesh's midpoints must be finite and have shape {shape}; theirs is {array.shape}.")
+    return array
+
+
+def _indices(what: str, indices: ArrayLike, row: tuple[int, ...], limit: int) -> np.ndarray:
+    array = np.array(indices)
+    if array.size == 0 or array.shape[1:] != row or array.ndim == 0 or array.dtype.kind not in "iu":
+        expected = ", ".join(["k", *map(str, row)])
+        raise InputError(
+            f"The mesh's {what} must be integers of shape ({expected}) with k > 0, not {array.dtype} of "
+            f"shape {array.shape}."
+        )
+    if array.min() < 0 or array.max() >= limit:
+        raise InputError(
+            f"The indices in the mesh's {what} run from {array.min()} to {array.max()}; they must lie "
+            f"between 0 and {limit - 1}."
+        )
+    return array.astype(np.int64)

@@ -1,0 +1,161 @@
+"""Dirichlet, pinned and periodic conditions (appendix B.2), for any discretisation.
+
+A constrained unknown stays in the system, so that the network learns it too. Its equation becomes
+`u_i - value = 0`, or `u_i - u_j = 0` for the periodic image i of j, whose own equation is added to j's.
+Columns are left alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.sparse import BCOO
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from jaxprec.errors import InputError
+from jaxprec.mesh import Where
+from jaxprec.system.field import At, Field, Value
+
+
+class Space(Protocol):
+    """The nodes that carry one field."""
+
+    @property
+    def points(self) -> np.ndarray: ...
+
+    def nodes(self, where: Where) -> np.ndarray: ...
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Prescribed:
+    """One Dirichlet or pinned value, and the unknowns that take it."""
+
+    points: np.ndarray  # (k, d)
+    unknowns: np.ndarray  # (k, size); N where the component is free or a later condition wins
+    value: jax.tree_util.Partial
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Constraints:
+    """Turns an assembler's scattered contributions into the constrained residual and Jacobian.
+
+    All index work is done on the host by `build`; `apply` is pure JAX.
+    """
+
+    prescribed: list[Prescribed]
+    row_of: np.ndarray  # (N,) the row that receives each unknown's equation; N for none
+    images: np.ndarray  # (t,) periodic images, and
+    originals: np.ndarray  # (t,) the unknowns that they equal
+    slot_of: np.ndarray  # the stored entry that receives each contribution; their number for none
+    constant: np.ndarray  # (nnz,) the entries of the constraints' own rows
+    indices: np.ndarray  # (nnz, 2), sorted and distinct
+
+    @classmethod
+    def build(
+        cls, fields: Sequence[Field], spaces: Sequence[Space], rows: np.ndarray, columns: np.ndarray
+    ) -> Constraints:
+        """`rows` and `columns` place the Jacobian's contributions, with unknowns as in `Unknowns.of`."""
+        starts = np.cumsum([0, *(f.size * len(s.points) for f, s in zip(fields, spaces, strict=True))])
+        size = int(starts[-1])
+        prescribed, pairs = [], [np.empty((0, 2), int)]
+        for field, space, start in zip(fields, spaces, starts, strict=False):
+            numbers = start + np.arange(len(space.points) * field.size).reshape(-1, field.size)
+            prescribed += [_prescribe(field, *item, space, numbers, size) for item in _conditions(field, space)]
+            for sides in field.periodic:
+                pairs.append(np.stack([numbers[n].ravel() for n in _pair(space, *sides)], axis=1))
+
+        fixed = np.zeros(size + 1, bool)
+        for condition in reversed(prescribed):
+            condition.unknowns[fixed[condition.unknowns]] = size
+            fixed[condition.unknowns] = True
+        fixed = fixed[:size]
+        original = _representatives(np.concatenate(pairs), fixed)
+        images = np.flatnonzero((original != np.arange(size)) & ~fixed)
+        row_of = np.where(fixed[original], size, original)
+
+        ones = np.concatenate([np.flatnonzero(fixed), images])
+        own_keys = np.concatenate([ones * size + ones, images * size + original[images]])
+        keys, slots = np.unique(np.concatenate([own_keys, row_of[rows] * size + columns]), return_inverse=True)
+        keys = keys[keys < size * size]
+        constant = np.zeros(len(keys))
+        constant[slots[: len(own_keys)]] = np.repeat([1.0, -1.0], [len(ones), len(images)])
+        slot_of = slots[len(own_keys) :].clip(max=len(keys)).astype(np.int32)
+        indices = np.stack(np.divmod(keys, size), axis=1).astype(np.int32)
+        return cls(prescribed, row_of, images, original[images], slot_of, constant, indices)
+
+    def apply(self, u: jax.Array, residual: jax.Array, entries: jax.Array) -> tuple[jax.Array, BCOO]:
+        """The constrained residual and Jacobian at `u`, from the free `residual` (N,) and contributions."""
+        r = jnp.zeros_like(residual).at[self.row_of].add(residual, mode="drop")
+        r = r.at[self.images].set(u[self.images] - u[self.originals])
+        for condition in self.prescribed:
+            given = jax.vmap(condition.value)(condition.points).astype(r.dtype)
+            r = r.at[condition.unknowns].set(u.at[condition.unknowns].get(mode="clip") - given, mode="drop")
+        data = jnp.asarray(self.constant, entries.dtype).at[self.slot_of].add(entries, mode="drop")
+        matrix = BCOO((data, self.indices), shape=(len(r), len(r)), indices_sorted=True, unique_indices=True)
+        return r, matrix
+
+
+def _conditions(field: Field, space: Space) -> list[tuple[np.ndarray, Value]]:
+    """The nodes and the value of each of a field's Dirichlet conditions, and then of its pin."""
+    conditions = [(space.nodes(where), value) for where, value in field.dirichlet.items()]
+    if field.pin is not None:
+        point, value = np.atleast_1d(np.asarray(field.pin[0], float)), field.pin[1]
+        low, high = space.points.min(axis=0), space.points.max(axis=0)
+        if point.shape != low.shape or not (abs(2 * point - low - high) <= 1.02 * (high - low)).all():
+            raise InputError(f"Field {field.name!r} is pinned at {point}, but the domain spans {low} to {high}.")
+        conditions.append((np.linalg.norm(space.points - point, axis=1).argmin(keepdims=True), value))
+    return conditions
+
+
+def _prescribe(
+    field: Field, nodes: np.ndarray, value: Value, space: Space, numbers: np.ndarray, nowhere: int
+) -> Prescribed:
+    free = np.zeros(field.size, bool)
+
+    def evaluate(x: jax.Array) -> jax.Array:
+        given: Any = value(At(x)) if callable(value) else value
+        if isinstance(given, tuple | list) and field.shape == (len(given),):
+            free[:] = [part is None for part in given]
+            given = [0.0 if part is None else part for part in given]
+        if given is None or jnp.shape(array := jnp.asarray(given)) not in ((), field.shape):
+            got = "None" if given is None else f"shape {array.shape}"
+            raise InputError(f"Field {field.name!r} has shape {field.shape}, but a value given for it has {got}.")
+        if jnp.iscomplexobj(array):
+            raise InputError(f"A value given for field {field.name!r} is complex; only real ones are supported.")
+        return jnp.broadcast_to(array, field.shape).ravel()
+
+    jax.eval_shape(evaluate, space.points[0])  # checks the shape and finds the free components
+    unknowns = np.where(free, nowhere, numbers[nodes])
+    return Prescribed(space.points[nodes], unknowns, jax.tree_util.Partial(evaluate))
+
+
+def _pair(space: Space, first: Where, second: Where) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes of two boundaries, in matching order."""
+    one, other = space.nodes(first), space.nodes(second)
+    x, y = (space.points[nodes] - space.points[nodes].mean(axis=0) for nodes in (one, other))
+    gap, match = KDTree(x).query(y)
+    if len(one) != len(other) or gap.max() > 1e-7 * np.ptp(space.points, axis=0).max():
+        raise InputError(
+            f"The periodic boundaries {first!r} ({len(one)} nodes) and {second!r} ({len(other)} nodes) are not "
+            "translates of each other. In gmsh, mesh them alike with `Periodic Curve` or `Periodic Surface`."
+        )
+    return one[match], other
+
+
+def _representatives(pairs: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    """For each unknown, the one that stands for all it is paired with: a fixed one if there is any."""
+    size = len(fixed)
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(size, size))
+    _, group = connected_components(graph, directed=False)
+    order = np.argsort(~fixed, kind="stable")
+    _, first = np.unique(group[order], return_index=True)
+    return order[first][group]

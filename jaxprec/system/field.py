@@ -1,0 +1,85 @@
+"""What the user states: the unknown fields, their conditions, and the place where a function is evaluated."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, TypeVar
+
+import jax
+
+from jaxprec.errors import InputError
+from jaxprec.mesh import Where
+
+
+@dataclass(frozen=True)
+class At:
+    """The one point at which a form or a boundary value is evaluated. `x` has shape (d,)."""
+
+    x: jax.Array
+    _normal: jax.Array | None = None
+
+    @property
+    def normal(self) -> jax.Array:
+        """The outward unit normal, (d,)."""
+        if self._normal is None:
+            raise InputError("at.normal exists only in a boundary term, given with on={boundary: term}.")
+        return self._normal
+
+
+Value = Any | Callable[[At], Any]
+"""A number, an array of the field's shape, or a function of `at` that returns one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """An unknown function and the conditions that constrain its values.
+
+    Attributes:
+        name: unique among a system's fields.
+        shape: () for a scalar, (k,) for a vector.
+        dirichlet: the value on each part of the boundary. Where parts overlap, the later wins. In a
+            vector's value, None leaves that component free: `(0.0, None)`.
+        pin: `(point, value)` fixes the node nearest to `point`, for fields known only up to a constant.
+        periodic: pairs of boundaries, each a translate of the other, on which the field is the same.
+    """
+
+    name: str
+    _: KW_ONLY
+    shape: tuple[int, ...] = ()
+    dirichlet: Mapping[Where, Value] = field(default_factory=dict)
+    pin: tuple[Any, Value] | None = None
+    periodic: Sequence[tuple[Where, Where]] = ()
+
+    def __post_init__(self) -> None:
+        def require(holds: bool, argument: str, example: str) -> None:
+            if not holds:
+                given = getattr(self, argument)
+                raise InputError(f"Field {self.name!r} has {argument}={given!r}; write it like {example}.")
+
+        def is_pair(item: object) -> bool:
+            return isinstance(item, tuple | list) and len(item) == 2
+
+        sizes = isinstance(self.shape, tuple) and all(isinstance(k, int) and k > 0 for k in self.shape)
+        require(sizes, "shape", "() or (2,)")
+        require(isinstance(self.dirichlet, Mapping), "dirichlet", '{"boundary": 0.0}')
+        require(self.pin is None or is_pair(self.pin), "pin", "((0.0, 0.0), 1.0), a point and a value")
+        require(all(map(is_pair, self.periodic)), "periodic", '[("left", "right")]')
+
+    @property
+    def size(self) -> int:
+        """The number of components."""
+        return math.prod(self.shape)
+
+
+F = TypeVar("F", bound=Field)
+
+
+def as_fields(fields: F | Sequence[F], kind: type[F]) -> tuple[F, ...]:
+    """One field or several, checked, as a tuple."""
+    several = tuple(fields) if isinstance(fields, tuple | list) else (fields,)
+    checked = tuple(f for f in several if isinstance(f, kind))
+    if not checked or len(checked) < len(several):
+        raise InputError(f"Expected a Field from the same module, or a list of them, not {fields!r}.")
+    if len({f.name for f in checked}) < len(checked):
+        raise InputError(f"The fields need different names, not {[f.name for f in checked]}.")
+    return checked
