@@ -1,0 +1,11 @@
+"""Sparse products, triangular solves and preconditioners that work under jit, vmap, grad and jvp."""
+
+from jaxprec.linalg.diagonal import identity, jacobi
+from jaxprec.linalg.exact import lu
+from jaxprec.linalg.incomplete import ilu
+from jaxprec.linalg.matrices import to_scipy
+from jaxprec.linalg.preconditioner import Preconditioner
+from jaxprec.linalg.product import Sparse, sparse
+from jaxprec.linalg.triangle import triangular
+
+__all__ = ["Preconditioner", "Sparse", "identity", "ilu", "jacobi", "lu", "sparse", "to_scipy", "triangular"]

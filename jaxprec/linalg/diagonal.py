@@ -1,0 +1,87 @@
+"""The Jacobi preconditioner, and none at all."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.sparse import BCOO
+from jax.typing import ArrayLike
+
+from jaxprec.linalg.arrays import on_device, precision
+from jaxprec.linalg.matrices import check_square, is_traced, to_scipy
+from jaxprec.linalg.preconditioner import Preconditioner, pack_facts
+from jaxprec.linalg.quality import smooth_error
+from jaxprec.linalg.singular import check_no_empty_lines
+from jaxprec.linalg.transforms import operand
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Diagonal(Preconditioner):
+    diagonal: jax.Array
+
+    def solve(self, b: ArrayLike) -> jax.Array:
+        b = operand(b, self.shape[0])
+        return (b.T / jnp.asarray(self.diagonal, b.dtype)).T
+
+    @property
+    def T(self) -> Self:
+        return self
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.diagonal), len(self.diagonal)
+
+    @property
+    def backend(self) -> str:
+        return "xla"
+
+
+@jax.tree_util.register_dataclass
+class Jacobi(Diagonal):
+    """P = diag(A)."""
+
+
+@jax.tree_util.register_dataclass
+class Identity(Diagonal):
+    """P = I."""
+
+
+def jacobi(A: Any) -> Jacobi:
+    """P = diag(A). A row with a zero there, such as a constraint, is divided by its largest entry instead.
+
+    A BCOO or dense `A` may be traced. P is then differentiable in it, and nothing is checked or measured.
+    """
+    if is_traced(A):
+        n = check_square(A)
+        diagonal, largest = _traced_rows(A)
+        return Jacobi(pack_facts(n), jnp.where(diagonal != 0, diagonal, jnp.where(largest > 0, largest, 1)))
+    A = to_scipy(A)
+    check_no_empty_lines(A)
+    scale = np.where(A.diagonal() != 0, A.diagonal(), abs(A).max(axis=1).toarray().ravel())
+    facts = pack_facts(len(scale), error=smooth_error(A, lambda r: r / scale))
+    return Jacobi(facts, on_device(scale.astype(precision())))
+
+
+def identity(A: Any) -> Identity:
+    """No preconditioner: P = I, of the size of `A`."""
+    if is_traced(A):
+        n, error = check_square(A), None
+    else:
+        A = to_scipy(A)
+        n, error = A.shape[0], smooth_error(A, lambda r: r)
+    return Identity(pack_facts(n, error=error), on_device(np.ones(n, precision())))
+
+
+def _traced_rows(A: Any) -> tuple[jax.Array, jax.Array]:
+    """Each row's diagonal entry and largest stored magnitude."""
+    if not isinstance(A, BCOO):
+        return jnp.diagonal(A) * 1.0, jnp.abs(A).max(axis=1)
+    if A.n_batch or A.n_dense:
+        A = A.update_layout(n_batch=0, n_dense=0)
+    rows, columns = A.indices.T
+    values = jnp.where(columns < A.shape[1], A.data * 1.0, 0)
+    zeros = jnp.zeros(A.shape[0], values.dtype)
+    diagonal = zeros.at[rows].add(jnp.where(rows == columns, values, 0), mode="drop")
+    return diagonal, zeros.at[rows].max(jnp.abs(values), mode="drop")

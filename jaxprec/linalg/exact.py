@@ -1,0 +1,107 @@
+"""SuperLU's factors on the host, and the exact solve made of them."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import SuperLU, splu
+
+from jaxprec.errors import InputError, SingularError
+from jaxprec.linalg import singular
+from jaxprec.linalg.matrices import entry_rows, to_scipy
+
+# Tried in turn. Minimum degree with diagonal pivots has about half the fill of SuperLU's defaults on
+# discretised PDEs; partial pivoting is for the matrices on which that proves unstable.
+SETTINGS: tuple[dict[str, Any], ...] = (
+    {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 1e-6, "options": {"SymmetricMode": True}},
+    {"permc_spec": "COLAMD", "diag_pivot_thresh": 1.0},
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class ScaledFactors:
+    """Exact or incomplete factors of diag(rows) A diag(columns)."""
+
+    superlu: SuperLU
+    rows: np.ndarray
+    columns: np.ndarray
+
+    def solve(self, b: np.ndarray) -> np.ndarray:
+        return (self.superlu.solve((b.T * self.rows).T).T * self.columns).T
+
+    def solve_transposed(self, b: np.ndarray) -> np.ndarray:
+        return (self.superlu.solve((b.T * self.columns).T, "T").T * self.rows).T
+
+
+@dataclasses.dataclass(frozen=True)
+class LU:
+    """An exact factorisation, in float64 on the host."""
+
+    matrix: sp.csr_array
+    factors: ScaledFactors
+
+    @property
+    def nnz(self) -> int:
+        return int(self.factors.superlu.nnz)
+
+    def solve(self, b: Any) -> np.ndarray:
+        """A⁻¹b for b of shape (n,) or (n, k), with one step of iterative refinement."""
+        b, n = np.asarray(b), self.matrix.shape[0]
+        if b.ndim not in (1, 2) or len(b) != n or np.iscomplexobj(b):
+            raise InputError(f"expected a real array of shape ({n},) or ({n}, k), not {b.dtype} {b.shape}")
+        x = self.factors.solve(b)
+        return x + self.factors.solve(b - self.matrix @ x)
+
+
+def lu(A: Any) -> LU:
+    """The exact factorisation of a square matrix. Raises `SingularError` if it has no inverse."""
+    matrix = factorable(A)
+    return LU(matrix, exact_factors(matrix))
+
+
+def factorable(A: Any) -> sp.csr_array:
+    """`to_scipy(A)` without stored zeros, once it has passed the cheap tests for singularity."""
+    matrix = to_scipy(A)
+    matrix.eliminate_zeros()
+    singular.check_structure(matrix, singular.input_eps(A))
+    return matrix
+
+
+def exact_factors(A: sp.csr_array) -> ScaledFactors:
+    rows, columns = equilibration(A)
+    matrix = scaled(A, rows, columns).tocsc()
+    probe = matrix @ np.random.default_rng(0).standard_normal(A.shape[0])
+    for settings in SETTINGS:
+        try:
+            superlu = splu(matrix, **settings)
+        except RuntimeError as error:
+            if settings is SETTINGS[-1]:
+                message = f"the matrix is singular: its rows are linearly dependent. {singular.REMEDY}"
+                raise SingularError(message) from error
+            continue
+        x = superlu.solve(probe)
+        if np.abs(matrix @ x - probe).max() <= 1e-11 * (abs(matrix) @ np.abs(x)).max():
+            break
+    singular.check_factors(matrix, superlu.solve, lambda b: superlu.solve(b, "T"))
+    return ScaledFactors(superlu, rows, columns)
+
+
+def equilibration(A: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Powers of two that level the rows and then the columns, where they span more than three decades."""
+
+    def levelling(lines: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
+        largest = np.zeros(A.shape[0])
+        np.maximum.at(largest, lines, magnitudes)
+        reference = largest if largest.max() > 1e3 * largest.min() else np.full_like(largest, largest.max())
+        return np.exp2(-np.round(np.log2(reference)))
+
+    row_of = entry_rows(A)
+    rows = levelling(row_of, np.abs(A.data))
+    return rows, levelling(A.indices, np.abs(A.data) * rows[row_of])
+
+
+def scaled(A: sp.csr_array, rows: np.ndarray, columns: np.ndarray) -> sp.csr_array:
+    """diag(rows) A diag(columns), sharing A's indices."""
+    data = A.data * np.repeat(rows, np.diff(A.indptr)) * columns[A.indices]
+    return sp.csr_array((data, A.indices, A.indptr), A.shape)

@@ -1,0 +1,139 @@
+"""Incomplete LU: factored by SuperLU on the host, applied on the device."""
+
+import dataclasses
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import SuperLU, spilu
+
+from jaxprec.errors import InputError
+from jaxprec.linalg import backends, exact, singular
+from jaxprec.linalg.arrays import precision
+from jaxprec.linalg.factored import Factored
+from jaxprec.linalg.matrices import to_scipy
+from jaxprec.linalg.preconditioner import pack_facts
+from jaxprec.linalg.quality import smooth_error
+
+TARGET_ERROR = 1e-2
+ORDERINGS = ("MMD_AT_PLUS_A", "COLAMD", "MMD_ATA", "NATURAL")
+
+
+@jax.tree_util.register_dataclass
+class ILU(Factored):
+    """P = LU, with the rows and columns in SuperLU's order."""
+
+
+def ilu(
+    A: Any,
+    drop_tol: float | None = None,
+    *,
+    backend: str = "auto",
+    dtype: Any = None,
+    permc_spec: str = "MMD_AT_PLUS_A",
+    diag_pivot_thresh: float = 0.0,
+    fill_factor: float | None = None,
+    drop_rule: str | None = None,
+    equilibrate: bool = True,
+) -> ILU:
+    """An incomplete LU factorisation P of `A`, whose `P.solve(b)` works under jit, vmap, grad and jvp.
+
+    Args:
+        A: a square SciPy, BCOO or dense matrix; or the result of SciPy's `spilu` or `splu`, adopted as it is.
+        drop_tol: entries below this relative size are dropped. None tightens it until `P.error` ≤ 1e-2.
+        backend: "auto", "cpu", "cuda", "xla" or "dense".
+        dtype: the precision the factors are stored in; JAX's default float if None.
+        permc_spec, diag_pivot_thresh, fill_factor, drop_rule: as in `scipy.sparse.linalg.spilu`. The fill
+            has no cap unless `fill_factor` is given.
+        equilibrate: whether to level badly scaled rows and columns first.
+
+    SciPy's own defaults are `permc_spec="COLAMD", diag_pivot_thresh=0.1, fill_factor=10, equilibrate=False`.
+    """
+    backend, dtype = backends.choose(backend), precision(dtype)
+    if isinstance(A, SuperLU):
+        if drop_tol is not None:
+            raise InputError("drop_tol cannot be applied to factors that are already computed")
+        factors, error = exact.ScaledFactors(A, np.ones(A.shape[0]), np.ones(A.shape[0])), None
+    else:
+        _check_options(drop_tol, permc_spec, diag_pivot_thresh, fill_factor)
+        options = {
+            "permc_spec": permc_spec,
+            "diag_pivot_thresh": diag_pivot_thresh,
+            "fill_factor": fill_factor,
+            "drop_rule": drop_rule or ("basic" if fill_factor is None else "basic,area"),
+        }
+        matrix = exact.factorable(A)
+        ones = np.ones(matrix.shape[0])
+        problem = _Problem(matrix, *(exact.equilibration(matrix) if equilibrate else (ones, ones)), options)
+        factors, drop_tol, error = problem.tighten() if drop_tol is None else problem.factor(drop_tol)
+        if drop_tol > 0 and singular.looks_singular(matrix, factors.solve):
+            exact.exact_factors(matrix)  # raises if it is
+    triangles, rows, columns = _triangles(factors)
+    facts = pack_facts(sum(triangle.nnz for triangle in triangles), drop_tol, error)
+    return ILU(facts, *backends.prepare(backend, triangles, rows, columns, dtype))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Problem:
+    """A matrix, its scaling and SuperLU's options. Methods return (factors, drop tolerance, error)."""
+
+    matrix: sp.csr_array
+    rows: np.ndarray
+    columns: np.ndarray
+    options: dict[str, Any]
+
+    def factor(self, drop_tol: float) -> tuple[exact.ScaledFactors, float, float]:
+        """Factor at `drop_tol`. On a breakdown lift the fill cap, then pivot, then drop nothing."""
+        matrix = exact.scaled(self.matrix, self.rows, self.columns).tocsc()
+        uncapped = self.options | {"drop_rule": "basic"}
+        attempts = [self.options, uncapped, uncapped | {"permc_spec": "COLAMD", "diag_pivot_thresh": 0.1}]
+        for options in attempts[self.options == uncapped :] if drop_tol > 0 else []:
+            try:
+                factors = exact.ScaledFactors(spilu(matrix, drop_tol, **options), self.rows, self.columns)
+            except RuntimeError:
+                continue
+            if (error := smooth_error(self.matrix, factors.solve)) < 1e6:
+                return factors, drop_tol, error
+        factors = exact.exact_factors(self.matrix)
+        return factors, 0.0, smooth_error(self.matrix, factors.solve)
+
+    def tighten(self) -> tuple[exact.ScaledFactors, float, float]:
+        """Factor to the target error, usually at the first attempt.
+
+        On second-order problems error / (1 − error) is about proportional to the tolerance and to the size.
+        """
+        drop_tol = min(1e-4, 0.2 / self.matrix.shape[0])
+        for _ in range(3):
+            factors, drop_tol, error = self.factor(float(f"{drop_tol:.0e}"))
+            if error <= TARGET_ERROR or drop_tol == 0:
+                return factors, drop_tol, error
+            if error > 0.9:  # too far off to extrapolate from
+                break
+            drop_tol *= 0.3 * TARGET_ERROR * (1 - error) / error
+        return self.factor(0.0)
+
+
+def _triangles(factors: exact.ScaledFactors) -> tuple[list[sp.csr_array], np.ndarray, np.ndarray]:
+    """L and U with the scaling multiplied out, and the orders for which P[rows][:, columns] = LU."""
+    superlu = factors.superlu
+    rows, columns = np.argsort(superlu.perm_r), np.argsort(superlu.perm_c)
+    r, c = factors.rows[rows], factors.columns[columns]
+    lower, upper = (
+        exact.scaled(to_scipy(superlu.L), 1 / r, r),
+        exact.scaled(to_scipy(superlu.U), 1 / r, 1 / c),
+    )
+    return [lower, upper], rows, columns
+
+
+def _check_options(drop_tol: Any, permc_spec: str, diag_pivot_thresh: Any, fill_factor: Any) -> None:
+    for name, value, low, high in (
+        ("drop_tol", drop_tol, 0, 1),
+        ("diag_pivot_thresh", diag_pivot_thresh, 0, 1),
+        ("fill_factor", fill_factor, 1, 1e4),
+    ):
+        if value is not None and not (isinstance(value, numbers.Real) and low <= float(value) <= high):
+            raise InputError(f"{name} must be a number from {low} to {high:g}, not {value!r}")
+    if permc_spec not in ORDERINGS:
+        raise InputError(f"permc_spec must be one of {', '.join(ORDERINGS)}, not {permc_spec!r}")

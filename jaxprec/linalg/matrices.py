@@ -1,0 +1,88 @@
+"""Turns any accepted matrix into one checked form, on the host."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse as sp
+from jax.experimental.sparse import BCOO, BCSR
+
+from jaxprec.errors import InputError
+
+
+def to_scipy(A: Any) -> sp.csr_array:
+    """A float64 CSR copy of a square SciPy, BCOO or dense matrix.
+
+    Rows are sorted, repeated entries summed and BCOO padding stripped. Stored zeros stay.
+    """
+    if is_traced(A):
+        raise InputError(
+            "the matrix is traced, but it is analysed on the host: build this object outside jit, vmap and "
+            "grad, and pass it in as an argument"
+        )
+    if isinstance(A, BCSR):
+        A = A.to_bcoo()
+    if not (sp.issparse(A) or isinstance(A, BCOO)):
+        A = np.asarray(A)
+    n = check_square(A)
+    if isinstance(A, BCOO):
+        A = _from_bcoo(A)
+    elif isinstance(A, np.ndarray):
+        A = A.astype(np.float64)
+    elif A.format in ("csr", "csc"):
+        A = _checked_copy(A)
+    else:
+        A = A.astype(np.float64)  # before repeated entries are summed, which could overflow an integer
+    matrix = sp.csr_array(A)
+    matrix.sum_duplicates()
+    if max(n, matrix.nnz) >= 2**31:
+        raise InputError(f"the matrix has {matrix.nnz} entries; 32-bit indices allow fewer than 2**31")
+    matrix.indices = matrix.indices.astype(np.int32, copy=False)
+    matrix.indptr = matrix.indptr.astype(np.int32, copy=False)
+    if not np.isfinite(matrix.data).all():
+        entry = np.argmin(np.isfinite(matrix.data))
+        where = f"row {entry_rows(matrix)[entry]}, column {matrix.indices[entry]}"
+        raise InputError(f"the matrix holds {'NaN' if np.isnan(matrix.data[entry]) else 'inf'} in {where}")
+    return matrix
+
+
+def check_square(A: Any) -> int:
+    """The order of `A`, which must be a real square matrix."""
+    if np.issubdtype(A.dtype, np.complexfloating):
+        raise InputError(f"the matrix is complex ({A.dtype}); only real matrices are supported")
+    if not (jax.numpy.issubdtype(A.dtype, np.number) or A.dtype == bool):
+        raise InputError(f"expected a SciPy sparse matrix, a BCOO or an array of numbers, not of {A.dtype}")
+    if len(A.shape) != 2 or A.shape[0] != A.shape[1] or A.shape[0] == 0:
+        raise InputError(f"the matrix must be square and not empty, but its shape is {A.shape}")
+    return int(A.shape[0])
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def entry_rows(A: sp.csr_array) -> np.ndarray:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(A.shape[0], dtype=np.int32), np.diff(A.indptr))
+
+
+def _checked_copy(A: Any) -> Any:
+    """SciPy's compiled routines trust the indices of a compressed matrix, so check them first."""
+    try:
+        copy = type(A)((A.data.astype(np.float64), A.indices.copy(), A.indptr.copy()), shape=A.shape)
+        copy.check_format()
+    except ValueError as error:
+        raise InputError(f"the matrix's indices are malformed: {error}") from error
+    return copy
+
+
+def _from_bcoo(A: BCOO) -> sp.coo_array:
+    if A.n_batch or A.n_dense:
+        with jax.enable_x64(True):
+            A = A.update_layout(n_batch=0, n_dense=0)
+    n = A.shape[0]
+    indices = np.asarray(A.indices).astype(np.int64)
+    indices[indices < 0] += n  # as BCOO.todense reads them
+    rows, columns = indices.T
+    kept = (rows >= 0) & (rows < n) & (columns >= 0) & (columns < n)
+    return sp.coo_array((np.asarray(A.data)[kept].astype(np.float64), (rows[kept], columns[kept])), A.shape)

@@ -1,0 +1,72 @@
+"""What every preconditioner offers."""
+
+import abc
+import dataclasses
+from typing import Self
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxprec.linalg.arrays import on_device
+from jaxprec.linalg.matrices import is_traced
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Preconditioner(abc.ABC):
+    """A matrix P that is cheap to solve with. It is a pytree: pass it to `jit` as an argument."""
+
+    facts: jax.Array  # see `pack_facts`
+
+    @abc.abstractmethod
+    def solve(self, b: ArrayLike) -> jax.Array:
+        """P⁻¹b for b of shape (n,) or (n, k), in b's precision."""
+
+    @property
+    @abc.abstractmethod
+    def T(self) -> Self:
+        """The transpose, sharing this object's arrays."""
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """(n, n)."""
+
+    @property
+    @abc.abstractmethod
+    def backend(self) -> str:
+        """What runs the solve: "cpu", "cuda", "xla" or "dense"."""
+
+    @property
+    def nnz(self) -> int:
+        """The number of entries of P, or of its factors. Like `drop_tol` and `error`, read outside `jit`."""
+        return int(self._fact(0) or 0)
+
+    @property
+    def drop_tol(self) -> float | None:
+        """The drop tolerance of an incomplete factorisation made here, else None."""
+        return self._fact(1)
+
+    @property
+    def error(self) -> float | None:
+        """‖P⁻¹Ax − x‖ / ‖x‖, measured at set-up on a smooth x; None if A was not known."""
+        return self._fact(2)
+
+    def _fact(self, index: int) -> float | None:
+        value = float(np.asarray(self.facts).view(np.float64)[index])
+        return None if np.isnan(value) else value
+
+    def __repr__(self) -> str:
+        if not isinstance(self.facts, jax.Array | np.ndarray) or is_traced(self.facts):
+            return f"{type(self).__name__}(traced)"
+        parts = [f"shape={self.shape}", f"nnz={self.nnz}"]
+        parts += [f"{k}={v:.2g}" for k in ("drop_tol", "error") if (v := getattr(self, k)) is not None]
+        return f"{type(self).__name__}({', '.join(parts)}, backend={self.backend!r})"
+
+
+def pack_facts(nnz: int, drop_tol: float | None = None, error: float | None = None) -> jax.Array:
+    """The bits of three float64 numbers.
+
+    As static fields they would make every factorisation compile anew, and as floats JAX would round them.
+    """
+    return on_device(np.array([nnz, drop_tol, error], np.float64).view(np.uint32))
