@@ -1,0 +1,42 @@
+"""Meshes as plain arrays, for `numpy.savez` and `numpy.load`. The round trip is exact and needs no pickle."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from jaxprec.mesh import simplex
+from jaxprec.mesh.mesh import Mesh
+
+
+def to_arrays(mesh: Mesh) -> dict[str, np.ndarray]:
+    """The keys are plain identifiers, whatever the mesh's parts are called."""
+    arrays = {"points": mesh.points, "cells": _narrow(mesh.cells)}
+    for kind, parts in (("boundary", mesh.boundaries), ("region", mesh.regions)):
+        arrays[f"{kind}_names"] = np.array(list(parts), dtype=str)
+        arrays |= {f"{kind}_{k}": _narrow(part) for k, part in enumerate(parts.values())}
+    if mesh.midpoints is not None:  # most edges of a curved mesh are straight, and cost one flag
+        bent = (mesh.midpoints != straight_midpoints(mesh.points[mesh.cells])).any(axis=-1)
+        arrays |= {"bent": bent, "bent_midpoints": mesh.midpoints[bent]}
+    return arrays
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray]) -> Mesh:
+    """The inverse of `to_arrays`. Other keys are ignored."""
+    points, cells, midpoints = arrays["points"], arrays["cells"], None
+    boundaries, regions = (
+        {str(name): arrays[f"{kind}_{k}"] for k, name in enumerate(arrays[f"{kind}_names"])}
+        for kind in ("boundary", "region")
+    )
+    if "bent" in arrays:
+        midpoints = straight_midpoints(points[cells])
+        midpoints[arrays["bent"]] = arrays["bent_midpoints"]
+    return Mesh(points, cells, boundaries, regions, midpoints)
+
+
+def straight_midpoints(corners: np.ndarray) -> np.ndarray:
+    """The middle of each edge (m, edges, d) of the straight cells with these corners (m, d + 1, d)."""
+    return corners[:, simplex.local_edges(corners.shape[-1])].mean(axis=2)
+
+
+def _narrow(indices: np.ndarray) -> np.ndarray:
+    return indices.astype(np.min_scalar_type(indices.max()))
