@@ -54,11 +54,14 @@ class Mesh:
         store("boundaries", {WHOLE_BOUNDARY: self._outer_facets} | named)
 
     @classmethod
-    def read(cls, path: str | PathLike[str]) -> Mesh:
-        """Read a mesh file through meshio. Boundaries and regions take gmsh's physical names."""
+    def read(cls, path: str | PathLike[str], *, merge: bool = False) -> Mesh:
+        """Read a mesh file through meshio. Boundaries and regions take gmsh's physical names.
+
+        `merge` joins nodes that coincide, which otherwise leave a crack and draw a warning.
+        """
         from jaxprec.mesh.read import read  # meshio is imported only by those who read files
 
-        return read(path)
+        return read(path, merge=merge)
 
     @classmethod
     def box(cls, lower: ArrayLike, upper: ArrayLike, cells: ArrayLike, *, grading: ArrayLike = 0.0) -> Mesh:
