@@ -1,0 +1,154 @@
+"""Files as gmsh itself writes them."""
+
+import numpy as np
+import pytest
+
+from jaxprec.errors import InputError
+from jaxprec.mesh import Mesh, simplex
+
+# A 2 x 1 plate. Its hole's centre, point 5, is a node of no cell.
+PLATE = """
+Mesh.MeshSizeMax = 0.25;
+Point(1) = {0, 0, 0}; Point(2) = {2, 0, 0}; Point(3) = {2, 1, 0}; Point(4) = {0, 1, 0};
+Point(5) = {1, 0.5, 0}; Point(6) = {1.25, 0.5, 0}; Point(7) = {0.75, 0.5, 0};
+Line(1) = {1, 2}; Line(2) = {2, 3}; Line(3) = {3, 4}; Line(4) = {4, 1};
+Circle(5) = {6, 5, 7}; Circle(6) = {7, 5, 6};
+Curve Loop(1) = {1:4}; Curve Loop(2) = {5, 6}; Plane Surface(1) = {1, 2};
+"""
+NAMES = """
+Physical Point("centre") = {5};
+Physical Curve("left", 1) = {4}; Physical Curve("côtés courts", 2) = {2, -4};
+Physical Curve("hole", 3) = {5, 6};
+Physical Surface("plate", 1) = {1}; Physical Surface("steel", 2) = {1};
+"""
+BALL = 'SetFactory("OpenCASCADE"); Mesh.MeshSizeMax = 0.5; Sphere(1) = {0, 0, 0, 1};'
+versions = pytest.mark.parametrize("version", [2.2, 4.1])
+
+
+def length(mesh, name):
+    return np.linalg.norm(np.diff(mesh.points[mesh.boundaries[name]], axis=1), axis=-1).sum()
+
+
+def assert_same(mesh, other):
+    np.testing.assert_allclose(mesh.points, other.points, atol=1e-15)
+    np.testing.assert_equal(
+        (mesh.cells, mesh.boundaries, mesh.regions), (other.cells, other.boundaries, other.regions)
+    )
+
+
+@versions
+@pytest.mark.parametrize("binary", [0, 1])
+def test_each_name_selects_its_own_elements_once(save, volume, capfd, version, binary):
+    mesh = Mesh.read(save(PLATE + NAMES, MshFileVersion=version, Binary=binary))
+    assert capfd.readouterr() == ("", "")
+    assert set(mesh.boundaries) == {"boundary", "left", "côtés courts", "hole"}
+    assert [length(mesh, name) for name in ("left", "côtés courts")] == pytest.approx([1, 2])
+    radii = np.linalg.norm(mesh.points - [1, 0.5], axis=1)
+    assert radii.min() == pytest.approx(0.25)
+    np.testing.assert_allclose(radii[mesh.boundaries["hole"]], 0.25)
+    sides = len(mesh.boundaries["hole"])
+    assert volume(mesh) == pytest.approx(2 - sides / 2 * 0.25**2 * np.sin(2 * np.pi / sides))
+    np.testing.assert_equal(mesh.regions, dict.fromkeys(["plate", "steel"], np.arange(len(mesh.cells))))
+
+
+@versions
+@pytest.mark.parametrize("form", ["binary", "crlf", "path"])
+def test_every_form_of_a_file_gives_the_same_mesh(save, version, form):
+    clean = Mesh.read(save(PLATE + NAMES))
+    path = save(PLATE + NAMES, MshFileVersion=version, Binary=form == "binary")
+    if form == "crlf":
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    if form == "path":
+        path = str(path.rename(path.with_name("plaque trouée v1.2.MSH")))
+    assert_same(Mesh.read(path), clean)
+
+
+@versions
+def test_unnamed_groups_go_by_number_even_where_they_overlap(save, version):
+    groups = "Physical Curve(7) = {4}; Physical Curve(8) = {4, 1}; Physical Surface(7) = {1};"
+    mesh = Mesh.read(save(PLATE + groups, MshFileVersion=version))
+    assert [length(mesh, "7"), length(mesh, "8")] == pytest.approx([1, 3])
+    assert len(mesh.facets(8)[0]) == len(mesh.boundaries["8"])
+    assert len(mesh.regions["7"]) == len(mesh.cells)
+
+
+@versions
+def test_a_name_may_serve_in_two_dimensions(save, version):
+    groups = 'Physical Curve("a") = {4}; Physical Surface("a") = {1};'
+    mesh = Mesh.read(save(PLATE + groups, MshFileVersion=version))
+    assert length(mesh, "a") == pytest.approx(1)
+    assert len(mesh.regions["a"]) == len(mesh.cells)
+
+
+@versions
+def test_without_groups_the_boundary_comes_from_the_topology(save, version):
+    mesh = Mesh.read(save(PLATE, MshFileVersion=version))
+    assert list(mesh.boundaries) == ["boundary"] and not mesh.regions
+    assert length(mesh, "boundary") == pytest.approx(6 + np.pi / 2, rel=0.01)
+
+
+@pytest.mark.parametrize("binary", [0, 1])
+def test_save_all_is_read_in_version_4(save, binary):
+    clean = Mesh.read(save(PLATE + NAMES))
+    assert_same(Mesh.read(save(PLATE + NAMES, SaveAll=1, Binary=binary)), clean)
+
+
+@pytest.mark.parametrize(
+    ("geo", "options", "cause"),
+    [
+        (PLATE + NAMES, {"SaveAll": 1, "MshFileVersion": 2.2}, "Mesh.SaveAll = 0"),
+        (PLATE + NAMES, {"MshFileVersion": 4.0}, "version 2.2 or 4.1"),
+        (PLATE + 'Physical Curve("edge") = {1:4};', {}, "Physical Surface"),
+        (BALL + 'Physical Surface("skin") = {1};', {}, "Physical Volume"),
+        (PLATE, {"RecombineAll": 1}, "'quad'"),
+        (PLATE, {"ElementOrder": 3}, "'triangle10'"),
+        (
+            PLATE + NAMES + 'Point(8) = {3, 0, 0}; Line(7) = {2, 8}; Physical Curve("whisker") = {7};',
+            {},
+            "'whisker' touches no cell",
+        ),
+    ],
+    ids=["save-all-2.2", "4.0", "no-surface", "no-volume", "quadrilaterals", "cubic", "stray-curve"],
+)
+def test_what_cannot_be_used_is_refused_with_the_cause(save, geo, options, cause):
+    with pytest.raises(InputError, match=cause):
+        Mesh.read(save(geo, **options))
+
+
+@versions
+@pytest.mark.parametrize("binary", [0, 1])
+def test_a_truncated_file_is_refused(save, version, binary):
+    path = save(PLATE + NAMES, MshFileVersion=version, Binary=binary)
+    content = path.read_bytes()
+    for size in (0, 20, len(content) // 2, content.index(b"$EndElements") - 3):
+        path.write_bytes(content[:size])
+        with pytest.raises(InputError, match=r"mesh\.msh"):
+            Mesh.read(path)
+
+
+@versions
+@pytest.mark.parametrize(("geo", "centre", "radius"), [(PLATE, [1, 0.5], 0.25), (BALL, [0, 0, 0], 1)])
+def test_second_order_cells_bend_with_the_geometry(save, version, geo, centre, radius):
+    mesh = Mesh.read(save(geo, MshFileVersion=version, ElementOrder=2))
+    ends = mesh.points[mesh.cells[:, simplex.local_edges(mesh.dim)]]
+    bulge = np.linalg.norm(mesh.midpoints - ends.mean(axis=2), axis=-1)
+    assert (bulge < 0.15 * np.linalg.norm(ends[:, :, 0] - ends[:, :, 1], axis=-1)).all()
+    assert 0 < (bulge > 0).mean() < 0.5
+    np.testing.assert_allclose(np.linalg.norm(mesh.midpoints[bulge > 0] - centre, axis=1), radius)
+
+
+def test_an_interval_with_named_ends(save, volume):
+    geo = """Point(1) = {0, 0, 0}; Point(2) = {3, 0, 0}; Line(1) = {1, 2};
+    Physical Point("tip") = {2}; Physical Curve("rod") = {1};"""
+    mesh = Mesh.read(save(geo, ElementOrder=2))
+    assert (mesh.dim, mesh.degree) == (1, 1)  # no edge is bent
+    assert volume(mesh) == pytest.approx(3)
+    assert mesh.points[mesh.boundaries["tip"]].item() == 3
+
+
+@pytest.mark.parametrize(("suffix", "left"), [("inp", "left"), ("mesh", "4"), ("vtk", None)])
+def test_other_formats_that_gmsh_exports(save, volume, suffix, left):
+    geo = PLATE + 'Physical Curve("left") = {4}; Physical Surface("plate") = {1};'
+    clean, mesh = Mesh.read(save(geo)), Mesh.read(save(geo, f"mesh.{suffix}"))
+    assert volume(mesh) == pytest.approx(volume(clean))
+    assert left is None or length(mesh, left) == pytest.approx(1)
