@@ -1,0 +1,1 @@
+"""Microbenchmarks of the sparse triangular solve: `python -m benchmarks.triangular`."""
