@@ -14,9 +14,11 @@ from jaxprec.linalg.matrices import entry_rows, to_scipy
 # Tried in turn. Minimum degree with diagonal pivots has about half the fill of SuperLU's defaults on
 # discretised PDEs; partial pivoting is for the matrices on which that proves unstable.
 SETTINGS: tuple[dict[str, Any], ...] = (
-    {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 1e-6, "options": {"SymmetricMode": True}},
+    {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 1e-6},
     {"permc_spec": "COLAMD", "diag_pivot_thresh": 1.0},
 )
+# Relaxed supernodes follow the elimination tree of AᵀA, which does not suit minimum degree on A + Aᵀ.
+SUPERNODES = {"relax": 1, "panel_size": 4}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,9 +74,9 @@ def exact_factors(A: sp.csr_array) -> ScaledFactors:
     rows, columns = equilibration(A)
     matrix = scaled(A, rows, columns).tocsc()
     probe = matrix @ np.random.default_rng(0).standard_normal(A.shape[0])
-    for settings in SETTINGS:
+    for settings in SETTINGS if suits_diagonal_pivots(A) else SETTINGS[1:]:
         try:
-            superlu = splu(matrix, **settings)
+            superlu = splu(matrix, **settings, **SUPERNODES)
         except RuntimeError as error:
             if settings is SETTINGS[-1]:
                 message = f"the matrix is singular: its rows are linearly dependent. {singular.REMEDY}"
@@ -85,6 +87,16 @@ def exact_factors(A: sp.csr_array) -> ScaledFactors:
             break
     singular.check_factors(matrix, superlu.solve, lambda b: superlu.solve(b, "T"))
     return ScaledFactors(superlu, rows, columns)
+
+
+def suits_diagonal_pivots(A: sp.csr_array) -> bool:
+    """Whether minimum degree will reach the rows with a zero diagonal only after it has filled in.
+
+    It does if they are the longer rows, as in Taylor-Hood flows. On a staggered grid they are the shorter
+    and come first, and the row exchanges that they force multiply the fill.
+    """
+    lengths, zero = np.diff(A.indptr), A.diagonal() == 0
+    return bool(zero.mean() < 0.01 or (zero.mean() < 0.5 and lengths[zero].mean() > lengths[~zero].mean()))
 
 
 def equilibration(A: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:

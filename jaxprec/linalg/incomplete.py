@@ -32,8 +32,8 @@ def ilu(
     *,
     backend: str = "auto",
     dtype: Any = None,
-    permc_spec: str = "MMD_AT_PLUS_A",
-    diag_pivot_thresh: float = 0.0,
+    permc_spec: str | None = None,
+    diag_pivot_thresh: float | None = None,
     fill_factor: float | None = None,
     drop_rule: str | None = None,
     equilibrate: bool = True,
@@ -45,11 +45,11 @@ def ilu(
         drop_tol: entries below this relative size are dropped. None tightens it until `P.error` ≤ 1e-2.
         backend: "auto", "cpu", "cuda", "xla" or "dense".
         dtype: the precision the factors are stored in; JAX's default float if None.
-        permc_spec, diag_pivot_thresh, fill_factor, drop_rule: as in `scipy.sparse.linalg.spilu`. The fill
-            has no cap unless `fill_factor` is given.
+        permc_spec, diag_pivot_thresh, fill_factor, drop_rule: as in `scipy.sparse.linalg.spilu`. The defaults
+            are minimum degree on A + Aᵀ, diagonal pivots, and no cap on the fill.
         equilibrate: whether to level badly scaled rows and columns first.
 
-    SciPy's own defaults are `permc_spec="COLAMD", diag_pivot_thresh=0.1, fill_factor=10, equilibrate=False`.
+    `permc_spec="COLAMD", fill_factor=10, equilibrate=False` gives exactly the factors of SciPy's defaults.
     """
     backend, dtype = backends.choose(backend), precision(dtype)
     if isinstance(A, SuperLU):
@@ -58,13 +58,8 @@ def ilu(
         factors, error = exact.ScaledFactors(A, np.ones(A.shape[0]), np.ones(A.shape[0])), None
     else:
         _check_options(drop_tol, permc_spec, diag_pivot_thresh, fill_factor)
-        options = {
-            "permc_spec": permc_spec,
-            "diag_pivot_thresh": diag_pivot_thresh,
-            "fill_factor": fill_factor,
-            "drop_rule": drop_rule or ("basic" if fill_factor is None else "basic,area"),
-        }
         matrix = exact.factorable(A)
+        options = _options(matrix, permc_spec, diag_pivot_thresh, fill_factor, drop_rule)
         ones = np.ones(matrix.shape[0])
         problem = _Problem(matrix, *(exact.equilibration(matrix) if equilibrate else (ones, ones)), options)
         factors, drop_tol, error = problem.tighten() if drop_tol is None else problem.factor(drop_tol)
@@ -127,7 +122,21 @@ def _triangles(factors: exact.ScaledFactors) -> tuple[list[sp.csr_array], np.nda
     return [lower, upper], rows, columns
 
 
-def _check_options(drop_tol: Any, permc_spec: str, diag_pivot_thresh: Any, fill_factor: Any) -> None:
+def _options(
+    A: sp.csr_array, ordering: str | None, threshold: float | None, fill: float | None, rule: str | None
+) -> dict[str, Any]:
+    """`spilu`'s arguments: the caller's where given."""
+    supernodes = {} if ordering else exact.SUPERNODES
+    ordering = ordering or ("MMD_AT_PLUS_A" if exact.suits_diagonal_pivots(A) else "COLAMD")
+    if threshold is None:
+        threshold = 0.0 if ordering == "MMD_AT_PLUS_A" else 0.1
+    rule = rule or ("basic" if fill is None else "basic,area")
+    return dict(
+        permc_spec=ordering, diag_pivot_thresh=threshold, fill_factor=fill, drop_rule=rule, **supernodes
+    )
+
+
+def _check_options(drop_tol: Any, permc_spec: Any, diag_pivot_thresh: Any, fill_factor: Any) -> None:
     for name, value, low, high in (
         ("drop_tol", drop_tol, 0, 1),
         ("diag_pivot_thresh", diag_pivot_thresh, 0, 1),
@@ -135,5 +144,5 @@ def _check_options(drop_tol: Any, permc_spec: str, diag_pivot_thresh: Any, fill_
     ):
         if value is not None and not (isinstance(value, numbers.Real) and low <= float(value) <= high):
             raise InputError(f"{name} must be a number from {low} to {high:g}, not {value!r}")
-    if permc_spec not in ORDERINGS:
+    if permc_spec not in (None, *ORDERINGS):
         raise InputError(f"permc_spec must be one of {', '.join(ORDERINGS)}, not {permc_spec!r}")
