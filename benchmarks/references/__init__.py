@@ -1,0 +1,1 @@
+"""Converged solutions of the benchmark cases, computed without jaxprec's assemblers."""
