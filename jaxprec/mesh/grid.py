@@ -31,7 +31,9 @@ class Grid:
             raise InputError(f"A grid has 1, 2 or 3 axes, not {len(arrays)}.")
         for k, axis in enumerate(arrays):
             if axis.ndim != 1 or len(axis) < 2:
-                raise InputError(f"Axis {k} has shape {axis.shape}; it needs two or more coordinates in a row.")
+                raise InputError(
+                    f"Axis {k} has shape {axis.shape}; it needs two or more coordinates in a row."
+                )
             if not (np.isfinite(axis).all() and (np.diff(axis) > 0).all()):
                 raise InputError(f"The coordinates of axis {k} must be finite and strictly increasing.")
         object.__setattr__(self, "axes", arrays)

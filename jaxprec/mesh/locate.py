@@ -29,7 +29,9 @@ def locate(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             best = np.arange(len(batch)), inside.argmax(axis=1)
             cells[batch], xi[batch], depth[batch] = near[best], trial[best], inside[best]
     if (outside := depth < -REACH).any():
-        raise InputError(f"{outside.sum()} of the points lie outside the mesh, the first at {points[outside][0]}.")
+        raise InputError(
+            f"{outside.sum()} of the points lie outside the mesh, the first at {points[outside][0]}."
+        )
     return cells, xi if mesh.degree == 1 else _uncurve(mesh.geometry[cells], points, xi)
 
 

@@ -49,7 +49,9 @@ class Mesh:
         self._check_cells()
         regions = {str(k): _indices(f"region {k!r}", v, (), len(self.cells)) for k, v in self.regions.items()}
         store("regions", {name: np.unique(cells) for name, cells in regions.items()})
-        named = {str(k): _indices(f"boundary {k!r}", v, (self.dim,), count) for k, v in self.boundaries.items()}
+        named = {
+            str(k): _indices(f"boundary {k!r}", v, (self.dim,), count) for k, v in self.boundaries.items()
+        }
         named = {name: np.unique(np.sort(facets, axis=1), axis=0) for name, facets in named.items()}
         store("boundaries", {WHOLE_BOUNDARY: self._outer_facets} | named)
 
@@ -116,7 +118,9 @@ class Mesh:
         wanted = self._keys(vertices)
         found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
         if (stray := keys[found] != wanted).any():
-            raise InputError(f"Boundary {where!r} has a facet {vertices[stray][0]} that is no side of a cell.")
+            raise InputError(
+                f"Boundary {where!r} has a facet {vertices[stray][0]} that is no side of a cell."
+            )
         return np.divmod(places[found], self.dim + 1)
 
     def region(self, where: Where) -> np.ndarray | None:
@@ -151,9 +155,13 @@ class Mesh:
         flat = np.abs(np.linalg.det(spans)) <= 1e-13 * np.linalg.norm(spans, axis=2).prod(axis=1)
         if flat.any():
             cell = flat.argmax()
-            raise InputError(f"Cell {cell} has zero size: its corners are {self.points[self.cells[cell]].tolist()}.")
+            raise InputError(
+                f"Cell {cell} has zero size: its corners are {self.points[self.cells[cell]].tolist()}."
+            )
         if self._facet_table[2].max() > 2:
-            raise InputError("A facet of the mesh belongs to more than two cells: some cells overlap or repeat.")
+            raise InputError(
+                "A facet of the mesh belongs to more than two cells: some cells overlap or repeat."
+            )
 
     def __repr__(self) -> str:
         kind = ("intervals", "triangles", "tetrahedra")[self.dim - 1]
@@ -177,7 +185,9 @@ def _coordinates(points: ArrayLike) -> np.ndarray:
 def _midpoints(midpoints: ArrayLike, cells: int, dim: int) -> np.ndarray:
     array, shape = np.array(midpoints, dtype=float), (cells, len(simplex.local_edges(dim)), dim)
     if array.shape != shape or not np.isfinite(array).all():
-        raise InputError(f"A mesh's midpoints must be finite and have shape {shape}; theirs is {array.shape}.")
+        raise InputError(
+            f"A mesh's midpoints must be finite and have shape {shape}; theirs is {array.shape}."
+        )
     return array
 
 

@@ -43,5 +43,8 @@ def lagrange(xi: np.ndarray, degree: int) -> tuple[np.ndarray, np.ndarray]:
         return lam, np.broadcast_to(slope, (*lam.shape, dim))
     i, j = local_edges(dim).T
     values = [lam * (2 * lam - 1), 4 * lam[..., i] * lam[..., j]]
-    grads = [(4 * lam - 1)[..., None] * slope, 4 * (lam[..., i, None] * slope[j] + lam[..., j, None] * slope[i])]
+    grads = [
+        (4 * lam - 1)[..., None] * slope,
+        4 * (lam[..., i, None] * slope[j] + lam[..., j, None] * slope[i]),
+    ]
     return np.concatenate(values, axis=-1), np.concatenate(grads, axis=-2)

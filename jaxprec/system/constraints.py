@@ -69,7 +69,9 @@ class Constraints:
         prescribed, pairs = [], [np.empty((0, 2), int)]
         for field, space, start in zip(fields, spaces, starts, strict=False):
             numbers = start + np.arange(len(space.points) * field.size).reshape(-1, field.size)
-            prescribed += [_prescribe(field, *item, space, numbers, size) for item in _conditions(field, space)]
+            prescribed += [
+                _prescribe(field, *item, space, numbers, size) for item in _conditions(field, space)
+            ]
             for sides in field.periodic:
                 pairs.append(np.stack([numbers[n].ravel() for n in _pair(space, *sides)], axis=1))
 
@@ -84,7 +86,9 @@ class Constraints:
 
         ones = np.concatenate([np.flatnonzero(fixed), images])
         own_keys = np.concatenate([ones * size + ones, images * size + original[images]])
-        keys, slots = np.unique(np.concatenate([own_keys, row_of[rows] * size + columns]), return_inverse=True)
+        keys, slots = np.unique(
+            np.concatenate([own_keys, row_of[rows] * size + columns]), return_inverse=True
+        )
         keys = keys[keys < size * size]
         constant = np.zeros(len(keys))
         constant[slots[: len(own_keys)]] = np.repeat([1.0, -1.0], [len(ones), len(images)])
@@ -111,7 +115,9 @@ def _conditions(field: Field, space: Space) -> list[tuple[np.ndarray, Value]]:
         point, value = np.atleast_1d(np.asarray(field.pin[0], float)), field.pin[1]
         low, high = space.points.min(axis=0), space.points.max(axis=0)
         if point.shape != low.shape or not (abs(2 * point - low - high) <= 1.02 * (high - low)).all():
-            raise InputError(f"Field {field.name!r} is pinned at {point}, but the domain spans {low} to {high}.")
+            raise InputError(
+                f"Field {field.name!r} is pinned at {point}, but the domain spans {low} to {high}."
+            )
         conditions.append((np.linalg.norm(space.points - point, axis=1).argmin(keepdims=True), value))
     return conditions
 
@@ -128,9 +134,13 @@ def _prescribe(
             given = [0.0 if part is None else part for part in given]
         if given is None or jnp.shape(array := jnp.asarray(given)) not in ((), field.shape):
             got = "None" if given is None else f"shape {array.shape}"
-            raise InputError(f"Field {field.name!r} has shape {field.shape}, but a value given for it has {got}.")
+            raise InputError(
+                f"Field {field.name!r} has shape {field.shape}, but a value given for it has {got}."
+            )
         if jnp.iscomplexobj(array):
-            raise InputError(f"A value given for field {field.name!r} is complex; only real ones are supported.")
+            raise InputError(
+                f"A value given for field {field.name!r} is complex; only real ones are supported."
+            )
         return jnp.broadcast_to(array, field.shape).ravel()
 
     jax.eval_shape(evaluate, space.points[0])  # checks the shape and finds the free components

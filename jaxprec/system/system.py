@@ -164,7 +164,9 @@ def _real(name: str, values: ArrayLike) -> np.ndarray:
     if array.dtype.kind not in "fiu":
         raise InputError(f"{name} must hold real numbers, not {array.dtype}.")
     if not np.isfinite(array).all():
-        raise InputError(f"{name} is NaN or infinite at index {np.argwhere(~np.isfinite(array))[0].tolist()}.")
+        raise InputError(
+            f"{name} is NaN or infinite at index {np.argwhere(~np.isfinite(array))[0].tolist()}."
+        )
     return array.astype(float)
 
 

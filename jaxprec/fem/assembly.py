@@ -1,0 +1,122 @@
+"""From a mesh, fields and weak forms to a System, or to a matrix that JAX can differentiate."""
+
+from collections.abc import Mapping, Sequence
+from time import perf_counter
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.sparse import BCOO
+from jax.tree_util import Partial
+
+from jaxprec.errors import InputError
+from jaxprec.fem.form import Form, WeakForm
+from jaxprec.fem.integral import Integral
+from jaxprec.fem.interpolant import Interpolant
+from jaxprec.fem.space import Field, Space
+from jaxprec.mesh import Mesh, Where
+from jaxprec.system import Constraints, System, Unknowns, as_fields
+
+
+def system(
+    mesh: Mesh,
+    fields: Field | Sequence[Field],
+    form: WeakForm,
+    *,
+    on: Mapping[Where, WeakForm] | None = None,
+    quadrature: int | None = None,
+) -> System:
+    """Discretise the problem whose weak residual is the integral of `form`, in float64.
+
+    Args:
+        mesh: the domain.
+        fields: one `Field`, or a list, in which case the forms get tuples of functions.
+        form: `(u, v, at)` to the integrand at one point, linear in the test function v. Both have `val`
+            and `grad`; `at.x` is the point.
+        on: further integrands over boundaries (Neumann and Robin terms, with `at.normal`) or regions.
+        quadrature: the polynomial degree that is integrated exactly. By default 3 for P1 and 5 for P2.
+    """
+    started = perf_counter()
+    with jax.enable_x64(True):
+        integrals, constraints, unknowns = _discretise(mesh, fields, form, on, quadrature)
+        for integral in integrals:
+            integral.form.check_linear_in_test(integral.elements.origin)
+        return System.assemble(
+            Partial(_linearise, integrals, constraints),
+            unknowns,
+            is_linear=all(integral.form.is_linear() for integral in integrals),
+            interpolant=Interpolant(mesh, tuple((f.degree, f.size) for f in integrals[0].form.fields)),
+            started=started,
+        )
+
+
+def assemble(
+    mesh: Mesh,
+    fields: Field | Sequence[Field],
+    form: WeakForm,
+    *,
+    on: Mapping[Where, WeakForm] | None = None,
+    quadrature: int | None = None,
+) -> tuple[BCOO, jax.Array]:
+    """A and b of `system(...)`, in the caller's precision and under any of JAX's transformations.
+
+    They are differentiable in whatever the forms and the boundary values close over. A nonlinear form is
+    linearised at zero.
+    """
+    integrals, constraints, unknowns = _discretise(mesh, fields, form, on, quadrature)
+    residual, matrix = jax.jit(lambda *parts: _linearise(*parts, jnp.zeros(len(unknowns))))(
+        integrals, constraints
+    )
+    return matrix, -residual
+
+
+def _discretise(
+    mesh: Mesh,
+    given: Field | Sequence[Field],
+    main: WeakForm,
+    on: Mapping[Where, WeakForm] | None,
+    degree: int | None,
+) -> tuple[list[Integral], Constraints, Unknowns]:
+    if not isinstance(mesh, Mesh):
+        raise InputError(f"Finite elements need a Mesh, not {mesh!r}. See Mesh.read, .box and .from_grid.")
+    fields = as_fields(given, Field)
+    if degree is None:
+        degree = 2 * max(f.degree for f in fields) + 1
+    elif not isinstance(degree, int) or degree < 0:
+        raise InputError(f"quadrature={degree!r} is no polynomial degree.")
+    spaces = [Space(mesh, f.degree) for f in fields]
+    cell_unknowns = _cell_unknowns(fields, spaces)
+
+    def integral(function: WeakForm, label: str, cells: object, sides: np.ndarray | None) -> Integral:
+        if not callable(function):
+            raise InputError(f"{label} must be a function (u, v, at), not {function!r}.")
+        form = Form(function, fields, not isinstance(given, Field), mesh.dim, sides is not None, label)
+        return Integral.over(form, mesh, cell_unknowns, degree, cells, sides)
+
+    integrals = [integral(main, "The weak form", slice(None), None)]
+    for where, function in (on or {}).items():
+        cells = mesh.region(where)
+        support = mesh.facets(where) if cells is None else (cells, None)
+        integrals.append(integral(function, f"The term on {where!r}", *support))
+    rows, columns = map(np.concatenate, zip(*(i.couplings() for i in integrals), strict=True))
+    constraints = Constraints.build(fields, spaces, rows, columns)
+    return integrals, constraints, Unknowns.of(fields, [space.points for space in spaces])
+
+
+def _cell_unknowns(fields: Sequence[Field], spaces: Sequence[Space]) -> np.ndarray:
+    """The unknowns of each cell, (m, local), in the order of `Unknowns.of`."""
+    blocks, start = [], 0
+    for field, space in zip(fields, spaces, strict=True):
+        numbers = start + space.cell_nodes[..., None] * field.size + np.arange(field.size)
+        blocks.append(numbers.reshape(len(numbers), -1))
+        start += len(space.points) * field.size
+    return np.concatenate(blocks, axis=1)
+
+
+def _linearise(integrals: list[Integral], constraints: Constraints, u: jax.Array) -> tuple[jax.Array, BCOO]:
+    residual, entries = jnp.zeros_like(u), []
+    for integral in integrals:
+        residuals, matrices = integral.linearise(u)
+        residual = residual.at[integral.elements.unknowns].add(residuals)
+        entries.append(matrices.ravel())
+    return constraints.apply(u, residual, jnp.concatenate(entries))

@@ -1,0 +1,126 @@
+"""One integral of a weak form, over cells or facets, and its element residuals and matrices.
+
+At a point, the values and gradients of all fields form one vector z = B c, linear in the element's
+coefficients c. The form is linear in the test function's z, so its derivative with respect to that is a
+flux g(z). The element residual is the integral of Bᵀ g and the element matrix that of Bᵀ (dg/dz) B.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import block_diag
+
+from jaxprec.fem import quadrature
+from jaxprec.fem.form import Form
+from jaxprec.mesh import Mesh, simplex
+from jaxprec.system import At
+
+Table = tuple[np.ndarray, np.ndarray]
+"""A basis at the quadrature points of each side: values (sides, q, nodes), gradients (sides, q, nodes, d)."""
+
+NUMBERS_AT_ONCE = 2**19  # in the B of one batch of elements: bounds the memory, and keeps it in cache
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Elements:
+    """What differs from one element to the next, stacked along the first axis."""
+
+    unknowns: Any  # (local,)
+    origin: Any  # (d,) the first vertex
+    offsets: Any  # (nodes, d) the geometry relative to it, so that float32 resolves small, distant cells
+    side: Any  # which facet; 0 in an integral over cells
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Integral:
+    form: Form = field(metadata={"static": True})
+    elements: Elements
+    weights: np.ndarray
+    geometry: Table
+    bases: list[Table]
+    normals: np.ndarray | None  # (d + 1, d) of the reference facets, each as long as Nanson's formula needs
+
+    @classmethod
+    def over(
+        cls, form: Form, mesh: Mesh, unknowns: np.ndarray, degree: int, cells: Any, sides: np.ndarray | None
+    ) -> Integral:
+        """The integral over `cells`, or over one facet of each if `sides` says which."""
+        if sides is None:
+            xi, weights = quadrature.on_cell(mesh.dim, degree)
+            xi, normals, sides = xi[None], None, np.zeros(len(unknowns[cells]), int)
+        else:
+            xi, weights = quadrature.on_facets(mesh.dim, degree)
+            normals = -simplex.barycentric_gradients(mesh.dim)
+        nodes = mesh.geometry[cells]
+        elements = Elements(unknowns[cells], nodes[:, 0], nodes - nodes[:, :1], sides)
+        bases = [simplex.lagrange(xi, f.degree) for f in form.fields]
+        return cls(form, elements, weights, simplex.lagrange(xi, mesh.degree), bases, normals)
+
+    def couplings(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the column of each entry of the element matrices, flattened."""
+        unknowns = self.elements.unknowns
+        rows, columns = np.broadcast_arrays(unknowns[:, :, None], unknowns[:, None, :])
+        return rows.ravel(), columns.ravel()
+
+    def linearise(self, u: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The element residuals (k, local) and matrices (k, local, local) at the state `u`."""
+        numbers = len(self.weights) * self.form.size * self.elements.unknowns.shape[1]
+        return _map(lambda e: self._element(e, u[e.unknowns]), self.elements, 1 + NUMBERS_AT_ONCE // numbers)
+
+    def _element(self, element: Elements, coefficients: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def at_point(weight: jax.Array, geometry: Table, bases: Sequence[Table]) -> tuple[jax.Array, ...]:
+            volume, cofactors = jax.value_and_grad(_determinant)(_dot(element.offsets.T, geometry[1]))
+            inverse, weight, normal = cofactors.T / volume, weight * jnp.abs(volume), None
+            if self.normals is not None:
+                normal = _dot(jnp.asarray(self.normals)[element.side], inverse)
+                stretch = jnp.linalg.norm(normal)
+                normal, weight = normal / stretch, weight * stretch
+            at = At(element.origin + _dot(geometry[0], element.offsets), normal)
+            blocks = [
+                jnp.kron(jnp.vstack([values, _dot(grads, inverse).T]), jnp.eye(f.size))
+                for f, (values, grads) in zip(self.form.fields, bases, strict=True)
+            ]
+            B = block_diag(*blocks)
+            z = _dot(B, coefficients)
+            return B, weight * self.form.flux(z, at), _dot(weight * self.form.tangent(z, at), B)
+
+        tables = jax.tree.map(lambda table: jnp.asarray(table)[element.side], (self.geometry, self.bases))
+        B, flux, tangent_B = jax.vmap(at_point)(self.weights, *tables)
+        return (B * flux[..., None]).sum((0, 1)), jnp.einsum("qza,qzb->ab", B, tangent_B, precision="highest")
+
+
+def _dot(a: Any, b: Any) -> jax.Array:
+    """`a @ b` for tiny operands. Written out, it fuses with its neighbours and never rounds to TF32."""
+    return (a * b).sum(-1) if b.ndim == 1 else (a[..., None] * b).sum(-2)
+
+
+def _determinant(matrix: jax.Array) -> jax.Array:
+    """By Laplace's expansion, whose gradient is the cofactors: batched LAPACK calls are far slower."""
+
+    def minor(row: int, columns: tuple[int, ...]) -> Any:
+        terms = (
+            (-1) ** k * matrix[row, j] * minor(row + 1, columns[:k] + columns[k + 1 :])
+            for k, j in enumerate(columns)
+        )
+        return sum(terms) if columns else 1
+
+    return minor(0, tuple(range(len(matrix))))
+
+
+def _map(function: Callable[[Elements], Any], elements: Elements, most: int) -> Any:
+    """`lax.map` in equal batches. Padding the last one, as `batch_size=` does not, halves the compiling."""
+    count = len(elements.side)
+    batches = -(-count // most)
+    chosen = np.minimum(np.arange(batches * -(-count // batches)), count - 1).reshape(batches, -1)
+    results = jax.lax.map(
+        lambda batch: jax.vmap(function)(jax.tree.map(lambda x: jnp.asarray(x)[batch], elements)), chosen
+    )
+    return jax.tree.map(lambda y: y.reshape(-1, *y.shape[2:])[:count], results)

@@ -1,0 +1,6 @@
+"""The result of a solve: the field, the report on its run, and their storage."""
+
+from jaxprec.solution.report import Report
+from jaxprec.solution.solution import Solution, load
+
+__all__ = ["Report", "Solution", "load"]

@@ -1,0 +1,86 @@
+"""What a run says about itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from jaxprec.methods import State
+from jaxprec.methods.run import Stop
+
+REASONS: dict[Stop, str] = {
+    "running": "still running",
+    "tolerance": "reached the tolerance",
+    "stalled": "progress stalled",
+    "steps": "took all its steps",
+    "diverged": "diverged: the loss became NaN or infinite",
+    "direct": "solved directly",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """How a run ended, how good its answer is, and where the time went.
+
+    Attributes:
+        stopped: why: "tolerance", "stalled", "steps", "diverged" or "direct"; "running" in a callback.
+        steps: the optimiser steps taken.
+        residual: ‖P⁻¹F(u)‖ / ‖u‖.
+        error: the estimated relative distance to the discrete solution, not to the PDE's. It is `residual`
+            where P is tight, and None where P is too weak for that to mean anything.
+        unknowns: the size of the system.
+        parameters: the number of trained weights.
+        preconditioner: P's kind.
+        preconditioner_error: ‖P⁻¹Ax − x‖ / ‖x‖ on a smooth x.
+        drop_tol: the drop tolerance of an incomplete factorisation.
+        backend: what ran P's solves; "superlu" for a direct solve.
+        seconds: by phase, from the start of assembly. Callbacks are not counted.
+        history: (steps, seconds, residual) along the run.
+    """
+
+    stopped: Stop
+    steps: int
+    residual: float | None
+    error: float | None
+    unknowns: int
+    parameters: int
+    preconditioner: str | None
+    preconditioner_error: float | None
+    drop_tol: float | None
+    backend: str
+    seconds: dict[str, float]
+    history: list[tuple[int, float, float]]
+
+    @classmethod
+    def of(cls, state: State, seconds: dict[str, float], history: list[tuple[int, float, float]]) -> Report:
+        P = state.preconditioner
+        return cls(
+            stopped=state.stopped,
+            steps=state.steps,
+            residual=state.error,
+            error=state.error if state.is_tight else None,
+            unknowns=len(state.values),
+            parameters=state.model.size if state.model else 0,
+            preconditioner=type(P).__name__ if P else None,
+            preconditioner_error=P.error if P else None,
+            drop_tol=P.drop_tol if P else None,
+            backend=P.backend if P else "superlu",
+            seconds=seconds,
+            history=list(history),
+        )
+
+    def __repr__(self) -> str:
+        lines = {"stopped": REASONS[self.stopped], "size": f"{self.unknowns} unknowns"}
+        if self.preconditioner:
+            facts = {"drop tolerance": self.drop_tol, "error": self.preconditioner_error}
+            quality = [f"{name} {value:.1e}" for name, value in facts.items() if value is not None]
+            lines["stopped"] += f", after {self.steps} steps"
+            lines["size"] += f", {self.parameters} weights"
+            lines["estimated error"] = (
+                f"unknown, as P is too weak; the relative residual is {self.residual:.1e}"
+                if self.error is None
+                else f"{self.error:.1e} from the discrete solution"
+            )
+            lines["preconditioner"] = ", ".join([self.preconditioner, *quality, f"backend {self.backend}"])
+        phases = ", ".join(f"{name} {seconds:.1f}" for name, seconds in self.seconds.items())
+        lines["time"] = f"{sum(self.seconds.values()):.1f} s: {phases}"
+        return "\n".join(f"{name:<16} {text}" for name, text in lines.items())

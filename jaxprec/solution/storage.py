@@ -1,0 +1,131 @@
+"""The solution file: a NumPy .npz archive of plain arrays, one of which is a JSON header."""
+
+import json
+import warnings
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from jaxprec import fdm, fem
+from jaxprec.errors import InputError
+from jaxprec.nets import MLP, Fourier, Model, Scaling
+from jaxprec.solution.report import Report
+from jaxprec.system import Interpolant, Unknowns
+
+VERSION = 1
+INTERPOLANTS: dict[str, type[Interpolant]] = {
+    fem.Interpolant.kind: fem.Interpolant,
+    fdm.Interpolant.kind: fdm.Interpolant,
+}
+
+Arrays = Mapping[str, np.ndarray]
+Contents = tuple[np.ndarray, Report, Unknowns, Model | Interpolant | None]
+
+
+def write(path: Path, contents: Contents, overwrite: bool) -> None:
+    values, report, unknowns, function = contents
+    header: dict[str, Any] = {"version": VERSION, "report": asdict(report), "fields": unknowns.fields}
+    arrays: dict[str, Any] = {"values": values, "points": unknowns.points, "components": unknowns.components}
+    own: Arrays = {}
+    if isinstance(function, Model):
+        header |= {"kind": "network", "mlp": _settings(function.net)}
+        own = _model_arrays(function)
+    elif function is not None:
+        header["kind"], own = function.kind, function.to_arrays()
+    arrays |= {f"function/{key}": array for key, array in own.items()}
+
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. A solution is saved as one file: give its name.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.partial")
+    with draft.open("wb") as file:
+        np.savez_compressed(file, header=json.dumps(header), allow_pickle=False, **arrays)
+    if path.exists() and not overwrite:
+        kept = next(p for k in count(1) if not (p := path.with_name(f"{path.name}.{k}")).exists())
+        path.rename(kept)
+        warnings.warn(f"{path} existed and is kept as {kept}. overwrite=True replaces it.", stacklevel=3)
+    draft.replace(path)
+
+
+def read(path: Path, net: nnx.Module | None) -> Contents:
+    with path.open("rb") as file:
+        try:
+            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+            header = json.loads(str(arrays["header"]))
+            version = header["version"]
+        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+            raise InputError(f"{path} is not a jaxprec solution, or is damaged: {error}") from error
+    if version != VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this jaxprec reads {VERSION}. Upgrade it."
+        )
+    own = {key.removeprefix("function/"): a for key, a in arrays.items() if key.startswith("function/")}
+    function: Model | Interpolant | None = None
+    if header.get("kind") == "network":
+        if net is None and header["mlp"] is None:
+            raise InputError(f"{path} holds the weights of your own network. Load it with net=<that module>.")
+        function = _model(_mlp(header["mlp"]) if net is None else net, own, path)
+    elif "kind" in header:
+        function = INTERPOLANTS[header["kind"]].from_arrays(own)
+    report = Report(**header["report"] | {"history": list(map(tuple, header["report"]["history"]))})
+    return (
+        arrays["values"],
+        report,
+        Unknowns(arrays["points"], arrays["components"], header["fields"]),
+        function,
+    )
+
+
+def _settings(net: nnx.Module) -> dict[str, Any] | None:
+    """What rebuilds a built-in network, up to its variables. None for any other."""
+    if type(net) is not MLP or type(net.features) not in (Fourier, type(None)):
+        return None
+    settings = {name: getattr(net, name) for name in ("inputs", "outputs", "width", "depth", "activation")}
+    if net.features is not None:
+        settings["features"] = {"shape": net.features.frequencies.shape, "hidden": net.features.hidden}
+    return settings
+
+
+def _mlp(settings: dict[str, Any]) -> MLP:
+    if features := settings.get("features"):
+        settings = settings | {"features": Fourier(np.zeros(features["shape"]), features["hidden"])}
+    return MLP(**settings)
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    """A variable's name in the file: the attributes that lead to it, whatever wraps its value."""
+    return "/".join(["net", *(str(key.key) for key in path if isinstance(key, jax.tree_util.DictKey))])
+
+
+def _variables(model: Model) -> dict[str, Any]:
+    """The model's arrays by name. Random keys are left out: a network is a function of the point alone."""
+    leaves = jax.tree.leaves_with_path((model.params, model.fixed))
+    return {_name(path): x for path, x in leaves if not jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)}
+
+
+def _model_arrays(model: Model) -> Arrays:
+    scalings = {"inputs": model.inputs, "outputs": model.outputs}
+    arrays = {name: [s.offset, s.factor] for name, s in scalings.items()} | _variables(model)
+    return {name: np.asarray(array) for name, array in arrays.items()}
+
+
+def _model(net: nnx.Module, arrays: Arrays, path: Path) -> Model:
+    model = Model.of(net, Scaling(*arrays["inputs"]), Scaling(*arrays["outputs"]), np.float32)
+    given = {name: x.shape for name, x in _variables(model).items()}
+    stored = {name: x.shape for name, x in arrays.items() if name.startswith("net/")}
+    if differing := sorted(name for name in given | stored if given.get(name) != stored.get(name)):
+        name = differing[0]
+        raise InputError(
+            f"The network is not the one in {path}: {name} has shape {given.get(name)} in it, and "
+            f"{stored.get(name)} in the file."
+        )
+    params, fixed = jax.tree.map_with_path(lambda p, x: arrays.get(_name(p), x), (model.params, model.fixed))
+    return replace(model, params=params, fixed=fixed)
