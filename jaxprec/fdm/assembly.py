@@ -1,0 +1,103 @@
+"""From a grid, fields and equations to a System, or to a matrix that JAX can differentiate."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from time import perf_counter
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.sparse import BCOO
+from jax.tree_util import Partial
+
+from jaxprec.errors import InputError
+from jaxprec.fdm.equations import Equations
+from jaxprec.fdm.form import Form, StrongForm
+from jaxprec.fdm.interpolant import Interpolant
+from jaxprec.fdm.layout import Layout
+from jaxprec.fdm.placement import place
+from jaxprec.mesh import Grid, Where
+from jaxprec.system import Constraints, Field, System, Unknowns, as_fields
+
+Conditions = Mapping[Where, StrongForm | Sequence[StrongForm]]
+
+
+def system(
+    grid: Grid,
+    fields: Field | Sequence[Field],
+    form: StrongForm,
+    *,
+    on: Conditions | None = None,
+    accuracy: int = 2,
+) -> System:
+    """Discretise the equation `form(u, at) = 0`, in float64.
+
+    Args:
+        grid: the domain.
+        fields: one `Field`, or a list, in which case the forms get a tuple and return one.
+        form: `(u, at)` to the residual at one node, in the field's shape. u has `val`, `grad`, `laplacian`
+            and `d(*axes)`; `at.x` is the node.
+        on: for parts of the boundary, the residual of a condition (with `at.normal`), or a list of two. They
+            replace the equation there. None in place of a field or a component states no condition for it.
+        accuracy: the even order at which the stencils' error falls with the spacing.
+    """
+    started = perf_counter()
+    with jax.enable_x64(True):
+        layout, equations, constraints = _discretise(grid, fields, form, on, accuracy)
+        return System.assemble(
+            Partial(_linearise, equations, constraints),
+            Unknowns.of(layout.fields, [grid.points] * len(layout.fields)),
+            is_linear=all(part.form.is_linear() for part in equations),
+            interpolant=Interpolant(grid, layout.sizes, accuracy),
+            started=started,
+        )
+
+
+def assemble(
+    grid: Grid,
+    fields: Field | Sequence[Field],
+    form: StrongForm,
+    *,
+    on: Conditions | None = None,
+    accuracy: int = 2,
+) -> tuple[BCOO, jax.Array]:
+    """A and b of `system(...)`, in the caller's precision and under any of JAX's transformations.
+
+    They are differentiable in whatever the forms and the boundary values close over. A nonlinear form is
+    linearised at zero.
+    """
+    layout, *parts = _discretise(grid, fields, form, on, accuracy)
+    # A fresh function, so that no cache outlives the tracers that the forms may close over.
+    residual, matrix = jax.jit(lambda *args: _linearise(*args))(*parts, jnp.zeros(layout.numbers.size))
+    return matrix, -residual
+
+
+def _discretise(
+    grid: Grid, given: Field | Sequence[Field], main: StrongForm, on: Conditions | None, accuracy: int
+) -> tuple[Layout, list[Equations], Constraints]:
+    if not isinstance(grid, Grid):
+        raise InputError(f"Finite differences need a Grid, not {grid!r}. See Grid and Grid.box.")
+    if not isinstance(accuracy, Integral) or accuracy < 2 or accuracy % 2:
+        raise InputError(f"accuracy={accuracy!r} must be one of 2, 4, 6, ...")
+    if not isinstance(on, Mapping | None):
+        raise InputError(
+            f'on={on!r} must map boundaries to conditions, like {{"left": lambda u, at: u.d(0)}}.'
+        )
+    layout = Layout(grid, as_fields(given, Field))
+
+    def forms(functions: StrongForm | Sequence[StrongForm], label: str) -> list[Form]:
+        listed = functions if isinstance(functions, Sequence) else [functions]
+        return [Form(function, layout.fields, several, grid.dim, True, label) for function in listed]
+
+    several = not isinstance(given, Field)
+    equation = Form(main, layout.fields, several, grid.dim, False, "The equation")
+    conditions = [(where, forms(stated, f"A condition on {where!r}")) for where, stated in (on or {}).items()]
+    equations = [Equations.of(part, layout, accuracy) for part in place(layout, equation, conditions)]
+    rows, columns = np.hstack([part.couplings() for part in equations])
+    return layout, equations, Constraints.build(layout.fields, [grid] * len(layout.fields), rows, columns)
+
+
+def _linearise(equations: list[Equations], constraints: Constraints, u: jax.Array) -> tuple[jax.Array, BCOO]:
+    residuals, entries = map(jnp.concatenate, zip(*(part.linearise(u) for part in equations), strict=True))
+    rows = jnp.concatenate([part.rows for part in equations])
+    return constraints.apply(u, jnp.zeros_like(u).at[rows].add(residuals, mode="drop"), entries)

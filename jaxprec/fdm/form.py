@@ -1,0 +1,161 @@
+"""A user's equation or boundary condition, as a function of the derivatives that it asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprec.errors import InputError
+from jaxprec.system import At, Field, depends_on_input
+
+HIGHEST_ORDER = 4
+
+StrongForm = Callable[[Any, At], Any]
+"""(u, at) to the residual at one node. u is a `Jet`, or a tuple of them if the fields came as a list."""
+
+Term = tuple[int, tuple[int, ...]]
+"""A field's place in the list, and how often it is differentiated along each axis."""
+
+
+@dataclass(frozen=True)
+class Jet:
+    """A field and its derivatives at one node. Each has the field's shape, and `grad` one more axis."""
+
+    _dim: int
+    _derivative: Callable[[tuple[int, ...]], jax.Array]
+
+    def d(self, *axes: int) -> jax.Array:
+        """The derivative along each of `axes` in turn: `d(0, 0, 1)` is ∂³/∂x²∂y."""
+        if len(axes) > HIGHEST_ORDER or not all(axis in range(self._dim) for axis in axes):
+            raise InputError(
+                f"d({', '.join(map(repr, axes))}) is no derivative on this grid. List up to {HIGHEST_ORDER} "
+                f"axes from {list(range(self._dim))}: d(0, 0) is the second derivative along x."
+            )
+        return self._derivative(tuple(axes.count(axis) for axis in range(self._dim)))
+
+    @property
+    def val(self) -> jax.Array:
+        return self.d()
+
+    @property
+    def grad(self) -> jax.Array:
+        """`grad[i, j]` is the derivative of component i along x_j."""
+        return jnp.stack([self.d(axis) for axis in range(self._dim)], axis=-1)
+
+    @property
+    def laplacian(self) -> jax.Array:
+        return jnp.stack([self.d(axis, axis) for axis in range(self._dim)]).sum(axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """Maps z, the values of its `terms` one after another, to the residuals of all components."""
+
+    function: StrongForm
+    fields: tuple[Field, ...]
+    several: bool
+    dim: int
+    on_boundary: bool
+    label: str
+
+    def __call__(self, z: jax.Array, at: At) -> jax.Array:
+        given = dict(zip(self.terms, jax.lax.split(z, self._sizes), strict=True))
+        return jnp.concatenate(self._evaluate(given.__getitem__, at)[0])
+
+    @property
+    def terms(self) -> list[Term]:
+        """The derivatives that the function asks for."""
+        return self._survey[0]
+
+    @property
+    def stated(self) -> np.ndarray:
+        """Over all fields' components, whether the function gives a residual and not None."""
+        return self._survey[1]
+
+    @property
+    def size(self) -> int:
+        """The length of z."""
+        return sum(self._sizes)
+
+    @cached_property
+    def pattern(self) -> np.ndarray:
+        """Where d residual / d z can be nonzero, (components, size). It is found field by term."""
+        values = [jnp.ones(size) for size in self._sizes]
+
+        def residual(field: int, term: Term, value: jax.Array) -> jax.Array:
+            given = dict(zip(self.terms, values, strict=True)) | {term: value}
+            return self._evaluate(given.__getitem__, self._at())[0][field]
+
+        blocks = np.ones((len(self.fields), len(self.terms)), bool)
+        for field, k in np.ndindex(blocks.shape) if self.several else ():
+            blocks[field, k] = depends_on_input(partial(residual, field, self.terms[k]), values[k])
+        return blocks.repeat([f.size for f in self.fields], axis=0).repeat(self._sizes, axis=1)
+
+    def is_linear(self) -> bool:
+        return not depends_on_input(lambda z: jax.jacfwd(self)(z, self._at()), np.ones(self.size))
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [self.fields[k].size for k, _ in self.terms]
+
+    @cached_property
+    def _survey(self) -> tuple[list[Term], np.ndarray]:
+        """Trace the function once, to note what it asks for and what it returns."""
+        if not callable(self.function):
+            raise InputError(f"{self.label} must be a function (u, at), not {self.function!r}.")
+        asked: set[Term] = set()
+        stated: list[bool] = []
+
+        def look_up(term: Term) -> jax.Array:
+            asked.add(term)
+            return jnp.zeros(self.fields[term[0]].size)
+
+        jax.eval_shape(lambda: stated.extend(self._evaluate(look_up, self._at())[1]))
+        if not asked:
+            raise InputError(f"{self.label} does not involve u. Return a residual, such as `u.d(0) - g`.")
+        return sorted(asked), np.array(stated)
+
+    def _evaluate(self, look_up: Callable[[Term], jax.Array], at: At) -> tuple[list[jax.Array], list[bool]]:
+        def derivative(k: int, orders: tuple[int, ...]) -> jax.Array:
+            return look_up((k, orders)).reshape(self.fields[k].shape)
+
+        jets = tuple(Jet(self.dim, partial(derivative, k)) for k in range(len(self.fields)))
+        results = self.function(jets, at) if self.several else [self.function(jets[0], at)]
+        if not isinstance(results, tuple | list) or len(results) != len(jets):
+            raise InputError(
+                f"{self.label} must return a tuple of {len(jets)} residuals, one for each field."
+            )
+        residuals, stated = zip(*map(self._residual, self.fields, results), strict=True)
+        return list(residuals), np.concatenate(stated).tolist()
+
+    def _residual(self, field: Field, result: Any) -> tuple[jax.Array, np.ndarray]:
+        """One field's checked, flat residual, and which of its components are stated."""
+        stated = np.full(field.size, result is not None)
+        if result is None:
+            result = jnp.zeros(field.shape)
+        elif isinstance(result, tuple | list) and field.shape == (len(result),):
+            stated[:] = [part is not None for part in result]
+            result = [0.0 if part is None else part for part in result]
+        if not (stated.all() or self.on_boundary):
+            raise InputError(f"{self.label} returned None for field {field.name!r}, which needs a residual.")
+        if (
+            isinstance(result, tuple | list)
+            and len(shapes := set(map(jnp.shape, map(jnp.asarray, result)))) > 1
+        ):
+            raise InputError(f"{self.label} returned parts of shapes {shapes} for field {field.name!r}.")
+        array = jnp.asarray(result)
+        if jnp.iscomplexobj(array) or (array.shape != field.shape and not array.size == field.size == 1):
+            raise InputError(
+                f"{self.label} must return a real residual of shape {field.shape} for field {field.name!r}, "
+                f"but it returned {array.dtype} of shape {array.shape}."
+            )
+        return array.ravel().astype(float), stated
+
+    def _at(self) -> At:
+        return At(jnp.ones(self.dim), jnp.ones(self.dim) if self.on_boundary else None)

@@ -1,0 +1,70 @@
+"""How a grid's unknowns are numbered, and which of them `Constraints` takes over."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxprec.errors import InputError
+from jaxprec.mesh import Grid, Where
+from jaxprec.mesh.grid import SIDES
+from jaxprec.system import Constraints, Field
+
+
+def by_node(values: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """One value for each unknown (N,), in the order of `Unknowns.of`, as (nodes, components)."""
+    nodes = len(values) // sum(sizes)
+    return np.hstack([part.reshape(nodes, -1) for part in np.split(values, nodes * np.cumsum(sizes)[:-1])])
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Fields on a grid. Its tables have a column or a row for each component, counting over the fields."""
+
+    grid: Grid
+    fields: tuple[Field, ...]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(field.size for field in self.fields)
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """The field of each component."""
+        return np.repeat(np.arange(len(self.fields)), self.sizes)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """The number of each unknown, (nodes, components)."""
+        return by_node(np.arange(len(self.grid.points) * len(self.owners), dtype=np.int32), self.sizes)
+
+    @cached_property
+    def wraps(self) -> np.ndarray:
+        """Whether each field is periodic along each axis, (fields, d)."""
+        opposite: list[set[Where]] = [set(names) for names in SIDES[: self.grid.dim]]
+        wraps = np.zeros((len(self.fields), self.grid.dim), bool)
+        for k, field in enumerate(self.fields):
+            for pair in field.periodic:
+                if set(pair) not in opposite:
+                    raise InputError(
+                        f"Field {field.name!r} is periodic between {pair}, but a grid is so only "
+                        f"between opposite sides: {list(SIDES[: self.grid.dim])}."
+                    )
+                wraps[k, opposite.index(set(pair))] = True
+        return wraps
+
+    @cached_property
+    def images(self) -> np.ndarray:
+        """Whether each unknown lies on the high side of a periodic axis, (nodes, components)."""
+        last = self.grid.points == self.grid.points[-1]
+        return (last[:, None] & self.wraps[self.owners]).any(axis=-1)
+
+    def prescribed(self, *, pins: bool) -> np.ndarray:
+        """Whether each unknown has a Dirichlet value, or with `pins` a pinned one, (nodes, components)."""
+        fields = self.fields if pins else [replace(field, pin=None) for field in self.fields]
+        nothing = np.empty(0, int)
+        row_of = Constraints.build(fields, [self.grid] * len(fields), nothing, nothing).row_of
+        return row_of[self.numbers] == self.numbers.size
