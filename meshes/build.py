@@ -41,6 +41,15 @@ RECIPES = {
     "poisson2d-c-curved": Recipe("poisson2d-c", 0.045, order=2, per_turn=28),
     "poisson2d-cg-curved": Recipe("poisson2d-cg", 0.07, order=2, per_turn=36),
     "poisson3d-cg-curved": Recipe("poisson3d-cg", 0.055, order=2, constants={"split": 1}),
+    "poisson2d-c-coarse": Recipe("poisson2d-c", 0.08, order=2),
+    "poisson2d-cg-coarse": Recipe("poisson2d-cg", 0.16, order=2),
+    "poisson3d-cg-coarse": Recipe("poisson3d-cg", 0.095),
+    "ns2d-cg": Recipe("ns2d-cg", 0.05),
+    "ns2d-cg-graded": Recipe("ns2d-cg", 0.095, constants={"corner": 0.004}),
+    "ns2d-cg-coarse": Recipe("ns2d-cg", 0.2),
+    "heat2d-cg": Recipe("heat2d-cg", 0.15),
+    "heat2d-cg-curved": Recipe("heat2d-cg", 0.75, order=2, per_turn=13),
+    "heat2d-cg-coarse": Recipe("heat2d-cg", 1.3, order=2),
 }
 
 
