@@ -49,7 +49,7 @@ RECIPES = {
     "ns2d-cg-coarse": Recipe("ns2d-cg", 0.2),
     "heat2d-cg": Recipe("heat2d-cg", 0.15),
     "heat2d-cg-curved": Recipe("heat2d-cg", 0.75, order=2, per_turn=13),
-    "heat2d-cg-coarse": Recipe("heat2d-cg", 1.3, order=2),
+    "heat2d-cg-coarse": Recipe("heat2d-cg", 2.7, order=2),
 }
 
 
