@@ -2,21 +2,21 @@
 
 import argparse
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.references import perforated, poisson
+from benchmarks.references import closed_forms, exchanger, flows, pixels, poisson, spectral
 from jaxprec.problems import multiscale_reference
 
 SHIPPED = Path(__file__).parents[2] / "jaxprec" / "problems" / "references"
 VERSION = 1
 
 CASES: dict[str, Callable[[], tuple[np.ndarray, np.ndarray, float]]] = {
-    **{name: partial(perforated.reference, problem) for name, problem in poisson.PROBLEMS.items()},
-    "poisson2d-ms": lambda: multiscale_reference.reference(*multiscale_reference.stand_in()),
-}
+    name: case.reference
+    for module in (poisson, closed_forms, spectral, flows, pixels, exchanger)
+    for name, case in module.CASES.items()
+} | {"poisson2d-ms": lambda: multiscale_reference.reference(*multiscale_reference.stand_in())}
 
 
 def main() -> None:
