@@ -14,6 +14,7 @@ from benchmarks.references.stepping import sample
 from benchmarks.references.tensor import Axis, probes, product
 
 VISCOSITY = 0.01
+PENALTY = 1e-8  # div w = -PENALTY p: without zeros on the diagonal, the factors need no pivoting
 
 # For the orders 1 to 3: the weights of the new level and of the earlier ones in a backward difference,
 # and those of the earlier ones in an extrapolation.
@@ -47,7 +48,8 @@ class Flow:
 
         viscous = VISCOSITY * sum((d.T * weights) @ d for d in self.slopes)
         gx, gy = (-(d.T * weights) @ pressures for d in self.slopes)
-        self.stokes = sparse.block_array([[viscous, None, gx], [None, viscous, gy], [gx.T, gy.T, None]])
+        slack = -PENALTY * (pressures.T * weights) @ pressures
+        self.stokes = sparse.block_array([[viscous, None, gx], [None, viscous, gy], [gx.T, gy.T, slack]])
         self.mass = self._on_velocity(sparse.block_diag([self.tests @ self.values] * 2))
 
         held = abs(self.values).T @ (weights == 0) > 0
@@ -77,7 +79,8 @@ class Flow:
 
     def factor(self, matrix: sparse.sparray) -> SuperLU:
         """The factors of the rows and columns that are not held."""
-        return splu(matrix.tocsr()[self.free][:, self.free].tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
+        block = matrix.tocsr()[self.free][:, self.free].tocsc()
+        return splu(block, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
 
     def probes(self, points: np.ndarray) -> list[sparse.csr_array]:
         """The matrices that take a state to u, to v and to p at `points`."""
@@ -158,7 +161,7 @@ def _graded(low: float, high: float, pieces: int, layers: tuple[int, int]) -> np
 
 
 CASES = {
-    "ns2d-c": Case([(0, 1), (0, 1)], cavity, (5, 6)),
-    "ns2d-cg": Case([(0, 4), (0, 2)], backward_step, (5, 6), lambda points: _beside_step(*points.T)),
-    "ns2d-lt": Case([(0, 2), (0, 1), (0, 5)], pulsed_channel, ((5, 1e-3), (6, 6.25e-4))),
+    "ns2d-c": Case([(0, 1), (0, 1)], cavity, (4, 5)),
+    "ns2d-cg": Case([(0, 4), (0, 2)], backward_step, (4, 5), lambda points: _beside_step(*points.T)),
+    "ns2d-lt": Case([(0, 2), (0, 1), (0, 5)], pulsed_channel, ((4, 1.25e-3), (5, 8e-4))),
 }

@@ -101,7 +101,7 @@ def _sample_periodic(
 
 CASES = {
     "burgers2d-c": Case([(0, 4), (0, 4), (0, 1)], burgers_2d, (768, 1024)),
-    "heat2d-lt": Case([(0, 1), (0, 1), (0, 100)], long_heat, ((192, 0.01), (256, 0.00625))),
+    "heat2d-lt": Case([(0, 1), (0, 1), (0, 100)], long_heat, ((160, 0.0125), (256, 0.01))),
     "gs": Case([(-1, 1), (-1, 1), (0, 200)], gray_scott, ((384, 0.5), (512, 0.4))),
     "ks": Case([(0, 2 * pi), (0, 1)], kuramoto_sivashinsky, ((384, 20_000), (512, 40_000))),
 }
