@@ -25,7 +25,7 @@ class Flow:
     """The discrete equations, on the rectangles where `fluid(x, y)`. A state is u, v and p end to end.
 
     The velocity is given on the whole boundary, except that the right side is a free outlet if `outlet`.
-    Without an outlet, p is zero at the lower left corner.
+    Without an outlet, the penalty gives p a mean of zero.
     """
 
     def __init__(
@@ -54,11 +54,9 @@ class Flow:
 
         held = abs(self.values).T @ (weights == 0) > 0
         held |= (self.x == 0) | (self.y == 0) | (self.y == self.y.max())
-        free_pressure = abs(pressures).T @ weights > 0
         if not outlet:
             held |= self.x == self.x.max()
-            free_pressure[0] = False
-        self.free = np.r_[~held, ~held, free_pressure]
+        self.free = np.r_[~held, ~held, abs(pressures).T @ weights > 0]
 
     def state(self, u: np.ndarray | float = 0.0, v: np.ndarray | float = 0.0) -> np.ndarray:
         """The state with this velocity at the nodes, and no pressure."""
@@ -112,10 +110,12 @@ def steady(flow: Flow, state: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def cavity(points: np.ndarray, degree: int) -> np.ndarray:
-    """NS2d-C."""
+    """NS2d-C, with p = 0 at the origin."""
     breaks = _graded(0, 1, 8, (4, 4)), _graded(0, 1, 8, (2, 4))
     flow = Flow(breaks, degree, outlet=False)
-    return steady(flow, flow.state(u=4 * flow.x * (1 - flow.x) * (flow.y == 1)), points)
+    lid = flow.state(u=4 * flow.x * (1 - flow.x) * (flow.y == 1))
+    values = steady(flow, lid, np.vstack([[0, 0], points]))
+    return values[1:] - [0, 0, values[0, 2]]
 
 
 def backward_step(points: np.ndarray, degree: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Time integration, and reading a stepped solution between its time levels."""
 
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 from scipy.interpolate import BarycentricInterpolator
@@ -10,9 +11,11 @@ from scipy.sparse.linalg import splu
 
 LEVELS = 6
 
+State = TypeVar("State")
+
 
 def sample(
-    states: Iterator[np.ndarray], times: np.ndarray, probe: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    states: Iterator[State], times: np.ndarray, probe: Callable[[State, np.ndarray], np.ndarray]
 ) -> np.ndarray:
     """The solution (n, components) at n points, by a polynomial through the nearest time levels.
 
@@ -37,11 +40,11 @@ def sample(
 def etdrk4(
     rates: np.ndarray, forcing: Callable[[np.ndarray, float], np.ndarray], u: np.ndarray, dt: float
 ) -> Iterator[np.ndarray]:
-    """The levels of u' = rates u + forcing(u, t) by Cox and Matthews' scheme, in the precision of u."""
+    """The levels of u' = rates u + forcing(u, t) by Cox and Matthews' scheme."""
     z = dt * rates
-    (p1, p2, p3), half = _phi(z), _phi(z / 2)[0] / 2
-    factors = np.exp(z), np.exp(z / 2), dt * half, dt * (p1 - 3 * p2 + 4 * p3), dt * (2 * p2 - 4 * p3)
-    decay, half_decay, kick, w1, w2, w4 = (f.astype(u.real.dtype) for f in (*factors, dt * (4 * p3 - p2)))
+    p1, p2, p3 = _phi(z)
+    decay, half_decay, kick = np.exp(z), np.exp(z / 2), dt / 2 * _phi(z / 2)[0]
+    w1, w2, w4 = dt * (p1 - 3 * p2 + 4 * p3), dt * (2 * p2 - 4 * p3), dt * (4 * p3 - p2)
     t = 0.0
     while True:
         yield u
