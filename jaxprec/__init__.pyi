@@ -1,6 +1,7 @@
 from . import fdm as fdm
 from . import fem as fem
 from .errors import BackendError as BackendError
+from .errors import DivergenceError as DivergenceError
 from .errors import InputError as InputError
 from .errors import JaxprecError as JaxprecError
 from .errors import SingularError as SingularError
@@ -13,6 +14,9 @@ from .mesh import Mesh as Mesh
 from .methods import Auto as Auto
 from .methods import Direct as Direct
 from .methods import GaussNewton as GaussNewton
+from .methods import LeastSquares as LeastSquares
+from .methods import March as March
+from .methods import Newton as Newton
 from .methods import Train as Train
 from .methods import soap as soap
 from .nets import MLP as MLP

@@ -13,5 +13,9 @@ class SingularError(JaxprecError, ValueError):
     """The matrix has no inverse, so the problem has no unique solution."""
 
 
+class DivergenceError(JaxprecError, RuntimeError):
+    """Newton's method did not approach a solution."""
+
+
 class BackendError(JaxprecError, RuntimeError):
     """A backend that was asked for by name cannot run here."""

@@ -17,7 +17,7 @@ from jaxprec.fdm.interpolant import Interpolant
 from jaxprec.fdm.layout import Layout
 from jaxprec.fdm.placement import place
 from jaxprec.mesh import Grid, Where
-from jaxprec.system import Constraints, Field, System, Unknowns, as_fields
+from jaxprec.system import Constraints, Field, Stage, System, Unknowns, as_fields, refuse_time
 
 Conditions = Mapping[Where, StrongForm | Sequence[StrongForm]]
 
@@ -35,8 +35,8 @@ def system(
     Args:
         grid: the domain.
         fields: one `Field`, or a list, in which case the forms get a tuple and return one.
-        form: `(u, at)` to the residual at one node, in the field's shape. u has `val`, `grad`, `laplacian`
-            and `d(*axes)`; `at.x` is the node.
+        form: `(u, at)` to the residual at one node, in the field's shape. u has `val`, `grad`, `laplacian`,
+            `d(*axes)` and the time derivatives `dt` and `dtt`; `at.x` is the node, `at.t` the time.
         on: for parts of the boundary, the residual of a condition (with `at.normal`), or a list of two. They
             replace the equation there. None in place of a field or a component states no condition for it.
         accuracy: the even order at which the stencils' error falls with the spacing.
@@ -47,7 +47,8 @@ def system(
         return System.assemble(
             Partial(_linearise, equations, constraints),
             Unknowns.of(layout.fields, [grid.points] * len(layout.fields)),
-            is_linear=all(part.form.is_linear() for part in equations),
+            [part.form for part in equations],
+            constraints,
             interpolant=Interpolant(grid, layout.sizes, accuracy),
             started=started,
         )
@@ -66,9 +67,11 @@ def assemble(
     They are differentiable in whatever the forms and the boundary values close over. A nonlinear form is
     linearised at zero.
     """
-    layout, *parts = _discretise(grid, fields, form, on, accuracy)
+    layout, equations, constraints = _discretise(grid, fields, form, on, accuracy)
+    refuse_time([part.form for part in equations], constraints)
+    stage = Stage.steady(jnp.zeros(layout.numbers.size))
     # A fresh function, so that no cache outlives the tracers that the forms may close over.
-    residual, matrix = jax.jit(lambda *args: _linearise(*args))(*parts, jnp.zeros(layout.numbers.size))
+    residual, matrix = jax.jit(lambda *args: _linearise(*args))(equations, constraints, stage)
     return matrix, -residual
 
 
@@ -97,7 +100,9 @@ def _discretise(
     return layout, equations, Constraints.build(layout.fields, [grid] * len(layout.fields), rows, columns)
 
 
-def _linearise(equations: list[Equations], constraints: Constraints, u: jax.Array) -> tuple[jax.Array, BCOO]:
-    residuals, entries = map(jnp.concatenate, zip(*(part.linearise(u) for part in equations), strict=True))
+def _linearise(equations: list[Equations], constraints: Constraints, stage: Stage) -> tuple[jax.Array, BCOO]:
+    residuals, entries = map(
+        jnp.concatenate, zip(*(part.linearise(stage) for part in equations), strict=True)
+    )
     rows = jnp.concatenate([part.rows for part in equations])
-    return constraints.apply(u, jnp.zeros_like(u).at[rows].add(residuals, mode="drop"), entries)
+    return constraints.apply(stage, jnp.zeros_like(stage.new).at[rows].add(residuals, mode="drop"), entries)

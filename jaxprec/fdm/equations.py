@@ -6,13 +6,14 @@ import math
 from dataclasses import dataclass, field
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.fdm.form import Form
 from jaxprec.fdm.layout import Layout
 from jaxprec.fdm.placement import Placement
 from jaxprec.fdm.stencils import derivative
-from jaxprec.system import At
+from jaxprec.system import At, Stage
 
 
 @jax.tree_util.register_dataclass
@@ -26,6 +27,7 @@ class Equations:
     rows: np.ndarray  # (n, components); N where the residual is not used
     slots: np.ndarray  # the row of each entry of S, which is a place in the flattened z (n, form.size)
     unknowns: np.ndarray  # its column
+    in_time: np.ndarray  # which time derivative it multiplies
     weights: np.ndarray  # and its value
     slopes: np.ndarray  # for each entry of the Jacobian, a place in the flattened d form / d z
     factors: np.ndarray  # and the entry of S that it multiplies
@@ -34,7 +36,7 @@ class Equations:
     def of(cls, placement: Placement, layout: Layout, accuracy: int) -> Equations:
         form, nodes, rows = placement.form, placement.nodes, placement.rows
         blocks: list[tuple[np.ndarray, ...]] = []
-        for k, orders in form.terms:
+        for k, orders, _ in form.terms:
             matrix = derivative(layout.grid, orders, accuracy, layout.wraps[k])[nodes].tocoo()
             for numbers in layout.numbers.T[layout.owners == k]:
                 blocks.append(
@@ -43,21 +45,24 @@ class Equations:
         node, place, unknowns, weights = map(np.concatenate, zip(*blocks, strict=True))
         factors, component = np.nonzero((rows < layout.numbers.size)[node] & form.pattern.T[place])
         slopes = np.ravel_multi_index((node[factors], component, place[factors]), (*rows.shape, form.size))
+        in_time = np.repeat(*np.transpose([(n, form.fields[k].size) for k, _, n in form.terms]))[place]
         points, slots = layout.grid.points[nodes], place + form.size * node
-        return cls(form, points, placement.normals, rows, slots, unknowns, weights, slopes, factors)
+        return cls(form, points, placement.normals, rows, slots, unknowns, in_time, weights, slopes, factors)
 
     def couplings(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each entry of the Jacobian."""
         return self.rows.ravel()[self.slopes // self.form.size], self.unknowns[self.factors]
 
-    def linearise(self, u: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def linearise(self, stage: Stage) -> tuple[jax.Array, jax.Array]:
         """The residuals (n, components), and the entries of the Jacobian."""
 
         def twice(z: jax.Array, x: jax.Array, normal: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-            residual = self.form(z, At(x, normal))
+            residual = self.form(z, At(x, stage.time, normal))
             return residual, residual
 
         shape = len(self.points), self.form.size
-        z = jax.ops.segment_sum(self.weights * u[self.unknowns], self.slots, math.prod(shape)).reshape(shape)
+        values = jnp.stack(stage.states[: 1 + max(self.form.time_orders())])[self.in_time, self.unknowns]
+        z = jax.ops.segment_sum(self.weights * values, self.slots, math.prod(shape)).reshape(shape)
         tangents, residuals = jax.vmap(jax.jacfwd(twice, has_aux=True))(z, self.points, self.normals)
-        return residuals, tangents.ravel()[self.slopes] * self.weights[self.factors]
+        weights = self.weights * jnp.asarray(stage.slopes)[self.in_time]
+        return residuals, tangents.ravel()[self.slopes] * weights[self.factors]

@@ -12,15 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import InputError
-from jaxprec.system import At, Field, depends_on_input
+from jaxprec.system import At, Field
+from jaxprec.tracing import depends_on_input
 
 HIGHEST_ORDER = 4
 
 StrongForm = Callable[[Any, At], Any]
 """(u, at) to the residual at one node. u is a `Jet`, or a tuple of them if the fields came as a list."""
 
-Term = tuple[int, tuple[int, ...]]
-"""A field's place in the list, and how often it is differentiated along each axis."""
+Term = tuple[int, tuple[int, ...], int]
+"""A field's place in the list, and how often it is differentiated along each axis and in time."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Jet:
     """A field and its derivatives at one node. Each has the field's shape, and `grad` one more axis."""
 
     _dim: int
-    _derivative: Callable[[tuple[int, ...]], jax.Array]
+    _derivative: Callable[[tuple[int, ...], int], jax.Array]
 
     def d(self, *axes: int) -> jax.Array:
         """The derivative along each of `axes` in turn: `d(0, 0, 1)` is ∂³/∂x²∂y."""
@@ -37,11 +38,19 @@ class Jet:
                 f"d({', '.join(map(repr, axes))}) is no derivative on this grid. List up to {HIGHEST_ORDER} "
                 f"axes from {list(range(self._dim))}: d(0, 0) is the second derivative along x."
             )
-        return self._derivative(tuple(axes.count(axis) for axis in range(self._dim)))
+        return self._derivative(tuple(axes.count(axis) for axis in range(self._dim)), 0)
 
     @property
     def val(self) -> jax.Array:
         return self.d()
+
+    @property
+    def dt(self) -> jax.Array:
+        return self._derivative((0,) * self._dim, 1)
+
+    @property
+    def dtt(self) -> jax.Array:
+        return self._derivative((0,) * self._dim, 2)
 
     @property
     def grad(self) -> jax.Array:
@@ -100,9 +109,18 @@ class Form:
     def is_linear(self) -> bool:
         return not depends_on_input(lambda z: jax.jacfwd(self)(z, self._at()), np.ones(self.size))
 
+    def depends_on_time(self) -> bool:
+        return depends_on_input(lambda t: self(jnp.ones(self.size), self._at(t)), 0.0)
+
+    def time_orders(self) -> list[int]:
+        """The highest time derivative of each field that the form uses."""
+        return [
+            max((n for k, _, n in self.terms if k == field), default=0) for field in range(len(self.fields))
+        ]
+
     @property
     def _sizes(self) -> list[int]:
-        return [self.fields[k].size for k, _ in self.terms]
+        return [self.fields[k].size for k, *_ in self.terms]
 
     @cached_property
     def _survey(self) -> tuple[list[Term], np.ndarray]:
@@ -122,8 +140,8 @@ class Form:
         return sorted(asked), np.array(stated)
 
     def _evaluate(self, look_up: Callable[[Term], jax.Array], at: At) -> tuple[list[jax.Array], list[bool]]:
-        def derivative(k: int, orders: tuple[int, ...]) -> jax.Array:
-            return look_up((k, orders)).reshape(self.fields[k].shape)
+        def derivative(k: int, orders: tuple[int, ...], in_time: int) -> jax.Array:
+            return look_up((k, orders, in_time)).reshape(self.fields[k].shape)
 
         jets = tuple(Jet(self.dim, partial(derivative, k)) for k in range(len(self.fields)))
         results = self.function(jets, at) if self.several else [self.function(jets[0], at)]
@@ -157,5 +175,5 @@ class Form:
             )
         return array.ravel().astype(float), stated
 
-    def _at(self) -> At:
-        return At(jnp.ones(self.dim), jnp.ones(self.dim) if self.on_boundary else None)
+    def _at(self, t: Any = 0.0) -> At:
+        return At(jnp.ones(self.dim), jnp.asarray(t), jnp.ones(self.dim) if self.on_boundary else None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,8 +25,7 @@ class Interpolant:
     sizes: tuple[int, ...]
     accuracy: int
 
-    def __call__(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Values (N,) and points (n, d) to (n, components)."""
+    def __call__(self, values: np.ndarray, points: np.ndarray, level: Any = 0) -> np.ndarray:
         low, high = self.grid.points[[0, -1]]
         outside = ~(abs(points - (low + high) / 2) <= (0.5 + REACH) * (high - low)).all(axis=1)
         if outside.any():
@@ -42,7 +41,8 @@ class Interpolant:
             nodes = np.repeat(nodes, width, axis=1) * len(axis) + np.tile(near, nodes.shape[1])
             along = weights(axis[near] - x[:, None], 0)
             shares = np.repeat(shares, width, axis=1) * np.tile(along, shares.shape[1])
-        return np.einsum("pn,pnc->pc", shares, by_node(values, self.sizes)[nodes])
+        numbers = by_node(np.arange(values.shape[-1]), self.sizes)[nodes]
+        return np.einsum("pn,pnc->pc", shares, np.atleast_2d(values)[np.reshape(level, (-1, 1, 1)), numbers])
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         axes = {f"axis_{k}": axis for k, axis in enumerate(self.grid.axes)}

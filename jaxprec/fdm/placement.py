@@ -84,7 +84,7 @@ def _sides(grid: Grid) -> Iterator[Side]:
 def _orders(layout: Layout, equation: Form) -> np.ndarray:
     """The highest derivative of each component along each axis, (components, d); 0 if it is periodic."""
     orders = np.zeros(layout.wraps.shape, int)
-    for field, along in equation.terms:
+    for field, along, _ in equation.terms:
         orders[field] = np.maximum(orders[field], along)
     return np.where(layout.wraps, 0, orders)[layout.owners]
 

@@ -10,12 +10,13 @@ from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
 
 from jaxprec.errors import InputError
+from jaxprec.fem import spacetime
 from jaxprec.fem.form import Form, WeakForm
 from jaxprec.fem.integral import Integral
 from jaxprec.fem.interpolant import Interpolant
 from jaxprec.fem.space import Field, Space
-from jaxprec.mesh import Mesh, Where
-from jaxprec.system import Constraints, System, Unknowns, as_fields
+from jaxprec.mesh import Mesh, SpaceTimeMesh, Where
+from jaxprec.system import Constraints, Stage, System, Unknowns, as_fields, refuse_time
 
 
 def system(
@@ -32,20 +33,22 @@ def system(
         mesh: the domain.
         fields: one `Field`, or a list, in which case the forms get tuples of functions.
         form: `(u, v, at)` to the integrand at one point, linear in the test function v. Both have `val`
-            and `grad`; `at.x` is the point.
+            and `grad`, and u has the time derivatives `dt` and `dtt`; `at.x` is the point, `at.t` the time.
         on: further integrands over boundaries (Neumann and Robin terms, with `at.normal`) or regions.
         quadrature: the polynomial degree that is integrated exactly. By default 3 for P1 and 5 for P2.
     """
     started = perf_counter()
     with jax.enable_x64(True):
         integrals, constraints, unknowns = _discretise(mesh, fields, form, on, quadrature)
+        forms = [integral.form for integral in integrals]
         for integral in integrals:
             integral.form.check_linear_in_test(integral.elements.origin)
         return System.assemble(
             Partial(_linearise, integrals, constraints),
             unknowns,
-            is_linear=all(integral.form.is_linear() for integral in integrals),
-            interpolant=Interpolant(mesh, tuple((f.degree, f.size) for f in integrals[0].form.fields)),
+            forms,
+            constraints,
+            interpolant=Interpolant(mesh, tuple((f.degree, f.size) for f in forms[0].fields)),
             started=started,
         )
 
@@ -64,7 +67,8 @@ def assemble(
     linearised at zero.
     """
     integrals, constraints, unknowns = _discretise(mesh, fields, form, on, quadrature)
-    residual, matrix = jax.jit(lambda *parts: _linearise(*parts, jnp.zeros(len(unknowns))))(
+    refuse_time([integral.form for integral in integrals], constraints)
+    residual, matrix = jax.jit(lambda *parts: _linearise(*parts, Stage.steady(jnp.zeros(len(unknowns)))))(
         integrals, constraints
     )
     return matrix, -residual
@@ -80,6 +84,8 @@ def _discretise(
     if not isinstance(mesh, Mesh):
         raise InputError(f"Finite elements need a Mesh, not {mesh!r}. See Mesh.read, .box and .from_grid.")
     fields = as_fields(given, Field)
+    if isinstance(mesh, SpaceTimeMesh):
+        fields = tuple(map(spacetime.field, fields))
     if degree is None:
         degree = 2 * max(f.degree for f in fields) + 1
     elif not isinstance(degree, int) or degree < 0:
@@ -90,6 +96,8 @@ def _discretise(
     def integral(function: WeakForm, label: str, cells: object, sides: np.ndarray | None) -> Integral:
         if not callable(function):
             raise InputError(f"{label} must be a function (u, v, at), not {function!r}.")
+        if isinstance(mesh, SpaceTimeMesh):
+            function = spacetime.form(function)
         form = Form(function, fields, not isinstance(given, Field), mesh.dim, sides is not None, label)
         return Integral.over(form, mesh, cell_unknowns, degree, cells, sides)
 
@@ -113,10 +121,10 @@ def _cell_unknowns(fields: Sequence[Field], spaces: Sequence[Space]) -> np.ndarr
     return np.concatenate(blocks, axis=1)
 
 
-def _linearise(integrals: list[Integral], constraints: Constraints, u: jax.Array) -> tuple[jax.Array, BCOO]:
-    residual, entries = jnp.zeros_like(u), []
+def _linearise(integrals: list[Integral], constraints: Constraints, stage: Stage) -> tuple[jax.Array, BCOO]:
+    residual, entries = jnp.zeros_like(stage.new), []
     for integral in integrals:
-        residuals, matrices = integral.linearise(u)
+        residuals, matrices = integral.linearise(stage)
         residual = residual.at[integral.elements.unknowns].add(residuals)
         entries.append(matrices.ravel())
-    return constraints.apply(u, residual, jnp.concatenate(entries))
+    return constraints.apply(stage, residual, jnp.concatenate(entries))

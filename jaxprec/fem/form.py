@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,15 +13,35 @@ import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.fem.space import Field
-from jaxprec.system import At, depends_on_input
+from jaxprec.system import At
+from jaxprec.tracing import depends_on_input
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Jet:
     """A field or a test function at one point. `grad[i, j]` is the derivative of component i along x_j."""
 
     val: jax.Array
     grad: jax.Array
+    _rates: tuple[jax.Array, ...] = ()
+
+    @property
+    def dt(self) -> jax.Array:
+        """The derivative in time."""
+        if not self._rates:
+            raise InputError("A test function has a time derivative only on a mesh from `Mesh.extrude`.")
+        return self._rates[0]
+
+    @property
+    def dtt(self) -> jax.Array:
+        """The second derivative in time."""
+        if len(self._rates) < 2:
+            raise InputError(
+                "Only a field that is marched has dtt. On a space-time mesh, integrate by parts: "
+                "`- u.dt * v.dt`."
+            )
+        return self._rates[1]
 
 
 WeakForm = Callable[[Any, Any, At], Any]
@@ -29,6 +50,8 @@ WeakForm = Callable[[Any, Any, At], Any]
 
 @dataclass(frozen=True, eq=False)
 class Form:
+    """Its methods take `zs`, the vector z of the fields and then those of their two time derivatives."""
+
     function: WeakForm
     fields: tuple[Field, ...]
     several: bool
@@ -41,35 +64,49 @@ class Form:
         """The length of z: for each field, its value and then its derivative along each axis."""
         return (1 + self.dim) * sum(f.size for f in self.fields)
 
-    def __call__(self, z: jax.Array, test: jax.Array, at: At) -> jax.Array:
-        value = self.function(self._jets(z), self._jets(test), at)
-        if value is None or jnp.size(value := jnp.asarray(value)) != 1 or jnp.iscomplexobj(value):
-            got = "None" if value is None else f"{value.dtype} of shape {value.shape}"
-            raise InputError(
-                f"{self.label} must return one real number for one point, but it returned {got}. Contract "
-                "vectors with `@` and matrices with `jnp.vdot`."
-            )
-        return value.reshape(()).astype(z.dtype)
+    def __call__(self, zs: Sequence[Any], test: Any, at: At) -> jax.Array:
+        return self._evaluate(self._jets(*zs), self._jets(test), at).astype(test.dtype)
 
-    def flux(self, z: jax.Array, at: At) -> jax.Array:
-        return jax.grad(self, argnums=1)(z, jnp.zeros_like(z), at)
+    def flux(self, zs: Sequence[Any], at: At) -> jax.Array:
+        return jax.grad(self, argnums=1)(zs, jnp.zeros_like(zs[0]), at)
 
-    def tangent(self, z: jax.Array, at: At) -> jax.Array:
-        return jax.jacfwd(self.flux)(z, at)
+    def tangent(self, zs: Sequence[Any], slopes: Any, at: At) -> jax.Array:
+        """The flux's derivative with respect to a z on which each of `zs` depends with its slope."""
+
+        def moved(change: jax.Array) -> jax.Array:
+            return self.flux([z + slope * change for z, slope in zip(zs, slopes, strict=True)], at)
+
+        return jax.jacfwd(moved)(jnp.zeros_like(zs[0]))
 
     def is_linear(self) -> bool:
-        return not depends_on_input(
-            lambda z: self.tangent(z, self._at(jnp.ones(self.dim))), np.ones(self.size)
-        )
+        return not depends_on_input(lambda zs: self.tangent(zs, [1, 1, 1], self._at()), self._ones())
+
+    def depends_on_time(self) -> bool:
+        return depends_on_input(lambda t: self(self._ones(), self._ones()[0], self._at(t=t)), 0.0)
+
+    def time_orders(self) -> list[int]:
+        """The highest time derivative of each field that the form uses."""
+
+        def varied(field: int, order: int, rate: jax.Array) -> jax.Array:
+            jets = self._jets(*self._ones())
+            val, grad, rates = jets[field].val, jets[field].grad, list(jets[field]._rates)
+            rates[order - 1] = rate
+            jets[field] = Jet(val, grad, tuple(rates))
+            return self._evaluate(jets, self._jets(self._ones()[0]), self._at())
+
+        return [
+            next((n for n in (2, 1) if depends_on_input(partial(varied, k, n), np.ones(f.shape))), 0)
+            for k, f in enumerate(self.fields)
+        ]
 
     def check_linear_in_test(self, points: np.ndarray) -> None:
         """Differentiation would silently drop a term without v, or with v twice. Look for one at `points`."""
 
         def untested(x: jax.Array) -> jax.Array:
-            return self(jnp.linspace(1, 2, self.size), jnp.zeros(self.size), self._at(x))
+            return self([np.linspace(1, 2, self.size)] * 3, jnp.zeros(self.size), self._at(x))
 
         def slope(test: jax.Array) -> jax.Array:
-            return jax.grad(self, argnums=1)(jnp.ones(self.size), test, self._at(jnp.ones(self.dim)))
+            return jax.grad(self, argnums=1)(self._ones(), test, self._at())
 
         stray = np.asarray(jax.jit(jax.vmap(untested))(points))
         if np.nan_to_num(stray).any() or depends_on_input(slope, np.ones(self.size)):
@@ -78,11 +115,29 @@ class Form:
                 "factor exactly once: a source f enters as `- f * v.val`."
             )
 
-    def _at(self, x: jax.Array) -> At:
-        return At(x, jnp.ones(self.dim) if self.on_facets else None)
+    def _evaluate(self, jets: Sequence[Jet], tests: Sequence[Jet], at: At) -> jax.Array:
+        u, v = (tuple(jets), tuple(tests)) if self.several else (jets[0], tests[0])
+        value = self.function(u, v, at)
+        if value is None or jnp.size(value := jnp.asarray(value)) != 1 or jnp.iscomplexobj(value):
+            got = "None" if value is None else f"{value.dtype} of shape {value.shape}"
+            raise InputError(
+                f"{self.label} must return one real number for one point, but it returned {got}. Contract "
+                "vectors with `@` and matrices with `jnp.vdot`."
+            )
+        return value.reshape(())
 
-    def _jets(self, z: jax.Array) -> Jet | tuple[Jet, ...]:
-        parts = jnp.split(z, np.cumsum([(1 + self.dim) * f.size for f in self.fields[:-1]], dtype=int))
-        stacks = [part.reshape(1 + self.dim, *f.shape) for f, part in zip(self.fields, parts, strict=True)]
-        jets = tuple(Jet(stack[0], jnp.moveaxis(stack[1:], 0, -1)) for stack in stacks)
-        return jets if self.several else jets[0]
+    def _ones(self) -> list[np.ndarray]:
+        return [np.ones(self.size)] * 3
+
+    def _at(self, x: Any = None, t: Any = 0.37) -> At:
+        ones = jnp.ones(self.dim)
+        return At(ones if x is None else x, jnp.asarray(t), ones if self.on_facets else None, ones[0])
+
+    def _jets(self, *zs: Any) -> list[Jet]:
+        jets, start = [], 0
+        for f in self.fields:
+            stop = start + (1 + self.dim) * f.size
+            own, *rates = (jnp.asarray(z)[start:stop].reshape(1 + self.dim, *f.shape) for z in zs)
+            jets.append(Jet(own[0], jnp.moveaxis(own[1:], 0, -1), tuple(rate[0] for rate in rates)))
+            start = stop
+        return jets

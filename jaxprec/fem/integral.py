@@ -19,7 +19,7 @@ from jax.scipy.linalg import block_diag
 from jaxprec.fem import quadrature
 from jaxprec.fem.form import Form
 from jaxprec.mesh import Mesh, simplex
-from jaxprec.system import At
+from jaxprec.system import At, Stage
 
 Table = tuple[np.ndarray, np.ndarray]
 """A basis at the quadrature points of each side: values (sides, q, nodes), gradients (sides, q, nodes, d)."""
@@ -70,12 +70,16 @@ class Integral:
         rows, columns = np.broadcast_arrays(unknowns[:, :, None], unknowns[:, None, :])
         return rows.ravel(), columns.ravel()
 
-    def linearise(self, u: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The element residuals (k, local) and matrices (k, local, local) at the state `u`."""
+    def linearise(self, stage: Stage) -> tuple[jax.Array, jax.Array]:
+        """The element residuals (k, local) and matrices (k, local, local)."""
         numbers = len(self.weights) * self.form.size * self.elements.unknowns.shape[1]
-        return _map(lambda e: self._element(e, u[e.unknowns]), self.elements, 1 + NUMBERS_AT_ONCE // numbers)
+        return _map(
+            lambda element: self._element(element, stage), self.elements, 1 + NUMBERS_AT_ONCE // numbers
+        )
 
-    def _element(self, element: Elements, coefficients: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _element(self, element: Elements, stage: Stage) -> tuple[jax.Array, jax.Array]:
+        coefficients = [state[element.unknowns] for state in stage.states]
+
         def at_point(weight: jax.Array, geometry: Table, bases: Sequence[Table]) -> tuple[jax.Array, ...]:
             volume, cofactors = jax.value_and_grad(_determinant)(_dot(element.offsets.T, geometry[1]))
             inverse, weight, normal = cofactors.T / volume, weight * jnp.abs(volume), None
@@ -83,14 +87,19 @@ class Integral:
                 normal = _dot(jnp.asarray(self.normals)[element.side], inverse)
                 stretch = jnp.linalg.norm(normal)
                 normal, weight = normal / stretch, weight * stretch
-            at = At(element.origin + _dot(geometry[0], element.offsets), normal)
+            x = element.origin + _dot(geometry[0], element.offsets)
+            at = At(x, stage.time, normal, jnp.abs(volume) ** (1 / len(x)))
             blocks = [
                 jnp.kron(jnp.vstack([values, _dot(grads, inverse).T]), jnp.eye(f.size))
                 for f, (values, grads) in zip(self.form.fields, bases, strict=True)
             ]
             B = block_diag(*blocks)
-            z = _dot(B, coefficients)
-            return B, weight * self.form.flux(z, at), _dot(weight * self.form.tangent(z, at), B)
+            zs = [_dot(B, c) for c in coefficients]
+            return (
+                B,
+                weight * self.form.flux(zs, at),
+                _dot(weight * self.form.tangent(zs, stage.slopes, at), B),
+            )
 
         tables = jax.tree.map(lambda table: jnp.asarray(table)[element.side], (self.geometry, self.bases))
         B, flux, tangent_B = jax.vmap(at_point)(self.weights, *tables)

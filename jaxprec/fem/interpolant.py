@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,13 +21,15 @@ class Interpolant:
     mesh: Mesh
     fields: tuple[tuple[int, int], ...]
 
-    def __call__(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
+    def __call__(self, values: np.ndarray, points: np.ndarray, level: Any = 0) -> np.ndarray:
         cells, xi = locate(self.mesh, points)
-        columns = []
+        columns, rest = [], np.atleast_2d(values)
         for degree, size in self.fields:
             space = Space(self.mesh, degree)
-            own, values = np.split(values, [len(space.points) * size])
-            coefficients = own.reshape(-1, size)[space.cell_nodes[cells]]
+            own, rest = np.split(rest, [len(space.points) * size], axis=1)
+            coefficients = own.reshape(len(own), -1, size)[
+                np.reshape(level, (-1, 1)), space.cell_nodes[cells]
+            ]
             columns.append(np.einsum("pn,pnc->pc", simplex.lagrange(xi, degree)[0], coefficients))
         return np.concatenate(columns, axis=1)
 

@@ -1,7 +1,8 @@
 """Simplex meshes and tensor grids, with named boundaries and regions."""
 
+from jaxprec.mesh.extrude import SpaceTimeMesh
 from jaxprec.mesh.grid import Grid
 from jaxprec.mesh.mesh import Mesh
 from jaxprec.mesh.names import Where
 
-__all__ = ["Grid", "Mesh", "Where"]
+__all__ = ["Grid", "Mesh", "SpaceTimeMesh", "Where"]

@@ -87,6 +87,16 @@ class Mesh:
         }
         return cls(grid.points, cells, sides)
 
+    def extrude(self, times: ArrayLike) -> Mesh:
+        """The space-time mesh over `times`, which become the last coordinate.
+
+        Boundaries and regions keep their names and last for all times; so does "boundary". The two ends are
+        "initial" and "final". Forms on it are written as for marching, with `u.dt`, `at.t` and `initial=`.
+        """
+        from jaxprec.mesh.extrude import extrude  # which builds on this module
+
+        return extrude(self, times)
+
     @property
     def dim(self) -> int:
         return self.points.shape[1]

@@ -1,10 +1,26 @@
-"""Methods: each advances a state on a System, and a list of them runs in turn."""
+"""Methods: each advances a state on a window of equations, and a list of them runs in turn."""
 
 from jaxprec.methods.auto import Auto
 from jaxprec.methods.direct import Direct
 from jaxprec.methods.gauss_newton import GaussNewton
-from jaxprec.methods.run import Method, Methods, Run, State, advance
+from jaxprec.methods.least_squares import LeastSquares
+from jaxprec.methods.march import March
+from jaxprec.methods.newton import Newton
+from jaxprec.methods.run import Methods, Run, State, advance
 from jaxprec.methods.soap import soap
 from jaxprec.methods.train import Train
 
-__all__ = ["Auto", "Direct", "GaussNewton", "Method", "Methods", "Run", "State", "Train", "advance", "soap"]
+__all__ = [
+    "Auto",
+    "Direct",
+    "GaussNewton",
+    "LeastSquares",
+    "March",
+    "Methods",
+    "Newton",
+    "Run",
+    "State",
+    "Train",
+    "advance",
+    "soap",
+]

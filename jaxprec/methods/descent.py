@@ -10,7 +10,7 @@ from flax import nnx
 
 from jaxprec.errors import InputError
 from jaxprec.methods.loss import Loss
-from jaxprec.methods.run import Run, State
+from jaxprec.methods.run import Run, State, relative
 
 PROGRESS = 0.98  # the factor by which the loss must beat its best value to count as progress
 
@@ -38,12 +38,11 @@ def descend(
     def measured(step: int, params: nnx.State) -> State:
         values, misfit = map(np.asarray, _measure(loss, params))
         with np.errstate(all="ignore"):
-            distance = np.linalg.norm(misfit / np.asarray(loss.weights))
-            error = float(distance and distance / np.linalg.norm(values))
-            value = float(np.square(misfit).sum())
+            error = relative(misfit / np.asarray(loss.weights), values)
+            value = float(np.square(misfit).sum() / len(misfit))
         model = replace(loss.model, params=params)
-        return State(
-            values, model, "running", before + step, value, error, loss.preconditioner, bool(loss.is_tight)
+        return replace(
+            state, values=values, model=model, stopped="running", steps=before + step, loss=value, error=error
         )
 
     with run.clock.phase("compiling"):

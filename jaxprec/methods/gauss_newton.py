@@ -18,7 +18,7 @@ from jaxprec.methods.descent import check_limits, descend
 from jaxprec.methods.loss import Loss
 from jaxprec.methods.preconditioning import Preconditioning
 from jaxprec.methods.run import Run, State
-from jaxprec.system import System
+from jaxprec.system.window import Window
 
 CHUNK = 5  # steps between two looks at the loss
 MOST_ENTRIES = 2e8  # of the dense Jacobian
@@ -52,13 +52,11 @@ class GaussNewton:
         if self.samples is not None and not (isinstance(self.samples, int) and self.samples > 0):
             raise InputError(f"GaussNewton needs a positive whole number of samples, not {self.samples!r}.")
 
-    def advance(self, system: System, state: State, run: Run) -> State:
-        loss = Loss.of(system, state, run, self.preconditioner)
-        weights = loss.model.size
-        samples = None
-        if system.is_linear and loss.is_tight:
-            samples = min(self.samples or 2 * weights, system.size)
-        if (rows := max(samples or system.size, weights)) * weights > MOST_ENTRIES:
+    def advance(self, window: Window, state: State, run: Run) -> State:
+        loss, state = Loss.of(window, state, run, self.preconditioner)
+        weights, size = loss.model.size, state.values.size
+        samples = min(self.samples or 2 * weights, size) if state.is_tight else None
+        if (rows := max(samples or size, weights)) * weights > MOST_ENTRIES:
             raise InputError(
                 f"GaussNewton would form a dense {rows} x {weights} matrix, above its limit of "
                 f"{MOST_ENTRIES:.0e} entries. Use a smaller network, a tighter preconditioner, or Train."
@@ -72,7 +70,7 @@ class GaussNewton:
         # Importance is half each unknown's share of the loss, and half how far recent steps moved it: a few
         # unknowns in a corner or a layer can hold most of the curvature, and a step blind to them overshoots.
         params, damping = loss.model.params, 1e-2
-        moved = shares = np.asarray(loss.shares)
+        moved = shares = np.tile(loss.shares, loss.model.levels) / loss.model.levels
 
         def draw() -> tuple[np.ndarray, np.ndarray] | None:
             return None if samples is None else _sample(shares + moved, samples, rng)
@@ -110,25 +108,34 @@ def _step(
 ) -> tuple[nnx.State, jax.Array, jax.Array]:
     """The trial weights, the actual over the predicted decrease of the loss, and the misfit's change."""
     theta, unravel = ravel_pytree(params)
+    values = loss.values(params)
+    emphasis = jnp.sqrt(loss.causal_weights(loss.misfit(values)))[:, None]
+    weights = (emphasis * loss.weights).ravel()
+
+    def weighted(changed: jax.Array) -> jax.Array:
+        return (emphasis * loss.misfit(changed, values)).ravel()
 
     def misfit(theta: jax.Array) -> jax.Array:
-        return loss.misfit(loss.values(unravel(theta)))
+        return weighted(loss.values(unravel(theta)))
 
     def rows(which: Any, factors: jax.Array) -> jax.Array:
         """The derivatives of some of u_θ's entries, each times a factor."""
 
-        def row(site: jax.Array, component: jax.Array, factor: jax.Array) -> jax.Array:
+        def row(entry: jax.Array, factor: jax.Array) -> jax.Array:
+            level, unknown = jnp.divmod(entry, values.shape[1])
+            x, component = loss.sites[loss.site[unknown]], loss.component[unknown]
             factor = (factor * loss.model.outputs.factor[component]).astype(theta.dtype)
-            return jax.grad(lambda t: factor * loss.model.raw(unravel(t), loss.sites[site])[component])(theta)
+            return jax.grad(lambda t: factor * loss.model.raws(unravel(t), x)[level, component])(theta)
 
-        return jax.vmap(row)(loss.site[which], loss.component[which], factors)
+        return jax.vmap(row)(which, factors)
 
     if sample is None:
-        _, through = jax.linearize(loss.misfit, loss.values(params))
-        columns = rows(slice(None), loss.weights) / loss.weights[:, None]
-        jacobian = jax.vmap(through, 1, 1)(columns).astype(theta.dtype)
+        _, through = jax.linearize(weighted, values)
+        columns = rows(jnp.arange(values.size), jnp.tile(loss.weights, len(values)))
+        columns = columns.reshape(*values.shape, -1) / loss.weights[:, None]
+        jacobian = jax.vmap(through, 2, 1)(columns).astype(theta.dtype)
     else:
-        jacobian = rows(sample[0], sample[1] * loss.weights[sample[0]])
+        jacobian = rows(sample[0], sample[1] * weights[sample[0]])
     factor = _damped_cholesky(jacobian, damping)
     r, pull_back = jax.vjp(misfit, theta)
 

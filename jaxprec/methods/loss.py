@@ -1,30 +1,28 @@
-"""The preconditioned loss of Algorithm 1, and of Eq. 90 for a nonlinear system."""
+"""The preconditioned loss of Algorithms 1 to 3, and of Eq. 90 for a nonlinear system."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jax.tree_util import Partial
 
-from jaxprec import linalg
 from jaxprec.errors import InputError
-from jaxprec.linalg import Preconditioner, Sparse
-from jaxprec.methods.preconditioning import TIGHT, Preconditioning, make, settle
+from jaxprec.methods.blocks import Blocks
+from jaxprec.methods.preconditioning import Preconditioning, settled, solver
 from jaxprec.methods.run import Run, State
 from jaxprec.methods.start import start
 from jaxprec.nets import Model
-from jaxprec.system import System
+from jaxprec.system.window import Linear, Window
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Loss:
-    """‖W P⁻¹ F(u_θ)‖², as a pytree, so that one compiled step serves every system of the same size.
+    """Σ w_k ‖W P_k⁻¹ F_k(u_θ)‖² over a window's steps, as a pytree: one compiled step serves every window.
 
     The diagonal W divides each field by its spread. With an exact P the loss is thus the mean, over the
     fields, of their squared relative errors. The network works in its own precision and the rest in float64.
@@ -36,48 +34,55 @@ class Loss:
     component: jax.Array  # (N,) which output it is
     shares: jax.Array  # (N,) of the loss: equal among the fields, and among the unknowns of each
     weights: jax.Array  # (N,) W
-    residual: Partial
-    preconditioner: Preconditioner
-    is_tight: bool
+    blocks: Blocks
+    causality: float
+    coupled: bool = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, system: System, state: State, run: Run, choice: Preconditioning) -> Loss:
-        if state.stopped == "direct":
+    def of(cls, window: Window, state: State, run: Run, choice: Preconditioning) -> tuple[Loss, State]:
+        """The loss, and the state with the facts of its preconditioner."""
+        if state.model is None and state.sweep is not None:
             raise InputError("A network cannot follow Direct(): it learns from the residual alone.")
-        P = run.once(("made", id(choice)), system, partial(make, choice))
-        model = state.model or start(system, P, run)
-        unknowns = system.unknowns
+        with run.clock.phase("assembly"):
+            linear = window if isinstance(window, Linear) else window.linear_part
+        model, unknowns = state.model, window.unknowns
+        if model is None or state.loss == np.inf:
+            model = start(linear, window.residuals(state.values), choice, state, run)
         sites, site = unknowns.sites
-        field = unknowns.field_of_component[unknowns.components]
-        spread = model.outputs.factor[unknowns.components]
-        shares = 1 / (len(unknowns.fields) * np.bincount(field)[field])
+        fields, spread = unknowns.field_of_unknown, model.outputs.factor[unknowns.components]
+        shares = 1 / (len(unknowns.fields) * np.bincount(fields)[fields])
         weights = np.sqrt(shares) / np.where(spread > 0, spread, 1)
-        P, distortion = run.once(("settled", id(choice)), system, lambda A: settle(choice, P, A, weights))
-        if system.is_linear:
-            residual = Partial(_affine, run.once("product", system, linalg.sparse), system.rhs)
-        else:
-            residual = Partial(_nonlinear, system.linearise)
+        preconditioners, tight = zip(
+            *(settled(choice, op, run, weights) for op in linear.operators), strict=True
+        )
+        blocks = Blocks.of(window, linear, preconditioners, run)
         scaled = model.inputs.undo(sites).astype(model.dtype)
-        return jax.device_put(
-            cls(model, scaled, site, unknowns.components, shares, weights, residual, P, distortion < TIGHT)
+        coupled = run.coupled and model.levels > 1
+        loss = cls(model, scaled, site, unknowns.components, shares, weights, blocks, run.causality, coupled)
+        return jax.device_put(loss), replace(
+            state,
+            preconditioner=preconditioners[-1],
+            is_tight=all(tight) and linear is window,
+            sweep=partial(linear.sweep, solver(choice, run)),
         )
 
     def values(self, params: nnx.State) -> jax.Array:
-        """u_θ, (N,)."""
-        raw = jax.vmap(self.model.raw, (None, 0))(params, self.sites)
-        return self.model.outputs.apply(raw)[self.site, self.component]
+        """u_θ, (n, N)."""
+        raw = jax.vmap(self.model.raws, (None, 0))(params, self.sites)
+        return self.model.outputs.apply(raw)[self.site, :, self.component].T
 
-    def misfit(self, u: jax.Array) -> jax.Array:
-        """W P⁻¹ F(u), (N,)."""
-        return self.weights * self.preconditioner.solve(self.residual(u))
+    def misfit(self, values: jax.Array, frozen: jax.Array | None = None) -> jax.Array:
+        """W P⁻¹ F(u), (n, N). Unless the steps are coupled, each takes those before it as given: `frozen`."""
+        if self.coupled:
+            return self.weights * self.blocks.sweep(self.blocks.residuals(values, values))
+        earlier = jax.lax.stop_gradient(values if frozen is None else frozen)
+        return self.weights * self.blocks.solve(self.blocks.residuals(values, earlier))
+
+    def causal_weights(self, misfit: jax.Array) -> jax.Array:
+        """w_k ∝ exp(−ε Σ_{j<k} L_j), which sum to 1 and pass no gradient."""
+        losses = jax.lax.stop_gradient(jnp.sum(misfit**2, axis=1))
+        return jax.nn.softmax(-self.causality * jnp.cumsum(jnp.append(0, losses[:-1])))
 
     def __call__(self, params: nnx.State) -> jax.Array:
-        return jnp.sum(self.misfit(self.values(params)) ** 2).astype(self.sites.dtype)
-
-
-def _affine(matrix: Sparse, rhs: jax.Array, u: jax.Array) -> jax.Array:
-    return matrix @ u - rhs
-
-
-def _nonlinear(linearise: Partial, u: jax.Array) -> jax.Array:
-    return linearise(u)[0]
+        misfit = self.misfit(self.values(params))
+        return (self.causal_weights(misfit) @ jnp.sum(misfit**2, axis=1)).astype(self.sites.dtype)

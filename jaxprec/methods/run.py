@@ -14,7 +14,7 @@ from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioner
 from jaxprec.methods.clock import Clock
 from jaxprec.nets import Model
-from jaxprec.system import System
+from jaxprec.system.window import Operator, Window
 
 Stop = Literal["running", "tolerance", "stalled", "steps", "diverged", "direct"]
 
@@ -25,14 +25,15 @@ T = TypeVar("T")
 class State:
     """The answer so far. `model` is None before any training, and after a direct solve."""
 
-    values: np.ndarray
+    values: np.ndarray  # (n, N), a row for each step of the window
     model: Model | None = None
     stopped: Stop = "running"
     steps: int = 0
-    loss: float = np.inf
+    loss: float = np.inf  # until the window has been measured
     error: float | None = None  # ‖P⁻¹F(u)‖ / ‖u‖
     preconditioner: Preconditioner | None = None
-    is_tight: bool = False  # whether P is close enough to A for `error` to be the error
+    is_tight: bool = False  # whether P is close enough to the Jacobian for `error` to be the error
+    sweep: Callable[..., np.ndarray] | None = None  # `Linear.sweep` with the factors that were used last
 
 
 @dataclass
@@ -44,32 +45,47 @@ class Run:
     dtype: DTypeLike
     clock: Clock
     observe: Callable[[State], None]
-    _made: dict[Any, tuple[Any, Any]] = field(default_factory=dict)
+    causality: float = 0.0
+    coupled: bool = False
+    kept: dict[str, Any] = field(default_factory=dict)  # what a method carries from one window to the next
 
-    def once(self, key: object, system: System, make: Callable[[Any], T]) -> T:
-        """`make(system.matrix)`, reused under `key` for as long as the matrix stays the same object."""
-        if key not in self._made or self._made[key][0] is not system.matrix:
+    def once(self, key: object, operator: Operator, make: Callable[[Any], T]) -> T:
+        """`make(operator.matrix)`, which is reused under `key` for as long as the operator lives."""
+        if key not in operator.made:
             with self.clock.phase("factoring"):
-                self._made[key] = system.matrix, make(system.matrix)
-        return self._made[key][1]
+                operator.made[key] = make(operator.matrix)
+        return operator.made[key]
 
 
 class Method(Protocol):
-    def advance(self, system: System, state: State, run: Run) -> State: ...
+    def advance(self, window: Window, state: State, run: Run) -> State: ...
 
 
 Methods = Method | Sequence[Method]
 
 
-def advance(methods: Methods, system: System, state: State, run: Run) -> State:
-    """Run one method, or several in turn until one diverges."""
-    phases = methods if isinstance(methods, list | tuple) else [methods]
-    if not phases or any(isinstance(m, type) or not hasattr(m, "advance") for m in phases):
+def phases(methods: Any) -> list[Method]:
+    """One method or several, checked, as a list."""
+    listed = list(methods) if isinstance(methods, list | tuple) else [methods]
+    if not listed or any(isinstance(m, type) or not hasattr(m, "advance") for m in listed):
         raise InputError(
-            f"Expected a method such as jp.Train(1000) or jp.Direct(), or a list, not {methods!r}."
+            f"Expected a method such as jp.Train(1000) or jp.Direct(), or a list, not {methods!r}. A March "
+            "goes to solve alone, with the other methods inside it."
         )
-    for method in phases:
-        state = method.advance(system, state, run)
+    return listed
+
+
+def advance(methods: Methods, window: Window, state: State, run: Run) -> State:
+    """Run one method, or several in turn until one diverges."""
+    for method in phases(methods):
+        state = method.advance(window, state, run)
         if state.stopped == "diverged":
             break
     return state
+
+
+def relative(change: np.ndarray, values: np.ndarray) -> float:
+    """‖change‖ / ‖values‖, and zero if nothing changes."""
+    with np.errstate(all="ignore"):
+        distance = np.linalg.norm(change)
+        return float(distance and distance / np.linalg.norm(values))

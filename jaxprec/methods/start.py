@@ -1,43 +1,57 @@
-"""The model that a run starts from: its network, and the scale of each field."""
+"""The model that a window starts from: its network, and the scale of each field."""
 
+from dataclasses import replace
 from functools import partial
 
+import jax
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, gmres
 
-from jaxprec import linalg
-from jaxprec.linalg import Preconditioner
-from jaxprec.methods.preconditioning import solve_on_host
-from jaxprec.methods.run import Run
+from jaxprec.methods.preconditioning import Preconditioning, made, solve_on_host
+from jaxprec.methods.run import Run, State
 from jaxprec.nets import MLP, Model, Scaling
-from jaxprec.system import System
+from jaxprec.system.window import Linear, Operator
+
+OUTGROWN = 4  # a field that has grown by this factor since it was scaled is scaled again
 
 
-def start(system: System, preconditioner: Preconditioner, run: Run) -> Model:
-    unknowns = system.unknowns
-    net = MLP(unknowns.dim, unknowns.outputs, seed=run.seed) if run.net is None else run.net
-    return Model.of(net, Scaling.onto(unknowns.points), output_scaling(system, preconditioner), run.dtype)
+def start(linear: Linear, residuals: np.ndarray, choice: Preconditioning, state: State, run: Run) -> Model:
+    """`linear` holds the window's matrices, and `residuals` are those at the state's values."""
+    unknowns, model = linear.unknowns, state.model
+    outputs = _output_scaling(linear, residuals, choice, state, run)
+    if model is None:
+        net = MLP(unknowns.dim, unknowns.outputs, seed=run.seed) if run.net is None else run.net
+        return Model.of(net, Scaling.onto(unknowns.points), outputs, run.dtype).repeated(len(residuals))
+    grown = outputs.factor > OUTGROWN * np.asarray(model.outputs.factor)
+    return replace(model, outputs=jax.tree.map(partial(np.where, grown), outputs, model.outputs))
 
 
-def output_scaling(system: System, preconditioner: Preconditioner) -> Scaling:
-    """Each component's mean and each field's spread, read off P⁻¹b.
+def _output_scaling(
+    linear: Linear, residuals: np.ndarray, choice: Preconditioning, state: State, run: Run
+) -> Scaling:
+    """Each component's mean and each field's spread, read off u − P⁻¹F(u).
 
     A weak P gets the size of the solution wrong by decades, so a few Krylov steps correct it first. The
     spread is kept well above rounding noise, which is all there is in a field that is constant.
     """
-    unknowns, matrix = system.unknowns, linalg.to_scipy(system.matrix)
-    solve = partial(solve_on_host, preconditioner)
-    guess = solve(system.rhs)
-    if preconditioner.error is None or preconditioner.error > 0.3:
-        operator = LinearOperator(matrix.shape, solve, dtype=float)
-        guess = gmres(matrix, system.rhs, M=operator, rtol=1e-3, restart=40, maxiter=1)[0]
-    signs = np.random.default_rng(0).choice([-1, 1], len(guess))
-    noise = np.finfo(float).eps * solve(signs * (abs(matrix) @ abs(guess)))
+
+    def solve(operator: Operator, b: np.ndarray) -> np.ndarray:
+        P = made(choice, operator, run)
+        if P.error is not None and P.error <= 0.3:
+            return solve_on_host(P, b)
+        inverse = LinearOperator(P.shape, partial(solve_on_host, P), dtype=float)
+        return gmres(operator.matrix, b, M=inverse, rtol=1e-3, restart=40, maxiter=1)[0]
+
+    unknowns, last = linear.unknowns, linear.operators[-1]
+    guess = state.values - linear.sweep(solve, residuals)
+    signs = np.random.default_rng(0).choice([-1, 1], len(unknowns))
+    noise = np.finfo(float).eps * solve_on_host(
+        made(choice, last, run), signs * (abs(last.matrix) @ abs(guess[-1]))
+    )
 
     def average(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        return np.bincount(groups, values) / np.bincount(groups)
+        return np.bincount(groups, values.mean(axis=0)) / np.bincount(groups)
 
     mean = average(guess, unknowns.components)
     squares = (guess - mean[unknowns.components]) ** 2 + (1e4 * noise) ** 2
-    spread = np.sqrt(average(squares, unknowns.field_of_component[unknowns.components]))
-    return Scaling(mean, spread[unknowns.field_of_component])
+    return Scaling(mean, np.sqrt(average(squares, unknowns.field_of_unknown))[unknowns.field_of_component])

@@ -17,7 +17,7 @@ from jaxprec.methods.loss import Loss
 from jaxprec.methods.preconditioning import Preconditioning
 from jaxprec.methods.run import Run, State
 from jaxprec.methods.soap import annealed_soap
-from jaxprec.system import System
+from jaxprec.system.window import Window
 
 CHUNK = 50  # steps in one compiled loop, between two looks at the loss
 
@@ -50,8 +50,8 @@ class Train:
         if not isinstance(self.optimizer, Optimizer):
             raise InputError(f"Expected an optax optimiser such as optax.adam(1e-3), not {self.optimizer!r}.")
 
-    def advance(self, system: System, state: State, run: Run) -> State:
-        loss = Loss.of(system, state, run, self.preconditioner)
+    def advance(self, window: Window, state: State, run: Run) -> State:
+        loss, state = Loss.of(window, state, run, self.preconditioner)
         return descend(self._iterates(loss), loss, state, run, self.tol, self.patience)
 
     def _iterates(self, loss: Loss) -> Iterator[tuple[int, nnx.State]]:

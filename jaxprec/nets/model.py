@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from jaxprec.errors import InputError
+from jaxprec.tracing import depends_on_input, last_used
 
 PRECISION = "highest"  # of matrix products: TF32, a GPU's default, has three digits
 
@@ -41,13 +43,19 @@ class Scaling:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Model:
-    """An NNX module as a pytree. Only `params` is trained; `fixed` holds the module's other variables."""
+    """An NNX module as a pytree. Only `params` is trained; `fixed` holds the module's other variables.
+
+    It stands for `levels` networks that share all but the last layer, their head (Algorithm 3). If there are
+    several, the heads' weights are stacked along a last axis.
+    """
 
     graph: nnx.GraphDef = field(metadata={"static": True})
     params: nnx.State
     fixed: nnx.State
     inputs: Scaling
     outputs: Scaling
+    in_head: tuple[bool, ...] = field(default=(), metadata={"static": True})  # for each leaf of `params`
+    levels: int = field(default=1, metadata={"static": True})
 
     @classmethod
     def of(cls, net: nnx.Module, inputs: Scaling, outputs: Scaling, dtype: DTypeLike) -> Model:
@@ -70,7 +78,12 @@ class Model:
             raise InputError(f"{needs}, but it failed on such a point: {error}") from error
         if got != wanted:
             raise InputError(f"{needs}, but it returned shape {got}.")
-        return model
+        paths = [
+            [key for key in path if isinstance(key, jax.tree_util.DictKey)]
+            for path, _ in jax.tree.leaves_with_path(model.params)
+        ]
+        last = paths[last_used(lambda params: model.raw(params, jnp.zeros(point, dtype)), model.params)]
+        return replace(model, in_head=tuple(path[:-1] == last[:-1] for path in paths))
 
     @property
     def net(self) -> nnx.Module:
@@ -89,8 +102,41 @@ class Model:
         """The bare network at one scaled point."""
         return jnp.atleast_1d(nnx.merge(self.graph, params, self.fixed, copy=True)(x))
 
+    def raws(self, params: nnx.State, x: jax.Array) -> jax.Array:
+        """Every level's bare network at one scaled point, (levels, components). The trunk runs once."""
+        if self.levels == 1:
+            return self.raw(params, x)[None]
+        return jax.vmap(lambda head: self.raw(self.with_head(params, head), x), -1)(self.head(params))
+
+    def head(self, params: nnx.State) -> list[Any]:
+        return [leaf for leaf, chosen in zip(jax.tree.leaves(params), self.in_head, strict=True) if chosen]
+
+    def with_head(self, params: nnx.State, head: list[Any]) -> nnx.State:
+        (leaves, structure), new = jax.tree.flatten(params), iter(head)
+        return structure.unflatten(
+            next(new) if chosen else leaf for leaf, chosen in zip(leaves, self.in_head, strict=True)
+        )
+
+    def level(self, k: int) -> Model:
+        """The network of one level."""
+        return self if self.levels == 1 else self._map_head(lambda w: np.asarray(w)[..., k], 1)
+
+    def repeated(self, levels: int) -> Model:
+        """`levels` copies of the last level's network."""
+        last = self.level(-1)
+        return last if levels == 1 else last._map_head(lambda w: np.stack([w] * levels, -1), levels)
+
+    def is_affine_in_head(self) -> bool:
+        one, x = self.level(0), np.zeros(len(self.inputs.offset), self.dtype)
+        slopes = jax.jacfwd(lambda head: one.raw(one.with_head(one.params, head), x))
+        return not depends_on_input(slopes, one.head(one.params))
+
+    def _map_head(self, change: Callable[[Any], Any], levels: int) -> Model:
+        head = list(map(change, self.head(self.params)))
+        return replace(self, params=self.with_head(self.params, head), levels=levels)
+
     def __call__(self, points: Any) -> jax.Array:
-        """Points (n, d) to values (n, components), both in the problem's own units."""
+        """Points (n, d) to one level's values (n, components), both in the problem's own units."""
         with jax.default_matmul_precision(PRECISION):
             return _evaluate(self, self.inputs.undo(points))
 

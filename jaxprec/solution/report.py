@@ -22,19 +22,19 @@ class Report:
     """How a run ended, how good its answer is, and where the time went.
 
     Attributes:
-        stopped: why: "tolerance", "stalled", "steps", "diverged" or "direct"; "running" in a callback.
+        stopped: why (of a march, why its last window did): "tolerance", "stalled", "steps", "diverged" or "direct"; "running" in a callback.
         steps: the optimiser steps taken.
         residual: ‖P⁻¹F(u)‖ / ‖u‖.
         error: the estimated relative distance to the discrete solution, not to the PDE's. It is `residual`
             where P is tight, and None where P is too weak for that to mean anything.
         unknowns: the size of the system.
-        parameters: the number of trained weights.
+        parameters: the number of trained weights, over all time levels.
         preconditioner: P's kind.
         preconditioner_error: ‖P⁻¹Ax − x‖ / ‖x‖ on a smooth x.
         drop_tol: the drop tolerance of an incomplete factorisation.
         backend: what ran P's solves; "superlu" for a direct solve.
         seconds: by phase, from the start of assembly. Callbacks are not counted.
-        history: (steps, seconds, residual) along the run.
+        history: (steps, seconds, residual) along the run; of a march, after each window.
     """
 
     stopped: Stop
@@ -51,15 +51,17 @@ class Report:
     history: list[tuple[int, float, float]]
 
     @classmethod
-    def of(cls, state: State, seconds: dict[str, float], history: list[tuple[int, float, float]]) -> Report:
+    def of(
+        cls, state: State, parameters: int, seconds: dict[str, float], history: list[tuple[int, float, float]]
+    ) -> Report:
         P = state.preconditioner
         return cls(
             stopped=state.stopped,
             steps=state.steps,
             residual=state.error,
             error=state.error if state.is_tight else None,
-            unknowns=len(state.values),
-            parameters=state.model.size if state.model else 0,
+            unknowns=state.values.shape[1],
+            parameters=parameters,
             preconditioner=type(P).__name__ if P else None,
             preconditioner_error=P.error if P else None,
             drop_tol=P.drop_tol if P else None,

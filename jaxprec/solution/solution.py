@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,10 @@ from jaxprec.errors import InputError
 from jaxprec.nets import Model
 from jaxprec.solution import storage
 from jaxprec.solution.report import Report
-from jaxprec.system import Interpolant, Unknowns
+from jaxprec.solution.trajectory import Trajectory, bracket
+from jaxprec.system import Unknowns
+
+SLACK = 1e-6  # of the time span, by which a time may lie outside it: float32 rounds that far
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,18 +28,29 @@ class Solution:
     """What `solve` and `load` return. Call it on points.
 
     Attributes:
-        values: (N,) the value of each unknown, in the matrix's order.
         report: why the run stopped, its estimated error, the quality of P, and its times.
+        times: the time levels of a march, or None.
     """
 
-    values: np.ndarray
     report: Report
+    times: np.ndarray | None
+    _values: np.ndarray | None  # None for a Trajectory, which stores weights alone
     _unknowns: Unknowns
-    _function: Model | Interpolant | None
+    _function: storage.Function
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """The value of each unknown in the matrix's order, (N,), or after a march (len(times), N)."""
+        if not isinstance(function := self._function, Trajectory):
+            return np.asarray(self._values)
+        sites, site = self._unknowns.sites
+        with jax.enable_x64(True):
+            levels = (np.asarray(function.level(k)(sites)) for k in range(len(function.window)))
+            return np.stack([level[site, self.components] for level in levels])
 
     @property
     def points(self) -> np.ndarray:
-        """(N, d) the coordinates of each unknown."""
+        """(N, d) the coordinates of each unknown. After a march that changed its mesh, on the last one."""
         return self._unknowns.points
 
     @property
@@ -50,29 +65,27 @@ class Solution:
 
     @property
     def net(self) -> nnx.Module | None:
-        """A copy of the trained network, without the scaling. None after a direct solve."""
-        return self._function.net if isinstance(self._function, Model) else None
+        """A copy of the trained network, or of a march's last, without the scaling. None if there is none."""
+        model = self._function.level(-1) if isinstance(self._function, Trajectory) else self._function
+        return model.net if isinstance(model, Model) else None
 
     def __call__(self, points: Any) -> Any:
         """Points (n, d) to values (n, components), or one point (d,) to (components,).
 
-        A network gives a JAX array in the caller's precision, and works under jit, vmap and grad. A direct
-        solution interpolates on the host, and gives a NumPy array in float64.
+        After a march, time is one more column, the last. A network gives a JAX array in the caller's
+        precision, and works under jit, vmap and grad, where a time out of range gives NaN. A direct solution
+        interpolates on the host, and gives a NumPy array in float64.
         """
         traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(points))
-        x, dim = (jnp if traced else np).asarray(points, float), self._unknowns.dim
+        x, dim = (jnp if traced else np).asarray(points, float), self._unknowns.dim + (self.times is not None)
         if x.ndim not in (1, 2) or x.shape[-1] != dim:
-            raise InputError(f"Expected points of shape (n, {dim}), or one of shape ({dim},), not {x.shape}.")
-        if isinstance(self._function, Model):
-            values = self._function(x.reshape(-1, dim))
-        elif self._function is None:
+            last = "" if self.times is None else " Time is the last column."
             raise InputError(
-                "A direct solution of a bare matrix has no elements to interpolate with. Use .values."
+                f"Expected points of shape (n, {dim}), or one of shape ({dim},), not {x.shape}.{last}"
             )
-        elif traced or not np.isfinite(x).all():
+        if not isinstance(self._function, Model | Trajectory) and (traced or not np.isfinite(x).all()):
             raise InputError("A direct solution takes finite points, outside jit, vmap and grad.")
-        else:
-            values = self._function(self.values, x.reshape(-1, dim))
+        values = self._evaluate(x.reshape(-1, dim))
         return values if x.ndim == 2 else values[0]
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
@@ -80,10 +93,45 @@ class Solution:
 
         Unless `overwrite` is set, a file already there is kept under a numbered name, with a warning.
         """
-        storage.write(Path(path), (self.values, self.report, self._unknowns, self._function), overwrite)
+        storage.write(
+            Path(path), (self.report, self.times, self._values, self._unknowns, self._function), overwrite
+        )
+
+    def _evaluate(self, x: Any) -> Any:
+        function = self._function
+        if function is None:
+            raise InputError(
+                "A direct solution of a bare matrix has no elements to interpolate with. Use .values."
+            )
+        if isinstance(function, Model):
+            return function(x)
+        if self.times is None and not isinstance(function, Trajectory):
+            return function(self.values, x)
+        x, (step, share) = x[:, :-1], self._bracket(x[:, -1])
+        if isinstance(function, Trajectory):
+            return function(x, step, share)
+        before, after = np.split(function(self.values, np.tile(x, (2, 1)), np.r_[step, step + 1]), 2)
+        return before + share[:, None] * (after - before)
+
+    def _bracket(self, t: Any) -> tuple[Any, Any]:
+        first, last = np.asarray(self.times)[[0, -1]]
+        inside = abs(t - (first + last) / 2) <= (0.5 + SLACK) * (last - first)
+        step, share = bracket(self.times, t)
+        if not isinstance(t, np.ndarray):
+            return step, jnp.where(inside, share, jnp.nan)
+        if not inside.all():
+            raise InputError(
+                f"The time {t[~inside][0]:g} is outside the solution's range, {first:g} to {last:g}."
+            )
+        return step, share
 
     def __repr__(self) -> str:
-        return f"Solution of {', '.join(self.fields)} in {self._unknowns.dim}D\n{self.report}"
+        span = (
+            ""
+            if self.times is None
+            else f", {len(self.times) - 1} steps from t = {self.times[0]:g} to {self.times[-1]:g}"
+        )
+        return f"Solution of {', '.join(self.fields)} in {self._unknowns.dim}D{span}\n{self.report}"
 
 
 def load(path: str | PathLike[str], net: nnx.Module | None = None) -> Solution:

@@ -18,6 +18,7 @@ from jaxprec import fdm, fem
 from jaxprec.errors import InputError
 from jaxprec.nets import MLP, Fourier, Model, Scaling
 from jaxprec.solution.report import Report
+from jaxprec.solution.trajectory import Trajectory
 from jaxprec.system import Interpolant, Unknowns
 
 VERSION = 1
@@ -27,17 +28,22 @@ INTERPOLANTS: dict[str, type[Interpolant]] = {
 }
 
 Arrays = Mapping[str, np.ndarray]
-Contents = tuple[np.ndarray, Report, Unknowns, Model | Interpolant | None]
+Function = Model | Trajectory | Interpolant | None
+Contents = tuple[Report, np.ndarray | None, np.ndarray | None, Unknowns, Function]  # with times and values
 
 
 def write(path: Path, contents: Contents, overwrite: bool) -> None:
-    values, report, unknowns, function = contents
+    report, times, values, unknowns, function = contents
     header: dict[str, Any] = {"version": VERSION, "report": asdict(report), "fields": unknowns.fields}
-    arrays: dict[str, Any] = {"values": values, "points": unknowns.points, "components": unknowns.components}
+    arrays: dict[str, Any] = {"points": unknowns.points, "components": unknowns.components}
+    arrays |= {name: array for name, array in (("times", times), ("values", values)) if array is not None}
     own: Arrays = {}
     if isinstance(function, Model):
         header |= {"kind": "network", "mlp": _settings(function.net)}
         own = _model_arrays(function)
+    elif isinstance(function, Trajectory):
+        header |= {"kind": "network", "mlp": _settings(function.level(0).net)}
+        own = {**_model_arrays(function.stack), "window": function.window}
     elif function is not None:
         header["kind"], own = function.kind, function.to_arrays()
     arrays |= {f"function/{key}": array for key, array in own.items()}
@@ -68,20 +74,18 @@ def read(path: Path, net: nnx.Module | None) -> Contents:
             f"{path} has format version {version}, and this jaxprec reads {VERSION}. Upgrade it."
         )
     own = {key.removeprefix("function/"): a for key, a in arrays.items() if key.startswith("function/")}
-    function: Model | Interpolant | None = None
+    function: Function = None
     if header.get("kind") == "network":
         if net is None and header["mlp"] is None:
             raise InputError(f"{path} holds the weights of your own network. Load it with net=<that module>.")
         function = _model(_mlp(header["mlp"]) if net is None else net, own, path)
+        if "window" in own:
+            function = Trajectory(function, own["window"])
     elif "kind" in header:
         function = INTERPOLANTS[header["kind"]].from_arrays(own)
     report = Report(**header["report"] | {"history": list(map(tuple, header["report"]["history"]))})
-    return (
-        arrays["values"],
-        report,
-        Unknowns(arrays["points"], arrays["components"], header["fields"]),
-        function,
-    )
+    unknowns = Unknowns(arrays["points"], arrays["components"], header["fields"])
+    return report, arrays.get("times"), arrays.get("values"), unknowns, function
 
 
 def _settings(net: nnx.Module) -> dict[str, Any] | None:
@@ -118,9 +122,14 @@ def _model_arrays(model: Model) -> Arrays:
 
 
 def _model(net: nnx.Module, arrays: Arrays, path: Path) -> Model:
-    model = Model.of(net, Scaling(*arrays["inputs"]), Scaling(*arrays["outputs"]), np.float32)
+    stacked = int("window" in arrays)  # a trajectory's arrays have one more axis in front
+    one = arrays["outputs"][:, 0] if stacked else arrays["outputs"]
+    model = Model.of(net, Scaling(*arrays["inputs"]), Scaling(*one), np.float32)
+    trained = {_name(path) for path, _ in jax.tree.leaves_with_path(model.params)}
     given = {name: x.shape for name, x in _variables(model).items()}
-    stored = {name: x.shape for name, x in arrays.items() if name.startswith("net/")}
+    stored = {
+        name: x.shape[stacked * (name in trained) :] for name, x in arrays.items() if name.startswith("net/")
+    }
     if differing := sorted(name for name in given | stored if given.get(name) != stored.get(name)):
         name = differing[0]
         raise InputError(
@@ -128,4 +137,4 @@ def _model(net: nnx.Module, arrays: Arrays, path: Path) -> Model:
             f"{stored.get(name)} in the file."
         )
     params, fixed = jax.tree.map_with_path(lambda p, x: arrays.get(_name(p), x), (model.params, model.fixed))
-    return replace(model, params=params, fixed=fixed)
+    return replace(model, params=params, fixed=fixed, outputs=Scaling(*arrays["outputs"]))

@@ -1,8 +1,9 @@
 """Discrete systems: where the assemblers and the methods meet."""
 
 from jaxprec.system.constraints import Constraints, Space
+from jaxprec.system.evolution import refuse_time
 from jaxprec.system.field import At, Field, as_fields
-from jaxprec.system.pointwise import depends_on_input
+from jaxprec.system.stage import Stage
 from jaxprec.system.system import Interpolant, System
 from jaxprec.system.unknowns import Unknowns
 
@@ -12,8 +13,9 @@ __all__ = [
     "Field",
     "Interpolant",
     "Space",
+    "Stage",
     "System",
     "Unknowns",
     "as_fields",
-    "depends_on_input",
+    "refuse_time",
 ]

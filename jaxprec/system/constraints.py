@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,8 @@ from scipy.spatial import KDTree
 from jaxprec.errors import InputError
 from jaxprec.mesh import Where
 from jaxprec.system.field import At, Field, Value
+from jaxprec.system.stage import Stage
+from jaxprec.tracing import depends_on_input
 
 
 class Space(Protocol):
@@ -96,14 +99,19 @@ class Constraints:
         indices = np.stack(np.divmod(keys, size), axis=1).astype(np.int32)
         return cls(prescribed, row_of, images, original[images], slot_of, constant, indices)
 
-    def apply(self, u: jax.Array, residual: jax.Array, entries: jax.Array) -> tuple[jax.Array, BCOO]:
-        """The constrained residual and Jacobian at `u`, from the free `residual` (N,) and contributions."""
+    def depend_on_time(self) -> bool:
+        return any(depends_on_input(partial(c.value, c.points[0]), 0.0) for c in self.prescribed)
+
+    def apply(self, stage: Stage, residual: jax.Array, entries: jax.Array) -> tuple[jax.Array, BCOO]:
+        """The constrained residual and Jacobian, from the free `residual` (N,) and contributions."""
+        u = stage.new
         r = jnp.zeros_like(residual).at[self.row_of].add(residual, mode="drop")
         r = r.at[self.images].set(u[self.images] - u[self.originals])
         for condition in self.prescribed:
-            given = jax.vmap(condition.value)(condition.points).astype(r.dtype)
+            given = jax.vmap(condition.value, (0, None))(condition.points, stage.end).astype(r.dtype)
             r = r.at[condition.unknowns].set(u.at[condition.unknowns].get(mode="clip") - given, mode="drop")
-        data = jnp.asarray(self.constant, entries.dtype).at[self.slot_of].add(entries, mode="drop")
+        own = jnp.asarray(stage.own * self.constant, entries.dtype)
+        data = own.at[self.slot_of].add(entries, mode="drop")
         matrix = BCOO((data, self.indices), shape=(len(r), len(r)), indices_sorted=True, unique_indices=True)
         return r, matrix
 
@@ -127,23 +135,11 @@ def _prescribe(
 ) -> Prescribed:
     free = np.zeros(field.size, bool)
 
-    def evaluate(x: jax.Array) -> jax.Array:
-        given: Any = value(At(x)) if callable(value) else value
-        if isinstance(given, tuple | list) and field.shape == (len(given),):
-            free[:] = [part is None for part in given]
-            given = [0.0 if part is None else part for part in given]
-        if given is None or jnp.shape(array := jnp.asarray(given)) not in ((), field.shape):
-            got = "None" if given is None else f"shape {array.shape}"
-            raise InputError(
-                f"Field {field.name!r} has shape {field.shape}, but a value given for it has {got}."
-            )
-        if jnp.iscomplexobj(array):
-            raise InputError(
-                f"A value given for field {field.name!r} is complex; only real ones are supported."
-            )
-        return jnp.broadcast_to(array, field.shape).ravel()
+    def evaluate(x: jax.Array, t: jax.Array) -> jax.Array:
+        given, free[:] = field.evaluate(value, At(x, t))
+        return given
 
-    jax.eval_shape(evaluate, space.points[0])  # checks the shape and finds the free components
+    jax.eval_shape(evaluate, space.points[0], 0.0)  # checks the shape and finds the free components
     unknowns = np.where(free, nowhere, numbers[nodes])
     return Prescribed(space.points[nodes], unknowns, jax.tree_util.Partial(evaluate))
 

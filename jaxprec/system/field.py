@@ -6,6 +6,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.mesh import Where
@@ -13,10 +15,19 @@ from jaxprec.mesh import Where
 
 @dataclass(frozen=True)
 class At:
-    """The one point at which a form or a boundary value is evaluated. `x` has shape (d,)."""
+    """The one point `x`, of shape (d,), and the time `t` at which a form or a given value is evaluated."""
 
     x: jax.Array
+    t: jax.Array
     _normal: jax.Array | None = None
+    _h: jax.Array | None = None
+
+    @property
+    def h(self) -> jax.Array:
+        """The size of the cell, (d! volume)^(1/d): the short side of a right-angled one."""
+        if self._h is None:
+            raise InputError("at.h exists only in a weak form.")
+        return self._h
 
     @property
     def normal(self) -> jax.Array:
@@ -41,6 +52,8 @@ class Field:
             vector's value, None leaves that component free: `(0.0, None)`.
         pin: `(point, value)` fixes the node nearest to `point`, for fields known only up to a constant.
         periodic: pairs of boundaries, each a translate of the other, on which the field is the same.
+        initial: the value at the first time. In a steady nonlinear problem, where Newton's method starts.
+        initial_rate: the time derivative at the first time, for an equation with `u.dtt`.
     """
 
     name: str
@@ -49,6 +62,8 @@ class Field:
     dirichlet: Mapping[Where, Value] = field(default_factory=dict)
     pin: tuple[Any, Value] | None = None
     periodic: Sequence[tuple[Where, Where]] = ()
+    initial: Value | None = None
+    initial_rate: Value = 0.0
 
     def __post_init__(self) -> None:
         def require(holds: bool, argument: str, example: str) -> None:
@@ -69,6 +84,24 @@ class Field:
     def size(self) -> int:
         """The number of components."""
         return math.prod(self.shape)
+
+    def evaluate(self, value: Value, at: At) -> tuple[jax.Array, np.ndarray]:
+        """A value given for this field, checked and flat (size,), and which of its components are None."""
+        given: Any = value(at) if callable(value) else value
+        free = np.zeros(self.size, bool)
+        if isinstance(given, tuple | list) and self.shape == (len(given),):
+            free[:] = [part is None for part in given]
+            given = [0.0 if part is None else part for part in given]
+        if given is None or jnp.shape(array := jnp.asarray(given)) not in ((), self.shape):
+            got = "None" if given is None else f"shape {array.shape}"
+            raise InputError(
+                f"Field {self.name!r} has shape {self.shape}, but a value given for it has {got}."
+            )
+        if jnp.iscomplexobj(array):
+            raise InputError(
+                f"A value given for field {self.name!r} is complex; only real ones are supported."
+            )
+        return jnp.broadcast_to(array, self.shape).ravel().astype(float), free
 
 
 F = TypeVar("F", bound=Field)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, ClassVar, Protocol, Self
 
@@ -16,6 +16,9 @@ from numpy.typing import ArrayLike
 
 from jaxprec import linalg
 from jaxprec.errors import InputError
+from jaxprec.system.constraints import Constraints
+from jaxprec.system.evolution import Evolution, Form
+from jaxprec.system.stage import Stage, checked, jacobian_at, residual_at
 from jaxprec.system.unknowns import Unknowns
 
 
@@ -25,8 +28,8 @@ class Interpolant(Protocol):
     kind: ClassVar[str]
     """Its name in stored solutions."""
 
-    def __call__(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Values (N,) and points (n, d) to (n, components)."""
+    def __call__(self, values: np.ndarray, points: np.ndarray, level: Any = 0) -> np.ndarray:
+        """Values (N,) and points (n, d) to (n, components). Of values (k, N), each point takes a `level`."""
 
     def to_arrays(self) -> dict[str, np.ndarray]: ...
 
@@ -36,51 +39,42 @@ class Interpolant(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """The discrete equations F(u) = 0. `fem.system`, `fdm.system` and `System.from_matrix` build one.
+    """The discrete equations F(u) = 0, or F(u, u_t, u_tt, t) = 0.
+
+    `fem.system`, `fdm.system` and `System.from_matrix` build one.
 
     Attributes:
-        linearise: the pure function u -> (F(u), its Jacobian as a BCOO), as a pytree.
-        unknowns: the coordinates and the component of each unknown.
-        is_linear: whether F(u) = A u - b.
-        interpolant: what `Direct()` evaluates its solution with.
-        matrix: A, the Jacobian at zero, in float64.
-        rhs: b = -F(0), in float64.
+        is_linear: whether F is affine in u and its time derivatives.
         seconds: the time that assembly took.
     """
 
-    linearise: Partial
-    unknowns: Unknowns
+    _linearise: Partial  # the pure function from a Stage to F and its Jacobian
+    _unknowns: Unknowns
+    _interpolant: Interpolant | None
+    _evolution: Evolution
+    _steady: tuple[BCOO, np.ndarray] | None
     is_linear: bool
-    interpolant: Interpolant | None
-    matrix: BCOO
-    rhs: np.ndarray
-    seconds: float = field(default=0.0)
+    seconds: float
 
     @classmethod
     def assemble(
         cls,
         linearise: Partial,
         unknowns: Unknowns,
+        forms: Sequence[Form],
+        constraints: Constraints,
         *,
-        is_linear: bool,
         interpolant: Interpolant,
         started: float,
     ) -> System:
-        """For assemblers, inside `jax.enable_x64`: linearise at zero, and refuse what is not finite."""
-        residual, matrix = _linearise(linearise, np.zeros(len(unknowns)))
-        if isinstance(residual, jax.core.Tracer):
-            raise InputError("A System cannot be built under jit, grad or vmap. Use `assemble` for that.")
-        rhs, rows = -np.asarray(residual), np.asarray(matrix.indices)[:, 0]
-        for bad, cause in (
-            (rows[~np.isfinite(matrix.data)], "A coefficient"),
-            (np.flatnonzero(~np.isfinite(rhs)), "A source or boundary value"),
-        ):
-            if len(bad):
-                raise InputError(
-                    f"{cause} is NaN or infinite in {len(np.unique(bad))} equations, first in that of "
-                    f"{unknowns.describe(bad[0])}."
-                )
-        return cls(linearise, unknowns, is_linear, interpolant, matrix, rhs, perf_counter() - started)
+        """For assemblers, inside `jax.enable_x64`."""
+        evolution, steady = Evolution.of(forms, constraints), None
+        is_linear = all(form.is_linear() for form in forms)
+        if not evolution.is_evolving:
+            u = np.zeros(len(unknowns)) if is_linear else evolution.start(unknowns, 0.0)[1]
+            residual, matrix = checked(linearise, Stage.steady(u), unknowns)
+            steady = matrix, (linalg.to_scipy(matrix) @ u if u.any() else 0) - residual
+        return cls(linearise, unknowns, interpolant, evolution, steady, is_linear, perf_counter() - started)
 
     @classmethod
     def from_matrix(
@@ -107,56 +101,72 @@ class System:
             indices = np.stack(coo.coords, axis=1).astype(np.int32)
             matrix = BCOO((coo.data, indices), shape=coo.shape, unique_indices=True)
         linearise = Partial(_affine, coo.data, indices, rhs)
-        return cls(linearise, unknowns, True, None, matrix, rhs, perf_counter() - started)
+        return cls(linearise, unknowns, None, Evolution(), (matrix, rhs), True, perf_counter() - started)
 
     @property
     def size(self) -> int:
-        return len(self.unknowns)
+        return len(self._unknowns)
+
+    @property
+    def is_time_dependent(self) -> bool:
+        """Whether the system needs `March`."""
+        return self._steady is None
+
+    @property
+    def matrix(self) -> BCOO:
+        """A of A u = b, in float64. For a nonlinear system, the tangent at its starting guess."""
+        return self._tangent()[0]
+
+    @property
+    def rhs(self) -> np.ndarray:
+        """b of A u = b, in float64."""
+        return self._tangent()[1]
 
     @property
     def points(self) -> np.ndarray:
         """The coordinates of each unknown, (N, d)."""
-        return self.unknowns.points
+        return self._unknowns.points
 
     @property
     def components(self) -> np.ndarray:
         """Which component each unknown is, counting over the fields in order, (N,)."""
-        return self.unknowns.components
+        return self._unknowns.components
 
     def residual(self, u: ArrayLike) -> jax.Array:
         """F(u) for `u` of shape (N,), in the caller's precision. Works under JAX's transformations."""
-        return _residual(self.linearise, self._state(u))
+        return residual_at(self._linearise, self._stage(u))
 
     def jacobian(self, u: ArrayLike) -> BCOO:
         """The Jacobian of F at `u`, in the caller's precision. Works under JAX's transformations."""
-        return _linearise(self.linearise, self._state(u))[1]
+        return jacobian_at(self._linearise, self._stage(u))[1]
 
-    def _state(self, u: ArrayLike) -> jax.Array:
+    def _tangent(self) -> tuple[BCOO, np.ndarray]:
+        if self._steady is None:
+            raise InputError(
+                "The system depends on time, so it has no one matrix or residual. Solve it with "
+                "jp.solve(system, jp.March(times)), or state it on a space-time mesh, mesh.extrude(times)."
+            )
+        return self._steady
+
+    def _stage(self, u: ArrayLike) -> Stage:
+        self._tangent()
         state = jnp.asarray(u, dtype=float)
         if state.shape != (self.size,):
             raise InputError(f"u has shape {state.shape}, but the system has ({self.size},) unknowns.")
-        return state
+        return Stage.steady(state)
 
     def __repr__(self) -> str:
+        kind = "linear" if self.is_linear else "nonlinear"
+        detail = "time-dependent" if self.is_time_dependent else f"{self.matrix.nse} entries"
         return (
-            f"System({'linear' if self.is_linear else 'nonlinear'}, {self.size} unknowns in "
-            f"{self.unknowns.dim}D, {self.matrix.nse} entries, fields {', '.join(self.unknowns.fields)})"
+            f"System({kind}, {self.size} unknowns in {self._unknowns.dim}D, {detail}, "
+            f"fields {', '.join(self._unknowns.fields)})"
         )
 
 
-@jax.jit
-def _linearise(linearise: Partial, u: jax.Array) -> tuple[jax.Array, BCOO]:
-    return linearise(u)
-
-
-@jax.jit
-def _residual(linearise: Partial, u: jax.Array) -> jax.Array:
-    return linearise(u)[0]  # the compiler drops the Jacobian
-
-
-def _affine(data: jax.Array, indices: jax.Array, b: jax.Array, u: jax.Array) -> tuple[jax.Array, BCOO]:
+def _affine(data: jax.Array, indices: jax.Array, b: jax.Array, stage: Stage) -> tuple[jax.Array, BCOO]:
     matrix = BCOO((data, indices), shape=(len(b), len(b)), unique_indices=True)
-    return matrix @ u - b, matrix
+    return matrix @ stage.new - b, matrix
 
 
 def _real(name: str, values: ArrayLike) -> np.ndarray:

@@ -51,6 +51,10 @@ class Unknowns:
     def field_of_component(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.fields)), list(self.fields.values()))
 
+    @property
+    def field_of_unknown(self) -> np.ndarray:
+        return self.field_of_component[self.components]
+
     @cached_property
     def sites(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct points (n, d), and which of them each unknown sits at (N,)."""
@@ -58,5 +62,5 @@ class Unknowns:
         return points, site.ravel()
 
     def describe(self, index: int) -> str:
-        name = list(self.fields)[self.field_of_component[self.components[index]]]
+        name = list(self.fields)[self.field_of_unknown[index]]
         return f"unknown {index} (field {name!r} at {self.points[index].tolist()})"

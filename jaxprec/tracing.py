@@ -1,4 +1,4 @@
-"""Questions about a user's pointwise functions that tracing can answer."""
+"""Questions about a user's functions that tracing can answer. Nothing is compiled or run."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 
 def depends_on_input(function: Callable[[Any], Any], example: Any) -> bool:
-    """Whether any path leads from `function`'s input to its output. Nothing is compiled or run.
+    """Whether any path leads from `function`'s input to its output.
 
     A residual is linear exactly when its Jacobian does not depend on the state. `vmap` tracks that
     dependence: it can return an output without a batch axis only if the batched input never reaches it.
@@ -21,3 +21,11 @@ def depends_on_input(function: Callable[[Any], Any], example: Any) -> bool:
     except ValueError:
         return True
     return False
+
+
+def last_used(function: Callable[[Any], Any], example: Any) -> int:
+    """The place, among `example`'s leaves, of the one that `function` reads last."""
+    program = jax.make_jaxpr(function)(example).jaxpr
+    places = {id(variable): k for k, variable in enumerate(program.invars)}
+    reads = [places[id(v)] for equation in program.eqns for v in equation.invars if id(v) in places]
+    return reads[-1] if reads else 0

@@ -1,0 +1,37 @@
+"""A problem stated in x and t, restated as a steady one on a mesh whose last coordinate is t."""
+
+from dataclasses import replace
+from typing import Any
+
+from jaxprec.errors import InputError
+from jaxprec.fem.form import Jet, WeakForm
+from jaxprec.fem.space import Field
+from jaxprec.system import At
+
+
+def field(given: Field) -> Field:
+    """The initial value becomes a Dirichlet condition, over which the field's own win."""
+    if callable(given.initial_rate) or given.initial_rate != 0 or given.pin is not None:
+        raise InputError(
+            f"Field {given.name!r} has initial_rate= or pin=, which need March, not a space-time mesh."
+        )
+    values = ({} if given.initial is None else {"initial": given.initial}) | dict(given.dirichlet)
+    return replace(given, initial=None, dirichlet={where: _value(value) for where, value in values.items()})
+
+
+def form(given: WeakForm) -> WeakForm:
+    return lambda u, v, at: given(_jet(u), _jet(v), _at(at))
+
+
+def _value(given: Any) -> Any:
+    return (lambda at: given(_at(at))) if callable(given) else given
+
+
+def _jet(jet: Any) -> Any:
+    if isinstance(jet, tuple):
+        return tuple(map(_jet, jet))
+    return Jet(jet.val, jet.grad[..., :-1], (jet.grad[..., -1],))
+
+
+def _at(at: At) -> At:
+    return At(at.x[:-1], at.x[-1], None if at._normal is None else at._normal[:-1], at._h)

@@ -1,0 +1,106 @@
+"""Algorithm 4: Newton's method, with any method for the linear equations of each iteration."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+
+from jaxprec import linalg
+from jaxprec.errors import DivergenceError, InputError
+from jaxprec.methods.preconditioning import solver
+from jaxprec.methods.run import Methods, Run, State, advance, phases, relative
+from jaxprec.system.window import Linear, Nonlinear, Solver, Window
+
+SMALLEST_DAMPING = 2.0**-10
+REMEDY = (
+    "Check that the problem has a solution, start nearer to it with Field(initial=...), or take shorter "
+    "time steps or windows."
+)
+
+
+@dataclass(frozen=True)
+class Newton:
+    """Linearise at the current values, solve the tangent equations (Eq. 88) with `inner`, and repeat.
+
+    It starts from the fields' `initial` values or zero, or when marching from the last time level.
+
+    Attributes:
+        iterations: how many to take, at most.
+        inner: the method for each tangent system, or a list. A network keeps its weights between them.
+        damping: the share of each step to take, in (0, 1]. None halves it until the next step would be
+            shorter (Deuflhard's natural monotonicity test).
+        tol: stop once the linearisation's own error, relative to the solution, is below it.
+    """
+
+    iterations: int
+    inner: Methods
+    _: KW_ONLY
+    damping: float | None = 1.0
+    tol: float = 1e-10
+
+    def __post_init__(self) -> None:
+        phases(self.inner)
+        if not (isinstance(self.iterations, int | np.integer) and self.iterations > 0):
+            raise InputError(f"Newton needs a positive whole number of iterations, not {self.iterations!r}.")
+        if not (self.tol >= 0 and (self.damping is None or 0 < self.damping <= 1)):
+            raise InputError(
+                f"Newton needs tol >= 0 and a damping in (0, 1], not {self.tol} and {self.damping}."
+            )
+
+    def advance(self, window: Window, state: State, run: Run) -> State:
+        if isinstance(window, Linear):
+            return advance(self.inner, window, state, run)
+        lengths: list[float] = []
+        for iteration in range(1, self.iterations + 1):
+            before = state.values
+            with run.clock.phase("assembly"):
+                tangent = window.tangent(before)
+            damping = self.damping or _damping(window, tangent, before, self._solver(run))
+            damped = tangent.through(before, damping * tangent.residuals(before))
+            state = advance(self.inner, damped, replace(state, loss=np.inf), run)
+            if state.stopped == "diverged" or state.sweep is None:
+                return state
+            with run.clock.phase("assembly"):
+                residuals = window.residuals(state.values)
+            lengths.append(float(np.linalg.norm(state.values - before)) / damping)
+            if not np.isfinite(residuals).all() or lengths[-1] > 1e8 * lengths[0]:
+                raise DivergenceError(
+                    f"Newton's method diverged: in iteration {iteration} its step had length {lengths[-1]:.1e}, "
+                    f"and the residual {np.linalg.norm(residuals):.1e}. Try damping=None. {REMEDY}"
+                )
+            error = relative(state.sweep(residuals), state.values)
+            remainder = relative(state.sweep(residuals - damped.residuals(state.values)), state.values)
+            run.observe(state := replace(state, error=error))
+            if remainder <= self.tol and state.stopped != "running":
+                return state
+        if len(lengths) > 5 and lengths[-1] > max(min(lengths), 0.1 * np.linalg.norm(state.values)):
+            raise DivergenceError(
+                f"Newton's method does not converge: after {self.iterations} iterations its steps are as long "
+                f"as ever, {lengths[-1]:.1e} against {lengths[0]:.1e} at first. Try damping=None. {REMEDY}"
+            )
+        return replace(state, stopped="steps")
+
+    def _solver(self, run: Run) -> Solver:
+        """The inner method's own factors, so that choosing the damping costs no others."""
+        first = phases(self.inner)[0]
+        return (
+            first.solver(run)
+            if hasattr(first, "solver")
+            else solver(getattr(first, "preconditioner", linalg.ilu), run)
+        )
+
+
+def _damping(window: Nonlinear, tangent: Linear, values: np.ndarray, solve: Solver) -> float:
+    step, damping = tangent.sweep(solve, tangent.residuals(values)), 1.0
+    length = np.linalg.norm(step)
+    while length > 1e-6 * np.linalg.norm(values):  # below which rounding could fail the test
+        residuals = window.residuals(values - damping * step)
+        if (
+            np.isfinite(residuals).all()
+            and np.linalg.norm(tangent.sweep(solve, residuals)) < (1 - damping / 4) * length
+        ):
+            break
+        if (damping := damping / 2) < SMALLEST_DAMPING:
+            raise DivergenceError(
+                f"Newton's method is stuck: no step along its direction comes closer. {REMEDY}"
+            )
+    return damping

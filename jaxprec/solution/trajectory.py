@@ -1,0 +1,77 @@
+"""Functions of space and time, linear in time between the levels of a march."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprec.nets import Model, Scaling
+from jaxprec.nets.model import PRECISION
+
+
+def bracket(times: Any, t: Any) -> tuple[Any, Any]:
+    """The step that holds each of `t`, and how far into it they lie. NumPy arrays stay on the host."""
+    xp = np if isinstance(t, np.ndarray) else jnp
+    times = xp.asarray(times)
+    step = xp.clip(xp.searchsorted(times, t, side="right") - 1, 0, len(times) - 2)
+    return step, (t - times[step]) / (times[step + 1] - times[step])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Trajectory:
+    """One network for each time level. Those of a window are stored with one trunk.
+
+    In `stack` the heads have a leading axis over the levels, and the other weights and the output scaling one
+    over the windows.
+    """
+
+    stack: Model
+    window: np.ndarray  # (levels,) which one each level belongs to
+
+    @classmethod
+    def of(cls, windows: Sequence[Model]) -> Trajectory:
+        heads = [
+            [np.moveaxis(w, -1, 0) if m.levels > 1 else w[None] for w in m.head(m.params)] for m in windows
+        ]
+        firsts = [(m.level(0).params, m.outputs) for m in windows]
+        params, outputs = jax.tree.map(lambda *parts: np.stack(parts), *firsts)
+        params = windows[0].with_head(params, list(map(np.concatenate, zip(*heads, strict=True))))
+        stack = replace(windows[0], params=params, outputs=outputs, levels=1)
+        return cls(stack, np.repeat(np.arange(len(windows)), [m.levels for m in windows]))
+
+    @property
+    def size(self) -> int:
+        return self.stack.size
+
+    def level(self, k: Any) -> Model:
+        stack, window = self.stack, self.window[k]
+        leaves, structure = jax.tree.flatten(stack.params)
+        chosen = [w[k if in_head else window] for w, in_head in zip(leaves, stack.in_head, strict=True)]
+        outputs = Scaling(stack.outputs.offset[window], stack.outputs.factor[window])
+        return replace(stack, params=structure.unflatten(chosen), outputs=outputs)
+
+    def __call__(self, points: Any, step: Any, share: Any) -> jax.Array:
+        """The values (n, components) at `points`, each a `share` of the way through its `step`."""
+        with jax.default_matmul_precision(PRECISION):
+            return _evaluate(self, self.stack.inputs.undo(points), step, share)
+
+
+@jax.jit
+def _evaluate(trajectory: Trajectory, x: jax.Array, step: jax.Array, share: jax.Array) -> jax.Array:
+    def at_level(k: jax.Array, x: jax.Array) -> jax.Array:
+        model = trajectory.level(k)
+        return model.outputs.apply(model.raw(model.params, x.astype(model.dtype)))
+
+    @jax.checkpoint  # or a gradient would keep each point's copy of the weights
+    def at_point(point: tuple[jax.Array, ...]) -> jax.Array:
+        x, step, share = point
+        before, after = jax.vmap(at_level, (0, None))(step + jnp.arange(2), x)
+        return before + share * (after - before)
+
+    return jax.lax.map(at_point, (x, step, share), batch_size=16)
