@@ -48,14 +48,12 @@ class Grid:
         try:
             rows = np.stack(np.broadcast_arrays(*map(np.atleast_1d, (lower, upper, cells, grading))), axis=1)
         except ValueError:
-            raise InputError(
-                f"lower={lower}, upper={upper}, cells={cells} and grading={grading} differ in length."
-            ) from None
+            raise InputError(f"{lower=}, {upper=}, {cells=} and {grading=} differ in length.") from None
         axes = []
         for low, high, count, strength in rows:
             if count < 1 or count % 1 or not abs(strength) < 1:
                 raise InputError(
-                    f"A box needs whole, positive cells and a grading in (-1, 1), not {cells} and {grading}."
+                    f"A box needs whole, positive cells and a grading in (-1, 1), not {cells!r}, {grading!r}."
                 )
             s = np.linspace(0, 1, int(count) + 1)
             s[1:-1] -= strength * np.sin(2 * np.pi * s[1:-1]) / (2 * np.pi)

@@ -22,6 +22,7 @@ Physical Curve("hole", 3) = {5, 6};
 Physical Surface("plate", 1) = {1}; Physical Surface("steel", 2) = {1};
 """
 BALL = 'SetFactory("OpenCASCADE"); Mesh.MeshSizeMax = 0.5; Sphere(1) = {0, 0, 0, 1};'
+SKIN = 'Physical Surface("skin") = {1}; Physical Volume("ball") = {1};'
 versions = pytest.mark.parametrize("version", [2.2, 4.1])
 
 
@@ -52,12 +53,14 @@ def test_each_name_selects_its_own_elements_once(save, volume, capfd, version, b
 
 
 @versions
-@pytest.mark.parametrize("form", ["binary", "crlf", "path"])
+@pytest.mark.parametrize("form", ["binary", "crlf", "decomposed", "path"])
 def test_every_form_of_a_file_gives_the_same_mesh(save, version, form):
     clean = Mesh.read(save(PLATE + NAMES))
     path = save(PLATE + NAMES, MshFileVersion=version, Binary=form == "binary")
     if form == "crlf":
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    if form == "decomposed":
+        path.write_bytes(path.read_bytes().replace("é".encode(), "e\u0301".encode()))
     if form == "path":
         path = str(path.rename(path.with_name("plaque trouée v1.2.MSH")))
     assert_same(Mesh.read(path), clean)
@@ -69,7 +72,7 @@ def test_unnamed_groups_go_by_number_even_where_they_overlap(save, version):
     mesh = Mesh.read(save(PLATE + groups, MshFileVersion=version))
     assert [length(mesh, "7"), length(mesh, "8")] == pytest.approx([1, 3])
     assert len(mesh.facets(8)[0]) == len(mesh.boundaries["8"])
-    assert len(mesh.regions["7"]) == len(mesh.cells)
+    assert len(mesh.regions["region 7"]) == len(mesh.cells)
 
 
 @versions
@@ -77,7 +80,20 @@ def test_a_name_may_serve_in_two_dimensions(save, version):
     groups = 'Physical Curve("a") = {4}; Physical Surface("a") = {1};'
     mesh = Mesh.read(save(PLATE + groups, MshFileVersion=version))
     assert length(mesh, "a") == pytest.approx(1)
-    assert len(mesh.regions["a"]) == len(mesh.cells)
+    assert len(mesh.regions["region a"]) == len(mesh.cells)
+    assert mesh.region("a") is None
+
+
+@versions
+def test_a_number_shared_by_a_boundary_and_part_of_the_domain_is_not_guessed(save, volume, version):
+    inset = "Plane Surface(2) = {2}; Physical Curve(1) = {4};"
+    inset += "Physical Surface(1) = {2}; Physical Surface(2) = {1};"
+    mesh = Mesh.read(save(PLATE + inset, MshFileVersion=version))
+    assert length(mesh, "boundary 1") == pytest.approx(1)
+    assert volume(mesh, mesh.region("region 1")) + volume(mesh, mesh.region(2)) == pytest.approx(2)
+    assert mesh.region(1) is None
+    with pytest.raises(InputError, match=r"'boundary 1'.*'region 1'"):
+        mesh.facets(1)
 
 
 @versions
@@ -146,9 +162,16 @@ def test_an_interval_with_named_ends(save, volume):
     assert mesh.points[mesh.boundaries["tip"]].item() == 3
 
 
-@pytest.mark.parametrize(("suffix", "left"), [("inp", "left"), ("mesh", "4"), ("vtk", None)])
+@pytest.mark.parametrize(("suffix", "left"), [("inp", "left"), ("mesh", "4"), ("vtk", "1")])
 def test_other_formats_that_gmsh_exports(save, volume, suffix, left):
     geo = PLATE + 'Physical Curve("left") = {4}; Physical Surface("plate") = {1};'
     clean, mesh = Mesh.read(save(geo)), Mesh.read(save(geo, f"mesh.{suffix}"))
     assert volume(mesh) == pytest.approx(volume(clean))
-    assert left is None or length(mesh, left) == pytest.approx(1)
+    assert length(mesh, left) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("geo", "name"), [(PLATE + NAMES, "hole"), (BALL + SKIN, "skin")])
+def test_curved_cells_in_an_abaqus_export(save, geo, name):
+    clean, mesh = (Mesh.read(save(geo, file, ElementOrder=2)) for file in ("mesh.msh", "mesh.inp"))
+    np.testing.assert_allclose(mesh.geometry, clean.geometry, atol=1e-12)
+    np.testing.assert_equal(mesh.boundaries[name], clean.boundaries[name])
