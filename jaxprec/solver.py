@@ -16,7 +16,7 @@ from jaxprec.errors import InputError
 from jaxprec.methods import Auto, March, Methods, Run, State, advance
 from jaxprec.methods.clock import Clock
 from jaxprec.methods.march import Progress
-from jaxprec.nets.model import PRECISION, Model
+from jaxprec.nets.model import PRECISION
 from jaxprec.solution import Report, Solution
 from jaxprec.solution.trajectory import Trajectory
 from jaxprec.system import System
@@ -96,15 +96,15 @@ class _Watch:
             with self.clock.phase(None), jax.enable_x64(self.callers_x64):
                 self.callback(solution())
 
-    def report(self, state: State, function: Any) -> Report:
-        parameters = function.size if isinstance(function, Model | Trajectory) else 0
-        return Report.of(state, parameters, self.clock.read(), self.history)
+    def solution(self, system: System, state: State, times: Any, values: Any, network: Any) -> Solution:
+        report = Report.of(state, network.size if network else 0, self.clock.read(), self.history)
+        return Solution(report, times, values, system._unknowns, system._interpolant, network)
 
 
 def _steady(system: System, method: Methods, run: Run, watch: _Watch) -> Solution:
     def solution(state: State) -> Solution:
-        function = jax.device_get(state.model) or system._interpolant  # NumPy's float64 outlives the scope
-        return Solution(watch.report(state, function), None, state.values[0], system._unknowns, function)
+        model = jax.device_get(state.model)  # NumPy's float64 outlives the scope
+        return watch.solution(system, state, None, state.values[0], model)
 
     def observe(state: State) -> None:
         watch.record(state, lambda: solution(replace(state, stopped="running")))
@@ -117,11 +117,8 @@ def _steady(system: System, method: Methods, run: Run, watch: _Watch) -> Solutio
 def _march(system: System, method: March, run: Run, watch: _Watch) -> Solution:
     def solution(progress: Progress) -> Solution:
         pieces: Any = progress.pieces
-        is_direct = progress.state.model is None
-        function = progress.system._interpolant if is_direct else Trajectory.of(pieces)
-        values = np.concatenate(pieces) if is_direct else None
-        report = watch.report(progress.state, function)
-        return Solution(report, progress.times, values, progress.system._unknowns, function)
+        parts = (None, Trajectory.of(pieces)) if progress.state.model else (np.concatenate(pieces), None)
+        return watch.solution(progress.system, progress.state, progress.times, *parts)
 
     for progress in method.run(system, run):
         watch.bar.set_description_str(f"t = {progress.times[-1]:g}", refresh=False)

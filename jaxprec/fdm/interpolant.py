@@ -11,7 +11,7 @@ import numpy as np
 from jaxprec.errors import InputError
 from jaxprec.fdm.layout import by_node
 from jaxprec.fdm.stencils import weights
-from jaxprec.mesh import Grid
+from jaxprec.mesh import Grid, Mesh
 
 REACH = 1e-6  # how far outside the grid, relative to its extent, a rounded point may lie
 
@@ -24,6 +24,10 @@ class Interpolant:
     grid: Grid
     sizes: tuple[int, ...]
     accuracy: int
+
+    @property
+    def mesh(self) -> Mesh:
+        return Mesh.from_grid(self.grid)
 
     def __call__(self, values: np.ndarray, points: np.ndarray, level: Any = 0) -> np.ndarray:
         low, high = self.grid.points[[0, -1]]

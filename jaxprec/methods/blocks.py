@@ -62,9 +62,11 @@ class Blocks:
 
         # Only these three ways to cut a window, as each way is compiled separately.
         n, operators = len(linear.operators), linear.operators
-        cuts = (
-            range(n + 1) if len(set(operators[1:])) > 1 else [0, 1, n] if len(set(operators)) > 1 else [0, n]
-        )
+        cuts: Sequence[int] = [0, n]
+        if len(set(operators[1:])) > 1:
+            cuts = range(n + 1)
+        elif len(set(operators)) > 1 or (run.coupled and n > 1):  # coupled steps are solved in turn anyway
+            cuts = [0, 1, n]
         blocks = [block(*ends) for ends in pairwise(cuts)]
         if isinstance(window, Linear):
             return cls(blocks, jax.device_put(window.history), jax.device_put(window.rhs), None, None)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,10 @@ from jaxprec.nets import Model
 from jaxprec.solution import storage
 from jaxprec.solution.report import Report
 from jaxprec.solution.trajectory import Trajectory, bracket
-from jaxprec.system import Unknowns
+from jaxprec.system import Interpolant, Unknowns
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SLACK = 1e-6  # of the time span, by which a time may lie outside it: float32 rounds that far
 
@@ -36,16 +40,17 @@ class Solution:
     times: np.ndarray | None
     _values: np.ndarray | None  # None for a Trajectory, which stores weights alone
     _unknowns: Unknowns
-    _function: storage.Function
+    _interpolant: Interpolant | None
+    _network: storage.Network
 
     @cached_property
     def values(self) -> np.ndarray:
         """The value of each unknown in the matrix's order, (N,), or after a march (len(times), N)."""
-        if not isinstance(function := self._function, Trajectory):
+        if not isinstance(network := self._network, Trajectory):
             return np.asarray(self._values)
         sites, site = self._unknowns.sites
         with jax.enable_x64(True):
-            levels = (np.asarray(function.level(k)(sites)) for k in range(len(function.window)))
+            levels = (np.asarray(network.level(k)(sites)) for k in range(len(network.window)))
             return np.stack([level[site, self.components] for level in levels])
 
     @property
@@ -66,7 +71,7 @@ class Solution:
     @property
     def net(self) -> nnx.Module | None:
         """A copy of the trained network, or of a march's last, without the scaling. None if there is none."""
-        model = self._function.level(-1) if isinstance(self._function, Trajectory) else self._function
+        model = self._network.level(-1) if isinstance(self._network, Trajectory) else self._network
         return model.net if isinstance(model, Model) else None
 
     def __call__(self, points: Any) -> Any:
@@ -83,7 +88,7 @@ class Solution:
             raise InputError(
                 f"Expected points of shape (n, {dim}), or one of shape ({dim},), not {x.shape}.{last}"
             )
-        if not isinstance(self._function, Model | Trajectory) and (traced or not np.isfinite(x).all()):
+        if self._network is None and (traced or not np.isfinite(x).all()):
             raise InputError("A direct solution takes finite points, outside jit, vmap and grad.")
         values = self._evaluate(x.reshape(-1, dim))
         return values if x.ndim == 2 else values[0]
@@ -94,23 +99,56 @@ class Solution:
         Unless `overwrite` is set, a file already there is kept under a numbered name, with a warning.
         """
         storage.write(
-            Path(path), (self.report, self.times, self._values, self._unknowns, self._function), overwrite
+            Path(path),
+            (self.report, self.times, self._values, self._unknowns, self._interpolant, self._network),
+            overwrite,
         )
 
+    def plot(self, at: Sequence[float] | None = None) -> Figure:
+        """A Matplotlib figure with a row of pictures for each component.
+
+        Args:
+            at: the times to show, or in 3D the last coordinate of each slice. By default three. A 3D march
+                shows its middle slice at each time.
+        """
+        from jaxprec.solution.plot import fields  # Matplotlib is slow to import
+
+        return fields(self, at)
+
+    def plot_convergence(self) -> Figure:
+        """A Matplotlib figure of the relative residual against time."""
+        from jaxprec.solution.plot import convergence
+
+        return convergence(self.report)
+
+    def export(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the fields on the mesh for ParaView: a ".vtu" file, or for a march an ".xdmf" time series."""
+        from jaxprec.solution.export import export  # meshio is imported only by those who need it
+
+        export(self, Path(path), overwrite)
+
+    def grad(self, points: Any) -> jax.Array:
+        """The network's derivatives (n, components, d) at points (n, d). After a march, time is the last."""
+        if self._network is None:
+            raise InputError("A direct solution has no network to differentiate.")
+        self(points)  # checks them
+        x = jnp.asarray(points, float)
+        return (jax.vmap(jax.jacfwd(self)) if x.ndim == 2 else jax.jacfwd(self))(x)
+
     def _evaluate(self, x: Any) -> Any:
-        function = self._function
-        if function is None:
+        if isinstance(self._network, Model):
+            return self._network(x)
+        if self._network is not None:
+            return self._network(x[:, :-1], *self._bracket(x[:, -1]))
+        if self._interpolant is None:
             raise InputError(
                 "A direct solution of a bare matrix has no elements to interpolate with. Use .values."
             )
-        if isinstance(function, Model):
-            return function(x)
-        if self.times is None and not isinstance(function, Trajectory):
-            return function(self.values, x)
-        x, (step, share) = x[:, :-1], self._bracket(x[:, -1])
-        if isinstance(function, Trajectory):
-            return function(x, step, share)
-        before, after = np.split(function(self.values, np.tile(x, (2, 1)), np.r_[step, step + 1]), 2)
+        if self.times is None:
+            return self._interpolant(self.values, x)
+        step, share = self._bracket(x[:, -1])
+        both = self._interpolant(self.values, np.tile(x[:, :-1], (2, 1)), np.r_[step, step + 1])
+        before, after = np.split(both, 2)
         return before + share[:, None] * (after - before)
 
     def _bracket(self, t: Any) -> tuple[Any, Any]:

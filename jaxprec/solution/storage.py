@@ -1,12 +1,7 @@
 """The solution file: a NumPy .npz archive of plain arrays, one of which is a JSON header."""
 
-import json
-import warnings
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +9,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from jaxprec import fdm, fem
+from jaxprec import fdm, fem, files
 from jaxprec.errors import InputError
 from jaxprec.nets import MLP, Fourier, Model, Scaling
 from jaxprec.solution.report import Report
@@ -28,64 +23,48 @@ INTERPOLANTS: dict[str, type[Interpolant]] = {
 }
 
 Arrays = Mapping[str, np.ndarray]
-Function = Model | Trajectory | Interpolant | None
-Contents = tuple[Report, np.ndarray | None, np.ndarray | None, Unknowns, Function]  # with times and values
+Network = Model | Trajectory | None
+Contents = tuple[Report, np.ndarray | None, np.ndarray | None, Unknowns, Interpolant | None, Network]
+"""The report, the times, the values, and so on, as in a Solution."""
 
 
 def write(path: Path, contents: Contents, overwrite: bool) -> None:
-    report, times, values, unknowns, function = contents
-    header: dict[str, Any] = {"version": VERSION, "report": asdict(report), "fields": unknowns.fields}
-    arrays: dict[str, Any] = {"points": unknowns.points, "components": unknowns.components}
+    report, times, values, unknowns, interpolant, network = contents
+    header: dict[str, Any] = {
+        "format": "solution",
+        "version": VERSION,
+        "report": asdict(report),
+        "fields": unknowns.fields,
+    }
+    arrays = {"points": unknowns.points, "components": unknowns.components}
     arrays |= {name: array for name, array in (("times", times), ("values", values)) if array is not None}
-    own: Arrays = {}
-    if isinstance(function, Model):
-        header |= {"kind": "network", "mlp": _settings(function.net)}
-        own = _model_arrays(function)
-    elif isinstance(function, Trajectory):
-        header |= {"kind": "network", "mlp": _settings(function.level(0).net)}
-        own = {**_model_arrays(function.stack), "window": function.window}
-    elif function is not None:
-        header["kind"], own = function.kind, function.to_arrays()
-    arrays |= {f"function/{key}": array for key, array in own.items()}
-
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. A solution is saved as one file: give its name.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.partial")
-    with draft.open("wb") as file:
-        np.savez_compressed(file, header=json.dumps(header), allow_pickle=False, **arrays)
-    if path.exists() and not overwrite:
-        kept = next(p for k in count(1) if not (p := path.with_name(f"{path.name}.{k}")).exists())
-        path.rename(kept)
-        warnings.warn(f"{path} existed and is kept as {kept}. overwrite=True replaces it.", stacklevel=3)
-    draft.replace(path)
+    if interpolant is not None:
+        header["interpolant"] = interpolant.kind
+        arrays |= files.prefixed("interpolant", interpolant.to_arrays())
+    if isinstance(network, Model):
+        header["mlp"] = _settings(network.net)
+        arrays |= files.prefixed("network", _model_arrays(network))
+    elif network is not None:
+        header["mlp"] = _settings(network.level(0).net)
+        arrays |= files.prefixed("network", {**_model_arrays(network.stack), "window": network.window})
+    with files.writing(path, overwrite) as draft:
+        files.write_archive(draft, header, arrays)
 
 
 def read(path: Path, net: nnx.Module | None) -> Contents:
-    with path.open("rb") as file:
-        try:
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-            header = json.loads(str(arrays["header"]))
-            version = header["version"]
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
-            raise InputError(f"{path} is not a jaxprec solution, or is damaged: {error}") from error
-    if version != VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this jaxprec reads {VERSION}. Upgrade it."
-        )
-    own = {key.removeprefix("function/"): a for key, a in arrays.items() if key.startswith("function/")}
-    function: Function = None
-    if header.get("kind") == "network":
+    header, arrays = files.read_archive(path, "solution", VERSION)
+    interpolant = None
+    if "interpolant" in header:
+        interpolant = INTERPOLANTS[header["interpolant"]].from_arrays(files.under("interpolant", arrays))
+    network: Network = None
+    if own := files.under("network", arrays):
         if net is None and header["mlp"] is None:
             raise InputError(f"{path} holds the weights of your own network. Load it with net=<that module>.")
-        function = _model(_mlp(header["mlp"]) if net is None else net, own, path)
-        if "window" in own:
-            function = Trajectory(function, own["window"])
-    elif "kind" in header:
-        function = INTERPOLANTS[header["kind"]].from_arrays(own)
+        model = _model(_mlp(header["mlp"]) if net is None else net, own, path)
+        network = Trajectory(model, own["window"]) if "window" in own else model
     report = Report(**header["report"] | {"history": list(map(tuple, header["report"]["history"]))})
     unknowns = Unknowns(arrays["points"], arrays["components"], header["fields"])
-    return report, arrays.get("times"), arrays.get("values"), unknowns, function
+    return report, arrays.get("times"), arrays.get("values"), unknowns, interpolant, network
 
 
 def _settings(net: nnx.Module) -> dict[str, Any] | None:

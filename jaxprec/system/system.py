@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from jaxprec import linalg
 from jaxprec.errors import InputError
+from jaxprec.mesh import Mesh
 from jaxprec.system.constraints import Constraints
 from jaxprec.system.evolution import Evolution, Form
 from jaxprec.system.stage import Stage, checked, jacobian_at, residual_at
@@ -27,6 +28,10 @@ class Interpolant(Protocol):
 
     kind: ClassVar[str]
     """Its name in stored solutions."""
+
+    @property
+    def mesh(self) -> Mesh:
+        """The domain, for pictures and export."""
 
     def __call__(self, values: np.ndarray, points: np.ndarray, level: Any = 0) -> np.ndarray:
         """Values (N,) and points (n, d) to (n, components). Of values (k, N), each point takes a `level`."""

@@ -1,0 +1,1 @@
+"""`python -m jaxprec.bench`: run the benchmark cases, and report on them."""

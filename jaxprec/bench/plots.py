@@ -1,0 +1,60 @@
+"""The pictures of one run."""
+
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+
+import jaxprec as jp
+from jaxprec.bench.results import Result
+from jaxprec.problems.case import Sample
+
+NAMES = ("solution.png", "error.png")
+
+
+def write(place: Path, solution: jp.Solution, reference: Sample, result: Result) -> None:
+    for name, figure in zip(NAMES, (solution.plot(), _errors(solution, reference, result)), strict=True):
+        figure.suptitle(
+            f"{result['case']}{' (stand-in coefficient)' * result['stand_in']}, {result['recipe']}"
+        )
+        figure.savefig(place / name, dpi=90)
+        plt.close(figure)
+
+
+def _errors(solution: jp.Solution, reference: Sample, result: Result) -> Figure:
+    """The error at the reference's points, along the last axis if there is a third or time, and in training."""
+    points, values = reference
+    miss = np.linalg.norm(np.asarray(solution(points)) - values, axis=1) / np.sqrt(
+        np.mean(values**2) * values.shape[1]
+    )
+    is_steady = result["case"].startswith("poisson") or result["case"] in ("ns2d-c", "ns2d-cg")
+    names = [*"xyz"[: points.shape[1] - 1], "xyz"[points.shape[1] - 1] if is_steady else "t"]
+    figure, (place, along, training) = plt.subplots(1, 3, figsize=(12.4, 3.6), layout="constrained")
+
+    order, top = np.argsort(miss), np.nanmax(miss)
+    dots = place.scatter(
+        *points[order, :2].T, c=miss[order], s=9, norm=LogNorm(top / 300, top), cmap="magma_r"
+    )
+    place.set(title="error at the reference's points", xlabel=names[0], ylabel=names[1])
+    figure.colorbar(dots, label="relative to the solution's RMS")
+
+    bands = np.array_split(np.argsort(points[:, -1]), 25)
+    along.semilogy(
+        [points[band, -1].mean() for band in bands], [np.sqrt(np.mean(miss[band] ** 2)) for band in bands]
+    )
+    along.set(title=f"RMS error along {names[-1]}", xlabel=names[-1])
+
+    training.semilogy(
+        *np.transpose([(entry["seconds"], entry["l2re"]) for entry in result["history"]]),
+        ".-",
+        label="network",
+    )
+    training.axhline(result["direct_l2re"], color="grey", linestyle=":")
+    training.plot(result["direct_seconds"], result["direct_l2re"], "o", color="grey", label="direct solve")
+    training.set(
+        title="L2RE" if solution.times is None else "L2RE of the span solved so far", xlabel="seconds"
+    )
+    training.legend()
+    return figure

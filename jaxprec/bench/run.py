@@ -1,0 +1,154 @@
+"""Running one recipe of one case, and scoring it."""
+
+import math
+import os
+import sys
+from dataclasses import dataclass, is_dataclass, replace
+from functools import cached_property
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxprec as jp
+from jaxprec.bench import plots, results
+from jaxprec.bench.results import Result, errors
+from jaxprec.problems import Case, Recipe, pinnacle
+from jaxprec.problems.case import Sample
+
+SPACING = 1.05  # of the times at which the history is scored
+
+
+@dataclass
+class Job:
+    case: Case
+    recipe_name: str
+    share: float
+    data: Path | None
+    out: Path
+
+    @property
+    def label(self) -> str:
+        return self.recipe_name + (f"-shortened-{self.share:g}" if self.share < 1 else "")
+
+    @property
+    def recipe(self) -> Recipe:
+        return getattr(self.case, self.recipe_name)
+
+    @cached_property
+    def references(self) -> dict[str, Sample]:
+        """Ours, and PINNacle's if it is at hand."""
+        points, values = self.case.reference()
+        found = {"converged": (points, values)}
+        if self.data and self.case.file:
+            if (path := self.data / self.case.file).exists():
+                found["pinnacle"] = pinnacle.reference(path, points.shape[1], values.shape[1])
+            else:
+                print(
+                    f"{self.case.name}: there is no {path}, so it is scored on our reference alone",
+                    file=sys.stderr,
+                )
+        return found
+
+    @cached_property
+    def direct(self) -> tuple[dict[str, float], float]:
+        """The classical solve's error on each reference, and its time."""
+        method, direct, period = self.recipe.method, self.recipe.direct, self.recipe.period
+        jax.clear_caches()
+        solution = jp.solve(
+            self.recipe.system(),
+            jp.March(method.times, direct, scheme=method.scheme) if isinstance(method, jp.March) else direct,
+        )
+        scores = {
+            name: errors(solution(np.c_[x[:, :-1] % period, x[:, -1]] if period else x), values)["l2re"]
+            for name, (x, values) in self.references.items()
+        }
+        return scores, sum(solution.report.seconds.values())
+
+    def result(self, seed: int, *, force: bool) -> Result:
+        """Run one seed, unless that is done."""
+        place = results.folder(self.out, self.case.name, self.label, seed)
+        if (place / results.NAME).exists():
+            old = results.read(place)
+            is_same = old["stand_in"] == self.case.stand_in and (
+                "pinnacle" in old or "pinnacle" not in self.references
+            )
+            if is_same and not force:
+                print(f"{place} is done already; --force runs it again", file=sys.stderr)
+                return old
+            kept = next(p for k in count(1) if not (p := place.with_name(f"old{k}-{place.name}")).exists())
+            print(f"{place} is kept as {place.rename(kept)}", file=sys.stderr)
+        place.mkdir(parents=True, exist_ok=True)
+        print(f"{self.case.name}, {self.label}, seed {seed} ...", file=sys.stderr, flush=True)
+        solution, history = self._train(seed, place)
+        solution.save(place / "solution", overwrite=True)
+        result = self._describe(solution, seed) | {"history": history}
+        plots.write(place, solution, self.references["converged"], result)
+        results.write(place, result)
+        return result
+
+    def _train(self, seed: int, place: Path) -> tuple[jp.Solution, list[dict[str, float]]]:
+        points, values = self.references["converged"]
+        history: list[dict[str, float]] = []
+
+        def score(solution: jp.Solution, *, is_last: bool = False) -> None:
+            seconds = sum(solution.report.seconds.values())
+            if is_last or not history or seconds > SPACING * history[-1]["seconds"]:
+                end = np.inf if solution.times is None else solution.times[-1]
+                if (reached := points[:, -1] <= end).any():  # a march is scored as far as it has come
+                    predicted = np.asarray(solution(np.c_[points[:, :-1], np.minimum(points[:, -1], end)]))
+                    history.append(
+                        {"seconds": seconds, "l2re": errors(predicted[reached], values[reached])["l2re"]}
+                    )
+
+        jax.clear_caches()  # so that every run pays for its own compilation
+        recipe, method = self.recipe, shortened(self.recipe.method, self.share)
+        solution = jp.solve(recipe.system(), method, net=recipe.net(seed=seed), seed=seed, callback=score)
+        score(solution, is_last=True)
+        return solution, history
+
+    def _describe(self, solution: jp.Solution, seed: int) -> Result:
+        report, (direct, direct_seconds) = solution.report, self.direct
+
+        def scores(name: str) -> Result:
+            points, values = self.references[name]
+            predicted = np.asarray(solution(points))
+            found = errors(predicted, values) | {"direct_l2re": direct[name]}
+            if "p" in solution.fields:
+                found["l2re_velocity"] = errors(predicted[:, :-1], values[:, :-1])["l2re"]
+            return found
+
+        return {
+            "case": self.case.name,
+            "recipe": self.label,
+            "seed": seed,
+            "stand_in": self.case.stand_in,
+            **scores("converged"),
+            **({"pinnacle": scores("pinnacle")} if "pinnacle" in self.references else {}),
+            "seconds": sum(report.seconds.values()),
+            "direct_seconds": direct_seconds,
+            "phases": report.seconds,
+            **{name: getattr(report, name) for name in FACTS},
+            "device": f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores",
+            "versions": {name: version(name) for name in ("jaxprec", "jax")},
+        }
+
+
+FACTS = ("unknowns", "parameters", "backend", "drop_tol", "preconditioner_error", "steps", "stopped")
+
+
+def shortened(method: Any, share: float) -> Any:
+    """The method with a share of its training steps. The mesh, time steps and Newton iterations stay."""
+    if isinstance(method, list):
+        return [shortened(phase, share) for phase in method]
+    if not is_dataclass(method) or isinstance(method, type):
+        return method
+    changes = {
+        name: shortened(getattr(method, name), share) for name in ("inner", "first") if hasattr(method, name)
+    }
+    if hasattr(method, "steps"):
+        changes["steps"] = math.ceil(share * method.steps)
+    return replace(method, **changes)

@@ -1,0 +1,61 @@
+"""Writing files so that a kill leaves none half written and no result is lost."""
+
+import json
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxprec.errors import InputError
+
+
+@contextmanager
+def writing(path: Path, overwrite: bool) -> Iterator[Path]:
+    """A draft to write, which then becomes `path`. Unless `overwrite`, a file there is kept by another name."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    yield (draft := path.with_name(f".{path.name}.partial"))
+    if path.exists() and not overwrite:
+        kept = next(p for k in count(1) if not (p := path.with_stem(f"{path.stem}-{k}")).exists())
+        path.rename(kept)
+        warnings.warn(f"{path} existed and is kept as {kept}.", stacklevel=5)
+    draft.replace(path)
+
+
+def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    """A NumPy .npz archive of plain arrays, and a JSON header that holds its "format" and "version"."""
+    with path.open("wb") as file:
+        np.savez_compressed(file, header=json.dumps(header), allow_pickle=False, **arrays)
+
+
+def read_archive(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with path.open("rb") as file:
+        try:
+            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+            header = json.loads(str(arrays.pop("header")))
+            found = header["format"], header["version"]
+        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+            raise InputError(f"{path} is not a jaxprec {kind}, or is damaged: {error}") from error
+    if found[0] != kind:
+        raise InputError(f"{path} is a jaxprec {found[0]}, not a {kind}.")
+    if found[1] != version:
+        raise InputError(
+            f"{path} has format version {found[1]}, and this jaxprec reads {version}. Upgrade it."
+        )
+    return header, arrays
+
+
+def prefixed(folder: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{folder}/{name}": array for name, array in arrays.items()}
+
+
+def under(folder: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The inverse of `prefixed`."""
+    return {key.removeprefix(f"{folder}/"): a for key, a in arrays.items() if key.startswith(f"{folder}/")}

@@ -1,0 +1,88 @@
+"""Burgers' equation in one and two dimensions."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+import jaxprec as jp
+from jaxprec import fem
+from jaxprec.problems import paper
+from jaxprec.problems.case import Case, Recipe
+from jaxprec.problems.random_data import burgers_modes
+
+
+def shock(cells: int, *, grading: float = 0.0, degree: int = 1, time_cells: int | None = None) -> jp.System:
+    """u_t + u u_x = (0.01/π) u_xx from −sin(πx), on a space-time mesh if it has `time_cells`."""
+    line = jp.Mesh.box(-1, 1, cells, grading=grading)
+    return fem.system(
+        line.extrude(np.linspace(0, 1, time_cells + 1)) if time_cells else line,
+        fem.Field(
+            "u", degree=degree, initial=lambda at: -jnp.sin(jnp.pi * at.x[0]), dirichlet={"boundary": 0.0}
+        ),
+        lambda u, v, at: (u.dt + u.val * u.grad[0]) * v.val + 0.01 / jnp.pi * u.grad @ v.grad,
+    )
+
+
+def periodic(length: float, cells: int) -> jp.System:
+    """w_t + (w·∇)w = 0.001 Δw on a periodic square, from random waves of period 1."""
+
+    def initial(at: Any) -> Any:
+        A, B, c, m = burgers_modes()
+        phases = 2 * jnp.pi * (np.arange(4)[:, None] * at.x[0] + np.arange(4) * at.x[1])
+        return 2 * (A * jnp.sin(phases) + B * jnp.cos(phases)).sum(axis=(1, 2)) / m + c
+
+    return fem.system(
+        jp.Mesh.box([0, 0], length, cells),
+        fem.Field("w", shape=(2,), initial=initial, periodic=[("left", "right"), ("bottom", "top")]),
+        lambda w, v, at: (w.dt + w.grad @ w.val) @ v.val + 0.001 * jnp.vdot(w.grad, v.grad),
+    )
+
+
+TORUS = jp.Fourier.periodic(2, [0, 1], harmonics=2)
+
+CASES = [
+    Case(
+        "burgers1d-c",
+        "A viscous shock",
+        file="burgers1d.dat",
+        paper=Recipe(
+            partial(shock, 500, time_cells=20),
+            jp.Newton(10, paper.train(1e-4, 2000), tol=0),
+            paper.mlp([2, 1], paper.SMALL),
+        ),
+        tuned=Recipe(
+            partial(shock, 80, grading=-0.95, degree=2, time_cells=20),
+            jp.Auto(2e-4, steps=6500),
+            partial(jp.MLP, 2, 1),
+        ),
+        quick=Recipe(
+            partial(shock, 60, grading=-0.95, time_cells=12),
+            jp.Newton(5, jp.Train(200)),
+            partial(jp.MLP, 2, 1, depth=3),
+        ),
+    ),
+    Case(
+        "burgers2d-c",
+        "Shocks from random waves on a periodic square",
+        file="burgers2d_0.dat",
+        paper=Recipe(
+            partial(periodic, 4, 112),
+            paper.march(1, 50, 10, paper.train(1e-1, 2000), first=40_000),
+            paper.mlp([4, 4], paper.LARGE, 2),
+        ),
+        tuned=Recipe(
+            partial(periodic, 1, 64),
+            jp.March(np.linspace(0, 1, 121), jp.Auto(5e-3, steps=200), window=4, coupled=True),
+            partial(jp.MLP, 2, 2, width=48, depth=3, features=TORUS, frequency=2.0),
+            period=1,
+        ),
+        quick=Recipe(
+            partial(periodic, 1, 24),
+            jp.March(np.linspace(0, 1, 21), jp.Newton(2, jp.Train(100)), scheme="euler"),
+            partial(jp.MLP, 2, 2, depth=2, features=TORUS, frequency=2.0),
+            period=1,
+        ),
+    ),
+]

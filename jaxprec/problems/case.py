@@ -1,0 +1,73 @@
+"""What a benchmark case consists of."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+import jaxprec as jp
+from jaxprec.mesh import store
+
+RECIPES = ("tuned", "paper", "quick")
+
+Sample = tuple[np.ndarray, np.ndarray]
+"""Points (n, d), with time as the last column, and the values there (n, components)."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One way to solve a case.
+
+    Attributes:
+        system: builds the discrete system.
+        method: for `solve`.
+        net: makes the network, given `seed=`.
+        direct: the classical solve of the same system, to set beside it.
+        period: if the system covers one period of the domain, its length along each axis of space.
+    """
+
+    system: Callable[[], jp.System]
+    method: Any
+    net: Callable[..., Any]
+    _: KW_ONLY
+    direct: jp.Direct = field(default_factory=jp.Direct)
+    period: float | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """A problem, and the recipes for it.
+
+    Attributes:
+        file: the name of PINNacle's reference, if it has one for this very problem.
+        stand_in: whether a coefficient is ours, as PINNacle's cannot be shipped.
+        own_reference: computes the converged reference, where none is shipped.
+    """
+
+    name: str
+    title: str
+    _: KW_ONLY
+    paper: Recipe
+    tuned: Recipe
+    quick: Recipe
+    file: str | None = None
+    stand_in: bool = False
+    own_reference: Callable[[], Sample] | None = None
+
+    def reference(self) -> Sample:
+        if self.own_reference:
+            return self.own_reference()
+        arrays = _shipped("references", self.name)
+        return arrays["points"], arrays["values"]
+
+
+def mesh(name: str) -> jp.Mesh:
+    """One of the shipped gmsh meshes."""
+    return store.from_arrays(_shipped("meshes", name))
+
+
+def _shipped(folder: str, name: str) -> dict[str, np.ndarray]:
+    with (files("jaxprec.problems") / folder / f"{name}.npz").open("rb") as file:
+        return dict(np.load(file))

@@ -1,0 +1,103 @@
+"""The Gray-Scott and Kuramoto-Sivashinsky equations."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+import jaxprec as jp
+from jaxprec import fdm, fem
+from jaxprec.problems import paper
+from jaxprec.problems.case import Case, Recipe
+
+ALPHA, BETA, GAMMA = 100 / 16, 100 / 16**2, 100 / 16**4
+
+
+def gray_scott(cells: int, grading: float = 0.0) -> jp.System:
+    """Two reacting species, with no flux through the boundary."""
+
+    def spot(at: Any, centre: float) -> Any:
+        return jnp.exp(-80 * ((at.x[0] - 0.05 * centre) ** 2 + (at.x[1] - 0.02 * centre) ** 2))
+
+    def form(fields: Any, tests: Any, at: Any) -> Any:
+        (u, v), (p, q) = fields, tests
+        reaction = u.val * v.val**2
+        first = (u.dt - 0.04 * (1 - u.val) + reaction) * p.val + 1e-5 * u.grad @ p.grad
+        return first + (v.dt + 0.1 * v.val - reaction) * q.val + 5e-6 * v.grad @ q.grad
+
+    fields = [
+        fem.Field("u", initial=lambda at: 1 - spot(at, -1)),
+        fem.Field("v", initial=lambda at: spot(at, 1)),
+    ]
+    return fem.system(jp.Mesh.box([-1, -1], [1, 1], cells, grading=grading), fields, form)
+
+
+def flame(cells: int, accuracy: int) -> jp.System:
+    """u_t + α u u_x + β u_xx + γ u_xxxx = 0, by differences: Lagrange elements have no fourth derivative."""
+    return fdm.system(
+        jp.Grid.box(0, 2 * np.pi, cells),
+        fdm.Field(
+            "u", initial=lambda at: jnp.cos(at.x[0]) * (1 + jnp.sin(at.x[0])), periodic=[("left", "right")]
+        ),
+        lambda u, at: u.dt + ALPHA * u.val * u.d(0) + BETA * u.d(0, 0) + GAMMA * u.d(0, 0, 0, 0),
+        accuracy=accuracy,
+    )
+
+
+RING = jp.Fourier.periodic(1, [0], harmonics=32)
+
+CASES = [
+    Case(
+        "gs",
+        "Gray-Scott patterns",
+        file="grayscott.dat",
+        paper=Recipe(
+            partial(gray_scott, 128),
+            paper.march(200, 200, 1, paper.train(1e-1, 1000), first=20_000),
+            paper.mlp([2, 2], paper.LARGE, 2),
+        ),
+        tuned=Recipe(
+            partial(gray_scott, 72, -0.8),
+            jp.March(
+                np.linspace(0, 200, 101),
+                jp.Auto(5e-3, steps=300),
+                scheme="crank-nicolson",
+                window=5,
+                coupled=True,
+            ),
+            partial(jp.MLP, 2, 2, width=48, depth=3, frequency=8.0),
+        ),
+        quick=Recipe(
+            partial(gray_scott, 28, -0.8),
+            jp.March(np.linspace(0, 200, 41), jp.Newton(2, [jp.Train(40), jp.LeastSquares()])),
+            partial(jp.MLP, 2, 2, depth=3, frequency=8.0),
+        ),
+    ),
+    Case(
+        "ks",
+        "The chaotic Kuramoto-Sivashinsky equation",
+        file="Kuramoto_Sivashinsky.dat",
+        paper=Recipe(
+            partial(flame, 500, 2),
+            paper.march(1, 1, 250, paper.train(1e-4, 15_000), first=15_000),
+            paper.mlp([2 * np.pi], paper.LARGE),
+        ),
+        tuned=Recipe(
+            partial(flame, 384, 8),
+            jp.March(
+                np.linspace(0, 1, 801),
+                jp.Auto(1e-5, steps=300),
+                scheme="crank-nicolson",
+                window=16,
+                coupled=True,
+            ),
+            partial(jp.MLP, 1, 1, width=128, depth=1, features=RING, frequency=1.0),
+        ),
+        quick=Recipe(
+            partial(flame, 128, 4),
+            jp.March(np.linspace(0, 1, 101), jp.Newton(2, [jp.Train(20), jp.LeastSquares()])),
+            partial(jp.MLP, 1, 1, depth=1, features=RING, frequency=1.0),
+        ),
+    ),
+]

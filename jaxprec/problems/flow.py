@@ -1,0 +1,96 @@
+"""The three Navier-Stokes cases, all with viscosity 0.01 and Taylor-Hood elements."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+import jaxprec as jp
+from jaxprec import fem
+from jaxprec.problems import paper
+from jaxprec.problems.case import Case, Recipe, mesh
+
+VISCOSITY = 0.01
+
+
+def _parabola(s: Any) -> Any:
+    return 4 * s * (1 - s), 0.0
+
+
+def cavity(cells: int, grading: float = 0.0) -> jp.System:
+    """The lid-driven cavity."""
+    walls = {"boundary": 0.0, "top": lambda at: _parabola(at.x[0])}
+    fields = [fem.Field("u", shape=(2,), degree=2, dirichlet=walls), fem.Field("p", pin=((0, 0), 0.0))]
+    return fem.system(
+        jp.Mesh.box([0, 0], [1, 1], cells, grading=grading), fields, fem.navier_stokes(VISCOSITY)
+    )
+
+
+def step(mesh_name: str) -> jp.System:
+    """Flow over a backward-facing step, with a free outlet."""
+    walls = {"wall": 0.0, "inlet": lambda at: _parabola(at.x[1])}
+    fields = [fem.Field("u", shape=(2,), degree=2, dirichlet=walls), fem.Field("p")]
+    return fem.system(mesh(mesh_name), fields, fem.navier_stokes(VISCOSITY))
+
+
+def channel(cells: Any, grading: Any = 0.0) -> jp.System:
+    """A channel, at rest at first, whose inflow goes back and forth."""
+
+    def inflow(at: Any) -> Any:
+        return jnp.sin(jnp.pi * at.x[1]) * jnp.sin(jnp.pi * jnp.array([1, 3, 5]) * at.t).sum(), 0.0
+
+    def force(at: Any) -> Any:
+        return 0.0, -jnp.sin(jnp.pi * at.x).prod() * jnp.sin(jnp.pi * at.t)
+
+    walls = {"left": inflow, "bottom": 0.0, "top": 0.0}
+    return fem.system(
+        jp.Mesh.box([0, 0], [2, 1], cells, grading=grading),
+        [fem.Field("u", shape=(2,), degree=2, initial=0.0, dirichlet=walls), fem.Field("p")],
+        fem.navier_stokes(VISCOSITY, force, steady=False),
+    )
+
+
+NEWTON = jp.Newton(20, paper.train_flow(1000), tol=0)
+NET = partial(jp.MLP, 2, 3)
+
+CASES = [
+    Case(
+        "ns2d-c",
+        "The lid-driven cavity at Reynolds number 100",
+        file="lid_driven_a4.dat",
+        paper=Recipe(partial(cavity, 50), NEWTON, paper.mlp([1, 1], paper.SMALL, 3)),
+        tuned=Recipe(partial(cavity, 28, 0.8), jp.Auto(steps=6500), NET),
+        quick=Recipe(partial(cavity, 10, 0.5), jp.Newton(4, jp.Train(200)), partial(NET, depth=3)),
+    ),
+    Case(
+        "ns2d-cg",
+        "Flow over a backward-facing step",
+        file="ns_0_obstacle.dat",
+        paper=Recipe(partial(step, "ns2d-cg"), NEWTON, paper.mlp([4, 2], paper.SMALL, 3)),
+        tuned=Recipe(partial(step, "ns2d-cg-graded"), jp.Auto(1e-3, steps=6500), NET),
+        quick=Recipe(
+            partial(step, "ns2d-cg-coarse"), jp.Newton(8, jp.Train(150), damping=None), partial(NET, depth=3)
+        ),
+    ),
+    Case(
+        "ns2d-lt",
+        "A channel with an oscillating inflow",
+        file="ns_long.dat",
+        paper=Recipe(
+            partial(channel, [60, 30]),
+            paper.march(5, 50, 1, paper.train_flow(1000), first=100_000),
+            paper.mlp([2, 1], paper.LARGE, 3),
+        ),
+        tuned=Recipe(
+            partial(channel, [20, 14], 0.6),
+            jp.March(np.linspace(0, 5, 401), jp.Auto(5e-3, steps=200), window=8, coupled=True),
+            partial(NET, width=48, depth=3),
+        ),
+        quick=Recipe(
+            partial(channel, [8, 6], 0.5),
+            jp.March(np.linspace(0, 5, 101), jp.Newton(1, [jp.Train(30), jp.LeastSquares()])),
+            partial(NET, depth=2),
+        ),
+    ),
+]

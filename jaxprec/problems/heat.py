@@ -1,0 +1,172 @@
+"""The four heat equations."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+import jaxprec as jp
+from jaxprec import fem
+from jaxprec.problems import paper
+from jaxprec.problems.case import Case, Recipe, mesh
+from jaxprec.problems.random_data import random_field
+
+
+def _square(cells: Any, time_cells: int | None) -> jp.Mesh:
+    square = jp.Mesh.box([0, 0], [1, 1], cells)
+    return square.extrude(np.linspace(0, 5, time_cells + 1)) if time_cells else square
+
+
+def varying(cells: Any, *, degree: int = 1, time_cells: int | None = None) -> jp.System:
+    """u_t − ∇·(a∇u) = f, where a is 2 or 1 by the sign of a random field."""
+
+    def form(u: Any, v: Any, at: Any) -> Any:
+        column, row = jnp.round(255 * at.x).astype(int)
+        a = jnp.where(jnp.asarray(random_field() > 0)[row, column], 2, 1)
+        f = 200 * jnp.sin(jnp.pi * jnp.array([at.x[0], 5 * at.x[1], at.t])).prod()
+        return (u.dt - f) * v.val + a * u.grad @ v.grad
+
+    u = fem.Field("u", degree=degree, initial=0.0, dirichlet={"boundary": 0.0})
+    return fem.system(_square(cells, time_cells), u, form)
+
+
+def anisotropic(cells: Any, *, degree: int = 1, time_cells: int | None = None) -> jp.System:
+    """u_t = u_xx/(500π)² + u_yy/π², from sin(20πx) sin(πy)."""
+
+    def initial(at: Any) -> Any:
+        return jnp.sin(20 * jnp.pi * at.x[0]) * jnp.sin(jnp.pi * at.x[1])
+
+    diffusivity = (np.pi * np.array([500, 1])) ** -2.0
+    return fem.system(
+        _square(cells, time_cells),
+        fem.Field("u", degree=degree, initial=initial, dirichlet={"boundary": 0.0}),
+        lambda u, v, at: u.dt * v.val + (diffusivity * u.grad) @ v.grad,
+    )
+
+
+def exchanger(mesh_name: str, *, degree: int = 1, time_cells: int | None = None) -> jp.System:
+    """u_t = Δu on a plate that 17 holes heat."""
+
+    def robin(outside: float) -> Any:
+        return lambda u, v, at: (u.val - outside) * v.val
+
+    plate = mesh(mesh_name)
+    return fem.system(
+        plate.extrude(np.linspace(0, 3, time_cells + 1)) if time_cells else plate,
+        fem.Field("u", degree=degree, initial=0.0),
+        lambda u, v, at: u.dt * v.val + u.grad @ v.grad,
+        on={"large": robin(5), "small": robin(1), "outer": robin(0.1)},
+    )
+
+
+def long_time(cells: int, degree: int = 1) -> jp.System:
+    """u_t = 0.001 Δu + 5 sin(u²) f, which settles on a cycle of period 8."""
+
+    def mode(at: Any, along_y: int) -> Any:
+        return jnp.sin(4 * jnp.pi * at.x[0]) * jnp.sin(along_y * jnp.pi * at.x[1])
+
+    def form(u: Any, v: Any, at: Any) -> Any:
+        f = (1 + 2 * jnp.sin(jnp.pi * at.t / 4)) * mode(at, 2)
+        return (u.dt - 5 * jnp.sin(u.val**2) * f) * v.val + 0.001 * u.grad @ v.grad
+
+    u = fem.Field("u", degree=degree, initial=partial(mode, along_y=3), dirichlet={"boundary": 0.0})
+    return fem.system(_square(cells, None), u, form)
+
+
+SMALL = partial(jp.MLP, 2, 1, depth=2)
+STRIPES = jp.Fourier.gaussian(2, 32, [20, 1])
+
+CASES = [
+    Case(
+        "heat2d-vc",
+        "Heat flow through a rough two-phase medium",
+        file="heat_darcy.dat",
+        paper=Recipe(
+            partial(varying, [20, 100], time_cells=100),
+            paper.train(1e-1),
+            paper.fourier_mlp([1, 1, 5]),
+            direct=jp.Direct(1e-2),
+        ),
+        tuned=Recipe(
+            partial(varying, 60, degree=2),
+            jp.March(np.linspace(0, 5, 151), [jp.Train(2000), jp.LeastSquares()], window=150),
+            partial(jp.MLP, 2, 1, frequency=6.0),
+        ),
+        quick=Recipe(partial(varying, 30), jp.March(np.linspace(0, 5, 51), jp.Train(300), window=50), SMALL),
+    ),
+    Case(
+        "heat2d-ms",
+        "Fine stripes that decay in a strongly anisotropic medium",
+        file="heat_multiscale.dat",
+        paper=Recipe(
+            partial(anisotropic, [500, 20], time_cells=20),
+            paper.train(1e-1, 50_000),
+            paper.mlp([1, 1, 5], paper.LARGE),
+            direct=jp.Direct(1e-2),
+        ),
+        tuned=Recipe(
+            partial(anisotropic, [200, 8], degree=2),
+            jp.March(
+                5 * np.linspace(0, 1, 49) ** 1.5,
+                jp.Auto(steps=2000),
+                scheme="crank-nicolson",
+                window=48,
+                coupled=True,
+            ),
+            partial(jp.MLP, 2, 1, depth=3, features=STRIPES, frequency=1.0),
+        ),
+        quick=Recipe(
+            partial(anisotropic, [120, 8]),
+            jp.March(np.linspace(0, 5, 21), jp.Train(300), window=20, coupled=True),
+            partial(SMALL, features=STRIPES, frequency=1.0),
+        ),
+    ),
+    Case(
+        "heat2d-cg",
+        "A plate heated through 17 holes",
+        file="heat_complex.dat",
+        paper=Recipe(
+            partial(exchanger, "heat2d-cg", time_cells=13),
+            paper.train(1e-1),
+            paper.mlp([16, 24, 3], paper.LARGE),
+            direct=jp.Direct(1e-2),
+        ),
+        tuned=Recipe(
+            partial(exchanger, "heat2d-cg-curved", degree=2),
+            jp.March(3 * np.linspace(0, 1, 25) ** 2, jp.Auto(steps=2000), window=24, coupled=True),
+            partial(jp.MLP, 2, 1, width=48, depth=4, frequency=8.0),
+        ),
+        quick=Recipe(
+            partial(exchanger, "heat2d-cg-coarse", degree=2),
+            jp.March(np.linspace(0, 3, 11), jp.Train(300), window=10, coupled=True),
+            partial(SMALL, depth=3, frequency=8.0),
+        ),
+    ),
+    Case(
+        "heat2d-lt",
+        "A nonlinear source, over twelve of its cycles",
+        file="heat_longtime.dat",
+        paper=Recipe(
+            partial(long_time, 20),
+            paper.march(100, 2000, 1, paper.train(1e-4, 1000), first=100_000),
+            paper.mlp([1, 1], paper.LARGE),
+        ),
+        tuned=Recipe(
+            partial(long_time, 24, 2),
+            jp.March(
+                np.linspace(0, 100, 1001),
+                jp.Auto(5e-3, steps=200),
+                scheme="crank-nicolson",
+                window=4,
+                coupled=True,
+            ),
+            partial(jp.MLP, 2, 1, width=64, depth=3, frequency=8.0),
+        ),
+        quick=Recipe(
+            partial(long_time, 20),
+            jp.March(np.linspace(0, 100, 501), jp.Train(20), first=jp.Train(500)),
+            partial(SMALL, frequency=8.0),
+        ),
+    ),
+]

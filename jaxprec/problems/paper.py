@@ -1,0 +1,52 @@
+"""The settings of the paper's appendix D.1."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import optax
+
+import jaxprec as jp
+
+ADAM = optax.adam(1e-3, b1=0.9, b2=0.99)
+SMALL = {"width": 64, "depth": 3}
+LARGE = {"width": 128, "depth": 5}
+
+
+def train(drop_tol: float, steps: int = 20_000) -> jp.Train:
+    """Adam, with SciPy's own ILU settings but for the cap on the fill that reproduces the paper's Table 4."""
+    options: Any = {"permc_spec": "COLAMD", "diag_pivot_thresh": 0.1, "fill_factor": 20, "equilibrate": False}
+    return jp.Train(steps, ADAM, partial(jp.ilu, drop_tol=drop_tol, **options))
+
+
+def train_flow(steps: int) -> jp.Train:
+    """SciPy's settings fail on the flows, which take ours at the paper's tolerance."""
+    return jp.Train(steps, ADAM, partial(jp.ilu, drop_tol=1e-4))
+
+
+def march(
+    end: float, windows: int, window: int, inner: jp.Train, first: int, scheme: str = "euler"
+) -> jp.March:
+    """Algorithm 3, with `first` steps of training in the cold start."""
+    cold = jp.Train(first, inner.optimizer, inner.preconditioner)
+    return jp.March(
+        np.linspace(0, end, windows * window + 1), inner, first=cold, window=window, scheme=scheme
+    )
+
+
+def mlp(lengths: list[float], size: dict[str, int], outputs: int = 1) -> Callable[..., jp.MLP]:
+    """With ten frequencies from 2π/32 to 64π along each axis of a box of these side `lengths`."""
+    unit = np.pi * np.array(lengths)  # 2π, on the network's coordinates
+    return _network(jp.Fourier.log_spaced(len(lengths), 10, unit / 32, unit * 32), size, outputs)
+
+
+def fourier_mlp(lengths: list[float]) -> Callable[..., jp.MLP]:
+    """With 128 frequencies from N(0, π)."""
+    return _network(jp.Fourier.gaussian(len(lengths), 128, np.pi * np.array(lengths) / 2), LARGE, 1)
+
+
+def _network(features: jp.Fourier, size: Any, outputs: int) -> Callable[..., jp.MLP]:
+    return partial(
+        jp.MLP, features.inputs, outputs, activation="silu", features=features, frequency=None, **size
+    )

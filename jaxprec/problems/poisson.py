@@ -1,0 +1,162 @@
+"""The four Poisson cases."""
+
+import hashlib
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from platformdirs import user_cache_path
+
+import jaxprec as jp
+from jaxprec import fem, files
+from jaxprec.problems import multiscale_reference, paper, pinnacle
+from jaxprec.problems.case import Case, Recipe, Sample, mesh
+
+
+def classic(mesh_name: str, degree: int) -> jp.System:
+    """Δu = 0 on a square with four holes."""
+    u = fem.Field("u", degree=degree, dirichlet={"outer": 1.0, "holes": 0.0})
+    return fem.system(mesh(mesh_name), u, lambda u, v, at: u.grad @ v.grad)
+
+
+def boltzmann(mesh_name: str, degree: int) -> jp.System:
+    """−Δu + 64u = f on a square with four uneven holes."""
+
+    def form(u: Any, v: Any, at: Any) -> Any:
+        x, y = at.x
+        f = 10 * (17 + x**2 + y**2) * jnp.sin(jnp.pi * x) * jnp.sin(4 * jnp.pi * y)
+        return u.grad @ v.grad + (64 * u.val - f) * v.val
+
+    return fem.system(
+        mesh(mesh_name), fem.Field("u", degree=degree, dirichlet={"outer": 0.2, "holes": 1.0}), form
+    )
+
+
+def two_media(mesh_name: str, degree: int) -> jp.System:
+    """−Δu + k²u = f in a cube with four cavities, with no flux through the boundary."""
+
+    def form(u: Any, v: Any, at: Any) -> Any:
+        waves, r2 = jnp.sin(jnp.pi * jnp.array([1, 10, 5]) * at.x), at.x @ at.x
+        f = 20 * jnp.exp(waves.sum()) * (r2 - 1) / (r2 + 1) + 100 * waves.prod()
+        return u.grad @ v.grad + (jnp.where(at.x[2] < 0.5, 8, 10) ** 2 * u.val - f) * v.val
+
+    return fem.system(mesh(mesh_name), fem.Field("u", degree=degree), form)
+
+
+def blocks(a: np.ndarray, c: np.ndarray, cells: int, grading: float, degree: int) -> jp.System:
+    """−∇·(a∇u) = f on 5 x 5 blocks with ∂u/∂n + u = 0. Each block has `cells` cells along a side."""
+
+    def block(at: Any) -> tuple[Any, Any]:
+        index = jnp.clip((at.x + 10) // 4, 0, 4).astype(int)
+        return tuple(index), (at.x + 10) / 4 - index
+
+    def form(u: Any, v: Any, at: Any) -> Any:
+        index, local = block(at)
+        source = jnp.asarray(c)[index]
+        f = source[0, 0] + source[1, 1] * jnp.sin(jnp.pi * local).prod()
+        return jnp.asarray(a)[index] * u.grad @ v.grad - f * v.val
+
+    def robin(u: Any, v: Any, at: Any) -> Any:
+        return jnp.asarray(a)[block(at)[0]] * u.val * v.val
+
+    axis = np.unique(np.arange(-10, 10, 4)[:, None] + jp.Grid.box(0, 4, cells, grading=grading).axes[0])
+    domain = jp.Mesh.from_grid(jp.Grid(axis, axis))
+    return fem.system(domain, fem.Field("u", degree=degree), form, on={"boundary": robin})
+
+
+CASES = [
+    Case(
+        "poisson2d-c",
+        "Laplace's equation on a plate with four holes",
+        file="poisson1_cg_data.dat",
+        paper=Recipe(partial(classic, "poisson2d-c", 1), paper.train(1e-3), paper.mlp([1, 1], paper.SMALL)),
+        tuned=Recipe(
+            partial(classic, "poisson2d-c-curved", 2),
+            jp.GaussNewton(400),
+            partial(jp.MLP, 2, 1, width=15, depth=5, frequency=3.0),
+        ),
+        quick=Recipe(
+            partial(classic, "poisson2d-c-coarse", 2),
+            jp.GaussNewton(60),
+            partial(jp.MLP, 2, 1, width=12, depth=3),
+        ),
+    ),
+    Case(
+        "poisson2d-cg",
+        "A screened Poisson equation on a plate with uneven holes",
+        file="poisson_boltzmann2d.dat",
+        paper=Recipe(
+            partial(boltzmann, "poisson2d-cg", 1), paper.train(1e-3), paper.mlp([2, 2], paper.SMALL)
+        ),
+        tuned=Recipe(
+            partial(boltzmann, "poisson2d-cg-curved", 2), jp.Train(8000), partial(jp.MLP, 2, 1, frequency=6.0)
+        ),
+        quick=Recipe(
+            partial(boltzmann, "poisson2d-cg-coarse", 2), jp.Train(500), partial(jp.MLP, 2, 1, depth=3)
+        ),
+    ),
+    Case(
+        "poisson3d-cg",
+        "A screened Poisson equation in two media, in a cube with cavities",
+        file="poisson_3d.dat",
+        paper=Recipe(
+            partial(two_media, "poisson3d-cg", 1), paper.train(1e-3), paper.mlp([1, 1, 1], paper.LARGE)
+        ),
+        tuned=Recipe(
+            partial(two_media, "poisson3d-cg-curved", 2),
+            jp.Train(1500, preconditioner=partial(jp.ilu, drop_tol=1e-3)),
+            partial(jp.MLP, 3, 1, depth=4),
+            direct=jp.Direct(1e-2),
+        ),
+        quick=Recipe(
+            partial(two_media, "poisson3d-cg-coarse", 1), jp.Train(300), partial(jp.MLP, 3, 1, depth=3)
+        ),
+    ),
+]
+
+
+def multiscale(data: Path | None) -> Case:
+    """With PINNacle's tables if `data` has them, and otherwise with our stand-in."""
+    paths = [data / f"poisson_{name}_coef.dat" for name in "af"] if data else []
+    a, c = (
+        _tables(*paths)
+        if (given := any(path.exists() for path in paths))
+        else multiscale_reference.stand_in()
+    )
+    case = Case(
+        "poisson2d-ms",
+        "Diffusion through 25 blocks whose conductivities span three decades",
+        stand_in=True,
+        paper=Recipe(partial(blocks, a, c, 20, 0, 1), paper.train(1e-3), paper.fourier_mlp([20, 20])),
+        tuned=Recipe(partial(blocks, a, c, 12, 0.9, 2), jp.Train(8000), partial(jp.MLP, 2, 1)),
+        quick=Recipe(partial(blocks, a, c, 8, 0.8, 1), jp.Train(500), partial(jp.MLP, 2, 1, depth=3)),
+    )
+    if not given:
+        return case
+    return replace(case, file="poisson_manyarea.dat", stand_in=False, own_reference=partial(_reference, a, c))
+
+
+def _tables(*paths: Path) -> tuple[np.ndarray, np.ndarray]:
+    a, c = (pinnacle.table(path)[0] for path in paths)
+    if a.shape != (5, 5) or c.size != 100 or not (a > 0).all():
+        raise jp.InputError(f"{paths[0]} must hold 5 x 5 positive numbers, and {paths[1]} 100 numbers.")
+    return a, c.reshape(5, 5, 2, 2)
+
+
+def _reference(a: np.ndarray, c: np.ndarray) -> Sample:
+    """Computed on first use, and kept in the user's cache."""
+    path = (
+        user_cache_path("jaxprec")
+        / f"poisson2d-ms-{hashlib.sha256(a.tobytes() + c.tobytes()).hexdigest()[:16]}.npz"
+    )
+    if not path.exists():
+        points, values, _ = multiscale_reference.reference(a, c)
+        with files.writing(path, overwrite=True) as draft:
+            files.write_archive(
+                draft, {"format": "reference", "version": 1}, {"points": points, "values": values}
+            )
+    _, arrays = files.read_archive(path, "reference", 1)
+    return arrays["points"], arrays["values"]

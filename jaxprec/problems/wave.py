@@ -1,0 +1,134 @@
+"""The three cases that the suite calls waves."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+import jaxprec as jp
+from jaxprec import fdm, fem
+from jaxprec.problems import paper
+from jaxprec.problems.case import Case, Recipe
+from jaxprec.problems.random_data import random_field
+
+
+def _plucked(degree: int) -> fem.Field:
+    def initial(at: Any) -> Any:
+        return jnp.sin(jnp.pi * at.x[0]) + 0.5 * jnp.sin(4 * jnp.pi * at.x[0])
+
+    return fem.Field("u", degree=degree, initial=initial, dirichlet={"boundary": 0.0})
+
+
+def string(cells: int) -> jp.System:
+    """u_tt = 4 u_xx, from rest."""
+    return fem.system(
+        jp.Mesh.box(0, 1, cells), _plucked(2), lambda u, v, at: u.dtt * v.val + 4 * u.grad @ v.grad
+    )
+
+
+def string_in_space_time() -> jp.System:
+    """The paper's form. It puts the string at rest at the final time, which holds for this solution only."""
+    domain = jp.Mesh.box(0, 1, 100).extrude(np.linspace(0, 1, 101))
+    return fem.system(domain, _plucked(1), lambda u, v, at: 4 * u.grad @ v.grad - u.dt * v.dt)
+
+
+def rough_medium(cells: int, degree: int = 1) -> jp.System:
+    """u_tt = ∇·(c∇u) with no flux through the boundary. The stand-in c is 12 or 1 by a random field's sign."""
+
+    def form(u: Any, v: Any, at: Any) -> Any:
+        column, row = jnp.round(255 * (at.x + 1) / 2).astype(int)
+        return (
+            u.dtt * v.val + jnp.where(jnp.asarray(random_field() > 0)[row, column], 12, 1) * u.grad @ v.grad
+        )
+
+    u = fem.Field(
+        "u", degree=degree, initial=lambda at: jnp.exp(-((at.x[0] + 0.5) ** 2 + at.x[1] ** 2) / 0.18)
+    )
+    return fem.system(jp.Mesh.box([-1, -1], [1, 1], cells), u, form)
+
+
+def _given(x: Any, y: Any, t: Any) -> Any:
+    """Wave2d-MS's values on the sides and at t = 0."""
+    x, y = jnp.pi * x, jnp.pi * y
+    return (jnp.sin(x) * jnp.sinh(y) + jnp.sinh(3 * x) * jnp.sin(2 * y)) * jnp.cos(jnp.pi * t)
+
+
+def slab() -> jp.System:
+    """u_tt + u_xx + 2 u_yy = 0, which is elliptic in space-time, with u_t = 0 at t = 100."""
+    return fem.system(
+        jp.Mesh.box([0, 0], [1, 1], 10).extrude(np.linspace(0, 100, 1001)),
+        fem.Field(
+            "u", initial=lambda at: _given(*at.x, 0), dirichlet={"boundary": lambda at: _given(*at.x, at.t)}
+        ),
+        lambda u, v, at: u.dt * v.dt + (np.array([1, 2]) * u.grad) @ v.grad,
+    )
+
+
+def slab_by_differences(cells: list[int], accuracy: int) -> jp.System:
+    """The same, with time as the grid's third axis."""
+    sides = dict.fromkeys(["left", "right", "bottom", "top", "back"], lambda at: _given(*at.x))
+    return fdm.system(
+        jp.Grid.box([0, 0, 0], [1, 1, 100], cells, grading=[0.5, 0, 0]),
+        fdm.Field("u", dirichlet=sides),
+        lambda u, at: u.d(2, 2) + u.d(0, 0) + 2 * u.d(1, 1),
+        on={"front": lambda u, at: u.d(2)},
+        accuracy=accuracy,
+    )
+
+
+HARMONICS = jp.Fourier(np.outer([0, 0, 1], np.pi * np.arange(1, 65)))  # a Fourier series over the time span
+
+CASES = [
+    Case(
+        "wave1d-c",
+        "A vibrating string",
+        paper=Recipe(string_in_space_time, paper.train(1e-3), paper.mlp([1, 1], paper.SMALL)),
+        tuned=Recipe(
+            partial(string, 50),
+            jp.March(np.linspace(0, 1, 1001), jp.Auto(1e-4, steps=2000), window=250, coupled=True),
+            partial(jp.MLP, 1, 1, depth=2),
+        ),
+        quick=Recipe(
+            partial(string, 20),
+            jp.March(np.linspace(0, 1, 201), jp.Train(300), window=100, coupled=True),
+            partial(jp.MLP, 1, 1, depth=2),
+        ),
+    ),
+    Case(
+        "wave2d-cg",
+        "A pulse in a rough two-phase medium",
+        stand_in=True,
+        paper=Recipe(
+            partial(rough_medium, 40),
+            paper.march(5, 50, 5, paper.train(1e-4, 1000), first=500_000, scheme="three-level"),
+            paper.mlp([2, 2], paper.LARGE),
+        ),
+        tuned=Recipe(
+            partial(rough_medium, 40, 2),
+            jp.March(np.linspace(0, 5, 501), jp.Auto(5e-3, steps=300), window=20, coupled=True),
+            partial(jp.MLP, 2, 1, width=64, depth=3, frequency=8.0),
+        ),
+        quick=Recipe(
+            partial(rough_medium, 24),
+            jp.March(np.linspace(0, 5, 101), [jp.Train(200), jp.LeastSquares()], window=20, coupled=True),
+            partial(jp.MLP, 2, 1, depth=2),
+        ),
+    ),
+    Case(
+        "wave2d-ms",
+        "Boundary values that swing fifty times, in an equation that is elliptic in space-time",
+        paper=Recipe(slab, paper.train(1e-1), paper.fourier_mlp([1, 1, 100]), direct=jp.Direct(1e-2)),
+        tuned=Recipe(
+            partial(slab_by_differences, [14, 12, 400], 4),
+            jp.Train(1000, preconditioner=partial(jp.ilu, drop_tol=1e-2)),
+            partial(jp.MLP, 3, 1, depth=3, features=HARMONICS, frequency=1.0),
+            direct=jp.Direct(1e-2),
+        ),
+        quick=Recipe(
+            partial(slab_by_differences, [7, 6, 250], 2),
+            jp.Train(300),
+            partial(jp.MLP, 3, 1, depth=2, features=HARMONICS, frequency=1.0),
+        ),
+    ),
+]

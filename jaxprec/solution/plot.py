@@ -1,0 +1,116 @@
+"""Pictures of a solution and of its training."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxprec.errors import InputError
+from jaxprec.mesh import Mesh, simplex
+from jaxprec.solution.report import Report
+
+if TYPE_CHECKING:
+    from jaxprec.solution.solution import Solution
+
+DETAIL = 20_000  # triangles in a picture, at least
+QUARTERS = [[0, 3, 4], [3, 1, 5], [4, 5, 2], [3, 5, 4]]  # of a triangle, in its nodes of degree 2
+
+
+def labels(fields: Mapping[str, int]) -> list[str]:
+    """A name for each component, in which Matplotlib finds no formula."""
+    names = {name.replace("$", r"\$"): size for name, size in fields.items()}
+    return [name if size == 1 else f"{name}[{k}]" for name, size in names.items() for k in range(size)]
+
+
+def fields(solution: Solution, at: Sequence[float] | None) -> Figure:
+    if solution._interpolant is None:
+        raise InputError("The solution of a bare matrix has no mesh to draw on. Plot .values at .points.")
+    mesh, times, names = solution._interpolant.mesh, solution.times, labels(solution.fields)
+    if mesh.dim == 1 and times is None:
+        return _lines(solution, mesh, names)
+    views, axis_names = _views(mesh, times, at), ("x", "t" if mesh.dim == 1 else "y")
+    figure, grid = plt.subplots(
+        len(names),
+        len(views),
+        figsize=(1 + 3.8 * len(views), 3.4 * len(names)),
+        squeeze=False,
+        layout="constrained",
+    )
+    values = [np.asarray(solution(corners.reshape(-1, corners.shape[-1]))) for corners in views.values()]
+    for k, (name, row) in enumerate(zip(names, grid, strict=True)):
+        low, high = min(v[:, k].min() for v in values), max(v[:, k].max() for v in values)
+        for axes, (title, corners), own in zip(row, views.items(), values, strict=True):
+            x, y = corners.reshape(len(own), -1).T[:2]
+            triangles = np.arange(len(x)).reshape(-1, 3)
+            picture = axes.tripcolor(x, y, triangles, own[:, k], shading="gouraud", vmin=low, vmax=high)
+            axes.set(title=name + title, xlabel=axis_names[0], ylabel=axis_names[1], xmargin=0, ymargin=0)
+            axes.set_aspect("equal" if mesh.dim > 1 and 0.1 < np.ptp(x) / np.ptp(y) < 10 else "auto")
+        figure.colorbar(picture, ax=row, shrink=0.85)
+    return figure
+
+
+def convergence(report: Report) -> Figure:
+    if not report.history:
+        raise InputError("The run took no steps, so it has no history to plot.")
+    figure, axes = plt.subplots(figsize=(5, 3.4), layout="constrained")
+    _, seconds, residuals = np.transpose(report.history)
+    axes.plot(seconds, residuals, marker=".")
+    axes.set(xlabel="seconds", ylabel="‖P⁻¹F(u)‖ / ‖u‖", yscale="log" if residuals.any() else "linear")
+    return figure
+
+
+def _lines(solution: Solution, mesh: Mesh, names: list[str]) -> Figure:
+    figure, grid = plt.subplots(len(names), figsize=(5, 3 * len(names)), squeeze=False, layout="constrained")
+    x = np.union1d(mesh.points, np.linspace(mesh.points.min(), mesh.points.max(), 500))
+    for (axes,), name, values in zip(grid, names, np.transpose(solution(x[:, None])), strict=True):
+        axes.plot(x, values)
+        axes.set(xlabel="x", ylabel=name)
+    return figure
+
+
+def _views(mesh: Mesh, times: np.ndarray | None, at: Sequence[float] | None) -> dict[str, np.ndarray]:
+    """Each picture's title, and the points at the corners of its triangles, (m, 3, d)."""
+    if mesh.dim == 1 and times is not None:
+        mesh, times = mesh.extrude(np.linspace(times[0], times[-1], min(len(times), 101))), None
+    if mesh.dim == 2 and times is None:
+        return {"": _refined(mesh.geometry)}
+    low, high = mesh.points[:, -1].min(), mesh.points[:, -1].max()
+    if times is None:
+        heights = low + (high - low) * np.array([0.2, 0.5, 0.8]) if at is None else np.atleast_1d(at)
+        return {f", slice at {z:g}": _refined(_slice(mesh, z)) for z in heights}
+    corners = _refined(mesh.geometry if mesh.dim == 2 else _slice(mesh, (low + high) / 2))
+    shown = times[np.linspace(0, len(times) - 1, 4)[1:].astype(int)] if at is None else np.atleast_1d(at)
+    return {f", t = {t:g}": np.insert(corners, mesh.dim, t, axis=-1) for t in shown}
+
+
+def _refined(geometry: np.ndarray) -> np.ndarray:
+    """Straight or curved triangles, quartered until there are enough."""
+    reference = simplex.nodes(2, 1)[None]
+    while len(reference) * len(geometry) < DETAIL:
+        nodes = simplex.barycentric(simplex.nodes(2, 2)) @ reference
+        reference = nodes[:, QUARTERS].reshape(-1, 3, 2)
+    basis, _ = simplex.lagrange(reference, 1 if geometry.shape[1] == 3 else 2)
+    return np.einsum("rcn,mnd->mrcd", basis, geometry).reshape(-1, 3, geometry.shape[-1])
+
+
+def _slice(mesh: Mesh, height: float) -> np.ndarray:
+    """The triangles in which a plane across the last axis cuts the tetrahedra."""
+    corners = mesh.points[mesh.cells]
+    corners = np.take_along_axis(corners, np.argsort(corners[..., -1:], axis=1), axis=1)
+    below = (
+        corners[..., -1] < height if height > corners[..., -1].min() else corners[..., -1] <= height
+    ).sum(axis=1)
+    cuts = [  # how many corners lie below, and the three edges that one triangle joins
+        (1, [(0, 1), (0, 2), (0, 3)]),
+        (2, [(0, 2), (0, 3), (1, 3)]),
+        (2, [(0, 2), (1, 3), (1, 2)]),
+        (3, [(0, 3), (1, 3), (2, 3)]),
+    ]
+    a, b = np.concatenate([corners[below == count][:, edges] for count, edges in cuts]).transpose(2, 0, 1, 3)
+    if not len(a):
+        raise InputError(f"The slice at {height:g} misses the mesh.")
+    return a + (height - a[..., -1:]) / (b - a)[..., -1:] * (b - a)
