@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.references import closed_forms, exchanger, flows, pixels, poisson, spectral
+from benchmarks.references import burgers, closed_forms, exchanger, flows, pixels, poisson, spectral
 from jaxprec.problems import multiscale_reference
 
 SHIPPED = Path(__file__).parents[2] / "jaxprec" / "problems" / "references"
@@ -14,7 +14,7 @@ VERSION = 1
 
 CASES: dict[str, Callable[[], tuple[np.ndarray, np.ndarray, float]]] = {
     name: case.reference
-    for module in (poisson, closed_forms, spectral, flows, pixels, exchanger)
+    for module in (poisson, closed_forms, spectral, burgers, flows, pixels, exchanger)
     for name, case in module.CASES.items()
 } | {"poisson2d-ms": lambda: multiscale_reference.reference(*multiscale_reference.stand_in())}
 

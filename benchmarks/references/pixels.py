@@ -77,5 +77,5 @@ def _probes(axis: Axis, basis: sparse.csr_array, points: np.ndarray) -> sparse.c
 
 CASES = {
     "heat2d-vc": Case([(0, 1), (0, 1), (0, 5)], heat, (2, 3)),
-    "wave2d-cg": Case([(-1, 1), (-1, 1), (0, 5)], wave, (3, 4)),
+    "wave2d-cg": Case([(-1, 1), (-1, 1), (0, 5)], wave, (2, 3)),
 }
