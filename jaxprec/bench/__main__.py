@@ -97,9 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     summary.set_defaults(command=_report)
     for command in (run, summary):
-        command.add_argument(
-            "--out", type=Path, default=Path("results"), metavar="DIR", help="default: results"
-        )
+        command.add_argument("--out", type=Path, default=Path("runs"), metavar="DIR", help="default: runs")
     return parser
 
 

@@ -98,7 +98,6 @@ CASES = [
     Case(
         "heat2d-ms",
         "Fine stripes that decay in a strongly anisotropic medium",
-        file="heat_multiscale.dat",
         paper=Recipe(
             partial(anisotropic, [500, 20], time_cells=20),
             paper.train(1e-1, 50_000),

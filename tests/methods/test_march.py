@@ -1,0 +1,177 @@
+"""Algorithms 2 and 3 against plain loops written from the paper."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxprec as jp
+from jaxprec import fem
+from jaxprec.linalg import to_scipy
+from jaxprec.methods.clock import Clock
+from jaxprec.methods.loss import Loss
+from jaxprec.methods.run import Run, State
+from jaxprec.system.schemes import SCHEMES
+from jaxprec.system.window import Stepper
+
+EXACT = partial(jp.ilu, drop_tol=0)
+ADAM = optax.adam(1e-2)
+MESH = jp.Mesh.box(0, 1, 12)
+NET = jp.MLP(1, 1, width=12, depth=2, frequency=2.0)
+M, K = (
+    to_scipy(fem.system(MESH, fem.Field("u"), form).matrix).toarray()
+    for form in (lambda u, v, at: u.val * v.val, lambda u, v, at: u.grad @ v.grad)
+)
+START = np.cos(3 * MESH.points[:, 0])
+
+
+def diffusion(coefficient, mesh=MESH):
+    u = fem.Field("u", initial=lambda at: jnp.cos(3 * at.x[0]))
+    return fem.system(mesh, u, lambda u, v, at: u.dt * v.val + coefficient(at.t) * u.grad @ v.grad)
+
+
+def by_hand(model, params, previous, dt, coefficient):
+    """Eq. 82 with an exact P, relative to the field's spread, and the network's values."""
+    u = replace(model, params=params)(MESH.points)[:, 0]
+    target = jnp.linalg.solve(M + dt * coefficient * K, M @ previous)
+    return jnp.mean((u - target) ** 2) / model.outputs.factor[0] ** 2, u
+
+
+def relative(solution, direct):
+    return np.linalg.norm(solution.values - direct.values) / np.linalg.norm(direct.values)
+
+
+def test_windows_of_one_step_are_algorithm_2():
+    system, times = diffusion(lambda t: 0.1), np.array([0, 0.1, 0.2, 0.35])
+    method = jp.March(
+        times, jp.Train(5, ADAM, EXACT), first=jp.Train(20, ADAM, EXACT), scheme="euler", window=1
+    )
+    solution = jp.solve(system, method, net=NET, dtype=np.float64)
+    untrained = jp.solve(
+        system, jp.March(times[:2], jp.Train(0, ADAM, EXACT), scheme="euler"), net=NET, dtype=np.float64
+    )
+    with jax.enable_x64(True):
+        model, previous = untrained._network.level(1), START
+        params, gradient = model.params, jax.jit(jax.grad(partial(by_hand, model), has_aux=True))
+        for k, dt in enumerate(np.diff(times)):
+            memory = ADAM.init(params)
+            for _ in range(5 if k else 20):
+                updates, memory = ADAM.update(gradient(params, previous, dt, 0.1)[0], memory)
+                params = optax.apply_updates(params, updates)
+            previous = by_hand(model, params, previous, dt, 0.1)[1]
+            np.testing.assert_allclose(solution.values[k + 1], previous, atol=1e-8)
+
+
+@pytest.mark.parametrize(("coefficient", "solves"), [(lambda t: 0.1, 1), (lambda t: 0.1 + t, 4)])
+def test_vmapped_heads_equal_a_loop_over_them(coefficient, solves):
+    times, rng = np.linspace(0, 0.4, 5), np.random.default_rng(0)
+    with jax.enable_x64(True):
+        window = Stepper(diffusion(coefficient)).window(START[None], list(SCHEMES["euler"].rules(times)))
+        run = Run(NET, 0, np.float64, Clock({}), print, causality=0.7)
+        loss, _ = Loss.of(window, State(np.tile(START, (4, 1))), run, EXACT)
+        model = loss.model
+        params = jax.tree.map(lambda w: w + 0.1 * rng.standard_normal(w.shape), model.params)
+
+        def looped(params):
+            previous, losses = START, []
+            for k, t in enumerate(times[1:]):
+                own = model.with_head(params, [w[..., k] for w in model.head(params)])
+                value, u = by_hand(model.level(0), own, previous, 0.1, coefficient(t))
+                previous, losses = jax.lax.stop_gradient(u), [*losses, value]
+            weights = jnp.array([jnp.exp(-0.7 * sum(losses[:k])) for k in range(4)])
+            return jax.lax.stop_gradient(weights / weights.sum()) @ jnp.array(losses)
+
+        ours, expected = (jax.jit(jax.value_and_grad(f))(params) for f in (loss.__call__, looped))
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-7, atol=1e-11), ours, expected)
+    assert len(loss.blocks.blocks) == solves
+    assert [w.shape for w in model.head(params)] == [(1, 4), (12, 1, 4)]
+
+
+def test_factors_are_reused_while_the_matrix_is_unchanged(heat):
+    made = []
+
+    def counting(matrix):
+        made.append(matrix)
+        return jp.ilu(matrix)
+
+    times = np.r_[np.linspace(0, 0.7, 8), np.linspace(0.9, 1.5, 4)]
+    jp.solve(heat, jp.March(times, jp.LeastSquares(counting), scheme="euler"), net=NET)
+    assert len(made) == 3  # for two step lengths, and for the initial values
+
+
+def test_compilations_and_weights_with_more_windows_and_newton_steps(caplog):
+    u = fem.Field("u", initial=lambda at: jnp.cos(3 * at.x[0]))
+    system = fem.system(MESH, u, lambda u, v, at: (u.dt + u.val**3) * v.val + 0.1 * u.grad @ v.grad)
+
+    def solve(windows, iterations):
+        newton = jp.Newton(iterations, jp.Train(3, ADAM), tol=0)
+        return jp.solve(system, jp.March(np.arange(2 * windows + 1) / 100, newton, window=2), net=NET)
+
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        short = solve(2, 2)
+        assert "XLA compilation" in caplog.text
+        caplog.clear()
+        long = solve(7, 5)
+    assert "XLA compilation" not in caplog.text
+    assert long.report.parameters - short.report.parameters == 5 * (
+        24 + 156 + 2 * 13
+    )  # a trunk and two heads
+
+
+def test_the_defaults_reach_the_direct_solution_and_know_it(heat):
+    times = np.linspace(0, 1, 41)
+    solution, direct = jp.solve(heat, jp.March(times), net=NET), jp.solve(heat, jp.March(times, jp.Direct()))
+    assert solution.values.shape == (41, 41)
+    assert relative(solution, direct) < 1e-3
+    assert solution.report.error == pytest.approx(relative(solution, direct), rel=0.3)
+
+
+def test_the_network_carries_the_state_to_another_mesh():
+    coarse, fine = (diffusion(lambda t: 0.1, jp.Mesh.box(0, 1, cells)) for cells in (40, 55))
+    times, asked = np.linspace(0, 1, 11), []
+
+    def remesh(t):
+        asked.append(t)
+        return fine if t > 0.45 else None
+
+    solution = jp.solve(coarse, jp.March(times, jp.LeastSquares(), remesh=remesh), net=NET)
+    np.testing.assert_array_equal(asked, times[1:-1])
+    assert relative(solution, jp.solve(fine, jp.March(times, jp.Direct()))) < 1e-3
+
+
+def test_a_source_that_starts_late():
+    u = fem.Field("u", initial=0.0)
+    system = fem.system(MESH, u, lambda u, v, at: (u.dt - (at.t > 0.25) * at.x[0]) * v.val + u.grad @ v.grad)
+    times = np.linspace(0, 1, 11)
+    solution = jp.solve(system, jp.March(times, jp.LeastSquares()), net=NET)
+    assert not solution.values[:3].any()
+    assert relative(solution, jp.solve(system, jp.March(times, jp.Direct()))) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"times": [0, 0.2, 0.2]}, r"must increase, but times\[2\] = 0.2 follows 0.2"),
+        ({"times": [0.0]}, "two or more"),
+        ({"times": [0, np.nan]}, "finite"),
+        ({"scheme": "rk4"}, "choose from euler"),
+        ({"scheme": "newmark"}, "order 1 in time"),
+        ({"window": 0}, "positive whole number"),
+        ({"inner": jp.Direct}, "Expected a method"),
+    ],
+)
+def test_bad_settings(heat, arguments, message):
+    with pytest.raises(jp.InputError, match=message):
+        jp.solve(heat, jp.March(**{"times": [0, 1]} | arguments))
+
+
+def test_a_march_and_a_system_that_do_not_fit(heat, poisson):
+    with pytest.raises(jp.InputError, match=r"jp.March\(times\)"):
+        jp.solve(heat)
+    with pytest.raises(jp.InputError, match=r"uses u\.dt"):
+        jp.solve(poisson, jp.March([0, 1]))

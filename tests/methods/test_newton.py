@@ -1,0 +1,69 @@
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxprec as jp
+from jaxprec import fem
+
+
+def bratu(strength):
+    u = fem.Field("u", degree=2, dirichlet={"boundary": 0.0})
+    return fem.system(
+        jp.Mesh.box(0, 1, 30), u, lambda u, v, at: u.grad @ v.grad - strength * jnp.exp(u.val) * v.val
+    )
+
+
+@pytest.fixture(scope="module")
+def mild():
+    """u(1/2) = 2 log cosh(θ/4) where θ = √(2 strength) cosh(θ/4); this has θ = 3."""
+    return bratu(4.5 / np.cosh(0.75) ** 2)
+
+
+def distance(system, method, **options):
+    direct, solution = jp.solve(system, jp.Direct()), jp.solve(system, method, **options)
+    return np.linalg.norm(solution.values - direct.values) / np.linalg.norm(direct.values)
+
+
+def test_direct_matches_the_closed_form(mild):
+    assert jp.solve(mild, jp.Direct())([0.5]) == pytest.approx(2 * np.log(np.cosh(0.75)), rel=1e-6)
+
+
+def test_convergence_is_quadratic(mild):
+    first, second, third = (distance(mild, jp.Newton(k, jp.Direct(), tol=0)) for k in (1, 2, 3))
+    assert np.log(third / second) / np.log(second / first) == pytest.approx(2, abs=0.1)
+
+
+def test_a_fixed_damping_converges_at_its_rate(mild):
+    before, after = (distance(mild, jp.Newton(k, jp.Direct(), damping=0.5)) for k in (10, 11))
+    assert after / before == pytest.approx(0.5, abs=0.01)
+
+
+def test_the_stopping_test_ends_the_iteration(mild):
+    assert len(jp.solve(mild, jp.Newton(50, jp.Direct(), tol=1e-6)).report.history) == 3
+
+
+@pytest.mark.parametrize(
+    "method", [None, jp.Newton(4, jp.GaussNewton(30)), jp.Train(300, optax.lbfgs()), jp.GaussNewton(60)]
+)
+def test_a_network_solves_it_with_or_without_newton(mild, method):
+    assert distance(mild, method, net=jp.MLP(1, 1, width=8, depth=2, frequency=1.0)) < 1e-3
+
+
+def test_damping_rescues_a_start_from_which_newton_diverges():
+    u = fem.Field("u", initial=4.0)
+    system = fem.system(jp.Mesh.box(0, 1, 2), u, lambda u, v, at: jnp.arctan(u.val - 1) * v.val)
+    with pytest.raises(jp.DivergenceError, match="diverged.*damping=None"):
+        jp.solve(system, jp.Newton(20, jp.Direct()))
+    np.testing.assert_allclose(jp.solve(system, jp.Newton(20, jp.Direct(), damping=None)).values, 1)
+
+
+@pytest.mark.parametrize("method", [jp.Direct(), jp.Newton(30, jp.Direct())])
+def test_a_problem_without_a_solution_is_reported(method):
+    with pytest.raises(jp.DivergenceError, match="has a solution"):
+        jp.solve(bratu(5.0), method)
+
+
+def test_no_network_follows_a_direct_solve(mild):
+    with pytest.raises(jp.InputError, match="cannot follow Direct"):
+        jp.solve(mild, [jp.Newton(1, jp.Direct()), jp.Train(10)])
