@@ -9,8 +9,9 @@ matplotlib.use("Agg")
 
 
 @pytest.fixture(autouse=True, scope="module")
-def _forget_compilations():
-    """Thousands of compiled programs would pile up in one process."""
+def _quick_compilation():
+    """The systems are tiny, so compiling is most of the tests' time, and its results most of their memory."""
+    jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.clear_caches()
 
