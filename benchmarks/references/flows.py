@@ -18,7 +18,7 @@ PENALTY = 1e-8  # div w = -PENALTY p: without zeros on the diagonal, the factors
 
 # For the orders 1 to 3: the weights of the new level and of the earlier ones in a backward difference,
 # and those of the earlier ones in an extrapolation.
-BACKWARD = [(1, [1], [1]), (3 / 2, [2, -1 / 2], [2, -1]), (11 / 6, [3, -3 / 2, 1 / 3], [3, -3, 1])]
+BACKWARD = [(1.0, [1.0], [1]), (3 / 2, [2, -1 / 2], [2, -1]), (11 / 6, [3, -3 / 2, 1 / 3], [3, -3, 1])]
 
 
 class Flow:

@@ -38,7 +38,7 @@ def gray_scott(points: np.ndarray, resolution: tuple[int, float]) -> np.ndarray:
     states = etdrk4(rates, forcing, fft.rfft2(start), dt)
     along_x, along_y = exp(1j * kx * (points[:, :1] + 1)) / n, _half_waves((points[:, 1] + 1) / 2, n)
     values = sample(states, points[:, 2] / dt, lambda w, i: (along_x[i] @ w * along_y[i]).sum(axis=2).real.T)
-    return [1, 0] + [-1, 1] * values
+    return values * [-1, 1] + [1, 0]
 
 
 def long_heat(points: np.ndarray, resolution: tuple[int, float]) -> np.ndarray:

@@ -1,4 +1,6 @@
+from importlib import import_module
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +10,40 @@ from jaxprec.mesh import store
 from jaxprec.mesh.locate import locate
 from jaxprec.problems import multiscale_reference as multiscale
 
-ACCURACY = {"poisson2d-c": 2e-5, "poisson2d-cg": 5e-5, "poisson3d-cg": 1e-3, "poisson2d-ms": 5e-4}
+# For each case: its coordinates, its components, and a bound on its accuracy.
+SAMPLES = {
+    "poisson2d-c": (2, 1, 2e-5),
+    "poisson2d-cg": (2, 1, 5e-5),
+    "poisson3d-cg": (3, 1, 1e-3),
+    "poisson2d-ms": (2, 1, 5e-4),
+    "burgers1d-c": (2, 1, 1e-12),
+    "burgers2d-c": (3, 2, 1e-3),
+    "heat2d-vc": (3, 1, 1e-4),
+    "heat2d-ms": (3, 1, 0),
+    "heat2d-cg": (3, 1, 1e-5),
+    "heat2d-lt": (3, 1, 1e-5),
+    "ns2d-c": (2, 3, 2e-4),
+    "ns2d-cg": (2, 3, 5e-5),
+    "ns2d-lt": (3, 3, 1e-4),
+    "wave1d-c": (2, 1, 0),
+    "wave2d-cg": (3, 1, 6e-3),
+    "wave2d-ms": (3, 1, 0),
+    "gs": (3, 2, 1e-5),
+    "ks": (2, 1, 1e-8),
+}
+
+
+@pytest.fixture
+def solver(monkeypatch):
+    """Imports a module of benchmarks/references, which is in the checkout and not in the package."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+
+    def solver(name):
+        if name in ("poisson", "exchanger"):
+            pytest.importorskip("gmsh")
+        return import_module(f"benchmarks.references.{name}")
+
+    return solver
 
 
 def shipped(folder, name):
@@ -20,15 +55,73 @@ def gap(values, truth):
     return np.linalg.norm(values - truth) / np.linalg.norm(truth)
 
 
-@pytest.mark.parametrize("case", ACCURACY)
+@pytest.mark.parametrize("case", SAMPLES)
 def test_a_shipped_reference_is_a_converged_sample_of_its_domain(case):
-    sample = shipped("references", case)
-    assert sample["version"] == 1 and 0 < sample["accuracy"] < ACCURACY[case]
-    assert sample["points"].shape == (2000, int(case[7])) and sample["values"].shape == (2000, 1)
+    sample, (coordinates, components, accuracy) = shipped("references", case), SAMPLES[case]
+    assert sample["version"] == 1 and 0 <= sample["accuracy"] <= accuracy
+    assert sample["points"].shape == (2000, coordinates) and sample["values"].shape == (2000, components)
     assert np.isfinite(sample["values"]).all()
-    if case != "poisson2d-ms":
-        _, xi = locate(store.from_arrays(shipped("meshes", case)), sample["points"])
+    if case in ("poisson2d-c", "poisson2d-cg", "poisson3d-cg", "heat2d-cg", "ns2d-cg"):
+        mesh = store.from_arrays(shipped("meshes", case))
+        _, xi = locate(mesh, sample["points"][:, : mesh.dim])
         assert xi.min() > -1e-9 and xi.sum(axis=1).max() < 1 + 1e-9
+
+
+@pytest.mark.parametrize(
+    ("module", "case", "resolution", "until", "tolerance"),
+    [
+        ("poisson", "poisson2d-c", 0.1, np.inf, 2e-4),
+        ("closed_forms", "burgers1d-c", 201, 1, 1e-9),
+        ("spectral", "ks", (256, 1000), 0.5, 1e-4),
+        ("spectral", "gs", (128, 2.0), 100, 2e-3),
+        ("spectral", "heat2d-lt", (96, 0.02), 8, 2e-3),
+        ("burgers", "burgers2d-c", 128, 0.02, 1e-4),
+        ("flows", "ns2d-c", 3, np.inf, 2e-3),
+        ("flows", "ns2d-lt", (3, 0.002), 0.2, 5e-3),
+        ("pixels", "wave2d-cg", 2, 0.1, 2e-3),
+        ("exchanger", "heat2d-cg", (0.6, 25), 3, 1e-3),
+    ],
+)
+def test_a_rough_solve_comes_close_to_the_shipped_reference(
+    solver, module, case, resolution, until, tolerance
+):
+    sample = shipped("references", case)
+    early = np.flatnonzero(sample["points"][:, -1] <= until)[:100]
+    rough = solver(module).CASES[case].solve(sample["points"][early], resolution)
+    assert gap(rough, sample["values"][early]) < tolerance
+
+
+@pytest.mark.parametrize(
+    ("case", "terms"),
+    [
+        ("heat2d-ms", lambda u, d, dd: (d[2], -dd[0] / (500 * np.pi) ** 2, -dd[1] / np.pi**2)),
+        ("wave1d-c", lambda u, d, dd: (dd[1], -4 * dd[0])),
+        ("wave2d-ms", lambda u, d, dd: (dd[2], dd[0], 2 * dd[1])),
+        ("burgers1d-c", lambda u, d, dd: (d[1], u * d[0], -0.01 / np.pi * dd[0])),
+    ],
+)
+def test_a_closed_form_solves_its_equation(solver, case, terms):
+    sample, problem, h = shipped("references", case), solver("closed_forms").CASES[case], 2e-5
+    points, u = sample["points"][:200], sample["values"][:200]
+    ahead, behind = (
+        np.array(
+            [problem.solve(points + step, problem.resolutions[1]) for step in h * np.eye(points.shape[1]) * s]
+        )
+        for s in (1, -1)
+    )
+    first, *others = terms(u, (ahead - behind) / (2 * h), (ahead - 2 * u + behind) / h**2)
+    assert gap(-sum(others), first) < 1e-4
+
+
+def test_the_exponential_integrator_has_order_four_between_its_levels(solver):
+    stepping, t = solver("stepping"), np.linspace(0.1, 2, 7)
+
+    def error(dt):  # of the logistic equation u' = 2u - 2u²
+        states = stepping.etdrk4(np.array([2.0]), lambda u, t: -2 * u**2, np.array([0.1]), dt)
+        values = stepping.sample(states, t / dt, lambda u, near: np.tile(u, (len(near), 1)))
+        return gap(values[:, 0], 1 / (1 + 9 * np.exp(-2 * t)))
+
+    assert np.log2(error(0.04) / error(0.02)) == pytest.approx(4, abs=0.2)
 
 
 def test_the_shipped_multiscale_reference_is_the_stand_ins():
