@@ -5,6 +5,7 @@ from .errors import DivergenceError as DivergenceError
 from .errors import InputError as InputError
 from .errors import JaxprecError as JaxprecError
 from .errors import SingularError as SingularError
+from .errors import TooLargeError as TooLargeError
 from .linalg import Preconditioner as Preconditioner
 from .linalg import ilu as ilu
 from .linalg import jacobi as jacobi

@@ -17,5 +17,9 @@ class DivergenceError(JaxprecError, RuntimeError):
     """Newton's method did not approach a solution."""
 
 
+class TooLargeError(JaxprecError, MemoryError):
+    """A problem or a factorisation cannot fit in this machine's memory."""
+
+
 class BackendError(JaxprecError, RuntimeError):
     """A backend that was asked for by name cannot run here."""

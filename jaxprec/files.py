@@ -17,7 +17,7 @@ from jaxprec.errors import InputError
 
 @contextmanager
 def writing(path: Path, overwrite: bool) -> Iterator[Path]:
-    """A draft to write, which then becomes `path`. Unless `overwrite`, a file there is kept by another name."""
+    """A draft to write, which then becomes `path`. Unless `overwrite`, a file there is kept, renamed."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file.")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -24,7 +24,7 @@ def write(place: Path, solution: jp.Solution, reference: Sample, result: Result)
 
 
 def _errors(solution: jp.Solution, reference: Sample, result: Result) -> Figure:
-    """The error at the reference's points, along the last axis if there is a third or time, and in training."""
+    """The error at the reference's points, along the last axis, and in the course of training."""
     points, values = reference
     miss = np.linalg.norm(np.asarray(solution(points)) - values, axis=1) / np.sqrt(
         np.mean(values**2) * values.shape[1]

@@ -17,9 +17,9 @@ from jaxprec.problems.published import METRICS, PUBLISHED
 Table = list[list[str]]  # the first row is the heading
 
 NOTE = (
-    "Errors are means ± deviations over the seeds, against our converged references. The paper's figures were "
-    "scored on PINNacle's files, which have errors of their own; 'on PINNacle' is our score on those. 'Direct' "
-    "is a classical solve of the same discrete system. Times include assembly and compilation."
+    "Errors are means ± deviations over the seeds, against our converged references. The paper's figures "
+    "were scored on PINNacle's files, which have errors of their own; 'on PINNacle' is our score on those. "
+    "'Direct' is a classical solve of the same discrete system. Times include assembly and compilation."
 )
 STYLE = """
 body { font: 15px system-ui, sans-serif; max-width: 75em; margin: 2em auto; padding: 0 1em; color: #222 }
@@ -158,7 +158,6 @@ def _page(found: Sequence[Result], out: Path) -> str:
         parts.append(f"<h2>{html.escape(', '.join(_names(run).values()))}</h2>")
         place = results.folder(out, run["case"], run["recipe"], run["seed"])
         for path in filter(Path.exists, (place / name for name in plots.NAMES)):
-            parts.append(
-                f'<img alt="{path.stem}" src="data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}">'
-            )
+            picture = base64.b64encode(path.read_bytes()).decode()
+            parts.append(f'<img alt="{path.stem}" src="data:image/png;base64,{picture}">')
     return "\n".join(parts) + "\n"

@@ -1,7 +1,9 @@
 """Running one recipe of one case, and scoring it."""
 
+import json
 import math
 import os
+import shutil
 import sys
 from dataclasses import dataclass, is_dataclass, replace
 from functools import cached_property
@@ -14,11 +16,13 @@ import jax
 import numpy as np
 
 import jaxprec as jp
+from jaxprec import files
 from jaxprec.bench import plots, results
 from jaxprec.bench.results import Result, errors
 from jaxprec.problems import Case, Recipe, pinnacle
 from jaxprec.problems.case import Sample
 
+CHECKPOINT = "checkpoint"
 SPACING = 1.05  # of the times at which the history is scored
 
 
@@ -79,6 +83,7 @@ class Job:
             if is_same and not force:
                 print(f"{place} is done already; --force runs it again", file=sys.stderr)
                 return old
+        if (place / results.NAME).exists() or (force and place.exists()):
             kept = next(p for k in count(1) if not (p := place.with_name(f"old{k}-{place.name}")).exists())
             print(f"{place} is kept as {place.rename(kept)}", file=sys.stderr)
         place.mkdir(parents=True, exist_ok=True)
@@ -88,14 +93,18 @@ class Job:
         result = self._describe(solution, seed) | {"history": history}
         plots.write(place, solution, self.references["converged"], result)
         results.write(place, result)
+        shutil.rmtree(place / CHECKPOINT)
         return result
 
     def _train(self, seed: int, place: Path) -> tuple[jp.Solution, list[dict[str, float]]]:
         points, values = self.references["converged"]
-        history: list[dict[str, float]] = []
+        checkpoint = place / CHECKPOINT
+        scores = checkpoint / "history.json"
+        history: list[dict[str, float]] = json.loads(scores.read_bytes()) if scores.exists() else []
 
         def score(solution: jp.Solution, *, is_last: bool = False) -> None:
             seconds = sum(solution.report.seconds.values())
+            history[:] = [entry for entry in history if entry["seconds"] < seconds]  # a kill may undo some
             if is_last or not history or seconds > SPACING * history[-1]["seconds"]:
                 end = np.inf if solution.times is None else solution.times[-1]
                 if (reached := points[:, -1] <= end).any():  # a march is scored as far as it has come
@@ -103,10 +112,21 @@ class Job:
                     history.append(
                         {"seconds": seconds, "l2re": errors(predicted[reached], values[reached])["l2re"]}
                     )
+                    with files.writing(scores, overwrite=True) as draft:
+                        draft.write_text(json.dumps(history))
 
         jax.clear_caches()  # so that every run pays for its own compilation
         recipe, method = self.recipe, shortened(self.recipe.method, self.share)
-        solution = jp.solve(recipe.system(), method, net=recipe.net(seed=seed), seed=seed, callback=score)
+        solution = jp.solve(
+            recipe.system(),
+            method,
+            net=recipe.net(seed=seed),
+            seed=seed,
+            callback=score,
+            checkpoint=checkpoint,
+        )
+        if solution.report.stopped == "interrupted":
+            raise KeyboardInterrupt
         score(solution, is_last=True)
         return solution, history
 

@@ -1,5 +1,6 @@
 """From a grid, fields and equations to a System, or to a matrix that JAX can differentiate."""
 
+import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from time import perf_counter
@@ -10,6 +11,7 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
 
+from jaxprec import memory
 from jaxprec.errors import InputError
 from jaxprec.fdm.equations import Equations
 from jaxprec.fdm.form import Form, StrongForm
@@ -18,6 +20,8 @@ from jaxprec.fdm.layout import Layout
 from jaxprec.fdm.placement import place
 from jaxprec.mesh import Grid, Where
 from jaxprec.system import Constraints, Field, Stage, System, Unknowns, as_fields, refuse_time
+
+BYTES_PER_ENTRY = 100  # of the stencils, at the peak of sorting them
 
 Conditions = Mapping[Where, StrongForm | Sequence[StrongForm]]
 
@@ -95,6 +99,9 @@ def _discretise(
     several = not isinstance(given, Field)
     equation = Form(main, layout.fields, several, grid.dim, False, "The equation")
     conditions = [(where, forms(stated, f"A condition on {where!r}")) for where, stated in (on or {}).items()]
+    stencils = sum(math.prod(n + accuracy - 1 for n in orders if n) for _, orders, _ in equation.terms)
+    what = f"Assembling {math.prod(grid.shape)} nodes"
+    memory.require(BYTES_PER_ENTRY * math.prod(grid.shape) * stencils, what, "Use a coarser grid.")
     equations = [Equations.of(part, layout, accuracy) for part in place(layout, equation, conditions)]
     rows, columns = np.hstack([part.couplings() for part in equations])
     return layout, equations, Constraints.build(layout.fields, [grid] * len(layout.fields), rows, columns)

@@ -1,5 +1,6 @@
 """From a mesh, fields and weak forms to a System, or to a matrix that JAX can differentiate."""
 
+import math
 from collections.abc import Mapping, Sequence
 from time import perf_counter
 
@@ -9,6 +10,7 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
 
+from jaxprec import memory
 from jaxprec.errors import InputError
 from jaxprec.fem import spacetime
 from jaxprec.fem.form import Form, WeakForm
@@ -17,6 +19,8 @@ from jaxprec.fem.interpolant import Interpolant
 from jaxprec.fem.space import Field, Space
 from jaxprec.mesh import Mesh, SpaceTimeMesh, Where
 from jaxprec.system import Constraints, Stage, System, Unknowns, as_fields, refuse_time
+
+BYTES_PER_ENTRY = 60  # of the element matrices, at the peak of sorting them
 
 
 def system(
@@ -68,9 +72,9 @@ def assemble(
     """
     integrals, constraints, unknowns = _discretise(mesh, fields, form, on, quadrature)
     refuse_time([integral.form for integral in integrals], constraints)
-    residual, matrix = jax.jit(lambda *parts: _linearise(*parts, Stage.steady(jnp.zeros(len(unknowns)))))(
-        integrals, constraints
-    )
+    stage = Stage.steady(jnp.zeros(len(unknowns)))
+    # A fresh function, so that no cache outlives the tracers that the forms may close over.
+    residual, matrix = jax.jit(lambda *args: _linearise(*args))(integrals, constraints, stage)
     return matrix, -residual
 
 
@@ -90,6 +94,9 @@ def _discretise(
         degree = 2 * max(f.degree for f in fields) + 1
     elif not isinstance(degree, int) or degree < 0:
         raise InputError(f"quadrature={degree!r} is no polynomial degree.")
+    local = sum(f.size * math.comb(mesh.dim + f.degree, mesh.dim) for f in fields)
+    what = f"Assembling {len(mesh.cells)} cells of {local} unknowns each"
+    memory.require(BYTES_PER_ENTRY * len(mesh.cells) * local**2, what, "Use a coarser mesh or degree 1.")
     spaces = [Space(mesh, f.degree) for f in fields]
     cell_unknowns = _cell_unknowns(fields, spaces)
 

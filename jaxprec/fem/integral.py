@@ -80,7 +80,7 @@ class Integral:
     def _element(self, element: Elements, stage: Stage) -> tuple[jax.Array, jax.Array]:
         coefficients = [state[element.unknowns] for state in stage.states]
 
-        def at_point(weight: jax.Array, geometry: Table, bases: Sequence[Table]) -> tuple[jax.Array, ...]:
+        def at_point(weight: Any, geometry: Table, bases: Sequence[Table]) -> tuple[jax.Array, ...]:
             volume, cofactors = jax.value_and_grad(_determinant)(_dot(element.offsets.T, geometry[1]))
             inverse, weight, normal = cofactors.T / volume, weight * jnp.abs(volume), None
             if self.normals is not None:

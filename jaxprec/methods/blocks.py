@@ -47,7 +47,7 @@ class Block:
 class Blocks:
     blocks: list[Block]
     history: jax.Array
-    rhs: jax.Array | None  # of a linear window;
+    rhs: Any  # of a linear window;
     linearise: Partial | None  # a nonlinear one is assembled at each evaluation,
     rules: Rule | None  # by these, stacked
 

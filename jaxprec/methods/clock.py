@@ -28,6 +28,10 @@ class Clock:
         self._switch(self._phase)
         return {name: seconds for name, seconds in self._spent.items() if name is not None}
 
+    def resume(self, spent: dict[str, float]) -> None:
+        """Go on from the times of an earlier process, as if it had never stopped."""
+        self._spent, self._since = defaultdict(float, spent.items()), perf_counter()
+
     def _switch(self, name: str | None) -> None:
         now = perf_counter()
         self._spent[self._phase] += now - self._since

@@ -1,7 +1,7 @@
-"""The loop around every optimiser: measure, report, and decide when to stop."""
+"""The loop around every optimiser: measure, report, keep a journal, and decide when to stop."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 from flax import nnx
 
 from jaxprec.errors import InputError
+from jaxprec.methods.journal import Entry
 from jaxprec.methods.loss import Loss
 from jaxprec.methods.run import Run, State, relative
 
@@ -16,7 +17,7 @@ PROGRESS = 0.98  # the factor by which the loss must beat its best value to coun
 
 
 def check_limits(method: Any) -> None:
-    """Check the `steps`, `tol` and `patience` that `descend` takes from a method."""
+    """Check the `steps`, `tol` and `patience` that a method hands to `Descent`."""
     name, steps, patience = type(method).__name__, method.steps, method.patience
     if not isinstance(steps, int | np.integer) or steps < 0:
         raise InputError(f"{name} needs a whole number of steps, 0 or more, not {steps!r}.")
@@ -24,41 +25,80 @@ def check_limits(method: Any) -> None:
         raise InputError(f"{name} needs tol >= 0 and patience > 0, not {method.tol!r} and {patience!r}.")
 
 
-def descend(
-    iterates: Iterator[tuple[int, nnx.State]],
-    loss: Loss,
-    state: State,
-    run: Run,
-    tol: float,
-    patience: int | None,
-) -> State:
-    """Follow `iterates`, pairs of a step count and weights, and return the last that is finite."""
-    before, best, best_step = state.steps, np.inf, 0
+@dataclass(frozen=True)
+class Descent:
+    """An optimiser at work on one loss. Its carry is a tuple of pytrees, with the weights first."""
 
-    def measured(step: int, params: nnx.State) -> State:
-        values, misfit = map(np.asarray, _measure(loss, params))
-        with np.errstate(all="ignore"):
-            error = relative(misfit / np.asarray(loss.weights), values)
-            value = float(np.square(misfit).sum() / len(misfit))
-        model = replace(loss.model, params=params)
-        return replace(
-            state, values=values, model=model, stopped="running", steps=before + step, loss=value, error=error
-        )
+    begin: Callable[[], tuple[Any, ...]]  # makes the carry, and compiles
+    advance: Callable[[Any, int, int], Any]  # takes it from one step count to another
+    describe: Callable[[], str]  # what else the result depends on, for a checkpoint to compare
+    steps: int
+    chunk: int = 1  # the steps between two looks at the loss
+    tol: float = 0.0
+    patience: int | None = None
 
-    with run.clock.phase("compiling"):
-        state = measured(*next(iterates))
-    with run.clock.phase("training"):
-        while state.loss > tol**2:
-            if (iterate := next(iterates, None)) is None:
-                return replace(state, stopped="steps")
-            if not np.isfinite((trial := measured(*iterate)).loss):
-                return replace(state, stopped="diverged")
-            run.observe(state := trial)
-            if state.loss < PROGRESS * best:
-                best, best_step = state.loss, state.steps
-            elif patience is not None and state.steps - best_step >= patience:
-                return replace(state, stopped="stalled")
-    return replace(state, stopped="tolerance" if np.isfinite(state.loss) else "diverged")
+    def run(self, loss: Loss, state: State, run: Run) -> State:
+        """The last iterate that is finite."""
+        before = state.steps
+
+        def measured(step: int, params: nnx.State) -> tuple[State, np.ndarray]:
+            values, misfit = map(np.asarray, _measure(loss, params))
+            with np.errstate(all="ignore"):
+                errors, value = (
+                    misfit / np.asarray(loss.weights),
+                    float(np.square(misfit).sum() / len(misfit)),
+                )
+            model, error = replace(loss.model, params=params), relative(errors, values)
+            news: Any = {"stopped": "running", "steps": before + step, "loss": value, "error": error}
+            return replace(state, values=values, model=model, **news), errors
+
+        with run.clock.phase("compiling"):
+            state, errors = measured(0, loss.model.params)
+        if not np.isfinite(state.loss) or state.loss <= self.tol**2 or not self.steps:
+            return replace(
+                state,
+                stopped="diverged"
+                if not np.isfinite(state.loss)
+                else "steps"
+                if state.loss > self.tol**2
+                else "tolerance",
+            )
+        entry = run.journal.open(self._settings, state.values, errors)
+        carry: Any = (loss.model.params,)
+        if entry.stopped == "running":
+            with run.clock.phase("compiling"):
+                carry = self.begin()
+        if entry.leaves:
+            carry = jax.tree.unflatten(jax.tree.structure(carry), jax.device_put(entry.leaves))
+            state, _ = measured(entry.step, carry[0])
+        run.note(replace(state, stopped=entry.stopped))
+        with run.clock.phase("training"):
+            while entry.stopped == "running":
+                step = min(entry.step + self.chunk, self.steps)
+                moved = self.advance(carry, entry.step, step)
+                if np.isfinite((trial := measured(step, moved[0])[0]).loss):
+                    carry, state, entry = moved, trial, self._judged(entry, step, trial.loss)
+                    run.note(state)
+                    run.observe(state)
+                else:
+                    entry = replace(entry, stopped="diverged")
+                run.journal.keep(
+                    replace(entry, leaves=jax.tree.leaves(carry if entry.stopped == "running" else carry[0]))
+                )
+        return replace(state, stopped=entry.stopped)
+
+    def _settings(self) -> str:
+        return f"{self.describe()}, {self.steps} steps, tol {self.tol:.1e}, patience {self.patience}"
+
+    def _judged(self, entry: Entry, step: int, loss: float) -> Entry:
+        entry = replace(entry, step=step)
+        if loss < PROGRESS * entry.best:
+            entry = replace(entry, best=loss, best_step=step)
+        if loss <= self.tol**2:
+            return replace(entry, stopped="tolerance")
+        if self.patience is not None and step - entry.best_step >= self.patience:
+            return replace(entry, stopped="stalled")
+        return replace(entry, stopped="steps") if step == self.steps else entry
 
 
 @jax.jit

@@ -1,6 +1,5 @@
 """Levenberg-Marquardt on the preconditioned loss, with geodesic acceleration."""
 
-from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from typing import Any
@@ -14,13 +13,14 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxprec import linalg
 from jaxprec.errors import InputError
-from jaxprec.methods.descent import check_limits, descend
+from jaxprec.methods.descent import Descent, check_limits
 from jaxprec.methods.loss import Loss
 from jaxprec.methods.preconditioning import Preconditioning
 from jaxprec.methods.run import Run, State
 from jaxprec.system.window import Window
 
 CHUNK = 5  # steps between two looks at the loss
+DAMPING = 1e-2  # at first
 MOST_ENTRIES = 2e8  # of the dense Jacobian
 
 
@@ -61,32 +61,33 @@ class GaussNewton:
                 f"GaussNewton would form a dense {rows} x {weights} matrix, above its limit of "
                 f"{MOST_ENTRIES:.0e} entries. Use a smaller network, a tighter preconditioner, or Train."
             )
-        rng = np.random.default_rng([run.seed, state.steps])
-        return descend(self._iterates(loss, samples, rng), loss, state, run, self.tol, self.patience)
+        seed, shares = [run.seed, state.steps], np.tile(loss.shares, loss.model.levels) / loss.model.levels
 
-    def _iterates(
-        self, loss: Loss, samples: int | None, rng: np.random.Generator
-    ) -> Iterator[tuple[int, nnx.State]]:
         # Importance is half each unknown's share of the loss, and half how far recent steps moved it: a few
         # unknowns in a corner or a layer can hold most of the curvature, and a step blind to them overshoots.
-        params, damping = loss.model.params, 1e-2
-        moved = shares = np.tile(loss.shares, loss.model.levels) / loss.model.levels
+        def draw(step: int, moved: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+            return _sample(shares + moved, samples, np.random.default_rng([*seed, step])) if samples else None
 
-        def draw() -> tuple[np.ndarray, np.ndarray] | None:
-            return None if samples is None else _sample(shares + moved, samples, rng)
+        def begin() -> Any:
+            _step.lower(loss, loss.model.params, DAMPING, draw(0, shares)).compile()
+            return loss.model.params, DAMPING, shares
 
-        _step.lower(loss, params, damping, draw()).compile()
-        yield 0, params
-        for done in range(1, self.steps + 1):
-            trial, gain, change = _step(loss, params, damping, draw())
-            if (gain := float(gain)) > 0:
-                params = trial
-            damping *= max(0.4, 1 - (2 * min(gain, 1) - 1) ** 3) if gain > 0 else 3  # Nielsen's rule
-            damping = min(damping, 1e10)
-            if np.isfinite(change := np.asarray(change)).all() and change.any():
-                moved = 0.8 * moved + 0.2 * change**2 / np.sum(change**2)
-            if done % CHUNK == 0 or done == self.steps:
-                yield done, params
+        def advance(carry: Any, start: int, stop: int) -> Any:
+            params, damping, moved = carry[0], float(carry[1]), np.asarray(carry[2])
+            for step in range(start, stop):
+                trial, gain, change = _step(loss, params, damping, draw(step, moved))
+                if (gain := float(gain)) > 0:
+                    params = trial
+                damping *= max(0.4, 1 - (2 * min(gain, 1) - 1) ** 3) if gain > 0 else 3  # Nielsen's rule
+                damping = min(damping, 1e10)
+                if np.isfinite(change := np.asarray(change)).all() and change.any():
+                    moved = 0.8 * moved + 0.2 * change**2 / np.sum(change**2)
+            return params, damping, moved
+
+        name = f"GaussNewton on {samples} samples"
+        return Descent(begin, advance, lambda: name, self.steps, CHUNK, self.tol, self.patience).run(
+            loss, state, run
+        )
 
 
 def _sample(importance: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

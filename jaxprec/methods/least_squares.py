@@ -1,6 +1,5 @@
 """The last layer, fitted in one step."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import jax
@@ -12,7 +11,7 @@ from jax.scipy.linalg import cho_factor, cho_solve
 
 from jaxprec import linalg
 from jaxprec.errors import InputError
-from jaxprec.methods.descent import descend
+from jaxprec.methods.descent import Descent
 from jaxprec.methods.loss import Loss
 from jaxprec.methods.preconditioning import Preconditioning
 from jaxprec.methods.run import Run, State
@@ -41,17 +40,18 @@ class LeastSquares:
             raise InputError(
                 "LeastSquares needs a network whose output is affine in its last layer's weights."
             )
-        return descend(_iterates(loss), loss, state, run, 0.0, None)
+
+        def begin() -> tuple[nnx.State]:
+            _fit.lower(loss).compile()
+            return (loss.model.params,)
+
+        return Descent(begin, lambda *_: (_fit(loss),), lambda: "LeastSquares", steps=1).run(loss, state, run)
 
 
 def has_affine_head(loss: Loss, run: Run) -> bool:
     if "affine" not in run.kept:
         run.kept["affine"] = loss.model.is_affine_in_head()
     return run.kept["affine"]
-
-
-def _iterates(loss: Loss) -> Iterator[tuple[int, nnx.State]]:
-    yield 1, _fit(loss)
 
 
 @jax.jit

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,8 +31,8 @@ class Loss:
 
     model: Model
     sites: jax.Array  # (n, d) the distinct points, scaled
-    site: jax.Array  # (N,) where each unknown sits, and
-    component: jax.Array  # (N,) which output it is
+    site: Any  # (N,) where each unknown sits, and
+    component: Any  # (N,) which output it is
     shares: jax.Array  # (N,) of the loss: equal among the fields, and among the unknowns of each
     weights: jax.Array  # (N,) W
     blocks: Blocks
@@ -48,6 +49,7 @@ class Loss:
         model, unknowns = state.model, window.unknowns
         if model is None or state.loss == np.inf:
             model = start(linear, window.residuals(state.values), choice, state, run)
+            run.kept["new equations"] = True
         sites, site = unknowns.sites
         fields, spread = unknowns.field_of_unknown, model.outputs.factor[unknowns.components]
         shares = 1 / (len(unknowns.fields) * np.bincount(fields)[fields])
@@ -56,7 +58,7 @@ class Loss:
             *(settled(choice, op, run, weights) for op in linear.operators), strict=True
         )
         blocks = Blocks.of(window, linear, preconditioners, run)
-        scaled = model.inputs.undo(sites).astype(model.dtype)
+        scaled: Any = model.inputs.undo(sites).astype(model.dtype)
         coupled = run.coupled and model.levels > 1
         loss = cls(model, scaled, site, unknowns.components, shares, weights, blocks, run.causality, coupled)
         return jax.device_put(loss), replace(

@@ -11,9 +11,11 @@ import jax
 import numpy as np
 import scipy.sparse as sp
 
+from jaxprec import memory
 from jaxprec.errors import DivergenceError, InputError
 from jaxprec.mesh.extrude import as_times
 from jaxprec.methods.auto import Auto
+from jaxprec.methods.direct import Direct
 from jaxprec.methods.run import Methods, Run, State, advance, phases
 from jaxprec.nets import Model
 from jaxprec.system import System
@@ -29,6 +31,7 @@ class Progress:
     """A march so far. `state` is that of its last window, with the error estimate of the whole."""
 
     pieces: list[Piece]
+    count: int  # of the pieces, as their list goes on growing
     times: np.ndarray
     system: System
     state: State
@@ -86,11 +89,15 @@ class March:
         history = system._evolution.start(system._unknowns, times[0])[-scheme.depth :]
         drift, squares, state = np.zeros_like(history), np.zeros(2), State(history[-1:])
         pieces: list[Piece] = []
+        if isinstance(inner, Direct):
+            memory.require(
+                16 * len(times) * system.size, "A direct solution at every time", "Take fewer steps."
+            )
         for done in range(0, len(times) - 1, length):
             if done and self.remesh and (other := self.remesh(float(times[done]))) not in (None, system):
                 history, system = _carry(pieces, system, other, len(history)), other
                 stepper, drift = Stepper(system), np.zeros_like(history)
-                run.kept.clear()
+                run.kept.pop("sweep", None)
             with run.clock.phase("assembly"):
                 window = stepper.window(history, steps := list(islice(rules, length)))
             model = state.model and state.model.repeated(len(steps))
@@ -109,7 +116,7 @@ class March:
                 pieces, state = [_piece(initial)], replace(state, steps=initial.steps)
             pieces.append(_piece(state))
             history = np.concatenate([history, state.values])[-len(history) :]
-            yield Progress(pieces, times[: done + len(steps) + 1], system, state)
+            yield Progress(pieces, len(pieces), times[: done + len(steps) + 1], system, state)
             if state.stopped == "diverged":
                 return
 

@@ -6,11 +6,13 @@ import numpy as np
 
 from jaxprec import linalg
 from jaxprec.errors import DivergenceError, InputError
+from jaxprec.methods.journal import logger
 from jaxprec.methods.preconditioning import solver
 from jaxprec.methods.run import Methods, Run, State, advance, phases, relative
 from jaxprec.system.window import Linear, Nonlinear, Solver, Window
 
-SMALLEST_DAMPING = 2.0**-10
+HALVINGS = 10
+LEAPS = 3  # full steps out of places where no damping helps, before giving up
 REMEDY = (
     "Check that the problem has a solution, start nearer to it with Field(initial=...), or take shorter "
     "time steps or windows."
@@ -50,11 +52,15 @@ class Newton:
         if isinstance(window, Linear):
             return advance(self.inner, window, state, run)
         lengths: list[float] = []
+        leaps, advice = 0, f"{REMEDY} Or try damping=None." if self.damping else REMEDY
         for iteration in range(1, self.iterations + 1):
             before = state.values
             with run.clock.phase("assembly"):
                 tangent = window.tangent(before)
-            damping = self.damping or _damping(window, tangent, before, self._solver(run))
+            if not (damping := self.damping or _damping(window, tangent, before, self._solver(run))):
+                if (leaps := leaps + 1) > LEAPS:
+                    raise DivergenceError(f"Newton's method is stuck: no step brings it closer. {REMEDY}")
+                damping = 1.0
             damped = tangent.through(before, damping * tangent.residuals(before))
             state = advance(self.inner, damped, replace(state, loss=np.inf), run)
             if state.stopped == "diverged" or state.sweep is None:
@@ -64,18 +70,19 @@ class Newton:
             lengths.append(float(np.linalg.norm(state.values - before)) / damping)
             if not np.isfinite(residuals).all() or lengths[-1] > 1e8 * lengths[0]:
                 raise DivergenceError(
-                    f"Newton's method diverged: in iteration {iteration} its step had length {lengths[-1]:.1e}, "
-                    f"and the residual {np.linalg.norm(residuals):.1e}. Try damping=None. {REMEDY}"
+                    f"Newton's method diverged: step {iteration} had length {lengths[-1]:.1e}, and left a "
+                    f"residual of {np.linalg.norm(residuals):.1e}. {advice}"
                 )
             error = relative(state.sweep(residuals), state.values)
             remainder = relative(state.sweep(residuals - damped.residuals(state.values)), state.values)
+            logger.debug("Newton step %d: damping %g, error %.1e", iteration, damping, error)
             run.observe(state := replace(state, error=error))
             if remainder <= self.tol and state.stopped != "running":
                 return state
         if len(lengths) > 5 and lengths[-1] > max(min(lengths), 0.1 * np.linalg.norm(state.values)):
             raise DivergenceError(
-                f"Newton's method does not converge: after {self.iterations} iterations its steps are as long "
-                f"as ever, {lengths[-1]:.1e} against {lengths[0]:.1e} at first. Try damping=None. {REMEDY}"
+                f"Newton's method does not converge: step {self.iterations} has length {lengths[-1]:.1e}, "
+                f"and the first had {lengths[0]:.1e}. {advice}"
             )
         return replace(state, stopped="steps")
 
@@ -89,18 +96,18 @@ class Newton:
         )
 
 
-def _damping(window: Nonlinear, tangent: Linear, values: np.ndarray, solve: Solver) -> float:
-    step, damping = tangent.sweep(solve, tangent.residuals(values)), 1.0
-    length = np.linalg.norm(step)
-    while length > 1e-6 * np.linalg.norm(values):  # below which rounding could fail the test
+def _damping(window: Nonlinear, tangent: Linear, values: np.ndarray, solve: Solver) -> float | None:
+    """The largest share of the step after which the next would be shorter, or None if there is none."""
+    step = tangent.sweep(solve, tangent.residuals(values))
+    if (length := np.linalg.norm(step)) <= 1e-6 * np.linalg.norm(
+        values
+    ):  # where rounding could fail the test
+        return 1.0
+    for damping in 0.5 ** np.arange(HALVINGS + 1):
         residuals = window.residuals(values - damping * step)
         if (
             np.isfinite(residuals).all()
             and np.linalg.norm(tangent.sweep(solve, residuals)) < (1 - damping / 4) * length
         ):
-            break
-        if (damping := damping / 2) < SMALLEST_DAMPING:
-            raise DivergenceError(
-                f"Newton's method is stuck: no step along its direction comes closer. {REMEDY}"
-            )
-    return damping
+            return float(damping)
+    return None

@@ -13,10 +13,11 @@ from jax.typing import DTypeLike
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioner
 from jaxprec.methods.clock import Clock
+from jaxprec.methods.journal import Journal
 from jaxprec.nets import Model
 from jaxprec.system.window import Operator, Window
 
-Stop = Literal["running", "tolerance", "stalled", "steps", "diverged", "direct"]
+Stop = Literal["running", "tolerance", "stalled", "steps", "diverged", "interrupted", "direct"]
 
 T = TypeVar("T")
 
@@ -43,11 +44,20 @@ class Run:
     net: nnx.Module | None
     seed: int
     dtype: DTypeLike
-    clock: Clock
+    journal: Journal
     observe: Callable[[State], None]
     causality: float = 0.0
     coupled: bool = False
     kept: dict[str, Any] = field(default_factory=dict)  # what a method carries from one window to the next
+
+    @property
+    def clock(self) -> Clock:
+        return self.journal.clock
+
+    def note(self, state: State) -> None:
+        """Remember the best state on the present equations, for a run that is interrupted."""
+        if self.kept.pop("new equations", False) or state.loss < self.kept["best"].loss:
+            self.kept["best"] = state
 
     def once(self, key: object, operator: Operator, make: Callable[[Any], T]) -> T:
         """`make(operator.matrix)`, which is reused under `key` for as long as the operator lives."""

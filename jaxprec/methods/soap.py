@@ -113,7 +113,7 @@ def _stack(tree: Any) -> tuple[list[jax.Array], Callable[[list[jax.Array]], Any]
             for ks, stack in zip(groups.values(), stacks, strict=True)
             for k, part in zip(ks, stack, strict=True)
         }
-        return structure.unflatten([parts[k].reshape(leaf.shape) for k, leaf in enumerate(leaves)])
+        return jax.tree.unflatten(structure, [parts[k].reshape(leaf.shape) for k, leaf in enumerate(leaves)])
 
     matrices = [leaf.reshape(-1, leaf.shape[-1] if leaf.ndim else 1) for leaf in leaves]
     return [jnp.stack([matrices[k] for k in ks]) for ks in groups.values()], unstack

@@ -1,8 +1,8 @@
 """Algorithm 1: gradient descent on the preconditioned loss, with any optax optimiser."""
 
-from collections.abc import Iterator
+import re
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
-from jaxprec import linalg
+from jaxprec import linalg, memory
 from jaxprec.errors import InputError
-from jaxprec.methods.descent import check_limits, descend
+from jaxprec.methods.descent import Descent, check_limits
 from jaxprec.methods.loss import Loss
 from jaxprec.methods.preconditioning import Preconditioning
 from jaxprec.methods.run import Run, State
@@ -20,8 +20,6 @@ from jaxprec.methods.soap import annealed_soap
 from jaxprec.system.window import Window
 
 CHUNK = 50  # steps in one compiled loop, between two looks at the loss
-
-Optimizer = optax.GradientTransformation | None
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Train:
     """
 
     steps: int
-    optimizer: Optimizer = None
+    optimizer: optax.GradientTransformation | None = None
     preconditioner: Preconditioning = linalg.ilu
     _: KW_ONLY
     tol: float = 0.0
@@ -47,42 +45,69 @@ class Train:
 
     def __post_init__(self) -> None:
         check_limits(self)
-        if not isinstance(self.optimizer, Optimizer):
+        if not isinstance(self.optimizer, optax.GradientTransformation | None):
             raise InputError(f"Expected an optax optimiser such as optax.adam(1e-3), not {self.optimizer!r}.")
 
     def advance(self, window: Window, state: State, run: Run) -> State:
         loss, state = Loss.of(window, state, run, self.preconditioner)
-        return descend(self._iterates(loss), loss, state, run, self.tol, self.patience)
+        params, optimizer, total = loss.model.params, self.optimizer, self.steps
 
-    def _iterates(self, loss: Loss) -> Iterator[tuple[int, nnx.State]]:
-        params = loss.model.params
-        carry, done = (params, _init(self.optimizer, params, self.steps)), 0
-        for stop in [*range(0, self.steps, CHUNK), self.steps]:  # the first, empty chunk compiles
-            carry, done = _steps(self.optimizer, loss, carry, done, stop, self.steps), stop
-            yield done, carry[0]
+        def begin() -> Any:
+            carry = params, _init(optimizer, params, total)
+            if (
+                "train" not in run.kept and jax.default_backend() == "cpu"
+            ):  # other devices refuse by themselves
+                needs = _steps.lower(optimizer, loss, carry, 0, 0, total).compile().memory_analysis()
+                run.kept["train"] = size = getattr(needs, "temp_size_in_bytes", 0)
+                memory.require(
+                    size, "A training step", "Use a coarser mesh, a smaller network or a shorter window."
+                )
+            return advance(carry, 0, 0)
+
+        def advance(carry: Any, start: int, stop: int) -> Any:
+            return _steps(optimizer, loss, carry, start, stop, total)
+
+        descent = Descent(
+            begin, advance, partial(_describe, optimizer), total, CHUNK, self.tol, self.patience
+        )
+        return descent.run(loss, state, run)
+
+
+@lru_cache(maxsize=8)
+def _describe(optimizer: Any) -> str:
+    """An optimiser is a pair of closures, so its settings show only in the program that they trace to."""
+    if optimizer is None:
+        return "SOAP"
+
+    def step(w: jax.Array) -> Any:
+        update = optax.with_extra_args_support(optimizer).update
+        return update(w, optimizer.init(w), w, value=w.sum(), grad=w, value_fn=jnp.sum)
+
+    numbers = re.findall(r"\b\d+\.\d*(?:e-?\d+)?|\b\d+e-?\d+", str(jax.make_jaxpr(step)(jnp.ones((2, 2)))))
+    return f"optax with the constants {sorted(set(map(float, numbers)))}"
 
 
 # The default optimiser is made inside the compiled functions, so that they serve runs of every length.
 
 
 @partial(jax.jit, static_argnums=0)
-def _init(optimizer: Optimizer, params: nnx.State, total: int) -> optax.OptState:
-    memory = (optimizer or annealed_soap(total)).init(params)
+def _init(optimizer: Any, params: nnx.State, total: int) -> optax.OptState:
+    moments = (optimizer or annealed_soap(total)).init(params)
     # Weak types would turn strong in the first step, and so compile the loop twice.
-    return jax.tree.map(lambda x: jnp.asarray(x).astype(jnp.result_type(x)), memory)
+    return jax.tree.map(lambda x: jnp.asarray(x).astype(jnp.result_type(x)), moments)
 
 
 @partial(jax.jit, static_argnums=0)
-def _steps(optimizer: Optimizer, loss: Loss, carry: Any, start: int, stop: int, total: int) -> Any:
+def _steps(optimizer: Any, loss: Loss, carry: Any, start: int, stop: int, total: int) -> Any:
     update = optax.with_extra_args_support(optimizer or annealed_soap(total)).update
 
     def step(_: int, carry: Any) -> Any:
-        params, memory = carry
-        if all(optax.tree.get_all_with_path(memory, key) for key in ("value", "grad")):  # from a line search
-            value, grad = optax.value_and_grad_from_state(loss)(params, state=memory)
+        params, moments = carry
+        if all(optax.tree.get_all_with_path(moments, key) for key in ("value", "grad")):  # from a line search
+            value, grad = optax.value_and_grad_from_state(loss)(params, state=moments)
         else:
             value, grad = jax.value_and_grad(loss)(params)
-        updates, memory = update(grad, memory, params, value=value, grad=grad, value_fn=loss)
-        return optax.apply_updates(params, updates), memory
+        updates, moments = update(grad, moments, params, value=value, grad=grad, value_fn=loss)
+        return optax.apply_updates(params, updates), moments
 
     return jax.lax.fori_loop(start, stop, step, carry)

@@ -33,7 +33,9 @@ class Fourier(nnx.Module):
     @classmethod
     def log_spaced(cls, dim: int, count: int, lowest: ArrayLike, highest: ArrayLike) -> Fourier:
         """`count` frequencies along each axis, in geometric progression. The bounds may differ by axis."""
-        bands = np.broadcast_to(np.geomspace(lowest, highest, count, axis=-1), (dim, count))
+        bands = np.broadcast_to(
+            np.geomspace(np.asarray(lowest), np.asarray(highest), count, axis=-1), (dim, count)
+        )
         return cls(np.repeat(np.eye(dim), count, axis=1) * bands.ravel())
 
     @classmethod

@@ -55,7 +55,8 @@ class MLP(nnx.Module):
             raise InputError(f"There is no activation {activation!r}; choose from {', '.join(ACTIVATIONS)}.")
         if not all(isinstance(n, int) and n > 0 for n in (inputs, outputs, width, depth)):
             raise InputError(
-                f"inputs={inputs}, outputs={outputs}, width={width} and depth={depth} must be positive integers."
+                f"inputs={inputs}, outputs={outputs}, width={width} and depth={depth} must be positive "
+                "integers."
             )
         if features is not None and features.inputs != inputs:
             raise InputError(f"The features take {features.inputs} coordinates, but the network {inputs}.")

@@ -64,7 +64,8 @@ class Model:
         def cast(x: Any) -> Any:
             return np.asarray(x).astype(dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
 
-        graph, params, fixed = nnx.split(net, nnx.Param, ...)
+        graph, *states = nnx.split(net, nnx.Param, ...)
+        params, fixed = states
         if not jax.tree.leaves(params):
             raise InputError("The network has no nnx.Param to train.")
         model = cls(graph, jax.tree.map(cast, params), jax.tree.map(cast, fixed), inputs, outputs)
@@ -98,7 +99,7 @@ class Model:
     def dtype(self) -> np.dtype:
         return jax.dtypes.canonicalize_dtype(jax.tree.leaves(self.params)[0].dtype)
 
-    def raw(self, params: nnx.State, x: jax.Array) -> jax.Array:
+    def raw(self, params: nnx.State, x: Any) -> jax.Array:
         """The bare network at one scaled point."""
         return jnp.atleast_1d(nnx.merge(self.graph, params, self.fixed, copy=True)(x))
 
@@ -113,9 +114,8 @@ class Model:
 
     def with_head(self, params: nnx.State, head: list[Any]) -> nnx.State:
         (leaves, structure), new = jax.tree.flatten(params), iter(head)
-        return structure.unflatten(
-            next(new) if chosen else leaf for leaf, chosen in zip(leaves, self.in_head, strict=True)
-        )
+        chosen = [next(new) if own else leaf for leaf, own in zip(leaves, self.in_head, strict=True)]
+        return jax.tree.unflatten(structure, chosen)
 
     def level(self, k: int) -> Model:
         """The network of one level."""

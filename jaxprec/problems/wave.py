@@ -34,7 +34,7 @@ def string_in_space_time() -> jp.System:
 
 
 def rough_medium(cells: int, degree: int = 1) -> jp.System:
-    """u_tt = ∇·(c∇u) with no flux through the boundary. The stand-in c is 12 or 1 by a random field's sign."""
+    """u_tt = ∇·(c∇u) with no flux through the boundary. The stand-in c is 12 or 1, at random."""
 
     def form(u: Any, v: Any, at: Any) -> Any:
         column, row = jnp.round(255 * (at.x + 1) / 2).astype(int)
@@ -59,7 +59,9 @@ def slab() -> jp.System:
     return fem.system(
         jp.Mesh.box([0, 0], [1, 1], 10).extrude(np.linspace(0, 100, 1001)),
         fem.Field(
-            "u", initial=lambda at: _given(*at.x, 0), dirichlet={"boundary": lambda at: _given(*at.x, at.t)}
+            "u",
+            initial=lambda at: _given(at.x[0], at.x[1], 0),
+            dirichlet={"boundary": lambda at: _given(at.x[0], at.x[1], at.t)},
         ),
         lambda u, v, at: u.dt * v.dt + (np.array([1, 2]) * u.grad) @ v.grad,
     )

@@ -13,6 +13,7 @@ REASONS: dict[Stop, str] = {
     "stalled": "progress stalled",
     "steps": "took all its steps",
     "diverged": "diverged: the loss became NaN or infinite",
+    "interrupted": "interrupted",
     "direct": "solved directly",
 }
 
@@ -22,7 +23,8 @@ class Report:
     """How a run ended, how good its answer is, and where the time went.
 
     Attributes:
-        stopped: why (of a march, why its last window did): "tolerance", "stalled", "steps", "diverged" or "direct"; "running" in a callback.
+        stopped: why: "tolerance", "stalled", "steps", "diverged", "interrupted" or "direct"; "running" in a
+            callback. For a march, why its last window did.
         steps: the optimiser steps taken.
         residual: ‖P⁻¹F(u)‖ / ‖u‖.
         error: the estimated relative distance to the discrete solution, not to the PDE's. It is `residual`

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -15,11 +15,12 @@ import numpy as np
 from flax import nnx
 
 from jaxprec.errors import InputError
+from jaxprec.fem.form import Jet
 from jaxprec.nets import Model
 from jaxprec.solution import storage
 from jaxprec.solution.report import Report
 from jaxprec.solution.trajectory import Trajectory, bracket
-from jaxprec.system import Interpolant, Unknowns
+from jaxprec.system import At, Interpolant, Unknowns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -134,6 +135,24 @@ class Solution:
         self(points)  # checks them
         x = jnp.asarray(points, float)
         return (jax.vmap(jax.jacfwd(self)) if x.ndim == 2 else jax.jacfwd(self))(x)
+
+    def flux(self, points: Any, law: Callable[[Any, At], Any]) -> jax.Array:
+        """`law(u, at)` at each of `points` (n, d), such as `lambda u, at: -k(at.x) * u.grad`.
+
+        As in a weak form, u has `val` and `grad`, after a march `dt`, and is a tuple for several fields.
+        """
+        x, dim = jnp.atleast_2d(jnp.asarray(points, float)), self._unknowns.dim
+        slopes, ends = self.grad(x), np.cumsum(list(self.fields.values()))
+
+        def at_point(x: jax.Array, values: jax.Array, slopes: jax.Array) -> Any:
+            parts = [
+                end - 1 if size == 1 else slice(end - size, end)
+                for end, size in zip(ends, self.fields.values(), strict=True)
+            ]
+            jets = [Jet(values[k], slopes[k, :dim], tuple(slopes[k, dim:].T)) for k in parts]
+            return law(tuple(jets) if jets[1:] else jets[0], At(x[:dim], x[dim:].sum()))
+
+        return jax.vmap(at_point)(x, self(x), slopes)
 
     def _evaluate(self, x: Any) -> Any:
         if isinstance(self._network, Model):

@@ -73,7 +73,10 @@ def _settings(net: nnx.Module) -> dict[str, Any] | None:
         return None
     settings = {name: getattr(net, name) for name in ("inputs", "outputs", "width", "depth", "activation")}
     if net.features is not None:
-        settings["features"] = {"shape": net.features.frequencies.shape, "hidden": net.features.hidden}
+        settings["features"] = {
+            "shape": net.features.frequencies.get_value().shape,
+            "hidden": net.features.hidden,
+        }
     return settings
 
 

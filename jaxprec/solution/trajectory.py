@@ -54,7 +54,7 @@ class Trajectory:
         leaves, structure = jax.tree.flatten(stack.params)
         chosen = [w[k if in_head else window] for w, in_head in zip(leaves, stack.in_head, strict=True)]
         outputs = Scaling(stack.outputs.offset[window], stack.outputs.factor[window])
-        return replace(stack, params=structure.unflatten(chosen), outputs=outputs)
+        return replace(stack, params=jax.tree.unflatten(structure, chosen), outputs=outputs)
 
     def __call__(self, points: Any, step: Any, share: Any) -> jax.Array:
         """The values (n, components) at `points`, each a `share` of the way through its `step`."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -60,7 +60,7 @@ class Constraints:
     originals: np.ndarray  # (t,) the unknowns that they equal
     slot_of: np.ndarray  # the stored entry that receives each contribution; their number for none
     constant: np.ndarray  # (nnz,) the entries of the constraints' own rows
-    indices: np.ndarray  # (nnz, 2), sorted and distinct
+    indices: Any  # (nnz, 2), sorted and distinct
 
     @classmethod
     def build(
@@ -151,8 +151,9 @@ def _pair(space: Space, first: Where, second: Where) -> tuple[np.ndarray, np.nda
     gap, match = KDTree(x).query(y)
     if len(one) != len(other) or gap.max() > 1e-7 * np.ptp(space.points, axis=0).max():
         raise InputError(
-            f"The periodic boundaries {first!r} ({len(one)} nodes) and {second!r} ({len(other)} nodes) are not "
-            "translates of each other. In gmsh, mesh them alike with `Periodic Curve` or `Periodic Surface`."
+            f"The periodic boundaries {first!r} ({len(one)} nodes) and {second!r} ({len(other)} nodes) are "
+            "not translates of each other. In gmsh, mesh them alike with `Periodic Curve` or `Periodic "
+            "Surface`."
         )
     return one[match], other
 

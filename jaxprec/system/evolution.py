@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import InputError
@@ -75,4 +76,4 @@ def _is_evolving(forms: Sequence[Form], constraints: Constraints, has_rates: boo
 def _sample(field: Field, value: Value, points: np.ndarray, time: float) -> np.ndarray:
     if isinstance(value, float):
         return np.array(value)
-    return np.ravel(jax.jit(jax.vmap(lambda x: field.evaluate(value, At(x, np.float64(time)))[0]))(points))
+    return np.ravel(jax.jit(jax.vmap(lambda x: field.evaluate(value, At(x, jnp.asarray(time)))[0]))(points))

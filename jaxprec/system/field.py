@@ -59,7 +59,7 @@ class Field:
     name: str
     _: KW_ONLY
     shape: tuple[int, ...] = ()
-    dirichlet: Mapping[Where, Value] = field(default_factory=dict)
+    dirichlet: Mapping[Any, Value] = field(default_factory=dict)  # by `Where`
     pin: tuple[Any, Value] | None = None
     periodic: Sequence[tuple[Where, Where]] = ()
     initial: Value | None = None

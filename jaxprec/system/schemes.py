@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -81,7 +82,7 @@ class Scheme:
 
     def rules(self, times: np.ndarray) -> Iterator[Rule]:
         g = None
-        for start, end in zip(times[:-1], times[1:], strict=True):
+        for start, end in pairwise(times):
             # Steps that differ by rounding alone get the same table, and so share their factors.
             h = g if g and abs(end - start - g) <= 4 * np.spacing(abs(times[[0, -1]]).max()) else end - start
             table, offset = self.formula(h, g)

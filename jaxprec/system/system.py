@@ -103,7 +103,7 @@ class System:
             raise InputError(f"points has shape {x.shape}; it needs one row for each unknown, ({size}, d).")
         unknowns = _unknowns(x.reshape(size, -1), components)
         with jax.enable_x64(True):
-            indices = np.stack(coo.coords, axis=1).astype(np.int32)
+            indices: Any = np.stack(coo.coords, axis=1).astype(np.int32)
             matrix = BCOO((coo.data, indices), shape=coo.shape, unique_indices=True)
         linearise = Partial(_affine, coo.data, indices, rhs)
         return cls(linearise, unknowns, None, Evolution(), (matrix, rhs), True, perf_counter() - started)

@@ -14,6 +14,7 @@ import jaxprec as jp
 from jaxprec import fem
 from jaxprec.linalg import to_scipy
 from jaxprec.methods.clock import Clock
+from jaxprec.methods.journal import Journal
 from jaxprec.methods.loss import Loss
 from jaxprec.methods.run import Run, State
 from jaxprec.system.schemes import SCHEMES
@@ -72,7 +73,7 @@ def test_vmapped_heads_equal_a_loop_over_them(coefficient, solves):
     times, rng = np.linspace(0, 0.4, 5), np.random.default_rng(0)
     with jax.enable_x64(True):
         window = Stepper(diffusion(coefficient)).window(START[None], list(SCHEMES["euler"].rules(times)))
-        run = Run(NET, 0, np.float64, Clock({}), print, causality=0.7)
+        run = Run(NET, 0, np.float64, Journal(Clock({})), print, causality=0.7)
         loss, _ = Loss.of(window, State(np.tile(START, (4, 1))), run, EXACT)
         model = loss.model
         params = jax.tree.map(lambda w: w + 0.1 * rng.standard_normal(w.shape), model.params)

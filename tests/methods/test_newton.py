@@ -53,7 +53,7 @@ def test_a_network_solves_it_with_or_without_newton(mild, method):
 def test_damping_rescues_a_start_from_which_newton_diverges():
     u = fem.Field("u", initial=4.0)
     system = fem.system(jp.Mesh.box(0, 1, 2), u, lambda u, v, at: jnp.arctan(u.val - 1) * v.val)
-    with pytest.raises(jp.DivergenceError, match="diverged.*damping=None"):
+    with pytest.raises(jp.DivergenceError, match=r"diverged.*damping=None"):
         jp.solve(system, jp.Newton(20, jp.Direct()))
     np.testing.assert_allclose(jp.solve(system, jp.Newton(20, jp.Direct(), damping=None)).values, 1)
 

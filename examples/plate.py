@@ -1,0 +1,20 @@
+"""Poisson's equation on a plate with holes: heated throughout, cold at the holes, cooled on the right."""
+
+from pathlib import Path
+
+import jaxprec as jp
+from jaxprec import fem
+
+mesh = jp.Mesh.read(Path(__file__).with_name("plate.geo"))
+system = fem.system(
+    mesh,
+    fem.Field("temperature", dirichlet={"holes": 0.0, "left": lambda at: at.x[1]}),
+    lambda u, v, at: u.grad @ v.grad - 5 * v.val,  # -Δu = 5
+    on={"right": lambda u, v, at: 2 * (u.val - 0.5) * v.val},  # ∂u/∂n = -2 (u - 0.5)
+)
+
+if __name__ == "__main__":
+    solution = jp.solve(system)
+    print(solution)
+    solution.plot().savefig("plate.png")
+    solution.export("plate.vtu")
