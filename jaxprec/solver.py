@@ -110,9 +110,11 @@ class _Watch:
 
     def record(self, state: State, solution: Callable[[Stop], Solution]) -> None:
         self.show(state)
-        if self.journal.is_replaying:
-            return
         entry = state.steps, sum(self.journal.clock.read().values()), state.error or 0.0
+        if self.journal.is_replaying or (
+            state.model and entry[::2] in [e[::2] for e in self.journal.history[-1:]]
+        ):
+            return  # a run that has resumed comes by its last record again
         logger.debug("Step %d, %.1f s: residual %.2e", *entry)
         self.journal.history.append(entry)
         if self.callback is not None:

@@ -55,13 +55,15 @@ class Equations:
 
     def linearise(self, stage: Stage) -> tuple[jax.Array, jax.Array]:
         """The residuals (n, components), and the entries of the Jacobian."""
+        if not (order := max(self.form.time_orders())):
+            stage = stage.at_end()
 
         def twice(z: jax.Array, x: jax.Array, normal: jax.Array | None) -> tuple[jax.Array, jax.Array]:
             residual = self.form(z, At(x, stage.time, normal))
             return residual, residual
 
         shape = len(self.points), self.form.size
-        values = jnp.stack(stage.states[: 1 + max(self.form.time_orders())])[self.in_time, self.unknowns]
+        values = jnp.stack(stage.states[: 1 + order])[self.in_time, self.unknowns]
         z = jax.ops.segment_sum(self.weights * values, self.slots, math.prod(shape)).reshape(shape)
         tangents, residuals = jax.vmap(jax.jacfwd(twice, has_aux=True))(z, self.points, self.normals)
         weights = self.weights * jnp.asarray(stage.slopes)[self.in_time]

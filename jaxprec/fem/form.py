@@ -65,7 +65,7 @@ class Form:
         return (1 + self.dim) * sum(f.size for f in self.fields)
 
     def __call__(self, zs: Sequence[Any], test: Any, at: At) -> jax.Array:
-        return self._evaluate(self._jets(*zs), self._jets(test), at).astype(test.dtype)
+        return self._evaluate(self._jets(*zs), self._jets(test), at).astype(jnp.result_type(test))
 
     def flux(self, zs: Sequence[Any], at: At) -> jax.Array:
         return jax.grad(self, argnums=1)(zs, jnp.zeros_like(zs[0]), at)

@@ -55,7 +55,7 @@ class Loss:
         shares = 1 / (len(unknowns.fields) * np.bincount(fields)[fields])
         weights = np.sqrt(shares) / np.where(spread > 0, spread, 1)
         preconditioners, tight = zip(
-            *(settled(choice, op, run, weights) for op in linear.operators), strict=True
+            *(settled(choice, op, run, weights, model.levels) for op in linear.operators), strict=True
         )
         blocks = Blocks.of(window, linear, preconditioners, run)
         scaled: Any = model.inputs.undo(sites).astype(model.dtype)

@@ -112,8 +112,13 @@ class March:
                 squares += np.sum(errors**2), np.sum(state.values**2)
                 state = replace(state, error=float(np.sqrt(squares[0] and squares[0] / squares[1])))
             if not done:
-                initial = _initial_level(system, history[-1], times, inner, state, run)
+                opening = system, history[-1], state
+                initial = _initial_level(*opening, times, inner, run)
                 pieces, state = [_piece(initial)], replace(state, steps=initial.steps)
+            elif done == 1 and opening[0] is system and system._evolution.without_initial():
+                two = replace(opening[2], values=np.r_[opening[2].values, state.values], steps=state.steps)
+                initial = _initial_level(*opening[:2], two, times, inner, run)  # now it has a slope
+                pieces[0], state = _piece(initial), replace(state, steps=initial.steps)
             pieces.append(_piece(state))
             history = np.concatenate([history, state.values])[-len(history) :]
             yield Progress(pieces, len(pieces), times[: done + len(steps) + 1], system, state)
@@ -150,11 +155,11 @@ def _piece(state: State) -> Piece:
 
 
 def _initial_level(
-    system: System, values: np.ndarray, times: np.ndarray, inner: Methods, first: State, run: Run
+    system: System, values: np.ndarray, first: State, times: np.ndarray, inner: Methods, run: Run
 ) -> State:
     """The initial values as a level like the others, so that the solution can be stored without them.
 
-    A field that has none is extrapolated from the first window.
+    A field that has none is extrapolated from the first two steps.
     """
     unknowns, later = system._unknowns, first.values
     slope = (later[1] - later[0]) / (times[2] - times[1]) if len(later) > 1 else 0

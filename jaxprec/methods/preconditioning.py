@@ -20,7 +20,10 @@ TIGHT = 0.5  # the distortion below which P⁻¹F(u) stands for the error, to a 
 
 
 def made(choice: Preconditioning, operator: Operator, run: Run) -> Preconditioner:
-    return run.once(id(choice), operator, partial(_make, choice))
+    """An ILU whose tolerance the user left open starts from the one that the run has had to tighten to."""
+    tightened = choice is linalg.ilu and "drop_tol" in run.kept
+    maker = partial(linalg.ilu, drop_tol=run.kept["drop_tol"]) if tightened else choice
+    return run.once(id(choice), operator, partial(_make, maker))
 
 
 def solver(choice: Preconditioning, run: Run) -> Solver:
@@ -28,18 +31,21 @@ def solver(choice: Preconditioning, run: Run) -> Solver:
 
 
 def settled(
-    choice: Preconditioning, operator: Operator, run: Run, weights: np.ndarray
+    choice: Preconditioning, operator: Operator, run: Run, weights: np.ndarray, steps: int
 ) -> tuple[Preconditioner, bool]:
     """P, and whether it is tight. An ILU whose tolerance the user left open is tightened if it is not.
 
     `ilu` judges itself on a smooth vector. On a flow, factors that pass can still turn a small, rough error
-    in the velocity into a large one in the pressure.
+    in the velocity into a large one in the pressure. And P's error adds up over the `steps` of a window: in a
+    wave it acts as a force, and grows with their square.
     """
+    wanted = 0.1 / steps ** len(operator.lags)
 
     def settle(matrix: Any) -> float:
         measured = distortion(P := made(choice, operator, run), matrix, weights)
-        if choice is linalg.ilu and P.drop_tol and measured > 0.1:
-            operator.made[id(choice)] = P = linalg.ilu(matrix, P.drop_tol * 0.01 / measured)
+        if choice is linalg.ilu and P.drop_tol and measured > wanted:
+            run.kept["drop_tol"] = float(f"{P.drop_tol * 0.1 * wanted / measured:.0e}")
+            operator.made[id(choice)] = P = linalg.ilu(matrix, run.kept["drop_tol"])
             measured = distortion(P, matrix, weights)
         return measured
 

@@ -131,7 +131,7 @@ def multiscale(data: Path | None) -> Case:
         "Diffusion through 25 blocks whose conductivities span three decades",
         stand_in=True,
         paper=Recipe(partial(blocks, a, c, 20, 0, 1), paper.train(1e-3), paper.fourier_mlp([20, 20])),
-        tuned=Recipe(partial(blocks, a, c, 12, 0.9, 2), jp.Train(8000), partial(jp.MLP, 2, 1)),
+        tuned=Recipe(partial(blocks, a, c, 12, 0.9, 2), jp.Train(6000), partial(jp.MLP, 2, 1)),
         quick=Recipe(partial(blocks, a, c, 8, 0.8, 1), jp.Train(500), partial(jp.MLP, 2, 1, depth=3)),
     )
     if not given:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -31,6 +31,10 @@ class Stage:
         zero, one = np.zeros((), u.dtype), np.ones((), u.dtype)
         rest = np.zeros(u.shape, u.dtype)
         return cls((u, rest, rest), (one, zero, zero), zero, u, zero, one)
+
+    def at_end(self) -> Stage:
+        """For an equation with no time derivative, which then holds at each level as the constraints do."""
+        return replace(self, states=(self.new,), slopes=(self.own,), time=self.end)
 
 
 @jax.jit

@@ -38,7 +38,7 @@ def test_the_result_is_that_of_the_stored_solution(out):
         json.loads((place / "result.json").read_text()),
         CASES["poisson2d-c"].reference(),
     )
-    miss = jp.load(place / "solution")(points) - values
+    miss = np.asarray(jp.load(place / "solution")(points)) - values
     assert result["l2re"] == pytest.approx(np.linalg.norm(miss) / np.linalg.norm(values), rel=1e-3)
     assert result["l1re"] == pytest.approx(abs(miss).sum() / abs(values).sum(), rel=1e-3)
     assert result["l2re"] == result["history"][-1]["l2re"] < 1e-2

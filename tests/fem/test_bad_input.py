@@ -36,7 +36,7 @@ def test_a_bad_statement_is_refused_at_set_up(field, form, message):
 @pytest.mark.parametrize("method", [None, jp.Direct()])
 def test_a_pure_neumann_problem_asks_for_a_pin(method):
     system = fem.system(MESH, fem.Field("u"), lambda u, v, at: u.grad @ v.grad - v.val)
-    with pytest.raises(jp.SingularError, match="pin"):
+    with pytest.raises(jp.SingularError, match="Pin a value"):
         jp.solve(system, method)
 
 

@@ -38,7 +38,7 @@ def conditions(kind, dim):
 def error(system, truth, upper):
     points = np.random.default_rng(0).uniform(0, upper, (500, len(upper)))
     with jax.enable_x64(True):
-        expected = np.reshape(jax.vmap(truth)(points), (len(points), -1))
+        expected = np.asarray(jax.vmap(truth)(points)).reshape(len(points), -1)
     return np.sqrt(np.mean((jp.solve(system, jp.Direct())(points) - expected) ** 2, axis=0))
 
 

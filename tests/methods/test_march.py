@@ -113,12 +113,13 @@ def test_compilations_and_weights_with_more_windows_and_newton_steps(caplog):
         newton = jp.Newton(iterations, jp.Train(3, ADAM), tol=0)
         return jp.solve(system, jp.March(np.arange(2 * windows + 1) / 100, newton, window=2), net=NET)
 
-    with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        short = solve(2, 2)
-        assert "XLA compilation" in caplog.text
+    def counted(*arguments):
         caplog.clear()
-        long = solve(7, 5)
-    assert "XLA compilation" not in caplog.text
+        with jax.log_compiles(), caplog.at_level(logging.WARNING):
+            return solve(*arguments), caplog.text.count("XLA compilation")
+
+    (_, cold), (short, few), (long, many) = counted(2, 2), counted(2, 2), counted(7, 5)
+    assert cold > few == many
     assert long.report.parameters - short.report.parameters == 5 * (
         24 + 156 + 2 * 13
     )  # a trunk and two heads

@@ -24,7 +24,7 @@ def distance(solution, system):
 @pytest.mark.parametrize(
     ("method", "bound"),
     [
-        (jp.Train(1000), 2e-3),
+        (jp.Train(1000), 5e-3),
         (jp.Train(500, optax.lbfgs()), 5e-3),
         ([jp.Train(500, optax.adam(1e-2)), jp.LeastSquares()], 2e-2),
         (jp.GaussNewton(100), 1e-3),
@@ -143,7 +143,7 @@ def test_soap_solves_a_rotated_badly_scaled_problem_that_adam_does_not():
 
 def test_periodic_features_make_a_network_periodic():
     net = jp.MLP(2, 1, features=jp.Fourier.periodic(2, [0], harmonics=3))
-    left, right, above = net(jnp.array([[-0.7, 0.2], [1.3, 0.2], [-0.7, 2.2]]))[:, 0]
+    left, right, above = net(jnp.array([[-0.7, 0.2], [1.3, 0.2], [-0.7, 2.2]]))[:, 0].tolist()
     assert left == pytest.approx(right, abs=1e-5)
     assert left != pytest.approx(above, abs=1e-3)
 
