@@ -51,8 +51,8 @@ def convert(raw: Contents, merge: bool) -> Mesh:
     regions = [replace(g, members=cell_of[g.members]) for g in groups if g.dim == dim]
     sides = [replace(g, members=_facets(raw, g, dim, vertex_of)) for g in groups if g.dim == dim - 1]
     node_sets = {g.name: vertex_of[g.members] for g in groups if g.dim is None}
-    boundaries, parts, _ = label(*_with_node_sets(bare, sides, regions, node_sets), len(cells))
-    return replace(bare, boundaries=boundaries, regions=parts)
+    boundaries, parts, numbers = label(*_with_node_sets(bare, sides, regions, node_sets), len(cells))
+    return replace(bare, boundaries=boundaries, regions=parts, numbers=numbers)
 
 
 def _cell_nodes(raw: Contents, dim: int) -> np.ndarray:

@@ -52,4 +52,5 @@ def extrude(mesh: Mesh, times: ArrayLike) -> SpaceTimeMesh:
         cells.reshape(-1, mesh.dim + 2),
         sides | {"initial": mesh.cells, "final": mesh.cells + count * (len(levels) - 1)},
         {name: numbers[members].ravel() for name, members in mesh.regions.items()},
+        numbers=mesh.numbers,
     )

@@ -14,12 +14,14 @@ from numpy.typing import ArrayLike
 from jaxprec.errors import InputError
 from jaxprec.mesh import simplex
 from jaxprec.mesh.grid import Grid
-from jaxprec.mesh.names import WHOLE_BOUNDARY, Where, listing, look_up, matching
+from jaxprec.mesh.names import WHOLE_BOUNDARY, Where, look_up, matching
 
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
     """A conforming simplex mesh in 1, 2 or 3 dimensions. Cells may have either orientation.
+
+    The constructor keeps the given numbering and refuses what it cannot use. `from_arrays` tidies first.
 
     Attributes:
         points: the vertices' coordinates, (n, d).
@@ -29,6 +31,7 @@ class Mesh:
         regions: for each name, the indices of its cells, (k,).
         midpoints: for curved (quadratic) cells, the point halfway along each edge, (m, edges, d), with the
             edges in the order (0, 1), (0, 2), ..., (1, 2), ... None for straight cells.
+        numbers: the name that each number stands for, where a gmsh group has both.
     """
 
     points: np.ndarray
@@ -36,34 +39,73 @@ class Mesh:
     boundaries: Mapping[str, np.ndarray] = field(default_factory=dict)
     regions: Mapping[str, np.ndarray] = field(default_factory=dict)
     midpoints: np.ndarray | None = None
+    numbers: Mapping[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         def store(name: str, value: object) -> None:
             object.__setattr__(self, name, value)
 
-        store("points", _coordinates(self.points))
+        store("points", as_coordinates(self.points))
         count = len(self.points)
-        store("cells", _indices("cells", self.cells, (self.dim + 1,), count))
+        store("cells", as_indices("cells", self.cells, (self.dim + 1,), count))
         if self.midpoints is not None:
             store("midpoints", _midpoints(self.midpoints, len(self.cells), self.dim))
         self._check_cells()
-        regions = {str(k): _indices(f"region {k!r}", v, (), len(self.cells)) for k, v in self.regions.items()}
+        regions = {
+            str(k): as_indices(f"region {k!r}", v, (), len(self.cells)) for k, v in self.regions.items()
+        }
         store("regions", {name: np.unique(cells) for name, cells in regions.items()})
         named = {
-            str(k): _indices(f"boundary {k!r}", v, (self.dim,), count) for k, v in self.boundaries.items()
+            str(k): as_indices(f"boundary {k!r}", v, (self.dim,), count) for k, v in self.boundaries.items()
         }
         named = {name: np.unique(np.sort(facets, axis=1), axis=0) for name, facets in named.items()}
         store("boundaries", {WHOLE_BOUNDARY: self._outer_facets} | named)
 
     @classmethod
-    def read(cls, path: str | PathLike[str], *, merge: bool = False) -> Mesh:
-        """Read a mesh file through meshio. Boundaries and regions take gmsh's physical names.
+    def read(cls, path: str | PathLike[str], *, tags: str | None = None, merge: bool = False) -> Mesh:
+        """Read a gmsh `.msh` or `.geo`, VTU, XDMF, Abaqus or Medit file, or another that meshio knows.
 
-        `merge` joins nodes that coincide, which otherwise leave a crack and draw a warning.
+        Args:
+            path: the file, whose suffix tells its format. Its groups become boundaries and regions.
+            tags: the cell data whose whole numbers mark the groups, if not gmsh's or Medit's own.
+            merge: join nodes that coincide, which otherwise leave a crack and draw a warning.
         """
-        from jaxprec.mesh.read import read  # meshio is imported only by those who read files
+        from jaxprec.mesh import read  # meshio is imported only by those who need it
 
-        return read(path, merge=merge)
+        return read.from_file(path, tags, merge)
+
+    @classmethod
+    def from_geo(
+        cls,
+        path: str | PathLike[str],
+        *,
+        size: float | None = None,
+        order: int | None = None,
+        merge: bool = False,
+    ) -> Mesh:
+        """Mesh a gmsh script, with edges no longer than about `size`. `order=2` gives curved cells."""
+        from jaxprec.mesh import read
+
+        return read.from_geo(path, size, order, merge)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        points: ArrayLike,
+        cells: ArrayLike,
+        boundaries: Mapping[str | int, ArrayLike] | None = None,
+        regions: Mapping[str | int, ArrayLike] | None = None,
+        *,
+        merge: bool = False,
+    ) -> Mesh:
+        """A mesh from another program's arrays, tidied as a file would be.
+
+        Unused points, repeated cells and a constant z are dropped. Triangles of 6 nodes and tetrahedra of 10
+        follow VTK's order. `boundaries` holds the vertices of facets, (k, d), and `regions` rows of `cells`.
+        """
+        from jaxprec.mesh import read
+
+        return read.from_arrays(points, cells, boundaries or {}, regions or {}, merge)
 
     @classmethod
     def box(cls, lower: ArrayLike, upper: ArrayLike, cells: ArrayLike, *, grading: ArrayLike = 0.0) -> Mesh:
@@ -123,7 +165,7 @@ class Mesh:
         if callable(where):
             vertices = matching(where, self.points, self._outer_facets, self.boundaries)
         else:
-            vertices = look_up(where, self.boundaries, also=self.regions)
+            vertices = look_up(self._name(where), self.boundaries, also=self.regions)
         keys, places, _ = self._facet_table
         wanted = self._keys(vertices)
         found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
@@ -135,11 +177,14 @@ class Mesh:
 
     def region(self, where: Where) -> np.ndarray | None:
         """The cells of the region that `where` names, or None if it names none."""
-        if callable(where) or str(where) not in self.regions:
+        if callable(where) or (name := self._name(where)) not in self.regions:
             return None
-        if str(where) in self.boundaries:
+        if name in self.boundaries:
             raise InputError(f"{where!r} is both a boundary and a region of the mesh. Name them differently.")
-        return self.regions[str(where)]
+        return self.regions[name]
+
+    def _name(self, where: str | int) -> str:
+        return str(where) if isinstance(where, str) else self.numbers.get(where, str(where))
 
     def _keys(self, vertices: np.ndarray) -> np.ndarray:
         """One integer for each set of vertices along the last axis, whatever their order."""
@@ -174,16 +219,20 @@ class Mesh:
             )
 
     def __repr__(self) -> str:
-        kind = ("intervals", "triangles", "tetrahedra")[self.dim - 1]
-        curved = "curved " if self.degree == 2 else ""
-        regions = f"; regions {listing(self.regions)}" if self.regions else ""
+        def parts(named: Mapping[str, np.ndarray]) -> str:
+            numbers = {name: f" (number {number})" for number, name in self.numbers.items()}
+            return ", ".join(f"{name!r}{numbers.get(name, '')}: {len(named[name])}" for name in sorted(named))
+
+        kind = "curved " * (self.degree - 1) + ("intervals", "triangles", "tetrahedra")[self.dim - 1]
+        spans = " x ".join(f"[{x.min():.8g}, {x.max():.8g}]" for x in self.points.T)
+        regions = f"; cells in {parts(self.regions)}" if self.regions else ""
         return (
-            f"Mesh({len(self.points)} points, {len(self.cells)} {curved}{kind}; "
-            f"boundaries {listing(self.boundaries)}{regions})"
+            f"{type(self).__name__}({len(self.points)} points, {len(self.cells)} {kind} in {spans}; "
+            f"facets in {parts(self.boundaries)}{regions})"
         )
 
 
-def _coordinates(points: ArrayLike) -> np.ndarray:
+def as_coordinates(points: ArrayLike) -> np.ndarray:
     array = np.array(points, dtype=float)
     if array.ndim != 2 or not 1 <= array.shape[1] <= 3:
         raise InputError(f"A mesh's points must have shape (n, d) with d from 1 to 3, not {array.shape}.")
@@ -201,7 +250,7 @@ def _midpoints(midpoints: ArrayLike, cells: int, dim: int) -> np.ndarray:
     return array
 
 
-def _indices(what: str, indices: ArrayLike, row: tuple[int, ...], limit: int) -> np.ndarray:
+def as_indices(what: str, indices: ArrayLike, row: tuple[int, ...], limit: int) -> np.ndarray:
     array = np.array(indices)
     if array.size == 0 or array.shape[1:] != row or array.ndim == 0 or array.dtype.kind not in "iu":
         expected = ", ".join(["k", *map(str, row)])

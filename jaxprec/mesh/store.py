@@ -14,6 +14,8 @@ def to_arrays(mesh: Mesh) -> dict[str, np.ndarray]:
     for kind, parts in (("boundary", mesh.boundaries), ("region", mesh.regions)):
         arrays[f"{kind}_names"] = np.array(list(parts), dtype=str)
         arrays |= {f"{kind}_{k}": _narrow(part) for k, part in enumerate(parts.values())}
+    if mesh.numbers:
+        arrays |= {"numbers": np.array([*mesh.numbers]), "number_names": np.array([*mesh.numbers.values()])}
     if mesh.midpoints is not None:  # most edges of a curved mesh are straight, and cost one flag
         bent = (mesh.midpoints != straight_midpoints(mesh.points[mesh.cells])).any(axis=-1)
         arrays |= {"bent": bent, "bent_midpoints": mesh.midpoints[bent]}
@@ -30,7 +32,8 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> Mesh:
     if "bent" in arrays:
         midpoints = straight_midpoints(points[cells])
         midpoints[arrays["bent"]] = arrays["bent_midpoints"]
-    return Mesh(points, cells, boundaries, regions, midpoints)
+    numbers = zip(arrays.get("numbers", ()), arrays.get("number_names", ()), strict=True)
+    return Mesh(points, cells, boundaries, regions, midpoints, {int(n): str(name) for n, name in numbers})
 
 
 def straight_midpoints(corners: np.ndarray) -> np.ndarray:

@@ -41,6 +41,19 @@ def test_boundaries_by_name_and_by_predicate(select):
         select(lambda x: x[0] > 5)
 
 
+def test_the_repr_gives_the_size_the_extent_and_the_parts():
+    mesh = Mesh(POINTS, CELLS, {"base": [[0, 1]]}, {"upper": [1]}, numbers={5: "base"})
+    assert repr(mesh) == (
+        "Mesh(4 points, 2 triangles in [0, 1] x [0, 1]; facets in 'base' (number 5): 1, 'boundary': 4; "
+        "cells in 'upper': 1)"
+    )
+
+
+def test_a_number_lasts_through_time():
+    swept = Mesh(POINTS, CELLS, {"base": [[0, 1]]}, numbers={5: "base"}).extrude([0, 1])
+    np.testing.assert_equal(swept.facets(5), swept.facets("base"))
+
+
 def test_regions_and_inner_facets():
     mesh = Mesh(POINTS, CELLS, {"cut": [[2, 0]], "stray": [[1, 3]], 4: [[0, 1]]}, {"upper": [1, 1], 4: [0]})
     assert mesh.region("upper").tolist() == [1] and mesh.region("cut") is None

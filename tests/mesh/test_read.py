@@ -1,5 +1,7 @@
 """Awkward meshes, written with meshio."""
 
+import re
+
 import meshio
 import numpy as np
 import pytest
@@ -70,13 +72,90 @@ def test_bad_cells_are_refused_with_the_file_and_the_cause(write, extra, cells, 
         Mesh.read(write(np.vstack([SQUARE, extra]), cells))
 
 
-@pytest.mark.parametrize("name", ["notes.msh", "notes.vtu", "notes.vtk", "notes.txt"])
+@pytest.mark.parametrize(
+    "name", ["notes.msh", "notes.vtu", "notes.vtk", "notes.xdmf", "notes.inp", "notes.mesh", "notes.txt"]
+)
 def test_a_foreign_file_is_an_ordinary_error(tmp_path, name):
     (path := tmp_path / name).write_text("Not a mesh.\n")
     with pytest.raises(InputError, match=name):
         Mesh.read(path)
 
 
-def test_a_missing_file(tmp_path):
+@pytest.mark.parametrize("suffix", ["msh", "geo", "vtu", "inp"])
+def test_a_missing_or_empty_file(tmp_path, suffix):
     with pytest.raises(FileNotFoundError, match="absent"):
-        Mesh.read(tmp_path / "absent.msh")
+        Mesh.read(path := tmp_path / f"absent.{suffix}")
+    path.touch()
+    with pytest.raises(InputError, match="is empty"):
+        Mesh.read(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "options"),
+    [
+        ("mesh.vtu", "gmsh:physical", {}),
+        ("mesh.vtk", "CellEntityIds", {}),
+        ("mesh.xdmf", "gmsh:physical", {"data_format": "XML"}),
+        ("mesh.xdmf", "gmsh:physical", {"data_format": "HDF"}),
+        ("mesh.mesh", "medit:ref", {}),
+        ("mesh.meshb", "medit:ref", {}),
+    ],
+)
+def test_tags_become_numbered_boundaries_and_regions(tmp_path, name, key, options):
+    if options.get("data_format") == "HDF":
+        pytest.importorskip("h5py")
+    cells, tags = [*HALVES, ("line", [[0, 3], [1, 2], [0, 1]])], [[5, 6], [1, 2, 0]]
+    meshio.write(tmp_path / name, meshio.Mesh(SQUARE, cells, cell_data={key: tags}), **options)
+    mesh = Mesh.read(tmp_path / name)
+    assert set(mesh.boundaries) == {"boundary", "1", "2"}
+    assert mesh.points[mesh.boundaries["2"]].tolist() == [[[1, 0], [1, 1]]]
+    np.testing.assert_equal(mesh.regions, {"5": [0], "6": [1]})
+
+
+def test_other_cell_data_marks_groups_on_request(write):
+    path = write(SQUARE, HALVES, cell_data={"material": [[7.0, 0.0]], "stress": [[1.0, 0.5]]})
+    assert not Mesh.read(path).regions
+    np.testing.assert_equal(Mesh.read(path, tags="material").regions, {"7": [0], "0": [1]})
+    with pytest.raises(InputError, match="only 'material', 'stress'"):
+        Mesh.read(path, tags="materials")
+    with pytest.raises(InputError, match=r"whole numbers.*0\.5"):
+        Mesh.read(path, tags="stress")
+
+
+def test_no_piece_of_a_vtu_file_is_skipped(write):
+    path = write(SQUARE, HALVES)
+    path.write_text(re.sub(r"(?s)<Piece.*</Piece>", r"\g<0>\g<0>", path.read_text()))
+    with pytest.raises(InputError, match="2 of its 4 cells"):
+        Mesh.read(path)
+
+
+def test_arrays_are_tidied_like_a_file():
+    points, cells = np.vstack([[5, 5, 5], SQUARE]), [[1, 2, 3], [3, 2, 1], [1, 3, 4]]
+    mesh = Mesh.from_arrays(points, cells, {"top": [[4, 3]], 2: [[2, 3]]}, {"upper": [2]})
+    np.testing.assert_equal(mesh.points[mesh.cells], SQUARE[HALVES[0][1], :2])
+    assert mesh.points[mesh.boundaries["top"]].tolist() == [[[1, 1], [0, 1]]]
+    assert mesh.points[mesh.boundaries["2"]].tolist() == [[[1, 0], [1, 1]]]
+    assert mesh.region("upper").tolist() == [1]
+
+
+def test_arrays_with_a_seam():
+    x, cells = [0, 1, 1, 3], [[0, 1], [2, 3]]
+    with pytest.warns(UserWarning, match="merge=True") as caught:
+        Mesh.from_arrays(x, cells)
+    assert caught[0].filename == __file__
+    mesh = Mesh.from_arrays(x, cells, {"tip": [[3]]}, merge=True)
+    assert len(mesh.points) == 3 and mesh.points[mesh.boundaries["tip"]].item() == 3
+
+
+@pytest.mark.parametrize(
+    ("points", "cells", "cause"),
+    [
+        (SQUARE, [[0, 1, 2, 3]], "quadrilaterals"),
+        (SQUARE, [0, 1, 2], "one row each"),
+        (SQUARE, [[1, 2, 3], [1, 3, 4]], "between 0 and 3"),
+        (SQUARE.T, [[0, 1, 2]], r"shape \(n, d\)"),
+    ],
+)
+def test_bad_arrays_are_refused(points, cells, cause):
+    with pytest.raises(InputError, match=cause):
+        Mesh.from_arrays(points, cells)

@@ -85,6 +85,15 @@ def test_a_name_may_serve_in_two_dimensions(save, version):
 
 
 @versions
+def test_a_named_group_answers_to_its_number_too(save, version):
+    mesh = Mesh.read(save(PLATE + NAMES + 'Physical Surface("all", 9) = {1};', MshFileVersion=version))
+    for number, name in enumerate(["left", "côtés courts", "hole"], start=1):
+        assert mesh.region(number) is None  # although the whole plate is number 1 and number 2 as well
+        np.testing.assert_equal(mesh.facets(number), mesh.facets(name))
+    assert len(mesh.region(9)) == len(mesh.cells)
+
+
+@versions
 def test_a_number_shared_by_a_boundary_and_part_of_the_domain_is_not_guessed(save, volume, version):
     inset = "Plane Surface(2) = {2}; Physical Curve(1) = {4};"
     inset += "Physical Surface(1) = {2}; Physical Surface(2) = {1};"
@@ -175,3 +184,31 @@ def test_curved_cells_in_an_abaqus_export(save, geo, name):
     clean, mesh = (Mesh.read(save(geo, file, ElementOrder=2)) for file in ("mesh.msh", "mesh.inp"))
     np.testing.assert_allclose(mesh.geometry, clean.geometry, atol=1e-12)
     np.testing.assert_equal(mesh.boundaries[name], clean.boundaries[name])
+
+
+def test_a_script_is_meshed_and_leaves_the_callers_gmsh_model_alone(save, gmsh, tmp_path, capfd):
+    clean = Mesh.read(save(PLATE + NAMES))
+    nodes = len(gmsh.model.mesh.getNodes()[0])
+    (path := tmp_path / "-plaque trouée.geo").write_text(PLATE + NAMES, encoding="utf-8")
+    assert_same(Mesh.read(path), clean)
+    fine = Mesh.from_geo(path, size=0.05, order=2)
+    assert fine.degree == 2 and len(fine.boundaries["left"]) == 20
+    assert len(gmsh.model.mesh.getNodes()[0]) == nodes
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("geo", "options", "cause"),
+    [
+        (PLATE + "Lime(9) = {1, 3};", {}, r"bad\.geo.*syntax error"),
+        (PLATE + "Exit;", {}, "could not mesh"),
+        (PLATE + NAMES.strip(), {}, "line break"),
+        (PLATE, {"size": -1}, "positive"),
+        (PLATE, {"order": 3}, "order 1 or 2"),
+    ],
+    ids=["syntax", "exit", "last-line", "size", "order"],
+)
+def test_a_bad_script_is_refused_with_the_cause(gmsh, tmp_path, geo, options, cause):
+    (path := tmp_path / "bad.geo").write_text(geo)
+    with pytest.raises(InputError, match=cause):
+        Mesh.from_geo(path, **options)

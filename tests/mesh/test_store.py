@@ -13,11 +13,11 @@ def test_a_mesh_survives_a_file_exactly(tmp_path, dim, curved):
     midpoints = store.straight_midpoints(box.geometry)
     midpoints[0, 0] += 1e-4
     boundaries = dict.fromkeys(["a/b", "points", "entrée 1", "", "boundary"], box.boundaries["left"])
-    mesh = Mesh(box.points, box.cells, boundaries, {"7": [0, 2]}, midpoints if curved else None)
+    mesh = Mesh(box.points, box.cells, boundaries, {"7": [0, 2]}, midpoints if curved else None, {3: "a/b"})
     np.savez(tmp_path / "mesh.npz", **store.to_arrays(mesh))
     with np.load(tmp_path / "mesh.npz", allow_pickle=False) as arrays:
         loaded = store.from_arrays(arrays)
-    for name in ("points", "cells", "boundaries", "regions", "midpoints"):
+    for name in ("points", "cells", "boundaries", "regions", "midpoints", "numbers"):
         np.testing.assert_equal(getattr(loaded, name), getattr(mesh, name))
 
 
