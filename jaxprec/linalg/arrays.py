@@ -1,5 +1,9 @@
 """Moves host arrays to the device, in the precision and at the padded sizes that compiled code sees."""
 
+import contextlib
+import math
+import mmap
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -20,18 +24,59 @@ def precision(dtype: Any = None) -> np.dtype:
     return np.dtype(dtype)
 
 
-def capacity(size: int) -> int:
+def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """`values` in `dtype`, which must be able to hold them."""
+    with np.errstate(over="ignore"):
+        result = values.astype(dtype, copy=False)
+    if not np.isfinite(result).all():
+        raise _out_of_range(dtype)
+    return result
+
+
+def check_pivots(diagonal: np.ndarray, dtype: np.dtype) -> None:
+    """Refuse a diagonal unless it and its reciprocal are normal numbers in `dtype`."""
+    tiny = float(np.finfo(dtype).tiny)
+    if not tiny <= np.abs(diagonal).min() <= np.abs(diagonal).max() <= 1 / tiny:
+        raise _out_of_range(dtype)
+
+
+def _out_of_range(dtype: np.dtype) -> InputError:
+    remedy = "rescale it, or use float64" if dtype == np.float32 else "rescale it"
+    return InputError(f"the matrix or its inverse has entries outside the range of {dtype}; {remedy}")
+
+
+def capacity(size: int, least: int = 2**15) -> int:
     """The padded length of an array of `size` items. Matrices of equal capacity share compiled code."""
-    return max(1024, 1 << (size - 1).bit_length())
+    if size > 2**30:
+        raise InputError(f"the matrix takes {size} stored numbers; 32-bit indices allow up to 2**30")
+    return max(least, 1 << (int(size) - 1).bit_length())
 
 
-def padded(array: np.ndarray, length: int, fill: int = 0) -> np.ndarray:
-    out = np.full((length, *array.shape[1:]), fill, array.dtype)
-    out[: len(array)] = array
-    return out
+def untouched(length: int, dtype: Any) -> np.ndarray:
+    """Zeros that take memory only where they are written, aligned so that JAX adopts them on a CPU."""
+    memory = mmap.mmap(-1, length * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
+    if len(memory) > 2**22 and hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):  # a hint: large arrays stream faster from large pages
+            memory.madvise(mmap.MADV_HUGEPAGE, 2**22)
+    return np.frombuffer(memory, dtype)
 
 
-def on_device(array: np.ndarray) -> jax.Array:
-    """A concrete array, even while an enclosing function is being traced."""
+def joined(parts: Sequence[np.ndarray], length: int, dtype: Any = None) -> np.ndarray:
+    """The parts end to end along their first axis, then zeros up to `length`."""
+    shape = (length, *parts[0].shape[1:])
+    result = untouched(math.prod(shape), dtype or parts[0].dtype).reshape(shape)
+    np.concatenate(parts, out=result[: sum(map(len, parts))], casting="unsafe")
+    return result
+
+
+def on_device(tree: Any, platform: str | None = None) -> Any:
+    """Concrete arrays, even while an enclosing function is being traced."""
+    elsewhere = platform is not None and platform != default_platform()
     with jax.ensure_compile_time_eval():
-        return jax.device_put(array)
+        return jax.device_put(tree, jax.local_devices(backend=platform)[0] if elsewhere else None)
+
+
+def default_platform() -> str:
+    """Where JAX puts new arrays: "cpu", "gpu" or "tpu"."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return getattr(chosen, "platform", chosen) or jax.default_backend()

@@ -1,103 +1,81 @@
-"""Chooses a backend and lays the triangles out for it."""
+"""Chooses a backend: a module whose `solves`, `blanks` and `products` make a plan and its transpose."""
 
-import dataclasses
 import functools
 import warnings
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import native
 from jaxprec.errors import BackendError, InputError
-from jaxprec.linalg.arrays import capacity, on_device, padded
+from jaxprec.linalg import cpu, cuda, dense, xla
+from jaxprec.linalg.arrays import default_platform
+from jaxprec.linalg.factors import Factors, Plan
 
-NAMES = ("auto", "cpu", "xla")
+BACKENDS = {"cpu": cpu, "cuda": cuda, "xla": xla, "dense": dense}
 
 
-def choose(name: str) -> str:
-    if name not in NAMES:
-        raise InputError(f"backend must be one of {', '.join(NAMES)}, not {name!r}")
-    if name == "cpu":
+def choose(name: str) -> ModuleType:
+    """The backend of that name, or for "auto" the fastest that works on JAX's default device."""
+    if name == "auto":
+        return BACKENDS[automatic(default_platform())]
+    if not isinstance(name, str) or name not in BACKENDS:
+        raise InputError(f"backend must be one of auto, {', '.join(BACKENDS)}, not {name!r}")
+    require(name)
+    return BACKENDS[name]
+
+
+def require(name: str) -> None:
+    """Raise `BackendError` unless the backend's device and library are here."""
+    if name == "cuda" and not _has_cuda():
+        raise BackendError(
+            "backend='cuda' needs an NVIDIA GPU and jaxprec's `cuda` extra; JAX sees no such GPU"
+        )
+    if name in native.HANDLERS:
         native.library(name)
-    return _automatic() if name == "auto" else name
 
 
 @functools.cache
-def _automatic() -> str:
+def automatic(platform: str) -> str:
+    name = "cpu" if platform == "cpu" else "cuda" if _has_cuda() else "xla"
+    if name != "xla":
+        try:
+            require(name)
+            with ThreadPoolExecutor(1) as fresh:  # outside whatever JAX is tracing in this thread
+                fresh.submit(_check, name, platform).result()
+        except (BackendError, jax.errors.JaxRuntimeError) as error:
+            warnings.warn(f"{error}. Using the slower XLA backend.", RuntimeWarning, stacklevel=4)
+            return "xla"
+    return name
+
+
+def _has_cuda() -> bool:
     try:
-        native.library("cpu")
-    except BackendError as error:
-        warnings.warn(f"{error}; using the XLA backend", stacklevel=2)
-        return "xla"
-    return "cpu" if jax.default_backend() == "cpu" else "xla"
+        return bool(jax.devices("cuda"))
+    except RuntimeError:
+        return False
 
 
-def compressed(A: sp.csr_array, dtype: np.dtype) -> tuple[jax.Array, ...]:
-    size = capacity(A.nnz)
-    arrays = (
-        A.indptr.astype(np.int32),
-        padded(A.indices.astype(np.int32), size),
-        padded(A.data, size).astype(dtype),
+def _check(name: str, platform: str) -> None:
+    """Raise `BackendError` unless the native kernel agrees with the XLA backend on a small triangle."""
+    n, rng, dtype = 96, np.random.default_rng(0), np.dtype(np.float32)
+    sparse_then_full = rng.random((n, n)) < np.linspace(0, 1, n)[:, None] ** 4
+    L = sp.csr_array(
+        np.tril(sparse_then_full * rng.uniform(-1, 1, (n, n)), -1) / 4 + np.diag(rng.uniform(1, 2, n))
     )
-    return tuple(map(on_device, arrays))
+    factors, b = Factors((L,), (True,), np.arange(n), np.arange(n)), rng.standard_normal((n, 17), dtype)
 
+    @jax.jit
+    def run(b: jax.Array, solve: Plan, product: Plan, reference: Plan) -> tuple[jax.Array, ...]:
+        x = reference.apply(b)
+        return x, solve.apply(b), solve.apply(b[:, :1]), product.apply(x)
 
-def run_rows(backend: str, rows: tuple[jax.Array, ...], x: jax.Array, mode: int) -> jax.Array:
-    start, column, value = rows
-    value = jnp.asarray(value, x.dtype)
-    if backend == "cpu":
-        call = jax.ffi.ffi_call("jaxprec_rows", jax.ShapeDtypeStruct(x.shape, x.dtype))
-        return call(start, column, value, x, mode=np.int64(mode))
-    if mode == 0:
-        row = jnp.searchsorted(start, jnp.arange(len(column)), side="right") - 1
-        return jax.ops.segment_sum(value[:, None] * x[column], row, len(x))
-
-    def update(step: jax.Array, x: jax.Array) -> jax.Array:
-        i = step if mode > 0 else len(x) - 1 - step
-        return x.at[i].set(
-            jax.lax.fori_loop(
-                start[i], start[i + 1], lambda e, s: s + value[e] * x[column[e]], jnp.zeros_like(x[0])
-            )
-        )
-
-    return jax.lax.fori_loop(0, len(x), update, x)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Sweeps:
-    triangles: tuple[tuple[jax.Array, ...], ...]
-    gather: jax.Array
-    scatter: jax.Array
-    directions: tuple[int, ...] = dataclasses.field(metadata={"static": True})
-    backend: str = dataclasses.field(metadata={"static": True})
-
-    @property
-    def n(self) -> int:
-        return len(self.gather)
-
-    def solve(self, b: jax.Array) -> jax.Array:
-        x = b[self.gather]
-        for rows, direction in zip(self.triangles, self.directions, strict=True):
-            x = run_rows(self.backend, rows, x, direction)
-        return x[self.scatter]
-
-
-def prepare(
-    backend: str, triangles: list[Any], rows: np.ndarray, columns: np.ndarray, dtype: np.dtype
-) -> tuple[Sweeps, Sweeps]:
-    def sweeps(triangles: list[Any], rows: np.ndarray, columns: np.ndarray) -> Sweeps:
-        parts, directions = [], []
-        for position, T in enumerate(triangles):
-            inverse = sp.diags_array(1 / T.diagonal())
-            parts.append(
-                compressed(sp.csr_array(inverse - inverse @ (T - sp.diags_array(T.diagonal()))), dtype)
-            )
-            directions.append(-1 if position or sp.triu(T, 1).nnz else 1)
-        order = [on_device(p.astype(np.int32)) for p in (rows, np.argsort(columns))]
-        return Sweeps(tuple(parts), order[0], order[1], tuple(directions), backend)
-
-    return sweeps(triangles, rows, columns), sweeps([T.T.tocsr() for T in triangles[::-1]], columns, rows)
+    with jax.default_device(platform):
+        module = BACKENDS[name]
+        plans = module.solves(factors, dtype), module.products(L, dtype), xla.solves(factors, dtype)
+        x, *results = map(np.asarray, run(b, *(forward for forward, _ in plans)))
+    if not all(np.allclose(*pair, atol=1e-4) for pair in zip(results, (x, x[:, :1], b), strict=True)):
+        raise BackendError(f"jaxprec's {name} kernel gave a wrong answer in its first-use check")

@@ -1,22 +1,23 @@
 """A preconditioner that is a product of sparse triangles."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax
 from jax.typing import ArrayLike
 
+from jaxprec.linalg.factors import Plan
 from jaxprec.linalg.preconditioner import Preconditioner
-from jaxprec.linalg.transforms import linear, operand
+from jaxprec.linalg.transforms import constant, operand
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Factored(Preconditioner):
-    forward: Any
-    backward: Any
+    forward: Plan
+    backward: Plan
 
     def solve(self, b: ArrayLike) -> jax.Array:
-        return _solve(self.forward, self.backward, operand(b, self.shape[0]))
+        return constant(self.forward, self.backward, operand(b, self.shape[0]))
 
     @property
     def T(self) -> Self:
@@ -29,8 +30,3 @@ class Factored(Preconditioner):
     @property
     def backend(self) -> str:
         return self.forward.backend
-
-
-@jax.jit
-def _solve(forward: Any, backward: Any, b: jax.Array) -> jax.Array:
-    return linear(type(forward).solve, forward, backward, b)

@@ -9,11 +9,12 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import SuperLU, spilu
 
-from jaxprec.errors import InputError
+from jaxprec.errors import InputError, SingularError
 from jaxprec.linalg import backends, exact, singular
-from jaxprec.linalg.arrays import precision
+from jaxprec.linalg.arrays import check_pivots, precision
 from jaxprec.linalg.factored import Factored
-from jaxprec.linalg.matrices import to_scipy
+from jaxprec.linalg.factors import Factors, holding, inverse_order
+from jaxprec.linalg.matrices import check_square
 from jaxprec.linalg.preconditioner import pack_facts
 from jaxprec.linalg.quality import smooth_error
 
@@ -51,7 +52,7 @@ def ilu(
 
     `permc_spec="COLAMD", fill_factor=10, equilibrate=False` gives exactly the factors of SciPy's defaults.
     """
-    backend, dtype = backends.choose(backend), precision(dtype)
+    chosen, dtype = backends.choose(backend), precision(dtype)
     if isinstance(A, SuperLU):
         if drop_tol is not None:
             raise InputError("drop_tol cannot be applied to factors that are already computed")
@@ -61,13 +62,15 @@ def ilu(
         matrix = exact.factorable(A)
         options = _options(matrix, permc_spec, diag_pivot_thresh, fill_factor, drop_rule)
         ones = np.ones(matrix.shape[0])
-        problem = _Problem(matrix, *(exact.equilibration(matrix) if equilibrate else (ones, ones)), options)
+        rows, columns = exact.equilibration(matrix) if equilibrate else (ones, ones)
+        problem = _Problem(matrix, rows, columns, options)
         factors, drop_tol, error = problem.tighten() if drop_tol is None else problem.factor(drop_tol)
         if drop_tol > 0 and singular.looks_singular(matrix, factors.solve):
             exact.exact_factors(matrix)  # raises if it is
-    triangles, rows, columns = _triangles(factors)
-    facts = pack_facts(sum(triangle.nnz for triangle in triangles), drop_tol, error)
-    return ILU(facts, *backends.prepare(backend, triangles, rows, columns, dtype))
+    product = _triangles(factors)
+    check_pivots(product.triangles[1].diagonal(), dtype)
+    facts = pack_facts(sum(triangle.nnz for triangle in product.triangles), drop_tol, error)
+    return ILU(facts, *chosen.solves(product, dtype))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,16 +113,20 @@ class _Problem:
         return self.factor(0.0)
 
 
-def _triangles(factors: exact.ScaledFactors) -> tuple[list[sp.csr_array], np.ndarray, np.ndarray]:
-    """L and U with the scaling multiplied out, and the orders for which P[rows][:, columns] = LU."""
+def _triangles(factors: exact.ScaledFactors) -> Factors:
+    """L and U with the scaling multiplied out."""
     superlu = factors.superlu
-    rows, columns = np.argsort(superlu.perm_r), np.argsort(superlu.perm_c)
+    rows, columns = inverse_order(superlu.perm_r), inverse_order(superlu.perm_c)
     r, c = factors.rows[rows], factors.columns[columns]
-    lower, upper = (
-        exact.scaled(to_scipy(superlu.L), 1 / r, r),
-        exact.scaled(to_scipy(superlu.U), 1 / r, 1 / c),
-    )
-    return [lower, upper], rows, columns
+    triangles = []
+    for T, right in ((sp.csc_array(superlu.L), r), (sp.csc_array(superlu.U), 1 / c)):
+        check_square(T)
+        if not np.isfinite(T.data).all():
+            raise InputError("the factors hold NaN or inf; check the matrix that they were computed from")
+        if not T.diagonal().all():
+            raise SingularError(f"the factors are singular: pivot {np.argmin(T.diagonal() != 0)} is zero")
+        triangles.append(holding(T, T.data * right.repeat(np.diff(T.indptr)) / r[T.indices]))
+    return Factors(tuple(triangles), (True, False), rows, columns)
 
 
 def _options(

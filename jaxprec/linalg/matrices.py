@@ -26,7 +26,8 @@ def to_scipy(A: Any) -> sp.csr_array:
         A = np.asarray(A)
     n = check_square(A)
     if isinstance(A, BCOO):
-        A = _from_bcoo(A)
+        rows, columns, values = stored_entries(A)
+        A = sp.coo_array((values[rows < n], (rows[rows < n], columns[rows < n])), A.shape)
     elif isinstance(A, np.ndarray):
         A = A.astype(np.float64)
     elif A.format in ("csr", "csc"):
@@ -76,13 +77,21 @@ def _checked_copy(A: Any) -> Any:
     return copy
 
 
-def _from_bcoo(A: BCOO) -> sp.coo_array:
+def stored_entries(A: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows, columns and values of a matrix that `to_scipy` accepts, in the order it stores them.
+
+    BCOO padding stays, with the row and column n.
+    """
+    if isinstance(A, BCSR):
+        A = A.to_bcoo()
+    if not isinstance(A, BCOO):
+        A = A.tocoo() if sp.issparse(A) else sp.coo_array(np.asarray(A, np.float64))
+        return A.row, A.col, A.data.astype(np.float64)
     if A.n_batch or A.n_dense:
         with jax.enable_x64(True):
             A = A.update_layout(n_batch=0, n_dense=0)
     n = A.shape[0]
     indices = np.asarray(A.indices).astype(np.int64)
     indices[indices < 0] += n  # as BCOO.todense reads them
-    rows, columns = indices.T
-    kept = (rows >= 0) & (rows < n) & (columns >= 0) & (columns < n)
-    return sp.coo_array((np.asarray(A.data)[kept].astype(np.float64), (rows[kept], columns[kept])), A.shape)
+    indices[((indices < 0) | (indices >= n)).any(axis=1)] = n
+    return indices[:, 0], indices[:, 1], np.asarray(A.data).astype(np.float64)

@@ -8,37 +8,33 @@ from jax.typing import ArrayLike
 
 from jaxprec.linalg import backends
 from jaxprec.linalg.arrays import precision
+from jaxprec.linalg.factors import Plan
 from jaxprec.linalg.matrices import to_scipy
-from jaxprec.linalg.transforms import linear, operand
+from jaxprec.linalg.transforms import constant, operand
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Sparse:
-    forward: tuple[jax.Array, ...]
-    backward: tuple[jax.Array, ...]
-    backend: str = dataclasses.field(metadata={"static": True})
+    forward: Plan
+    backward: Plan
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.forward[0]) - 1, len(self.forward[0]) - 1
+        return self.forward.n, self.forward.n
+
+    @property
+    def backend(self) -> str:
+        return self.forward.backend
 
     @property
     def T(self) -> "Sparse":
-        return Sparse(self.backward, self.forward, self.backend)
+        return Sparse(self.backward, self.forward)
 
     def __matmul__(self, x: ArrayLike) -> jax.Array:
-        return _multiply(self, operand(x, self.shape[0]))
-
-
-@jax.jit
-def _multiply(S: Sparse, x: jax.Array) -> jax.Array:
-    return linear(lambda rows, x: backends.run_rows(S.backend, rows, x, 0), S.forward, S.backward, x)
+        return constant(self.forward, self.backward, operand(x, self.shape[0]))
 
 
 def sparse(A: Any, *, backend: str = "auto", dtype: Any = None) -> Sparse:
     """A constant sparse matrix whose `S @ x` works under jit, vmap, grad and jvp."""
-    A, dtype = to_scipy(A), precision(dtype)
-    return Sparse(
-        backends.compressed(A, dtype), backends.compressed(A.T.tocsr(), dtype), backends.choose(backend)
-    )
+    return Sparse(*backends.choose(backend).products(to_scipy(A), precision(dtype)))

@@ -76,7 +76,7 @@ def check_factors(A: sp.csr_array, solve: HostSolve, solve_transposed: HostSolve
 
 
 def looks_singular(A: sp.csr_array, solve: HostSolve) -> bool:
-    """Whether the iteration x ← x − P⁻¹Ax stalls on a near null vector, which only exact factors can judge."""
+    """Whether x ← x − P⁻¹Ax stalls on a near null vector, which only exact factors can judge."""
     x = np.random.default_rng(0).standard_normal(A.shape[0])
     magnitudes = abs(A)
     with np.errstate(all="ignore"):

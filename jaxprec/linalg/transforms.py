@@ -9,8 +9,7 @@ from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
-
-Routine = Callable[[Any, jax.Array], jax.Array]  # (a pytree of arrays, (n, k)) -> (n, k)
+from jaxprec.linalg.factors import Plan
 
 
 def operand(b: ArrayLike, n: int) -> jax.Array:
@@ -27,40 +26,44 @@ def operand(b: ArrayLike, n: int) -> jax.Array:
 
 
 def linear(
-    routine: Routine,
-    forward: Any,
-    backward: Any,
-    b: jax.Array,
-    inverse: Callable[[jax.Array], jax.Array] = lambda x: x,
+    forward: Plan, backward: Plan, b: jax.Array, inverse: Callable[[jax.Array], jax.Array] = lambda x: x
 ) -> jax.Array:
-    """`routine(forward, b)`, whose transpose is `routine(backward, b)`.
+    """`forward` applied to b, where `backward` is its transpose.
 
     `custom_linear_solve` is JAX's one public way to declare a transpose that also has forward mode and
     vmap. It runs `inverse` only to differentiate in what that closes over, so a constant map needs none.
     """
     if b.size == 0:
         return b
-    apply = _merging_batches(routine)
     x = jax.lax.custom_linear_solve(
-        inverse, b.reshape(len(b), -1), lambda _, r: apply(forward, r), lambda _, r: apply(backward, r)
+        inverse, b.reshape(len(b), -1), lambda _, r: _apply(forward, r), lambda _, r: _apply(backward, r)
     )
     return x.reshape(b.shape)
 
 
-def _merging_batches(routine: Routine) -> Routine:
-    """`routine`, with a vmap over right-hand sides turned into more columns of one call."""
-    apply = custom_vmap(routine)
+@jax.jit
+def constant(forward: Plan, backward: Plan, b: jax.Array) -> jax.Array:
+    """`linear` for a map that is differentiated only in b."""
+    return linear(forward, backward, b)
 
-    @apply.def_vmap
-    def _(size: int, batched: list[Any], data: Any, b: jax.Array) -> tuple[jax.Array, bool]:
-        if not any(jax.tree.leaves(batched[0])):
-            columns = jnp.moveaxis(b, 0, 1)
-            x = apply(data, columns.reshape(len(columns), -1)) if b.size else columns
-            return jnp.moveaxis(x.reshape(columns.shape), 1, 0), True
 
-        def member(i: jax.Array) -> jax.Array:
-            return apply(*jax.tree.map(lambda a, mapped: a[i] if mapped else a, [data, b], list(batched)))
+@custom_vmap
+def _apply(plan: Plan, b: jax.Array) -> jax.Array:
+    return plan.apply(b)
 
-        return jax.lax.map(member, jnp.arange(size)), True
 
-    return apply
+@_apply.def_vmap
+def _apply_to_batch(size: int, batched: list[Any], plan: Plan, b: jax.Array) -> tuple[jax.Array, bool]:
+    """A batch of right-hand sides becomes more columns of one call; a batch of matrices becomes a loop."""
+    if size == 0:
+        return jnp.zeros((0, *b.shape[-2:]), b.dtype), True
+    if not any(jax.tree.leaves(batched[0])):
+        columns = jnp.moveaxis(b, 0, 1)
+        return jnp.moveaxis(
+            _apply(plan, columns.reshape(len(columns), -1)).reshape(columns.shape), 1, 0
+        ), True
+
+    def member(i: jax.Array) -> jax.Array:
+        return _apply(*jax.tree.map(lambda a, mapped: a[i] if mapped else a, [plan, b], list(batched)))
+
+    return jax.lax.map(member, jnp.arange(size)), True

@@ -1,37 +1,125 @@
-"""One sparse triangle."""
+"""One sparse triangle, differentiable in its entries."""
 
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
+from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError, SingularError
 from jaxprec.linalg import backends
-from jaxprec.linalg.arrays import precision
+from jaxprec.linalg.arrays import check_pivots, on_device, precision, rounded
 from jaxprec.linalg.factored import Factored
-from jaxprec.linalg.matrices import to_scipy
+from jaxprec.linalg.factors import Blank, Factors, numbered
+from jaxprec.linalg.matrices import entry_rows, is_traced, stored_entries, to_scipy
 from jaxprec.linalg.preconditioner import pack_facts
+from jaxprec.linalg.transforms import linear, operand
 
 
 @jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Triangular(Factored):
-    """A sparse triangular matrix."""
+    """A sparse triangular matrix. Change its entries only through `with_values`."""
+
+    values: jax.Array  # in the order that the caller's matrix stored them
+    row: jax.Array  # of each value; n for one that is ignored
+    column: jax.Array
+    number: jax.Array  # of the entry that each value adds to, from 1; 0 for one that is ignored
+    diagonal: jax.Array  # (n,) the numbers of the diagonal entries
+    blanks: tuple[Blank, Blank]
+    entries: int = dataclasses.field(metadata={"static": True})
+    unit_diagonal: bool = dataclasses.field(metadata={"static": True})
+
+    def solve(self, b: ArrayLike) -> jax.Array:
+        return _solve(self, operand(b, self.shape[0]))
+
+    @property
+    def T(self) -> Self:
+        return dataclasses.replace(super().T, row=self.column, column=self.row, blanks=self.blanks[::-1])
+
+    def with_values(self, values: ArrayLike) -> Self:
+        """The same pattern with other `values`, in which `solve` is differentiable. It can be traced.
+
+        Traced values cannot be checked: a zero on the diagonal then gives inf or NaN.
+        """
+        values = jnp.asarray(values)
+        if values.shape != self.values.shape or jnp.iscomplexobj(values):
+            raise InputError(
+                f"expected {len(self.values)} real values, in the order of T.values, "
+                f"not {values.dtype} of shape {values.shape}"
+            )
+        if not is_traced((self, values)):
+            used = np.asarray(self.number) > 0
+            number, given = np.asarray(self.number)[used], np.asarray(values)[used]
+            if not np.isfinite(given).all():
+                raise InputError(f"value {np.flatnonzero(used)[np.argmin(np.isfinite(given))]} is NaN or inf")
+            if not self.unit_diagonal:
+                _check_diagonal(np.bincount(number, given, 1 + self.entries)[np.asarray(self.diagonal)])
+        values = values.astype(jax.dtypes.canonicalize_dtype(self.values.dtype))
+        forward, backward = _fill(self, jax.lax.stop_gradient(values))
+        return dataclasses.replace(self, values=values, forward=forward, backward=backward)
+
+
+@jax.jit
+def _solve(T: Triangular, b: jax.Array) -> jax.Array:
+    def multiply(x: jax.Array) -> jax.Array:
+        terms = jnp.asarray(T.values, x.dtype)[:, None] * x.at[T.column].get(mode="fill", fill_value=0)
+        return (x if T.unit_diagonal else jnp.zeros_like(x)).at[T.row].add(terms, mode="drop")
+
+    return linear(T.forward, T.backward, b, multiply)
+
+
+@jax.jit
+def _fill(T: Triangular, values: jax.Array) -> list[Any]:
+    entries = jax.ops.segment_sum(values, T.number, 1 + T.entries).at[0].set(0)
+    coefficients = (-entries).at[T.diagonal].set(1 if T.unit_diagonal else 1 / entries[T.diagonal])
+    return [blank.filled(coefficients) for blank in T.blanks]
 
 
 def triangular(
-    L: Any, lower: bool = True, *, unit_diagonal: bool = False, backend: str = "auto"
+    L: Any, lower: bool = True, *, unit_diagonal: bool = False, backend: str = "auto", dtype: Any = None
 ) -> Triangular:
-    """A sparse triangle whose `solve(b)` works under jit, vmap, grad and jvp."""
-    L = to_scipy(L)
-    if (sp.triu(L, 1) if lower else sp.tril(L, -1)).count_nonzero():
-        raise InputError(f"the matrix is not {'lower' if lower else 'upper'} triangular")
-    if unit_diagonal:
-        L = L + sp.diags_array(1 - L.diagonal())
-    if not L.diagonal().all():
-        raise SingularError(
-            f"the triangle is singular: row {np.argmin(L.diagonal() != 0)} has a zero diagonal"
+    """A sparse triangle T, whose `T.solve(b)` and `T.with_values(v)` work under jit, vmap, grad and jvp.
+
+    Args:
+        L: a square SciPy, BCOO or dense matrix. `T.values` is its `data`, in the same order, for CSR, CSC,
+            COO and BCOO; for any other kind it is the `data` of SciPy's COO form.
+        lower: whether L is lower or upper triangular. A nonzero on the other side is an error.
+        unit_diagonal: whether to take the diagonal as ones, whatever is stored there.
+        backend: "auto", "cpu", "cuda", "xla" or "dense".
+        dtype: the precision the entries are stored in; JAX's default float if None.
+    """
+    chosen, dtype, matrix = backends.choose(backend), precision(dtype), to_scipy(L)
+    n, side = matrix.shape[0], 1 if lower else -1
+    if (wrong := (side * (entry_rows(matrix) - matrix.indices) < 0) & (matrix.data != 0)).any():
+        entry = np.argmax(wrong)
+        raise InputError(
+            f"the matrix is not {'lower' if lower else 'upper'} triangular: it has an entry in row "
+            f"{entry_rows(matrix)[entry]}, column {matrix.indices[entry]}"
         )
-    order = np.arange(L.shape[0])
-    plans = backends.prepare(backends.choose(backend), [L], order, order, precision())
-    return Triangular(pack_facts(L.nnz), *plans)
+    if not unit_diagonal:
+        _check_diagonal(matrix.diagonal())
+        check_pivots(matrix.diagonal(), dtype)
+
+    row, column, values = stored_entries(L)
+    used = (row < n) & (side * (row - column) >= unit_diagonal)
+    ones = np.arange(n if unit_diagonal else 0)
+    where = np.append(row[used], ones), np.append(column[used], ones)
+    matrix = sp.csr_array((np.append(values[used], np.ones(len(ones))), where), matrix.shape)
+    keys = entry_rows(matrix) * np.int64(n) + matrix.indices
+    number = np.where(used, 1 + np.searchsorted(keys, row * np.int64(n) + column), 0)
+
+    factors = Factors((matrix,), (bool(lower),), np.arange(n), np.arange(n))
+    forward, backward = chosen.solves(factors, dtype)
+    indices = np.where(used, row, n), np.where(used, column, n), number, numbered(matrix).diagonal()
+    arrays = on_device([rounded(np.where(row < n, values, 0), dtype), *(i.astype(np.int32) for i in indices)])
+    rest = {"blanks": chosen.blanks(factors), "entries": matrix.nnz, "unit_diagonal": bool(unit_diagonal)}
+    return Triangular(pack_facts(matrix.nnz), forward, backward, *arrays, **rest)
+
+
+def _check_diagonal(diagonal: np.ndarray) -> None:
+    if not diagonal.all():
+        raise SingularError(f"the triangle is singular: row {np.argmin(diagonal != 0)} has a zero diagonal")

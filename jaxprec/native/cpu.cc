@@ -1,50 +1,207 @@
-// Sparse products and triangular sweeps on compressed rows, as XLA FFI handlers.
-#include <algorithm>
-#include <cstdint>
+// The CPU backend's FFI handlers: they check their arguments, pick an instruction set and share out the work.
+#include <atomic>
 
+#include "sweep.h"
+#include "threads.h"
+#include "workspace.h"
 #include "xla/ffi/api/ffi.h"
 
+namespace jaxprec {
+namespace {
+
 namespace ffi = xla::ffi;
+using Indices = ffi::Buffer<ffi::U32>;
 
-template <class T, int W>
-static inline void Row(const int32_t* column, const T* value, int64_t lo, int64_t hi, const T* x,
-                       uint32_t n, int64_t k, T* out) {
-  T sum[W] = {};
-  for (int64_t e = lo; e < hi; ++e) {
-    const T* row = x + std::min<uint32_t>(column[e], n - 1) * k;
-    for (int c = 0; c < W; ++c) sum[c] += value[e] * row[c];
-  }
-  std::copy_n(sum, W, out);
-}
-
-// mode 0: y = A x. Modes 1 and -1: y = x, then y[i] = A[i] y for ascending or descending i.
 template <class T>
-static void Run(const int32_t* start, const int32_t* column, const T* value, int64_t entries, const T* x,
-                T* y, int64_t n, int64_t k, int64_t mode) {
-  if (mode) std::copy_n(x, n * k, y), x = y;
-  for (int64_t step = 0; step < n; ++step) {
-    int64_t i = mode < 0 ? n - 1 - step : step, c = 0;
-    int64_t lo = std::max(start[i], 0), hi = std::min<int64_t>(start[i + 1], entries);
-    for (; c + 8 <= k; c += 8) Row<T, 8>(column, value, lo, hi, x + c, n, k, y + i * k + c);
-    for (; c < k; ++c) Row<T, 1>(column, value, lo, hi, x + c, n, k, y + i * k + c);
+struct Kernels {
+  void (*sweep)(Stream<T>, Panel<T>);
+  void (*copy)(Copy<T>);
+  void (*multiply)(Product<T>);
+};
+
+#define JAXPREC_KERNELS(Name, Bytes, Attributes)                                     \
+  template <class T>                                                                 \
+  struct Name {                                                                      \
+    Attributes static void sweep(Stream<T> s, Panel<T> p) { Sweep<T, Bytes>(s, p); } \
+    Attributes static void copy(Copy<T> c) { CopyRows<T, Bytes>(c); }                \
+    Attributes static void multiply(Product<T> p) { Multiply<T, Bytes>(p); }         \
+    static constexpr Kernels<T> kernels = {sweep, copy, multiply};                   \
   }
+
+JAXPREC_KERNELS(Portable, 16, );
+#if defined(__x86_64__) && !defined(JAXPREC_EVERY_WIDTH)
+JAXPREC_KERNELS(Avx2, 32, __attribute__((target("avx2,fma"))));
+JAXPREC_KERNELS(Avx512, 64, __attribute__((target("avx512f,avx512vl,fma"))));
+int WidestVector() {
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl")) return 64;
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? 32 : 16;
+}
+#else
+JAXPREC_KERNELS(Avx2, 32, );
+JAXPREC_KERNELS(Avx512, 64, );
+#ifdef JAXPREC_EVERY_WIDTH  // the compiler splits the wide vectors, so that any processor can test that
+                            // source
+int WidestVector() { return 64; }
+#else
+int WidestVector() { return 16; }
+#endif
+#endif
+
+std::atomic<int> vector_bytes = WidestVector();
+std::atomic<size_t> most_threads = SIZE_MAX;
+
+template <class T>
+Kernels<T> Chosen() {
+  return vector_bytes == 64   ? Avx512<T>::kernels
+         : vector_bytes == 32 ? Avx2<T>::kernels
+                              : Portable<T>::kernels;
 }
 
-static ffi::Error Rows(ffi::BufferR1<ffi::S32> start, ffi::BufferR1<ffi::S32> column, ffi::AnyBuffer value,
-                       ffi::AnyBuffer x, ffi::Result<ffi::AnyBuffer> y, int64_t mode) {
-  int64_t n = x.dimensions()[0], k = x.dimensions()[1], entries = value.element_count();
-  if (x.element_type() == ffi::F32)
-    Run(start.typed_data(), column.typed_data(), value.typed_data<float>(), entries, x.typed_data<float>(),
-        y->typed_data<float>(), n, k, mode);
-  else
-    Run(start.typed_data(), column.typed_data(), value.typed_data<double>(), entries,
-        x.typed_data<double>(), y->typed_data<double>(), n, k, mode);
+// How many threads `entries` entries and `bytes` of right-hand sides keep busy for longer than it takes to
+// wake them.
+size_t Workers(ffi::ThreadPool& pool, size_t entries, size_t bytes) {
+  const size_t worth = std::min<size_t>(entries * (1 + bytes / 32) / 300000, most_threads);
+  return worth < 2 ? 1 : std::clamp<size_t>(pool.num_threads(), 1, worth);
+}
+
+size_t Ceil(size_t a, size_t b) { return (a + b - 1) / b; }
+
+template <class T>
+struct Solver {
+  const uint32_t *gather, *scatter, *index;
+  const Task* tasks;
+  const T *value, *value_end, *b;
+  T* x;
+  size_t count, n, k;
+
+  // Gathers b's columns from `first` on into the panel, sweeps it in place, and gathers it into x.
+  void SolvePanel(ffi::ThreadPool& pool, size_t workers, Panel<T> panel, size_t first) const {
+    const Kernels<T> kernels = Chosen<T>();
+    const size_t width = panel.width, columns = std::min(width, k - first), pieces = 4 * workers;
+    auto after = [&](size_t step) {
+      return step < pieces ? 0 : pieces + (step < pieces + count ? tasks[step - pieces].after : count);
+    };
+    ShareTasks(pool, workers, pieces + count + pieces, after, [&](size_t step, size_t) {
+      if (step < pieces) {
+        const size_t begin = n * step / pieces, end = n * (step + 1) / pieces;
+        if (columns < width) std::fill(panel.x + begin * width, panel.x + end * width, 0);
+        kernels.copy({gather, b + first, panel.x, n, k, width, columns, begin, end});
+      } else if ((step -= pieces) < count) {
+        const Task& t = tasks[step];
+        kernels.sweep({index + t.index_begin, index + t.index_end, value + t.value_begin, value_end}, panel);
+      } else {
+        const size_t begin = n * (step - count) / pieces, end = n * (step - count + 1) / pieces;
+        kernels.copy({scatter, panel.x, x + first, n, width, k, columns, begin, end});
+      }
+    });
+  }
+
+  // A panel is up to two cache lines wide. Threads take whole panels if there are enough, else share each.
+  ffi::Error Solve(ffi::ThreadPool& pool, size_t workers) const {
+    const size_t line = 64 / sizeof(T), lines = Ceil(k, line), apart = lines >= workers ? workers : 1;
+    const size_t width = k == 1 ? 1 : k <= line / 2 ? line / 2 : line * std::min<size_t>(2, lines / apart);
+    size_t rows = 64;
+    while (rows < n) rows *= 2;
+    const Workspace workspace(apart * rows * width * sizeof(T));
+    T* const memory = static_cast<T*>(workspace.data());
+    if (!memory) return ffi::Error(ffi::ErrorCode::kResourceExhausted, "jaxprec: out of memory");
+    ShareTasks(pool, apart, Ceil(k, width), Independent, [&](size_t panel, size_t worker) {
+      SolvePanel(pool, workers / apart, {memory + worker * rows * width, rows - 1, width}, panel * width);
+    });
+    return ffi::Error::Success();
+  }
+};
+
+template <class T>
+ffi::Error SolveAs(ffi::ThreadPool pool, Indices gather, Indices scatter, Indices table, Indices index,
+                   ffi::AnyBuffer value, ffi::AnyBuffer b, ffi::AnyBuffer x) {
+  const size_t n = b.dimensions()[0], k = b.dimensions()[1], values = value.element_count();
+  const Task* tasks = reinterpret_cast<const Task*>(table.typed_data());
+  size_t count = 0, entries = 0;
+  for (; count < table.size_bytes() / sizeof(Task) && tasks[count].index_end; ++count) {
+    const Task& t = tasks[count];
+    if (t.index_begin > t.index_end || t.index_end > index.element_count() || t.value_begin > values)
+      return ffi::Error::InvalidArgument("jaxprec: the factors' arrays have been altered");
+    entries = std::max(t.value_begin, t.index_end);
+  }
+  const T* first = value.typed_data<T>();
+  const Solver<T> solver = {gather.typed_data(),
+                            scatter.typed_data(),
+                            index.typed_data(),
+                            tasks,
+                            first,
+                            first + values,
+                            b.typed_data<T>(),
+                            x.typed_data<T>(),
+                            count,
+                            n,
+                            k};
+  return solver.Solve(pool, Workers(pool, entries, k * sizeof(T)));
+}
+
+template <class T>
+ffi::Error MultiplyAs(ffi::ThreadPool pool, Indices start, Indices column, ffi::AnyBuffer value,
+                      ffi::AnyBuffer x, ffi::AnyBuffer y) {
+  const size_t n = x.dimensions()[0], k = x.dimensions()[1];
+  const size_t entries =
+      std::min<size_t>({start.typed_data()[n], column.element_count(), value.element_count()});
+  const size_t workers = Workers(pool, entries, k * sizeof(T)), pieces = 4 * workers;
+  ShareTasks(pool, workers, pieces, Independent, [&](size_t piece, size_t) {
+    Chosen<T>().multiply({start.typed_data(), column.typed_data(), value.typed_data<T>(), x.typed_data<T>(),
+                          y.typed_data<T>(), entries, n, k, n * piece / pieces, n * (piece + 1) / pieces});
+  });
   return ffi::Error::Success();
 }
 
+// Whether `in` and `out` are (n, k) arrays of the same floats as `value`.
+bool Fit(size_t n, ffi::AnyBuffer value, ffi::AnyBuffer in, ffi::AnyBuffer out) {
+  const ffi::DataType type = value.element_type();
+  return (type == ffi::F32 || type == ffi::F64) && in.element_type() == type && out.element_type() == type &&
+         in.dimensions().size() == 2 && size_t(in.dimensions()[0]) == n && in.element_count() > 0 &&
+         out.element_count() == in.element_count();
+}
+
+ffi::Error Misfit() { return ffi::Error::InvalidArgument("jaxprec: the operand does not fit the matrix"); }
+
+ffi::Error Solve(ffi::ThreadPool pool, Indices gather, Indices scatter, Indices tasks, Indices index,
+                 ffi::AnyBuffer value, ffi::AnyBuffer b, ffi::Result<ffi::AnyBuffer> x) {
+  if (!Fit(gather.element_count(), value, b, *x) || scatter.element_count() != gather.element_count())
+    return Misfit();
+  return (b.element_type() == ffi::F32 ? SolveAs<float> : SolveAs<double>)(pool, gather, scatter, tasks,
+                                                                           index, value, b, *x);
+}
+
+ffi::Error Times(ffi::ThreadPool pool, Indices start, Indices column, ffi::AnyBuffer value, ffi::AnyBuffer x,
+                 ffi::Result<ffi::AnyBuffer> y) {
+  if (!Fit(start.element_count() - 1, value, x, *y)) return Misfit();
+  return (x.element_type() == ffi::F32 ? MultiplyAs<float> : MultiplyAs<double>)(pool, start, column, value,
+                                                                                 x, *y);
+}
+
+auto WithPool() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Indices>().Arg<Indices>(); }
+
+}  // namespace
+
+// Caps the width of the vectors at `bytes` if that is positive. Returns the width in use: 16, 32 or 64.
+JAXPREC_EXPORT int jaxprec_vector_bytes(int bytes) {
+  if (bytes > 0) vector_bytes = std::min(bytes >= 64 ? 64 : bytes >= 32 ? 32 : 16, WidestVector());
+  return vector_bytes;
+}
+
+// Caps the threads of each call at `threads`; 0 lifts the cap.
+JAXPREC_EXPORT void jaxprec_most_threads(int threads) { most_threads = threads > 0 ? threads : SIZE_MAX; }
+
 #pragma GCC visibility push(default)
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxprec_rows, Rows,
-                              ffi::Ffi::Bind().Arg<ffi::BufferR1<ffi::S32>>().Arg<ffi::BufferR1<ffi::S32>>()
-                                  .Arg<ffi::AnyBuffer>().Arg<ffi::AnyBuffer>().Ret<ffi::AnyBuffer>()
-                                  .Attr<int64_t>("mode"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxprec_sweeps, Solve,
+                              WithPool()
+                                  .Arg<Indices>()
+                                  .Arg<Indices>()
+                                  .Arg<ffi::AnyBuffer>()
+                                  .Arg<ffi::AnyBuffer>()
+                                  .Ret<ffi::AnyBuffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxprec_multiply, Times,
+                              WithPool().Arg<ffi::AnyBuffer>().Arg<ffi::AnyBuffer>().Ret<ffi::AnyBuffer>());
 #pragma GCC visibility pop
+
+}  // namespace jaxprec

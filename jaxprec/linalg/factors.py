@@ -1,0 +1,75 @@
+"""A product of sparse triangles on the host: what every backend starts from."""
+
+import dataclasses
+from typing import Protocol, TypeAlias
+
+import jax
+import numpy as np
+import scipy.sparse as sp
+
+Compressed: TypeAlias = sp.csr_array | sp.csc_array
+
+
+@dataclasses.dataclass(frozen=True)
+class Factors:
+    """The matrix P for which P[rows][:, columns] is the product of the triangles.
+
+    Each triangle is in compressed rows or columns, and stores its whole diagonal and no entry twice.
+    """
+
+    triangles: tuple[Compressed, ...]
+    lower: tuple[bool, ...]
+    rows: np.ndarray
+    columns: np.ndarray
+
+    @property
+    def n(self) -> int:
+        return len(self.rows)
+
+    def orders(self, dtype: type = np.int32) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For P⁻¹ and then its transpose: the rows to take from b, and from the triangles' solution."""
+        pairs = (self.rows, self.columns), (self.columns, self.rows)
+        return [(first.astype(dtype), inverse_order(last).astype(dtype)) for first, last in pairs]
+
+
+class Plan(Protocol):
+    """A linear map as one backend stores it, in a pytree."""
+
+    @property
+    def backend(self) -> str: ...
+
+    @property
+    def n(self) -> int: ...
+
+    def apply(self, b: jax.Array) -> jax.Array:
+        """The map on the columns of b, (n, k), in b's precision."""
+
+
+class Blank(Protocol):
+    """The plan of a solve with one triangle, holding the `numbered` entries in place of its floats."""
+
+    def filled(self, coefficients: jax.Array) -> Plan:
+        """The plan for the triangle with these `coefficients`, which follow a zero. It can be traced."""
+
+
+def holding(T: Compressed, data: np.ndarray) -> Compressed:
+    """The pattern of T with other data."""
+    return type(T)((data, T.indices, T.indptr), T.shape)
+
+
+def numbered(T: Compressed) -> Compressed:
+    """T with its entries' numbers for values, so that a layout can say where each goes. 0 is for padding."""
+    return holding(T, np.arange(1, T.nnz + 1, dtype=np.int32))
+
+
+def coefficients(T: Compressed) -> np.ndarray:
+    """What substitution multiplies by: the negated entries, and the reciprocals of those on the diagonal."""
+    result, diagonal = -T.data, numbered(T).diagonal() - 1
+    result[diagonal] = 1 / T.data[diagonal]
+    return result
+
+
+def inverse_order(order: np.ndarray) -> np.ndarray:
+    result = np.empty_like(order)
+    result[order] = np.arange(len(order))
+    return result

@@ -1,0 +1,215 @@
+// The inner loops, written once on the compiler's vector types. cpu.cc instantiates them per instruction set.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+
+#include "format.h"
+
+#define JAXPREC_INLINE inline __attribute__((always_inline))
+#define JAXPREC_EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
+
+namespace jaxprec {
+
+template <class T, int Bytes>
+struct Simd {
+  typedef T Vector __attribute__((vector_size(Bytes), aligned(sizeof(T)), may_alias));
+  static constexpr int kSize = Bytes / sizeof(T);
+  static JAXPREC_INLINE const Vector& At(const T* p) { return *reinterpret_cast<const Vector*>(p); }
+  static JAXPREC_INLINE Vector& At(T* p) { return *reinterpret_cast<Vector*>(p); }
+};
+
+// Asks for a stream well ahead of its use: the processor's own prefetcher stops at each page.
+JAXPREC_INLINE void Prefetch(const void* stream) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(stream) + 2560));
+}
+
+// The unknowns, `width` right-hand sides to a row. There are mask + 1 rows, a power of two, so that one
+// instruction keeps any index inside.
+template <class T>
+struct Panel {
+  T* x;
+  size_t mask, width;
+};
+
+template <class T>
+struct Run {
+  const uint32_t *index, *index_end;
+  const T* value;
+  size_t shared, own;
+  bool coupled;
+  size_t Indices() const { return kLanes + shared + kLanes * own; }  // of one group
+  size_t Values() const { return kLanes * (shared + own + (coupled ? kLanes : 1)); }
+};
+
+template <class T>
+struct Stream {
+  const uint32_t *index, *index_end;
+  const T *value, *value_end;
+
+  // Steps to the next run, unless it would end outside the stream.
+  JAXPREC_INLINE bool Next(Run<T>& run) {
+    if (index_end - index < kHeader) return false;
+    const size_t groups = index[0] & 0xffff;  // a run stays within a window; this keeps the products small
+    run = {index + kHeader, nullptr, value, index[1] & ~1u, index[2], (index[1] & 1) != 0};
+    const ptrdiff_t indices = kHeader + groups * run.Indices(), values = groups * run.Values();
+    if (indices > index_end - index || values > value_end - value) return false;
+    run.index_end = index += indices, value += values;
+    return true;
+  }
+};
+
+// One right-hand side: a vector holds the four rows.
+template <class T>
+JAXPREC_INLINE void SweepOne(Stream<T> stream, Panel<T> panel) {
+  using S = Simd<T, kLanes * sizeof(T)>;
+  using V = typename S::Vector;
+  T* const x = panel.x;
+  const uint32_t m = panel.mask;
+  for (Run<T> run; stream.Next(run);) {
+    const T* v = run.value;
+    for (const uint32_t* c = run.index; c < run.index_end; v += kLanes) {
+      T* const rows[] = {x + (c[0] & m), x + (c[1] & m), x + (c[2] & m), x + (c[3] & m)};
+      V sum = {*rows[0], *rows[1], *rows[2], *rows[3]}, other = {};
+      c += kLanes;
+      Prefetch(c), Prefetch(v);
+      for (const uint32_t* end = c + run.shared; c < end; c += 2, v += 2 * kLanes) {
+        Prefetch(v);
+        sum += S::At(v) * x[c[0] & m];
+        other += S::At(v + kLanes) * x[c[1] & m];
+      }
+      for (const uint32_t* end = c + kLanes * run.own; c < end; c += kLanes, v += kLanes) {
+        Prefetch(v);
+        other += S::At(v) * V{x[c[0] & m], x[c[1] & m], x[c[2] & m], x[c[3] & m]};
+      }
+      sum += other;
+      const V scale = S::At(v);
+      if (run.coupled)
+        JAXPREC_EACH(j, kLanes - 1) sum += S::At(v += kLanes) * scale[j] * sum[j];
+      sum *= scale;
+      JAXPREC_EACH(j, kLanes) *rows[kLanes - 1 - j] = sum[kLanes - 1 - j];  // the first row last
+    }
+  }
+}
+
+// Many right-hand sides: one group, with four rows of `Count` vectors held in registers.
+template <class T, int Bytes, int Count>
+JAXPREC_INLINE void SolveGroup(const Run<T>& run, Panel<T> panel) {
+  using S = Simd<T, Bytes>;
+  using V = typename S::Vector;
+  auto x = [&](uint32_t row, int i) { return panel.x + (row & panel.mask) * panel.width + i * S::kSize; };
+  const uint32_t *rows = run.index, *c = rows + kLanes;
+  const T* v = run.value;
+  V sum[kLanes][Count];
+  Prefetch(c), Prefetch(v);
+  JAXPREC_EACH(r, kLanes)
+    JAXPREC_EACH(i, Count) sum[r][i] = S::At(x(rows[r], i));
+  for (const uint32_t* end = c + run.shared; c < end; ++c, v += kLanes) {
+    V known[Count];
+    JAXPREC_EACH(i, Count) known[i] = S::At(x(*c, i));
+    JAXPREC_EACH(r, kLanes)
+      JAXPREC_EACH(i, Count) sum[r][i] += v[r] * known[i];
+  }
+  for (const uint32_t* end = c + kLanes * run.own; c < end; c += kLanes, v += kLanes)
+    JAXPREC_EACH(r, kLanes)
+      JAXPREC_EACH(i, Count) sum[r][i] += v[r] * S::At(x(c[r], i));
+  JAXPREC_EACH(j, kLanes) {
+    JAXPREC_EACH(i, Count) sum[j][i] *= v[j];
+    JAXPREC_EACH(r, kLanes)
+      if (run.coupled && r > j)
+        JAXPREC_EACH(i, Count) sum[r][i] += v[kLanes * (1 + j) + r] * sum[j][i];
+  }
+  JAXPREC_EACH(j, kLanes)  // the first row last
+    JAXPREC_EACH(i, Count) S::At(x(rows[kLanes - 1 - j], i)) = sum[kLanes - 1 - j][i];
+}
+
+template <class T, int Bytes, int Count>
+JAXPREC_INLINE void SweepMany(Stream<T> stream, Panel<T> panel) {
+  for (Run<T> run; stream.Next(run);)
+    for (; run.index < run.index_end; run.index += run.Indices(), run.value += run.Values())
+      for (size_t j = 0; j < panel.width; j += Count * Bytes / sizeof(T))
+        SolveGroup<T, Bytes, Count>(run, {panel.x + j, panel.mask, panel.width});
+}
+
+// The panel is one number wide, or 32 bytes, or a multiple of 64 bytes. Vectors have at most `Bytes`.
+template <class T, int Bytes>
+JAXPREC_INLINE void Sweep(Stream<T> stream, Panel<T> panel) {
+  constexpr int kNarrow = std::min(Bytes, 32);
+  const size_t bytes = panel.width * sizeof(T);
+  if (panel.width == 1) return SweepOne(stream, panel);
+  if (bytes == 32) return SweepMany<T, kNarrow, 32 / kNarrow>(stream, panel);
+  if constexpr (Bytes == 64)
+    if (bytes % 128) return SweepMany<T, Bytes, 1>(stream, panel);
+  SweepMany<T, Bytes, 2>(stream, panel);
+}
+
+// Copies `columns` numbers from row order[i] of `from` to row i of `to`, for i in [begin, end).
+template <class T>
+struct Copy {
+  const uint32_t* order;
+  const T* from;
+  T* to;
+  size_t n, from_stride, to_stride, columns, begin, end;
+};
+
+template <class T, int Bytes>
+JAXPREC_INLINE void CopyRows(Copy<T> c) {
+  using S = Simd<T, Bytes>;
+  constexpr size_t kAhead = 16, kLine = 64 / sizeof(T);
+  auto row = [&](size_t i) { return c.from + std::min<size_t>(c.order[i], c.n - 1) * c.from_stride; };
+  if (c.from_stride == 1 && c.to_stride == 1) {
+    for (size_t i = c.begin; i < c.end; ++i) c.to[i] = c.from[std::min<size_t>(c.order[i], c.n - 1)];
+    return;
+  }
+  for (size_t i = c.begin; i < c.end; ++i) {
+    const size_t ahead = std::min(i + kAhead, c.end - 1);
+    for (size_t j = 0; j < c.columns; j += kLine)
+      __builtin_prefetch(row(ahead) + j), __builtin_prefetch(c.to + ahead * c.to_stride + j, 1);
+    const T* from = row(i);
+    T* to = c.to + i * c.to_stride;
+    size_t j = 0;
+    for (; j + S::kSize <= c.columns; j += S::kSize) S::At(to + j) = S::At(from + j);
+    for (; j < c.columns; ++j) to[j] = from[j];
+  }
+}
+
+// Rows [begin, end) of y = A x, for A in compressed rows and x of shape (n, k).
+template <class T>
+struct Product {
+  const uint32_t *start, *column;
+  const T *value, *x;
+  T* y;
+  size_t entries, n, k, begin, end;
+};
+
+template <class T, int Bytes, int Count>
+JAXPREC_INLINE size_t MultiplyColumns(const Product<T>& p, size_t row, size_t j) {
+  using S = Simd<T, Bytes>;
+  const size_t first = p.start[row], last = std::min<size_t>(p.start[row + 1], p.entries);
+  for (; j + Count * S::kSize <= p.k; j += Count * S::kSize) {
+    typename S::Vector sum[Count] = {};
+    for (size_t e = first; e < last; ++e) {
+      const T* x = p.x + std::min<size_t>(p.column[e], p.n - 1) * p.k + j;
+      JAXPREC_EACH(i, Count) sum[i] += p.value[e] * S::At(x + i * S::kSize);
+    }
+    JAXPREC_EACH(i, Count) S::At(p.y + row * p.k + j + i * S::kSize) = sum[i];
+  }
+  return j;
+}
+
+template <class T, int Bytes>
+JAXPREC_INLINE void Multiply(Product<T> p) {
+  for (size_t row = p.begin; row < p.end; ++row) {
+    size_t j = 0;
+    if (p.k > 1) j = MultiplyColumns<T, Bytes, 1>(p, row, MultiplyColumns<T, Bytes, 4>(p, row, 0));
+    for (const size_t last = std::min<size_t>(p.start[row + 1], p.entries); j < p.k; ++j) {
+      T sum = 0;
+      for (size_t e = p.start[row]; e < last; ++e)
+        sum += p.value[e] * p.x[std::min<size_t>(p.column[e], p.n - 1) * p.k + j];
+      p.y[row * p.k + j] = sum;
+    }
+  }
+}
+
+}  // namespace jaxprec

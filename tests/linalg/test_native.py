@@ -1,0 +1,138 @@
+"""The native kernels: every instruction set, threads, damaged arrays, and what happens without them."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from scipy.sparse.linalg import spilu, spsolve_triangular
+
+import jaxprec as jp
+from jaxprec import linalg
+from jaxprec.linalg import backends
+from jaxprec.linalg.cpu import Sweeps
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+def test_every_instruction_set_and_panel_width(vector_bytes, dtype, cpu, x64, random_triangle, assert_close):
+    if cpu.jaxprec_vector_bytes(vector_bytes) != vector_bytes:
+        pytest.skip(f"this processor has no vectors of {vector_bytes} bytes")
+    for seed, k in enumerate([1, 3, 8, 16, 21, 100]):
+        L, b = random_triangle(seed, 150), np.random.default_rng(seed).standard_normal((150, k), dtype)
+        P = jp.ilu(L.T @ L, 0, backend="cpu", dtype=dtype)
+        assert_close(P.solve(b), spsolve_triangular(L, spsolve_triangular(L.T, b, lower=False)), 2000)
+        assert_close(linalg.sparse(L, backend="cpu", dtype=dtype) @ b, L @ b)
+
+
+def test_threads_give_the_same_bits_every_time(cpu, laplacian, assert_close):
+    """Large enough to be shared among threads, and called from several at once."""
+    factors = spilu(laplacian(150), 1e-4, drop_rule="basic", permc_spec="MMD_AT_PLUS_A", relax=1)
+    P = jp.ilu(factors, backend="cpu")
+    assert len(np.unique(P.forward.tasks[:, 3])) > 4  # phases
+    for Q, k, transposed in [(P, 1, "N"), (P.T, 5, "T"), (P, 40, "N")]:
+        b = np.random.default_rng(k).standard_normal((22500, k), np.float32)
+        first = np.asarray(Q.solve(b))
+        assert_close(first, factors.solve(b, transposed), 1000)
+        with ThreadPoolExecutor(3) as pool:
+            assert all(np.array_equal(x, first) for x in pool.map(Q.solve, [b] * 12))
+
+
+def test_tasks_of_one_phase_are_independent(cpu, laplacian, x64):
+    """Whatever the number of cores: reversing the tasks within each phase must change nothing."""
+    P, b = jp.ilu(laplacian(100), 1e-4, backend="cpu"), np.arange(10_000.0)
+    for Q in (P, P.T):
+        tasks = np.array(Q.forward.tasks)
+        used = tasks[tasks[:, 1] > 0]
+        order = np.lexsort((-np.arange(len(used)), used[:, 3]))
+        assert (order != np.arange(len(used))).sum() > 4
+        tasks[: len(used)] = used[order]
+        reordered = dataclasses.replace(Q, forward=dataclasses.replace(Q.forward, tasks=tasks))
+        np.testing.assert_array_equal(reordered.solve(b), Q.solve(b))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+def test_damaged_indices_stay_in_bounds(backend, random_matrix, assert_close):
+    """A wrong answer or an error is allowed, a crash is not. The sanitisers see the silent accesses."""
+    A, rng, b = random_matrix(0), np.random.default_rng(0), np.ones((60, 9), np.float32)
+
+    def damage(leaf):
+        if leaf.dtype != np.uint32 or rng.random() < 0.5:
+            return leaf
+        noise = rng.integers(0, rng.choice([8, 2000, 2**32]), leaf.shape, np.uint32)
+        return np.where(rng.random(leaf.shape) < 0.1, noise, leaf)
+
+    P, S = jp.ilu(A, 0, backend=backend), linalg.sparse(A, backend=backend)
+    for _ in range(100):
+        for x in (b, b[:, 0]):
+            with contextlib.suppress(jax.errors.JaxRuntimeError, ValueError):
+                np.asarray(jax.tree.map(damage, S) @ x), np.asarray(jax.tree.map(damage, P).solve(x))
+    assert_close(P.solve(S @ b), b)
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="does not fit"):
+        np.asarray(dataclasses.replace(P.forward, scatter=P.forward.scatter[:5]).apply(b))
+
+
+@pytest.fixture
+def first_use():
+    backends.automatic.cache_clear()
+    yield
+    backends.automatic.cache_clear()
+
+
+def test_auto_takes_the_native_kernel_even_first_used_under_jit(cpu, first_use, recwarn):
+    assert jax.jit(lambda b: jp.triangular(np.eye(2) * 4).solve(b))(np.ones(2))[0] == 0.25
+    assert jp.ilu(np.eye(2)).backend == "cpu" and not recwarn
+
+
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
+def test_auto_takes_the_cuda_kernel_and_runs_in_a_graph(first_use, laplacian, assert_close):
+    factors, b = spilu(laplacian(50), 1e-3), np.ones(2500, np.float32)
+    P, options = jp.ilu(factors), {"xla_gpu_graph_min_graph_size": 1}
+    twice = jax.jit(lambda P, b: P.solve(P.solve(b) + b), compiler_options=options)
+    assert P.backend == "cuda"
+    for scale in (1, 2, 3):
+        assert_close(twice(P, scale * b), scale * factors.solve(factors.solve(b) + b))
+
+
+def test_auto_rejects_a_kernel_that_is_wrong(cpu, first_use, monkeypatch, recwarn):
+    monkeypatch.setattr(Sweeps, "apply", lambda self, b: b)
+    assert [jp.ilu(np.eye(2)).backend for _ in range(2)] == ["xla", "xla"]
+    (warning,) = recwarn
+    assert "wrong answer" in str(warning.message)
+    assert jp.ilu(np.eye(2), backend="cpu").backend == "cpu"
+
+
+@pytest.mark.skipif(jax.default_backend() == "gpu", reason="needs a machine with no GPU")
+def test_cuda_by_name_does_not_fall_back():
+    with pytest.raises(jp.BackendError, match="NVIDIA GPU"):
+        jp.ilu(np.eye(2), backend="cuda")
+
+
+def test_without_the_kernels_it_runs_on_xla_and_says_so_once(tmp_path):
+    shutil.copytree(
+        Path(jp.__file__).parent, tmp_path / "jaxprec", ignore=shutil.ignore_patterns("*.so", "*.npz")
+    )
+    script = """
+import sys, warnings, numpy as np, jaxprec as jp
+warnings.simplefilter("always")
+for make in (jp.ilu, jp.triangular):
+    P = make(np.eye(2) * 4)
+    print(P.backend, P.solve(np.ones(2))[0])
+try:
+    jp.ilu(np.eye(2), backend="cpu")
+except jp.BackendError:
+    print("refused", "flax" in sys.modules or "meshio" in sys.modules)
+"""
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["xla", "0.25", "xla", "0.25", "refused", "False"], done.stderr
+    assert done.stderr.count("without its cpu kernel") == 1
