@@ -32,8 +32,7 @@ def build(backend: str) -> Path:
     """Compile one kernel against the installed jaxlib's headers. It also runs under any newer jaxlib."""
     if backend == "cuda":
         command = [nvcc() or "nvcc", "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden", "-w"]
-        command += [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in (80, 90)]
-        command += ["-gencode=arch=compute_75,code=compute_75"]  # PTX, for any other GPU from Turing on
+        command += ["-arch=compute_75", "-code=compute_75,sm_80,sm_90"]  # the PTX serves other GPUs
     else:
         command = [*shlex.split(os.environ.get("CXX", "c++")), "-O2", "-fPIC", "-fvisibility=hidden"]
         command += ["-pthread", "-ffp-contract=fast", "-Wno-psabi"]

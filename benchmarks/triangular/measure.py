@@ -1,0 +1,209 @@
+"""Takes the measurements: the machine, each case's set-up, and every contender's checked solve."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import platform
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import scipy
+import scipy.sparse as sp
+
+import jaxprec as jp
+from benchmarks.triangular import contenders, mkl
+from benchmarks.triangular.contenders import Contender, Problem
+from benchmarks.triangular.factors import Case
+from jaxprec import native
+from jaxprec.linalg import stages
+from jaxprec.linalg.factors import Factors
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+TOLERANCE = {"float32": 3e-3, "float64": 1e-10}  # of the difference from SuperLU; the flow is ill-conditioned
+
+
+def machine(as_intel: bool) -> dict[str, Any]:
+    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    fields = [re.search(rf"^{key}\s*: (.*)", info, re.M) for key in ("model name", "cpu family", "model")]
+    processor = (
+        "{} (family {}, model {})".format(*(f[1] for f in fields)) if all(fields) else platform.machine()
+    )
+    result = {"processor": processor, "cores": CORES, "jax": jax.__version__, "scipy": scipy.__version__}
+    if jax.default_backend() == "gpu":
+        source, copy = jax.numpy.ones(2**27), jax.jit(lambda x: x + 1)
+        seconds = fastest({"copy": Contender(lambda: copy(source).block_until_ready())})["copy"]
+        return result | {"gpu": jax.devices()[0].device_kind, "bytes_per_second": 2 * source.nbytes / seconds}
+    sources, targets = np.ones((2, CORES, 2**26 // CORES))
+    with ThreadPoolExecutor(CORES) as pool:
+        seconds = fastest({"copy": Contender(lambda: list(pool.map(np.copyto, targets, sources)))})["copy"]
+    return result | {
+        "instructions": {16: "portable", 32: "AVX2", 64: "AVX-512"}[
+            native.library("cpu").jaxprec_vector_bytes(0)
+        ],
+        "mkl": mkl.version() + (", vendor check bypassed" if as_intel else "")
+        if mkl.library(as_intel)
+        else None,
+        "bytes_per_second": 2 * sources.nbytes / seconds,
+    }
+
+
+def case(case: Case, columns: list[int], as_intel: bool) -> dict[str, Any]:
+    A, result = sp.csc_array(case.matrix()), {}
+    for dtype in (np.float32, np.float64):
+        superlu, set_up = timed(functools.partial(case.factor, A.astype(dtype)))
+        facts = {"unknowns": A.shape[0], "drop_tol": case.drop_tol, "set_up": {"spilu": set_up}, "rows": []}
+        made = {}
+        for backend in ("cuda" if jax.default_backend() == "gpu" else "cpu", "xla"):
+            with recording_stages(facts):
+                made[backend], facts["set_up"][backend] = timed(
+                    functools.partial(jp.ilu, superlu, backend=backend, dtype=dtype)
+                )
+        facts["entries"] = made["xla"].nnz
+        facts["xla_slots"] = (
+            int(made["xla"].forward.chunks.bounds[-1]) * made["xla"].forward.chunks.value[0].size
+        )
+        for transposed in (False, True):
+            problem = Problem(superlu, transposed)
+            facts["rows"] += rows(
+                problem, {k: P.T if transposed else P for k, P in made.items()}, columns, as_intel
+            )
+        result[np.dtype(dtype).name] = facts
+    return result
+
+
+def rows(problem: Problem, made: dict[str, Any], columns: list[int], as_intel: bool) -> list[dict[str, Any]]:
+    """One row for each number of columns."""
+    result: list[dict[str, Any]] = []
+    for k in columns:
+        b = np.random.default_rng(k).random((problem.superlu.shape[0], k), problem.triangles[0].dtype)
+        field, check = entrants(problem, made, b, as_intel), Checker(problem, b)
+        if result and result[-1]["columns"] == 16:
+            field = {
+                name: make for name, make in field.items() if not outclassed(name, result[-1]["seconds"])
+            }
+        seconds, analysis = {}, {}
+        for names in [list(field)] if b.nbytes < 2**27 else [[name] for name in field]:  # to bound the memory
+            ready = {name: field[name]() for name in names}
+            seconds |= fastest(ready, check)
+            analysis |= {name: c.analysis for name, c in ready.items() if c.analysis is not None}
+            del ready
+        facts = {"seconds": seconds, "error": check.worst, "analysis": analysis}
+        result.append({"transposed": problem.transposed, "columns": k} | facts)
+    return result
+
+
+def outclassed(name: str, seconds: dict[str, float]) -> bool:
+    """Whether, going by its time at 16 columns, a peer is not worth the wait at 256."""
+    variants = [time for other, time in seconds.items() if other.startswith(("mkl/", "cusparse/"))]
+    if name == "superlu":
+        return seconds[name] > max(0.1, 2 * min(variants, default=np.inf))
+    return "/" in name and seconds[name] > min(variants)
+
+
+def entrants(
+    problem: Problem, made: dict[str, Any], b: np.ndarray, as_intel: bool
+) -> dict[str, Callable[[], Contender]]:
+    """Names are "contender" or "contender/variant"."""
+    (n, k), on_device = b.shape, jax.device_put(b)
+    orders, field = "C" if k == 1 else "CF", {}
+    if "cuda" in made:
+        field["cuda"] = (contenders.ours, made["cuda"], on_device)
+        field |= {f"cusparse/{order}": (contenders.with_cusparse, problem, b, order) for order in orders}
+        if n <= 20_000:
+            field["dense"] = (contenders.dense_product, made["cuda"], on_device)
+    else:
+        field["cpu"] = (contenders.ours, made["cpu"], on_device)
+        field["cpu1"] = (contenders.ours, made["cpu"], on_device, 1)
+        field["superlu"] = (contenders.superlu, problem, b)
+        for threads in sorted({1, CORES}) if (library := mkl.library(as_intel)) else []:
+            field |= {
+                f"mkl/{threads}{order}": (contenders.with_mkl, problem, b, library, threads, order)
+                for order in orders
+            }
+        if k < 256:  # these would double the length of the run
+            field["scipy"] = (contenders.scipy_at_its_best, problem, b)
+        if k == 1:
+            field["scipy_as_is"] = (contenders.scipy_as_is, problem, b)
+    if k < 256:
+        field["xla"] = (contenders.ours, made["xla"], on_device)
+    return {name: functools.partial(*call) for name, call in field.items()}
+
+
+class Checker:
+    """Compares a random combination of an answer's columns with SuperLU's solution for that combination."""
+
+    def __init__(self, problem: Problem, b: np.ndarray) -> None:
+        self.weights = np.random.default_rng(0).choice([-1, 1], b.shape[1]).astype(b.dtype)
+        self.weights[0] = 3  # so that what the columns have in common does not cancel
+        self.expected = problem.solve(np.einsum("ij,j->i", b, self.weights))
+        self.order, self.worst = problem.orders[1], 0.0
+
+    def __call__(self, name: str, x: Any, permuted: bool) -> None:
+        expected = self.expected[self.order] if permuted else self.expected
+        error = (
+            np.abs(np.einsum("ij,j->i", np.asarray(x), self.weights) - expected).max()
+            / np.abs(expected).max()
+        )
+        if not error <= TOLERANCE[expected.dtype.name]:
+            raise ArithmeticError(f"{name} differs from SuperLU by {error:.1e}")
+        self.worst = max(self.worst, float(error))
+
+
+def fastest(field: dict[str, Contender], check: Checker | None = None) -> dict[str, float]:
+    """Each one's shortest time. They take turns, for 8 rounds or 0.2 s each, so that noise hits all alike."""
+    times: dict[str, list[float]] = {name: [] for name in field}
+    for turn in range(8):
+        for name, contender in field.items():
+            spent = sum(times[name])
+            while sum(times[name]) < min(spent + 0.003, 0.2):
+                start = time.perf_counter()
+                answer = contender.run()
+                times[name].append(time.perf_counter() - start)
+            if check and turn == 0:
+                check(name, answer, contender.permuted)
+    return {name: min(seconds) for name, seconds in times.items()}
+
+
+def timed(make: Callable[[], Any]) -> tuple[Any, dict[str, float | None]]:
+    """The result, the best time of three tries or of one slow one, and the first try's peak memory."""
+    with contextlib.suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be reused unseen
+        Path("/proc/self/clear_refs").write_text("5")  # resets this process's peak resident size
+    before, times, peak = resident("VmRSS"), [], None
+    while len(times) < 3 and sum(times) < 0.3:
+        start = time.perf_counter()
+        result = jax.block_until_ready(make())
+        times.append(time.perf_counter() - start)
+        peak = peak or resident("VmHWM")
+    return result, {"seconds": min(times), "peak_bytes": before and peak and peak - before}
+
+
+def resident(field: str) -> int | None:
+    status = Path("/proc/self/status")
+    found = re.search(rf"{field}:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    return 1024 * int(found[1]) if found else None
+
+
+@contextlib.contextmanager
+def recording_stages(facts: dict[str, Any]) -> Any:
+    """Notes the stages that a set-up finds, which its plans do not keep."""
+    merged = stages.merged
+
+    def recording(factors: Factors, dtype: np.dtype) -> list[stages.Stages]:
+        result = merged(factors, dtype)
+        facts["stages"] = [int(triangle.stage.max()) + 1 for triangle in result]
+        facts["staged_entries"] = sum(triangle.nnz for triangle in result)
+        return result
+
+    stages.merged = recording
+    try:
+        yield
+    finally:
+        stages.merged = merged
