@@ -47,9 +47,7 @@ def machine(as_intel: bool) -> dict[str, Any]:
         "instructions": {16: "portable", 32: "AVX2", 64: "AVX-512"}[
             native.library("cpu").jaxprec_vector_bytes(0)
         ],
-        "mkl": mkl.version() + (", vendor check bypassed" if as_intel else "")
-        if mkl.library(as_intel)
-        else None,
+        "mkl": mkl.version(library) if (library := mkl.library(as_intel)) else None,
         "bytes_per_second": 2 * sources.nbytes / seconds,
     }
 

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib.metadata
+import re
 import subprocess
 import tempfile
 import weakref
@@ -15,8 +16,8 @@ import scipy.sparse as sp
 
 PLAIN, TRIANGULAR, LOWER, UPPER, NON_UNIT, UNIT, ROW_MAJOR, COLUMN_MAJOR = 10, 23, 40, 41, 50, 51, 101, 102
 AGGRESSIVE, CALLS = 81, 100_000
-# MKL keeps its tuned kernels for processors that pass these tests of the vendor.
-AS_INTEL = "int mkl_serv_intel_cpu_true(void) { return 1; } int mkl_serv_intel_cpu(void) { return 1; }"
+# MKL keeps its tuned kernels for processors that pass its test of the vendor, fetched by this function.
+AS_INTEL = "static int passes(void) { return 1; } void *mkl_serv_get_cpu_true(void) { return passes; }"
 
 
 class Description(ctypes.Structure):
@@ -40,8 +41,11 @@ def library(as_intel: bool) -> ctypes.CDLL | None:
     return ctypes.CDLL(str(next(file for file in files if file.name.startswith("libmkl_rt.so")).locate()))
 
 
-def version() -> str:
-    return importlib.metadata.version("mkl")
+def version(mkl: ctypes.CDLL) -> str:
+    """The release, and which library of kernels it loads here: "def" is the generic one."""
+    Triangle(mkl, sp.eye_array(2, format="csr"), True, 1, "C")
+    loaded = re.findall(r"libmkl_(def|mc3|avx\w+)\.so", Path("/proc/self/maps").read_text())
+    return f"{importlib.metadata.version('mkl')}, {'+'.join(sorted(set(loaded)))} kernels"
 
 
 class Triangle:
