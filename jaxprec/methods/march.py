@@ -82,7 +82,7 @@ class March:
 
     def run(self, system: System, run: Run) -> Iterator[Progress]:
         """The progress after each window."""
-        scheme, times, inner = self._scheme(system), self.times, self.inner or Auto(steps=6500)
+        scheme, times, inner = self._scheme(system), self.times, self.inner or Auto(7e-4, steps=2000)
         coupled = self.inner is None if self.coupled is None else self.coupled
         run = replace(run, causality=self.causality, coupled=coupled)
         stepper, rules, length = Stepper(system), scheme.rules(times), self._length(system)

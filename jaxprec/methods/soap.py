@@ -84,15 +84,15 @@ def soap(
     )
 
 
-def annealed_soap(steps: int) -> optax.GradientTransformation:
-    """SOAP on unit gradients, at a rate that rises quickly and falls to zero over `steps`.
+def annealed_soap(steps: int, peak: float) -> optax.GradientTransformation:
+    """SOAP on unit gradients, at a rate that rises quickly to `peak` and falls to zero over `steps`.
 
     The gradient shrinks by decades in a run. Unless it is normalised, the second moments lag behind it and
     the steps are too short.
     """
 
     def rate(count: Any) -> jax.Array:
-        return 0.02 * jnp.minimum(0.05 + 30 * count / steps, 1 - count / steps)
+        return peak * jnp.minimum(0.05 + 30 * count / steps, 1 - count / steps)
 
     return optax.chain(optax.normalize_by_update_norm(eps=1e-30), soap(rate, b1=0.98))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ from jaxprec.methods.run import Run, State
 from jaxprec.nets import MLP, Model, Scaling
 from jaxprec.system.window import Linear, Operator
 
+WIDE = {"width": 48, "depth": 3, "frequency": 3.0}  # for a march, whose heads need many features
 OUTGROWN = 4  # a field that has grown by this factor since it was scaled is scaled again
 
 
@@ -20,7 +22,8 @@ def start(linear: Linear, residuals: np.ndarray, choice: Preconditioning, state:
     unknowns, model = linear.unknowns, state.model
     outputs = _output_scaling(linear, residuals, choice, state, run)
     if model is None:
-        net = MLP(unknowns.dim, unknowns.outputs, seed=run.seed) if run.net is None else run.net
+        shape: Any = WIDE if len(linear.history) else {}
+        net = MLP(unknowns.dim, unknowns.outputs, seed=run.seed, **shape) if run.net is None else run.net
         return Model.of(net, Scaling.onto(unknowns.points), outputs, run.dtype).repeated(len(residuals))
     grown = outputs.factor > OUTGROWN * np.asarray(model.outputs.factor)
     return replace(model, outputs=jax.tree.map(partial(np.where, grown), outputs, model.outputs))

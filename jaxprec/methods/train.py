@@ -19,6 +19,7 @@ from jaxprec.methods.run import Run, State
 from jaxprec.methods.soap import annealed_soap
 from jaxprec.system.window import Window
 
+PEAK = 0.02  # of the default optimiser's learning rate
 CHUNK = 50  # steps in one compiled loop, between two looks at the loss
 
 
@@ -50,14 +51,16 @@ class Train:
 
     def advance(self, window: Window, state: State, run: Run) -> State:
         loss, state = Loss.of(window, state, run, self.preconditioner)
-        params, optimizer, total = loss.model.params, self.optimizer, self.steps
+        params, optimizer = loss.model.params, self.optimizer
+        # A short run at the full rate would undo more of a trained network than it could repair.
+        plan = self.steps, PEAK if state.model is None else min(PEAK, 0.002 + 1e-5 * self.steps)
 
         def begin() -> Any:
-            carry = params, _init(optimizer, params, total)
+            carry = params, _init(optimizer, params, plan)
             if (
                 "train" not in run.kept and jax.default_backend() == "cpu"
             ):  # other devices refuse by themselves
-                needs = _steps.lower(optimizer, loss, carry, 0, 0, total).compile().memory_analysis()
+                needs = _steps.lower(optimizer, loss, carry, 0, 0, plan).compile().memory_analysis()
                 run.kept["train"] = size = getattr(needs, "temp_size_in_bytes", 0)
                 memory.require(
                     size, "A training step", "Use a coarser mesh, a smaller network or a shorter window."
@@ -65,10 +68,10 @@ class Train:
             return advance(carry, 0, 0)
 
         def advance(carry: Any, start: int, stop: int) -> Any:
-            return _steps(optimizer, loss, carry, start, stop, total)
+            return _steps(optimizer, loss, carry, start, stop, plan)
 
         descent = Descent(
-            begin, advance, partial(_describe, optimizer), total, CHUNK, self.tol, self.patience
+            begin, advance, partial(_describe, optimizer), self.steps, CHUNK, self.tol, self.patience
         )
         return descent.run(loss, state, run)
 
@@ -91,15 +94,15 @@ def _describe(optimizer: Any) -> str:
 
 
 @partial(jax.jit, static_argnums=0)
-def _init(optimizer: Any, params: nnx.State, total: int) -> optax.OptState:
-    moments = (optimizer or annealed_soap(total)).init(params)
+def _init(optimizer: Any, params: nnx.State, plan: tuple[int, float]) -> optax.OptState:
+    moments = (optimizer or annealed_soap(*plan)).init(params)
     # Weak types would turn strong in the first step, and so compile the loop twice.
     return jax.tree.map(lambda x: jnp.asarray(x).astype(jnp.result_type(x)), moments)
 
 
 @partial(jax.jit, static_argnums=0)
-def _steps(optimizer: Any, loss: Loss, carry: Any, start: int, stop: int, total: int) -> Any:
-    update = optax.with_extra_args_support(optimizer or annealed_soap(total)).update
+def _steps(optimizer: Any, loss: Loss, carry: Any, start: int, stop: int, plan: tuple[int, float]) -> Any:
+    update = optax.with_extra_args_support(optimizer or annealed_soap(*plan)).update
 
     def step(_: int, carry: Any) -> Any:
         params, moments = carry
