@@ -53,7 +53,7 @@ class Auto:
             state = method.advance(window, state, run)
             if state.stopped == "diverged":
                 return state
-            if len(state.values) > 1:
+            if len(window.history):  # in a march, what is left of the error is handed on
                 state = self._fit(window, state, run)
             stalled = length > FIRST_ROUND and not state.loss < WORTHWHILE**2 * best.loss
             best = replace(min(state, best, key=lambda s: s.loss), steps=state.steps)

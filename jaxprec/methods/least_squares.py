@@ -40,12 +40,10 @@ class LeastSquares:
             raise InputError(
                 "LeastSquares needs a network whose output is affine in its last layer's weights."
             )
-
-        def begin() -> tuple[nnx.State]:
-            _fit.lower(loss).compile()
-            return (loss.model.params,)
-
-        return Descent(begin, lambda *_: (_fit(loss),), lambda: "LeastSquares", steps=1).run(loss, state, run)
+        descent = Descent(
+            lambda: (loss.model.params,), lambda *_: (_fit(loss),), lambda: "LeastSquares", steps=1
+        )
+        return descent.run(loss, state, run)
 
 
 def has_affine_head(loss: Loss, run: Run) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe
+from jaxprec.problems.case import Case, Recipe, stepwise
 from jaxprec.problems.random_data import burgers_modes
 
 
@@ -54,8 +54,8 @@ CASES = [
         ),
         tuned=Recipe(
             partial(shock, 80, grading=-0.95, degree=2, time_cells=20),
-            jp.Auto(2e-4, steps=6500),
-            partial(jp.MLP, 2, 1),
+            jp.Auto(steps=2000),
+            partial(jp.MLP, 2, 1, frequency=3.0),
         ),
         quick=Recipe(
             partial(shock, 60, grading=-0.95, time_cells=12),
@@ -74,13 +74,13 @@ CASES = [
         ),
         tuned=Recipe(
             partial(periodic, 1, 64),
-            jp.March(np.linspace(0, 1, 121), jp.Auto(5e-3, steps=200), window=4, coupled=True),
+            stepwise(1, 100, 3e-3, 50),
             partial(jp.MLP, 2, 2, width=48, depth=3, features=TORUS, frequency=2.0),
             period=1,
         ),
         quick=Recipe(
             partial(periodic, 1, 24),
-            jp.March(np.linspace(0, 1, 21), jp.Newton(2, jp.Train(100)), scheme="euler"),
+            stepwise(1, 20, 1e-2, 30, "euler"),
             partial(jp.MLP, 2, 2, depth=2, features=TORUS, frequency=2.0),
             period=1,
         ),

@@ -63,6 +63,21 @@ class Case:
         return arrays["points"], arrays["values"]
 
 
+def stepwise(end: float, steps: int, tol: float, training: int, scheme: str = "crank-nicolson") -> jp.March:
+    """For nonlinear equations: one Newton step from each level to the next, which keeps the second order.
+
+    The last layer is refitted at every step, and the rest takes `training` steps when `tol` is missed.
+    """
+    later, first = (jp.Newton(1, jp.Auto(tol, steps=n)) for n in (training, 20 * training))
+    return jp.March(np.linspace(0, end, steps + 1), later, first=first, scheme=scheme)
+
+
+def windowed(times: Any, window: int, training: int, scheme: str | None = None) -> jp.March:
+    """For linear equations: coupled windows, whose last layers are fitted before and after `training` steps."""
+    inner = [jp.LeastSquares(), jp.Train(training), jp.LeastSquares()]
+    return jp.March(times, inner, first=inner[1:], scheme=scheme, window=window, coupled=True)
+
+
 def mesh(name: str) -> jp.Mesh:
     """One of the shipped gmsh meshes."""
     return store.from_arrays(_shipped("meshes", name))

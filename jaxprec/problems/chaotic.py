@@ -9,7 +9,7 @@ import numpy as np
 import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe
+from jaxprec.problems.case import Case, Recipe, stepwise
 
 ALPHA, BETA, GAMMA = 100 / 16, 100 / 16**2, 100 / 16**4
 
@@ -45,7 +45,7 @@ def flame(cells: int, accuracy: int) -> jp.System:
     )
 
 
-RING = jp.Fourier.periodic(1, [0], harmonics=32)
+RING = jp.Fourier.periodic(1, [0], harmonics=48)
 
 CASES = [
     Case(
@@ -58,19 +58,13 @@ CASES = [
             paper.mlp([2, 2], paper.LARGE, 2),
         ),
         tuned=Recipe(
-            partial(gray_scott, 72, -0.8),
-            jp.March(
-                np.linspace(0, 200, 101),
-                jp.Auto(5e-3, steps=300),
-                scheme="crank-nicolson",
-                window=5,
-                coupled=True,
-            ),
+            partial(gray_scott, 64, -0.8),
+            stepwise(200, 100, 2e-3, 50),
             partial(jp.MLP, 2, 2, width=48, depth=3, frequency=8.0),
         ),
         quick=Recipe(
             partial(gray_scott, 28, -0.8),
-            jp.March(np.linspace(0, 200, 41), jp.Newton(2, [jp.Train(40), jp.LeastSquares()])),
+            stepwise(200, 60, 1e-2, 20),
             partial(jp.MLP, 2, 2, depth=3, frequency=8.0),
         ),
     ),
@@ -84,20 +78,14 @@ CASES = [
             paper.mlp([2 * np.pi], paper.LARGE),
         ),
         tuned=Recipe(
-            partial(flame, 384, 8),
-            jp.March(
-                np.linspace(0, 1, 801),
-                jp.Auto(1e-5, steps=300),
-                scheme="crank-nicolson",
-                window=16,
-                coupled=True,
-            ),
-            partial(jp.MLP, 1, 1, width=128, depth=1, features=RING, frequency=1.0),
+            partial(flame, 256, 8),
+            stepwise(1, 1000, 1e-4, 50),
+            partial(jp.MLP, 1, 1, width=256, depth=1, features=RING, frequency=1.0),
         ),
         quick=Recipe(
             partial(flame, 128, 4),
-            jp.March(np.linspace(0, 1, 101), jp.Newton(2, [jp.Train(20), jp.LeastSquares()])),
-            partial(jp.MLP, 1, 1, depth=1, features=RING, frequency=1.0),
+            stepwise(1, 100, 1e-2, 20),
+            partial(jp.MLP, 1, 1, width=64, depth=1, features=RING, frequency=1.0),
         ),
     ),
 ]

@@ -9,7 +9,7 @@ import numpy as np
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, mesh
+from jaxprec.problems.case import Case, Recipe, mesh, stepwise
 
 VISCOSITY = 0.01
 
@@ -60,7 +60,7 @@ CASES = [
         "The lid-driven cavity at Reynolds number 100",
         file="lid_driven_a4.dat",
         paper=Recipe(partial(cavity, 50), NEWTON, paper.mlp([1, 1], paper.SMALL, 3)),
-        tuned=Recipe(partial(cavity, 28, 0.8), jp.Auto(steps=6500), NET),
+        tuned=Recipe(partial(cavity, 24, 0.8), jp.Auto(steps=2000), NET),
         quick=Recipe(partial(cavity, 10, 0.5), jp.Newton(4, jp.Train(200)), partial(NET, depth=3)),
     ),
     Case(
@@ -68,7 +68,7 @@ CASES = [
         "Flow over a backward-facing step",
         file="ns_0_obstacle.dat",
         paper=Recipe(partial(step, "ns2d-cg"), NEWTON, paper.mlp([4, 2], paper.SMALL, 3)),
-        tuned=Recipe(partial(step, "ns2d-cg-graded"), jp.Auto(1e-3, steps=6500), NET),
+        tuned=Recipe(partial(step, "ns2d-cg-graded"), jp.Auto(1e-3, steps=2000), NET),
         quick=Recipe(
             partial(step, "ns2d-cg-coarse"), jp.Newton(8, jp.Train(150), damping=None), partial(NET, depth=3)
         ),
@@ -83,14 +83,12 @@ CASES = [
             paper.mlp([2, 1], paper.LARGE, 3),
         ),
         tuned=Recipe(
-            partial(channel, [20, 14], 0.6),
-            jp.March(np.linspace(0, 5, 401), jp.Auto(5e-3, steps=200), window=8, coupled=True),
-            partial(NET, width=48, depth=3),
+            partial(channel, [16, 12], 0.6),
+            stepwise(5, 400, 1e-3, 50, "bdf2"),
+            partial(NET, width=64, depth=2),
         ),
         quick=Recipe(
-            partial(channel, [8, 6], 0.5),
-            jp.March(np.linspace(0, 5, 101), jp.Newton(1, [jp.Train(30), jp.LeastSquares()])),
-            partial(NET, depth=2),
+            partial(channel, [8, 6], 0.5), stepwise(5, 100, 1e-2, 20, "bdf2"), partial(NET, depth=2)
         ),
     ),
 ]

@@ -9,7 +9,7 @@ import numpy as np
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, mesh
+from jaxprec.problems.case import Case, Recipe, mesh, stepwise, windowed
 from jaxprec.problems.random_data import random_field
 
 
@@ -89,11 +89,11 @@ CASES = [
             direct=jp.Direct(1e-2),
         ),
         tuned=Recipe(
-            partial(varying, 60, degree=2),
-            jp.March(np.linspace(0, 5, 151), [jp.Train(2000), jp.LeastSquares()], window=150),
-            partial(jp.MLP, 2, 1, frequency=6.0),
+            partial(varying, 40, degree=2),
+            windowed(np.linspace(0, 5, 151), 50, 400),
+            partial(jp.MLP, 2, 1, width=48, depth=3, frequency=6.0),
         ),
-        quick=Recipe(partial(varying, 30), jp.March(np.linspace(0, 5, 51), jp.Train(300), window=50), SMALL),
+        quick=Recipe(partial(varying, 30), windowed(np.linspace(0, 5, 41), 40, 100), SMALL),
     ),
     Case(
         "heat2d-ms",
@@ -105,15 +105,9 @@ CASES = [
             direct=jp.Direct(1e-2),
         ),
         tuned=Recipe(
-            partial(anisotropic, [200, 8], degree=2),
-            jp.March(
-                5 * np.linspace(0, 1, 49) ** 1.5,
-                jp.Auto(steps=2000),
-                scheme="crank-nicolson",
-                window=48,
-                coupled=True,
-            ),
-            partial(jp.MLP, 2, 1, depth=3, features=STRIPES, frequency=1.0),
+            partial(anisotropic, [160, 8], degree=2),
+            windowed(5 * np.linspace(0, 1, 61), 60, 600, "crank-nicolson"),
+            partial(jp.MLP, 2, 1, width=48, depth=2, features=STRIPES, frequency=1.0),
         ),
         quick=Recipe(
             partial(anisotropic, [120, 8]),
@@ -133,7 +127,7 @@ CASES = [
         ),
         tuned=Recipe(
             partial(exchanger, "heat2d-cg-curved", degree=2),
-            jp.March(3 * np.linspace(0, 1, 25) ** 2, jp.Auto(steps=2000), window=24, coupled=True),
+            windowed(3 * np.linspace(0, 1, 21) ** 2, 20, 1500),
             partial(jp.MLP, 2, 1, width=48, depth=4, frequency=8.0),
         ),
         quick=Recipe(
@@ -152,19 +146,13 @@ CASES = [
             paper.mlp([1, 1], paper.LARGE),
         ),
         tuned=Recipe(
-            partial(long_time, 24, 2),
-            jp.March(
-                np.linspace(0, 100, 1001),
-                jp.Auto(5e-3, steps=200),
-                scheme="crank-nicolson",
-                window=4,
-                coupled=True,
-            ),
-            partial(jp.MLP, 2, 1, width=64, depth=3, frequency=8.0),
+            partial(long_time, 40),
+            stepwise(100, 2000, 3e-3, 50),
+            partial(jp.MLP, 2, 1, width=64, depth=2, frequency=8.0),
         ),
         quick=Recipe(
-            partial(long_time, 20),
-            jp.March(np.linspace(0, 100, 501), jp.Train(20), first=jp.Train(500)),
+            partial(long_time, 16),
+            jp.March(np.linspace(0, 100, 801), jp.Train(10), first=jp.Train(300), scheme="euler"),
             partial(SMALL, frequency=8.0),
         ),
     ),

@@ -9,7 +9,7 @@ import numpy as np
 import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe
+from jaxprec.problems.case import Case, Recipe, windowed
 from jaxprec.problems.random_data import random_field
 
 
@@ -87,14 +87,10 @@ CASES = [
         "A vibrating string",
         paper=Recipe(string_in_space_time, paper.train(1e-3), paper.mlp([1, 1], paper.SMALL)),
         tuned=Recipe(
-            partial(string, 50),
-            jp.March(np.linspace(0, 1, 1001), jp.Auto(1e-4, steps=2000), window=250, coupled=True),
-            partial(jp.MLP, 1, 1, depth=2),
+            partial(string, 50), windowed(np.linspace(0, 1, 2001), 250, 200), partial(jp.MLP, 1, 1, depth=2)
         ),
         quick=Recipe(
-            partial(string, 20),
-            jp.March(np.linspace(0, 1, 201), jp.Train(300), window=100, coupled=True),
-            partial(jp.MLP, 1, 1, depth=2),
+            partial(string, 20), windowed(np.linspace(0, 1, 201), 100, 100), partial(jp.MLP, 1, 1, depth=2)
         ),
     ),
     Case(
@@ -107,13 +103,13 @@ CASES = [
             paper.mlp([2, 2], paper.LARGE),
         ),
         tuned=Recipe(
-            partial(rough_medium, 40, 2),
-            jp.March(np.linspace(0, 5, 501), jp.Auto(5e-3, steps=300), window=20, coupled=True),
-            partial(jp.MLP, 2, 1, width=64, depth=3, frequency=8.0),
+            partial(rough_medium, 30, 2),
+            windowed(np.linspace(0, 5, 301), 30, 300),
+            partial(jp.MLP, 2, 1, width=64, depth=3),
         ),
         quick=Recipe(
             partial(rough_medium, 24),
-            jp.March(np.linspace(0, 5, 101), [jp.Train(200), jp.LeastSquares()], window=20, coupled=True),
+            windowed(np.linspace(0, 5, 101), 20, 100),
             partial(jp.MLP, 2, 1, depth=2),
         ),
     ),
