@@ -1,6 +1,7 @@
 // The CPU backend's FFI handlers: they check their arguments, pick an instruction set and share out the work.
 #include <atomic>
 
+#include "rows.h"
 #include "sweep.h"
 #include "threads.h"
 #include "workspace.h"

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 
 #include "format.h"
 
@@ -52,10 +51,11 @@ struct Stream {
   JAXPREC_INLINE bool Next(Run<T>& run) {
     if (index_end - index < kHeader) return false;
     const size_t groups = index[0] & 0xffff;  // a run stays within a window; this keeps the products small
-    run = {index + kHeader, nullptr, value, index[1] & ~1u, index[2], (index[1] & 1) != 0};
-    const ptrdiff_t indices = kHeader + groups * run.Indices(), values = groups * run.Values();
+    Run<T> next = {index + kHeader, nullptr, value, index[1] & ~1u, index[2], (index[1] & 1) != 0};
+    const ptrdiff_t indices = kHeader + groups * next.Indices(), values = groups * next.Values();
     if (indices > index_end - index || values > value_end - value) return false;
-    run.index_end = index += indices, value += values;
+    next.index_end = index += indices, value += values;
+    run = next;
     return true;
   }
 };
@@ -124,12 +124,33 @@ JAXPREC_INLINE void SolveGroup(const Run<T>& run, Panel<T> panel) {
     JAXPREC_EACH(i, Count) S::At(x(rows[kLanes - 1 - j], i)) = sum[kLanes - 1 - j][i];
 }
 
+// Steps through a stream one group at a time. `run` starts at the current group.
+template <class T>
+struct Cursor {
+  Stream<T> stream;
+  Run<T> run = {};
+
+  JAXPREC_INLINE bool Step() {
+    if (run.index != run.index_end) run.index += run.Indices(), run.value += run.Values();
+    while (run.index == run.index_end)
+      if (!stream.Next(run)) return false;
+    return true;
+  }
+};
+
 template <class T, int Bytes, int Count>
 JAXPREC_INLINE void SweepMany(Stream<T> stream, Panel<T> panel) {
-  for (Run<T> run; stream.Next(run);)
-    for (; run.index < run.index_end; run.index += run.Indices(), run.value += run.Values())
-      for (size_t j = 0; j < panel.width; j += Count * Bytes / sizeof(T))
-        SolveGroup<T, Bytes, Count>(run, {panel.x + j, panel.mask, panel.width});
+  Cursor<T> cursor = {stream}, scout = {stream};  // the scout fetches rows, which are seldom in cache yet
+  for (int i = 0; i < 4; ++i) scout.Step();
+  while (cursor.Step()) {
+    if (scout.Step())
+      JAXPREC_EACH(r, kLanes) {
+        const T* row = panel.x + (scout.run.index[r] & panel.mask) * panel.width;
+        __builtin_prefetch(row), __builtin_prefetch(row + panel.width - 1);
+      }
+    for (size_t j = 0; j < panel.width; j += Count * Bytes / sizeof(T))
+      SolveGroup<T, Bytes, Count>(cursor.run, {panel.x + j, panel.mask, panel.width});
+  }
 }
 
 // The panel is one number wide, or 32 bytes, or a multiple of 64 bytes. Vectors have at most `Bytes`.
@@ -142,74 +163,6 @@ JAXPREC_INLINE void Sweep(Stream<T> stream, Panel<T> panel) {
   if constexpr (Bytes == 64)
     if (bytes % 128) return SweepMany<T, Bytes, 1>(stream, panel);
   SweepMany<T, Bytes, 2>(stream, panel);
-}
-
-// Copies `columns` numbers from row order[i] of `from` to row i of `to`, for i in [begin, end).
-template <class T>
-struct Copy {
-  const uint32_t* order;
-  const T* from;
-  T* to;
-  size_t n, from_stride, to_stride, columns, begin, end;
-};
-
-template <class T, int Bytes>
-JAXPREC_INLINE void CopyRows(Copy<T> c) {
-  using S = Simd<T, Bytes>;
-  constexpr size_t kAhead = 16, kLine = 64 / sizeof(T);
-  auto row = [&](size_t i) { return c.from + std::min<size_t>(c.order[i], c.n - 1) * c.from_stride; };
-  if (c.from_stride == 1 && c.to_stride == 1) {
-    for (size_t i = c.begin; i < c.end; ++i) c.to[i] = c.from[std::min<size_t>(c.order[i], c.n - 1)];
-    return;
-  }
-  for (size_t i = c.begin; i < c.end; ++i) {
-    const size_t ahead = std::min(i + kAhead, c.end - 1);
-    for (size_t j = 0; j < c.columns; j += kLine)
-      __builtin_prefetch(row(ahead) + j), __builtin_prefetch(c.to + ahead * c.to_stride + j, 1);
-    const T* from = row(i);
-    T* to = c.to + i * c.to_stride;
-    size_t j = 0;
-    for (; j + S::kSize <= c.columns; j += S::kSize) S::At(to + j) = S::At(from + j);
-    for (; j < c.columns; ++j) to[j] = from[j];
-  }
-}
-
-// Rows [begin, end) of y = A x, for A in compressed rows and x of shape (n, k).
-template <class T>
-struct Product {
-  const uint32_t *start, *column;
-  const T *value, *x;
-  T* y;
-  size_t entries, n, k, begin, end;
-};
-
-template <class T, int Bytes, int Count>
-JAXPREC_INLINE size_t MultiplyColumns(const Product<T>& p, size_t row, size_t j) {
-  using S = Simd<T, Bytes>;
-  const size_t first = p.start[row], last = std::min<size_t>(p.start[row + 1], p.entries);
-  for (; j + Count * S::kSize <= p.k; j += Count * S::kSize) {
-    typename S::Vector sum[Count] = {};
-    for (size_t e = first; e < last; ++e) {
-      const T* x = p.x + std::min<size_t>(p.column[e], p.n - 1) * p.k + j;
-      JAXPREC_EACH(i, Count) sum[i] += p.value[e] * S::At(x + i * S::kSize);
-    }
-    JAXPREC_EACH(i, Count) S::At(p.y + row * p.k + j + i * S::kSize) = sum[i];
-  }
-  return j;
-}
-
-template <class T, int Bytes>
-JAXPREC_INLINE void Multiply(Product<T> p) {
-  for (size_t row = p.begin; row < p.end; ++row) {
-    size_t j = 0;
-    if (p.k > 1) j = MultiplyColumns<T, Bytes, 1>(p, row, MultiplyColumns<T, Bytes, 4>(p, row, 0));
-    for (const size_t last = std::min<size_t>(p.start[row + 1], p.entries); j < p.k; ++j) {
-      T sum = 0;
-      for (size_t e = p.start[row]; e < last; ++e)
-        sum += p.value[e] * p.x[std::min<size_t>(p.column[e], p.n - 1) * p.k + j];
-      p.y[row * p.k + j] = sum;
-    }
-  }
 }
 
 }  // namespace jaxprec

@@ -37,7 +37,7 @@ def test_threads_give_the_same_bits_every_time(cpu, laplacian, assert_close):
     factors = spilu(laplacian(150), 1e-4, drop_rule="basic", permc_spec="MMD_AT_PLUS_A", relax=1)
     P = jp.ilu(factors, backend="cpu")
     assert len(np.unique(P.forward.tasks[:, 3])) > 4  # phases
-    for Q, k, transposed in [(P, 1, "N"), (P.T, 5, "T"), (P, 40, "N")]:
+    for Q, k, transposed in [(P, 1, "N"), (P.T, 5, "T"), (P, 96, "N")]:
         b = np.random.default_rng(k).standard_normal((22500, k), np.float32)
         first = np.asarray(Q.solve(b))
         assert_close(first, factors.solve(b, transposed), 1000)
