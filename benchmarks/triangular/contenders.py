@@ -46,6 +46,7 @@ class Contender:
     run: Callable[[], Any]
     permuted: bool = False
     analysis: float | None = None  # seconds
+    as_array: Callable[[Any], np.ndarray] = np.asarray
 
 
 @functools.partial(jax.jit, donate_argnums=2, keep_unused=True)
@@ -69,8 +70,9 @@ def ours(P: jp.Preconditioner, b: jax.Array, threads: int = 0) -> Contender:
 
 
 def superlu(problem: Problem, b: np.ndarray) -> Contender:
-    b = np.asfortranarray(b)
-    return Contender(lambda: problem.solve(b))
+    """Sixteen columns at a time, which stay in cache where 256 would not."""
+    blocks = [np.asfortranarray(b[:, first : first + 16]) for first in range(0, b.shape[1], 16)]
+    return Contender(lambda: [problem.solve(block) for block in blocks], as_array=np.hstack)
 
 
 def scipy_as_is(problem: Problem, b: np.ndarray) -> Contender:
@@ -91,21 +93,22 @@ def scipy_at_its_best(problem: Problem, b: np.ndarray) -> Contender:
 
 
 def with_mkl(problem: Problem, b: np.ndarray, library: Any, threads: int, order: str) -> Contender:
-    b = np.asarray(b[problem.orders[0]], order=order)
-    y, x = b.copy(order), b.copy(order)
+    """trsm on b in `order` "C" or "F"; or for "V", trsv on one column after another."""
+    b = np.asarray(b[problem.orders[0]], order=order.replace("V", "F"))
+    x = b.copy("K")
+    blocks = list(zip(b.T, x.T, strict=True)) if order == "V" else [(b, x)]
+    y, k = blocks[0][0].copy("K"), b.shape[1] // len(blocks)
     library.MKL_Set_Num_Threads(threads)
     (L, U), start = problem.triangles, time.perf_counter()
-    lower, upper = (
-        mkl.Triangle(library, L, True, b.shape[1], order),
-        mkl.Triangle(library, U, False, b.shape[1], order),
-    )
+    lower, upper = mkl.Triangle(library, L, True, k, order), mkl.Triangle(library, U, False, k, order)
     analysis = time.perf_counter() - start
-    down, up = lower.solver(b, y), upper.solver(y, x)
+    calls = [call for given, found in blocks for call in (lower.solver(given, y), upper.solver(y, found))]
 
     def run() -> np.ndarray:
         library.MKL_Set_Num_Threads(threads)
-        if down() or up():
-            raise RuntimeError("MKL refused the solve")
+        for call in calls:
+            if status := call():
+                raise RuntimeError(f"MKL's solve returned status {status}")
         return x
 
     return Contender(run, permuted=True, analysis=analysis)
@@ -119,16 +122,11 @@ def with_cusparse(problem: Problem, b: np.ndarray, order: str) -> Contender:
     cusparse.wait()
     analysis = time.perf_counter() - start
 
-    class Result:
-        def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-            fresh = np.asarray(x + 0)  # JAX does not know that x has changed, and caches its copy on the host
-            return fresh if order == "C" else fresh.T
+    def as_array(_: Any) -> np.ndarray:
+        fresh = np.asarray(jnp.copy(x))  # JAX does not know that x has changed, and may have it cached
+        return fresh if order == "C" else fresh.T
 
-    def run() -> Result:
-        down(), up(), cusparse.wait()
-        return Result()
-
-    return Contender(run, permuted=True, analysis=analysis)
+    return Contender(lambda: (down(), up(), cusparse.wait()), True, analysis, as_array)
 
 
 def dense_product(P: jp.Preconditioner, b: jax.Array) -> Contender:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import os
 import platform
 import re
@@ -98,11 +99,16 @@ def rows(problem: Problem, made: dict[str, Any], columns: list[int], as_intel: b
 
 
 def outclassed(name: str, seconds: dict[str, float]) -> bool:
-    """Whether, going by its time at 16 columns, a peer is not worth the wait at 256."""
-    variants = [time for other, time in seconds.items() if other.startswith(("mkl/", "cusparse/"))]
+    """Whether, going by its time at 16 columns, a peer is not worth the wait at 256.
+
+    MKL's best variant stays, and so does its best loop of trsv, which slows down least as b leaves the cache.
+    """
     if name == "superlu":
-        return seconds[name] > max(0.1, 2 * min(variants, default=np.inf))
-    return "/" in name and seconds[name] > min(variants)
+        rivals = [time for other, time in seconds.items() if other.startswith("mkl")]
+        return seconds[name] > max(0.1, 2 * min(rivals, default=np.inf))
+    pattern = "mkl/.*V" if name.endswith("V") else "mkl/.*"
+    rivals = [time for other, time in seconds.items() if re.fullmatch(pattern, other)]
+    return name.startswith("mkl") and seconds[name] > min(rivals)
 
 
 def entrants(
@@ -110,21 +116,19 @@ def entrants(
 ) -> dict[str, Callable[[], Contender]]:
     """Names are "contender" or "contender/variant"."""
     (n, k), on_device = b.shape, jax.device_put(b)
-    orders, field = "C" if k == 1 else "CF", {}
+    field = {}
     if "cuda" in made:
         field["cuda"] = (contenders.ours, made["cuda"], on_device)
-        field |= {f"cusparse/{order}": (contenders.with_cusparse, problem, b, order) for order in orders}
+        field |= {f"cusparse/{order}": (contenders.with_cusparse, problem, b, order) for order in "CF"[:k]}
         if n <= 20_000:
             field["dense"] = (contenders.dense_product, made["cuda"], on_device)
     else:
         field["cpu"] = (contenders.ours, made["cpu"], on_device)
         field["cpu1"] = (contenders.ours, made["cpu"], on_device, 1)
         field["superlu"] = (contenders.superlu, problem, b)
-        for threads in sorted({1, CORES}) if (library := mkl.library(as_intel)) else []:
-            field |= {
-                f"mkl/{threads}{order}": (contenders.with_mkl, problem, b, library, threads, order)
-                for order in orders
-            }
+        if library := mkl.library(as_intel):
+            for threads, order in itertools.product(sorted({1, CORES}), "V" if k == 1 else "CFV"):
+                field[f"mkl/{threads}{order}"] = (contenders.with_mkl, problem, b, library, threads, order)
         if k < 256:  # these would double the length of the run
             field["scipy"] = (contenders.scipy_at_its_best, problem, b)
         if k == 1:
@@ -143,12 +147,9 @@ class Checker:
         self.expected = problem.solve(np.einsum("ij,j->i", b, self.weights))
         self.order, self.worst = problem.orders[1], 0.0
 
-    def __call__(self, name: str, x: Any, permuted: bool) -> None:
+    def __call__(self, name: str, x: np.ndarray, permuted: bool) -> None:
         expected = self.expected[self.order] if permuted else self.expected
-        error = (
-            np.abs(np.einsum("ij,j->i", np.asarray(x), self.weights) - expected).max()
-            / np.abs(expected).max()
-        )
+        error = np.abs(np.einsum("ij,j->i", x, self.weights) - expected).max() / np.abs(expected).max()
         if not error <= TOLERANCE[expected.dtype.name]:
             raise ArithmeticError(f"{name} differs from SuperLU by {error:.1e}")
         self.worst = max(self.worst, float(error))
@@ -165,7 +166,7 @@ def fastest(field: dict[str, Contender], check: Checker | None = None) -> dict[s
                 answer = contender.run()
                 times[name].append(time.perf_counter() - start)
             if check and turn == 0:
-                check(name, answer, contender.permuted)
+                check(name, contender.as_array(answer), contender.permuted)
     return {name: min(seconds) for name, seconds in times.items()}
 
 
