@@ -60,12 +60,14 @@ class Job:
     @cached_property
     def direct(self) -> tuple[dict[str, float], float]:
         """The classical solve's error on each reference, and its time."""
-        method, direct, period = self.recipe.method, self.recipe.direct, self.recipe.period
+        method, period = self.recipe.method, self.recipe.period
+        direct: Any = self.recipe.direct
+        if isinstance(method, jp.March):
+            if isinstance(method.inner, jp.Newton) and method.inner.iterations == 1:
+                direct = jp.Newton(1, direct)  # the scheme is linearly implicit, for both alike
+            direct = jp.March(method.times, direct, scheme=method.scheme)
         jax.clear_caches()
-        solution = jp.solve(
-            self.recipe.system(),
-            jp.March(method.times, direct, scheme=method.scheme) if isinstance(method, jp.March) else direct,
-        )
+        solution = jp.solve(self.recipe.system(), direct)
         scores = {
             name: errors(solution(np.c_[x[:, :-1] % period, x[:, -1]] if period else x), values)["l2re"]
             for name, (x, values) in self.references.items()

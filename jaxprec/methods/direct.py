@@ -14,7 +14,7 @@ from jaxprec.methods.run import Run, State, relative
 from jaxprec.system.window import Nonlinear, Operator, Solver, Window
 
 TOLERANCE = 1e-10
-ITERATIONS = 60
+ITERATIONS = 100
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from jaxprec.methods.run import Methods, Run, State, advance, phases, relative
 from jaxprec.system.window import Linear, Nonlinear, Solver, Window
 
 HALVINGS = 10
-LEAPS = 3  # full steps out of places where no damping helps, before giving up
 REMEDY = (
     "Check that the problem has a solution, start nearer to it with Field(initial=...), or take shorter "
     "time steps or windows."
@@ -29,7 +28,7 @@ class Newton:
         iterations: how many to take, at most.
         inner: the method for each tangent system, or a list. A network keeps its weights between them.
         damping: the share of each step to take, in (0, 1]. None halves it until the next step would be
-            shorter (Deuflhard's natural monotonicity test).
+            shorter (Deuflhard's natural monotonicity test), and turns to full steps if no share is.
         tol: stop once the linearisation's own error, relative to the solution, is below it.
     """
 
@@ -52,15 +51,14 @@ class Newton:
         if isinstance(window, Linear):
             return advance(self.inner, window, state, run)
         lengths: list[float] = []
-        leaps, advice = 0, f"{REMEDY} Or try damping=None." if self.damping else REMEDY
+        fixed, advice = self.damping, f"{REMEDY} Or try damping=None." if self.damping else REMEDY
         for iteration in range(1, self.iterations + 1):
             before = state.values
             with run.clock.phase("assembly"):
                 tangent = window.tangent(before)
-            if not (damping := self.damping or _damping(window, tangent, before, self._solver(run))):
-                if (leaps := leaps + 1) > LEAPS:
-                    raise DivergenceError(f"Newton's method is stuck: no step brings it closer. {REMEDY}")
-                damping = 1.0
+            damping = fixed or _damping(window, tangent, before, self._solver(run))
+            if damping is None:  # in a hollow of the residual, out of which only full steps lead
+                damping = fixed = 1.0
             damped = tangent.through(before, damping * tangent.residuals(before))
             state = advance(self.inner, damped, replace(state, loss=np.inf), run)
             if state.stopped == "diverged" or state.sweep is None:

@@ -151,8 +151,14 @@ CASES = [
             partial(jp.MLP, 2, 1, width=64, depth=2, frequency=8.0),
         ),
         quick=Recipe(
-            partial(long_time, 16),
-            jp.March(np.linspace(0, 100, 801), jp.Train(10), first=jp.Train(300), scheme="euler"),
+            partial(long_time, 12),
+            jp.March(
+                np.linspace(0, 100, 2001),
+                jp.Train(30),
+                first=jp.Train(300),
+                scheme="crank-nicolson",
+                window=10,
+            ),
             partial(SMALL, frequency=8.0),
         ),
     ),
