@@ -32,7 +32,9 @@ def writing(path: Path, overwrite: bool) -> Iterator[Path]:
 def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
     """A NumPy .npz archive of plain arrays, and a JSON header that holds its "format" and "version"."""
     with path.open("wb") as file:
-        np.savez_compressed(file, header=json.dumps(header), allow_pickle=False, **arrays)
+        np.savez_compressed(
+            file, header=json.dumps(header, default=np.generic.item), allow_pickle=False, **arrays
+        )
 
 
 def read_archive(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -29,6 +29,8 @@ from jaxprec.system.window import Stepper
 WARNINGS = {
     "diverged": "Training diverged after step {}: the loss became NaN or infinite, and the solution is the "
     "iterate before that. Lower the learning rate, or check the network and the form for overflow.",
+    "drifted": "The march has drifted from the discrete solution, by an estimated {:.0%}. Train each window "
+    "further, or use long windows with coupled=True, as waves need.",
     "interrupted": "Training was interrupted. The solution is the best so far, that of step {}.",
 }
 
@@ -92,6 +94,8 @@ def solve(
     logger.info("Finished\n%s", solution.report)
     if message := WARNINGS.get(solution.report.stopped):
         warnings.warn(message.format(solution.report.steps), RuntimeWarning, stacklevel=2)
+    elif isinstance(method, March) and (solution.report.error or 0) > 0.1:
+        warnings.warn(WARNINGS["drifted"].format(solution.report.error), RuntimeWarning, stacklevel=2)
     return solution
 
 

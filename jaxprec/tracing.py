@@ -5,6 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import jaxpr_as_fun
+
+FLAT = ("sign", "floor", "ceil", "round", "rem", "stop_gradient")
 
 
 def depends_on_input(function: Callable[[Any], Any], example: Any) -> bool:
@@ -29,3 +32,49 @@ def last_used(function: Callable[[Any], Any], example: Any) -> int:
     places = {id(variable): k for k, variable in enumerate(program.invars)}
     reads = [places[id(v)] for equation in program.eqns for v in equation.invars if id(v) in places]
     return reads[-1] if reads else 0
+
+
+def switches_on_input(function: Callable[[Any], Any], example: Any) -> bool:
+    """Whether the input reaches an operation that has no slope, such as a comparison.
+
+    Such a function is not linear, although its derivative may be constant.
+    """
+
+    def search(program: Any, given: list[bool]) -> bool:
+        reached = {id(variable) for variable, flag in zip(program.invars, given, strict=True) if flag}
+        for equation in program.eqns:
+            if not any(flags := [id(variable) in reached for variable in equation.invars]):
+                continue
+            inner: list[Any] = [
+                getattr(p, "jaxpr", p) for p in jax.tree.leaves(equation.params) if hasattr(p, "eqns")
+            ]
+            if (
+                equation.primitive.name in FLAT
+                or not all(jnp.issubdtype(v.aval.dtype, jnp.inexact) for v in equation.outvars)
+                or any(
+                    search(p, flags[len(flags) - len(p.invars) :])
+                    for p in inner
+                    if len(p.invars) <= len(flags)
+                )
+            ):
+                return True
+            reached.update(map(id, equation.outvars))
+        return False
+
+    program = jax.make_jaxpr(function)(example).jaxpr
+    return search(program, [True] * len(program.invars))
+
+
+def frozen(function: Callable[..., jax.Array], *example: Any) -> Callable[..., jax.Array]:
+    """`function` as it is now, whatever later becomes of the variables that it closes over.
+
+    A trace holds for one precision, so in the other the function itself is called.
+    """
+    program, precision = jax.make_jaxpr(function)(*example), jnp.result_type(float)
+
+    def call(*arguments: Any) -> jax.Array:
+        if jnp.result_type(float) != precision:
+            return function(*arguments)
+        return jaxpr_as_fun(program)(*(jnp.asarray(x, precision) for x in jax.tree.leaves(arguments)))[0]
+
+    return call

@@ -129,6 +129,8 @@ class Job:
         )
         if solution.report.stopped == "interrupted":
             raise KeyboardInterrupt
+        if solution.report.stopped == "diverged" and solution.times is not None:
+            raise jp.DivergenceError(f"Training diverged in the steps to t = {solution.times[-1]:g}.")
         score(solution, is_last=True)
         return solution, history
 

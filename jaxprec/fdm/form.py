@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.system import At, Field
-from jaxprec.tracing import depends_on_input
+from jaxprec.tracing import depends_on_input, frozen, switches_on_input
 
 HIGHEST_ORDER = 4
 
@@ -74,8 +74,7 @@ class Form:
     label: str
 
     def __call__(self, z: jax.Array, at: At) -> jax.Array:
-        given = dict(zip(self.terms, jax.lax.split(z, self._sizes), strict=True))
-        return jnp.concatenate(self._evaluate(given.__getitem__, at)[0])
+        return self._frozen(z, at)
 
     @property
     def terms(self) -> list[Term]:
@@ -107,7 +106,9 @@ class Form:
         return blocks.repeat([f.size for f in self.fields], axis=0).repeat(self._sizes, axis=1)
 
     def is_linear(self) -> bool:
-        return not depends_on_input(lambda z: jax.jacfwd(self)(z, self._at()), np.ones(self.size))
+        ones = np.ones(self.size)
+        bends = depends_on_input(lambda z: jax.jacfwd(self)(z, self._at()), ones)
+        return not (bends or switches_on_input(lambda z: self(z, self._at()), ones))
 
     def depends_on_time(self) -> bool:
         return depends_on_input(lambda t: self(jnp.ones(self.size), self._at(t)), 0.0)
@@ -117,6 +118,14 @@ class Form:
         return [
             max((n for k, _, n in self.terms if k == field), default=0) for field in range(len(self.fields))
         ]
+
+    @cached_property
+    def _frozen(self) -> Callable[..., jax.Array]:
+        def residuals(z: jax.Array, at: At) -> jax.Array:
+            given = dict(zip(self.terms, jax.lax.split(z, self._sizes), strict=True))
+            return jnp.concatenate(self._evaluate(given.__getitem__, at)[0])
+
+        return frozen(residuals, np.ones(self.size), self._at())
 
     @property
     def _sizes(self) -> list[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ import numpy as np
 from jaxprec.errors import InputError
 from jaxprec.fem.space import Field
 from jaxprec.system import At
-from jaxprec.tracing import depends_on_input
+from jaxprec.tracing import depends_on_input, frozen, switches_on_input
 
 
 @jax.tree_util.register_dataclass
@@ -65,7 +65,7 @@ class Form:
         return (1 + self.dim) * sum(f.size for f in self.fields)
 
     def __call__(self, zs: Sequence[Any], test: Any, at: At) -> jax.Array:
-        return self._evaluate(self._jets(*zs), self._jets(test), at).astype(jnp.result_type(test))
+        return self._frozen(zs, test, at).astype(jnp.result_type(test))
 
     def flux(self, zs: Sequence[Any], at: At) -> jax.Array:
         return jax.grad(self, argnums=1)(zs, jnp.zeros_like(zs[0]), at)
@@ -79,7 +79,9 @@ class Form:
         return jax.jacfwd(moved)(jnp.zeros_like(zs[0]))
 
     def is_linear(self) -> bool:
-        return not depends_on_input(lambda zs: self.tangent(zs, [1, 1, 1], self._at()), self._ones())
+        ones = self._ones()
+        bends = depends_on_input(lambda zs: self.tangent(zs, [1, 1, 1], self._at()), ones)
+        return not (bends or switches_on_input(lambda zs: self(zs, ones[0], self._at()), ones))
 
     def depends_on_time(self) -> bool:
         return depends_on_input(lambda t: self(self._ones(), self._ones()[0], self._at(t=t)), 0.0)
@@ -114,6 +116,13 @@ class Form:
                 f"{self.label} is not linear in the test function. Each term needs v.val or v.grad as a "
                 "factor exactly once: a source f enters as `- f * v.val`."
             )
+
+    @cached_property
+    def _frozen(self) -> Callable[..., jax.Array]:
+        def value(zs: Sequence[Any], test: Any, at: At) -> jax.Array:
+            return self._evaluate(self._jets(*zs), self._jets(test), at)
+
+        return frozen(value, self._ones(), self._ones()[0], self._at())
 
     def _evaluate(self, jets: Sequence[Jet], tests: Sequence[Jet], at: At) -> jax.Array:
         u, v = (tuple(jets), tuple(tests)) if self.several else (jets[0], tests[0])

@@ -50,10 +50,10 @@ class Descent:
                 )
             model, error = replace(loss.model, params=params), relative(errors, values)
             news: Any = {"stopped": "running", "steps": before + step, "loss": value, "error": error}
-            return replace(state, values=values, model=model, **news), errors
+            return replace(state, values=values, model=model, **news), misfit
 
         with run.clock.phase("compiling"):
-            state, errors = measured(0, loss.model.params)
+            state, misfit = measured(0, loss.model.params)
         if not np.isfinite(state.loss) or state.loss <= self.tol**2 or not self.steps:
             return replace(
                 state,
@@ -63,7 +63,7 @@ class Descent:
                 if state.loss > self.tol**2
                 else "tolerance",
             )
-        entry = run.journal.open(self._settings, state.values, errors)
+        entry = run.journal.open(lambda: self._settings(loss), misfit, loss.model.outputs)
         carry: Any = (loss.model.params,)
         if entry.stopped == "running":
             with run.clock.phase("compiling"):
@@ -87,8 +87,10 @@ class Descent:
                 )
         return replace(state, stopped=entry.stopped)
 
-    def _settings(self) -> str:
-        return f"{self.describe()}, {self.steps} steps, tol {self.tol:.1e}, patience {self.patience}"
+    def _settings(self, loss: Loss) -> str:
+        limits = f"{self.steps} steps, tol {self.tol:.1e}, patience {self.patience}"
+        window = f"causality {loss.causality}, coupled {loss.coupled}"
+        return f"{self.describe()}, {limits}, {loss.model.dtype}, {window}"
 
     def _judged(self, entry: Entry, step: int, loss: float) -> Entry:
         entry = replace(entry, step=step)

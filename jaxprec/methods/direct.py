@@ -10,8 +10,8 @@ from jaxprec import linalg
 from jaxprec.errors import DivergenceError, InputError
 from jaxprec.methods.newton import REMEDY, Newton
 from jaxprec.methods.preconditioning import solve_on_host
-from jaxprec.methods.run import Run, State, relative
-from jaxprec.system.window import Nonlinear, Operator, Solver, Window
+from jaxprec.methods.run import Run, State
+from jaxprec.system.window import Nonlinear, Operator, Solver, Sweep, Window
 
 TOLERANCE = 1e-10
 ITERATIONS = 100
@@ -32,7 +32,7 @@ class Direct:
     def advance(self, window: Window, state: State, run: Run) -> State:
         if isinstance(window, Nonlinear):
             return self._nonlinear(window, state, run)
-        sweep = partial(window.sweep, self.solver(run))
+        sweep = Sweep(window, self.solver(run))
         with run.clock.phase("solving"):
             zero = np.zeros_like(window.rhs)
             return State(sweep(-window.residuals(zero)), stopped="direct", steps=state.steps, sweep=sweep)
@@ -57,20 +57,18 @@ class Direct:
                 if (values := _chord(window, state.values, old[1])) is not None:
                     return State(values, stopped="direct", steps=state.steps, sweep=old[1])
         state = Newton(ITERATIONS, self, damping=None, tol=TOLERANCE).advance(window, state, run)
-        if (
-            state.stopped != "direct" and not (state.error or 0) < 1e-6
-        ):  # rounding can keep it from the tolerance
+        if state.stopped != "direct":
             raise DivergenceError(f"Newton's method did not converge in {ITERATIONS} iterations. {REMEDY}")
         run.kept["sweep"] = shape, state.sweep
         return replace(state, stopped="direct")
 
 
-def _chord(window: Nonlinear, values: np.ndarray, sweep: partial[np.ndarray]) -> np.ndarray | None:
+def _chord(window: Nonlinear, values: np.ndarray, sweep: Sweep) -> np.ndarray | None:
     """Newton's method with old factors, for as long as each step is a fifth of the last or less."""
-    last = np.inf
+    last, gauge = np.inf, sweep.gauge(values)
     while np.isfinite(residuals := window.residuals(values)).all():
         values = values - (step := sweep(residuals))
-        if (length := relative(step, values)) <= 10 * TOLERANCE:
+        if (length := gauge(step)) <= 10 * TOLERANCE:
             return values
         if not length < 0.2 * last:
             break

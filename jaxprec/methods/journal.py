@@ -19,6 +19,7 @@ import numpy as np
 from jaxprec import files
 from jaxprec.errors import InputError
 from jaxprec.methods.clock import Clock
+from jaxprec.nets import Scaling
 
 VERSION = 1
 LATEST = "latest.checkpoint"
@@ -60,20 +61,23 @@ class Journal:
     def is_replaying(self) -> bool:
         return bool(self._stored)
 
-    def open(self, settings: Callable[[], str], values: np.ndarray, errors: np.ndarray) -> Entry:
+    def open(self, settings: Callable[[], str], misfit: np.ndarray, outputs: Scaling) -> Entry:
         """The next descent's entry: the stored one if there is any, and otherwise a new one."""
         if self.folder is None:
             return Entry()
-        probes = np.random.default_rng(0).standard_normal((3, values.size))
-        size = float(np.linalg.norm(values) + np.linalg.norm(errors))
-        entry = Entry(settings(), (size, *probes @ values.ravel(), *probes @ errors.ravel()))
+        probes = np.random.default_rng(0).standard_normal((3, misfit.size)) / (1 + np.linalg.norm(misfit))
+        factor = np.asarray(outputs.factor) + 1e-300
+        with np.errstate(over="ignore"):
+            marks = np.r_[
+                probes @ misfit.ravel(), np.log(factor), np.arcsinh(np.asarray(outputs.offset) / factor)
+            ]
+        entry = Entry(settings(), tuple(marks.tolist()))
         self._opened += 1
         if not self._stored:
             return entry
         stored = self._stored[-1]
-        if stored.settings != entry.settings or not np.allclose(
-            stored.marks, entry.marks, rtol=0, atol=1e-5 * size
-        ):
+        is_alike = len(stored.marks) == len(marks) and np.allclose(stored.marks, marks, rtol=0, atol=1e-4)
+        if stored.settings != entry.settings or not is_alike:
             what = "method" if stored.settings != entry.settings else "system, network or seed"
             raise InputError(
                 f"The checkpoint in {self.folder} belongs to a run with another {what}. Name another "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -17,7 +16,7 @@ from jaxprec.methods.preconditioning import Preconditioning, settled, solver
 from jaxprec.methods.run import Run, State
 from jaxprec.methods.start import start
 from jaxprec.nets import Model
-from jaxprec.system.window import Linear, Window
+from jaxprec.system.window import Linear, Sweep, Window
 
 
 @jax.tree_util.register_dataclass
@@ -65,7 +64,7 @@ class Loss:
             state,
             preconditioner=preconditioners[-1],
             is_tight=all(tight) and linear is window,
-            sweep=partial(linear.sweep, solver(choice, run)),
+            sweep=Sweep(linear, solver(choice, run)),
         )
 
     def values(self, params: nnx.State) -> jax.Array:

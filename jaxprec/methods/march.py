@@ -46,14 +46,14 @@ class March:
 
     Attributes:
         times: increasing, evenly spaced or not.
-        inner: the method for each window, or a list. By default `Auto`, on coupled windows.
+        inner: the method for each window, or a list. By default `Auto(7e-4, steps=2000)`.
         first: the method for the first window, which starts cold. By default `inner`.
         scheme: "euler", "crank-nicolson" or "bdf2", the default; for equations with `u.dtt`, "three-level"
             or "newmark", the default.
-        window: the number of steps that are trained together. By default 1 if `inner` is given.
+        window: the number of steps that are trained together. By default 1, unless `inner` is an `Auto`.
         causality: ε in the steps' weights, w_k ∝ exp(−ε Σ_{j<k} L_j).
         coupled: whether to precondition each window as a whole, so that the loss is its accumulated error and
-            not each step's own. By default only if `inner` is not given.
+            not each step's own. By default only if `inner` is an `Auto`.
         remesh: called with the time at which each window after the first starts. It may return a System with
             the same fields on another mesh, to which the networks carry the state.
     """
@@ -83,7 +83,7 @@ class March:
     def run(self, system: System, run: Run) -> Iterator[Progress]:
         """The progress after each window."""
         scheme, times, inner = self._scheme(system), self.times, self.inner or Auto(7e-4, steps=2000)
-        coupled = self.inner is None if self.coupled is None else self.coupled
+        coupled = isinstance(inner, Auto) if self.coupled is None else self.coupled
         run = replace(run, causality=self.causality, coupled=coupled)
         stepper, rules, length = Stepper(system), scheme.rules(times), self._length(system)
         history = system._evolution.start(system._unknowns, times[0])[-scheme.depth :]
@@ -106,6 +106,12 @@ class March:
                 state = advance(inner if done else self.first or inner, window, state, run)
             except DivergenceError as error:
                 raise DivergenceError(f"In the steps from t = {times[done]:g}: {error}") from None
+            if pieces and isinstance(pieces[0], Model) != (state.model is not None):
+                raise InputError(
+                    "A march is solved by networks throughout or by Direct() throughout, not by both."
+                )
+            if state.stopped in ("tolerance", "stalled"):  # which speak of this window, not of the march
+                state = replace(state, stopped="steps")
             if state.model and state.sweep and state.stopped != "diverged":
                 errors = state.sweep(window.residuals(state.values), drift)
                 drift = np.concatenate([drift, errors])[-len(drift) :]
@@ -126,7 +132,7 @@ class March:
                 return
 
     def _length(self, system: System) -> int:
-        if self.window or self.inner:
+        if self.window or not isinstance(self.inner, Auto | None):
             return self.window or 1
         steps, most = len(self.times) - 1, 32 if system.is_linear else 8
         return -(-steps // -(-steps // most))

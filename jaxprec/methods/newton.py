@@ -9,7 +9,7 @@ from jaxprec.errors import DivergenceError, InputError
 from jaxprec.methods.journal import logger
 from jaxprec.methods.preconditioning import solver
 from jaxprec.methods.run import Methods, Run, State, advance, phases, relative
-from jaxprec.system.window import Linear, Nonlinear, Solver, Window
+from jaxprec.system.window import Linear, Nonlinear, Solver, Sweep, Window
 
 HALVINGS = 10
 REMEDY = (
@@ -29,7 +29,7 @@ class Newton:
         inner: the method for each tangent system, or a list. A network keeps its weights between them.
         damping: the share of each step to take, in (0, 1]. None halves it until the next step would be
             shorter (Deuflhard's natural monotonicity test), and turns to full steps if no share is.
-        tol: stop once the linearisation's own error, relative to the solution, is below it.
+        tol: stop once the linearisation's own error, relative to each field, is below it.
     """
 
     iterations: int
@@ -56,7 +56,7 @@ class Newton:
             before = state.values
             with run.clock.phase("assembly"):
                 tangent = window.tangent(before)
-            damping = fixed or _damping(window, tangent, before, self._solver(run))
+            damping = fixed or _damping(window, before, Sweep(tangent, self._solver(run)))
             if damping is None:  # in a hollow of the residual, out of which only full steps lead
                 damping = fixed = 1.0
             damped = tangent.through(before, damping * tangent.residuals(before))
@@ -72,7 +72,9 @@ class Newton:
                     f"residual of {np.linalg.norm(residuals):.1e}. {advice}"
                 )
             error = relative(state.sweep(residuals), state.values)
-            remainder = relative(state.sweep(residuals - damped.residuals(state.values)), state.values)
+            remainder = state.sweep.gauge(state.values)(
+                state.sweep(residuals - damped.residuals(state.values))
+            )
             logger.debug("Newton step %d: damping %g, error %.1e", iteration, damping, error)
             run.observe(state := replace(state, error=error))
             if remainder <= self.tol and state.stopped != "running":
@@ -94,18 +96,15 @@ class Newton:
         )
 
 
-def _damping(window: Nonlinear, tangent: Linear, values: np.ndarray, solve: Solver) -> float | None:
+def _damping(window: Nonlinear, values: np.ndarray, sweep: Sweep) -> float | None:
     """The largest share of the step after which the next would be shorter, or None if there is none."""
-    step = tangent.sweep(solve, tangent.residuals(values))
+    step = sweep(sweep.linear.residuals(values))
     if (length := np.linalg.norm(step)) <= 1e-6 * np.linalg.norm(
         values
     ):  # where rounding could fail the test
         return 1.0
     for damping in 0.5 ** np.arange(HALVINGS + 1):
         residuals = window.residuals(values - damping * step)
-        if (
-            np.isfinite(residuals).all()
-            and np.linalg.norm(tangent.sweep(solve, residuals)) < (1 - damping / 4) * length
-        ):
+        if np.isfinite(residuals).all() and np.linalg.norm(sweep(residuals)) < (1 - damping / 4) * length:
             return float(damping)
     return None

@@ -15,7 +15,7 @@ from jaxprec.linalg import Preconditioner
 from jaxprec.methods.clock import Clock
 from jaxprec.methods.journal import Journal
 from jaxprec.nets import Model
-from jaxprec.system.window import Operator, Window
+from jaxprec.system.window import Operator, Sweep, Window
 
 Stop = Literal["running", "tolerance", "stalled", "steps", "diverged", "interrupted", "direct"]
 
@@ -34,7 +34,7 @@ class State:
     error: float | None = None  # ‖P⁻¹F(u)‖ / ‖u‖
     preconditioner: Preconditioner | None = None
     is_tight: bool = False  # whether P is close enough to the Jacobian for `error` to be the error
-    sweep: Callable[..., np.ndarray] | None = None  # `Linear.sweep` with the factors that were used last
+    sweep: Sweep | None = None  # with the factors that were used last
 
 
 @dataclass

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, gmres
 
-from jaxprec.methods.preconditioning import Preconditioning, made, solve_on_host
+from jaxprec.methods.preconditioning import Preconditioning, made, solve_on_host, solver
 from jaxprec.methods.run import Run, State
 from jaxprec.nets import MLP, Model, Scaling
-from jaxprec.system.window import Linear, Operator
+from jaxprec.system.window import Linear, Operator, Sweep
 
 WIDE = {"width": 48, "depth": 3, "frequency": 3.0}  # for a march, whose heads need many features
 OUTGROWN = 4  # a field that has grown by this factor since it was scaled is scaled again
@@ -45,12 +45,8 @@ def _output_scaling(
         inverse = LinearOperator(P.shape, partial(solve_on_host, P), dtype=float)
         return gmres(operator.matrix, b, M=inverse, rtol=1e-3, restart=40, maxiter=1)[0]
 
-    unknowns, last = linear.unknowns, linear.operators[-1]
-    guess = state.values - linear.sweep(solve, residuals)
-    signs = np.random.default_rng(0).choice([-1, 1], len(unknowns))
-    noise = np.finfo(float).eps * solve_on_host(
-        made(choice, last, run), signs * (abs(last.matrix) @ abs(guess[-1]))
-    )
+    unknowns, guess = linear.unknowns, state.values - Sweep(linear, solve)(residuals)
+    noise = Sweep(linear, solver(choice, run)).noise(guess)
 
     def average(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
         return np.bincount(groups, values.mean(axis=0)) / np.bincount(groups)

@@ -33,7 +33,7 @@ def _sine_jvp(quarters: int, x: tuple[jax.Array], dx: tuple[jax.Array]) -> tuple
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu": jax.nn.gelu,
     "relu": jax.nn.relu,
-    "silu": jax.nn.silu,
+    "silu": lambda x: x * (0.5 + 0.5 * jnp.tanh(0.5 * x)),  # on a CPU, tanh is faster than the logistic
     "sin": sine,
     "tanh": jnp.tanh,
 }

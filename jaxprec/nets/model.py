@@ -135,10 +135,13 @@ class Model:
         head = list(map(change, self.head(self.params)))
         return replace(self, params=self.with_head(self.params, head), levels=levels)
 
-    def __call__(self, points: Any) -> jax.Array:
-        """Points (n, d) to one level's values (n, components), both in the problem's own units."""
+    def __call__(self, points: Any, shift: Any = 0) -> jax.Array:
+        """Points (n, d) to one level's values (n, components), both in the problem's own units.
+
+        A `shift` of the points is added after scaling, where it costs no digits.
+        """
         with jax.default_matmul_precision(PRECISION):
-            return _evaluate(self, self.inputs.undo(points))
+            return _evaluate(self, self.inputs.undo(points) + shift / self.inputs.factor)
 
 
 @jax.jit

@@ -25,8 +25,15 @@ def shock(cells: int, *, grading: float = 0.0, degree: int = 1, time_cells: int 
     )
 
 
-def periodic(length: float, cells: int) -> jp.System:
-    """w_t + (w·∇)w = 0.001 Δw on a periodic square, from random waves of period 1."""
+def periodic(length: float, cells: int, smoothing: float = 0.0) -> jp.System:
+    """w_t + (w·∇)w = 0.001 Δw on a periodic square, from random waves of period 1.
+
+    No mesh here resolves the shocks. `smoothing` adds that multiple of h² |∇w| to the viscosity.
+    """
+
+    def form(w: Any, v: Any, at: Any) -> Any:
+        viscosity = 0.001 + smoothing * at.h**2 * jnp.sqrt(1 + jnp.sum(w.grad**2))
+        return (w.dt + w.grad @ w.val) @ v.val + viscosity * jnp.vdot(w.grad, v.grad)
 
     def initial(at: Any) -> Any:
         A, B, c, m = burgers_modes()
@@ -36,7 +43,7 @@ def periodic(length: float, cells: int) -> jp.System:
     return fem.system(
         jp.Mesh.box([0, 0], length, cells),
         fem.Field("w", shape=(2,), initial=initial, periodic=[("left", "right"), ("bottom", "top")]),
-        lambda w, v, at: (w.dt + w.grad @ w.val) @ v.val + 0.001 * jnp.vdot(w.grad, v.grad),
+        form,
     )
 
 
@@ -73,13 +80,13 @@ CASES = [
             paper.mlp([4, 4], paper.LARGE, 2),
         ),
         tuned=Recipe(
-            partial(periodic, 1, 64),
-            stepwise(1, 100, 3e-3, 50),
+            partial(periodic, 1, 64, 0.3),
+            stepwise(1, 120, 3e-3, 30, "bdf2"),
             partial(jp.MLP, 2, 2, width=48, depth=3, features=TORUS, frequency=2.0),
             period=1,
         ),
         quick=Recipe(
-            partial(periodic, 1, 24),
+            partial(periodic, 1, 24, 0.3),
             stepwise(1, 20, 1e-2, 30, "euler"),
             partial(jp.MLP, 2, 2, depth=2, features=TORUS, frequency=2.0),
             period=1,

@@ -73,8 +73,8 @@ def stepwise(end: float, steps: int, tol: float, training: int, scheme: str = "c
 
 
 def windowed(times: Any, window: int, training: int, scheme: str | None = None) -> jp.March:
-    """For linear equations: coupled windows, whose last layers are fitted before and after `training` steps."""
-    inner = [jp.LeastSquares(), jp.Train(training), jp.LeastSquares()]
+    """For linear equations: coupled windows, with the last layers fitted before and after training."""
+    inner: list[Any] = [jp.LeastSquares(), jp.Train(training), jp.LeastSquares()]
     return jp.March(times, inner, first=inner[1:], scheme=scheme, window=window, coupled=True)
 
 

@@ -47,6 +47,9 @@ def export(solution: Solution, path: Path, overwrite: bool) -> None:
             return
         with meshio.xdmf.TimeSeriesWriter(draft, data_format="XML") as series:
             series.write_points_cells(in_space, cells)
+            series.xdmf_file.find(".//Topology").set(
+                "NodesPerElement", str(cells[0][1].shape[1])
+            )  # for lines
             for time in solution.times:
                 series.write_data(time, fields(time))
 

@@ -24,11 +24,11 @@ class Report:
 
     Attributes:
         stopped: why: "tolerance", "stalled", "steps", "diverged", "interrupted" or "direct"; "running" in a
-            callback. For a march, why its last window did.
+            callback. A march that reaches its last time says "steps".
         steps: the optimiser steps taken.
         residual: ‖P⁻¹F(u)‖ / ‖u‖.
-        error: the estimated relative distance to the discrete solution, not to the PDE's. It is `residual`
-            where P is tight, and None where P is too weak for that to mean anything.
+        error: the estimated relative distance to the discrete solution at its nodes, not to the PDE's. It is
+            `residual` where P is tight, and None where P is too weak for that to mean anything.
         unknowns: the size of the system.
         parameters: the number of trained weights, over all time levels.
         preconditioner: P's kind.
@@ -80,7 +80,7 @@ class Report:
             lines["stopped"] += f", after {self.steps} steps"
             lines["size"] += f", {self.parameters} weights"
             lines["estimated error"] = (
-                f"unknown, as P is too weak; the relative residual is {self.residual:.1e}"
+                f"unknown, as P is too weak or only the linear part; the residual is {self.residual:.1e}"
                 if self.error is None
                 else f"{self.error:.1e} from the discrete solution"
             )

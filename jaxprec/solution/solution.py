@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -82,16 +82,8 @@ class Solution:
         precision, and works under jit, vmap and grad, where a time out of range gives NaN. A direct solution
         interpolates on the host, and gives a NumPy array in float64.
         """
-        traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(points))
-        x, dim = (jnp if traced else np).asarray(points, float), self._unknowns.dim + (self.times is not None)
-        if x.ndim not in (1, 2) or x.shape[-1] != dim:
-            last = "" if self.times is None else " Time is the last column."
-            raise InputError(
-                f"Expected points of shape (n, {dim}), or one of shape ({dim},), not {x.shape}.{last}"
-            )
-        if self._network is None and (traced or not np.isfinite(x).all()):
-            raise InputError("A direct solution takes finite points, outside jit, vmap and grad.")
-        values = self._evaluate(x.reshape(-1, dim))
+        x = self._checked(points)
+        values = self._evaluate(x.reshape(-1, x.shape[-1]), np.zeros(x.shape[-1]))
         return values if x.ndim == 2 else values[0]
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
@@ -132,16 +124,17 @@ class Solution:
         """The network's derivatives (n, components, d) at points (n, d). After a march, time is the last."""
         if self._network is None:
             raise InputError("A direct solution has no network to differentiate.")
-        self(points)  # checks them
-        x = jnp.asarray(points, float)
-        return (jax.vmap(jax.jacfwd(self)) if x.ndim == 2 else jax.jacfwd(self))(x)
+        x = self._checked(points)
+        slopes = jax.jacfwd(partial(self._evaluate, x.reshape(-1, x.shape[-1])))(jnp.zeros(x.shape[-1]))
+        return slopes if x.ndim == 2 else slopes[0]
 
     def flux(self, points: Any, law: Callable[[Any, At], Any]) -> jax.Array:
         """`law(u, at)` at each of `points` (n, d), such as `lambda u, at: -k(at.x) * u.grad`.
 
         As in a weak form, u has `val` and `grad`, after a march `dt`, and is a tuple for several fields.
         """
-        x, dim = jnp.atleast_2d(jnp.asarray(points, float)), self._unknowns.dim
+        x, dim = self._checked(points), self._unknowns.dim
+        x = x.reshape(-1, x.shape[-1])
         slopes, ends = self.grad(x), np.cumsum(list(self.fields.values()))
 
         def at_point(x: jax.Array, values: jax.Array, slopes: jax.Array) -> Any:
@@ -154,11 +147,26 @@ class Solution:
 
         return jax.vmap(at_point)(x, self(x), slopes)
 
-    def _evaluate(self, x: Any) -> Any:
+    def _checked(self, points: Any) -> Any:
+        traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(points))
+        x, dim = (jnp if traced else np).asarray(points, float), self._unknowns.dim + (self.times is not None)
+        if x.ndim not in (1, 2) or x.shape[-1] != dim:
+            last = "" if self.times is None else " Time is the last column."
+            raise InputError(
+                f"Expected points of shape (n, {dim}), or one of shape ({dim},), not {x.shape}.{last}"
+            )
+        if self._network is None and (traced or not np.isfinite(x).all()):
+            raise InputError("A direct solution takes finite points, outside jit, vmap and grad.")
+        return x
+
+    def _evaluate(self, x: Any, shift: Any) -> Any:
+        """At x + shift. The shift is zero, and there to differentiate by without rounding x."""
         if isinstance(self._network, Model):
-            return self._network(x)
+            return self._network(x, shift)
         if self._network is not None:
-            return self._network(x[:, :-1], *self._bracket(x[:, -1]))
+            step, share = self._bracket(x[:, -1])
+            share = share + shift[-1] / jnp.asarray(np.diff(np.asarray(self.times)))[step]
+            return self._network(x[:, :-1], step, share, shift[:-1])
         if self._interpolant is None:
             raise InputError(
                 "A direct solution of a bare matrix has no elements to interpolate with. Use .values."

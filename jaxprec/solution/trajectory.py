@@ -56,10 +56,11 @@ class Trajectory:
         outputs = Scaling(stack.outputs.offset[window], stack.outputs.factor[window])
         return replace(stack, params=jax.tree.unflatten(structure, chosen), outputs=outputs)
 
-    def __call__(self, points: Any, step: Any, share: Any) -> jax.Array:
+    def __call__(self, points: Any, step: Any, share: Any, shift: Any) -> jax.Array:
         """The values (n, components) at `points`, each a `share` of the way through its `step`."""
         with jax.default_matmul_precision(PRECISION):
-            return _evaluate(self, self.stack.inputs.undo(points), step, share)
+            inputs = self.stack.inputs
+            return _evaluate(self, inputs.undo(points) + shift / inputs.factor, step, share)
 
 
 @jax.jit

@@ -24,7 +24,7 @@ from jaxprec.errors import InputError
 from jaxprec.mesh import Where
 from jaxprec.system.field import At, Field, Value
 from jaxprec.system.stage import Stage
-from jaxprec.tracing import depends_on_input
+from jaxprec.tracing import depends_on_input, frozen
 
 
 class Space(Protocol):
@@ -139,9 +139,9 @@ def _prescribe(
         given, free[:] = field.evaluate(value, At(x, t))
         return given
 
-    jax.eval_shape(evaluate, space.points[0], 0.0)  # checks the shape and finds the free components
+    function = frozen(evaluate, space.points[0], 0.0)  # also checks the shape, and finds the free components
     unknowns = np.where(free, nowhere, numbers[nodes])
-    return Prescribed(space.points[nodes], unknowns, jax.tree_util.Partial(evaluate))
+    return Prescribed(space.points[nodes], unknowns, jax.tree_util.Partial(function))
 
 
 def _pair(space: Space, first: Where, second: Where) -> tuple[np.ndarray, np.ndarray]:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.system.constraints import Constraints
 from jaxprec.system.field import At, Field, Value
 from jaxprec.system.unknowns import Unknowns
+from jaxprec.tracing import frozen
+
+Start = Callable[[np.ndarray, float], Any]
+"""From nodes (n, d) and a time to a field's values there, flat."""
 
 
 class Form(Protocol):
@@ -34,9 +37,10 @@ class Evolution:
     fields: tuple[Field, ...] = ()
     orders: tuple[int, ...] = ()  # the highest time derivative of each field
     is_evolving: bool = False
+    starts: tuple[tuple[Start, Start], ...] = ()  # of each field, the initial rate and value
 
     @classmethod
-    def of(cls, forms: Sequence[Form], constraints: Constraints) -> Evolution:
+    def of(cls, forms: Sequence[Form], constraints: Constraints, dim: int) -> Evolution:
         fields, orders = forms[0].fields, np.max([form.time_orders() for form in forms], axis=0).tolist()
         for field, order in zip(fields, orders, strict=True):
             if order and field.initial is None:
@@ -44,7 +48,8 @@ class Evolution:
                     f"Field {field.name!r} has a time derivative but no initial value. Give the Field "
                     "initial=, a number or a function of `at`."
                 )
-        return cls(tuple(fields), tuple(orders), _is_evolving(forms, constraints, any(orders)))
+        starts = tuple((_start(f, f.initial_rate, dim), _start(f, f.initial, dim)) for f in fields)
+        return cls(tuple(fields), tuple(orders), _is_evolving(forms, constraints, any(orders)), starts)
 
     def start(self, unknowns: Unknowns, time: float) -> np.ndarray:
         """The initial rates and values, (2, N). A field with no initial value starts at zero."""
@@ -52,9 +57,8 @@ class Evolution:
         for k, field in enumerate(self.fields):
             own = unknowns.field_of_unknown == k
             points = unknowns.points[own][:: field.size]
-            for row, name in zip(start, ("initial_rate", "initial"), strict=True):
-                if (value := getattr(field, name)) is not None:
-                    row[own] = _sample(field, value, points, time)
+            for row, name, sample in zip(start, ("initial_rate", "initial"), self.starts[k], strict=True):
+                row[own] = sample(points, time)
                 if len(bad := np.flatnonzero(~np.isfinite(row))):
                     raise InputError(f"{name}= is NaN or infinite for {unknowns.describe(bad[0])}.")
         return start
@@ -73,7 +77,8 @@ def _is_evolving(forms: Sequence[Form], constraints: Constraints, has_rates: boo
     return has_rates or constraints.depend_on_time() or any(form.depends_on_time() for form in forms)
 
 
-def _sample(field: Field, value: Value, points: np.ndarray, time: float) -> np.ndarray:
-    if isinstance(value, float):
-        return np.array(value)
-    return np.ravel(jax.jit(jax.vmap(lambda x: field.evaluate(value, At(x, jnp.asarray(time)))[0]))(points))
+def _start(field: Field, value: Value | None, dim: int) -> Start:
+    if value is None or isinstance(value, float):
+        return lambda points, time: value or 0.0
+    function = frozen(lambda x, t: field.evaluate(value, At(x, t))[0], np.zeros(dim), 0.0)
+    return lambda points, time: np.ravel(jax.jit(jax.vmap(function, (0, None)))(points, time))

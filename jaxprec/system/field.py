@@ -13,6 +13,7 @@ from jaxprec.errors import InputError
 from jaxprec.mesh import Where
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class At:
     """The one point `x`, of shape (d,), and the time `t` at which a form or a given value is evaluated."""

@@ -73,8 +73,8 @@ class System:
         started: float,
     ) -> System:
         """For assemblers, inside `jax.enable_x64`."""
-        evolution, steady = Evolution.of(forms, constraints), None
-        is_linear = all(form.is_linear() for form in forms)
+        evolution, steady = Evolution.of(forms, constraints, unknowns.dim), None
+        is_linear = all([form.is_linear() for form in forms])  # each is asked, and thereby frozen
         if not evolution.is_evolving:
             u = np.zeros(len(unknowns)) if is_linear else evolution.start(unknowns, 0.0)[1]
             residual, matrix = checked(linearise, Stage.steady(u), unknowns)

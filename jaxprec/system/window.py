@@ -55,12 +55,38 @@ class Linear:
         """The equations with these operators that have the given residuals at `values`."""
         return replace(self, rhs=self.rhs + self.residuals(values) - residuals)
 
-    def sweep(self, solve: Solver, residuals: np.ndarray, drift: np.ndarray | None = None) -> np.ndarray:
+
+@dataclass(frozen=True)
+class Sweep:
+    """The inverse of a window's block-triangular matrix, with `solve` for the blocks on its diagonal."""
+
+    linear: Linear
+    solve: Solver
+
+    def __call__(self, residuals: np.ndarray, drift: np.ndarray | None = None) -> np.ndarray:
         """The errors that leave these residuals, by forward substitution. `drift` is the history's error."""
-        errors = list(np.zeros_like(self.history) if drift is None else drift)
-        for k, (operator, residual) in enumerate(zip(self.operators, residuals, strict=True)):
-            errors.append(solve(operator, residual - operator.behind(errors[k:])))
-        return np.stack(errors[len(self.history) :])
+        history = self.linear.history
+        errors = list(np.zeros_like(history) if drift is None else drift)
+        for k, (operator, residual) in enumerate(zip(self.linear.operators, residuals, strict=True)):
+            errors.append(self.solve(operator, residual - operator.behind(errors[k:])))
+        return np.stack(errors[len(history) :])
+
+    def noise(self, values: np.ndarray) -> np.ndarray:
+        """A sample (N,) of the rounding error in a solution of this size."""
+        last, signs = self.linear.operators[-1], np.random.default_rng(0).choice([-1, 1], values.shape[1])
+        return np.finfo(float).eps * self.solve(last, signs * (abs(last.matrix) @ abs(values[-1])))
+
+    def gauge(self, values: np.ndarray) -> Callable[[np.ndarray], float]:
+        """Measures a change of `values` beyond rounding, relative to the field that it changes most."""
+        fields = self.linear.unknowns.field_of_unknown
+
+        def sizes(x: np.ndarray) -> np.ndarray:
+            return np.sqrt(np.bincount(fields, np.mean(np.atleast_2d(x) ** 2, axis=0)))
+
+        floor, whole = 100 * sizes(self.noise(values)), sizes(values)
+        return lambda change: float(
+            np.max((sizes(change) - floor).clip(0) / (whole + sizes(change) + 1e-300))
+        )
 
 
 @dataclass(frozen=True, eq=False)

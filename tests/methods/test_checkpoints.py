@@ -62,7 +62,7 @@ def test_a_run_resumes_from_every_checkpoint_to_the_same_result(system, method, 
 
 def test_a_checkpoint_of_another_run_is_refused(tmp_path):
     system = steady()
-    jp.solve(system, jp.Train(50, ADAM), net=NET, checkpoint=tmp_path)
+    jp.solve(system, jp.Train(np.int64(50), ADAM), net=NET, checkpoint=tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for other, method, net, message in [
         (system, jp.Train(60, ADAM), NET, "another method"),
@@ -72,6 +72,8 @@ def test_a_checkpoint_of_another_run_is_refused(tmp_path):
     ]:
         with pytest.raises(jp.InputError, match=message):
             jp.solve(other, method, net=net, checkpoint=tmp_path)
+    with pytest.raises(jp.InputError, match="another method"):
+        jp.solve(system, jp.Train(np.int64(50), ADAM), net=NET, dtype=np.float64, checkpoint=tmp_path)
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
 
 

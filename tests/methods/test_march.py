@@ -177,3 +177,21 @@ def test_a_march_and_a_system_that_do_not_fit(heat, poisson):
         jp.solve(heat)
     with pytest.raises(jp.InputError, match=r"uses u\.dt"):
         jp.solve(poisson, jp.March([0, 1]))
+
+
+def test_a_system_keeps_the_values_that_its_functions_had():
+    rate = 1.0
+    u = fem.Field("u", initial=lambda at: rate, dirichlet={"left": lambda at: rate * (1 + at.t)})
+    system = fem.system(MESH, u, lambda u, v, at: (u.dt - rate) * v.val)
+    rate = 5.0
+    np.testing.assert_allclose(jp.solve(system, jp.March([0, 1], jp.Direct())).values[-1], 2)
+
+
+def test_a_march_that_drifts_warns(heat):
+    with pytest.warns(RuntimeWarning, match="drifted"):
+        jp.solve(heat, jp.March([0, 0.5, 1], jp.Train(0)), net=NET)
+
+
+def test_a_march_does_not_mix_networks_and_direct_solves(heat):
+    with pytest.raises(jp.InputError, match="not by both"):
+        jp.solve(heat, jp.March([0, 0.5, 1], jp.Direct(), first=jp.Train(0)), net=NET)

@@ -67,3 +67,31 @@ def test_a_problem_without_a_solution_is_reported(method):
 def test_no_network_follows_a_direct_solve(mild):
     with pytest.raises(jp.InputError, match="cannot follow Direct"):
         jp.solve(mild, [jp.Newton(1, jp.Direct()), jp.Train(10)])
+
+
+@pytest.mark.parametrize(
+    ("method", "bound"), [(jp.Direct(), 1e-8), (jp.Newton(9, jp.LeastSquares(), tol=1e-4), 1e-3)]
+)
+def test_a_huge_field_does_not_hide_a_small_one(method, bound):
+    def form(u, v, at):
+        return (u[0].val - 1e12 * at.x[0]) * v[0].val + (u[1].val + u[1].val ** 3 - 2) * v[1].val
+
+    system = fem.system(jp.Mesh.box(0, 1, 10), [fem.Field("huge"), fem.Field("small")], form)
+    assert abs(jp.solve(system, method, net=jp.MLP(1, 2, depth=1))([0.4])[1] - 1) < bound
+
+
+def test_a_field_that_is_zero_does_not_keep_newton_going():
+    shear = fem.Field("u", shape=(2,), degree=2, dirichlet={"boundary": lambda at: (at.x[1], 0.0)})
+    fields = [shear, fem.Field("p", pin=((0, 0), 0.0))]
+    solution = jp.solve(fem.system(jp.Mesh.box([0, 0], 1, 3), fields, fem.navier_stokes(0.1)), jp.Direct())
+    np.testing.assert_allclose(solution([0.3, 0.6]), [0.6, 0, 0], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "switch", [lambda u: jnp.where(u < 0.5, 1.0, 2.0), lambda u: 2.0 + (jnp.sign(u) - 1)]
+)
+def test_a_switch_on_the_field_is_nonlinear(switch):
+    system = fem.system(
+        jp.Mesh.box(0, 1, 4), fem.Field("u"), lambda u, v, at: (u.val - switch(u.val)) * v.val
+    )
+    np.testing.assert_allclose(jp.solve(system, jp.Direct()).values, 2)

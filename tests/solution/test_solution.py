@@ -171,3 +171,13 @@ def test_plots_show_the_solution(solutions):
         solutions["marched"].plot_convergence().axes[0].lines[0].get_ydata(), np.transpose(history)[2]
     )
     plt.close("all")
+
+
+def test_gradients_keep_their_digits_far_from_the_origin():
+    system = fem.system(
+        jp.Mesh.box(1e6, 1e6 + 1, 20),
+        fem.Field("u", degree=2),
+        lambda u, v, at: (u.val - (at.x[0] - 1e6) ** 2) * v.val,
+    )
+    solution = jp.solve(system, jp.LeastSquares(), net=jp.MLP(1, 1, depth=1))
+    assert float(solution.grad([1e6 + 0.22])[0, 0]) == pytest.approx(0.44, abs=5e-3)
