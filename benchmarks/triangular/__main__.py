@@ -24,6 +24,7 @@ def main() -> None:
     parser.add_argument("--columns", nargs="+", type=int, choices=(1, 16, 256), default=(1, 16, 256))
     parser.add_argument("--out", type=Path, help="path without a suffix; runs/triangular-<device> by default")
     parser.add_argument("--resume", action="store_true", help="keep the cases that the JSON file already has")
+    parser.add_argument("--huge", action="store_true", help="add 256 columns of 1e6 unknowns, 2 GB an array")
     parser.add_argument("--mkl-as-shipped", action="store_true", help="let MKL check the processor's vendor")
     options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
@@ -41,7 +42,7 @@ def main() -> None:
     for case in CASES:
         if case.name in options.cases and case.name not in results["cases"]:
             print(case.name, flush=True)
-            results["cases"][case.name] = measure.case(case, sorted(options.columns), as_intel)
+            results["cases"][case.name] = measure.case(case, sorted(options.columns), as_intel, options.huge)
             path.write_text(report.as_json(results))
     Path(f"{out}.md").write_text(report.summary(results) + report.details(results))
     report.plot(results, Path(f"{out}.png"))

@@ -53,8 +53,9 @@ def machine(as_intel: bool) -> dict[str, Any]:
     }
 
 
-def case(case: Case, columns: list[int], as_intel: bool) -> dict[str, Any]:
+def case(case: Case, columns: list[int], as_intel: bool, huge: bool) -> dict[str, Any]:
     A, result = sp.csc_array(case.matrix()), {}
+    columns = [k for k in columns if huge or k * A.shape[0] < 1e8]
     for dtype in (np.float32, np.float64):
         superlu, set_up = timed(functools.partial(case.factor, A.astype(dtype)))
         facts = {"unknowns": A.shape[0], "drop_tol": case.drop_tol, "set_up": {"spilu": set_up}, "rows": []}
