@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import SuperLU, splu
 
+from jaxprec import memory
 from jaxprec.errors import InputError, SingularError
 from jaxprec.linalg import singular
 from jaxprec.linalg.matrices import entry_rows, to_scipy
@@ -71,6 +72,7 @@ def factorable(A: Any) -> sp.csr_array:
 
 
 def exact_factors(A: sp.csr_array) -> ScaledFactors:
+    memory.require_factors(A)
     rows, columns = equilibration(A)
     matrix = scaled(A, rows, columns).tocsc()
     probe = matrix @ np.random.default_rng(0).standard_normal(A.shape[0])

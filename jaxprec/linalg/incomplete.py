@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import SuperLU, spilu
 
+from jaxprec import memory
 from jaxprec.errors import InputError, SingularError
 from jaxprec.linalg import backends, exact, singular
 from jaxprec.linalg.arrays import check_pivots, precision
@@ -102,6 +103,7 @@ class _Problem:
 
         On second-order problems error / (1 − error) is about proportional to the tolerance and to the size.
         """
+        memory.require_factors(self.matrix)
         drop_tol = min(1e-4, 0.2 / self.matrix.shape[0])
         for _ in range(3):
             factors, drop_tol, error = self.factor(float(f"{drop_tol:.0e}"))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxprec import memory
 from jaxprec.errors import InputError
 from jaxprec.mesh.names import WHOLE_BOUNDARY, Where, look_up, matching
 
@@ -36,6 +38,8 @@ class Grid:
                 )
             if not (np.isfinite(axis).all() and (np.diff(axis) > 0).all()):
                 raise InputError(f"The coordinates of axis {k} must be finite and strictly increasing.")
+        nodes = math.prod(map(len, arrays))
+        memory.require(500 * nodes, f"A problem on a grid of {nodes} nodes", "Use a coarser grid.")
         object.__setattr__(self, "axes", arrays)
 
     @classmethod

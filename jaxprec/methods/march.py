@@ -106,10 +106,6 @@ class March:
                 state = advance(inner if done else self.first or inner, window, state, run)
             except DivergenceError as error:
                 raise DivergenceError(f"In the steps from t = {times[done]:g}: {error}") from None
-            if pieces and isinstance(pieces[0], Model) != (state.model is not None):
-                raise InputError(
-                    "A march is solved by networks throughout or by Direct() throughout, not by both."
-                )
             if state.stopped in ("tolerance", "stalled"):  # which speak of this window, not of the march
                 state = replace(state, stopped="steps")
             if state.model and state.sweep and state.stopped != "diverged":
@@ -126,6 +122,8 @@ class March:
                 initial = _initial_level(*opening[:2], two, times, inner, run)  # now it has a slope
                 pieces[0], state = _piece(initial), replace(state, steps=initial.steps)
             pieces.append(_piece(state))
+            if isinstance(pieces[-2], Model) != isinstance(pieces[-1], Model):
+                raise InputError("A march is solved by networks throughout or by Direct(), not by both.")
             history = np.concatenate([history, state.values])[-len(history) :]
             yield Progress(pieces, len(pieces), times[: done + len(steps) + 1], system, state)
             if state.stopped == "diverged":

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 import numpy as np
 
 from jaxprec import linalg
-from jaxprec.errors import DivergenceError, InputError
+from jaxprec.errors import DivergenceError, InputError, SingularError
 from jaxprec.methods.journal import logger
 from jaxprec.methods.preconditioning import solver
 from jaxprec.methods.run import Methods, Run, State, advance, phases, relative
@@ -54,13 +54,20 @@ class Newton:
         fixed, advice = self.damping, f"{REMEDY} Or try damping=None." if self.damping else REMEDY
         for iteration in range(1, self.iterations + 1):
             before = state.values
-            with run.clock.phase("assembly"):
-                tangent = window.tangent(before)
-            damping = fixed or _damping(window, before, Sweep(tangent, self._solver(run)))
-            if damping is None:  # in a hollow of the residual, out of which only full steps lead
-                damping = fixed = 1.0
-            damped = tangent.through(before, damping * tangent.residuals(before))
-            state = advance(self.inner, damped, replace(state, loss=np.inf), run)
+            try:
+                with run.clock.phase("assembly"):
+                    tangent = window.tangent(before)
+                damping = fixed or _damping(window, before, Sweep(tangent, self._solver(run)))
+                if damping is None:  # in a hollow of the residual, out of which only full steps lead
+                    damping = fixed = 1.0
+                damped = tangent.through(before, damping * tangent.residuals(before))
+                state = advance(self.inner, damped, replace(state, loss=np.inf), run)
+            except SingularError as error:
+                if iteration == 1:
+                    raise
+                raise DivergenceError(
+                    f"Newton's method met a singular Jacobian in step {iteration}. {advice}"
+                ) from error
             if state.stopped == "diverged" or state.sweep is None:
                 return state
             with run.clock.phase("assembly"):

@@ -14,7 +14,7 @@ from jaxprec.nets import MLP, Model, Scaling
 from jaxprec.system.window import Linear, Operator, Sweep
 
 WIDE = {"width": 48, "depth": 3, "frequency": 3.0}  # for a march, whose heads need many features
-OUTGROWN = 4  # a field that has grown by this factor since it was scaled is scaled again
+OUTGROWN = 4  # a field that has grown or moved by this many times its spread is scaled again
 
 
 def start(linear: Linear, residuals: np.ndarray, choice: Preconditioning, state: State, run: Run) -> Model:
@@ -25,8 +25,10 @@ def start(linear: Linear, residuals: np.ndarray, choice: Preconditioning, state:
         shape: Any = WIDE if len(linear.history) else {}
         net = MLP(unknowns.dim, unknowns.outputs, seed=run.seed, **shape) if run.net is None else run.net
         return Model.of(net, Scaling.onto(unknowns.points), outputs, run.dtype).repeated(len(residuals))
-    grown = outputs.factor > OUTGROWN * np.asarray(model.outputs.factor)
-    return replace(model, outputs=jax.tree.map(partial(np.where, grown), outputs, model.outputs))
+    old, fields = jax.device_get(model.outputs), unknowns.field_of_component
+    strayed = np.hypot(outputs.factor, outputs.offset - old.offset) > OUTGROWN * old.factor
+    grown = np.isin(fields, fields[strayed])
+    return replace(model, outputs=jax.tree.map(partial(np.where, grown), outputs, old))
 
 
 def _output_scaling(

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from functools import reduce
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,11 +11,14 @@ import numpy as np
 import optax
 import psutil
 import pytest
+import scipy.sparse as sp
 
 import jaxprec as jp
 from jaxprec import fem
+from jaxprec.linalg import lu
 from jaxprec.methods.journal import Journal
 
+pytestmark = pytest.mark.filterwarnings("ignore:The march has drifted")  # most train for a few steps only
 NET = jp.MLP(1, 1, width=8, depth=2, frequency=2.0)
 MESH = jp.Mesh.box(0, 1, 20)
 ADAM = optax.adam(1e-2)
@@ -119,6 +123,8 @@ def test_a_run_is_logged(poisson, caplog):
 
 
 def test_what_cannot_fit_in_memory_is_refused(monkeypatch, heat):
+    with pytest.raises(jp.TooLargeError, match="coarser grid"):
+        jp.Mesh.box([0, 0, 0], 1, 10_000)
     system = steady()
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10_000))
     with pytest.raises(jp.TooLargeError, match=r"Assembling 20 cells.*GiB.*coarser mesh"):
@@ -127,3 +133,16 @@ def test_what_cannot_fit_in_memory_is_refused(monkeypatch, heat):
         jp.solve(system, jp.Train(50, ADAM), net=jp.MLP(1, 1))
     with pytest.raises(jp.TooLargeError, match="fewer steps"):
         jp.solve(heat, jp.March(np.arange(100), jp.Direct()))
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+def test_factors_are_refused_only_if_they_cannot_fit(dim, monkeypatch):
+    line = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(16, 16))
+    A = reduce(sp.kronsum, [line] * dim)
+    size = 12 * lu(A).nnz
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=size))
+    assert jp.ilu(A).error < 1e-2
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=size / 8))
+    with pytest.raises(jp.TooLargeError, match=r"Factoring.*GiB.*drop_tol"):
+        jp.ilu(A)
+    assert jp.ilu(A, drop_tol=0.1).shape == A.shape

@@ -23,6 +23,7 @@ from jaxprec.system.window import Stepper
 EXACT = partial(jp.ilu, drop_tol=0)
 ADAM = optax.adam(1e-2)
 MESH = jp.Mesh.box(0, 1, 12)
+pytestmark = pytest.mark.filterwarnings("ignore:The march has drifted")  # most train for a few steps only
 NET = jp.MLP(1, 1, width=12, depth=2, frequency=2.0)
 M, K = (
     to_scipy(fem.system(MESH, fem.Field("u"), form).matrix).toarray()
