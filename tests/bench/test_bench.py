@@ -1,6 +1,8 @@
 import csv
 import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -130,3 +132,9 @@ def test_a_bad_file_is_refused(rows, message, tmp_path):
     (path := tmp_path / "u.dat").write_text(HEADER + rows, encoding="utf-8")
     with pytest.raises(jp.InputError, match=message):
         pinnacle.reference(path, 2, 2)
+
+
+def test_results_of_format_1_still_open(tmp_path, capsys):
+    folder = shutil.copytree(Path(__file__).parent / "format-1", tmp_path / "runs")
+    assert main(["report", "--out", str(folder)]) == 0
+    assert "1.81e-03" in capsys.readouterr().out

@@ -1,0 +1,46 @@
+"""Every example runs from top to bottom. Training is cut short here; benchmarks/examples.py runs it in full."""
+
+import runpy
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import jaxprec as jp
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+SOLVE = jp.solve
+
+
+def briefly(system, march=None):
+    """Fits the last layer of a wide network, and trains nothing else."""
+    method = jp.Newton(3, jp.LeastSquares())
+    net = jp.MLP(2, int(system.components.max()) + 1, width=150, depth=1, frequency=6.0)
+    return SOLVE(system, method if march is None else jp.March(march.times[:4], method), net=net)
+
+
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        ("plate", {"plate.png", "plate.vtu"}),
+        ("elasticity", {"elasticity.png"}),
+        ("cylinder", {"cylinder.png"}),
+        ("reaction_diffusion", {"reaction_diffusion.png", "reaction_diffusion.xdmf"}),
+        ("membrane", {"membrane.png"}),
+        ("scikit_fem", set()),
+    ],
+)
+def test_example(name, written, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(jp, "solve", briefly)
+    example = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    plt.close("all")
+    solution = example["solution"]
+    direct = SOLVE(
+        example["system"], jp.Direct() if solution.times is None else jp.March(solution.times, jp.Direct())
+    )
+    assert {path.name for path in tmp_path.iterdir()} == written
+    assert np.linalg.norm(solution.values - direct.values) < 0.3 * np.linalg.norm(direct.values)
+    if name == "cylinder":  # the pressure drop of Schäfer and Turek's benchmark 2D-1
+        assert np.subtract(*direct([[0.15, 0.2], [0.25, 0.2]])[:, 2]) == pytest.approx(0.1175, rel=0.01)
