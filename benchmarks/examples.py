@@ -26,8 +26,8 @@ def main() -> None:
         distance = np.linalg.norm(ours.values - direct.values) / np.linalg.norm(direct.values)
         seconds, direct_seconds = (sum(solution.report.seconds.values()) for solution in (ours, direct))
         print(
-            f"{name}: {ours.report.unknowns} unknowns, distance {distance:.1e} (estimated {ours.report.residual:.1e}), "
-            f"{seconds:.0f} s (direct {direct_seconds:.1f} s)",
+            f"{name}: {ours.report.unknowns} unknowns, distance {distance:.1e} "
+            f"(estimated {ours.report.residual:.1e}), {seconds:.0f} s (direct {direct_seconds:.1f} s)",
             flush=True,
         )
 

@@ -22,8 +22,8 @@ def require(size: float, what: str, remedy: str) -> None:
 def require_factors(A: sp.csr_array) -> None:
     """For a complete or nearly complete LU.
 
-    The widest level of a breadth-first search is about the size w of a cut through the mesh. Factors in a good
-    order have 4 w² entries or more, and in two dimensions several times that.
+    The widest level of a breadth-first search is about the size w of a cut through the mesh. Factors in a
+    good order have 4 w² entries or more, and in two dimensions several times that.
     """
     if 12 * 4 * A.shape[0] ** 2 <= psutil.virtual_memory().total:
         return

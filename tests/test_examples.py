@@ -1,4 +1,4 @@
-"""Every example runs from top to bottom. Training is cut short here; benchmarks/examples.py runs it in full."""
+"""Every example runs from top to bottom, with training cut short. benchmarks/examples.py trains in full."""
 
 import runpy
 from pathlib import Path

@@ -58,14 +58,14 @@ CASES = [
             paper.mlp([2, 2], paper.LARGE, 2),
         ),
         tuned=Recipe(
-            partial(gray_scott, 64, -0.8),
-            stepwise(200, 100, 2e-3, 50),
-            partial(jp.MLP, 2, 2, width=48, depth=3, frequency=8.0),
+            partial(gray_scott, 80, -0.7),
+            stepwise(200, 100, 2e-3, 60),
+            partial(jp.MLP, 2, 2, width=48, depth=3, frequency=3.0),
         ),
         quick=Recipe(
             partial(gray_scott, 28, -0.8),
             stepwise(200, 60, 1e-2, 20),
-            partial(jp.MLP, 2, 2, depth=3, frequency=8.0),
+            partial(jp.MLP, 2, 2, depth=3, frequency=3.0),
         ),
     ),
     Case(

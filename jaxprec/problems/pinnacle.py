@@ -14,8 +14,10 @@ def table(path: Path) -> tuple[np.ndarray, str]:
     lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     header = "\n".join(line for line in lines if line.lstrip().startswith("%"))
     rows = [line for line in lines if line.strip() and not line.lstrip().startswith("%")]
+    if not rows:
+        raise InputError(f"{path} holds no numbers.")
     try:
-        numbers = np.loadtxt(rows or ["none"], ndmin=2)
+        numbers = np.loadtxt(rows, ndmin=2)
     except ValueError as error:
         raise InputError(
             f"{path} is not a UTF-8 table of numbers with spaces between them: {error}"
