@@ -102,17 +102,21 @@ def suits_diagonal_pivots(A: sp.csr_array) -> bool:
 
 
 def equilibration(A: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """Powers of two that level the rows and then the columns, where they span more than three decades."""
+    """Powers of two that level the rows and then the columns, where they span more than three decades.
 
-    def levelling(lines: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
+    With zeros on the diagonal the rows are always levelled. A flow's continuity rows are ten times smaller
+    than the others, and an ILU that drops their entries gets the pressure's level badly wrong.
+    """
+
+    def levelling(lines: np.ndarray, magnitudes: np.ndarray, span: float) -> np.ndarray:
         largest = np.zeros(A.shape[0])
         np.maximum.at(largest, lines, magnitudes)
-        reference = largest if largest.max() > 1e3 * largest.min() else np.full_like(largest, largest.max())
+        reference = largest if largest.max() > span * largest.min() else np.full_like(largest, largest.max())
         return np.exp2(-np.round(np.log2(reference)))
 
     row_of = entry_rows(A)
-    rows = levelling(row_of, np.abs(A.data))
-    return rows, levelling(A.indices, np.abs(A.data) * rows[row_of])
+    rows = levelling(row_of, np.abs(A.data), 1e3 if A.diagonal().all() else 1)
+    return rows, levelling(A.indices, np.abs(A.data) * rows[row_of], 1e3)
 
 
 def scaled(A: sp.csr_array, rows: np.ndarray, columns: np.ndarray) -> sp.csr_array:

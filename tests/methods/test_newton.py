@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -5,6 +6,8 @@ import pytest
 
 import jaxprec as jp
 from jaxprec import fem
+from jaxprec.linalg import lu
+from jaxprec.problems.flow import cavity
 
 
 def bratu(strength):
@@ -95,3 +98,11 @@ def test_a_switch_on_the_field_is_nonlinear(switch):
         jp.Mesh.box(0, 1, 4), fem.Field("u"), lambda u, v, at: (u.val - switch(u.val)) * v.val
     )
     np.testing.assert_allclose(jp.solve(system, jp.Direct()).values, 2)
+
+
+def test_an_ilu_gets_the_level_of_a_pinned_pressure_right():
+    system = cavity(24)
+    expected = lu(system.matrix).solve(system.rhs)
+    with jax.enable_x64(True):
+        guess = np.asarray(jp.ilu(system.matrix, 1e-4).solve(system.rhs))
+    assert np.linalg.norm(guess - expected) < 5e-3 * np.linalg.norm(expected)
