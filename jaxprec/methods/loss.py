@@ -47,7 +47,10 @@ class Loss:
             linear = window if isinstance(window, Linear) else window.linear_part
         model, unknowns = state.model, window.unknowns
         if model is None or state.loss == np.inf:
-            model = start(linear, window.residuals(state.values), choice, state, run)
+            trusted = (
+                len(state.values) if linear is window else 1
+            )  # a linear part alone may grow without bound
+            model = start(linear, window.residuals(state.values)[:trusted], choice, state, run)
             run.kept["new equations"] = True
         sites, site = unknowns.sites
         fields, spread = unknowns.field_of_unknown, model.outputs.factor[unknowns.components]

@@ -18,17 +18,18 @@ OUTGROWN = 4  # a field that has grown or moved by this many times its spread is
 
 
 def start(linear: Linear, residuals: np.ndarray, choice: Preconditioning, state: State, run: Run) -> Model:
-    """`linear` holds the window's matrices, and `residuals` are those at the state's values."""
+    """`linear` holds the window's matrices, and `residuals` are those of its first steps at the state's values."""
     unknowns, model = linear.unknowns, state.model
     outputs = _output_scaling(linear, residuals, choice, state, run)
     if model is None:
         shape: Any = WIDE if len(linear.history) else {}
         net = MLP(unknowns.dim, unknowns.outputs, seed=run.seed, **shape) if run.net is None else run.net
-        return Model.of(net, Scaling.onto(unknowns.points), outputs, run.dtype).repeated(len(residuals))
+        return Model.of(net, Scaling.onto(unknowns.points), outputs, run.dtype).repeated(len(state.values))
     old, fields = jax.device_get(model.outputs), unknowns.field_of_component
-    strayed = np.hypot(outputs.factor, outputs.offset - old.offset) > OUTGROWN * old.factor
-    grown = np.isin(fields, fields[strayed])
-    return replace(model, outputs=jax.tree.map(partial(np.where, grown), outputs, old))
+    squares = outputs.factor**2 + (outputs.offset - old.offset) ** 2
+    spread = np.sqrt(np.bincount(fields, squares) / np.bincount(fields))[fields]
+    grown = spread > OUTGROWN * old.factor
+    return model.rescaled(np.where(grown, spread, old.factor)) if grown.any() else model
 
 
 def _output_scaling(
@@ -47,7 +48,8 @@ def _output_scaling(
         inverse = LinearOperator(P.shape, partial(solve_on_host, P), dtype=float)
         return gmres(operator.matrix, b, M=inverse, rtol=1e-3, restart=40, maxiter=1)[0]
 
-    unknowns, guess = linear.unknowns, state.values - Sweep(linear, solve)(residuals)
+    linear = replace(linear, operators=linear.operators[: len(residuals)])
+    unknowns, guess = linear.unknowns, state.values[: len(residuals)] - Sweep(linear, solve)(residuals)
     noise = Sweep(linear, solver(choice, run)).noise(guess)
 
     def average(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

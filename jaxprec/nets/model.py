@@ -126,6 +126,17 @@ class Model:
         last = self.level(-1)
         return last if levels == 1 else last._map_head(lambda w: np.stack([w] * levels, -1), levels)
 
+    def rescaled(self, factor: np.ndarray) -> Model:
+        """With larger output factors. A last layer with a column for each output shrinks to match."""
+        old = jax.device_get(self.outputs)
+        model = replace(self, outputs=Scaling(old.offset, factor))
+        ratio = np.divide(old.factor, factor, out=np.ones_like(factor), where=factor > 0).astype(self.dtype)
+        if any(w.shape[-1:] != ratio.shape for w in self.head(self.level(0).params)):
+            return model
+        return model._map_head(
+            lambda w: np.asarray(w) * (ratio if self.levels == 1 else ratio[:, None]), self.levels
+        )
+
     def is_affine_in_head(self) -> bool:
         one, x = self.level(0), np.zeros(len(self.inputs.offset), self.dtype)
         slopes = jax.jacfwd(lambda head: one.raw(one.with_head(one.params, head), x))
