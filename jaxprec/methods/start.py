@@ -18,7 +18,7 @@ OUTGROWN = 4  # a field that has grown or moved by this many times its spread is
 
 
 def start(linear: Linear, residuals: np.ndarray, choice: Preconditioning, state: State, run: Run) -> Model:
-    """`linear` holds the window's matrices, and `residuals` are those of its first steps at the state's values."""
+    """`linear` has the window's matrices; `residuals` are of its first steps, at the state's values."""
     unknowns, model = linear.unknowns, state.model
     outputs = _output_scaling(linear, residuals, choice, state, run)
     if model is None:
