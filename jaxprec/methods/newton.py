@@ -62,12 +62,12 @@ class Newton:
                     damping = fixed = 1.0
                 damped = tangent.through(before, damping * tangent.residuals(before))
                 state = advance(self.inner, damped, replace(state, loss=np.inf), run)
-            except SingularError as error:
+            except SingularError as cause:
                 if iteration == 1:
                     raise
                 raise DivergenceError(
                     f"Newton's method met a singular Jacobian in step {iteration}. {advice}"
-                ) from error
+                ) from cause
             if state.stopped == "diverged" or state.sweep is None:
                 return state
             with run.clock.phase("assembly"):
