@@ -59,8 +59,8 @@ def solve(
             to each field's size. It is not changed. By default an `MLP`.
         seed: for the default network's weights and for sampling.
         dtype: the network's precision, float32 or float64.
-        callback: called with the solution so far, every few steps or after each window of a march. Its time
-            is not counted.
+        callback: called with the solution so far, every few steps or after each window of a march, and less
+            often after a hundred. Its time is not counted.
         progress: whether to show a progress bar; by default, only on a terminal.
         checkpoint: a folder in which to keep the state of training. The same call resumes from it, and ends
             as an unbroken run would.
@@ -162,7 +162,9 @@ def _march(system: System, method: March, run: Run, watch: _Watch) -> Solution:
         for progress in method.run(system, run):
             done[:] = [progress]
             watch.bar.set_description_str(f"t = {progress.times[-1]:g}", refresh=False)
-            watch.record(progress.state, partial(solution, progress))
+            # A solution copies all the weights so far, so a long march makes one ever more seldom.
+            if progress.count % (1 + progress.count // 100) ** 2 == 0:
+                watch.record(progress.state, partial(solution, progress))
     except KeyboardInterrupt:
         if not done:
             raise

@@ -36,7 +36,7 @@ class Report:
         drop_tol: the drop tolerance of an incomplete factorisation.
         backend: what ran P's solves; "superlu" for a direct solve.
         seconds: by phase, from the start of assembly. Callbacks are not counted.
-        history: (steps, seconds, residual) along the run; of a march, after each window.
+        history: (steps, seconds, residual) along the run; of a march, as often as the callback.
     """
 
     stopped: Stop
