@@ -47,9 +47,9 @@ def read_archive(path: Path, kind: str, version: int) -> tuple[dict[str, Any], d
             raise InputError(f"{path} is not a jaxprec {kind}, or is damaged: {error}") from error
     if found[0] != kind:
         raise InputError(f"{path} is a jaxprec {found[0]}, not a {kind}.")
-    if found[1] != version:
+    if found[1] not in range(1, version + 1):
         raise InputError(
-            f"{path} has format version {found[1]}, and this jaxprec reads {version}. Upgrade it."
+            f"{path} has format version {found[1]}, and this jaxprec reads up to {version}. Upgrade it."
         )
     return header, arrays
 

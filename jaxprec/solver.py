@@ -14,6 +14,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from tqdm import tqdm
 
+from jaxprec.conditioning import error_bound
 from jaxprec.errors import InputError
 from jaxprec.methods import Auto, March, Methods, Run, State, advance
 from jaxprec.methods.clock import Clock
@@ -138,14 +139,15 @@ def _steady(system: System, method: Methods, run: Run, watch: _Watch) -> Solutio
         return watch.solution(system, replace(state, stopped=stopped), None, state.values[0], model)
 
     window = Stepper(system).steady()
-    guess = system._evolution.start(system._unknowns, 0.0)[1:] * (not system.is_linear)
     run = replace(run, observe=lambda state: watch.record(state, partial(solution, state)))
     try:
-        state = advance(method, window, State(guess), run)
+        state = advance(method, window, State(system._guess()), run)
     except KeyboardInterrupt:
-        if "best" not in run.kept:
+        if run.kept.best is None:
             raise
-        return solution(run.kept["best"], "interrupted")
+        return solution(run.kept.best, "interrupted")
+    with run.clock.phase(None):
+        state = replace(state, bound=error_bound(window, state))
     return solution(state, state.stopped)
 
 

@@ -8,10 +8,11 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from jaxprec import problems
-from jaxprec.bench import report, results
+from jaxprec.bench import report, results, studies
 from jaxprec.bench.run import Job
 from jaxprec.errors import InputError, JaxprecError
 from jaxprec.problems.published import PUBLISHED
+from jaxprec.studies import ablation, conditioning
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -40,11 +41,9 @@ def _list(options: argparse.Namespace) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    if options.data and not options.data.is_dir():
-        raise InputError(f"--data needs the folder of PINNacle's files, and {options.data} is none.")
     if options.seeds < 1 or not 0 < options.shorten <= 1:
         raise InputError("--seeds must be 1 or more, and --shorten above 0 and at most 1.")
-    known = problems.cases(options.data)
+    known = problems.cases(_data(options))
     names = list(dict.fromkeys(name.lower() for name in options.cases))
     for name in set(names) - {"all", *known}:
         hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, n=1))
@@ -76,9 +75,25 @@ def _report(options: argparse.Namespace) -> int:
     return 0
 
 
+def _conditioning(options: argparse.Namespace) -> int:
+    studies.run(conditioning.study(options.full), options.out)
+    return 0
+
+
+def _ablation(options: argparse.Namespace) -> int:
+    studies.run(ablation.study(options.full, _data(options)), options.out)
+    return 0
+
+
+def _data(options: argparse.Namespace) -> Path | None:
+    if options.data and not options.data.is_dir():
+        raise InputError(f"--data needs the folder of PINNacle's files, and {options.data} is none.")
+    return options.data
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m jaxprec.bench", description="The PINNacle benchmarks.")
-    commands = parser.add_subparsers(required=True, metavar="{list,run,report}")
+    commands = parser.add_subparsers(required=True, metavar="{list,run,report,conditioning,ablation}")
     commands.add_parser("list", help="name the cases").set_defaults(command=_list)
     run = commands.add_parser("run", help="solve and score cases")
     run.set_defaults(command=_run)
@@ -96,7 +111,16 @@ def _parser() -> argparse.ArgumentParser:
         "report", help="tabulate the results, and write them as HTML, Markdown and CSV"
     )
     summary.set_defaults(command=_report)
-    for command in (run, summary):
+    sweeps = commands.add_parser("conditioning", help="the condition number against a PINN's error")
+    sweeps.set_defaults(command=_conditioning)
+    tolerances = commands.add_parser("ablation", help="the Poisson cases at each drop tolerance")
+    tolerances.set_defaults(command=_ablation)
+    tolerances.add_argument(
+        "--data", type=Path, metavar="DIR", help="take poisson2d-ms's tables from PINNacle's files"
+    )
+    for command in (sweeps, tolerances):
+        command.add_argument("--full", action="store_true", help="train as the paper does, which needs a GPU")
+    for command in (run, summary, sweeps, tolerances):
         command.add_argument("--out", type=Path, default=Path("runs"), metavar="DIR", help="default: runs")
     return parser
 

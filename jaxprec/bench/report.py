@@ -48,7 +48,9 @@ def tables(found: Sequence[Result]) -> dict[str, Table]:
 def write(found: Sequence[Result], out: Path) -> list[Path]:
     """The report's three files, which are made from the results and so may be replaced."""
     paths = [out / f"report.{suffix}" for suffix in ("html", "md", "csv")]
-    for path, content in zip(paths, (_page(found, out), _markdown(found)), strict=False):
+    for path, content in zip(
+        paths, (_page(found, out), markdown("jaxprec benchmarks", NOTE, tables(found))), strict=False
+    ):
         with files.writing(path, overwrite=True) as draft:
             draft.write_text(content, encoding="utf-8")
     with (
@@ -129,14 +131,14 @@ def _record(run: Result) -> Result:
     }
 
 
-def _markdown(found: Sequence[Result]) -> str:
+def markdown(name: str, note: str, titled: dict[str, Table]) -> str:
     def line(cells: list[str]) -> str:
         return (
             "| " + " | ".join(re.sub(r"([\\|`*_<>\[\]])", r"\\\1", " ".join(c.split())) for c in cells) + " |"
         )
 
-    parts = ["# jaxprec benchmarks", NOTE]
-    for title, (heading, *rows) in tables(found).items():
+    parts = [f"# {name}", note]
+    for title, (heading, *rows) in titled.items():
         parts += [f"## {title}", "\n".join([line(heading), "|---" * len(heading) + "|", *map(line, rows)])]
     return "\n\n".join(parts) + "\n"
 

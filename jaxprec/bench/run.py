@@ -161,7 +161,7 @@ class Job:
         }
 
 
-FACTS = ("unknowns", "parameters", "backend", "drop_tol", "preconditioner_error", "steps", "stopped")
+FACTS = ("unknowns", "parameters", "backend", "drop_tol", "preconditioner_error", "steps", "stopped", "bound")
 
 
 def shortened(method: Any, share: float) -> Any:

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass, replace
 from jaxprec import linalg
 from jaxprec.errors import InputError
 from jaxprec.methods.least_squares import LeastSquares, has_affine_head
-from jaxprec.methods.loss import Loss
 from jaxprec.methods.newton import Newton
 from jaxprec.methods.preconditioning import Preconditioning
 from jaxprec.methods.run import Run, State
@@ -65,7 +64,7 @@ class Auto:
         )
 
     def _fit(self, window: Linear, state: State, run: Run) -> State:
-        fits = has_affine_head(Loss.of(window, state, run, self.preconditioner)[0], run)
+        fits = state.model is not None and has_affine_head(state.model, run)
         method = LeastSquares(self.preconditioner) if fits else Train(0, preconditioner=self.preconditioner)
         return method.advance(window, state, run)
 

@@ -51,15 +51,15 @@ class Direct:
         return iterate if self.drop_tol else lambda operator, b: run.once("lu", operator, linalg.lu).solve(b)
 
     def _nonlinear(self, window: Nonlinear, state: State, run: Run) -> State:
-        shape, old = (window.history.shape, state.values.shape), run.kept.get("sweep")
+        shape, old = (window.history.shape, state.values.shape), run.kept.sweep
         if old and old[0] == shape:
             with run.clock.phase("solving"):
                 if (values := _chord(window, state.values, old[1])) is not None:
                     return State(values, stopped="direct", steps=state.steps, sweep=old[1])
         state = Newton(ITERATIONS, self, damping=None, tol=TOLERANCE).advance(window, state, run)
-        if state.stopped != "direct":
+        if state.stopped != "direct" or state.sweep is None:
             raise DivergenceError(f"Newton's method did not converge in {ITERATIONS} iterations. {REMEDY}")
-        run.kept["sweep"] = shape, state.sweep
+        run.kept.sweep = shape, state.sweep
         return replace(state, stopped="direct")
 
 

@@ -15,6 +15,7 @@ from jaxprec.methods.descent import Descent
 from jaxprec.methods.loss import Loss
 from jaxprec.methods.preconditioning import Preconditioning
 from jaxprec.methods.run import Run, State
+from jaxprec.nets import Model
 from jaxprec.system.window import Linear, Window
 
 RIDGE = 1e-9  # relative to each feature's size: keeps the weights small enough for float32
@@ -36,7 +37,7 @@ class LeastSquares:
         if not isinstance(window, Linear):
             raise InputError("LeastSquares needs a linear system. Put it inside Newton.")
         loss, state = Loss.of(window, state, replace(run, coupled=True), self.preconditioner)
-        if not has_affine_head(loss, run):
+        if not has_affine_head(loss.model, run):
             raise InputError(
                 "LeastSquares needs a network whose output is affine in its last layer's weights."
             )
@@ -46,10 +47,10 @@ class LeastSquares:
         return descent.run(loss, state, run)
 
 
-def has_affine_head(loss: Loss, run: Run) -> bool:
-    if "affine" not in run.kept:
-        run.kept["affine"] = loss.model.is_affine_in_head()
-    return run.kept["affine"]
+def has_affine_head(model: Model, run: Run) -> bool:
+    if run.kept.has_affine_head is None:
+        run.kept.has_affine_head = model.is_affine_in_head()
+    return run.kept.has_affine_head
 
 
 @jax.jit

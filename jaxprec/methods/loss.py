@@ -51,7 +51,7 @@ class Loss:
                 len(state.values) if linear is window else 1
             )  # a linear part alone may grow without bound
             model = start(linear, window.residuals(state.values)[:trusted], choice, state, run)
-            run.kept["new equations"] = True
+            run.kept.has_new_equations = True
         sites, site = unknowns.sites
         fields, spread = unknowns.field_of_unknown, model.outputs.factor[unknowns.components]
         shares = 1 / (len(unknowns.fields) * np.bincount(fields)[fields])

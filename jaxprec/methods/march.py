@@ -16,6 +16,7 @@ from jaxprec.errors import DivergenceError, InputError
 from jaxprec.mesh.extrude import as_times
 from jaxprec.methods.auto import Auto
 from jaxprec.methods.direct import Direct
+from jaxprec.methods.drift import Drift
 from jaxprec.methods.run import Methods, Run, State, advance, phases
 from jaxprec.nets import Model
 from jaxprec.system import System
@@ -87,7 +88,7 @@ class March:
         run = replace(run, causality=self.causality, coupled=coupled)
         stepper, rules, length = Stepper(system), scheme.rules(times), self._length(system)
         history = system._evolution.start(system._unknowns, times[0])[-scheme.depth :]
-        drift, squares, state = np.zeros_like(history), np.zeros(2), State(history[-1:])
+        drift, state = Drift(), State(history[-1:])
         pieces: list[Piece] = []
         if isinstance(inner, Direct):
             memory.require(
@@ -96,8 +97,8 @@ class March:
         for done in range(0, len(times) - 1, length):
             if done and self.remesh and (other := self.remesh(float(times[done]))) not in (None, system):
                 history, system = _carry(pieces, system, other, len(history)), other
-                stepper, drift = Stepper(system), np.zeros_like(history)
-                run.kept.pop("sweep", None)
+                stepper = Stepper(system)
+                run.kept.sweep, drift = None, replace(drift, errors=None)
             with run.clock.phase("assembly"):
                 window = stepper.window(history, steps := list(islice(rules, length)))
             model = state.model and state.model.repeated(len(steps))
@@ -109,10 +110,7 @@ class March:
             if state.stopped in ("tolerance", "stalled"):  # which speak of this window, not of the march
                 state = replace(state, stopped="steps")
             if state.model and state.sweep and state.stopped != "diverged":
-                errors = state.sweep(window.residuals(state.values), drift)
-                drift = np.concatenate([drift, errors])[-len(drift) :]
-                squares += np.sum(errors**2), np.sum(state.values**2)
-                state = replace(state, error=float(np.sqrt(squares[0] and squares[0] / squares[1])))
+                state = drift.follow(window, state)
             if not done:
                 opening = system, history[-1], state
                 initial = _initial_level(*opening, times, inner, run)

@@ -21,9 +21,9 @@ TIGHT = 0.5  # the distortion below which P⁻¹F(u) stands for the error, to a 
 
 def made(choice: Preconditioning, operator: Operator, run: Run) -> Preconditioner:
     """An ILU whose tolerance the user left open starts from the one that the run has had to tighten to."""
-    tightened = choice is linalg.ilu and "drop_tol" in run.kept
-    maker = partial(linalg.ilu, drop_tol=run.kept["drop_tol"]) if tightened else choice
-    return run.once(id(choice), operator, partial(_make, maker))
+    tightened = choice is linalg.ilu and run.kept.drop_tol is not None
+    maker = partial(linalg.ilu, drop_tol=run.kept.drop_tol) if tightened else choice
+    return run.once(id(choice), operator, partial(make, maker))
 
 
 def solver(choice: Preconditioning, run: Run) -> Solver:
@@ -44,8 +44,8 @@ def settled(
     def settle(matrix: Any) -> float:
         measured = distortion(P := made(choice, operator, run), matrix, weights)
         if choice is linalg.ilu and P.drop_tol and measured > wanted:
-            run.kept["drop_tol"] = float(f"{P.drop_tol * 0.1 * wanted / measured:.0e}")
-            operator.made[id(choice)] = P = linalg.ilu(matrix, run.kept["drop_tol"])
+            run.kept.drop_tol = float(f"{P.drop_tol * 0.1 * wanted / measured:.0e}")
+            operator.made[id(choice)] = P = linalg.ilu(matrix, run.kept.drop_tol)
             measured = distortion(P, matrix, weights)
         return measured
 
@@ -72,7 +72,7 @@ def _solve(P: Preconditioner, b: jax.Array) -> jax.Array:
     return P.solve(b)
 
 
-def _make(choice: Preconditioning, matrix: Any) -> Preconditioner:
+def make(choice: Preconditioning, matrix: Any) -> Preconditioner:
     P = linalg.identity(matrix) if choice is None else choice(matrix) if callable(choice) else choice
     if not isinstance(P, Preconditioner):
         raise InputError(f"{P!r} is no preconditioner. Give jp.ilu, jp.jacobi, one they made, or None.")

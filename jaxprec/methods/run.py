@@ -33,8 +33,21 @@ class State:
     loss: float = np.inf  # until the window has been measured
     error: float | None = None  # ‖P⁻¹F(u)‖ / ‖u‖
     preconditioner: Preconditioner | None = None
+    bound: float | None = None  # on the distance to the discrete solution, relative to that
     is_tight: bool = False  # whether P is close enough to the Jacobian for `error` to be the error
     sweep: Sweep | None = None  # with the factors that were used last
+
+
+@dataclass
+class Kept:
+    """What methods carry from one window to the next."""
+
+    best: State | None = None  # on the latest equations, for a run that is interrupted
+    has_new_equations: bool = False
+    drop_tol: float | None = None  # to which an ILU has had to be tightened
+    fits_in_memory: bool = False  # whether a training step has been found to
+    has_affine_head: bool | None = None
+    sweep: tuple[Any, Sweep] | None = None  # a direct solve's last factors, and the shapes that they fit
 
 
 @dataclass
@@ -48,7 +61,12 @@ class Run:
     observe: Callable[[State], None]
     causality: float = 0.0
     coupled: bool = False
-    kept: dict[str, Any] = field(default_factory=dict)  # what a method carries from one window to the next
+    kept: Kept = field(default_factory=Kept)
+
+    @classmethod
+    def unwatched(cls) -> Run:
+        """For a classical solve that is part of something else."""
+        return cls(None, 0, np.float32, Journal(Clock({})), lambda state: None)
 
     @property
     def clock(self) -> Clock:
@@ -56,8 +74,9 @@ class Run:
 
     def note(self, state: State) -> None:
         """Remember the best state on the present equations, for a run that is interrupted."""
-        if self.kept.pop("new equations", False) or state.loss < self.kept["best"].loss:
-            self.kept["best"] = state
+        kept = self.kept
+        if kept.has_new_equations or kept.best is None or state.loss < kept.best.loss:
+            kept.best, kept.has_new_equations = state, False
 
     def once(self, key: object, operator: Operator, make: Callable[[Any], T]) -> T:
         """`make(operator.matrix)`, which is reused under `key` for as long as the operator lives."""

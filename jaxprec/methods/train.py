@@ -57,11 +57,9 @@ class Train:
 
         def begin() -> Any:
             carry = params, _init(optimizer, params, plan)
-            if (
-                "train" not in run.kept and jax.default_backend() == "cpu"
-            ):  # other devices refuse by themselves
+            if not run.kept.fits_in_memory and jax.default_backend() == "cpu":  # a GPU refuses by itself
                 needs = _steps.lower(optimizer, loss, carry, 0, 0, plan).compile().memory_analysis()
-                run.kept["train"] = size = getattr(needs, "temp_size_in_bytes", 0)
+                size, run.kept.fits_in_memory = getattr(needs, "temp_size_in_bytes", 0), True
                 memory.require(
                     size, "A training step", "Use a coarser mesh, a smaller network or a shorter window."
                 )

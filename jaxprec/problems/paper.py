@@ -14,10 +14,14 @@ SMALL = {"width": 64, "depth": 3}
 LARGE = {"width": 128, "depth": 5}
 
 
-def train(drop_tol: float, steps: int = 20_000) -> jp.Train:
-    """Adam, with SciPy's own ILU settings but for the cap on the fill that reproduces the paper's Table 4."""
+def ilu(drop_tol: float) -> Callable[[Any], jp.Preconditioner]:
+    """SciPy's own settings, but for the cap on the fill that reproduces the paper's Table 4."""
     options: Any = {"permc_spec": "COLAMD", "diag_pivot_thresh": 0.1, "fill_factor": 20, "equilibrate": False}
-    return jp.Train(steps, ADAM, partial(jp.ilu, drop_tol=drop_tol, **options))
+    return partial(jp.ilu, drop_tol=drop_tol, **options)
+
+
+def train(drop_tol: float, steps: int = 20_000) -> jp.Train:
+    return jp.Train(steps, ADAM, ilu(drop_tol))
 
 
 def train_flow(steps: int) -> jp.Train:

@@ -35,32 +35,42 @@ def boltzmann(mesh_name: str, degree: int) -> jp.System:
     )
 
 
+def media(x: Any) -> tuple[Any, Any]:
+    """k² and f of poisson3d-cg."""
+    waves, r2 = jnp.sin(jnp.pi * jnp.array([1, 10, 5]) * x), x @ x
+    return jnp.where(x[2] < 0.5, 8, 10) ** 2, 20 * jnp.exp(waves.sum()) * (r2 - 1) / (
+        r2 + 1
+    ) + 100 * waves.prod()
+
+
 def two_media(mesh_name: str, degree: int) -> jp.System:
     """−Δu + k²u = f in a cube with four cavities, with no flux through the boundary."""
 
     def form(u: Any, v: Any, at: Any) -> Any:
-        waves, r2 = jnp.sin(jnp.pi * jnp.array([1, 10, 5]) * at.x), at.x @ at.x
-        f = 20 * jnp.exp(waves.sum()) * (r2 - 1) / (r2 + 1) + 100 * waves.prod()
-        return u.grad @ v.grad + (jnp.where(at.x[2] < 0.5, 8, 10) ** 2 * u.val - f) * v.val
+        square, f = media(at.x)
+        return u.grad @ v.grad + (square * u.val - f) * v.val
 
     return fem.system(mesh(mesh_name), fem.Field("u", degree=degree), form)
+
+
+def block(a: np.ndarray, c: np.ndarray, x: Any) -> tuple[Any, Any]:
+    """a and f of poisson2d-ms, from its tables."""
+    index = jnp.clip((x + 10) // 4, 0, 4).astype(int)
+    source = jnp.asarray(c)[*index]
+    return jnp.asarray(a)[*index], source[0, 0] + source[1, 1] * jnp.sin(
+        jnp.pi * ((x + 10) / 4 - index)
+    ).prod()
 
 
 def blocks(a: np.ndarray, c: np.ndarray, cells: int, grading: float, degree: int) -> jp.System:
     """−∇·(a∇u) = f on 5 x 5 blocks with ∂u/∂n + u = 0. Each block has `cells` cells along a side."""
 
-    def block(at: Any) -> tuple[Any, Any]:
-        index = jnp.clip((at.x + 10) // 4, 0, 4).astype(int)
-        return tuple(index), (at.x + 10) / 4 - index
-
     def form(u: Any, v: Any, at: Any) -> Any:
-        index, local = block(at)
-        source = jnp.asarray(c)[index]
-        f = source[0, 0] + source[1, 1] * jnp.sin(jnp.pi * local).prod()
-        return jnp.asarray(a)[index] * u.grad @ v.grad - f * v.val
+        conductivity, f = block(a, c, at.x)
+        return conductivity * u.grad @ v.grad - f * v.val
 
     def robin(u: Any, v: Any, at: Any) -> Any:
-        return jnp.asarray(a)[block(at)[0]] * u.val * v.val
+        return block(a, c, at.x)[0] * u.val * v.val
 
     axis = np.unique(np.arange(-10, 10, 4)[:, None] + jp.Grid.box(0, 4, cells, grading=grading).axes[0])
     domain = jp.Mesh.from_grid(jp.Grid(axis, axis))
@@ -120,12 +130,8 @@ CASES = [
 
 def multiscale(data: Path | None) -> Case:
     """With PINNacle's tables if `data` has them, and otherwise with our stand-in."""
-    paths = [data / f"poisson_{name}_coef.dat" for name in "af"] if data else []
-    a, c = (
-        _tables(*paths)
-        if (given := any(path.exists() for path in paths))
-        else multiscale_reference.stand_in()
-    )
+    given = tables(data)
+    a, c = given or multiscale_reference.stand_in()
     case = Case(
         "poisson2d-ms",
         "Diffusion through 25 blocks whose conductivities span three decades",
@@ -139,7 +145,11 @@ def multiscale(data: Path | None) -> Case:
     return replace(case, file="poisson_manyarea.dat", stand_in=False, own_reference=partial(_reference, a, c))
 
 
-def _tables(*paths: Path) -> tuple[np.ndarray, np.ndarray]:
+def tables(data: Path | None) -> tuple[np.ndarray, np.ndarray] | None:
+    """PINNacle's for poisson2d-ms, if they are at hand."""
+    paths = [data / f"poisson_{name}_coef.dat" for name in "af"] if data else []
+    if not any(path.exists() for path in paths):
+        return None
     a, c = (pinnacle.table(path)[0] for path in paths)
     if a.shape != (5, 5) or c.size != 100 or not (a > 0).all():
         raise jp.InputError(f"{paths[0]} must hold 5 x 5 positive numbers, and {paths[1]} 100 numbers.")

@@ -1,4 +1,4 @@
-"""The paper's Tables 5 to 7 (arXiv 2402.00531): means over five runs, scored on PINNacle's references."""
+"""The paper's Tables 4 to 7 (arXiv 2402.00531): means over five runs, scored on PINNacle's references."""
 
 from typing import NamedTuple
 
@@ -34,4 +34,28 @@ _TABLES = {
 PUBLISHED = {
     case: {metric: Published(*entry) for metric, entry in zip(METRICS, row, strict=True)}
     for case, row in _TABLES.items()
+}
+
+# At the drop tolerances 1e-4, 1e-3, 1e-2 and 1e-1, and with no preconditioner.
+ABLATION = {
+    "poisson2d-c": {
+        "l2re": [1.70e-3, 2.74e-3, 4.07e-3, 2.18e-3, 3.54e-2],
+        "cond": [1.10, 2.82, 15.2, 60.3, 113],
+        "error": [2.04e-2, 2.08e-1, 5.51e-1, 7.67e-1],
+    },
+    "poisson2d-cg": {
+        "l2re": [5.38e-3, 7.87e-3, 4.27e-3, 4.36e-3, 3.86e-3],
+        "cond": [1.01, 1.19, 2.55, 7.22, 12.7],
+        "error": [2.84e-3, 4.05e-2, 3.50e-1, 7.00e-1],
+    },
+    "poisson3d-cg": {
+        "l2re": [4.18e-2, 4.11e-2, 4.11e-2, 4.23e-2, 4.19e-2],
+        "cond": [6.77, 1.17, 1.38, 1.77, 2.20],
+        "error": [4.63e-1, 2.05e-1, 5.84e-1, 8.73e-1],
+    },
+    "poisson2d-ms": {
+        "l2re": [6.48e-2, 6.38e-2, 6.37e-1, 7.06e-1, 8.55e-1],
+        "cond": [3.23, 32.5, 247, 342, 3.39],
+        "error": [3.74e-1, 6.42e-1, 8.13e-1, 9.58e-1],
+    },
 }

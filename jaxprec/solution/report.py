@@ -37,6 +37,9 @@ class Report:
         backend: what ran P's solves; "superlu" for a direct solve.
         seconds: by phase, from the start of assembly. Callbacks are not counted.
         history: (steps, seconds, residual) along the run; of a march, as often as the callback.
+        bound: an upper bound on the relative distance to the discrete solution at its nodes, not to the PDE's
+            (Corollary 3.4). If the system is nonlinear it holds to first order. None without a network, for a
+            run that was cut short, and where P is too weak to compute it with.
     """
 
     stopped: Stop
@@ -51,6 +54,7 @@ class Report:
     backend: str
     seconds: dict[str, float]
     history: list[tuple[int, float, float]]
+    bound: float | None = None
 
     @classmethod
     def of(
@@ -70,6 +74,7 @@ class Report:
             backend=P.backend if P else "superlu",
             seconds=seconds,
             history=list(history),
+            bound=state.bound,
         )
 
     def __repr__(self) -> str:
@@ -84,6 +89,8 @@ class Report:
                 if self.error is None
                 else f"{self.error:.1e} from the discrete solution"
             )
+            if self.bound is not None:
+                lines["error bound"] = f"{self.bound:.1e} from the discrete solution, not from the PDE's"
             lines["preconditioner"] = ", ".join([self.preconditioner, *quality, f"backend {self.backend}"])
         phases = ", ".join(f"{name} {seconds:.1f}" for name, seconds in self.seconds.items())
         lines["time"] = f"{sum(self.seconds.values()):.1f} s: {phases}"

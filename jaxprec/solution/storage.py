@@ -16,7 +16,7 @@ from jaxprec.solution.report import Report
 from jaxprec.solution.trajectory import Trajectory
 from jaxprec.system import Interpolant, Unknowns
 
-VERSION = 1
+VERSION = 2
 INTERPOLANTS: dict[str, type[Interpolant]] = {
     fem.Interpolant.kind: fem.Interpolant,
     fdm.Interpolant.kind: fdm.Interpolant,

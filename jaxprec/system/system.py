@@ -153,6 +153,10 @@ class System:
             )
         return self._steady
 
+    def _guess(self) -> np.ndarray:
+        """Where a steady solve starts, (1, N)."""
+        return self._evolution.start(self._unknowns, 0.0)[1:] * (not self.is_linear)
+
     def _stage(self, u: ArrayLike) -> Stage:
         self._tangent()
         state = jnp.asarray(u, dtype=float)

@@ -1,0 +1,138 @@
+"""The ordinary PINN: a residual by automatic differentiation, at collocation points."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+
+from jaxprec.errors import InputError
+from jaxprec.nets import Model, Scaling
+
+Function = Callable[[jax.Array], jax.Array]
+"""From one point (d,) to a number."""
+
+ADAM = optax.adam(1e-3, b1=0.99, b2=0.99)  # appendix C.1
+CHUNK = 100  # steps between two calls of the callback
+
+
+@dataclass(frozen=True, eq=False)
+class PINN:
+    """A scalar PDE for the baseline of the paper's appendix C. It needs no mesh and has no preconditioner.
+
+    Its methods take an NNX module from one point, scaled to [-1, 1], to (1,).
+
+    Attributes:
+        residual: `(u, x)` to the PDE's residual at the point x, where u is a function for `jax.grad`.
+        points: (n, d), where it is enforced.
+        ansatz: `(x, y)` to u(x), given the network's output y, such that the boundary conditions hold.
+        boundary: points (m, d) and u's values (m,) there, whose mean squared miss is added to the loss.
+    """
+
+    residual: Callable[[Function, jax.Array], jax.Array]
+    points: Any
+    _: KW_ONLY
+    ansatz: Callable[[jax.Array, jax.Array], jax.Array] = lambda x, y: y
+    boundary: tuple[Any, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.points) != 2 or not np.isfinite(self.points).all():
+            raise InputError(
+                f"The points must be finite and of shape (n, d); theirs is {np.shape(self.points)}."
+            )
+
+    def train(
+        self,
+        net: nnx.Module,
+        steps: int,
+        optimizer: optax.GradientTransformation = ADAM,
+        callback: Callable[[int, Callable[[Any], jax.Array]], object] | None = None,
+    ) -> Callable[[Any], jax.Array]:
+        """The trained u, from points (n, d) to (n,). `callback(step, u)` is called every 100 steps."""
+
+        def loss(u: Function) -> jax.Array:
+            mean = jnp.mean(self._residuals(u) ** 2)
+            if self.boundary is None:
+                return mean
+            return mean + jnp.mean(
+                (jax.vmap(u)(jnp.asarray(self.boundary[0])) - jnp.ravel(self.boundary[1])) ** 2
+            )
+
+        for step, model in self._descend(loss, self._model(net), steps, optimizer):
+            u = partial(_values, self, model)
+            if callback:
+                callback(step, u)
+        return u
+
+    def inverse_norm(
+        self, net: nnx.Module, steps: int = 5000, optimizer: optax.GradientTransformation = ADAM
+    ) -> float:
+        """‖F⁻¹‖ of a linear PDE, from below: the largest ‖δu‖ / ‖F δu‖ that the network finds (Eq. 103).
+
+        Times ‖f‖ / ‖u‖ it is the condition number. The `ansatz` must enforce the boundary conditions.
+        """
+        if self.boundary is not None:
+            raise InputError("inverse_norm needs an ansatz for the boundary conditions, not a penalty.")
+
+        def rest(x: jax.Array) -> jax.Array:
+            return self.ansatz(x, jnp.zeros(()))
+
+        def shrinking(u: Function) -> jax.Array:
+            change = jax.vmap(lambda x: u(x) - rest(x))(jnp.asarray(self.points))
+            return jnp.log(
+                jnp.linalg.norm(self._residuals(u) - self._residuals(rest)) / jnp.linalg.norm(change)
+            )
+
+        measure = jax.jit(lambda model: shrinking(self._function(model)))
+        models = self._descend(shrinking, self._model(net), steps, optimizer)
+        return float(np.exp(-np.nanmin([measure(model) for _, model in models])))
+
+    def convergence_rate(self, net: nnx.Module) -> float:
+        """The mean eigenvalue of the tangent kernel at the network's present weights (Eq. 65)."""
+        model = self._model(net)
+
+        def square(x: jax.Array) -> jax.Array:
+            slopes = jax.grad(lambda p: self.residual(self._function(replace(model, params=p)), x))(
+                model.params
+            )
+            return optax.tree.norm(slopes, squared=True)
+
+        return float(jax.jit(partial(jax.lax.map, square, batch_size=256))(jnp.asarray(self.points)).mean())
+
+    def _model(self, net: nnx.Module) -> Model:
+        unscaled = Scaling(np.zeros(1), np.ones(1))
+        return Model.of(net, Scaling.onto(np.asarray(self.points)), unscaled, jnp.result_type(float))
+
+    def _function(self, model: Model) -> Function:
+        return lambda x: self.ansatz(x, model.raw(model.params, model.inputs.undo(x))[0])
+
+    def _residuals(self, u: Function) -> jax.Array:
+        return jax.vmap(partial(self.residual, u))(jnp.asarray(self.points))
+
+    def _descend(
+        self, loss: Callable[[Function], jax.Array], model: Model, steps: int, optimizer: Any
+    ) -> Any:
+        """The steps taken and the model, at the start and after each chunk."""
+
+        def step(_: int, carry: Any) -> Any:
+            params, moments = carry
+            slopes = jax.grad(lambda p: loss(self._function(replace(model, params=p))))(params)
+            updates, moments = optimizer.update(slopes, moments, params)
+            return optax.apply_updates(params, updates), moments
+
+        advance = jax.jit(lambda carry, count: jax.lax.fori_loop(0, count, step, carry))
+        carry = model.params, optimizer.init(model.params)
+        yield 0, model
+        for done in range(0, steps, CHUNK):
+            carry = advance(carry, count := min(CHUNK, steps - done))
+            yield done + count, replace(model, params=carry[0])
+
+
+@partial(jax.jit, static_argnums=0)
+def _values(pinn: PINN, model: Model, points: jax.Array) -> jax.Array:
+    return jax.vmap(pinn._function(model))(points)

@@ -1,0 +1,223 @@
+"""Does the condition number predict how an ordinary PINN trains? The study of appendix C."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+import optax
+from jax.flatten_util import ravel_pytree
+from matplotlib.figure import Figure
+from scipy.stats import pearsonr, spearmanr
+
+import jaxprec as jp
+from jaxprec.conditioning.number import norms
+from jaxprec.linalg import to_scipy
+from jaxprec.nets import Model, Scaling
+from jaxprec.studies.study import Row, Study, Table, distance
+from jaxprec.studies.sweeps import SWEEPS, Sweep, poisson
+
+METHODS = {"pinn": "ordinary PINN", "ours": "preconditioned"}
+NUMBERS = {"cond": "Eq. 77", "source_cond": "source alone"}
+MILESTONE = 0.1  # the error whose first passing measures the speed of convergence
+
+
+@dataclass(frozen=True)
+class Settings:
+    label: str
+    values: int | None  # of each sweep's parameter, or all
+    width: int
+    depth: int
+    points: int
+    steps: int
+    rate: float | None  # Adam's, or the paper's
+
+    def net(self, inputs: int) -> jp.MLP:
+        """Its weights have Glorot's variance, but for the last layer's."""
+        size: Any = {"width": self.width, "depth": self.depth}
+        return jp.MLP(
+            inputs,
+            1,
+            activation="tanh",
+            frequency=1.0 if self.rate else (2 * inputs / self.width) ** 0.5,
+            **size,
+        )
+
+
+REDUCED = Settings("reduced", 7, 32, 3, 2048, 4000, 3e-3)
+FULL = Settings("full", None, 100, 5, 8192, 20_000, None)
+
+
+def study(full: bool) -> Study:
+    settings = FULL if full else REDUCED
+    jobs: dict[str, Callable[[], Row]] = {
+        f"poisson-{P}": partial(measure_norm, P, settings) for P in range(1, 6)
+    }
+    for sweep in SWEEPS:
+        chosen = (
+            np.linspace(0, len(sweep.values) - 1, settings.values or len(sweep.values)).round().astype(int)
+        )
+        jobs |= {
+            f"{sweep.name}-{k}": partial(measure, sweep, float(sweep.values[k]), settings) for k in chosen
+        }
+    note = (
+        f"The {settings.label} sweep: {settings.depth} tanh layers of {settings.width}, {settings.steps} "
+        f"steps of Adam, {settings.points} collocation points, one seed. 'Steps' counts those until the "
+        f"error is below {MILESTONE}. A rate is the tangent kernel's mean eigenvalue at the start, over the "
+        "mean square of the data."
+    )
+    return Study("conditioning", settings.label, note, jobs, tables, figures)
+
+
+def measure_norm(P: int, settings: Settings) -> Row:
+    system, pinn = poisson(P, settings.points // 4)
+    by_network = pinn.inverse_norm(settings.net(1), settings.steps // 4)
+    return {
+        "problem": "poisson",
+        "value": P,
+        "differences": norms(system, None, True).inverse,
+        "network": by_network,
+    }
+
+
+def measure(sweep: Sweep, value: float, settings: Settings) -> Row:
+    found, net = norms(sweep.coarse(value), None, True), settings.net(2)
+    adam = optax.adam(settings.rate or sweep.rate, b1=0.99, b2=0.99)
+    system = sweep.fine(value)
+    curves: dict[str, list[tuple[int, float]]] = {name: [] for name in METHODS}
+    points = sweep.points(2048, seed=1)
+    error = partial(distance, reference=sweep.exact(value, points))
+
+    started = perf_counter()
+    sweep.pinn(value, settings.points).train(
+        net, settings.steps, adam, lambda step, u: curves["pinn"].append((step, error(u(points))))
+    )
+    seconds = {"pinn": perf_counter() - started}
+
+    def score(solution: jp.Solution) -> None:
+        curves["ours"].append((solution.report.steps, error(solution(points))))
+
+    iterations = 1 if system.is_linear else 5
+    method = jp.Newton(iterations, jp.Train(settings.steps // iterations, adam), tol=0)
+    ours, direct = jp.solve(system, method, net=net, callback=score), jp.solve(system, jp.Direct())
+    seconds |= {name: sum(run.report.seconds.values()) for name, run in (("ours", ours), ("direct", direct))}
+    jax.clear_caches()
+    return {
+        "problem": sweep.name,
+        "value": value,
+        "cond": found.data / found.solution * found.inverse,
+        "source_cond": found.source / found.solution * found.inverse,
+        "curves": curves,
+        "errors": {name: curve[-1][1] for name, curve in curves.items()}
+        | {"direct": distance(direct.values, sweep.exact(value, direct.points))},
+        "seconds": seconds,
+        "rates": convergence_rates(system, direct.values, net),
+    }
+
+
+def convergence_rates(system: jp.System, u: np.ndarray, net: jp.MLP) -> dict[str, float]:
+    """Eq. 65 for the residual, tr(J Jᵀ) / N, without and with P.
+
+    Each is divided by the mean square of its right-hand side, as scaling a loss scales its kernel.
+    """
+    model = Model.of(net, Scaling.onto(system.points), Scaling(np.zeros(1), np.ones(1)), np.float32)
+    weights, unravel = ravel_pytree(model.params)
+    row = jax.grad(lambda w, x: model.raw(unravel(w), x)[0])
+    slopes = np.asarray(jax.jit(jax.vmap(row, (None, 0)))(weights, model.inputs.undo(system.points)))
+    with jax.enable_x64(True):
+        A, b = to_scipy(system.jacobian(u)), system.residual(0 * u)
+        P, traces = jp.ilu(A), np.zeros(2)
+        for columns in np.array_split(slopes, 1 + weights.size // 256, axis=1):
+            traces += np.sum(np.square(J := A @ columns)), np.sum(np.square(np.asarray(P.solve(J))))
+        return {
+            "plain": traces[0] / float(b @ b),
+            "preconditioned": traces[1] / float(np.sum(P.solve(b) ** 2)),
+        }
+
+
+def tables(rows: list[Row]) -> dict[str, Table]:
+    found = {
+        "The norm of the inverse for u'' = f on (0, 2π/P)": [
+            ["P", "4/P²", "finite differences", "network"],
+            *(
+                [
+                    f"{x:.5g}"
+                    for x in (row["value"], 4 / row["value"] ** 2, row["differences"], row["network"])
+                ]
+                for row in rows
+                if row["problem"] == "poisson"
+            ),
+        ]
+    }
+    correlations = [
+        [
+            "sweep",
+            "condition number",
+            *(f"{m}: {c}" for m in METHODS.values() for c in ("Pearson", "Spearman")),
+        ]
+    ]
+    for sweep, own in _by_sweep(rows):
+        heading = [sweep.parameter, "cond", "source alone", "PINN", "preconditioned", "direct"]
+        heading += ["steps: PINN / prec.", "seconds: PINN / prec. / direct", "rate", "rate with P"]
+        found[f"{sweep.name.capitalize()}: relative L2 errors"] = [heading, *map(_line, own)]
+        for number, name in NUMBERS.items():
+            x = _normalised(sweep, own, number)
+            errors = [np.log([row["errors"][method] for row in own]) for method in METHODS]
+            correlations.append(
+                [
+                    sweep.name,
+                    name,
+                    *(f"{test(x, y).statistic:.2f}" for y in errors for test in (pearsonr, spearmanr)),
+                ]
+            )
+    return found | {"Correlation of the normalised condition number with the error's logarithm": correlations}
+
+
+def figures(rows: list[Row]) -> Figure:
+    figure, grid = plt.subplots(3, len(SWEEPS), figsize=(12.4, 10), layout="constrained", squeeze=False)
+    for (sweep, own), (errors, training, rates) in zip(_by_sweep(rows), grid.T, strict=False):
+        x = _normalised(sweep, own, "source_cond")
+        for (method, name), mark, line in zip(METHODS.items(), "os", ("--", "-"), strict=True):
+            errors.semilogy(x, [row["errors"][method] for row in own], mark, label=name)
+            for k, row in enumerate(own):
+                curve = np.transpose(row["curves"][method])
+                training.semilogy(
+                    *curve, line, color=plt.get_cmap("viridis")(0.9 * x[k]), lw=1, label=name * (k == 0)
+                )
+        errors.semilogy(x, [row["errors"]["direct"] for row in own], "x", color="grey", label="direct solve")
+        for key, mark in (("plain", "o"), ("preconditioned", "s")):
+            rates.semilogy(x, [row["rates"][key] for row in own], mark, label=key)
+        errors.set(title=sweep.name, xlabel="normalised condition number (source alone)", ylabel="L2RE")
+        training.set(xlabel="steps (lighter is worse conditioned)", ylabel="L2RE")
+        rates.set(xlabel="normalised condition number (source alone)", ylabel="convergence rate")
+    for axes in grid[:, 0]:
+        axes.legend()
+    return figure
+
+
+def _by_sweep(rows: list[Row]) -> list[tuple[Sweep, list[Row]]]:
+    return [
+        (sweep, own) for sweep in SWEEPS if (own := [row for row in rows if row["problem"] == sweep.name])
+    ]
+
+
+def _normalised(sweep: Sweep, rows: list[Row], number: str) -> np.ndarray:
+    x = sweep.normalise(np.array([row[number] for row in rows]))
+    return (x - x.min()) / np.ptp(x)
+
+
+def _line(row: Row) -> list[str]:
+    steps = [
+        next((str(step) for step, error in row["curves"][m] if error < MILESTONE), "never") for m in METHODS
+    ]
+    return [
+        *(f"{row[key]:.3g}" for key in ("value", *NUMBERS)),
+        *(f"{error:.1e}" for error in row["errors"].values()),
+        " / ".join(steps),
+        " / ".join(f"{seconds:.0f}" for seconds in row["seconds"].values()),
+        *(f"{rate:.1e}" for rate in row["rates"].values()),
+    ]

@@ -1,0 +1,31 @@
+"""What a study consists of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+Row = dict[str, Any]
+"""One measurement, in JSON's types."""
+
+Table = list[list[str]]
+"""The first row is the heading."""
+
+
+@dataclass(frozen=True)
+class Study:
+    """Independent measurements by name, and how to show them. `label` says whether it is the full one."""
+
+    name: str
+    label: str
+    note: str
+    jobs: dict[str, Callable[[], Row]]
+    tables: Callable[[list[Row]], dict[str, Table]]
+    figure: Callable[[list[Row]], Figure]
+
+
+def distance(values: Any, reference: Any) -> float:
+    """The relative L2 error."""
+    return float(np.linalg.norm(np.ravel(values) - np.ravel(reference)) / np.linalg.norm(reference))
