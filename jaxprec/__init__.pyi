@@ -8,6 +8,9 @@ from .errors import InputError as InputError
 from .errors import JaxprecError as JaxprecError
 from .errors import SingularError as SingularError
 from .errors import TooLargeError as TooLargeError
+from .inverse import Invert as Invert
+from .inverse import JointTrain as JointTrain
+from .inverse import Observations as Observations
 from .linalg import Preconditioner as Preconditioner
 from .linalg import ilu as ilu
 from .linalg import jacobi as jacobi
@@ -16,6 +19,7 @@ from .mesh import Grid as Grid
 from .mesh import Mesh as Mesh
 from .methods import Auto as Auto
 from .methods import Direct as Direct
+from .methods import Family as Family
 from .methods import GaussNewton as GaussNewton
 from .methods import LeastSquares as LeastSquares
 from .methods import March as March
@@ -24,8 +28,12 @@ from .methods import Train as Train
 from .methods import soap as soap
 from .nets import MLP as MLP
 from .nets import Fourier as Fourier
+from .nets import Separable as Separable
 from .solution import Report as Report
 from .solution import Solution as Solution
 from .solution import load as load
 from .solver import solve as solve
+from .system import Range as Range
 from .system import System as System
+from .system import Unknown as Unknown
+from .system import UnknownField as UnknownField

@@ -1,8 +1,8 @@
 """`solve`: from a System and a method to a Solution."""
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -16,16 +16,16 @@ from tqdm import tqdm
 
 from jaxprec.conditioning import error_bound
 from jaxprec.errors import InputError
-from jaxprec.methods import Auto, March, Methods, Run, State, advance
+from jaxprec.inverse import Invert, JointTrain
+from jaxprec.methods import Auto, Family, March, Methods, Run, State, advance
 from jaxprec.methods.clock import Clock
 from jaxprec.methods.journal import Journal, logger
 from jaxprec.methods.march import Progress
-from jaxprec.methods.run import Stop
 from jaxprec.nets.model import PRECISION
-from jaxprec.solution import Report, Solution
-from jaxprec.solution.trajectory import Trajectory
+from jaxprec.solution import Solution
 from jaxprec.system import System
-from jaxprec.system.window import Stepper
+from jaxprec.system.window import Stepper, Window
+from jaxprec.watch import Watch
 
 WARNINGS = {
     "diverged": "Training diverged after step {}: the loss became NaN or infinite, and the solution is the "
@@ -38,7 +38,7 @@ WARNINGS = {
 
 def solve(
     system: System,
-    method: Methods | March | None = None,
+    method: Methods | March | Family | Invert | JointTrain | None = None,
     *,
     net: nnx.Module | None = None,
     seed: int = 0,
@@ -47,6 +47,7 @@ def solve(
     progress: bool | None = None,
     checkpoint: str | PathLike[str] | None = None,
     checkpoint_seconds: float = 20.0,
+    devices: Sequence[Any] | None = None,
 ) -> Solution:
     """Solve a system. Residuals are formed in float64, whatever JAX's global precision is.
 
@@ -55,7 +56,8 @@ def solve(
     Args:
         system: from `fem.system`, `fdm.system` or `System.from_matrix`.
         method: `Auto`, the default, `Train`, `GaussNewton`, `LeastSquares`, `Newton` or `Direct`, or a list
-            of them, run in turn. A time-dependent system takes a `March`.
+            of them, run in turn. A time-dependent system takes a `March`, one with unknowns `Invert` or
+            `JointTrain`, and one with ranges a `Family`.
         net: any NNX module from one point (d,), scaled to [-1, 1], to (components,), which are scaled back
             to each field's size. It is not changed. By default an `MLP`.
         seed: for the default network's weights and for sampling.
@@ -66,6 +68,7 @@ def solve(
         checkpoint: a folder in which to keep the state of training. The same call resumes from it, and ends
             as an unbroken run would.
         checkpoint_seconds: the time between two checkpoints.
+        devices: JAX devices, such as `jax.devices()`, over which to spread the points and time steps.
     """
     if not isinstance(system, System):
         raise InputError(
@@ -75,6 +78,14 @@ def solve(
         raise InputError(f"net must be an instance of flax.nnx.Module, not {net!r}.")
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise InputError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
+    if devices is not None and not (
+        isinstance(devices, Sequence)
+        and all(isinstance(d, jax.Device) for d in devices)
+        and len(set(devices)) == len(devices)
+    ):
+        raise InputError(
+            f"devices must be a list of distinct JAX devices, such as jax.devices(), not {devices!r}."
+        )
     logger.info("Solving %s", system)
     folder = None if checkpoint is None else Path(checkpoint)
     if folder is not None:
@@ -82,14 +93,11 @@ def solve(
     journal = Journal(Clock({"assembly": system.seconds}), folder, checkpoint_seconds)
     hidden = None if progress is None else not progress
     with tqdm(desc="training", total=_length(method), unit=" steps", disable=hidden, leave=False) as bar:
-        watch = _Watch(journal, bar, callback, jax.config.values["jax_enable_x64"])
+        watch = Watch(journal, bar, callback, jax.config.values["jax_enable_x64"])
         with jax.enable_x64(True), jax.default_matmul_precision(PRECISION):
-            run = Run(net, seed, dtype, journal, watch.show)
+            run = Run(net, seed, dtype, journal, watch.show, devices=tuple(devices or ()))
             try:
-                if isinstance(method, March):
-                    solution = _march(system, method, run, watch)
-                else:
-                    solution = _steady(system, Auto() if method is None else method, run, watch)
+                solution = _solve(system, method, run, watch)
             finally:
                 journal.save()
     logger.info("Finished\n%s", solution.report)
@@ -100,65 +108,55 @@ def solve(
     return solution
 
 
-@dataclass
-class _Watch:
-    """Tells the user how a run goes, and keeps its history."""
-
-    journal: Journal
-    bar: tqdm
-    callback: Callable[[Solution], object] | None
-    callers_x64: bool
-
-    def show(self, state: State) -> None:
-        self.bar.set_postfix_str(f"residual {state.error or 0:.1e}", refresh=False)
-        self.bar.update(state.steps - self.bar.n)
-
-    def record(self, state: State, solution: Callable[[Stop], Solution]) -> None:
-        self.show(state)
-        entry = state.steps, sum(self.journal.clock.read().values()), state.error or 0.0
-        if self.journal.is_replaying or (
-            state.model and entry[::2] in [e[::2] for e in self.journal.history[-1:]]
-        ):
-            return  # a run that has resumed comes by its last record again
-        logger.debug("Step %d, %.1f s: residual %.2e", *entry)
-        self.journal.history.append(entry)
-        if self.callback is not None:
-            with self.journal.clock.phase(None), jax.enable_x64(self.callers_x64):
-                self.callback(solution("running"))
-
-    def solution(self, system: System, state: State, times: Any, values: Any, network: Any) -> Solution:
-        report = Report.of(
-            state, network.size if network else 0, self.journal.clock.read(), self.journal.history
+def _solve(system: System, method: Any, run: Run, watch: Watch) -> Solution:
+    if isinstance(method, Invert | JointTrain):
+        if system._ranges:
+            raise InputError(
+                f"An inverse problem cannot be a family too. Fix {list(system._ranges)} with system.at."
+            )
+        data = method.observations
+        watch.facts = {"observations": int(np.isfinite(data.values).sum()), "missing": data.missing}
+    elif system._sought:
+        raise InputError(
+            f"The system has the unknowns {system._sought}. Recover them with jp.solve(system, "
+            "jp.Invert(observations)), or give them values with system.at(name=value)."
         )
-        return Solution(report, times, values, system._unknowns, system._interpolant, network)
+    if system._ranges and not isinstance(method, Family):
+        method = Family(None if isinstance(method, March) else method)
+    if isinstance(method, March):
+        return _march(system, method, run, watch)
+    if isinstance(method, Invert):
+        return _invert(system, method, run, watch)
+    return _steady(system, _default(system, run) if method is None else method, run, watch)
 
 
-def _steady(system: System, method: Methods, run: Run, watch: _Watch) -> Solution:
-    def solution(state: State, stopped: Stop) -> Solution:
-        model = jax.device_get(state.model)  # NumPy's float64 outlives the scope
-        return watch.solution(system, replace(state, stopped=stopped), None, state.values[0], model)
+def _default(system: System, run: Run) -> Auto:
+    """Every Newton step gets the whole budget, so a nonlinear system's is smaller."""
+    return Auto() if system.is_linear or run.journal.version == 1 else Auto(steps=20_000)
 
-    window = Stepper(system).steady()
-    run = replace(run, observe=lambda state: watch.record(state, partial(solution, state)))
+
+def _steady(system: System, method: Any, run: Run, watch: Watch) -> Solution:
+    def forward(method: Methods, window: Window, state: State, run: Run) -> State:
+        state = advance(method, window, state, run)
+        with run.clock.phase(None):
+            return replace(state, bound=error_bound(window, state))
+
+    run = replace(run, observe=lambda state: watch.record(state, partial(watch.steady, system, state)))
     try:
-        state = advance(method, window, State(system._guess()), run)
+        if isinstance(method, Family):
+            state = method.run(system, run, forward)
+        elif isinstance(method, JointTrain):
+            state = method.run(system, run)
+        else:
+            state = forward(method, Stepper(system).steady(), State(system._guess()), run)
     except KeyboardInterrupt:
         if run.kept.best is None:
             raise
-        return solution(run.kept.best, "interrupted")
-    with run.clock.phase(None):
-        state = replace(state, bound=error_bound(window, state))
-    return solution(state, state.stopped)
+        return watch.steady(system, run.kept.best, "interrupted")
+    return watch.steady(system, state, state.stopped)
 
 
-def _march(system: System, method: March, run: Run, watch: _Watch) -> Solution:
-    def solution(progress: Progress, stopped: Stop) -> Solution:
-        pieces: Any = progress.pieces[: progress.count]
-        parts = (None, Trajectory.of(pieces)) if progress.state.model else (np.concatenate(pieces), None)
-        return watch.solution(
-            progress.system, replace(progress.state, stopped=stopped), progress.times, *parts
-        )
-
+def _march(system: System, method: March, run: Run, watch: Watch) -> Solution:
     done: list[Progress] = []
     try:
         for progress in method.run(system, run):
@@ -166,12 +164,27 @@ def _march(system: System, method: March, run: Run, watch: _Watch) -> Solution:
             watch.bar.set_description_str(f"t = {progress.times[-1]:g}", refresh=False)
             # A solution copies all the weights so far, so a long march makes one ever more seldom.
             if progress.count % (1 + progress.count // 100) ** 2 == 0:
-                watch.record(progress.state, partial(solution, progress))
+                watch.record(progress.state, partial(watch.marched, progress))
     except KeyboardInterrupt:
         if not done:
             raise
-        return solution(done[0], "interrupted")
-    return solution(progress, progress.state.stopped)
+        return watch.marched(done[0], "interrupted")
+    return watch.marched(progress, progress.state.stopped)
+
+
+def _invert(system: System, method: Invert, run: Run, watch: Watch) -> Solution:
+    solution = None
+    try:
+        for state, progress, noise in method.run(system, run):
+            watch.facts["noise"] = noise
+            solution = partial(watch.marched, progress) if progress else partial(watch.steady, system, state)
+            watch.record(state, solution)
+    except KeyboardInterrupt:
+        if solution is None:
+            raise
+        return solution("interrupted")
+    assert solution is not None
+    return solution(state.stopped)
 
 
 def _length(method: object) -> int | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from jaxprec import problems
 from jaxprec.bench import report, results, studies
+from jaxprec.bench.inverse import InverseJob
 from jaxprec.bench.run import Job
 from jaxprec.errors import InputError, JaxprecError
 from jaxprec.problems.published import PUBLISHED
@@ -50,7 +51,9 @@ def _run(options: argparse.Namespace) -> int:
         raise InputError(f"There is no case {name!r}.{hint} The cases are {', '.join(known)}, or all.")
     done, failed = [], []
     for name in known if "all" in names else names:
-        job = Job(known[name], options.recipe, options.shorten, options.data, options.out)
+        job = (InverseJob if known[name].inverse else Job)(
+            known[name], options.recipe, options.shorten, options.data, options.out
+        )
         try:
             for seed in range(options.seeds):
                 done.append(job.result(seed, force=options.force))

@@ -14,8 +14,12 @@ from jaxprec.problems.case import Sample
 NAMES = ("solution.png", "error.png")
 
 
-def write(place: Path, solution: jp.Solution, reference: Sample, result: Result) -> None:
-    for name, figure in zip(NAMES, (solution.plot(), _errors(solution, reference, result)), strict=True):
+def write(
+    place: Path, solution: jp.Solution, reference: Sample, predicted: np.ndarray, result: Result
+) -> None:
+    for name, figure in zip(
+        NAMES, (solution.plot(), _errors(solution, reference, predicted, result)), strict=True
+    ):
         figure.suptitle(
             f"{result['case']}{' (stand-in coefficient)' * result['stand_in']}, {result['recipe']}"
         )
@@ -23,13 +27,11 @@ def write(place: Path, solution: jp.Solution, reference: Sample, result: Result)
         plt.close(figure)
 
 
-def _errors(solution: jp.Solution, reference: Sample, result: Result) -> Figure:
+def _errors(solution: jp.Solution, reference: Sample, predicted: np.ndarray, result: Result) -> Figure:
     """The error at the reference's points, along the last axis, and in the course of training."""
     points, values = reference
-    miss = np.linalg.norm(np.asarray(solution(points)) - values, axis=1) / np.sqrt(
-        np.mean(values**2) * values.shape[1]
-    )
-    is_steady = result["case"].startswith("poisson") or result["case"] in ("ns2d-c", "ns2d-cg")
+    miss = np.linalg.norm(predicted - values, axis=1) / np.sqrt(np.mean(values**2) * values.shape[1])
+    is_steady = result["case"].startswith("poisson") or result["case"] in ("ns2d-c", "ns2d-cg", "pinv")
     names = [*"xyz"[: points.shape[1] - 1], "xyz"[points.shape[1] - 1] if is_steady else "t"]
     figure, (place, along, training) = plt.subplots(1, 3, figsize=(12.4, 3.6), layout="constrained")
 

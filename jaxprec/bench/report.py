@@ -19,7 +19,8 @@ Table = list[list[str]]  # the first row is the heading
 NOTE = (
     "Errors are means ± deviations over the seeds, against our converged references. The paper's figures "
     "were scored on PINNacle's files, which have errors of their own; 'on PINNacle' is our score on those. "
-    "'Direct' is a classical solve of the same discrete system. Times include assembly and compilation."
+    "'Direct' is a classical solve of the same discrete system, or the regularised adjoint method. "
+    "Times include assembly and compilation."
 )
 STYLE = """
 body { font: 15px system-ui, sans-serif; max-width: 75em; margin: 2em auto; padding: 0 1em; color: #222 }
@@ -42,7 +43,11 @@ def tables(found: Sequence[Result]) -> dict[str, Table]:
     groups = _groups(found)
     titles = {metric: f"{metric.upper()} (the paper's Table {5 + k})" for k, metric in enumerate(METRICS)}
     rows = {title: [_errors(runs, metric) for runs in groups] for metric, title in titles.items()}
-    return {title: _table(listed) for title, listed in (rows | {"Cost": list(map(_cost, groups))}).items()}
+    rows["Inverse problems (the paper's Table 3)"] = [
+        _inverse(runs) for runs in groups if "l2re_a" in runs[0]
+    ]
+    rows["Cost"] = list(map(_cost, groups))
+    return {title: _table(listed) for title, listed in rows.items() if listed}
 
 
 def write(found: Sequence[Result], out: Path) -> list[Path]:
@@ -85,8 +90,17 @@ def _errors(runs: list[Result], metric: str) -> dict[str, str]:
     row["paper"] = f"{entry.paper:.2e}" if entry else ""
     row["best baseline"] = f"{entry.baseline:.2e} {entry.baseline_name}" if entry else ""
     if metric == "l2re":
-        row |= {"direct": _spread(runs[:1], "direct_l2re"), "velocity": _spread(runs, "l2re_velocity")}
+        row |= {
+            "direct": _spread(runs if "l2re_a" in runs[0] else runs[:1], "direct_l2re"),
+            "velocity": _spread(runs, "l2re_velocity"),
+        }
     return row
+
+
+def _inverse(runs: list[Result]) -> dict[str, str]:
+    keys = {"u": "l2re_u", "a": "l2re_a", "both": "l2re", "a, regularised adjoint": "direct_l2re_a"}
+    keys["a, plain adjoint"] = "unregularised_l2re_a"
+    return _names(runs[0]) | {name: _spread(runs, key) for name, key in keys.items()}
 
 
 def _cost(runs: list[Result]) -> dict[str, str]:

@@ -74,6 +74,27 @@ class Job:
         }
         return scores, sum(solution.report.seconds.values())
 
+    def method(self, seed: int) -> Any:
+        return self.recipe.method
+
+    def predict(self, solution: jp.Solution, points: np.ndarray) -> np.ndarray:
+        return np.asarray(solution(points))
+
+    def scores(self, solution: jp.Solution, seed: int) -> Result:
+        """The errors on each reference, beside the classical method's."""
+        direct, direct_seconds = self.direct
+
+        def on(name: str) -> Result:
+            points, values = self.references[name]
+            predicted = self.predict(solution, points)
+            found = errors(predicted, values) | {"direct_l2re": direct[name]}
+            if "p" in solution.fields:
+                found["l2re_velocity"] = errors(predicted[:, :-1], values[:, :-1])["l2re"]
+            return found
+
+        theirs = {"pinnacle": on("pinnacle")} if "pinnacle" in self.references else {}
+        return on("converged") | theirs | {"direct_seconds": direct_seconds}
+
     def result(self, seed: int, *, force: bool) -> Result:
         """Run one seed, unless that is done."""
         place = results.folder(self.out, self.case.name, self.label, seed)
@@ -93,7 +114,8 @@ class Job:
         solution, history = self._train(seed, place)
         solution.save(place / "solution", overwrite=True)
         result = self._describe(solution, seed) | {"history": history}
-        plots.write(place, solution, self.references["converged"], result)
+        points, values = self.references["converged"]
+        plots.write(place, solution, (points, values), self.predict(solution, points), result)
         results.write(place, result)
         shutil.rmtree(place / CHECKPOINT)
         return result
@@ -110,7 +132,7 @@ class Job:
             if is_last or not history or seconds > SPACING * history[-1]["seconds"]:
                 end = np.inf if solution.times is None else solution.times[-1]
                 if (reached := points[:, -1] <= end).any():  # a march is scored as far as it has come
-                    predicted = np.asarray(solution(np.c_[points[:, :-1], np.minimum(points[:, -1], end)]))
+                    predicted = self.predict(solution, np.c_[points[:, :-1], np.minimum(points[:, -1], end)])
                     history.append(
                         {"seconds": seconds, "l2re": errors(predicted[reached], values[reached])["l2re"]}
                     )
@@ -118,7 +140,7 @@ class Job:
                         draft.write_text(json.dumps(history))
 
         jax.clear_caches()  # so that every run pays for its own compilation
-        recipe, method = self.recipe, shortened(self.recipe.method, self.share)
+        recipe, method = self.recipe, shortened(self.method(seed), self.share)
         solution = jp.solve(
             recipe.system(),
             method,
@@ -135,25 +157,14 @@ class Job:
         return solution, history
 
     def _describe(self, solution: jp.Solution, seed: int) -> Result:
-        report, (direct, direct_seconds) = solution.report, self.direct
-
-        def scores(name: str) -> Result:
-            points, values = self.references[name]
-            predicted = np.asarray(solution(points))
-            found = errors(predicted, values) | {"direct_l2re": direct[name]}
-            if "p" in solution.fields:
-                found["l2re_velocity"] = errors(predicted[:, :-1], values[:, :-1])["l2re"]
-            return found
-
+        report = solution.report
         return {
             "case": self.case.name,
             "recipe": self.label,
             "seed": seed,
             "stand_in": self.case.stand_in,
-            **scores("converged"),
-            **({"pinnacle": scores("pinnacle")} if "pinnacle" in self.references else {}),
+            **self.scores(solution, seed),
             "seconds": sum(report.seconds.values()),
-            "direct_seconds": direct_seconds,
             "phases": report.seconds,
             **{name: getattr(report, name) for name in FACTS},
             "device": f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores",
@@ -173,6 +184,9 @@ def shortened(method: Any, share: float) -> Any:
     changes = {
         name: shortened(getattr(method, name), share) for name in ("inner", "first") if hasattr(method, name)
     }
-    if hasattr(method, "steps"):
-        changes["steps"] = math.ceil(share * method.steps)
+    changes |= {
+        name: math.ceil(share * getattr(method, name))
+        for name in ("steps", "warmup")
+        if hasattr(method, name)
+    }
     return replace(method, **changes)

@@ -17,7 +17,7 @@ from jaxprec.methods import Direct, Run, State
 from jaxprec.methods.krylov import Product, correction
 from jaxprec.methods.preconditioning import Preconditioning, make, solve_on_host
 from jaxprec.system import System
-from jaxprec.system.window import Linear, Stepper, Window
+from jaxprec.system.window import Stepper, Window
 
 MOST_STEPS = 300  # of Lanczos iteration
 MARGIN = 1e-2  # to which the bound's norm is computed, and by which it is raised
@@ -54,10 +54,12 @@ def norms(system: System, preconditioner: Preconditioning, eliminate: bool) -> N
         raise InputError(
             f"Expected a System, not {type(system).__name__}. For a matrix, see System.from_matrix."
         )
+    if free_args := [*system._ranges, *system._sought]:
+        raise InputError(f"The system leaves {free_args} open. Choose values with system.at(name=value).")
     with jax.enable_x64(True):
         window = Stepper(system).steady()
         values = Direct().advance(window, State(system._guess()), Run.unwatched()).values
-        A = _jacobian(window, values)
+        A = window.tangent(values).operators[0].matrix
         free = ~_is_identity_row(A) if eliminate else np.ones(system.size, bool)
         P = make(preconditioner, A := A[free][:, free])
         if isinstance(P, Diagonal):
@@ -81,15 +83,11 @@ def error_bound(window: Window, state: State) -> float | None:
     if not residual.any():
         return 0.0
     try:
-        undo = _correction(_jacobian(window, state.values), P, MARGIN / 100)
+        undo = _correction(window.tangent(state.values).operators[0].matrix, P, MARGIN / 100)
         distance = (1 + MARGIN) * _norm(undo, residual, MARGIN) * np.linalg.norm(residual)
         return float(distance / np.linalg.norm(state.values[0] - undo @ residual))
     except DivergenceError:
         return None
-
-
-def _jacobian(window: Window, values: np.ndarray) -> sp.csr_array:
-    return (window if isinstance(window, Linear) else window.tangent(values)).operators[0].matrix
 
 
 def _is_identity_row(A: sp.csr_array) -> np.ndarray:

@@ -19,7 +19,17 @@ from jaxprec.fdm.interpolant import Interpolant
 from jaxprec.fdm.layout import Layout
 from jaxprec.fdm.placement import place
 from jaxprec.mesh import Grid, Where
-from jaxprec.system import Constraints, Field, Stage, System, Unknowns, as_fields, refuse_time
+from jaxprec.system import (
+    Args,
+    Constraints,
+    Field,
+    Stage,
+    System,
+    Unknowns,
+    as_fields,
+    checked_args,
+    refuse_time,
+)
 
 BYTES_PER_ENTRY = 100  # of the stencils, at the peak of sorting them
 
@@ -33,6 +43,7 @@ def system(
     *,
     on: Conditions | None = None,
     accuracy: int = 2,
+    args: Args | None = None,
 ) -> System:
     """Discretise the equation `form(u, at) = 0`, in float64.
 
@@ -44,16 +55,18 @@ def system(
         on: for parts of the boundary, the residual of a condition (with `at.normal`), or a list of two. They
             replace the equation there. None in place of a field or a component states no condition for it.
         accuracy: the even order at which the stencils' error falls with the spacing.
+        args: named numbers, functions of the point, ranges and unknowns, which `at.args[name]` reads.
     """
-    started = perf_counter()
+    started, args = perf_counter(), checked_args(args)
     with jax.enable_x64(True):
-        layout, equations, constraints = _discretise(grid, fields, form, on, accuracy)
+        layout, equations, constraints = _discretise(grid, fields, form, on, accuracy, tuple(args))
         return System.assemble(
             Partial(_linearise, equations, constraints),
             Unknowns.of(layout.fields, [grid.points] * len(layout.fields)),
             [part.form for part in equations],
             constraints,
             interpolant=Interpolant(grid, layout.sizes, accuracy),
+            args=args,
             started=started,
         )
 
@@ -71,7 +84,7 @@ def assemble(
     They are differentiable in whatever the forms and the boundary values close over. A nonlinear form is
     linearised at zero.
     """
-    layout, equations, constraints = _discretise(grid, fields, form, on, accuracy)
+    layout, equations, constraints = _discretise(grid, fields, form, on, accuracy, ())
     refuse_time([part.form for part in equations], constraints)
     stage = Stage.steady(jnp.zeros(layout.numbers.size))
     # A fresh function, so that no cache outlives the tracers that the forms may close over.
@@ -80,7 +93,12 @@ def assemble(
 
 
 def _discretise(
-    grid: Grid, given: Field | Sequence[Field], main: StrongForm, on: Conditions | None, accuracy: int
+    grid: Grid,
+    given: Field | Sequence[Field],
+    main: StrongForm,
+    on: Conditions | None,
+    accuracy: int,
+    names: tuple[str, ...],
 ) -> tuple[Layout, list[Equations], Constraints]:
     if not isinstance(grid, Grid):
         raise InputError(f"Finite differences need a Grid, not {grid!r}. See Grid and Grid.box.")
@@ -94,17 +112,21 @@ def _discretise(
 
     def forms(functions: StrongForm | Sequence[StrongForm], label: str) -> list[Form]:
         listed = functions if isinstance(functions, Sequence) else [functions]
-        return [Form(function, layout.fields, several, grid.dim, True, label) for function in listed]
+        return [Form(function, layout.fields, several, grid.dim, True, label, names) for function in listed]
 
     several = not isinstance(given, Field)
-    equation = Form(main, layout.fields, several, grid.dim, False, "The equation")
+    equation = Form(main, layout.fields, several, grid.dim, False, "The equation", names)
     conditions = [(where, forms(stated, f"A condition on {where!r}")) for where, stated in (on or {}).items()]
     stencils = sum(math.prod(n + accuracy - 1 for n in orders if n) for _, orders, _ in equation.terms)
     what = f"Assembling {math.prod(grid.shape)} nodes"
     memory.require(BYTES_PER_ENTRY * math.prod(grid.shape) * stencils, what, "Use a coarser grid.")
     equations = [Equations.of(part, layout, accuracy) for part in place(layout, equation, conditions)]
     rows, columns = np.hstack([part.couplings() for part in equations])
-    return layout, equations, Constraints.build(layout.fields, [grid] * len(layout.fields), rows, columns)
+    return (
+        layout,
+        equations,
+        Constraints.build(layout.fields, [grid] * len(layout.fields), rows, columns, names),
+    )
 
 
 def _linearise(equations: list[Equations], constraints: Constraints, stage: Stage) -> tuple[jax.Array, BCOO]:

@@ -13,7 +13,7 @@ from jaxprec.fdm.form import Form
 from jaxprec.fdm.layout import Layout
 from jaxprec.fdm.placement import Placement
 from jaxprec.fdm.stencils import derivative
-from jaxprec.system import At, Stage
+from jaxprec.system import At, Stage, args_at
 
 
 @jax.tree_util.register_dataclass
@@ -59,7 +59,7 @@ class Equations:
             stage = stage.at_end()
 
         def twice(z: jax.Array, x: jax.Array, normal: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-            residual = self.form(z, At(x, stage.time, normal))
+            residual = self.form(z, At(x, stage.time, normal, _args=args_at(stage.args, x)))
             return residual, residual
 
         shape = len(self.points), self.form.size

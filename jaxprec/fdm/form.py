@@ -72,6 +72,7 @@ class Form:
     dim: int
     on_boundary: bool
     label: str
+    names: tuple[str, ...]  # of the args
 
     def __call__(self, z: jax.Array, at: At) -> jax.Array:
         return self._frozen(z, at)
@@ -185,4 +186,7 @@ class Form:
         return array.ravel().astype(float), stated
 
     def _at(self, t: Any = 0.0) -> At:
-        return At(jnp.ones(self.dim), jnp.asarray(t), jnp.ones(self.dim) if self.on_boundary else None)
+        ones = jnp.ones(self.dim)
+        return At(
+            ones, jnp.asarray(t), ones if self.on_boundary else None, _args=dict.fromkeys(self.names, ones[0])
+        )

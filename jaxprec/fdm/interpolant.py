@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from jaxprec import system
 from jaxprec.errors import InputError
 from jaxprec.fdm.layout import by_node
 from jaxprec.fdm.stencils import weights
@@ -17,7 +18,7 @@ REACH = 1e-6  # how far outside the grid, relative to its extent, a rounded poin
 
 
 @dataclass(frozen=True, eq=False)
-class Interpolant:
+class Interpolant(system.Interpolant):
     """Polynomials through `accuracy` nodes along each axis. `sizes` counts each field's components."""
 
     kind: ClassVar[str] = "grid"
@@ -29,7 +30,7 @@ class Interpolant:
     def mesh(self) -> Mesh:
         return Mesh.from_grid(self.grid)
 
-    def __call__(self, values: np.ndarray, points: np.ndarray, level: Any = 0) -> np.ndarray:
+    def stencils(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         low, high = self.grid.points[[0, -1]]
         outside = ~(abs(points - (low + high) / 2) <= (0.5 + REACH) * (high - low)).all(axis=1)
         if outside.any():
@@ -45,8 +46,8 @@ class Interpolant:
             nodes = np.repeat(nodes, width, axis=1) * len(axis) + np.tile(near, nodes.shape[1])
             along = weights(axis[near] - x[:, None], 0)
             shares = np.repeat(shares, width, axis=1) * np.tile(along, shares.shape[1])
-        numbers = by_node(np.arange(values.shape[-1]), self.sizes)[nodes]
-        return np.einsum("pn,pnc->pc", shares, np.atleast_2d(values)[np.reshape(level, (-1, 1, 1)), numbers])
+        numbers = by_node(np.arange(len(self.grid.points) * sum(self.sizes)), self.sizes)
+        return [(own[nodes], shares) for own in numbers.T]
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         axes = {f"axis_{k}": axis for k, axis in enumerate(self.grid.axes)}

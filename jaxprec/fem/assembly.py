@@ -18,7 +18,7 @@ from jaxprec.fem.integral import Integral
 from jaxprec.fem.interpolant import Interpolant
 from jaxprec.fem.space import Field, Space
 from jaxprec.mesh import Mesh, SpaceTimeMesh, Where
-from jaxprec.system import Constraints, Stage, System, Unknowns, as_fields, refuse_time
+from jaxprec.system import Args, Constraints, Stage, System, Unknowns, as_fields, checked_args, refuse_time
 
 BYTES_PER_ENTRY = 60  # of the element matrices, at the peak of sorting them
 
@@ -30,6 +30,7 @@ def system(
     *,
     on: Mapping[Where, WeakForm] | None = None,
     quadrature: int | None = None,
+    args: Args | None = None,
 ) -> System:
     """Discretise the problem whose weak residual is the integral of `form`, in float64.
 
@@ -40,10 +41,11 @@ def system(
             and `grad`, and u has the time derivatives `dt` and `dtt`; `at.x` is the point, `at.t` the time.
         on: further integrands over boundaries (Neumann and Robin terms, with `at.normal`) or regions.
         quadrature: the polynomial degree that is integrated exactly. By default 3 for P1 and 5 for P2.
+        args: named numbers, functions of the point, ranges and unknowns, which `at.args[name]` reads.
     """
-    started = perf_counter()
+    started, args = perf_counter(), checked_args(args)
     with jax.enable_x64(True):
-        integrals, constraints, unknowns = _discretise(mesh, fields, form, on, quadrature)
+        integrals, constraints, unknowns = _discretise(mesh, fields, form, on, quadrature, tuple(args))
         forms = [integral.form for integral in integrals]
         for integral in integrals:
             integral.form.check_linear_in_test(integral.elements.origin)
@@ -53,6 +55,7 @@ def system(
             forms,
             constraints,
             interpolant=Interpolant(mesh, tuple((f.degree, f.size) for f in forms[0].fields)),
+            args=args,
             started=started,
         )
 
@@ -70,7 +73,7 @@ def assemble(
     They are differentiable in whatever the forms and the boundary values close over. A nonlinear form is
     linearised at zero.
     """
-    integrals, constraints, unknowns = _discretise(mesh, fields, form, on, quadrature)
+    integrals, constraints, unknowns = _discretise(mesh, fields, form, on, quadrature, ())
     refuse_time([integral.form for integral in integrals], constraints)
     stage = Stage.steady(jnp.zeros(len(unknowns)))
     # A fresh function, so that no cache outlives the tracers that the forms may close over.
@@ -84,6 +87,7 @@ def _discretise(
     main: WeakForm,
     on: Mapping[Where, WeakForm] | None,
     degree: int | None,
+    names: tuple[str, ...],
 ) -> tuple[list[Integral], Constraints, Unknowns]:
     if not isinstance(mesh, Mesh):
         raise InputError(f"Finite elements need a Mesh, not {mesh!r}. See Mesh.read, .box and .from_grid.")
@@ -105,7 +109,7 @@ def _discretise(
             raise InputError(f"{label} must be a function (u, v, at), not {function!r}.")
         if isinstance(mesh, SpaceTimeMesh):
             function = spacetime.form(function)
-        form = Form(function, fields, not isinstance(given, Field), mesh.dim, sides is not None, label)
+        form = Form(function, fields, not isinstance(given, Field), mesh.dim, sides is not None, label, names)
         return Integral.over(form, mesh, cell_unknowns, degree, cells, sides)
 
     integrals = [integral(main, "The weak form", slice(None), None)]
@@ -114,7 +118,7 @@ def _discretise(
         support = mesh.facets(where) if cells is None else (cells, None)
         integrals.append(integral(function, f"The term on {where!r}", *support))
     rows, columns = map(np.concatenate, zip(*(i.couplings() for i in integrals), strict=True))
-    constraints = Constraints.build(fields, spaces, rows, columns)
+    constraints = Constraints.build(fields, spaces, rows, columns, names)
     return integrals, constraints, Unknowns.of(fields, [space.points for space in spaces])
 
 

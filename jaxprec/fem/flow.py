@@ -11,7 +11,7 @@ from jaxprec.system import At
 
 
 def navier_stokes(
-    viscosity: float,
+    viscosity: float | Callable[[At], Any],
     force: Callable[[At], Any] | None = None,
     *,
     steady: bool = True,
@@ -23,7 +23,7 @@ def navier_stokes(
     pin the pressure.
 
     Args:
-        viscosity: the kinematic viscosity ν.
+        viscosity: the kinematic viscosity ν, or a function of `at` that gives it.
         force: f as a function of `at`, returning (d,).
         steady: whether to leave u_t out.
         stabilised: False suits Taylor-Hood elements, a velocity of degree 2 with a pressure of degree 1.
@@ -38,12 +38,13 @@ def navier_stokes(
                 f"A flow needs two fields: a velocity of shape {at.x.shape}, then a scalar pressure."
             )
         (u, p), (v, q) = fields, tests
+        nu = viscosity(at) if callable(viscosity) else viscosity
         inertia = (0 if steady else u.dt) + u.grad @ u.val - (0 if force is None else jnp.asarray(force(at)))
-        galerkin = inertia @ v.val + viscosity * jnp.vdot(u.grad, v.grad) - p.val * jnp.trace(v.grad)
+        galerkin = inertia @ v.val + nu * jnp.vdot(u.grad, v.grad) - p.val * jnp.trace(v.grad)
         galerkin += q.val * jnp.trace(u.grad)
         if not stabilised:
             return galerkin
-        tau = (4 * u.val @ u.val / at.h**2 + (12 * viscosity / at.h**2) ** 2) ** -0.5
+        tau = (4 * u.val @ u.val / at.h**2 + (12 * nu / at.h**2) ** 2) ** -0.5
         return galerkin + tau * (inertia + p.grad) @ (v.grad @ u.val + q.grad)
 
     return form

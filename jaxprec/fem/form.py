@@ -58,6 +58,7 @@ class Form:
     dim: int
     on_facets: bool
     label: str
+    names: tuple[str, ...]  # of the args
 
     @property
     def size(self) -> int:
@@ -140,7 +141,8 @@ class Form:
 
     def _at(self, x: Any = None, t: Any = 0.37) -> At:
         ones = jnp.ones(self.dim)
-        return At(ones if x is None else x, jnp.asarray(t), ones if self.on_facets else None, ones[0])
+        normal, args = ones if self.on_facets else None, dict.fromkeys(self.names, ones[0])
+        return At(ones if x is None else x, jnp.asarray(t), normal, ones[0], args)
 
     def _jets(self, *zs: Any) -> list[Jet]:
         jets, start = [], 0

@@ -19,7 +19,7 @@ from jax.scipy.linalg import block_diag
 from jaxprec.fem import quadrature
 from jaxprec.fem.form import Form
 from jaxprec.mesh import Mesh, simplex
-from jaxprec.system import At, Stage
+from jaxprec.system import At, Stage, args_at
 
 Table = tuple[np.ndarray, np.ndarray]
 """A basis at the quadrature points of each side: values (sides, q, nodes), gradients (sides, q, nodes, d)."""
@@ -88,7 +88,7 @@ class Integral:
                 stretch = jnp.linalg.norm(normal)
                 normal, weight = normal / stretch, weight * stretch
             x = element.origin + _dot(geometry[0], element.offsets)
-            at = At(x, stage.time, normal, jnp.abs(volume) ** (1 / len(x)))
+            at = At(x, stage.time, normal, jnp.abs(volume) ** (1 / len(x)), args_at(stage.args, x))
             blocks = [
                 jnp.kron(jnp.vstack([values, _dot(grads, inverse).T]), jnp.eye(f.size))
                 for f, (values, grads) in zip(self.form.fields, bases, strict=True)

@@ -4,34 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from jaxprec import system
 from jaxprec.fem.space import Space
 from jaxprec.mesh import Mesh, simplex, store
 from jaxprec.mesh.locate import locate
 
 
 @dataclass(frozen=True, eq=False)
-class Interpolant:
+class Interpolant(system.Interpolant):
     """`fields` holds the degree and the number of components of each field."""
 
     kind: ClassVar[str] = "elements"
     mesh: Mesh
     fields: tuple[tuple[int, int], ...]
 
-    def __call__(self, values: np.ndarray, points: np.ndarray, level: Any = 0) -> np.ndarray:
+    def stencils(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         cells, xi = locate(self.mesh, points)
-        columns, rest = [], np.atleast_2d(values)
+        found, start = [], 0
         for degree, size in self.fields:
-            space = Space(self.mesh, degree)
-            own, rest = np.split(rest, [len(space.points) * size], axis=1)
-            coefficients = own.reshape(len(own), -1, size)[
-                np.reshape(level, (-1, 1)), space.cell_nodes[cells]
-            ]
-            columns.append(np.einsum("pn,pnc->pc", simplex.lagrange(xi, degree)[0], coefficients))
-        return np.concatenate(columns, axis=1)
+            space, shares = Space(self.mesh, degree), simplex.lagrange(xi, degree)[0]
+            found += [(start + space.cell_nodes[cells] * size + k, shares) for k in range(size)]
+            start += len(space.points) * size
+        return found
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return store.to_arrays(self.mesh) | {"fields": np.array(self.fields)}

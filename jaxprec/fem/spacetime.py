@@ -34,4 +34,4 @@ def _jet(jet: Any) -> Any:
 
 
 def _at(at: At) -> At:
-    return At(at.x[:-1], at.x[-1], None if at._normal is None else at._normal[:-1], at._h)
+    return At(at.x[:-1], at.x[-1], None if at._normal is None else at._normal[:-1], at._h, at._args)

@@ -2,6 +2,7 @@
 
 from jaxprec.methods.auto import Auto
 from jaxprec.methods.direct import Direct
+from jaxprec.methods.family import Family
 from jaxprec.methods.gauss_newton import GaussNewton
 from jaxprec.methods.least_squares import LeastSquares
 from jaxprec.methods.march import March
@@ -13,6 +14,7 @@ from jaxprec.methods.train import Train
 __all__ = [
     "Auto",
     "Direct",
+    "Family",
     "GaussNewton",
     "LeastSquares",
     "March",

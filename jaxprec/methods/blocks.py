@@ -15,6 +15,7 @@ from jax.tree_util import Partial
 
 from jaxprec import linalg
 from jaxprec.linalg import Preconditioner, Sparse
+from jaxprec.mapping import Devices, spread
 from jaxprec.methods.run import Run
 from jaxprec.system.schemes import Rule
 from jaxprec.system.window import Linear, Operator, Window
@@ -81,9 +82,14 @@ class Blocks:
             return jax.vmap(lambda rule, *levels: linearise(rule.stage(levels))[0])(self.rules, *past, values)
         return jnp.concatenate([jax.vmap(b.apply)(*b.own((past, values))) for b in self.blocks]) - self.rhs
 
-    def solve(self, residuals: jax.Array) -> jax.Array:
-        """P⁻¹ step by step, as in Eq. 83."""
-        return jnp.concatenate([jax.vmap(b.preconditioner.solve)(b.own(residuals)) for b in self.blocks])
+    def solve(self, residuals: jax.Array, devices: Devices = ()) -> jax.Array:
+        """P⁻¹ step by step, as in Eq. 83. The devices share the steps of a block."""
+        return jnp.concatenate(
+            [
+                spread(jax.vmap(b.preconditioner.solve), b.own(residuals), devices * (b.stop - b.start > 1))
+                for b in self.blocks
+            ]
+        )
 
     def sweep(self, residuals: jax.Array) -> jax.Array:
         """P⁻¹ for the window as a whole: its block-triangular matrix, with the factors on the diagonal."""

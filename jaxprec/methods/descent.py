@@ -48,12 +48,12 @@ class Descent:
                     misfit / np.asarray(loss.weights),
                     float(np.square(misfit).sum() / len(misfit)),
                 )
-            model, error = replace(loss.model, params=params), relative(errors, values)
+            error = relative(errors, values)
             news: Any = {"stopped": "running", "steps": before + step, "loss": value, "error": error}
-            return replace(state, values=values, model=model, **news), misfit
+            return replace(state, values=values, **loss.holding(params), **news), misfit
 
         with run.clock.phase("compiling"):
-            state, misfit = measured(0, loss.model.params)
+            state, misfit = measured(0, loss.params)
         if not np.isfinite(state.loss) or state.loss <= self.tol**2 or not self.steps:
             return replace(
                 state,
@@ -64,7 +64,7 @@ class Descent:
                 else "tolerance",
             )
         entry = run.journal.open(lambda: self._settings(loss), misfit, loss.model.outputs)
-        carry: Any = (loss.model.params,)
+        carry: Any = (loss.params,)
         if entry.stopped == "running":
             with run.clock.phase("compiling"):
                 carry = self.begin()
@@ -105,5 +105,4 @@ class Descent:
 
 @jax.jit
 def _measure(loss: Loss, params: nnx.State) -> tuple[jax.Array, jax.Array]:
-    values = loss.values(params)
-    return values, loss.misfit(values)
+    return loss.measured(params)

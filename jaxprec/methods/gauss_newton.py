@@ -124,7 +124,7 @@ def _step(
 
         def row(entry: jax.Array, factor: jax.Array) -> jax.Array:
             level, unknown = jnp.divmod(entry, values.shape[1])
-            x, component = loss.sites[loss.site[unknown]], loss.component[unknown]
+            x, component = loss.sites.points[loss.sites.site[unknown]], loss.sites.component[unknown]
             factor = (factor * loss.model.outputs.factor[component]).astype(theta.dtype)
             return jax.grad(lambda t: factor * loss.model.raws(unravel(t), x)[level, component])(theta)
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxprec import files
@@ -21,7 +22,7 @@ from jaxprec.errors import InputError
 from jaxprec.methods.clock import Clock
 from jaxprec.nets import Scaling
 
-VERSION = 1
+VERSION = 2  # it differs from 1 in the default method that it replays: see `solver._default`
 LATEST = "latest.checkpoint"
 
 logger = logging.getLogger("jaxprec")
@@ -50,6 +51,7 @@ class Journal:
 
     def __init__(self, clock: Clock, folder: Path | None = None, interval: float = 0.0) -> None:
         self.clock, self.folder, self.interval = clock, folder, interval
+        self.version = VERSION  # a run keeps the one it began with
         self.history: list[tuple[int, float, float]] = []
         self._stored: list[Entry] = []  # those still to be replayed, the next one last
         self._unsaved: dict[int, Entry] = {}
@@ -96,7 +98,7 @@ class Journal:
                 self.save()
 
     def save(self) -> None:
-        if self.folder is None or not self._unsaved:
+        if self.folder is None or not self._unsaved or jax.process_index():
             return
         with self.clock.phase("checkpoints"):
             *earlier, (number, last) = self._unsaved.items()
@@ -106,13 +108,18 @@ class Journal:
             _write(
                 self.folder / LATEST,
                 [last],
-                {"parts": parts, "seconds": self.clock.read(), "history": self.history},
+                {
+                    "version": self.version,
+                    "parts": parts,
+                    "seconds": self.clock.read(),
+                    "history": self.history,
+                },
             )
             self._parts, self._unsaved, self._saved_at = parts, {number: last}, monotonic()
 
     def _load(self, folder: Path) -> None:
         header, last = _read(folder / LATEST)
-        self._parts, self._seconds = header["parts"], header["seconds"]
+        self.version, self._parts, self._seconds = header["version"], header["parts"], header["seconds"]
         self.history = list(map(tuple, header["history"]))
         earlier = [entry for k in range(self._parts) for entry in _read(folder / f"{k}.checkpoint")[1]]
         self._stored = [*earlier, *last][::-1]

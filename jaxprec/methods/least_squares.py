@@ -39,7 +39,8 @@ class LeastSquares:
         loss, state = Loss.of(window, state, replace(run, coupled=True), self.preconditioner)
         if not has_affine_head(loss.model, run):
             raise InputError(
-                "LeastSquares needs a network whose output is affine in its last layer's weights."
+                "LeastSquares needs a network whose output is affine in its last layer's weights, "
+                "and takes no Separable."
             )
         descent = Descent(
             lambda: (loss.model.params,), lambda *_: (_fit(loss),), lambda: "LeastSquares", steps=1
@@ -62,10 +63,11 @@ def _fit(loss: Loss) -> nnx.State:
 
     def row(site: jax.Array, component: jax.Array) -> jax.Array:
         return jax.grad(
-            lambda h: model.raw(model.with_head(params, unravel(h)), loss.sites[site])[component]
+            lambda h: model.raw(model.with_head(params, unravel(h)), loss.sites.points[site])[component]
         )(first)
 
-    features = jax.vmap(row)(loss.site, loss.component) * model.outputs.factor[loss.component, None]
+    features = jax.vmap(row)(loss.sites.site, loss.sites.component)
+    features *= model.outputs.factor[loss.sites.component, None]
     misfit, changes = loss.misfit(loss.values(params)), []
     for block in loss.blocks.blocks:
         columns = loss.weights[:, None] * block.preconditioner.solve(block.matrix @ features)

@@ -14,6 +14,7 @@ from jaxprec.errors import InputError
 from jaxprec.methods.blocks import Blocks
 from jaxprec.methods.preconditioning import Preconditioning, settled, solver
 from jaxprec.methods.run import Run, State
+from jaxprec.methods.sites import Sites
 from jaxprec.methods.start import start
 from jaxprec.nets import Model
 from jaxprec.system.window import Linear, Sweep, Window
@@ -29,9 +30,7 @@ class Loss:
     """
 
     model: Model
-    sites: jax.Array  # (n, d) the distinct points, scaled
-    site: Any  # (N,) where each unknown sits, and
-    component: Any  # (N,) which output it is
+    sites: Sites
     shares: jax.Array  # (N,) of the loss: equal among the fields, and among the unknowns of each
     weights: jax.Array  # (N,) W
     blocks: Blocks
@@ -52,7 +51,6 @@ class Loss:
             )  # a linear part alone may grow without bound
             model = start(linear, window.residuals(state.values)[:trusted], choice, state, run)
             run.kept.has_new_equations = True
-        sites, site = unknowns.sites
         fields, spread = unknowns.field_of_unknown, model.outputs.factor[unknowns.components]
         shares = 1 / (len(unknowns.fields) * np.bincount(fields)[fields])
         weights = np.sqrt(shares) / np.where(spread > 0, spread, 1)
@@ -60,9 +58,10 @@ class Loss:
             *(settled(choice, op, run, weights, model.levels) for op in linear.operators), strict=True
         )
         blocks = Blocks.of(window, linear, preconditioners, run)
-        scaled: Any = model.inputs.undo(sites).astype(model.dtype)
         coupled = run.coupled and model.levels > 1
-        loss = cls(model, scaled, site, unknowns.components, shares, weights, blocks, run.causality, coupled)
+        loss = cls(
+            model, Sites.of(unknowns, model, run.devices), shares, weights, blocks, run.causality, coupled
+        )
         return jax.device_put(loss), replace(
             state,
             preconditioner=preconditioners[-1],
@@ -70,17 +69,30 @@ class Loss:
             sweep=Sweep(linear, solver(choice, run)),
         )
 
+    @property
+    def params(self) -> Any:
+        """What is trained."""
+        return self.model.params
+
+    def holding(self, params: Any) -> dict[str, Any]:
+        """The fields of a State that has these weights."""
+        return {"model": replace(self.model, params=params)}
+
     def values(self, params: nnx.State) -> jax.Array:
         """u_θ, (n, N)."""
-        raw = jax.vmap(self.model.raws, (None, 0))(params, self.sites)
-        return self.model.outputs.apply(raw)[self.site, :, self.component].T
+        return self.sites.values(self.model, params)
+
+    def measured(self, params: Any) -> tuple[jax.Array, jax.Array]:
+        """The values and their misfit."""
+        values = self.values(params)
+        return values, self.misfit(values)
 
     def misfit(self, values: jax.Array, frozen: jax.Array | None = None) -> jax.Array:
         """W P⁻¹ F(u), (n, N). Unless the steps are coupled, each takes those before it as given: `frozen`."""
         if self.coupled:
             return self.weights * self.blocks.sweep(self.blocks.residuals(values, values))
         earlier = jax.lax.stop_gradient(values if frozen is None else frozen)
-        return self.weights * self.blocks.solve(self.blocks.residuals(values, earlier))
+        return self.weights * self.blocks.solve(self.blocks.residuals(values, earlier), self.sites.devices)
 
     def causal_weights(self, misfit: jax.Array) -> jax.Array:
         """w_k ∝ exp(−ε Σ_{j<k} L_j), which sum to 1 and pass no gradient."""
@@ -89,4 +101,4 @@ class Loss:
 
     def __call__(self, params: nnx.State) -> jax.Array:
         misfit = self.misfit(self.values(params))
-        return (self.causal_weights(misfit) @ jnp.sum(misfit**2, axis=1)).astype(self.sites.dtype)
+        return (self.causal_weights(misfit) @ jnp.sum(misfit**2, axis=1)).astype(self.model.dtype)

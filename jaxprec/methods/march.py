@@ -20,8 +20,8 @@ from jaxprec.methods.drift import Drift
 from jaxprec.methods.run import Methods, Run, State, advance, phases
 from jaxprec.nets import Model
 from jaxprec.system import System
-from jaxprec.system.schemes import SCHEMES, Scheme
-from jaxprec.system.window import Linear, Operator, Stepper
+from jaxprec.system.schemes import SCHEMES, Rule, Scheme
+from jaxprec.system.window import Linear, Operator, Stepper, Window
 
 Piece = Model | np.ndarray
 """Some consecutive time levels: their networks, or after a direct solve their values (n, N)."""
@@ -83,11 +83,11 @@ class March:
 
     def run(self, system: System, run: Run) -> Iterator[Progress]:
         """The progress after each window."""
-        scheme, times, inner = self._scheme(system), self.times, self.inner or Auto(7e-4, steps=2000)
+        times, inner = self.times, self.inner or Auto(7e-4, steps=2000)
         coupled = isinstance(inner, Auto) if self.coupled is None else self.coupled
         run = replace(run, causality=self.causality, coupled=coupled)
-        stepper, rules, length = Stepper(system), scheme.rules(times), self._length(system)
-        history = system._evolution.start(system._unknowns, times[0])[-scheme.depth :]
+        stepper, rules, length = Stepper(system), self.rules(system), self._length(system)
+        history = self._history(system)
         drift, state = Drift(), State(history[-1:])
         pieces: list[Piece] = []
         if isinstance(inner, Direct):
@@ -126,6 +126,23 @@ class March:
             yield Progress(pieces, len(pieces), times[: done + len(steps) + 1], system, state)
             if state.stopped == "diverged":
                 return
+
+    def rules(self, system: System) -> Iterator[Rule]:
+        return self._scheme(system).rules(self.times)
+
+    def whole(self, system: System) -> Window:
+        """All the steps as one window."""
+        return Stepper(system).window(self._history(system), list(self.rules(system)))
+
+    def completed(self, system: System, state: State, inner: Methods, run: Run) -> Progress:
+        """The march that a state on the `whole` window stands for."""
+        initial = _initial_level(system, self._history(system)[-1], state, self.times, inner, run)
+        return Progress(
+            [_piece(initial), _piece(state)], 2, self.times, system, replace(state, steps=initial.steps)
+        )
+
+    def _history(self, system: System) -> np.ndarray:
+        return system._start(self.times[0])[-self._scheme(system).depth :]
 
     def _length(self, system: System) -> int:
         if self.window or not isinstance(self.inner, Auto | None):

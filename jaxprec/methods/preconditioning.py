@@ -23,7 +23,8 @@ def made(choice: Preconditioning, operator: Operator, run: Run) -> Preconditione
     """An ILU whose tolerance the user left open starts from the one that the run has had to tighten to."""
     tightened = choice is linalg.ilu and run.kept.drop_tol is not None
     maker = partial(linalg.ilu, drop_tol=run.kept.drop_tol) if tightened else choice
-    return run.once(id(choice), operator, partial(make, maker))
+    own = partial(make, maker)
+    return run.once(id(choice), operator, partial(run.share, own) if run.share else own)
 
 
 def solver(choice: Preconditioning, run: Run) -> Solver:
@@ -43,7 +44,7 @@ def settled(
 
     def settle(matrix: Any) -> float:
         measured = distortion(P := made(choice, operator, run), matrix, weights)
-        if choice is linalg.ilu and P.drop_tol and measured > wanted:
+        if choice is linalg.ilu and P.drop_tol and measured > wanted and not run.share:
             run.kept.drop_tol = float(f"{P.drop_tol * 0.1 * wanted / measured:.0e}")
             operator.made[id(choice)] = P = linalg.ilu(matrix, run.kept.drop_tol)
             measured = distortion(P, matrix, weights)

@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioner
+from jaxprec.mapping import Devices
 from jaxprec.methods.clock import Clock
 from jaxprec.methods.journal import Journal
 from jaxprec.nets import Model
@@ -34,6 +35,8 @@ class State:
     error: float | None = None  # ‖P⁻¹F(u)‖ / ‖u‖
     preconditioner: Preconditioner | None = None
     bound: float | None = None  # on the distance to the discrete solution, relative to that
+    unseen: float | None = None  # of a family, the error of members that it was not trained on
+    args: dict[str, Any] = field(default_factory=dict)  # what an inverse problem has recovered
     is_tight: bool = False  # whether P is close enough to the Jacobian for `error` to be the error
     sweep: Sweep | None = None  # with the factors that were used last
 
@@ -61,6 +64,8 @@ class Run:
     observe: Callable[[State], None]
     causality: float = 0.0
     coupled: bool = False
+    devices: Devices = ()
+    share: Callable[..., Preconditioner] | None = None  # of a family, from a maker and the joint matrix to P
     kept: Kept = field(default_factory=Kept)
 
     @classmethod

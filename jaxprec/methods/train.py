@@ -50,8 +50,10 @@ class Train:
             raise InputError(f"Expected an optax optimiser such as optax.adam(1e-3), not {self.optimizer!r}.")
 
     def advance(self, window: Window, state: State, run: Run) -> State:
-        loss, state = Loss.of(window, state, run, self.preconditioner)
-        params, optimizer = loss.model.params, self.optimizer
+        return self.descend(*Loss.of(window, state, run, self.preconditioner), run)
+
+    def descend(self, loss: Loss, state: State, run: Run, chunk: int = CHUNK) -> State:
+        params, optimizer = loss.params, self.optimizer
         # A short run at the full rate would undo more of a trained network than it could repair.
         plan = self.steps, PEAK if state.model is None else min(PEAK, 0.002 + 1e-5 * self.steps)
 
@@ -69,7 +71,7 @@ class Train:
             return _steps(optimizer, loss, carry, start, stop, plan)
 
         descent = Descent(
-            begin, advance, partial(_describe, optimizer), self.steps, CHUNK, self.tol, self.patience
+            begin, advance, partial(_describe, optimizer), self.steps, chunk, self.tol, self.patience
         )
         return descent.run(loss, state, run)
 

@@ -1,7 +1,9 @@
 """Networks from one scaled point (d,) to the solution's components, in Flax NNX."""
 
+from jaxprec.nets.coefficient import Coefficient
 from jaxprec.nets.fourier import Fourier
 from jaxprec.nets.mlp import MLP
 from jaxprec.nets.model import Model, Scaling
+from jaxprec.nets.separable import Separable
 
-__all__ = ["MLP", "Fourier", "Model", "Scaling"]
+__all__ = ["MLP", "Coefficient", "Fourier", "Model", "Scaling", "Separable"]

@@ -13,6 +13,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from jaxprec.errors import InputError
+from jaxprec.mapping import over_points
+from jaxprec.nets.separable import Separable
 from jaxprec.tracing import depends_on_input, last_used
 
 PRECISION = "highest"  # of matrix products: TF32, a GPU's default, has three digits
@@ -56,6 +58,7 @@ class Model:
     outputs: Scaling
     in_head: tuple[bool, ...] = field(default=(), metadata={"static": True})  # for each leaf of `params`
     levels: int = field(default=1, metadata={"static": True})
+    split: int = field(default=0, metadata={"static": True})  # the inputs of a Separable's first network
 
     @classmethod
     def of(cls, net: nnx.Module, inputs: Scaling, outputs: Scaling, dtype: DTypeLike) -> Model:
@@ -68,7 +71,10 @@ class Model:
         params, fixed = states
         if not jax.tree.leaves(params):
             raise InputError("The network has no nnx.Param to train.")
-        model = cls(graph, jax.tree.map(cast, params), jax.tree.map(cast, fixed), inputs, outputs)
+        split = net.first.inputs if isinstance(net, Separable) else 0
+        model = cls(
+            graph, jax.tree.map(cast, params), jax.tree.map(cast, fixed), inputs, outputs, split=split
+        )
         point, wanted = inputs.offset.shape, outputs.offset.shape
         needs = f"The network must map one point of shape {point} to {wanted}, a value for each component"
         try:
@@ -99,9 +105,12 @@ class Model:
     def dtype(self) -> np.dtype:
         return jax.dtypes.canonicalize_dtype(jax.tree.leaves(self.params)[0].dtype)
 
+    def merged(self, params: nnx.State) -> Any:
+        return nnx.merge(self.graph, params, self.fixed, copy=True)
+
     def raw(self, params: nnx.State, x: Any) -> jax.Array:
         """The bare network at one scaled point."""
-        return jnp.atleast_1d(nnx.merge(self.graph, params, self.fixed, copy=True)(x))
+        return jnp.atleast_1d(self.merged(params)(x))
 
     def raws(self, params: nnx.State, x: jax.Array) -> jax.Array:
         """Every level's bare network at one scaled point, (levels, components). The trunk runs once."""
@@ -131,13 +140,15 @@ class Model:
         old = jax.device_get(self.outputs)
         model = replace(self, outputs=Scaling(old.offset, factor))
         ratio = np.divide(old.factor, factor, out=np.ones_like(factor), where=factor > 0).astype(self.dtype)
-        if any(w.shape[-1:] != ratio.shape for w in self.head(self.level(0).params)):
+        if self.split or any(w.shape[-1:] != ratio.shape for w in self.head(self.level(0).params)):
             return model
         return model._map_head(
             lambda w: np.asarray(w) * (ratio if self.levels == 1 else ratio[:, None]), self.levels
         )
 
     def is_affine_in_head(self) -> bool:
+        if self.split:  # it is, but a head that wide costs more to fit than to train
+            return False
         one, x = self.level(0), np.zeros(len(self.inputs.offset), self.dtype)
         slopes = jax.jacfwd(lambda head: one.raw(one.with_head(one.params, head), x))
         return not depends_on_input(slopes, one.head(one.params))
@@ -146,16 +157,30 @@ class Model:
         head = list(map(change, self.head(self.params)))
         return replace(self, params=self.with_head(self.params, head), levels=levels)
 
-    def __call__(self, points: Any, shift: Any = 0) -> jax.Array:
+    def __call__(self, points: Any, shift: Any = 0, rest: Any = ()) -> jax.Array:
         """Points (n, d) to one level's values (n, components), both in the problem's own units.
 
-        A `shift` of the points is added after scaling, where it costs no digits.
+        A `shift` of the points is added after scaling, where it costs no digits. `rest` holds further
+        coordinates, which are the same for all points.
         """
+        dim = len(self.inputs.offset) - len(rest)
+        own, others = (
+            Scaling(self.inputs.offset[part], self.inputs.factor[part]) for part in np.s_[:dim, dim:]
+        )
         with jax.default_matmul_precision(PRECISION):
-            return _evaluate(self, self.inputs.undo(points) + shift / self.inputs.factor)
+            return _evaluate(
+                self, own.undo(points) + shift / own.factor, others.undo(rest) if len(rest) else None
+            )
 
 
 @jax.jit
-def _evaluate(model: Model, x: jax.Array) -> jax.Array:
-    raw = jax.vmap(model.raw, (None, 0))(model.params, x.astype(model.dtype))
-    return model.outputs.apply(raw)
+def _evaluate(model: Model, points: jax.Array, rest: jax.Array | None) -> jax.Array:
+    def raw(x: jax.Array) -> jax.Array:
+        if rest is None:
+            return model.raw(model.params, x)
+        if model.split != len(x):
+            return model.raw(model.params, jnp.append(x, rest.astype(x.dtype)))
+        net = model.merged(model.params)
+        return net.combine(net.first(x), net.second(rest.astype(x.dtype)))
+
+    return model.outputs.apply(over_points(raw, points.astype(model.dtype)))

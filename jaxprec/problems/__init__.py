@@ -1,15 +1,15 @@
-"""The forward problems of the PINNacle suite, as the paper solves them and as we do."""
+"""The problems of the PINNacle suite, as the paper solves them and as we do."""
 
 from pathlib import Path
 
-from jaxprec.problems import burgers, chaotic, flow, heat, poisson, wave
+from jaxprec.problems import burgers, chaotic, flow, heat, inverse, poisson, wave
 from jaxprec.problems.case import RECIPES, Case, Recipe
 
 
 def cases(data: Path | None = None) -> dict[str, Case]:
     """Every case by name, in the paper's order. `data` is a folder of PINNacle's files."""
     listed = [*burgers.CASES, *poisson.CASES, poisson.multiscale(data), *heat.CASES, *flow.CASES]
-    return {case.name: case for case in (*listed, *wave.CASES, *chaotic.CASES)}
+    return {case.name: case for case in (*listed, *wave.CASES, *chaotic.CASES, *inverse.cases(data))}
 
 
 __all__ = ["RECIPES", "Case", "Recipe", "cases"]

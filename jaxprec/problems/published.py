@@ -1,4 +1,4 @@
-"""The paper's Tables 4 to 7 (arXiv 2402.00531): means over five runs, scored on PINNacle's references."""
+"""The paper's Tables 3 to 7 (arXiv 2402.00531): means over five runs, scored on PINNacle's references."""
 
 from typing import NamedTuple
 
@@ -30,9 +30,11 @@ _TABLES = {
     "wave2d-ms": [(5.71e-2, 9.82e-1, "vPINN"), (7.46e-2, 1.05e0, "vPINN"), (2.20e3, 1.13e2, "vPINN")],
     "gs": [(1.44e-2, 7.99e-2, "FBPINN"), (4.18e-3, 2.00e-2, "MultiAdam"), (1.04e-4, 4.32e-3, "LAAF")],
     "ks": [(9.52e-1, 9.57e-1, "LRA"), (8.70e-1, 8.60e-1, "LRA"), (1.03e0, 1.04e0, "LRA")],
+    "pinv": [(1.80e-2, 2.45e-2, "SOTA")],  # Table 3 gives L2RE alone, and does not say of which field
+    "hinv": [(9.04e-3, 5.09e-2, "SOTA")],
 }
 PUBLISHED = {
-    case: {metric: Published(*entry) for metric, entry in zip(METRICS, row, strict=True)}
+    case: {metric: Published(*entry) for metric, entry in zip(METRICS, row, strict=False)}
     for case, row in _TABLES.items()
 }
 

@@ -28,7 +28,8 @@ class Report:
         steps: the optimiser steps taken.
         residual: ‖P⁻¹F(u)‖ / ‖u‖.
         error: the estimated relative distance to the discrete solution at its nodes, not to the PDE's. It is
-            `residual` where P is tight, and None where P is too weak for that to mean anything.
+            `residual` where P is tight, and None where P is too weak for that to mean anything. Of a
+            family it is measured on members that were not trained on.
         unknowns: the size of the system.
         parameters: the number of trained weights, over all time levels.
         preconditioner: P's kind.
@@ -40,6 +41,9 @@ class Report:
         bound: an upper bound on the relative distance to the discrete solution at its nodes, not to the PDE's
             (Corollary 3.4). If the system is nonlinear it holds to first order. None without a network, for a
             run that was cut short, and where P is too weak to compute it with.
+        observations: of an inverse problem, how many values were used,
+        missing: how many were skipped,
+        noise: and `Invert`'s standard deviation for each measured component, given or estimated.
     """
 
     stopped: Stop
@@ -55,6 +59,9 @@ class Report:
     seconds: dict[str, float]
     history: list[tuple[int, float, float]]
     bound: float | None = None
+    observations: int | None = None
+    missing: int | None = None
+    noise: list[float] | None = None
 
     @classmethod
     def of(
@@ -65,7 +72,7 @@ class Report:
             stopped=state.stopped,
             steps=state.steps,
             residual=state.error,
-            error=state.error if state.is_tight else None,
+            error=state.unseen or (state.error if state.is_tight else None),
             unknowns=state.values.shape[1],
             parameters=parameters,
             preconditioner=type(P).__name__ if P else None,
@@ -92,6 +99,9 @@ class Report:
             if self.bound is not None:
                 lines["error bound"] = f"{self.bound:.1e} from the discrete solution, not from the PDE's"
             lines["preconditioner"] = ", ".join([self.preconditioner, *quality, f"backend {self.backend}"])
+        if self.observations is not None:
+            noise = f"; noise {', '.join(f'{size:.2g}' for size in self.noise)}" if self.noise else ""
+            lines["observations"] = f"{self.observations} used, {self.missing} missing{noise}"
         phases = ", ".join(f"{name} {seconds:.1f}" for name, seconds in self.seconds.items())
         lines["time"] = f"{sum(self.seconds.values()):.1f} s: {phases}"
         return "\n".join(f"{name:<16} {text}" for name, text in lines.items())

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -16,11 +17,12 @@ from flax import nnx
 
 from jaxprec.errors import InputError
 from jaxprec.fem.form import Jet
+from jaxprec.linalg.matrices import is_traced
 from jaxprec.nets import Model
 from jaxprec.solution import storage
 from jaxprec.solution.report import Report
 from jaxprec.solution.trajectory import Trajectory, bracket
-from jaxprec.system import At, Interpolant, Unknowns
+from jaxprec.system import At, Interpolant, Range, Unknowns, args_at
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,22 +37,28 @@ class Solution:
     Attributes:
         report: why the run stopped, its estimated error, the quality of P, and its times.
         times: the time levels of a march, or None.
+        args: by name, what an inverse problem has recovered: numbers, and functions from points (n, d) to (n,).
+            Of a family, each parameter's `Range`, or its value once that is chosen.
     """
 
     report: Report
     times: np.ndarray | None
-    _values: np.ndarray | None  # None for a Trajectory, which stores weights alone
+    _values: np.ndarray | None  # None for a Trajectory or a family, which store weights alone
     _unknowns: Unknowns
     _interpolant: Interpolant | None
     _network: storage.Network
+    args: dict[str, Any] = field(default_factory=dict)
+    _ranges: dict[str, Range] = field(default_factory=dict)
 
     @cached_property
     def values(self) -> np.ndarray:
         """The value of each unknown in the matrix's order, (N,), or after a march (len(times), N)."""
-        if not isinstance(network := self._network, Trajectory):
+        if self._values is not None:
             return np.asarray(self._values)
-        sites, site = self._unknowns.sites
+        network, (sites, site) = self._network, self._unknowns.sites
         with jax.enable_x64(True):
+            if not isinstance(network, Trajectory):
+                return np.asarray(self(sites))[site, self.components]
             levels = (np.asarray(network.level(k)(sites)) for k in range(len(network.window)))
             return np.stack([level[site, self.components] for level in levels])
 
@@ -75,13 +83,25 @@ class Solution:
         model = self._network.level(-1) if isinstance(self._network, Trajectory) else self._network
         return model.net if isinstance(model, Model) else None
 
-    def __call__(self, points: Any) -> Any:
+    def at(self, /, **parameters: Any) -> Solution:
+        """One member of a family. It is differentiable in the values, which may be traced."""
+        for name, value in parameters.items():
+            if name not in self._ranges:
+                raise InputError(
+                    f"The solution has no parameter {name!r}. It has {list(self._ranges) or 'none'}."
+                )
+            self._ranges[name]._place(name, value)
+        return replace(self, args=self.args | parameters)
+
+    def __call__(self, points: Any, **parameters: Any) -> Any:
         """Points (n, d) to values (n, components), or one point (d,) to (components,).
 
         After a march, time is one more column, the last. A network gives a JAX array in the caller's
         precision, and works under jit, vmap and grad, where a time out of range gives NaN. A direct solution
-        interpolates on the host, and gives a NumPy array in float64.
+        interpolates on the host, and gives a NumPy array in float64. A family takes its parameters by name.
         """
+        if parameters:
+            return self.at(**parameters)(points)
         x = self._checked(points)
         values = self._evaluate(x.reshape(-1, x.shape[-1]), np.zeros(x.shape[-1]))
         return values if x.ndim == 2 else values[0]
@@ -93,7 +113,7 @@ class Solution:
         """
         storage.write(
             Path(path),
-            (self.report, self.times, self._values, self._unknowns, self._interpolant, self._network),
+            tuple(getattr(self, part.name) for part in dataclasses.fields(self)),
             overwrite,
         )
 
@@ -143,12 +163,15 @@ class Solution:
                 for end, size in zip(ends, self.fields.values(), strict=True)
             ]
             jets = [Jet(values[k], slopes[k, :dim], tuple(slopes[k, dim:].T)) for k in parts]
-            return law(tuple(jets) if jets[1:] else jets[0], At(x[:dim], x[dim:].sum()))
+            return law(
+                tuple(jets) if jets[1:] else jets[0],
+                At(x[:dim], x[dim:].sum(), _args=args_at(self.args, x[:dim])),
+            )
 
         return jax.vmap(at_point)(x, self(x), slopes)
 
     def _checked(self, points: Any) -> Any:
-        traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(points))
+        traced = is_traced(points)
         x, dim = (jnp if traced else np).asarray(points, float), self._unknowns.dim + (self.times is not None)
         if x.ndim not in (1, 2) or x.shape[-1] != dim:
             last = "" if self.times is None else " Time is the last column."
@@ -162,7 +185,7 @@ class Solution:
     def _evaluate(self, x: Any, shift: Any) -> Any:
         """At x + shift. The shift is zero, and there to differentiate by without rounding x."""
         if isinstance(self._network, Model):
-            return self._network(x, shift)
+            return self._network(x, shift, self._places())
         if self._network is not None:
             step, share = self._bracket(x[:, -1])
             share = share + shift[-1] / jnp.asarray(np.diff(np.asarray(self.times)))[step]
@@ -177,6 +200,15 @@ class Solution:
         both = self._interpolant(self.values, np.tile(x[:, :-1], (2, 1)), np.r_[step, step + 1])
         before, after = np.split(both, 2)
         return before + share[:, None] * (after - before)
+
+    def _places(self) -> Any:
+        """The chosen member's parameters, each in [-1, 1]."""
+        if left := [name for name in self._ranges if isinstance(self.args[name], Range)]:
+            raise InputError(
+                f"This is a family. Choose a member, as in sol.at({left[0]}=...); {left} are open."
+            )
+        places = [span._place(name, self.args[name]) for name, span in self._ranges.items()]
+        return (jnp if is_traced(places) else np).array(places)
 
     def _bracket(self, t: Any) -> tuple[Any, Any]:
         first, last = np.asarray(self.times)[[0, -1]]
@@ -196,7 +228,8 @@ class Solution:
             if self.times is None
             else f", {len(self.times) - 1} steps from t = {self.times[0]:g} to {self.times[-1]:g}"
         )
-        return f"Solution of {', '.join(self.fields)} in {self._unknowns.dim}D{span}\n{self.report}"
+        lines = [f"Solution of {', '.join(self.fields)} in {self._unknowns.dim}D{span}", self.report]
+        return "\n".join(map(str, lines + [f"{name:<16} {value}" for name, value in self.args.items()]))
 
 
 def load(path: str | PathLike[str], net: nnx.Module | None = None) -> Solution:

@@ -11,10 +11,10 @@ from flax import nnx
 
 from jaxprec import fdm, fem, files
 from jaxprec.errors import InputError
-from jaxprec.nets import MLP, Fourier, Model, Scaling
+from jaxprec.nets import MLP, Coefficient, Fourier, Model, Scaling, Separable
 from jaxprec.solution.report import Report
 from jaxprec.solution.trajectory import Trajectory
-from jaxprec.system import Interpolant, Unknowns
+from jaxprec.system import Interpolant, Range, Unknowns
 
 VERSION = 2
 INTERPOLANTS: dict[str, type[Interpolant]] = {
@@ -24,12 +24,12 @@ INTERPOLANTS: dict[str, type[Interpolant]] = {
 
 Arrays = Mapping[str, np.ndarray]
 Network = Model | Trajectory | None
-Contents = tuple[Report, np.ndarray | None, np.ndarray | None, Unknowns, Interpolant | None, Network]
-"""The report, the times, the values, and so on, as in a Solution."""
+Contents = tuple[Any, ...]
+"""A Solution's fields, in order."""
 
 
 def write(path: Path, contents: Contents, overwrite: bool) -> None:
-    report, times, values, unknowns, interpolant, network = contents
+    report, times, values, unknowns, interpolant, network, args, ranges = contents
     header: dict[str, Any] = {
         "format": "solution",
         "version": VERSION,
@@ -47,6 +47,13 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
     elif network is not None:
         header["mlp"] = _settings(network.level(0).net)
         arrays |= files.prefixed("network", {**_model_arrays(network.stack), "window": network.window})
+    header |= {"ranges": {name: asdict(span) for name, span in ranges.items()}, "args": {}}
+    for k, (name, arg) in enumerate(args.items()):
+        if isinstance(arg, Coefficient):
+            header["args"][name] = {"mlp": _settings(arg.model.net), "positive": arg.positive}
+            arrays |= files.prefixed(f"arg{k}", _model_arrays(arg.model))
+        else:
+            header["args"][name] = None if isinstance(arg, Range) else float(arg)
     with files.writing(path, overwrite) as draft:
         files.write_archive(draft, header, arrays)
 
@@ -60,15 +67,25 @@ def read(path: Path, net: nnx.Module | None) -> Contents:
     if own := files.under("network", arrays):
         if net is None and header["mlp"] is None:
             raise InputError(f"{path} holds the weights of your own network. Load it with net=<that module>.")
-        model = _model(_mlp(header["mlp"]) if net is None else net, own, path)
+        model = _model(_built_in(header["mlp"]) if net is None else net, own, path)
         network = Trajectory(model, own["window"]) if "window" in own else model
     report = Report(**header["report"] | {"history": list(map(tuple, header["report"]["history"]))})
     unknowns = Unknowns(arrays["points"], arrays["components"], header["fields"])
-    return report, arrays.get("times"), arrays.get("values"), unknowns, interpolant, network
+    ranges, args = {name: Range(**span) for name, span in header.get("ranges", {}).items()}, {}
+    for k, (name, arg) in enumerate(header.get("args", {}).items()):  # version 1 has neither
+        if isinstance(arg, dict):
+            arg = Coefficient(
+                _model(_built_in(arg["mlp"]), files.under(f"arg{k}", arrays), path), arg["positive"]
+            )
+        args[name] = ranges[name] if arg is None else arg
+    return report, arrays.get("times"), arrays.get("values"), unknowns, interpolant, network, args, ranges
 
 
 def _settings(net: nnx.Module) -> dict[str, Any] | None:
     """What rebuilds a built-in network, up to its variables. None for any other."""
+    if type(net) is Separable:
+        parts = [_settings(net.first), _settings(net.second)]
+        return {"separable": parts} if all(parts) else None
     if type(net) is not MLP or type(net.features) not in (Fourier, type(None)):
         return None
     settings = {name: getattr(net, name) for name in ("inputs", "outputs", "width", "depth", "activation")}
@@ -80,7 +97,9 @@ def _settings(net: nnx.Module) -> dict[str, Any] | None:
     return settings
 
 
-def _mlp(settings: dict[str, Any]) -> MLP:
+def _built_in(settings: dict[str, Any]) -> Any:
+    if "separable" in settings:
+        return Separable(*map(_built_in, settings["separable"]))
     if features := settings.get("features"):
         settings = settings | {"features": Fourier(np.zeros(features["shape"]), features["hidden"])}
     return MLP(**settings)

@@ -22,7 +22,7 @@ from scipy.spatial import KDTree
 
 from jaxprec.errors import InputError
 from jaxprec.mesh import Where
-from jaxprec.system.field import At, Field, Value
+from jaxprec.system.field import At, Field, Value, args_at
 from jaxprec.system.stage import Stage
 from jaxprec.tracing import depends_on_input, frozen
 
@@ -45,6 +45,9 @@ class Prescribed:
     unknowns: np.ndarray  # (k, size); N where the component is free or a later condition wins
     value: jax.tree_util.Partial
 
+    def at(self, stage: Stage) -> jax.Array:
+        return jax.vmap(lambda x: self.value(args_at(stage.args, x), x, stage.end))(self.points)
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -64,7 +67,12 @@ class Constraints:
 
     @classmethod
     def build(
-        cls, fields: Sequence[Field], spaces: Sequence[Space], rows: np.ndarray, columns: np.ndarray
+        cls,
+        fields: Sequence[Field],
+        spaces: Sequence[Space],
+        rows: np.ndarray,
+        columns: np.ndarray,
+        names: Sequence[str],
     ) -> Constraints:
         """`rows` and `columns` place the Jacobian's contributions, with unknowns as in `Unknowns.of`."""
         starts = np.cumsum([0, *(f.size * len(s.points) for f, s in zip(fields, spaces, strict=True))])
@@ -73,7 +81,7 @@ class Constraints:
         for field, space, start in zip(fields, spaces, starts, strict=False):
             numbers = start + np.arange(len(space.points) * field.size).reshape(-1, field.size)
             prescribed += [
-                _prescribe(field, *item, space, numbers, size) for item in _conditions(field, space)
+                _prescribe(field, *item, space, numbers, size, names) for item in _conditions(field, space)
             ]
             for sides in field.periodic:
                 pairs.append(np.stack([numbers[n].ravel() for n in _pair(space, *sides)], axis=1))
@@ -99,8 +107,9 @@ class Constraints:
         indices = np.stack(np.divmod(keys, size), axis=1).astype(np.int32)
         return cls(prescribed, row_of, images, original[images], slot_of, constant, indices)
 
-    def depend_on_time(self) -> bool:
-        return any(depends_on_input(partial(c.value, c.points[0]), 0.0) for c in self.prescribed)
+    def depend_on_time(self, names: Sequence[str]) -> bool:
+        args = dict.fromkeys(names, 1.0)
+        return any(depends_on_input(partial(c.value, args, c.points[0]), 0.0) for c in self.prescribed)
 
     def apply(self, stage: Stage, residual: jax.Array, entries: jax.Array) -> tuple[jax.Array, BCOO]:
         """The constrained residual and Jacobian, from the free `residual` (N,) and contributions."""
@@ -108,7 +117,7 @@ class Constraints:
         r = jnp.zeros_like(residual).at[self.row_of].add(residual, mode="drop")
         r = r.at[self.images].set(u[self.images] - u[self.originals])
         for condition in self.prescribed:
-            given = jax.vmap(condition.value, (0, None))(condition.points, stage.end).astype(r.dtype)
+            given = condition.at(stage).astype(r.dtype)
             r = r.at[condition.unknowns].set(u.at[condition.unknowns].get(mode="clip") - given, mode="drop")
         own = jnp.asarray(stage.own * self.constant, entries.dtype)
         data = own.at[self.slot_of].add(entries, mode="drop")
@@ -131,15 +140,22 @@ def _conditions(field: Field, space: Space) -> list[tuple[np.ndarray, Value]]:
 
 
 def _prescribe(
-    field: Field, nodes: np.ndarray, value: Value, space: Space, numbers: np.ndarray, nowhere: int
+    field: Field,
+    nodes: np.ndarray,
+    value: Value,
+    space: Space,
+    numbers: np.ndarray,
+    nowhere: int,
+    names: Sequence[str],
 ) -> Prescribed:
     free = np.zeros(field.size, bool)
 
-    def evaluate(x: jax.Array, t: jax.Array) -> jax.Array:
-        given, free[:] = field.evaluate(value, At(x, t))
+    def evaluate(args: dict[str, Any], x: jax.Array, t: jax.Array) -> jax.Array:
+        given, free[:] = field.evaluate(value, At(x, t, _args=args))
         return given
 
-    function = frozen(evaluate, space.points[0], 0.0)  # also checks the shape, and finds the free components
+    # Tracing also checks the shape, and finds the free components.
+    function = frozen(evaluate, dict.fromkeys(names, 1.0), space.points[0], 0.0)
     unknowns = np.where(free, nowhere, numbers[nodes])
     return Prescribed(space.points[nodes], unknowns, jax.tree_util.Partial(function))
 

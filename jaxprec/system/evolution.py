@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import InputError
+from jaxprec.linalg.matrices import is_traced
 from jaxprec.system.constraints import Constraints
-from jaxprec.system.field import At, Field, Value
+from jaxprec.system.field import At, Field, Value, args_at
 from jaxprec.system.unknowns import Unknowns
 from jaxprec.tracing import frozen
 
-Start = Callable[[np.ndarray, float], Any]
-"""From nodes (n, d) and a time to a field's values there, flat."""
+Start = Callable[[dict[str, Any], np.ndarray, float], Any]
+"""From the args, nodes (n, d) and a time to a field's values there, flat."""
 
 
 class Form(Protocol):
@@ -24,6 +26,9 @@ class Form(Protocol):
 
     @property
     def fields(self) -> Sequence[Field]: ...
+
+    @property
+    def names(self) -> Sequence[str]: ...
 
     def is_linear(self) -> bool: ...
 
@@ -37,7 +42,7 @@ class Evolution:
     fields: tuple[Field, ...] = ()
     orders: tuple[int, ...] = ()  # the highest time derivative of each field
     is_evolving: bool = False
-    starts: tuple[tuple[Start, Start], ...] = ()  # of each field, the initial rate and value
+    starts: tuple[tuple[Start, ...], ...] = ()  # of each field, the initial rate and value
 
     @classmethod
     def of(cls, forms: Sequence[Form], constraints: Constraints, dim: int) -> Evolution:
@@ -48,20 +53,22 @@ class Evolution:
                     f"Field {field.name!r} has a time derivative but no initial value. Give the Field "
                     "initial=, a number or a function of `at`."
                 )
-        starts = tuple((_start(f, f.initial_rate, dim), _start(f, f.initial, dim)) for f in fields)
+        starts = tuple(
+            tuple(_start(f, v, dim, forms[0].names) for v in (f.initial_rate, f.initial)) for f in fields
+        )
         return cls(tuple(fields), tuple(orders), _is_evolving(forms, constraints, any(orders)), starts)
 
-    def start(self, unknowns: Unknowns, time: float) -> np.ndarray:
-        """The initial rates and values, (2, N). A field with no initial value starts at zero."""
-        start = np.zeros((2, len(unknowns)))
-        for k, field in enumerate(self.fields):
-            own = unknowns.field_of_unknown == k
-            points = unknowns.points[own][:: field.size]
-            for row, name, sample in zip(start, ("initial_rate", "initial"), self.starts[k], strict=True):
-                row[own] = sample(points, time)
-                if len(bad := np.flatnonzero(~np.isfinite(row))):
-                    raise InputError(f"{name}= is NaN or infinite for {unknowns.describe(bad[0])}.")
-        return start
+    def start(self, unknowns: Unknowns, time: float, args: dict[str, Any]) -> Any:
+        """The initial rates and values, (2, N), differentiable in `args`. With no initial value they are zero."""
+        parts = [
+            [
+                sample(args, unknowns.points[unknowns.field_of_unknown == k][:: field.size], time)
+                for sample in pair
+            ]
+            for k, (field, pair) in enumerate(zip(self.fields, self.starts, strict=True))
+        ]
+        xp: Any = jnp if is_traced(parts) else np
+        return xp.hstack(list(map(xp.stack, parts))) if parts else np.zeros((2, len(unknowns)))
 
     def without_initial(self) -> list[int]:
         """The fields that have no initial value, such as a pressure."""
@@ -74,11 +81,18 @@ def refuse_time(forms: Sequence[Form], constraints: Constraints) -> None:
 
 
 def _is_evolving(forms: Sequence[Form], constraints: Constraints, has_rates: bool) -> bool:
-    return has_rates or constraints.depend_on_time() or any(form.depends_on_time() for form in forms)
+    return (
+        has_rates
+        or constraints.depend_on_time(forms[0].names)
+        or any(form.depends_on_time() for form in forms)
+    )
 
 
-def _start(field: Field, value: Value | None, dim: int) -> Start:
+def _start(field: Field, value: Value | None, dim: int, names: Sequence[str]) -> Start:
     if value is None or isinstance(value, float):
-        return lambda points, time: value or 0.0
-    function = frozen(lambda x, t: field.evaluate(value, At(x, t))[0], np.zeros(dim), 0.0)
-    return lambda points, time: np.ravel(jax.jit(jax.vmap(function, (0, None)))(points, time))
+        return lambda args, points, time: np.full(len(points) * field.size, value or 0.0)
+    example = dict.fromkeys(names, 1.0), np.zeros(dim), 0.0
+    function = frozen(lambda args, x, t: field.evaluate(value, At(x, t, _args=args))[0], *example)
+    return jax.jit(
+        lambda args, points, t: jax.vmap(lambda x: function(args_at(args, x), x, t))(points).ravel()
+    )

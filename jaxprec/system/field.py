@@ -13,6 +13,11 @@ from jaxprec.errors import InputError
 from jaxprec.mesh import Where
 
 
+class _Named(dict[str, jax.Array]):
+    def __missing__(self, name: str) -> jax.Array:
+        raise InputError(f"at.args has no {name!r}. The system's args= gives {list(self) or 'none'}.")
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class At:
@@ -22,6 +27,12 @@ class At:
     t: jax.Array
     _normal: jax.Array | None = None
     _h: jax.Array | None = None
+    _args: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def args(self) -> Mapping[str, jax.Array]:
+        """The system's `args` by name. Each is a number: a function or a field is taken at `x`."""
+        return _Named(self._args)
 
     @property
     def h(self) -> jax.Array:
@@ -36,6 +47,10 @@ class At:
         if self._normal is None:
             raise InputError("at.normal exists only in a boundary term, given with on={boundary: term}.")
         return self._normal
+
+
+def args_at(args: Mapping[str, Any], x: jax.Array) -> dict[str, Any]:
+    return {name: jnp.reshape(arg(x), ()) if callable(arg) else arg for name, arg in args.items()}
 
 
 Value = Any | Callable[[At], Any]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -25,6 +25,7 @@ class Stage:
     new: Any  # (N,) the level on which the constraints hold,
     end: Any  # its time,
     own: Any  # and its derivative with respect to the Jacobian's variable
+    args: dict[str, Any] = field(default_factory=dict)  # numbers, and functions of the point
 
     @classmethod
     def steady(cls, u: Any) -> Stage:
@@ -35,6 +36,10 @@ class Stage:
     def at_end(self) -> Stage:
         """For an equation with no time derivative, which then holds at each level as the constraints do."""
         return replace(self, states=(self.new,), slopes=(self.own,), time=self.end)
+
+
+def with_args(equations: Partial, args: dict[str, Any], stage: Stage) -> tuple[jax.Array, BCOO]:
+    return equations(replace(stage, args=args))
 
 
 @jax.jit

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from time import perf_counter
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,30 +17,12 @@ from numpy.typing import ArrayLike
 
 from jaxprec import linalg
 from jaxprec.errors import InputError
-from jaxprec.mesh import Mesh
+from jaxprec.system.args import Args, Range, Unknown, checked_args, current
 from jaxprec.system.constraints import Constraints
 from jaxprec.system.evolution import Evolution, Form
-from jaxprec.system.stage import Stage, checked, jacobian_at, residual_at
+from jaxprec.system.interpolant import Interpolant
+from jaxprec.system.stage import Stage, checked, jacobian_at, residual_at, with_args
 from jaxprec.system.unknowns import Unknowns
-
-
-class Interpolant(Protocol):
-    """How a discretisation extends the unknowns' values to any point. It runs on the host, in float64."""
-
-    kind: ClassVar[str]
-    """Its name in stored solutions."""
-
-    @property
-    def mesh(self) -> Mesh:
-        """The domain, for pictures and export."""
-
-    def __call__(self, values: np.ndarray, points: np.ndarray, level: Any = 0) -> np.ndarray:
-        """Values (N,) and points (n, d) to (n, components). Of values (k, N), each point takes a `level`."""
-
-    def to_arrays(self) -> dict[str, np.ndarray]: ...
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +36,14 @@ class System:
         seconds: the time that assembly took.
     """
 
-    _linearise: Partial  # the pure function from a Stage to F and its Jacobian
+    _equations: Partial  # the pure function from a Stage to F and its Jacobian
     _unknowns: Unknowns
     _interpolant: Interpolant | None
     _evolution: Evolution
     _steady: tuple[BCOO, np.ndarray] | None
     is_linear: bool
     seconds: float
+    _args: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def assemble(
@@ -70,16 +54,16 @@ class System:
         constraints: Constraints,
         *,
         interpolant: Interpolant,
+        args: Args,
         started: float,
     ) -> System:
         """For assemblers, inside `jax.enable_x64`."""
-        evolution, steady = Evolution.of(forms, constraints, unknowns.dim), None
+        evolution = Evolution.of(forms, constraints, unknowns.dim)
         is_linear = all([form.is_linear() for form in forms])  # each is asked, and thereby frozen
+        system = cls(linearise, unknowns, interpolant, evolution, None, is_linear, 0.0, dict(args))
         if not evolution.is_evolving:
-            u = np.zeros(len(unknowns)) if is_linear else evolution.start(unknowns, 0.0)[1]
-            residual, matrix = checked(linearise, Stage.steady(u), unknowns)
-            steady = matrix, (linalg.to_scipy(matrix) @ u if u.any() else 0) - residual
-        return cls(linearise, unknowns, interpolant, evolution, steady, is_linear, perf_counter() - started)
+            system = system._linearised(system._guess()[0])
+        return replace(system, seconds=perf_counter() - started)
 
     @classmethod
     def from_matrix(
@@ -137,6 +121,17 @@ class System:
         """Which component each unknown is, counting over the fields in order, (N,)."""
         return self._unknowns.components
 
+    def at(self, /, **args: Any) -> System:
+        """The system with other values for some of its `args`. For numbers, nothing is compiled again."""
+        if strangers := args.keys() - self._args.keys():
+            raise InputError(
+                f"The system has no arg {strangers.pop()!r}. It has {list(self._args) or 'none'}."
+            )
+        started, other = perf_counter(), replace(self, _args=self._args | checked_args(args))
+        with jax.enable_x64(True):
+            other = other if self.is_time_dependent else other._linearised(other._guess()[0])
+        return replace(other, seconds=perf_counter() - started)
+
     def residual(self, u: ArrayLike) -> jax.Array:
         """F(u) for `u` of shape (N,), in the caller's precision. Works under JAX's transformations."""
         return residual_at(self._linearise, self._stage(u))
@@ -153,9 +148,34 @@ class System:
             )
         return self._steady
 
+    @cached_property
+    def _linearise(self) -> Partial:
+        """The equations with the args in place."""
+        return Partial(with_args, self._equations, current(self._args))
+
+    @property
+    def _ranges(self) -> dict[str, Range]:
+        return {name: arg for name, arg in self._args.items() if isinstance(arg, Range)}
+
+    @property
+    def _sought(self) -> list[str]:
+        return [name for name, arg in self._args.items() if isinstance(arg, Unknown)]
+
+    def _linearised(self, u: np.ndarray) -> System:
+        residual, matrix = checked(self._linearise, Stage.steady(u), self._unknowns)
+        return replace(self, _steady=(matrix, (linalg.to_scipy(matrix) @ u if u.any() else 0) - residual))
+
+    def _start(self, time: float) -> np.ndarray:
+        """The initial rates and values, (2, N)."""
+        start = self._evolution.start(self._unknowns, time, current(self._args))
+        for row, name in zip(start, ("initial_rate", "initial"), strict=True):
+            if len(bad := np.flatnonzero(~np.isfinite(row))):
+                raise InputError(f"{name}= is NaN or infinite for {self._unknowns.describe(bad[0])}.")
+        return start
+
     def _guess(self) -> np.ndarray:
         """Where a steady solve starts, (1, N)."""
-        return self._evolution.start(self._unknowns, 0.0)[1:] * (not self.is_linear)
+        return np.zeros((1, self.size)) if self.is_linear else self._start(0.0)[1:]
 
     def _stage(self, u: ArrayLike) -> Stage:
         self._tangent()
@@ -167,9 +187,10 @@ class System:
     def __repr__(self) -> str:
         kind = "linear" if self.is_linear else "nonlinear"
         detail = "time-dependent" if self.is_time_dependent else f"{self.matrix.nse} entries"
+        args = f", args {', '.join(self._args)}" if self._args else ""
         return (
             f"System({kind}, {self.size} unknowns in {self._unknowns.dim}D, {detail}, "
-            f"fields {', '.join(self._unknowns.fields)})"
+            f"fields {', '.join(self._unknowns.fields)}{args})"
         )
 
 

@@ -51,6 +51,9 @@ class Linear:
         steps = zip(self.operators, _levels(self.history, values), strict=True)
         return np.stack([op.matrix @ levels[-1] + op.behind(levels[:-1]) for op, levels in steps]) - self.rhs
 
+    def tangent(self, values: np.ndarray) -> Linear:
+        return self
+
     def through(self, values: np.ndarray, residuals: np.ndarray) -> Linear:
         """The equations with these operators that have the given residuals at `values`."""
         return replace(self, rhs=self.rhs + self.residuals(values) - residuals)

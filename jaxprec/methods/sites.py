@@ -1,0 +1,47 @@
+"""Evaluating a network at a system's unknowns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from jaxprec.mapping import Devices, over_points
+from jaxprec.nets import Model
+from jaxprec.system import Unknowns
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Sites:
+    points: Any  # (n, d) the distinct ones, scaled
+    site: Any  # (N,) where each unknown sits, and
+    component: Any  # (N,) which output it is
+    factors: tuple[Any, Any, Any] | None  # for a Separable: the distinct x and y, and each unknown's pair
+    devices: Devices = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, unknowns: Unknowns, model: Model, devices: Devices) -> Sites:
+        (points, site), factors = unknowns.sites, None
+        points = model.inputs.undo(points).astype(model.dtype)
+        if model.split and model.levels == 1:
+            (x, i), (y, j) = (
+                np.unique(p, axis=0, return_inverse=True) for p in np.hsplit(points, [model.split])
+            )
+            if len(x) * len(y) <= 8 * len(points):
+                factors = x, y, (i.ravel() * len(y) + j.ravel())[site]
+        return cls(points, site, unknowns.components, factors, devices)
+
+    def values(self, model: Model, params: nnx.State) -> jax.Array:
+        """u_θ, (levels, N)."""
+        if self.factors is None:
+            raw, site = over_points(lambda x: model.raws(params, x), self.points, self.devices), self.site
+        else:
+            net, (x, y, site) = model.merged(params), self.factors
+            f, g = over_points(net.first, x, self.devices), over_points(net.second, y)
+            table = jax.vmap(jax.vmap(net.combine, (None, 0)), (0, None))(f, g)
+            raw = table.reshape(len(x) * len(y), 1, -1)
+        return model.outputs.apply(raw)[site, :, self.component].T

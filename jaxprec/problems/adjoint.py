@@ -1,0 +1,147 @@
+"""The classical baseline of the paper's Table 3: a value of a at each node, by L-BFGS on adjoint gradients."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse as sp
+from jax.scipy.ndimage import map_coordinates
+from scipy.fft import dstn
+from scipy.interpolate import RegularGridInterpolator
+from scipy.optimize import minimize
+
+import jaxprec as jp
+from jaxprec import fem, linalg
+from jaxprec.problems.inverse import Diffusion
+
+CELLS, STEPS = 40, 10
+FOLDS = 4  # of the observations, one of which is held out
+SIZES = np.geomspace(1e-2, 1, 5)  # of the prior on log a, in turn
+
+
+class Adjoint:
+    """P1 elements and Crank-Nicolson steps. It is given what the networks are. Use it inside `jax.enable_x64`."""
+
+    def __init__(self, problem: Diffusion, data: jp.Observations) -> None:
+        self.axis, self.evolves = np.linspace(problem.low, 1, CELLS + 1), problem.evolves
+        self.mesh = jp.Mesh.from_grid(jp.Grid(self.axis, self.axis))
+        self.times = np.linspace(0, 1, STEPS + 1 if self.evolves else 2)
+        start, a = problem.exact(self.mesh.points).T
+        self.start, self.lift = start * self.evolves, _coons(np.log(a).reshape(CELLS + 1, -1))
+        self.free = np.flatnonzero(np.pad(np.ones((CELLS - 1, CELLS - 1)), 1))
+        self.sampling, self.values = self._sampling(data.points), data.values[:, 0]
+
+        def stiffness(log_a: jax.Array) -> Any:
+            def form(u: Any, v: Any, at: Any) -> Any:
+                place = (at.x - problem.low) / (self.axis[1] - self.axis[0])
+                return jnp.exp(map_coordinates(log_a, list(place), 1)) * u.grad @ v.grad
+
+            return fem.assemble(self.mesh, fem.Field("u"), form, quadrature=1)[0]
+
+        def mass(t: jax.Array) -> Any:
+            return fem.assemble(
+                self.mesh, fem.Field("u"), lambda u, v, at: (u.val - problem.f(at.x, t)) * v.val
+            )
+
+        def energy(log_a: jax.Array, adjoints: jax.Array, states: jax.Array) -> jax.Array:
+            return jnp.vdot(adjoints, stiffness(log_a) @ states)
+
+        self.stiffness, self.slopes = jax.jit(stiffness), jax.jit(jax.grad(energy))
+        masses, self.loads = zip(*map(jax.jit(mass), (self.times[1:] + self.times[:-1]) / 2), strict=True)
+        self.mass = linalg.to_scipy(masses[0]) / self.times[1] * self.evolves
+
+    def unregularised(self, points: np.ndarray) -> np.ndarray:
+        """u and a at `points`, (n, 2), as in the paper."""
+        return self._at(self._fit(lambda z: z, 0, np.ones(len(self.values)), None, 200)[0], points)
+
+    def regularised(self, points: np.ndarray) -> np.ndarray:
+        """Under a Matérn prior, whose size held-out observations choose."""
+        k = np.arange(1, CELLS) ** 2
+        spectrum = (1 + (k[:, None] + k) / 16) ** -2.0
+
+        def fit(size: float, used: np.ndarray, start: Any) -> tuple[np.ndarray, np.ndarray]:
+            scale = size * CELLS * spectrum / np.linalg.norm(spectrum)
+            return self._fit(lambda z: _sines(scale * _sines(z)), noise**2, used, start, 60)
+
+        used = np.arange(len(self.values)) % FOLDS > 0
+        noise, scores, z = np.std(self._misses(self.lift)[0]), [], None
+        for size in SIZES:
+            log_a, z = fit(size, used, z)
+            scores.append(np.mean(self._misses(log_a)[0][~used] ** 2))
+            z = z * SIZES[0] / SIZES[1]
+        noise = np.sqrt(min(scores))
+        return self._at(fit(SIZES[np.argmin(scores)], np.ones(len(used)), None)[0], points)
+
+    def _fit(
+        self, root: Callable[[Any], Any], weight: float, used: np.ndarray, start: Any, steps: int
+    ) -> tuple[Any, Any]:
+        """Minimise ‖misses‖² + weight ‖z‖², where log a = lift + root(z) and `root` is symmetric."""
+
+        def field(z: np.ndarray) -> np.ndarray:
+            return self.lift + np.pad(root(z.reshape(CELLS - 1, -1)), 1)
+
+        def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
+            misses, _, pull_back = self._misses(field(z))
+            slope = root(pull_back(used * misses)[1:-1, 1:-1]).ravel()
+            return (used @ misses**2 + weight * z @ z) / 2, slope + weight * z
+
+        start = np.zeros(len(self.free)) if start is None else start
+        bounds = None if weight else [(-10, 10)] * len(start)
+        z = minimize(
+            objective,
+            start,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            options={"maxfun": steps, "ftol": 1e-6},
+        ).x
+        return field(z), z
+
+    def _misses(self, log_a: np.ndarray) -> tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+        """The misses, the states at each time, and the transposed derivative of the misses."""
+        K, share, free = linalg.to_scipy(self.stiffness(log_a)), 0.5 if self.evolves else 1, self.free
+        factors, behind = (
+            linalg.lu((self.mass + share * K)[free][:, free]).factors,
+            self.mass - (1 - share) * K,
+        )
+        states = np.outer(self.times == 0, self.start)
+        for k, load in enumerate(self.loads):
+            states[k + 1, free] = factors.solve((behind @ states[k] + np.asarray(load))[free])
+
+        def pull_back(misses: np.ndarray) -> np.ndarray:
+            sources, adjoints = (self.sampling.T @ misses).reshape(states.shape)[1:], 0 * states
+            for k in reversed(range(len(sources))):
+                adjoints[k, free] = factors.solve((sources[k] + behind @ adjoints[k + 1])[free])
+            means = np.stack([(1 - share) * old + share * new for old, new in pairwise(states)])
+            return -np.asarray(self.slopes(log_a, adjoints[:-1].T, means.T))
+
+        return self.sampling @ states.ravel() - self.values, states, pull_back
+
+    def _sampling(self, points: np.ndarray) -> sp.csr_array:
+        (nodes, shares), n = fem.Interpolant(self.mesh, ((1, 1),)).stencils(points[:, :2])[0], len(self.start)
+        space = sp.csr_array(
+            (shares.ravel(), nodes.ravel(), np.arange(0, nodes.size + 1, 3)), (len(points), n)
+        )
+        t = points[:, 2] if self.evolves else np.ones(len(points))
+        return sp.hstack(
+            [sp.diags_array(np.interp(t, self.times, 1.0 * (self.times == s))) @ space for s in self.times],
+            "csr",
+        )
+
+    def _at(self, log_a: np.ndarray, points: np.ndarray) -> np.ndarray:
+        a = np.exp(RegularGridInterpolator((self.axis, self.axis), log_a)(points[:, :2]))
+        return np.c_[self._sampling(points) @ self._misses(log_a)[1].ravel(), a]
+
+
+def _sines(z: np.ndarray) -> np.ndarray:
+    return dstn(z, type=1, norm="ortho")
+
+
+def _coons(values: np.ndarray) -> np.ndarray:
+    """The transfinite interpolant of a square array's four edges."""
+    ends = np.linspace([1, 0], [0, 1], len(values))
+    rows, columns = values[[0, -1]], values[:, [0, -1]]
+    return ends @ rows + columns @ ends.T - ends @ rows[:, [0, -1]] @ ends.T

@@ -1,0 +1,129 @@
+"""The named numbers and functions that a problem's forms and values read from `at.args`."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxprec.errors import InputError
+from jaxprec.nets import MLP
+
+SLACK = 1e-6  # of a range, by which a value may lie outside it: float32 rounds that far
+
+
+@dataclass(frozen=True)
+class Range:
+    """A parameter of a family, anywhere from `low` to `high`. With `log` it is sampled by its logarithm."""
+
+    low: float
+    high: float
+    _: KW_ONLY
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        if not (_is_number(self.low) and _is_number(self.high) and self.low < self.high):
+            raise InputError(
+                f"A Range needs two finite numbers, low < high, not {self.low!r} and {self.high!r}."
+            )
+        if self.log and self.low <= 0:
+            raise InputError(f"A Range with log=True must be positive, but it starts at {self.low}.")
+
+    def _value(self, place: Any) -> Any:
+        """From [-1, 1] to the range."""
+        share = (place + 1) / 2
+        return (
+            self.low * (self.high / self.low) ** share
+            if self.log
+            else self.low + (self.high - self.low) * share
+        )
+
+    def _place(self, name: str, value: Any) -> Any:
+        """From the range to [-1, 1]. A traced value outside it gives NaN."""
+        xp: Any = jnp if isinstance(value, jax.core.Tracer) else np
+        if np.shape(value) != () or not jnp.isrealobj(value):
+            raise InputError(f"{name} must be one real number, not {value!r}. Use jax.vmap for several.")
+        with np.errstate(all="ignore"):
+            low, high, x = (xp.log(x) if self.log else x for x in (self.low, self.high, value))
+        place = (2 * x - low - high) / (high - low)
+        inside = abs(place) <= 1 + SLACK
+        if xp is np and not inside:
+            raise InputError(f"{name}={value} is outside the family's range, {self.low:g} to {self.high:g}.")
+        return xp.where(inside, place, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown:
+    """A number to recover from observations.
+
+    Attributes:
+        guess: where the search starts. It also gives the number's size, which is 1 if the guess is 0.
+        positive: whether to search its logarithm.
+    """
+
+    guess: float
+    _: KW_ONLY
+    positive: bool = False
+
+    def __post_init__(self) -> None:
+        if not _is_number(self.guess) or (self.positive and self.guess <= 0):
+            kind = "positive" if self.positive else "finite"
+            raise InputError(f"An unknown's guess must be one {kind} number, not {self.guess!r}.")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UnknownField(Unknown):
+    """A scalar function of space to recover from observations, as a network.
+
+    Attributes:
+        known: its values on parts of the boundary, as in a Field's `dirichlet`.
+        net: an MLP with one output. By default one wide layer of sines, of up to four waves across the domain.
+    """
+
+    known: Mapping[Any, Any] = field(default_factory=dict)
+    net: MLP | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.known, Mapping):
+            raise InputError(f'known={self.known!r} must map boundaries to values, like {{"boundary": 1.0}}.')
+        if not (self.net is None or type(self.net) is MLP):
+            raise InputError(f"An unknown field's network must be a jp.MLP, not {self.net!r}.")
+
+
+Args = Mapping[str, Any]
+"""By name: a number, a function of the point (d,), a `Range`, an `Unknown` or an `UnknownField`."""
+
+
+def checked_args(args: Args | None) -> dict[str, Any]:
+    if not isinstance(args, Mapping | None):
+        raise InputError(f'args={args!r} must map names to values, like {{"k": jp.Range(1, 2)}}.')
+    for name, arg in (args or {}).items():
+        if not (
+            isinstance(name, str) and (_is_number(arg) or callable(arg) or isinstance(arg, Range | Unknown))
+        ):
+            raise InputError(
+                f"args has {name!r}: {arg!r}. It takes names, each with a finite number, a function of the "
+                "point, a Range, an Unknown or an UnknownField."
+            )
+    return dict(args or {})
+
+
+def current(args: Args) -> dict[str, Any]:
+    """A pytree of numbers and functions. An unknown stands at its guess, and a range at its middle."""
+
+    def value(arg: Any) -> Any:
+        if callable(arg):
+            return Partial(arg) if jax.tree.leaves(arg) == [arg] else arg
+        return np.float64(arg._value(0) if isinstance(arg, Range) else getattr(arg, "guess", arg))
+
+    return {name: value(arg) for name, arg in args.items()}
+
+
+def _is_number(value: Any) -> bool:
+    is_real = isinstance(value, Real) or (np.shape(value) == () and isinstance(value, np.ndarray | jax.Array))
+    return is_real and bool(np.isfinite(value))
