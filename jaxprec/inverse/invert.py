@@ -212,11 +212,11 @@ class _Fit:
         return None
 
 
-def _noise(observations: Observations) -> tuple[np.ndarray, np.ndarray | None]:
-    """For each measured component, its noise or where the search for that starts, and the least it may find."""
+def _noise(observations: Observations) -> tuple[np.ndarray, np.ndarray]:
+    """For each measured component, its noise or a guess at it, and then the least that it may be."""
     measured = np.isfinite(observations.values).any(axis=0)
     if observations.noise is not None:
-        return np.broadcast_to(observations.noise, measured.shape)[measured].astype(float), None
+        return np.broadcast_to(observations.noise, measured.shape)[measured].astype(float), np.zeros(0)
     sizes = np.sqrt(np.nanmean(observations.values[:, measured] ** 2, axis=0))
     sizes[sizes == 0] = 1
     return 0.1 * sizes, 1e-3 * sizes

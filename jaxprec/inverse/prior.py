@@ -6,19 +6,22 @@ That is the evidence of MacKay (1992), for the linearised problem. It needs noth
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import block_diag, qr, solve_triangular
 from scipy.optimize import minimize
+from scipy.stats import qmc
 
 from jaxprec.inverse.sought import Function, Number, Sought
 
 WIDE = 10.0  # the prior's deviation for a number, and for a field's level, in units of its guess
 EXACT = 1e-3  # the same for a field's miss of its known values
-START, BOUNDS = [-1.0, -0.7], [(-7.0, 2.0), (-3.0, 0.7)]  # of the logarithms of a field's size and length
+SHAPES = np.array([(-6, 2), (-2.3, 1.1), (0, 2)])  # the bounds of a field's shape: see `deviations`
+PEAK = 4.0  # the unit of the frequency at which a spectrum peaks
+STARTS = 48  # shapes to try before a local search, as the evidence has several peaks
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,11 @@ class Rows:
 
 @dataclass(frozen=True)
 class Prior:
-    """Each weight is normal, with a deviation that falls with the frequency of the feature it multiplies."""
+    """Each weight is normal, with a deviation that depends on the frequency of the feature it multiplies."""
 
     frequencies: list[np.ndarray]  # for each unknown; NaN where the deviation is WIDE
     known: Rows  # in units of EXACT
-    shapes: np.ndarray  # (fields, 2) as in START
+    shapes: np.ndarray  # (fields, 3)
     noise: np.ndarray  # for each group of observations
 
     @classmethod
@@ -52,15 +55,24 @@ class Prior:
             *(_features(unknown, points) for unknown in found.values()), strict=True
         )
         known = Rows.of(block_diag(*matrices) / EXACT, np.concatenate(targets) / EXACT)
-        return cls(list(frequencies), known, np.tile(START, (sum(len(f) > 1 for f in frequencies), 1)), noise)
+        return cls(
+            list(frequencies),
+            known,
+            np.tile([-1.0, -0.7, 0], (sum(len(f) > 1 for f in frequencies), 1)),
+            noise,
+        )
 
-    @property
+    @cached_property
     def deviations(self) -> np.ndarray:
-        shapes, parts = iter(np.exp(self.shapes)), []
+        """A field's spectrum has one peak. Its shape is the logarithms of its size, and of the length over
+        which it is correlated, and then the peak's place."""
+        shapes, parts = iter(self.shapes), []
         for frequencies in self.frequencies:
-            size, length = next(shapes) if len(frequencies) > 1 else (1, 1)
-            spectrum = (1 + (length * frequencies) ** 2 / 16) ** -8.0
-            parts.append(np.nan_to_num(size * np.sqrt(spectrum / (np.nansum(spectrum) or 1)), nan=WIDE))
+            size, length, peak = next(shapes) if len(frequencies) > 1 else (0, 0, 0)
+            spectrum = (1 + (np.exp(length) * (frequencies - PEAK * peak)) ** 2 / 16) ** -8.0
+            parts.append(
+                np.nan_to_num(np.exp(size) * np.sqrt(spectrum / (np.nansum(spectrum) or 1)), nan=WIDE)
+            )
         return np.concatenate(parts)
 
     def penalty(self, weights: np.ndarray) -> float:
@@ -68,50 +80,46 @@ class Prior:
 
     def posterior(self, data: list[Rows]) -> tuple[np.ndarray, np.ndarray]:
         """The likeliest weights, and the root R of their precision RᵀR."""
-        triangle = self._joined(self._joined(), data)
-        root = triangle[:-1, :-1]
-        return self.deviations * solve_triangular(root, triangle[:-1, -1]), root / self.deviations
+        _, after, weights = self._updated(data)
+        return weights, after[:-1, :-1] / self.deviations
 
-    def tuned(self, data: list[Rows], least_noise: np.ndarray | None) -> Prior:
-        """The shapes, and the noise unless `least_noise` is None, that explain the data best."""
-        free = np.log(self.noise[: 0 if least_noise is None else None])
-        bounds = BOUNDS * len(self.shapes) + [
-            (np.log(low), None) for low in (least_noise if len(free) else ())
-        ]  # type: ignore[union-attr]
+    def tuned(self, data: list[Rows], least_noise: np.ndarray) -> Prior:
+        """The shapes and the noise that explain the data best. Without a `least_noise` the noise stays."""
 
         def at(x: np.ndarray) -> Prior:
             shapes, noise = np.split(x, [self.shapes.size])
             return replace(
-                self, shapes=shapes.reshape(-1, 2), noise=np.exp(noise) if len(free) else self.noise
+                self, shapes=shapes.reshape(-1, 3), noise=np.exp(noise) if len(noise) else self.noise
             )
 
+        def surprise(x: np.ndarray) -> float:
+            return at(x)._surprise(data)
+
+        noise = np.log(self.noise[: len(least_noise)])
+        bounds = [*np.tile(SHAPES, (len(self.shapes), 1)), *((np.log(least), None) for least in least_noise)]
+        others = qmc.scale(qmc.Halton(3, rng=0).random(STARTS), *SHAPES.T) if len(self.shapes) else []
+        starts = [np.append(shapes, noise) for shapes in (self.shapes, *np.tile(others, len(self.shapes)))]
         if not bounds:
             return self
-        start, options = np.append(self.shapes, free), {"eps": 1e-4, "maxfun": 200, "gtol": 1e-2}
+        options = {"eps": 1e-4, "maxfun": 30 * len(bounds), "ftol": 1e-7}
         return at(
-            minimize(
-                lambda x: at(x)._surprise(data), start, method="L-BFGS-B", bounds=bounds, options=options
-            ).x
+            minimize(surprise, min(starts, key=surprise), method="L-BFGS-B", bounds=bounds, options=options).x
         )
 
     def _surprise(self, data: list[Rows]) -> float:
         """−log p(data | known values), and the miss of those, which a prior that is too stiff leaves."""
-        before = self._joined()
-        after = self._joined(before, data)
-        weights = self.deviations * solve_triangular(after[:-1, :-1], after[:-1, -1])
-        volume = np.log(abs(np.diag(after) / np.diag(before + np.eye(len(before)) * 1e-300))[:-1]).sum()
+        before, after, weights = self._updated(data)
+        volume = np.log(abs(np.diag(after)[:-1] / np.diag(before)[:-1])).sum()
         squares = after[-1, -1] ** 2 - before[-1, -1] ** 2 + np.sum(self.known.miss(weights) ** 2)
         return float(squares / 2 + volume + np.log(self.noise) @ [rows.count for rows in data])
 
-    def _joined(self, before: np.ndarray | None = None, data: list[Rows] | None = None) -> np.ndarray:
-        """The triangle of the prior and the known values, or of those and the data, in whitened weights."""
-        scale = np.append(self.deviations, 1)
-        if before is None or data is None:
-            return _triangle(
-                np.r_[self.known.triangle * scale, np.diag(np.append(np.ones(len(scale) - 1), 0))]
-            )
+    def _updated(self, data: list[Rows]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The triangles before and after the data, in units of the deviations, and the likeliest weights."""
+        scale, size = np.append(self.deviations, 1), len(self.deviations)
+        before = _triangle(np.r_[self.known.triangle * scale, np.diag(np.append(np.ones(size), 0))])
         rows = [own.triangle * scale / noise for own, noise in zip(data, self.noise, strict=True)]
-        return _triangle(np.concatenate([before, *rows]))
+        after = _triangle(np.concatenate([before, *rows]))
+        return before, after, self.deviations * solve_triangular(after[:-1, :-1], after[:-1, -1])
 
 
 def _triangle(matrix: np.ndarray) -> np.ndarray:

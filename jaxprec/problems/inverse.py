@@ -70,9 +70,7 @@ class Diffusion:
             jp.Mesh.box([self.low] * 2, 1, cells),
             (lambda at: self.u(at.x)) if self.evolves else None,
         )
-        a = jp.UnknownField(
-            1.0, positive=True, known={"boundary": lambda at: self.a(at.x)}, net=net and net()
-        )
+        a = jp.UnknownField(1.0, known={"boundary": lambda at: self.a(at.x)}, net=net and net())
         return fem.system(
             square.extrude(np.linspace(0, 1, time_cells + 1)) if time_cells else square,
             fem.Field("u", degree=degree, dirichlet={"boundary": 0.0}, initial=initial),
@@ -122,7 +120,7 @@ def cases(data: Path | None) -> list[Case]:
                 _plain(3, paper.SMALL),
             ),
             tuned=Recipe(
-                partial(heat.system, 16), partial(jp.Invert, inner=jp.March(np.linspace(0, 1, 21))), net
+                partial(heat.system, 14), partial(jp.Invert, inner=jp.March(np.linspace(0, 1, 21))), net
             ),
             quick=Recipe(
                 partial(heat.system, 10),

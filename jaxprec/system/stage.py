@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
@@ -30,7 +31,7 @@ class Stage:
     @classmethod
     def steady(cls, u: Any) -> Stage:
         zero, one = np.zeros((), u.dtype), np.ones((), u.dtype)
-        rest = np.zeros(u.shape, u.dtype)
+        rest = (jnp if isinstance(u, jax.core.Tracer) else np).zeros(u.shape, u.dtype)
         return cls((u, rest, rest), (one, zero, zero), zero, u, zero, one)
 
     def at_end(self) -> Stage:
