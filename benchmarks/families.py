@@ -31,7 +31,9 @@ def cavity() -> tuple[jp.System, Any]:
     return system, None
 
 
-def timed(function: Callable[[dict[str, float]], Any], queries: list[dict[str, float]]) -> tuple[list[np.ndarray], float]:
+def timed(
+    function: Callable[[dict[str, float]], Any], queries: list[dict[str, float]]
+) -> tuple[list[np.ndarray], float]:
     """The answers, and the median seconds for one, which leaves compilation out."""
     answers, seconds = [], []
     for query in queries:

@@ -30,7 +30,10 @@ system = fem.system(
 if __name__ == "__main__":
     solution = jp.solve(system)
     print(solution)
-    others, edge = {"conductivity": 2.0, "heating": 8.0, "inlet": 1.0}, jnp.linspace(jnp.array([2, 0]), jnp.array([2, 1]))
+    others, edge = (
+        {"conductivity": 2.0, "heating": 8.0, "inlet": 1.0},
+        jnp.linspace(jnp.array([2, 0]), jnp.array([2, 1])),
+    )
 
     @jax.jit
     def newton_step(cooling):

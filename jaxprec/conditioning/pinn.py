@@ -60,7 +60,7 @@ class PINN:
             if self.boundary is None:
                 return mean
             return mean + jnp.mean(
-                (jax.vmap(u)(jnp.asarray(self.boundary[0])) - jnp.ravel(self.boundary[1])) ** 2
+                (jax.vmap(u)(jnp.asarray(self.boundary[0])) - np.ravel(self.boundary[1])) ** 2
             )
 
         for step, model in self._descend(loss, self._model(net), steps, optimizer):

@@ -108,7 +108,7 @@ def _discretise(
         raise InputError(
             f'on={on!r} must map boundaries to conditions, like {{"left": lambda u, at: u.d(0)}}.'
         )
-    layout = Layout(grid, as_fields(given, Field))
+    layout = Layout(grid, as_fields(given, Field), names)
 
     def forms(functions: StrongForm | Sequence[StrongForm], label: str) -> list[Form]:
         listed = functions if isinstance(functions, Sequence) else [functions]

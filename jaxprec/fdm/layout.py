@@ -26,6 +26,7 @@ class Layout:
 
     grid: Grid
     fields: tuple[Field, ...]
+    names: tuple[str, ...]  # of the args
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -66,5 +67,5 @@ class Layout:
         """Whether each unknown has a Dirichlet value, or with `pins` a pinned one, (nodes, components)."""
         fields = self.fields if pins else [replace(field, pin=None) for field in self.fields]
         nothing = np.empty(0, int)
-        row_of = Constraints.build(fields, [self.grid] * len(fields), nothing, nothing).row_of
+        row_of = Constraints.build(fields, [self.grid] * len(fields), nothing, nothing, self.names).row_of
         return row_of[self.numbers] == self.numbers.size

@@ -78,7 +78,7 @@ class Invert:
         noise, least = _noise(self.observations)
         prior = Prior.of(fit.found, system.points[:: 1 + system.size // 2000], noise)
         trial, stopped = (
-            fit.trial(np.zeros(len(prior.deviations)), None, (march and march.first) or rough),
+            fit.trial(prior.start(), None, (march and march.first) or rough),
             "steps",
         )
         for iteration in range(self.iterations):

@@ -78,6 +78,10 @@ class Prior:
     def penalty(self, weights: np.ndarray) -> float:
         return float(np.sum((weights / self.deviations) ** 2) + np.sum(self.known.miss(weights) ** 2))
 
+    def start(self) -> np.ndarray:
+        """The likeliest weights before any data: the guesses, bent smoothly to the known values."""
+        return replace(self, noise=np.zeros(0)).posterior([])[0]
+
     def posterior(self, data: list[Rows]) -> tuple[np.ndarray, np.ndarray]:
         """The likeliest weights, and the root R of their precision RᵀR."""
         _, after, weights = self._updated(data)

@@ -83,7 +83,7 @@ def sought(system: System, dtype: DTypeLike, *, is_whole: bool) -> Sought:
                 function = _function(name, unknown, system, scaling, dtype)
                 found[name] = replace(function.holding(0 * function.weights), is_whole=is_whole)
             else:
-                found[name] = Number(np.zeros(1), scaling, unknown.positive)
+                found[name] = Number(np.zeros(1, dtype), scaling, unknown.positive)
     if not found:
         raise InputError(
             'The system has nothing to recover. Give it, for instance, args={"k": jp.Unknown(1.0)}.'

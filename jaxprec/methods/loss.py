@@ -75,8 +75,8 @@ class Loss:
         return self.model.params
 
     def holding(self, params: Any) -> dict[str, Any]:
-        """The fields of a State that has these weights."""
-        return {"model": replace(self.model, params=params)}
+        """The fields of a State that has these weights. Each process keeps its own copy of them."""
+        return {"model": replace(self.model, params=jax.device_get(params) if self.sites.devices else params)}
 
     def values(self, params: nnx.State) -> jax.Array:
         """u_θ, (n, N)."""

@@ -18,8 +18,8 @@ from jaxprec import fem, linalg
 from jaxprec.problems.inverse import Diffusion
 
 CELLS, STEPS = 40, 10
-FOLDS = 4  # of the observations, one of which is held out
-SIZES = np.geomspace(1e-2, 1, 5)  # of the prior on log a, in turn
+FOLDS = 4  # of the observations, each of which is held out in turn
+SIZES = np.geomspace(0.02, 0.54, 4)  # of the prior on log a, in turn
 
 
 class Adjoint:
@@ -58,22 +58,22 @@ class Adjoint:
         return self._at(self._fit(lambda z: z, 0, np.ones(len(self.values)), None, 200)[0], points)
 
     def regularised(self, points: np.ndarray) -> np.ndarray:
-        """Under a Matérn prior, whose size held-out observations choose."""
+        """Under a Matérn prior, whose size cross-validation chooses."""
         k = np.arange(1, CELLS) ** 2
-        spectrum = (1 + (k[:, None] + k) / 16) ** -2.0
+        spectrum = (1 + (k[:, None] + k) / 64) ** -8.0
 
         def fit(size: float, used: np.ndarray, start: Any) -> tuple[np.ndarray, np.ndarray]:
             scale = size * CELLS * spectrum / np.linalg.norm(spectrum)
             return self._fit(lambda z: _sines(scale * _sines(z)), noise**2, used, start, 60)
 
-        used = np.arange(len(self.values)) % FOLDS > 0
-        noise, scores, z = np.std(self._misses(self.lift)[0]), [], None
-        for size in SIZES:
-            log_a, z = fit(size, used, z)
-            scores.append(np.mean(self._misses(log_a)[0][~used] ** 2))
-            z = z * SIZES[0] / SIZES[1]
-        noise = np.sqrt(min(scores))
-        return self._at(fit(SIZES[np.argmin(scores)], np.ones(len(used)), None)[0], points)
+        noise, folds = np.std(self._misses(self.lift)[0]), np.arange(len(self.values)) % FOLDS
+        scores, fits = np.zeros(len(SIZES)), []
+        for j, size in enumerate(SIZES):
+            fits.append(fit(size, folds >= 0, None))
+            for fold in range(FOLDS):
+                misses = self._misses(fit(size, folds != fold, fits[j][1])[0])[0]
+                scores[j] += np.sum(misses[folds == fold] ** 2)
+        return self._at(fits[scores.argmin()][0], points)
 
     def _fit(
         self, root: Callable[[Any], Any], weight: float, used: np.ndarray, start: Any, steps: int

@@ -114,15 +114,15 @@ def tables(rows: list[Row]) -> dict[str, Table]:
 
 
 def figures(rows: list[Row]) -> Figure:
-    figure, grid = plt.subplots(1, len(ABLATION), figsize=(14, 3.6), layout="constrained")
-    for axes, (title, own) in zip(grid, _by_case(rows).items(), strict=False):
+    figure, grid = plt.subplots(1, len(ABLATION), figsize=(14, 3.6), layout="constrained", squeeze=False)
+    for axes, (title, own) in zip(grid[0], _by_case(rows).items(), strict=False):
         for row in own:
             axes.semilogy(
                 *np.transpose(row["curve"]), "-" if row["drop_tol"] else "k--", label=_name(row["drop_tol"])
             )
         axes.axhline(own[0]["direct_l2re"], color="grey", linestyle=":", label="direct solve")
         axes.set(title=title, xlabel="steps", ylabel="L2RE")
-    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center")
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside right center")
     return figure
 
 

@@ -23,6 +23,7 @@ from jaxprec.studies.sweeps import SWEEPS, Sweep, poisson
 
 METHODS = {"pinn": "ordinary PINN", "ours": "preconditioned"}
 NUMBERS = {"cond": "Eq. 77", "source_cond": "source alone"}
+FREQUENCIES = range(1, 6)  # P, in the one-dimensional Poisson problem
 MILESTONE = 0.1  # the error whose first passing measures the speed of convergence
 
 
@@ -55,7 +56,7 @@ FULL = Settings("full", None, 100, 5, 8192, 20_000, None)
 def study(full: bool) -> Study:
     settings = FULL if full else REDUCED
     jobs: dict[str, Callable[[], Row]] = {
-        f"poisson-{P}": partial(measure_norm, P, settings) for P in range(1, 6)
+        f"poisson-{P}": partial(measure_norm, P, settings) for P in FREQUENCIES
     }
     for sweep in SWEEPS:
         chosen = (

@@ -1,0 +1,167 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxprec as jp
+from jaxprec import fdm, fem, problems
+from jaxprec.problems import adjoint
+
+LINE, X = jp.Mesh.box(0, 1, 30), np.linspace(0, 1, 400)
+FIT, NET = jp.LeastSquares(), jp.MLP(1, 1, width=24, depth=1)
+
+
+def noisy(values, noise):
+    return values + noise * np.random.default_rng(0).standard_normal(np.shape(values))
+
+
+def conduction(a):
+    """−(a u')' = 0 from 0 to 1. For a = 1 + x the solution is log₂(1 + x)."""
+    u = fem.Field("u", degree=2, dirichlet={"left": 0.0, "right": 1.0})
+    return fem.system(LINE, u, lambda u, v, at: at.args["a"] * u.grad @ v.grad, args={"a": a})
+
+
+@pytest.fixture(scope="module")
+def rod():
+    return conduction(jp.UnknownField(1.0, positive=True, known={"left": lambda at: 1 + at.x[0]}))
+
+
+def test_a_field_is_recovered_and_stored(rod, tmp_path):
+    values = noisy(np.log2(1 + X), 1e-3)
+    values[::40] = np.nan
+    solution = jp.solve(rod, jp.Invert(jp.Observations(X, values), FIT), net=NET)
+    report, x = solution.report, X[:, None]
+    np.testing.assert_allclose(solution.args["a"](x), 1 + X, rtol=0.02)
+    np.testing.assert_allclose(solution(x)[:, 0], np.log2(1 + X), atol=1e-3)
+    assert (report.observations, report.missing, report.stopped) == (390, 10, "tolerance")
+    assert report.noise == pytest.approx([1e-3], rel=0.15)
+    flux = solution.flux(x, lambda u, at: at.args["a"] * u.grad[0])
+    np.testing.assert_allclose(flux, 1 / np.log(2), rtol=0.02)
+    solution.save(tmp_path / "run")
+    loaded = jp.load(tmp_path / "run")
+    np.testing.assert_array_equal(loaded.args["a"](x), solution.args["a"](x))
+    assert vars(loaded.report) == vars(report)
+
+
+def test_numbers_in_the_equation_and_the_initial_value_from_any_times():
+    u = fdm.Field(
+        "u", dirichlet={"boundary": 0.0}, initial=lambda at: at.args["height"] * jnp.sin(jnp.pi * at.x[0])
+    )
+    args = {"k": jp.Unknown(0.5, positive=True), "height": jp.Unknown(1.0)}
+    system = fdm.system(
+        jp.Grid.box(0, 1, 30), u, lambda u, at: u.dt - at.args["k"] * u.d(0, 0), args=args, accuracy=4
+    )
+    x, t = np.random.default_rng(1).random((2, 400))
+    values = 2 * np.sin(np.pi * x) * np.exp(-0.1 * np.pi**2 * t)
+    data = jp.Observations(np.c_[x, t], noisy(values, 0.01 * values.std()), noise=0.01 * values.std())
+    march = jp.March(np.linspace(0, 1, 21), FIT, scheme="crank-nicolson")
+    solution = jp.solve(system, jp.Invert(data, march), net=NET)
+    assert solution.args == pytest.approx({"k": 0.1, "height": 2}, rel=0.01)
+    np.testing.assert_allclose(solution(data.points)[:, 0], values, atol=0.01)
+    with pytest.raises(jp.InputError, match="t = 1.5 is outside"):
+        jp.solve(system, jp.Invert(jp.Observations([[0.5, 1.5]], [1.0]), march))
+    with pytest.raises(jp.InputError, match="Give Invert the times"):
+        jp.solve(system, jp.Invert(data))
+
+
+def test_a_nonlinear_system_of_which_one_component_is_observed():
+    """u = x² and w = 2x solve u'' + c u² = 2 + 3x⁴ and w = u', for c = 3."""
+
+    def form(fields, at):
+        u, w = fields
+        return u.d(0, 0) + at.args["c"] * u.val**2 - 2 - 3 * at.x[0] ** 4, w.val - u.d(0)
+
+    fields = [fdm.Field("u", dirichlet={"boundary": lambda at: at.x[0]}), fdm.Field("w")]
+    system = fdm.system(jp.Grid.box(0, 1, 20), fields, form, args={"c": jp.Unknown(0.0)})
+    data = jp.Observations(X, np.c_[np.nan * X, noisy(2 * X, 1e-3)])
+    solution = jp.solve(system, jp.Invert(data, jp.Direct()))
+    assert solution.args["c"] == pytest.approx(3, rel=2e-3)
+    assert solution.report.missing == 0
+
+
+def test_the_papers_method_fits_the_data_first_and_then_the_equation():
+    system = fdm.system(
+        jp.Grid.box(0, 1, 10),
+        fdm.Field("u", dirichlet={"boundary": 0.0}),
+        lambda u, at: at.args["k"] * u.d(0, 0) + 4,
+        args={"k": jp.Unknown(1.0, positive=True)},
+    )
+    seen, method = {}, jp.JointTrain(jp.Observations(X, X * (1 - X)), 400, warmup=200)
+    net = jp.MLP(1, 1, width=6, depth=1, frequency=1.0)
+    solution = jp.solve(
+        system, method, net=net, callback=lambda s: seen.update({s.report.steps: s.args["k"]})
+    )
+    assert seen[200] == 1
+    assert solution.args["k"] == pytest.approx(2, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda rod: jp.solve(rod), "Recover them with"),
+        (lambda rod: jp.solve(rod.at(a=1.0), jp.Invert(jp.Observations(X, X))), "nothing to recover"),
+        (lambda rod: jp.solve(rod, jp.Invert(jp.Observations(X + 1, X))), "outside the mesh"),
+        (lambda rod: jp.solve(rod, jp.Invert(jp.Observations(np.c_[X, X], X))), "2 coordinates"),
+        (lambda rod: rod.at(b=1.0), "no arg 'b'"),
+        (lambda rod: fem.system(LINE, fem.Field("u"), lambda u, v, at: at.args["b"] * v.val), "has no 'b'"),
+        (lambda rod: jp.Unknown(0.0, positive=True), "one positive number"),
+        (lambda rod: jp.Observations(X, np.nan * X), "no values"),
+        (lambda rod: jp.Observations(X, X[1:]), "one row of values for each"),
+        (lambda rod: jp.Observations(X, X, noise=0), "noise must be"),
+    ],
+)
+def test_bad_input(rod, attempt, message):
+    with pytest.raises(jp.InputError, match=message):
+        attempt(rod)
+
+
+TABLE = "name,x,T\na,0.25,1.5\nb,0.5,\nc,0.75,NA\nd,1,-2e-1\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (TABLE.encode(), {}),
+        ((TABLE.replace(",", ", ") + ",,\n\n").replace("\n", "\r\n").encode("utf-8-sig"), {}),
+        (
+            TABLE.replace(",", ";").replace(".", ",").encode("utf-16"),
+            {"delimiter": ";", "decimal": ",", "encoding": "utf-16"},
+        ),
+    ],
+)
+def test_a_csv_file(content, options, tmp_path):
+    (path := tmp_path / "sensors.csv").write_bytes(content)
+    data = jp.Observations.read(path, ["x"], ["T"], **options)
+    np.testing.assert_array_equal(
+        np.c_[data.points, data.values], [[0.25, 1.5], [0.5, np.nan], [0.75, np.nan], [1, -0.2]]
+    )
+    assert data.missing == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TABLE.replace(",", ";").encode(), "give delimiter="),
+        (TABLE.encode("utf-16"), "see encoding="),
+        (TABLE.replace("1.5", '"1,5"').encode(), "Line 2 .* '1,5' for 'T'"),
+        (TABLE.replace("1.5", "1,5").encode(), "Line 2 .* 4 cells"),
+        (TABLE.replace("0.5,", ",").encode(), "Line 3 .* '' for 'x'"),
+    ],
+)
+def test_a_bad_csv_file(content, message, tmp_path):
+    (path := tmp_path / "sensors.csv").write_bytes(content)
+    with pytest.raises(jp.InputError, match=message):
+        jp.Observations.read(path, ["x"], ["T"])
+
+
+def test_the_adjoint_gradient_matches_a_difference(monkeypatch):
+    monkeypatch.setattr(adjoint, "CELLS", 12)
+    problem = problems.cases()["hinv"].inverse
+    with jax.enable_x64(True):
+        method = adjoint.Adjoint(problem, problem.observations(0))
+        truth = np.log(problem.exact(method.mesh.points)[:, 1]).reshape(13, 13)
+        step = 1e-5 * np.random.default_rng(0).standard_normal(truth.shape)
+        misses, _, pull_back = method._misses(truth)
+        change = misses @ (method._misses(truth + step)[0] - method._misses(truth - step)[0]) / 2
+        assert np.vdot(pull_back(misses), step) == pytest.approx(change, rel=1e-5)
+    assert misses.std() == pytest.approx(0.1, rel=0.1)  # the true a leaves the noise alone

@@ -1,0 +1,100 @@
+import jax
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import jaxprec as jp
+from jaxprec import fdm, fem
+from jaxprec.linalg.shared import shared
+
+X = np.linspace(0, 1, 9)[:, None]
+
+
+def exact(k, top):
+    return top * X + X * (1 - X) / (2 * k)
+
+
+def small(dim):
+    return jp.Separable(
+        jp.MLP(1, 4, width=8, depth=1, frequency=1.0), jp.MLP(dim, 4, width=8, depth=1, frequency=0.7)
+    )
+
+
+@pytest.fixture(scope="module")
+def system():
+    return fem.system(
+        jp.Mesh.box(0, 1, 16),
+        fem.Field("u", dirichlet={"left": 0.0, "right": lambda at: at.args["top"]}),
+        lambda u, v, at: at.args["k"] * u.grad @ v.grad - at.args["f"] * v.val,
+        args={"top": jp.Range(0, 1), "k": jp.Range(0.2, 1, log=True), "f": 1.0},
+    )
+
+
+@pytest.fixture(scope="module")
+def family(system):
+    return jp.solve(system, jp.Family(jp.Train(1200), members=24, factorisations=2), net=small(2))
+
+
+def test_members_that_were_not_trained_on(family, system):
+    for k, top in (0.25, 0.9), (0.77, 0.1):
+        np.testing.assert_allclose(family(X, k=k, top=top), exact(k, top), atol=0.015)
+    direct = jp.solve(system.at(k=0.3, top=0.5), jp.Direct())
+    np.testing.assert_allclose(direct(X), exact(0.3, 0.5), atol=1e-12)
+    np.testing.assert_allclose(family.at(k=0.3).at(top=0.5).values, direct.values, atol=0.015)
+    assert 0 < family.report.error < 0.02
+
+
+def test_it_is_differentiable_in_its_parameters(family):
+    slopes = jax.jit(jax.vmap(jax.grad(lambda k: family([0.5], k=k, top=0.5)[0])))(np.array([0.3, 0.6, 7.0]))
+    np.testing.assert_allclose(slopes[:2], [-1 / (8 * 0.3**2), -1 / (8 * 0.6**2)], rtol=0.08)
+    assert np.isnan(jax.jit(lambda k: family([0.5], k=k, top=0.5))(7.0))
+    np.testing.assert_allclose(family.at(k=0.5, top=0.5).grad([0.5]), [[0.5]], rtol=0.08)
+
+
+def test_it_is_stored_whole_or_as_a_member(family, tmp_path):
+    family.save(tmp_path / "all")
+    family.at(k=0.5, top=0.2).save(tmp_path / "one")
+    expected, loaded = family(X, k=0.5, top=0.2), jp.load(tmp_path / "all")
+    assert list(loaded.args.items()) == [("top", jp.Range(0, 1)), ("k", jp.Range(0.2, 1, log=True))]
+    np.testing.assert_array_equal(loaded(X, top=0.2, k=0.5), expected)
+    np.testing.assert_array_equal(jp.load(tmp_path / "one")(X), expected)
+
+
+def test_a_nonlinear_family_with_an_ordinary_network():
+    """u = c x solves u'' + u² = (c x)²."""
+    system = fdm.system(
+        jp.Grid.box(0, 1, 8),
+        fdm.Field("u", dirichlet={"boundary": lambda at: at.args["c"] * at.x[0]}),
+        lambda u, at: u.d(0, 0) + u.val**2 - (at.args["c"] * at.x[0]) ** 2,
+        args={"c": jp.Range(1, 2)},
+    )
+    family = jp.solve(
+        system, jp.Newton(5, jp.LeastSquares()), net=jp.MLP(2, 1, width=30, depth=1, frequency=1.0)
+    )
+    np.testing.assert_allclose(family(X, c=1.37), 1.37 * X, atol=2e-3)
+
+
+def test_similar_blocks_share_their_factors():
+    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(7, 7))
+    A = sp.csr_array(sp.block_diag([scale * line for scale in (1, 5, 5, 1, 5, 1)]))
+    P, x = shared(6, 2, jp.ilu, A), np.random.default_rng(0).random((42, 3))
+    assert sorted(sorted(group) for group in P.groups) == [[0, 3, 5], [1, 2, 4]]
+    np.testing.assert_allclose(P.solve(A @ x), x, atol=1e-5)
+    assert len(shared(6, 2, jp.ilu, sp.csr_array(sp.block_diag([line] * 6))).parts) == 1
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda system, family: family(X, k=0.5), r"\['top'\] are open"),
+        (lambda system, family: family(X, k=2, top=0), "outside the family's range, 0.2 to 1"),
+        (lambda system, family: family(X, c=2), "no parameter 'c'"),
+        (lambda system, family: jp.solve(system, jp.Direct()), "system.at"),
+        (lambda system, family: jp.condition_number(system), "system.at"),
+        (lambda system, family: jp.Range(0, 1, log=True), "must be positive"),
+        (lambda system, family: jp.Range(1, 1), "low < high"),
+    ],
+)
+def test_bad_input(system, family, attempt, message):
+    with pytest.raises(jp.InputError, match=message):
+        attempt(system, family)
