@@ -3,6 +3,7 @@
 import argparse
 import runpy
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -16,19 +17,18 @@ from jaxprec import fem
 QUERIES = 20
 
 
-def plate() -> tuple[jp.System, Any]:
-    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / "design.py"))["system"], None
+def plate() -> jp.System:
+    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / "design.py"))["system"]
 
 
-def cavity() -> tuple[jp.System, Any]:
+def cavity() -> jp.System:
     walls = {"boundary": 0.0, "top": lambda at: (4 * at.x[0] * (1 - at.x[0]), 0.0)}
-    system = fem.system(
+    return fem.system(
         jp.Mesh.box([0, 0], [1, 1], 20, grading=0.5),
         [fem.Field("u", shape=(2,), degree=2, dirichlet=walls), fem.Field("p", pin=((0, 0), 0.0))],
         fem.navier_stokes(lambda at: 1 / at.args["reynolds"]),
         args={"reynolds": jp.Range(10, 400, log=True)},
     )
-    return system, None
 
 
 def timed(
@@ -43,8 +43,8 @@ def timed(
     return answers, float(np.median(seconds))
 
 
-def measure(name: str, system: jp.System, method: Any) -> None:
-    family, rng = jp.solve(system, method), np.random.default_rng(1)
+def measure(name: str, system: jp.System) -> None:
+    family, rng = jp.solve(system), np.random.default_rng(1)
 
     def draw(span: jp.Range) -> float:
         ends = np.array([span.low, span.high])
@@ -53,15 +53,15 @@ def measure(name: str, system: jp.System, method: Any) -> None:
     queries = [{key: draw(span) for key, span in family.args.items()} for _ in range(QUERIES)]
     points, site = np.unique(system.points, axis=0, return_inverse=True)
     ours, seconds = timed(jax.jit(lambda query: family(points, **query)[site, system.components]), queries)
-    _, one_point = timed(jax.jit(lambda query: family(points[0], **query)), queries)
+    _, elsewhere = timed(partial(jax.jit(lambda x, query: family(x, **query)), points), queries)
     direct, direct_seconds = timed(lambda query: jp.solve(system.at(**query), jp.Direct()).values, queries)
     errors = np.linalg.norm(np.subtract(ours, direct), axis=1) / np.linalg.norm(direct, axis=1)
     training = sum(family.report.seconds.values())
     print(
-        f"{family}\n{name}: {system.size} unknowns, distance {errors.mean():.1e} on average and {errors.max():.1e} "
-        f"at worst. A query takes {1e3 * seconds:.2f} ms ({1e3 * one_point:.3f} ms at one point), a direct solve "
-        f"{1e3 * direct_seconds:.0f} ms. {training:.0f} s of training pay after "
-        f"{training / (direct_seconds - seconds):.0f} queries.",
+        f"{family}\n{name}: {system.size} unknowns, distance {errors.mean():.1e} on average and "
+        f"{errors.max():.1e} at worst. A query takes {1e3 * seconds:.2f} ms at the nodes, "
+        f"{1e3 * elsewhere:.2f} ms at as many new points, and a direct solve {1e3 * direct_seconds:.0f} ms. "
+        f"{training:.0f} s of training pay after {training / (direct_seconds - seconds):.0f} queries.",
         flush=True,
     )
 
@@ -71,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(families))
     for name in parser.parse_args().names:
-        measure(name, *families[name]())
+        measure(name, families[name]())
 
 
 if __name__ == "__main__":

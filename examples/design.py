@@ -1,4 +1,4 @@
-"""A family, and a design: the heating at which a plate's right edge reaches a given temperature."""
+"""A family, and a design: the cooling at which a plate's right edge reaches a given temperature."""
 
 from pathlib import Path
 

@@ -36,11 +36,9 @@ def spread(function: Function, rows: jax.Array, devices: Devices) -> jax.Array:
     def own(rows: jax.Array) -> jax.Array:
         return jax.lax.all_gather(function(rows), "rows", tiled=True)
 
-    mesh, specs = (
-        Mesh(np.array(devices), ("rows",)),
-        {"in_specs": PartitionSpec("rows"), "out_specs": PartitionSpec()},
-    )
-    return jax.shard_map(own, mesh=mesh, check_vma=False, **specs)(_padded(rows, len(devices)))[: len(rows)]
+    mesh, split = Mesh(np.array(devices), ("rows",)), PartitionSpec("rows")
+    sharded = jax.shard_map(own, mesh=mesh, in_specs=split, out_specs=PartitionSpec(), check_vma=False)
+    return sharded(_padded(rows, len(devices)))[: len(rows)]
 
 
 def _padded(rows: jax.Array, multiple: int) -> jax.Array:

@@ -1,4 +1,4 @@
-"""Running an inverse case. Each seed draws its own noise, and the classical baseline is the adjoint method."""
+"""Running an inverse case. Each seed draws its own noise, and the baseline is the adjoint method."""
 
 from dataclasses import dataclass
 from time import perf_counter
@@ -26,7 +26,7 @@ class InverseJob(Job):
         (points, values), problem = self.references["converged"], self.case.inverse
 
         def parts(prefix: str, predicted: np.ndarray) -> Result:
-            columns = {"": np.s_[:], "_u": np.s_[:, 0], "_a": np.s_[:, 1]}
+            columns: dict[str, Any] = {"": np.s_[:], "_u": np.s_[:, 0], "_a": np.s_[:, 1]}
             return {
                 f"{prefix}l2re{name}": errors(predicted[own], values[own])["l2re"]
                 for name, own in columns.items()

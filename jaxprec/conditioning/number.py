@@ -111,7 +111,8 @@ def _times_diagonal(forward: Product, backward: Product, P: Diagonal) -> LinearO
 
 def _norm(C: LinearOperator, start: np.ndarray, tol: float) -> float:
     """‖C‖₂, the root of the largest eigenvalue of CᵀC."""
-    basis, diagonal, beside = [start / np.linalg.norm(start)], [], []
+    basis, diagonal = [start / np.linalg.norm(start)], []
+    beside: list[np.floating] = []
     for _ in range(MOST_STEPS):
         w = C.rmatvec(C.matvec(basis[-1]))
         diagonal.append(w @ basis[-1])

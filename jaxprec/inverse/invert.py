@@ -133,7 +133,7 @@ class _Fit:
     def of(cls, system: System, march: March | None, observations: Observations, run: Run) -> _Fit:
         found = sought(system, run.dtype, is_whole=False)
         samplings = zip(
-            observations._sampling(system, march and march.times), observations.values.T, strict=True
+            observations._sampling(system, march.times if march else None), observations.values.T, strict=True
         )
         groups = [(matrix, values[np.isfinite(values)]) for matrix, values in samplings if matrix.shape[0]]
         return cls(system, march, found, groups, run)
@@ -161,7 +161,7 @@ class _Fit:
 
     def shown(self, trial: Trial, method: Methods, **facts: Any) -> tuple[State, Progress | None]:
         state = replace(trial.state, **facts)
-        return state, self.march and self.march.completed(trial.system, state, method, self.run)
+        return state, self.march.completed(trial.system, state, method, self.run) if self.march else None
 
     def linearised(self, trial: Trial) -> list[Rows]:
         """For each group, the equations that make the unknowns' weights explain its observations."""

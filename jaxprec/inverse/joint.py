@@ -27,8 +27,8 @@ from jaxprec.system.window import Stepper
 class JointTrain:
     """Train the solution's network and all the unknowns' weights together, on the data and the residual.
 
-    A warm-up fits the observations alone. After it the residual joins the loss, through a Jacobi preconditioner
-    that is made afresh in each step. Nothing regularises it but the networks; `Invert` is more accurate.
+    A warm-up fits the observations alone. After it the residual joins the loss, through a Jacobi
+    preconditioner that is made afresh in each step. Nothing regularises it but the networks.
 
     Attributes:
         observations: of the solution. Time must be an axis of the mesh.
@@ -60,7 +60,7 @@ class JointTrain:
         observed = points, np.nan_to_num(data.values), is_given / is_given.sum()
         more: Any = {"equations": system._equations, "fixed": current(system._args), "observed": observed}
         for method, is_warm in zip(self._phases(), (False, True), strict=True):
-            loss = _Joint(**vars(plain) | {"model": model}, **more, found=found, is_warm=is_warm)
+            loss = _Joint(**(vars(plain) | more | {"model": model, "found": found, "is_warm": is_warm}))
             state = method.descend(loss, replace(state, is_tight=False), run, chunk=50 if is_warm else 500)
             if state.stopped == "diverged" or state.model is None:
                 break

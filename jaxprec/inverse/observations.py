@@ -36,7 +36,7 @@ class Observations:
     def __post_init__(self) -> None:
         for name in ("points", "values"):
             try:
-                array = np.ma.filled(np.ma.array(getattr(self, name), float), np.nan)
+                array: np.ndarray = np.ma.filled(np.ma.array(getattr(self, name), float), np.nan)
             except (TypeError, ValueError) as error:
                 raise InputError(f"The observations' {name} must be numbers: {error}") from error
             object.__setattr__(self, name, array[:, None] if array.ndim == 1 else array)
@@ -86,7 +86,8 @@ class Observations:
                 f"{path} is not CSV in the encoding {encoding}; see encoding=. ({error})"
             ) from error
         heading = rows[0][1] if rows else []
-        points, values = ([names] if isinstance(names, str) else list(names) for names in (points, values))  # type: ignore[misc]
+        if isinstance(points, str) or isinstance(values, str):
+            raise InputError('points and values are lists of headings, like ["x", "y"] and ["temperature"].')
         for name in (*points, *values):
             if name is not None and heading.count(name) != 1:
                 hint = "" if heading[1:] else " If it is not separated by commas, give delimiter=."
@@ -122,14 +123,14 @@ class Observations:
         return int(gaps[:, ~gaps.all(axis=0)].sum())
 
     def __repr__(self) -> str:
-        return f"Observations({np.isfinite(self.values).sum()} values at {len(self.points)} points, {self.missing} missing)"
+        return f"Observations(at {len(self.points)} points, {self.missing} values missing)"
 
     def _check(self, system: System, times: np.ndarray | None) -> None:
         wanted = system._unknowns.dim + (times is not None), system._unknowns.outputs
         if (found := (self.points.shape[1], self.values.shape[1])) != wanted:
             raise InputError(
                 f"The observations have {found[0]} coordinates and {found[1]} values each, and the problem "
-                f"{wanted[0]} and {wanted[1]}. Time is the last coordinate; NaN stands for what was not measured."
+                f"{wanted[0]} and {wanted[1]}. Time is the last coordinate, and NaN a value not measured."
             )
 
     def _sampling(self, system: System, times: np.ndarray | None) -> list[sp.csr_array]:
@@ -142,7 +143,7 @@ class Observations:
             t, slack = self.points[:, -1], 1e-6 * np.ptp(times)
             if len(outside := t[(t < times[0] - slack) | (t > times[-1] + slack)]):
                 raise InputError(
-                    f"An observation at t = {outside[0]:g} is outside the march, {times[0]:g} to {times[-1]:g}."
+                    f"The time t = {outside[0]:g} is outside the march, {times[0]:g} to {times[-1]:g}."
                 )
             step, share = bracket(times, t)
             levels = [(step, 1 - share), (step + 1, share)]

@@ -30,8 +30,8 @@ class Family:
 
     Attributes:
         inner: the method for the members' joint system, or a list. By default `Auto(2e-3, steps=6500)`.
-        members: how many to train on. By default 16 for one parameter, and twice as many for each further one,
-            up to 256.
+        members: how many to train on. By default 16 for one parameter, and twice as many for each further
+            one, up to 256.
         factorisations: the most that they share. Similar members take the factors of their mean.
     """
 

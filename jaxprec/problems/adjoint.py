@@ -1,4 +1,4 @@
-"""The classical baseline of the paper's Table 3: a value of a at each node, by L-BFGS on adjoint gradients."""
+"""The baseline of the paper's Table 3: a value of a at each node, by L-BFGS on adjoint gradients."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -23,7 +23,7 @@ SIZES = np.geomspace(0.02, 0.54, 4)  # of the prior on log a, in turn
 
 
 class Adjoint:
-    """P1 elements and Crank-Nicolson steps. It is given what the networks are. Use it inside `jax.enable_x64`."""
+    """P1 elements and Crank-Nicolson steps. It knows what the networks do. Use it in `jax.enable_x64`."""
 
     def __init__(self, problem: Diffusion, data: jp.Observations) -> None:
         self.axis, self.evolves = np.linspace(problem.low, 1, CELLS + 1), problem.evolves

@@ -44,7 +44,7 @@ class Case:
         file: the name of PINNacle's reference, if it has one for this very problem.
         stand_in: whether a coefficient is ours, as PINNacle's cannot be shipped.
         own_reference: computes the converged reference, where none is shipped.
-        inverse: the problem, if it is an inverse one. Each recipe's method is then a function of the observations.
+        inverse: the problem, if it is an inverse one. A recipe's method is then a function of observations.
     """
 
     name: str

@@ -37,8 +37,8 @@ class Solution:
     Attributes:
         report: why the run stopped, its estimated error, the quality of P, and its times.
         times: the time levels of a march, or None.
-        args: by name, what an inverse problem has recovered: numbers, and functions from points (n, d) to (n,).
-            Of a family, each parameter's `Range`, or its value once that is chosen.
+        args: by name, what an inverse problem has recovered: numbers, and functions from points (n, d)
+            to (n,). Of a family, each parameter's `Range`, or its value once that is chosen.
     """
 
     report: Report

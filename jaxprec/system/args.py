@@ -81,7 +81,7 @@ class UnknownField(Unknown):
 
     Attributes:
         known: its values on parts of the boundary, as in a Field's `dirichlet`.
-        net: an MLP with one output. By default one wide layer of sines, of up to four waves across the domain.
+        net: an MLP with one output. By default a wide layer of sines, up to four waves across the domain.
     """
 
     known: Mapping[Any, Any] = field(default_factory=dict)

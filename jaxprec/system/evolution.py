@@ -59,7 +59,7 @@ class Evolution:
         return cls(tuple(fields), tuple(orders), _is_evolving(forms, constraints, any(orders)), starts)
 
     def start(self, unknowns: Unknowns, time: float, args: dict[str, Any]) -> Any:
-        """The initial rates and values, (2, N), differentiable in `args`. With no initial value they are zero."""
+        """The initial rates and values, (2, N), differentiable in `args`. Those not given are zero."""
         parts = [
             [
                 sample(args, unknowns.points[unknowns.field_of_unknown == k][:: field.size], time)

@@ -26,7 +26,7 @@ def sample(dim: int, count: int, seed: int) -> np.ndarray:
 
 
 def stacked(system: System, places: np.ndarray) -> tuple[System, np.ndarray]:
-    """The members at `places` (m, parameters), with a block-diagonal Jacobian, and where their solve starts."""
+    """The members at `places` (m, parameters), with a block-diagonal Jacobian, and their first guess."""
     count, one, block = len(places), system._unknowns, system.matrix
     what = f"A family of {count} members of {system.size} unknowns"
     memory.require(BYTES_PER_ENTRY * count * block.nse, what, "Use fewer members or a coarser mesh.")

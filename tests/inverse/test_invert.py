@@ -58,7 +58,7 @@ def test_numbers_in_the_equation_and_the_initial_value_from_any_times():
     solution = jp.solve(system, jp.Invert(data, march), net=NET)
     assert solution.args == pytest.approx({"k": 0.1, "height": 2}, rel=0.01)
     np.testing.assert_allclose(solution(data.points)[:, 0], values, atol=0.01)
-    with pytest.raises(jp.InputError, match="t = 1.5 is outside"):
+    with pytest.raises(jp.InputError, match=r"t = 1\.5 is outside"):
         jp.solve(system, jp.Invert(jp.Observations([[0.5, 1.5]], [1.0]), march))
     with pytest.raises(jp.InputError, match="Give Invert the times"):
         jp.solve(system, jp.Invert(data))
