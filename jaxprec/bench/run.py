@@ -58,8 +58,8 @@ class Job:
         return found
 
     @cached_property
-    def direct(self) -> tuple[dict[str, float], float]:
-        """The classical solve's error on each reference, and its time."""
+    def direct(self) -> tuple[dict[str, float], float, np.ndarray]:
+        """The classical solve's error on each reference, its time, and its values."""
         method, period = self.recipe.method, self.recipe.period
         direct: Any = self.recipe.direct
         if isinstance(method, jp.March):
@@ -72,7 +72,7 @@ class Job:
             name: errors(solution(np.c_[x[:, :-1] % period, x[:, -1]] if period else x), values)["l2re"]
             for name, (x, values) in self.references.items()
         }
-        return scores, sum(solution.report.seconds.values())
+        return scores, sum(solution.report.seconds.values()), solution.values
 
     def method(self, seed: int) -> Any:
         return self.recipe.method
@@ -82,7 +82,9 @@ class Job:
 
     def scores(self, solution: jp.Solution, seed: int) -> Result:
         """The errors on each reference, beside the classical method's."""
-        direct, direct_seconds = self.direct
+        direct, direct_seconds, discrete = self.direct
+        solved = np.s_[int(solution.times is not None) :]  # the initial level is given
+        distance = errors(solution.values[solved], discrete[solved])["l2re"]
 
         def on(name: str) -> Result:
             points, values = self.references[name]
@@ -93,7 +95,7 @@ class Job:
             return found
 
         theirs = {"pinnacle": on("pinnacle")} if "pinnacle" in self.references else {}
-        return on("converged") | theirs | {"direct_seconds": direct_seconds}
+        return on("converged") | theirs | {"direct_seconds": direct_seconds, "distance": distance}
 
     def result(self, seed: int, *, force: bool) -> Result:
         """Run one seed, unless that is done."""

@@ -60,8 +60,8 @@ CASES = [
             paper.mlp([2, 1], paper.SMALL),
         ),
         tuned=Recipe(
-            partial(shock, 80, grading=-0.95, degree=2, time_cells=20),
-            jp.Auto(steps=2000),
+            partial(shock, 90, grading=-0.95, degree=2, time_cells=30),
+            jp.Auto(5e-4, steps=2000),
             partial(jp.MLP, 2, 1, frequency=3.0),
         ),
         quick=Recipe(

@@ -59,7 +59,7 @@ CASES = [
         "The lid-driven cavity at Reynolds number 100",
         file="lid_driven_a4.dat",
         paper=Recipe(partial(cavity, 50), NEWTON, paper.mlp([1, 1], paper.SMALL, 3)),
-        tuned=Recipe(partial(cavity, 24, 0.8), jp.Auto(steps=2000), NET),
+        tuned=Recipe(partial(cavity, 32, 0.9), jp.Auto(steps=2000), NET),
         quick=Recipe(partial(cavity, 10, 0.5), jp.Newton(4, jp.Train(200)), partial(NET, depth=3)),
     ),
     Case(

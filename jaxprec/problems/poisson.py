@@ -102,7 +102,7 @@ CASES = [
             partial(boltzmann, "poisson2d-cg", 1), paper.train(1e-3), paper.mlp([2, 2], paper.SMALL)
         ),
         tuned=Recipe(
-            partial(boltzmann, "poisson2d-cg-curved", 2), jp.Train(5000), partial(jp.MLP, 2, 1, depth=4)
+            partial(boltzmann, "poisson2d-cg-curved", 2), jp.Train(10_000), partial(jp.MLP, 2, 1, depth=5)
         ),
         quick=Recipe(
             partial(boltzmann, "poisson2d-cg-coarse", 2), jp.Train(500), partial(jp.MLP, 2, 1, depth=3)

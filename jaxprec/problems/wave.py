@@ -79,7 +79,12 @@ def slab_by_differences(cells: list[int], accuracy: int) -> jp.System:
     )
 
 
-HARMONICS = jp.Fourier(np.outer([0, 0, 1], np.pi * np.arange(1, 65)))  # a Fourier series over the time span
+def _plane_by_time(seed: int) -> jp.Separable:
+    """Time enters by a Fourier series over its span."""
+    series = jp.Fourier([np.pi * np.arange(1, 97)], hidden=[0])
+    in_time = jp.MLP(1, 8, width=16, depth=1, features=series, frequency=0.3, seed=seed + 1)
+    return jp.Separable(jp.MLP(2, 8, depth=3, frequency=2.0, seed=seed), in_time)
+
 
 CASES = [
     Case(
@@ -118,15 +123,11 @@ CASES = [
         "Boundary values that swing fifty times, in an equation that is elliptic in space-time",
         paper=Recipe(slab, paper.train(1e-1), paper.fourier_mlp([1, 1, 100]), direct=jp.Direct(1e-2)),
         tuned=Recipe(
-            partial(slab_by_differences, [14, 12, 400], 4),
-            jp.Train(1000, preconditioner=partial(jp.ilu, drop_tol=1e-2)),
-            partial(jp.MLP, 3, 1, depth=3, features=HARMONICS, frequency=1.0),
+            partial(slab_by_differences, [16, 12, 500], 4),
+            jp.Train(1000, preconditioner=partial(jp.ilu, drop_tol=1e-3)),
+            _plane_by_time,
             direct=jp.Direct(1e-2),
         ),
-        quick=Recipe(
-            partial(slab_by_differences, [7, 6, 250], 2),
-            jp.Train(300),
-            partial(jp.MLP, 3, 1, depth=2, features=HARMONICS, frequency=1.0),
-        ),
+        quick=Recipe(partial(slab_by_differences, [7, 6, 300], 2), jp.Train(300), _plane_by_time),
     ),
 ]
