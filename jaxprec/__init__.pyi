@@ -24,6 +24,7 @@ from .methods import GaussNewton as GaussNewton
 from .methods import LeastSquares as LeastSquares
 from .methods import March as March
 from .methods import Newton as Newton
+from .methods import Refit as Refit
 from .methods import Train as Train
 from .methods import soap as soap
 from .nets import MLP as MLP

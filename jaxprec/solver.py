@@ -19,6 +19,7 @@ from jaxprec.errors import InputError
 from jaxprec.inverse import Invert, JointTrain
 from jaxprec.methods import Auto, Family, March, Methods, Run, State, advance
 from jaxprec.methods.clock import Clock
+from jaxprec.methods.family import NO_MARCH
 from jaxprec.methods.journal import Journal, logger
 from jaxprec.methods.march import Progress
 from jaxprec.nets.model import PRECISION
@@ -55,9 +56,9 @@ def solve(
 
     Args:
         system: from `fem.system`, `fdm.system` or `System.from_matrix`.
-        method: `Auto`, the default, `Train`, `GaussNewton`, `LeastSquares`, `Newton` or `Direct`, or a list
-            of them, run in turn. A time-dependent system takes a `March`, one with unknowns `Invert` or
-            `JointTrain`, and one with ranges a `Family`.
+        method: `Auto`, the default, `Train`, `GaussNewton`, `LeastSquares`, `Refit`, `Newton` or `Direct`,
+            or a list of them, run in turn. A time-dependent system takes a `March`, one with unknowns
+            `Invert` or `JointTrain`, and one with ranges a `Family`.
         net: any NNX module from one point (d,), scaled to [-1, 1], to (components,), which are scaled back
             to each field's size. It is not changed. By default an `MLP`.
         seed: for the default network's weights and for sampling.
@@ -122,7 +123,11 @@ def _solve(system: System, method: Any, run: Run, watch: Watch) -> Solution:
             "jp.Invert(observations)), or give them values with system.at(name=value)."
         )
     if system._ranges and not isinstance(method, Family):
-        method = Family(None if isinstance(method, March) else method)
+        if isinstance(method, March):
+            raise InputError(NO_MARCH)
+        method = Family(method)
+    if isinstance(method, Family):
+        watch.facts = {"members": method.count(system)}
     if isinstance(method, March):
         return _march(system, method, run, watch)
     if isinstance(method, Invert):
@@ -175,8 +180,8 @@ def _march(system: System, method: March, run: Run, watch: Watch) -> Solution:
 def _invert(system: System, method: Invert, run: Run, watch: Watch) -> Solution:
     solution = None
     try:
-        for state, progress, noise in method.run(system, run):
-            watch.facts["noise"] = noise
+        for state, progress, facts in method.run(system, run):
+            watch.facts |= facts
             solution = partial(watch.marched, progress) if progress else partial(watch.steady, system, state)
             watch.record(state, solution)
     except KeyboardInterrupt:

@@ -62,5 +62,6 @@ class Watch:
         report = replace(
             Report.of(state, size, self.journal.clock.read(), self.journal.history), **self.facts
         )
-        parts = system._unknowns, system._interpolant, network, args | system._ranges, system._ranges
+        fixed = {n: arg for n, arg in system._args.items() if not (callable(arg) or n in system._sought)}
+        parts = system._unknowns, system._interpolant, network, fixed | args, system._ranges
         return Solution(report, times, values, *parts)

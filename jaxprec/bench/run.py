@@ -148,6 +148,7 @@ class Job:
             method,
             net=recipe.net(seed=seed),
             seed=seed,
+            dtype=recipe.dtype,
             callback=score,
             checkpoint=checkpoint,
         )

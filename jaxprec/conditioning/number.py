@@ -10,7 +10,7 @@ from scipy.linalg import eigh_tridiagonal
 from scipy.sparse.linalg import LinearOperator
 
 from jaxprec import linalg
-from jaxprec.errors import DivergenceError, InputError
+from jaxprec.errors import InputError, JaxprecError
 from jaxprec.linalg import Preconditioner
 from jaxprec.linalg.diagonal import Diagonal
 from jaxprec.methods import Direct, Run, State
@@ -73,7 +73,7 @@ def norms(system: System, preconditioner: Preconditioning, eliminate: bool) -> N
 
 
 def error_bound(window: Window, state: State) -> float | None:
-    """‖A⁻¹P‖₂ ‖P⁻¹F(u_θ)‖ / ‖u‖, or None if P is too weak for the iteration to converge.
+    """‖A⁻¹P‖₂ ‖P⁻¹F(u_θ)‖ / ‖u‖, or None if A is singular, or P too weak to iterate with.
 
     Lanczos iteration approaches a norm from below. Started on the residual, it at least covers this one.
     """
@@ -86,7 +86,7 @@ def error_bound(window: Window, state: State) -> float | None:
         undo = _correction(window.tangent(state.values).operators[0].matrix, P, MARGIN / 100)
         distance = (1 + MARGIN) * _norm(undo, residual, MARGIN) * np.linalg.norm(residual)
         return float(distance / np.linalg.norm(state.values[0] - undo @ residual))
-    except DivergenceError:
+    except JaxprecError:  # which must not cost the user a finished run
         return None
 
 

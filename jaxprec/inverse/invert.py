@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,10 +17,10 @@ from jax.tree_util import Partial
 
 from jaxprec import linalg
 from jaxprec.conditioning import error_bound
-from jaxprec.errors import DivergenceError, InputError, SingularError
+from jaxprec.errors import DivergenceError, InputError, JaxprecError
 from jaxprec.inverse.observations import Observations
 from jaxprec.inverse.prior import Prior, Rows
-from jaxprec.inverse.sought import Sought, sought, values_of
+from jaxprec.inverse.sought import Number, Sought, sought, values_of
 from jaxprec.methods import Auto, March, Methods, Run, State, advance
 from jaxprec.methods.drift import Drift
 from jaxprec.methods.journal import logger
@@ -33,7 +35,7 @@ from jaxprec.system.window import Linear, Operator, Stepper, Sweep, Window
 ROUGH = Auto(1e-2, steps=2000)  # enough while the unknowns still move, as P⁻¹F corrects what is left
 STALE = 0.05  # the distortion at which the factors of an earlier matrix are replaced
 SETTLED = 0.2  # the length of the last step, in standard deviations of the answer
-HALVINGS = 6
+SHARES = 3.0 ** -np.arange(15)  # of a step, to try in turn
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,13 @@ class Invert:
             )
         if not isinstance(self.inner, March | None):
             phases(self.inner)
+        elif self.inner and self.inner.remesh:
+            raise InputError("Invert trains all the steps of a march at once, so it cannot remesh.")
         if not (isinstance(self.iterations, int | np.integer) and self.iterations > 0):
             raise InputError(f"Invert needs a positive whole number of iterations, not {self.iterations!r}.")
 
-    def run(self, system: System, run: Run) -> Iterator[tuple[State, Progress | None, list[float]]]:
-        """After each step and at the end: the state, the march that it stands for if any, and the noise."""
+    def run(self, system: System, run: Run) -> Iterator[tuple[State, Progress | None, dict[str, Any]]]:
+        """After each step and at the end: the state, the march that it stands for if any, and more facts."""
         march = self.inner if isinstance(self.inner, March) else None
         if system.is_time_dependent and march is None:
             raise InputError(
@@ -84,16 +88,16 @@ class Invert:
         for iteration in range(self.iterations):
             with run.clock.phase("inverting"):
                 data = fit.linearised(trial)
-                prior = prior.tuned(data, least)
+                prior = prior.widened(data, _is_unbounded(fit.found)).tuned(data, least)
                 target, root = prior.posterior(data)
             length = np.linalg.norm(root @ (target - trial.weights))
             logger.debug(
                 "Step %d of the inversion: %.1e deviations long, noise %s", iteration, length, prior.noise
             )
-            if length < SETTLED or (better := fit.search(trial, target, prior, rough)) is None:
+            if length < SETTLED or (better := fit.search(trial, target, length, prior, rough)) is None:
                 stopped = "tolerance" if length < 1 else "stalled"
                 break
-            yield *fit.shown(trial := better, rough), prior.noise.tolist()
+            yield *fit.shown(trial := better, rough), {"noise": prior.noise.tolist()}
         last = fit.trial(trial.weights, trial, method)
         with run.clock.phase(None):
             bound = (
@@ -101,9 +105,12 @@ class Invert:
                 if march
                 else error_bound(last.window, last.state)
             )
+        spreads = np.linalg.norm(np.linalg.inv(root), axis=1)
+        for doubt in _doubts(fit, last, stopped, spreads / prior.deviations):
+            warnings.warn(doubt, RuntimeWarning, stacklevel=5)
         yield (
             *fit.shown(last, method, stopped=stopped, bound=bound if last.state.model else None),
-            prior.noise.tolist(),
+            {"noise": prior.noise.tolist(), "deviations": _deviations(fit.found, last.weights, spreads)},
         )
 
 
@@ -192,8 +199,10 @@ class _Fit:
             Rows.of(own, misses + own @ weights) for own, misses in zip(matrices, trial.misses, strict=True)
         ]
 
-    def search(self, trial: Trial, target: np.ndarray, prior: Prior, method: Methods) -> Trial | None:
-        """The first trial on the way back from `target` that is likelier, if any is."""
+    def search(
+        self, trial: Trial, target: np.ndarray, length: float, prior: Prior, method: Methods
+    ) -> Trial | None:
+        """The first trial on the way back from `target`, `length` deviations off, that is likelier."""
 
         def surprise(trial: Trial) -> float:
             squares = [misses @ misses for misses in trial.misses]
@@ -201,14 +210,11 @@ class _Fit:
 
         step = target - trial.weights
         step /= max(1, _largest_change(self.found, step, self.system.points))
-        for share in 0.5 ** np.arange(HALVINGS):
-            try:
-                if surprise(other := self.trial(trial.weights + share * step, trial, method)) < surprise(
-                    trial
-                ):
+        for share in SHARES[SHARES * max(length, 10 * abs(step).max()) > SETTLED / 2]:
+            with suppress(JaxprecError):  # the equations need not make sense that far away
+                other = self.trial(trial.weights + share * step, trial, method)
+                if surprise(other) < surprise(trial):
                     return other
-            except (DivergenceError, SingularError):
-                continue
         return None
 
 
@@ -217,9 +223,42 @@ def _noise(observations: Observations) -> tuple[np.ndarray, np.ndarray]:
     measured = np.isfinite(observations.values).any(axis=0)
     if observations.noise is not None:
         return np.broadcast_to(observations.noise, measured.shape)[measured].astype(float), np.zeros(0)
-    sizes = np.sqrt(np.nanmean(observations.values[:, measured] ** 2, axis=0))
+    values = observations.values[:, measured]
+    sizes = np.maximum(np.nanstd(values, axis=0), 1e-6 * np.nanmax(abs(values), axis=0))
     sizes[sizes == 0] = 1
     return 0.1 * sizes, 1e-3 * sizes
+
+
+def _doubts(fit: _Fit, last: Trial, stopped: str, remaining: np.ndarray) -> Iterator[str]:
+    """`remaining` is the share of each weight's deviation in the prior that the data have left."""
+    if stopped != "tolerance":
+        yield (
+            f"The inversion {'stalled' if stopped == 'stalled' else 'took all its iterations'} before the "
+            "unknowns settled. Give better guesses, and positive=True where it holds."
+        )
+    if all(
+        0 < 0.95 * y.std() < np.sqrt(np.mean(m**2)) for (_, y), m in zip(fit.groups, last.misses, strict=True)
+    ):
+        yield "The solution fits the observations no better than their mean. Check the form and the units."
+    for (name, unknown), end in zip(fit.found.items(), _ends(fit.found), strict=True):
+        if isinstance(unknown, Number) and remaining[end - 1] > 0.1:
+            yield f"The observations do not determine {name!r}: other values fit them as well."
+
+
+def _deviations(found: Sought, weights: np.ndarray, spreads: np.ndarray) -> dict[str, float]:
+    """Of each unknown number, in its own units."""
+    return {
+        name: float(spreads[end - 1] * (unknown.value if unknown.positive else unknown.scaling.factor[0]))
+        for (name, unknown), end in zip(_held(found, weights).items(), _ends(found), strict=True)
+        if isinstance(unknown, Number)
+    }
+
+
+def _is_unbounded(found: Sought) -> np.ndarray:
+    """For each weight, whether it is a number's, and not its logarithm's."""
+    return np.concatenate(
+        [[isinstance(u, Number) and not u.positive] * u.weights.size for u in found.values()]
+    )
 
 
 def _refined(solve: Any, operator: Operator, b: np.ndarray) -> np.ndarray:

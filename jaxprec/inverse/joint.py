@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
+from zlib import crc32
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,9 @@ from jaxprec.inverse.observations import Observations
 from jaxprec.inverse.sought import Function, Sought, sought, values_of
 from jaxprec.methods import Run, State, Train
 from jaxprec.methods.loss import Loss
-from jaxprec.system import Stage, System
+from jaxprec.methods.start import OUTGROWN
+from jaxprec.nets import Scaling
+from jaxprec.system import Stage, System, Unknowns
 from jaxprec.system.args import current
 from jaxprec.system.stage import with_args
 from jaxprec.system.window import Stepper
@@ -51,10 +54,16 @@ class JointTrain:
         self._phases()
 
     def run(self, system: System, run: Run) -> State:
+        if system.is_time_dependent:
+            raise InputError(
+                "JointTrain cannot march. State the system on a space-time mesh, mesh.extrude(times), or use "
+                "Invert."
+            )
         found, data = sought(system, run.dtype, is_whole=True), self.observations
         window = Stepper(system).steady()
         data._sampling(system, None)  # which refuses points outside the mesh
         plain, state = Loss.of(window, State(system._guess()), run, linalg.jacobi)
+        plain = _scaled(plain, window.unknowns, data)
         model, is_given = plain.model, np.isfinite(data.values)
         points = np.asarray(jax.device_get(model.inputs).undo(data.points), model.dtype)
         observed = points, np.nan_to_num(data.values), is_given / is_given.sum()
@@ -74,6 +83,16 @@ class JointTrain:
         return [Train(steps, self.optimizer) for steps in (self.warmup, self.steps)]
 
 
+def _scaled(loss: Loss, unknowns: Unknowns, data: Observations) -> Loss:
+    """Where the guesses make a component far smaller than it is observed, the observations set its scale."""
+    old, values = jax.device_get(loss.model.outputs), np.ma.masked_invalid(data.values)
+    mean, spread = values.mean(axis=0).filled(0), values.std(axis=0).filled(0)
+    grown = spread > OUTGROWN * old.factor
+    outputs = Scaling(np.where(grown, mean, old.offset), np.where(grown, spread, old.factor))
+    model = replace(loss.model, outputs=outputs)
+    return replace(loss, model=model, weights=Loss.weights_of(unknowns, model))
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class _Joint(Loss):
@@ -88,6 +107,12 @@ class _Joint(Loss):
     @property
     def params(self) -> Any:
         return self.model.params, {name: unknown.weights for name, unknown in self.found.items()}
+
+    @property
+    def settings(self) -> str:
+        return (
+            f"{super().settings}, observations {[crc32(np.array(part).tobytes()) for part in self.observed]}"
+        )
 
     def holding(self, params: Any) -> dict[str, Any]:
         return super().holding(params[0]) | {"args": jax.device_get(values_of(self._held(params)))}

@@ -17,7 +17,7 @@ from scipy.stats import qmc
 
 from jaxprec.inverse.sought import Function, Number, Sought
 
-WIDE = 10.0  # the prior's deviation for a number, and for a field's level, in units of its guess
+WIDE = 10.0  # the least deviation of the prior for a number, and for a field's level, in units of its guess
 EXACT = 1e-3  # the same for a field's miss of its known values
 SHAPES = np.array([(-6, 2), (-2.3, 1.1), (0, 2)])  # the bounds of a field's shape: see `deviations`
 PEAK = 4.0  # the unit of the frequency at which a spectrum peaks
@@ -43,10 +43,11 @@ class Rows:
 class Prior:
     """Each weight is normal, with a deviation that depends on the frequency of the feature it multiplies."""
 
-    frequencies: list[np.ndarray]  # for each unknown; NaN where the deviation is WIDE
+    frequencies: list[np.ndarray]  # for each unknown; NaN where the deviation is one of the `widths`
     known: Rows  # in units of EXACT
     shapes: np.ndarray  # (fields, 3)
     noise: np.ndarray  # for each group of observations
+    widths: np.ndarray  # for each weight
 
     @classmethod
     def of(cls, found: Sought, points: np.ndarray, noise: np.ndarray) -> Prior:
@@ -60,6 +61,7 @@ class Prior:
             known,
             np.tile([-1.0, -0.7, 0], (sum(len(f) > 1 for f in frequencies), 1)),
             noise,
+            np.full(sum(map(len, frequencies)), WIDE),
         )
 
     @cached_property
@@ -70,10 +72,17 @@ class Prior:
         for frequencies in self.frequencies:
             size, length, peak = next(shapes) if len(frequencies) > 1 else (0, 0, 0)
             spectrum = (1 + (np.exp(length) * (frequencies - PEAK * peak)) ** 2 / 16) ** -8.0
-            parts.append(
-                np.nan_to_num(np.exp(size) * np.sqrt(spectrum / (np.nansum(spectrum) or 1)), nan=WIDE)
-            )
-        return np.concatenate(parts)
+            parts.append(np.exp(size) * np.sqrt(spectrum / (np.nansum(spectrum) or 1)))
+        return np.where(np.isnan(joined := np.concatenate(parts)), self.widths, joined)
+
+    def widened(self, data: list[Rows], chosen: np.ndarray) -> Prior:
+        """Each chosen weight is free to explain all the data alone, however far that is from its guess."""
+        sizes = np.linalg.norm(
+            np.concatenate([rows.triangle / noise for rows, noise in zip(data, self.noise, strict=True)]),
+            axis=0,
+        )
+        needed = np.divide(sizes[-1], sizes[:-1], out=np.zeros(len(chosen)), where=chosen)
+        return replace(self, widths=np.maximum(self.widths, WIDE * needed))
 
     def penalty(self, weights: np.ndarray) -> float:
         return float(np.sum((weights / self.deviations) ** 2) + np.sum(self.known.miss(weights) ** 2))

@@ -7,6 +7,7 @@ from jaxprec.methods.gauss_newton import GaussNewton
 from jaxprec.methods.least_squares import LeastSquares
 from jaxprec.methods.march import March
 from jaxprec.methods.newton import Newton
+from jaxprec.methods.refit import Refit
 from jaxprec.methods.run import Methods, Run, State, advance
 from jaxprec.methods.soap import soap
 from jaxprec.methods.train import Train
@@ -20,6 +21,7 @@ __all__ = [
     "March",
     "Methods",
     "Newton",
+    "Refit",
     "Run",
     "State",
     "Train",

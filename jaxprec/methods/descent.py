@@ -89,8 +89,7 @@ class Descent:
 
     def _settings(self, loss: Loss) -> str:
         limits = f"{self.steps} steps, tol {self.tol:.1e}, patience {self.patience}"
-        window = f"causality {loss.causality}, coupled {loss.coupled}"
-        return f"{self.describe()}, {limits}, {loss.model.dtype}, {window}"
+        return f"{self.describe()}, {limits}, {loss.settings}"
 
     def _judged(self, entry: Entry, step: int, loss: float) -> Entry:
         entry = replace(entry, step=step)

@@ -19,6 +19,8 @@ from jaxprec.nets import MLP, Separable
 from jaxprec.system import System, members
 from jaxprec.system.window import Stepper, Sweep, Window
 
+NO_MARCH = "A family cannot be marched. State it on a space-time mesh, mesh.extrude(times)."
+
 Solve = Callable[[Methods, Window, State, Run], State]
 
 
@@ -41,11 +43,14 @@ class Family:
     factorisations: int = 4
 
     def __post_init__(self) -> None:
-        if self.inner is not None and any(isinstance(method, Direct) for method in phases(self.inner)):
+        if self.inner is not None and _has_direct(self.inner):
             raise InputError("Direct() solves one member of a family. Choose it with system.at(name=value).")
         for name, count, least in (("members", self.members, 2), ("factorisations", self.factorisations, 1)):
             if not (count is None or (isinstance(count, int | np.integer) and count >= least)):
                 raise InputError(f"A family needs a whole number of {name}, {least} or more, not {count!r}.")
+
+    def count(self, system: System) -> int:
+        return self.members or min(256, 8 * 2 ** len(system._ranges))
 
     def run(self, system: System, run: Run, solve: Solve) -> State:
         if not system._ranges:
@@ -53,12 +58,9 @@ class Family:
                 'A family needs parameters. Give the system, for instance, args={"k": jp.Range(1, 2)}.'
             )
         if system.is_time_dependent:
-            raise InputError(
-                "A family cannot be marched. State it on a space-time mesh, mesh.extrude(times)."
-            )
-        dim = len(system._ranges)
-        count = self.members or min(256, 8 * 2**dim)
-        places = members.sample(dim, count, run.seed)
+            raise InputError(NO_MARCH)
+        count = self.count(system)
+        places = members.sample(len(system._ranges), count, run.seed)
         with run.clock.phase("assembly"):
             whole, guess = members.stacked(system, places)
         net = _network(system, run.seed) if run.net is None else run.net
@@ -68,7 +70,13 @@ class Family:
             return state
         with run.clock.phase("checking"):
             others = np.random.default_rng(run.seed).uniform(-1, 1, places.shape)
-            return replace(state, unseen=_error(members.stacked(system, others)[0], state, run))
+            return replace(state, unseen=_error(members.stacked(system, others)[0], count, state, run))
+
+
+def _has_direct(methods: Methods) -> bool:
+    return any(
+        isinstance(m, Direct) or (hasattr(m, "inner") and _has_direct(m.inner)) for m in phases(methods)
+    )
 
 
 def _network(system: System, seed: int) -> Separable:
@@ -77,13 +85,14 @@ def _network(system: System, seed: int) -> Separable:
     return Separable(first, MLP(len(system._ranges), rank, depth=2, frequency=0.7, seed=seed + 1))
 
 
-def _error(whole: System, state: State, run: Run) -> float | None:
-    """The network's relative distance from the discrete solution of these members, to first order."""
+def _error(whole: System, count: int, state: State, run: Run) -> float | None:
+    """The network's largest relative distance from a member's discrete solution, to first order."""
     assert state.model is not None
     values = np.asarray(Sites.of(whole._unknowns, state.model, ()).values(state.model, state.model.params))
     window = Stepper(whole).steady()
     sweep = Sweep(window.tangent(values), iterating(solver(linalg.ilu, run)))
     try:
-        return relative(sweep(window.residuals(values)), values)
+        errors = sweep(window.residuals(values))
     except DivergenceError:
         return None
+    return max(map(relative, errors.reshape(count, -1), values.reshape(count, -1)))

@@ -17,6 +17,7 @@ from jaxprec.methods.run import Run, State
 from jaxprec.methods.sites import Sites
 from jaxprec.methods.start import start
 from jaxprec.nets import Model
+from jaxprec.system import Unknowns
 from jaxprec.system.window import Linear, Sweep, Window
 
 
@@ -51,9 +52,7 @@ class Loss:
             )  # a linear part alone may grow without bound
             model = start(linear, window.residuals(state.values)[:trusted], choice, state, run)
             run.kept.has_new_equations = True
-        fields, spread = unknowns.field_of_unknown, model.outputs.factor[unknowns.components]
-        shares = 1 / (len(unknowns.fields) * np.bincount(fields)[fields])
-        weights = np.sqrt(shares) / np.where(spread > 0, spread, 1)
+        shares, weights = _shares(unknowns), cls.weights_of(unknowns, model)
         preconditioners, tight = zip(
             *(settled(choice, op, run, weights, model.levels) for op in linear.operators), strict=True
         )
@@ -69,10 +68,20 @@ class Loss:
             sweep=Sweep(linear, solver(choice, run)),
         )
 
+    @staticmethod
+    def weights_of(unknowns: Unknowns, model: Model) -> np.ndarray:
+        spread = model.outputs.factor[unknowns.components]
+        return np.sqrt(_shares(unknowns)) / np.where(spread > 0, spread, 1)
+
     @property
     def params(self) -> Any:
         """What is trained."""
         return self.model.params
+
+    @property
+    def settings(self) -> str:
+        """What the loss depends on beside its misfit, for a checkpoint to compare."""
+        return f"{self.model.dtype}, causality {self.causality}, coupled {self.coupled}"
 
     def holding(self, params: Any) -> dict[str, Any]:
         """The fields of a State that has these weights. Each process keeps its own copy of them."""
@@ -102,3 +111,8 @@ class Loss:
     def __call__(self, params: nnx.State) -> jax.Array:
         misfit = self.misfit(self.values(params))
         return (self.causal_weights(misfit) @ jnp.sum(misfit**2, axis=1)).astype(self.model.dtype)
+
+
+def _shares(unknowns: Unknowns) -> np.ndarray:
+    fields = unknowns.field_of_unknown
+    return 1 / (len(unknowns.fields) * np.bincount(fields)[fields])

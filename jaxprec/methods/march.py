@@ -102,7 +102,9 @@ class March:
             with run.clock.phase("assembly"):
                 window = stepper.window(history, steps := list(islice(rules, length)))
             model = state.model and state.model.repeated(len(steps))
-            state = replace(state, values=np.tile(history[-1], (len(steps), 1)), model=model, loss=np.inf)
+            state = replace(
+                state, values=np.tile(history[-1], (len(steps), 1)), model=model, loss=np.inf, bound=None
+            )
             try:
                 state = advance(inner if done else self.first or inner, window, state, run)
             except DivergenceError as error:

@@ -50,6 +50,7 @@ class Kept:
     drop_tol: float | None = None  # to which an ILU has had to be tightened
     fits_in_memory: bool = False  # whether a training step has been found to
     has_affine_head: bool | None = None
+    basis: Any = None  # `Refit`'s features and their factors
     sweep: tuple[Any, Sweep] | None = None  # a direct solve's last factors, and the shapes that they fit
 
 

@@ -77,8 +77,11 @@ class MLP(nnx.Module):
         )
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        return self.layers[-1](self.trunk(x))
+
+    def trunk(self, x: jax.Array) -> jax.Array:
+        """The last hidden layer's output, (width,)."""
         x = jnp.asarray(x) if self.features is None else self.features(jnp.asarray(x))
-        *hidden, last = self.layers
-        for layer in hidden:
+        for layer in list(self.layers)[:-1]:
             x = ACTIVATIONS[self.activation](layer(x))
-        return last(x)
+        return x

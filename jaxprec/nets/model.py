@@ -121,6 +121,10 @@ class Model:
     def head(self, params: nnx.State) -> list[Any]:
         return [leaf for leaf, chosen in zip(jax.tree.leaves(params), self.in_head, strict=True) if chosen]
 
+    @property
+    def trunk(self) -> list[Any]:
+        return [w for w, chosen in zip(jax.tree.leaves(self.params), self.in_head, strict=True) if not chosen]
+
     def with_head(self, params: nnx.State, head: list[Any]) -> nnx.State:
         (leaves, structure), new = jax.tree.flatten(params), iter(head)
         chosen = [next(new) if own else leaf for leaf, own in zip(leaves, self.in_head, strict=True)]

@@ -26,6 +26,7 @@ class Recipe:
         net: makes the network, given `seed=`.
         direct: the classical solve of the same system, to set beside it.
         period: if the system covers one period of the domain, its length along each axis of space.
+        dtype: the network's precision.
     """
 
     system: Callable[[], jp.System]
@@ -34,6 +35,7 @@ class Recipe:
     _: KW_ONLY
     direct: jp.Direct = field(default_factory=jp.Direct)
     period: float | None = None
+    dtype: Any = np.float32
 
 
 @dataclass(frozen=True)

@@ -35,9 +35,8 @@ def export(solution: Solution, path: Path, overwrite: bool) -> None:
     points, cells = _cells(solution)
 
     def fields(*time: float) -> dict[str, np.ndarray]:
-        values = np.asarray(solution(np.c_[points, np.tile(time, (len(points), 1))]), float)
-        parts = np.split(values, np.cumsum(list(solution.fields.values()))[:-1], axis=1)
-        return {name: _as_vtk(part) for name, part in zip(solution.fields, parts, strict=True)}
+        shown = solution._shown(np.c_[points, np.tile(time, (len(points), 1))])
+        return {name: _as_vtk(values) for name, values in shown.items()}
 
     in_space = np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
     with files.writing(path, overwrite) as draft:

@@ -29,10 +29,14 @@ def labels(fields: Mapping[str, int]) -> list[str]:
 def fields(solution: Solution, at: Sequence[float] | None) -> Figure:
     if solution._interpolant is None:
         raise InputError("The solution of a bare matrix has no mesh to draw on. Plot .values at .points.")
-    mesh, times, names = solution._interpolant.mesh, solution.times, labels(solution.fields)
+    mesh, times = solution._interpolant.mesh, solution.times
     if mesh.dim == 1 and times is None:
-        return _lines(solution, mesh, names)
+        return _lines(solution, mesh)
     views, axis_names = _views(mesh, times, at), ("x", "t" if mesh.dim == 1 else "y")
+    (names, *_), values = zip(
+        *(_sampled(solution, corners.reshape(-1, corners.shape[-1])) for corners in views.values()),
+        strict=True,
+    )
     figure, grid = plt.subplots(
         len(names),
         len(views),
@@ -40,7 +44,6 @@ def fields(solution: Solution, at: Sequence[float] | None) -> Figure:
         squeeze=False,
         layout="constrained",
     )
-    values = [np.asarray(solution(corners.reshape(-1, corners.shape[-1]))) for corners in views.values()]
     for k, (name, row) in enumerate(zip(names, grid, strict=True)):
         low, high = min(v[:, k].min() for v in values), max(v[:, k].max() for v in values)
         for axes, (title, corners), own in zip(row, views.items(), values, strict=True):
@@ -63,10 +66,17 @@ def convergence(report: Report) -> Figure:
     return figure
 
 
-def _lines(solution: Solution, mesh: Mesh, names: list[str]) -> Figure:
-    figure, grid = plt.subplots(len(names), figsize=(5, 3 * len(names)), squeeze=False, layout="constrained")
+def _sampled(solution: Solution, points: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The name of each component to draw, and their values (n, components)."""
+    shown = solution._shown(points)
+    return labels({name: values.shape[1] for name, values in shown.items()}), np.hstack(list(shown.values()))
+
+
+def _lines(solution: Solution, mesh: Mesh) -> Figure:
     x = np.union1d(mesh.points, np.linspace(mesh.points.min(), mesh.points.max(), 500))
-    for (axes,), name, values in zip(grid, names, np.transpose(solution(x[:, None])), strict=True):
+    names, table = _sampled(solution, x[:, None])
+    figure, grid = plt.subplots(len(names), figsize=(5, 3 * len(names)), squeeze=False, layout="constrained")
+    for (axes,), name, values in zip(grid, names, table.T, strict=True):
         axes.plot(x, values)
         axes.set(xlabel="x", ylabel=name)
     return figure

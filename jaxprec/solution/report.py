@@ -29,7 +29,7 @@ class Report:
         residual: ‖P⁻¹F(u)‖ / ‖u‖.
         error: the estimated relative distance to the discrete solution at its nodes, not to the PDE's. It is
             `residual` where P is tight, and None where P is too weak for that to mean anything. Of a
-            family it is measured on members that were not trained on.
+            family it is the worst among as many random members as it was trained on.
         unknowns: the size of the system.
         parameters: the number of trained weights, over all time levels.
         preconditioner: P's kind.
@@ -40,10 +40,13 @@ class Report:
         history: (steps, seconds, residual) along the run; of a march, as often as the callback.
         bound: an upper bound on the relative distance to the discrete solution at its nodes, not to the PDE's
             (Corollary 3.4). If the system is nonlinear it holds to first order. None without a network, for a
-            run that was cut short, and where P is too weak to compute it with.
+            run that was cut short, and where P is too weak to compute it with. It covers a march's levels
+            after the first, and a family's training members, taken together.
+        members: of a family, how many were trained on.
         observations: of an inverse problem, how many values were used,
         missing: how many were skipped,
-        noise: and `Invert`'s standard deviation for each measured component, given or estimated.
+        noise: `Invert`'s standard deviation for each measured component, given or estimated,
+        deviations: and the one that this noise leaves in each recovered number.
     """
 
     stopped: Stop
@@ -59,9 +62,11 @@ class Report:
     seconds: dict[str, float]
     history: list[tuple[int, float, float]]
     bound: float | None = None
+    members: int | None = None
     observations: int | None = None
     missing: int | None = None
     noise: list[float] | None = None
+    deviations: dict[str, float] | None = None
 
     @classmethod
     def of(
@@ -98,10 +103,14 @@ class Report:
             )
             if self.bound is not None:
                 lines["error bound"] = f"{self.bound:.1e} from the discrete solution, not from the PDE's"
+            if self.members:
+                lines["family"] = f"the bound is for {self.members} training members, the estimate for others"
             lines["preconditioner"] = ", ".join([self.preconditioner, *quality, f"backend {self.backend}"])
         if self.observations is not None:
             noise = f"; noise {', '.join(f'{size:.2g}' for size in self.noise)}" if self.noise else ""
             lines["observations"] = f"{self.observations} used, {self.missing} missing{noise}"
+        if self.deviations:
+            lines["deviations"] = ", ".join(f"{name} ± {size:.2g}" for name, size in self.deviations.items())
         phases = ", ".join(f"{name} {seconds:.1f}" for name, seconds in self.seconds.items())
         lines["time"] = f"{sum(self.seconds.values()):.1f} s: {phases}"
         return "\n".join(f"{name:<16} {text}" for name, text in lines.items())

@@ -38,7 +38,8 @@ class Solution:
         report: why the run stopped, its estimated error, the quality of P, and its times.
         times: the time levels of a march, or None.
         args: by name, what an inverse problem has recovered: numbers, and functions from points (n, d)
-            to (n,). Of a family, each parameter's `Range`, or its value once that is chosen.
+            to (n,). Of a family, each parameter's `Range`, or its value once that is chosen. The
+            system's fixed numbers are here too.
     """
 
     report: Report
@@ -169,6 +170,16 @@ class Solution:
             )
 
         return jax.vmap(at_point)(x, self(x), slopes)
+
+    def _shown(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        """Each field at the points, (n, components), and then each one that was recovered."""
+        parts = np.split(np.asarray(self(points), float), np.cumsum(list(self.fields.values()))[:-1], axis=1)
+        recovered = {
+            name + " (recovered)" * (name in self.fields): np.asarray(arg(points), float)[:, None]
+            for name, arg in self.args.items()
+            if callable(arg)
+        }
+        return dict(zip(self.fields, parts, strict=True)) | recovered
 
     def _checked(self, points: Any) -> Any:
         traced = is_traced(points)

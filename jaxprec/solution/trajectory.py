@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress, pairwise
 from typing import Any
 
 import jax
@@ -25,25 +26,27 @@ def bracket(times: Any, t: Any) -> tuple[Any, Any]:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Trajectory:
-    """One network for each time level. Those of a window are stored with one trunk.
+    """One network for each time level. Those of a window, or of several, are stored with one trunk.
 
     In `stack` the heads have a leading axis over the levels, and the other weights and the output scaling one
-    over the windows.
+    over the trunks.
     """
 
     stack: Model
-    window: np.ndarray  # (levels,) which one each level belongs to
+    window: np.ndarray  # (levels,) which trunk each level belongs to
 
     @classmethod
     def of(cls, windows: Sequence[Model]) -> Trajectory:
         heads = [
             [np.moveaxis(w, -1, 0) if m.levels > 1 else w[None] for w in m.head(m.params)] for m in windows
         ]
-        firsts = [(m.level(0).params, m.outputs) for m in windows]
+        shared = [[*m.trunk, *jax.tree.leaves(m.outputs)] for m in windows]
+        is_new = [True, *(not all(map(np.array_equal, *pair)) for pair in pairwise(shared))]
+        firsts = [(m.level(0).params, m.outputs) for m in compress(windows, is_new)]
         params, outputs = jax.tree.map(lambda *parts: np.stack(parts), *firsts)
         params = windows[0].with_head(params, list(map(np.concatenate, zip(*heads, strict=True))))
         stack = replace(windows[0], params=params, outputs=outputs, levels=1)
-        return cls(stack, np.repeat(np.arange(len(windows)), [m.levels for m in windows]))
+        return cls(stack, np.repeat(np.cumsum(is_new) - 1, [m.levels for m in windows]))
 
     @property
     def size(self) -> int:

@@ -11,7 +11,8 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxprec.errors import InputError
-from jaxprec.nets import MLP
+from jaxprec.mesh import SpaceTimeMesh
+from jaxprec.nets import MLP, Coefficient
 
 SLACK = 1e-6  # of a range, by which a value may lie outside it: float32 rounds that far
 
@@ -32,6 +33,8 @@ class Range:
             )
         if self.log and self.low <= 0:
             raise InputError(f"A Range with log=True must be positive, but it starts at {self.low}.")
+        for end in ("low", "high"):
+            object.__setattr__(self, end, float(getattr(self, end)))
 
     def _value(self, place: Any) -> Any:
         """From [-1, 1] to the range."""
@@ -111,6 +114,26 @@ def checked_args(args: Args | None) -> dict[str, Any]:
                 "point, a Range, an Unknown or an UnknownField."
             )
     return dict(args or {})
+
+
+def in_space(args: Args, interpolant: Any) -> dict[str, Any]:
+    """Each function checked, and kept from the time if that is the domain's last coordinate."""
+
+    def placed(name: str, function: Any) -> Any:
+        space = interpolant.mesh.dim - isinstance(interpolant.mesh, SpaceTimeMesh)
+        needs = f"The arg {name!r} must map the point x, of shape ({space},), to one number"
+        try:
+            shape = jax.eval_shape(lambda x: jnp.asarray(function(x)), np.zeros(space)).shape
+        except (AttributeError, TypeError) as error:
+            raise InputError(f"{needs}, but it failed on such a point: {error}") from error
+        if np.prod(shape) != 1:
+            raise InputError(f"{needs}, but it returned shape {shape}.")
+        return function if space == interpolant.mesh.dim else lambda x: function(x[:space])
+
+    return {
+        name: placed(name, arg) if callable(arg) and not isinstance(arg, Coefficient) else arg
+        for name, arg in args.items()
+    }
 
 
 def current(args: Args) -> dict[str, Any]:

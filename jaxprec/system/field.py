@@ -15,7 +15,10 @@ from jaxprec.mesh import Where
 
 class _Named(dict[str, jax.Array]):
     def __missing__(self, name: str) -> jax.Array:
-        raise InputError(f"at.args has no {name!r}. The system's args= gives {list(self) or 'none'}.")
+        raise InputError(
+            f"at.args has no {name!r}, only {list(self)}. It holds the system's args=, or in a flux the "
+            "solution's."
+        )
 
 
 @jax.tree_util.register_dataclass

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from jaxprec import linalg
 from jaxprec.errors import InputError
-from jaxprec.system.args import Args, Range, Unknown, checked_args, current
+from jaxprec.system.args import Args, Range, Unknown, checked_args, current, in_space
 from jaxprec.system.constraints import Constraints
 from jaxprec.system.evolution import Evolution, Form
 from jaxprec.system.interpolant import Interpolant
@@ -60,7 +60,9 @@ class System:
         """For assemblers, inside `jax.enable_x64`."""
         evolution = Evolution.of(forms, constraints, unknowns.dim)
         is_linear = all([form.is_linear() for form in forms])  # each is asked, and thereby frozen
-        system = cls(linearise, unknowns, interpolant, evolution, None, is_linear, 0.0, dict(args))
+        system = cls(
+            linearise, unknowns, interpolant, evolution, None, is_linear, 0.0, in_space(args, interpolant)
+        )
         if not evolution.is_evolving:
             system = system._linearised(system._guess()[0])
         return replace(system, seconds=perf_counter() - started)
@@ -127,7 +129,8 @@ class System:
             raise InputError(
                 f"The system has no arg {strangers.pop()!r}. It has {list(self._args) or 'none'}."
             )
-        started, other = perf_counter(), replace(self, _args=self._args | checked_args(args))
+        started, args = perf_counter(), in_space(checked_args(args), self._interpolant)
+        other = replace(self, _args=self._args | args)
         with jax.enable_x64(True):
             other = other if self.is_time_dependent else other._linearised(other._guess()[0])
         return replace(other, seconds=perf_counter() - started)

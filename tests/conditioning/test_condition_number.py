@@ -84,6 +84,13 @@ def test_the_bound_of_a_march_holds_with_a_weak_preconditioner(heat):
     assert distance <= solution.report.bound <= 1.1 * distance
 
 
+def test_a_singular_system_has_no_bound_and_keeps_its_solution():
+    system = jp.System.from_matrix(np.array([[1.0, -1], [-1, 1]]), [1, -1], [0, 1])
+    solution = jp.solve(system, jp.LeastSquares(None), net=jp.MLP(1, 1, width=4, depth=1))
+    assert solution.report.bound is None
+    assert np.diff(solution.values) == pytest.approx(-1, rel=1e-3)
+
+
 def test_both_estimators_find_the_norm_of_the_inverse():
     system, pinn = sweeps.poisson(3, 64)  # where ‖f‖ / ‖u‖ = 9 and the norm is 4/9
     assert jp.condition_number(system, eliminate=True) == pytest.approx(4, rel=0.01)

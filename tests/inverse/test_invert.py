@@ -1,5 +1,6 @@
 import jax
 import jax.numpy as jnp
+import meshio
 import numpy as np
 import pytest
 
@@ -41,6 +42,9 @@ def test_a_field_is_recovered_and_stored(rod, tmp_path):
     loaded = jp.load(tmp_path / "run")
     np.testing.assert_array_equal(loaded.args["a"](x), solution.args["a"](x))
     assert vars(loaded.report) == vars(report)
+    loaded.export(tmp_path / "run.vtu")
+    written = meshio.read(tmp_path / "run.vtu")
+    np.testing.assert_allclose(written.point_data["a"], 1 + written.points[:, 0], rtol=0.02)
 
 
 def test_numbers_in_the_equation_and_the_initial_value_from_any_times():
@@ -165,3 +169,45 @@ def test_the_adjoint_gradient_matches_a_difference(monkeypatch):
         change = misses @ (method._misses(truth + step)[0] - method._misses(truth - step)[0]) / 2
         assert np.vdot(pull_back(misses), step) == pytest.approx(change, rel=1e-5)
     assert misses.std() == pytest.approx(0.1, rel=0.1)  # the true a leaves the noise alone
+
+
+def heated(**args):
+    """−k u'' = f g from 300 to 300, and observations of the solution for f g / k = 2000."""
+    system = fdm.system(
+        jp.Grid.box(0, 1, 10),
+        fdm.Field("u", dirichlet={"boundary": 300.0}),
+        lambda u, at: at.args["k"] * u.d(0, 0) + at.args["f"] * at.args["g"],
+        args={"k": 1.0, "f": 2000.0, "g": 1.0} | args,
+        accuracy=4,
+    )
+    return system, jp.Observations(X, noisy(300 + 1000 * X * (1 - X), 0.1))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("name", "guess", "truth"), [("f", 1e-3, 2000), ("k", 1000.0, 1)])
+def test_a_number_far_from_its_guess_and_its_deviation(name, guess, truth):
+    system, data = heated(**{name: jp.Unknown(guess)})
+    solution = jp.solve(system, jp.Invert(data, jp.Direct()))
+    deviation = truth * 0.1 / np.linalg.norm(1000 * X * (1 - X))  # of a straight line's slope
+    assert solution.args[name] == pytest.approx(truth, abs=4 * deviation)
+    assert solution.report.deviations == pytest.approx({name: deviation}, rel=0.15)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_doubtful_answers_draw_a_warning():
+    system, data = heated(f=jp.Unknown(100.0), g=jp.Unknown(1.0))
+    with pytest.warns(RuntimeWarning, match="do not determine"):
+        jp.solve(system, jp.Invert(data, jp.Direct()))
+    with pytest.warns(RuntimeWarning, match="took all its iterations"):
+        jp.solve(system.at(g=1.0), jp.Invert(data, jp.Direct(), iterations=1))
+    with pytest.warns(RuntimeWarning, match="no better than their mean"):
+        jp.solve(system.at(g=1.0), jp.Invert(jp.Observations(X, 300 + np.sin(6 * np.pi * X)), jp.Direct()))
+
+
+def test_the_papers_method_from_a_flat_guess_and_with_another_runs_checkpoint(tmp_path):
+    (system, data), net = heated(f=jp.Unknown(0.0)), jp.MLP(1, 1, width=6, depth=1, frequency=1.0)
+    solution = jp.solve(system, jp.JointTrain(data, 0, warmup=200), net=net, checkpoint=tmp_path)
+    assert solution([0.5]) == pytest.approx(550, rel=0.02)
+    with pytest.raises(jp.InputError, match="belongs to a run"):
+        other = jp.Observations(X, data.values[::-1])
+        jp.solve(system, jp.JointTrain(other, 0, warmup=200), net=net, checkpoint=tmp_path)

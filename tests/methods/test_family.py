@@ -26,7 +26,7 @@ def system():
         jp.Mesh.box(0, 1, 16),
         fem.Field("u", dirichlet={"left": 0.0, "right": lambda at: at.args["top"]}),
         lambda u, v, at: at.args["k"] * u.grad @ v.grad - at.args["f"] * v.val,
-        args={"top": jp.Range(0, 1), "k": jp.Range(0.2, 1, log=True), "f": 1.0},
+        args={"top": jp.Range(np.int64(0), 1), "k": jp.Range(0.2, 1, log=True), "f": 1.0},
     )
 
 
@@ -41,7 +41,7 @@ def test_members_that_were_not_trained_on(family, system):
     direct = jp.solve(system.at(k=0.3, top=0.5), jp.Direct())
     np.testing.assert_allclose(direct(X), exact(0.3, 0.5), atol=1e-12)
     np.testing.assert_allclose(family.at(k=0.3).at(top=0.5).values, direct.values, atol=0.015)
-    assert 0 < family.report.error < 0.02
+    assert family.report.residual < family.report.error < 0.05
 
 
 def test_it_is_differentiable_in_its_parameters(family):
@@ -55,7 +55,7 @@ def test_it_is_stored_whole_or_as_a_member(family, tmp_path):
     family.save(tmp_path / "all")
     family.at(k=0.5, top=0.2).save(tmp_path / "one")
     expected, loaded = family(X, k=0.5, top=0.2), jp.load(tmp_path / "all")
-    assert list(loaded.args.items()) == [("top", jp.Range(0, 1)), ("k", jp.Range(0.2, 1, log=True))]
+    assert list(loaded.args.items()) == [("top", jp.Range(0, 1)), ("k", jp.Range(0.2, 1, log=True)), ("f", 1)]
     np.testing.assert_array_equal(loaded(X, top=0.2, k=0.5), expected)
     np.testing.assert_array_equal(jp.load(tmp_path / "one")(X), expected)
 
@@ -90,6 +90,8 @@ def test_similar_blocks_share_their_factors():
         (lambda system, family: family(X, k=2, top=0), "outside the family's range, 0.2 to 1"),
         (lambda system, family: family(X, c=2), "no parameter 'c'"),
         (lambda system, family: jp.solve(system, jp.Direct()), "system.at"),
+        (lambda system, family: jp.Family(jp.Newton(2, jp.Direct())), "system.at"),
+        (lambda system, family: jp.solve(system, jp.March([0, 1])), "cannot be marched"),
         (lambda system, family: jp.condition_number(system), "system.at"),
         (lambda system, family: jp.Range(0, 1, log=True), "must be positive"),
         (lambda system, family: jp.Range(1, 1), "low < high"),
@@ -98,3 +100,15 @@ def test_similar_blocks_share_their_factors():
 def test_bad_input(system, family, attempt, message):
     with pytest.raises(jp.InputError, match=message):
         attempt(system, family)
+
+
+def test_a_function_in_args_sees_no_time_on_a_space_time_mesh():
+    mesh, u = jp.Mesh.box(0, 1, 4).extrude(np.linspace(0, 1, 3)), fem.Field("u", initial=0.0)
+
+    def stated(source, **args):
+        return fem.system(mesh, u, lambda u, v, at: (u.dt - source(at)) * v.val, args=args)
+
+    by_name = stated(lambda at: at.args["f"], f=lambda x: x @ x)
+    np.testing.assert_allclose(by_name.rhs, stated(lambda at: at.x[0] ** 2).rhs, atol=1e-14)
+    with pytest.raises(jp.InputError, match=r"must map the point x, of shape \(1,\)"):
+        by_name.at(f=lambda at: at.x[0])

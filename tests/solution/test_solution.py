@@ -75,7 +75,9 @@ def test_files_of_format_1_still_open(name):
 
 def test_an_own_network_is_marched_stored_and_checked(heat, tmp_path):
     solution = jp.solve(heat, jp.March(TIMES, jp.LeastSquares(), window=7), net=Own(1))
-    assert solution.report.parameters == 2 * 18 + 8 * 10  # two trunks, and a head for each level
+    assert (
+        solution.report.parameters == 18 + 8 * 10
+    )  # one trunk, which no window changed, and a head for each level
     solution.save(tmp_path / "run")
     np.testing.assert_array_equal(jp.load(tmp_path / "run", net=Own(1, seed=5))(POINTS), solution(POINTS))
     with pytest.raises(jp.InputError, match="net=<that module>"):

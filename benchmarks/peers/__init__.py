@@ -1,0 +1,1 @@
+"""DeepXDE beside our tuned recipes: `python -m benchmarks.peers`. It needs the `peers` extra."""

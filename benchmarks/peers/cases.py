@@ -1,0 +1,90 @@
+"""Three cases for DeepXDE on PyTorch. Conditions are built into the network wherever that is simple."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+os.environ["DDE_BACKEND"] = "pytorch"
+
+import deepxde as dde
+import numpy as np
+import torch
+
+
+@dataclass(frozen=True)
+class Setup:
+    data: Any
+    net: Any
+    weights: list[float] | None = None
+    predict: Callable[[Any, np.ndarray], np.ndarray] = dde.Model.predict
+
+
+def poisson(penalty: float = 3000.0) -> Setup:
+    square = dde.geometry.Rectangle([-0.5, -0.5], [0.5, 0.5])
+    holes = [dde.geometry.Disk([x, y], 0.1) for x in (-0.3, 0.3) for y in (-0.3, 0.3)]
+    plate = reduce(dde.geometry.CSGDifference, holes, square)
+    condition = dde.icbc.DirichletBC(
+        plate, lambda x: 1.0 * (abs(x).max(1, keepdims=True) > 0.45), _on_boundary
+    )
+    data = dde.data.PDE(plate, lambda x, u: _laplacian(u, x), condition, num_domain=2000, num_boundary=600)
+    net = _network([2, 32, 32, 32, 32, 1])
+    net.apply_feature_transform(lambda x: 4 * x)
+    return Setup(data, net, [1, penalty])
+
+
+def burgers() -> Setup:
+    """The collocation points crowd towards the shock, as the cells of our mesh do."""
+
+    def residual(x: Any, u: Any) -> Any:
+        u_x, u_t = (dde.grad.jacobian(u, x, j=j) for j in (0, 1))
+        return u_t + u * u_x - 0.01 / np.pi * dde.grad.hessian(u, x, i=0, j=0)
+
+    box = dde.geometry.Rectangle([-1, 0], [1, 1])
+    crowded = box.random_points(1500, "Halton") ** [5, 1]
+    net = _network([2, 20, 20, 20, 20, 1])
+    net.apply_output_transform(lambda x, y: x[:, 1:] * (1 - x[:, :1] ** 2) * y - torch.sin(np.pi * x[:, :1]))
+    return Setup(dde.data.PDE(box, residual, [], num_domain=2500, anchors=crowded), net)
+
+
+def cavity() -> Setup:
+    """The points crowd towards the walls. The pressure is shifted to its pin afterwards."""
+
+    def residuals(x: Any, w: Any) -> list[Any]:
+        d = [[dde.grad.jacobian(w, x, i, j) for j in (0, 1)] for i in range(3)]
+        momentum = [
+            w[:, :1] * d[i][0] + w[:, 1:2] * d[i][1] + d[2][i] - 0.01 * _laplacian(w, x, i) for i in (0, 1)
+        ]
+        return [*momentum, d[0][0] + d[1][1]]
+
+    def walls(at: Any, w: Any) -> Any:
+        x, y = at[:, :1], at[:, 1:]
+        lid, bubble = 4 * x * (1 - x), 16 * x * (1 - x) * y * (1 - y)
+        return torch.cat([lid * y + bubble * w[:, :1], bubble * w[:, 1:2], w[:, 2:]], 1)
+
+    square = dde.geometry.Rectangle([0, 0], [1, 1])
+    crowded = (1 - np.cos(np.pi * square.random_points(1000, "Halton"))) / 2
+    net = _network([2, 32, 32, 32, 32, 3])
+    net.apply_feature_transform(lambda x: 4 * x - 2)
+    net.apply_output_transform(walls)
+    return Setup(
+        dde.data.PDE(square, residuals, [], num_domain=1000, anchors=crowded),
+        net,
+        predict=lambda model, x: model.predict(x) - [0, 0, 1] * model.predict(np.zeros((1, 2))),
+    )
+
+
+CASES = {"poisson2d-c": poisson, "burgers1d-c": burgers, "ns2d-c": cavity}
+
+
+def _network(sizes: list[int]) -> Any:
+    return dde.nn.FNN(sizes, "tanh", "Glorot normal")
+
+
+def _laplacian(y: Any, x: Any, component: int = 0) -> Any:
+    return sum(dde.grad.hessian(y, x, component, k, k) for k in (0, 1))
+
+
+def _on_boundary(x: np.ndarray, is_on: bool) -> bool:
+    return is_on
