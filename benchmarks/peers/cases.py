@@ -21,14 +21,17 @@ class Setup:
     predict: Callable[[Any, np.ndarray], np.ndarray] = dde.Model.predict
 
 
-def poisson(penalty: float = 3000.0) -> Setup:
+def poisson(penalty: float = 3e4) -> Setup:
     square = dde.geometry.Rectangle([-0.5, -0.5], [0.5, 0.5])
     holes = [dde.geometry.Disk([x, y], 0.1) for x in (-0.3, 0.3) for y in (-0.3, 0.3)]
     plate = reduce(dde.geometry.CSGDifference, holes, square)
-    condition = dde.icbc.DirichletBC(
-        plate, lambda x: 1.0 * (abs(x).max(1, keepdims=True) > 0.45), _on_boundary
+    # DeepXDE's own sampling of this boundary gives the square a sixteenth of the points.
+    outer, inner = (
+        square.uniform_boundary_points(200),
+        np.vstack([h.uniform_boundary_points(50) for h in holes]),
     )
-    data = dde.data.PDE(plate, lambda x, u: _laplacian(u, x), condition, num_domain=2000, num_boundary=600)
+    condition = dde.icbc.PointSetBC(np.r_[outer, inner], np.r_[1 + 0 * outer, 0 * inner][:, :1])
+    data = dde.data.PDE(plate, lambda x, u: _laplacian(u, x), condition, num_domain=1500)
     net = _network([2, 32, 32, 32, 32, 1])
     net.apply_feature_transform(lambda x: 4 * x)
     return Setup(data, net, [1, penalty])
@@ -84,7 +87,3 @@ def _network(sizes: list[int]) -> Any:
 
 def _laplacian(y: Any, x: Any, component: int = 0) -> Any:
     return sum(dde.grad.hessian(y, x, component, k, k) for k in (0, 1))
-
-
-def _on_boundary(x: np.ndarray, is_on: bool) -> bool:
-    return is_on

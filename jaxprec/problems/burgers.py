@@ -9,7 +9,7 @@ import numpy as np
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, stepwise
+from jaxprec.problems.case import Case, Recipe, linearised, stepwise, wide
 from jaxprec.problems.random_data import burgers_modes
 
 
@@ -60,9 +60,9 @@ CASES = [
             paper.mlp([2, 1], paper.SMALL),
         ),
         tuned=Recipe(
-            partial(shock, 90, grading=-0.95, degree=2, time_cells=30),
-            jp.Auto(5e-4, steps=2000),
-            partial(jp.MLP, 2, 1, frequency=3.0),
+            partial(shock, 600, degree=2),
+            linearised(np.linspace(0, 1, 101), jp.Refit()),
+            wide(1, 1, 800, 350),
         ),
         quick=Recipe(
             partial(shock, 60, grading=-0.95, time_cells=12),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -65,6 +66,16 @@ class Case:
             return self.own_reference()
         arrays = _shipped("references", self.name)
         return arrays["points"], arrays["values"]
+
+
+def linearised(times: Any, inner: Any, first: Any = None, scheme: str = "crank-nicolson") -> jp.March:
+    """For nonlinear equations: one Newton step from each level to the next, which keeps the second order."""
+    return jp.March(times, jp.Newton(1, inner), first=jp.Newton(1, first or inner), scheme=scheme)
+
+
+def wide(inputs: int, outputs: int, width: int, frequency: float, **more: Any) -> Callable[..., jp.MLP]:
+    """One layer of random features, for `Refit`."""
+    return partial(jp.MLP, inputs, outputs, width=width, depth=1, frequency=frequency, **more)
 
 
 def stepwise(end: float, steps: int, tol: float, training: int, scheme: str = "crank-nicolson") -> jp.March:

@@ -9,7 +9,7 @@ import numpy as np
 import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, stepwise
+from jaxprec.problems.case import Case, Recipe, linearised, stepwise, wide
 
 ALPHA, BETA, GAMMA = 100 / 16, 100 / 16**2, 100 / 16**4
 
@@ -45,8 +45,6 @@ def flame(cells: int, accuracy: int) -> jp.System:
     )
 
 
-RING = jp.Fourier.periodic(1, [0], harmonics=48)
-
 CASES = [
     Case(
         "gs",
@@ -79,13 +77,14 @@ CASES = [
         ),
         tuned=Recipe(
             partial(flame, 256, 8),
-            stepwise(1, 1000, 1e-4, 50),
-            partial(jp.MLP, 1, 1, width=256, depth=1, features=RING, frequency=1.0),
+            linearised(np.linspace(0, 1, 1001), jp.Refit(partial(jp.ilu, drop_tol=1e-12))),
+            wide(1, 1, 500, 60, features=jp.Fourier.periodic(1, [0])),
+            dtype=np.float64,
         ),
         quick=Recipe(
-            partial(flame, 128, 4),
-            stepwise(1, 100, 1e-2, 20),
-            partial(jp.MLP, 1, 1, width=64, depth=1, features=RING, frequency=1.0),
+            partial(flame, 128, 6),
+            linearised(np.linspace(0, 1, 251), jp.Refit()),
+            wide(1, 1, 250, 30, features=jp.Fourier.periodic(1, [0])),
         ),
     ),
 ]

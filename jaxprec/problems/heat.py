@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxprec as jp
-from jaxprec import fem
+from jaxprec import fdm, fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, mesh, stepwise, windowed
+from jaxprec.problems.case import Case, Recipe, linearised, mesh, wide, windowed
 from jaxprec.problems.random_data import random_field
 
 
 def _square(cells: Any, time_cells: int | None) -> jp.Mesh:
-    square = jp.Mesh.box([0, 0], [1, 1], cells)
+    square = jp.Mesh.from_grid(cells) if isinstance(cells, jp.Grid) else jp.Mesh.box([0, 0], [1, 1], cells)
     return square.extrude(np.linspace(0, 5, time_cells + 1)) if time_cells else square
 
 
@@ -60,21 +60,34 @@ def exchanger(mesh_name: str, *, degree: int = 1, time_cells: int | None = None)
     )
 
 
-def long_time(cells: int, degree: int = 1) -> jp.System:
+def _mode(at: Any, along_y: int = 3) -> Any:
+    return jnp.sin(4 * jnp.pi * at.x[0]) * jnp.sin(along_y * jnp.pi * at.x[1])
+
+
+def _source(u: Any, at: Any) -> Any:
+    return 5 * jnp.sin(u.val**2) * (1 + 2 * jnp.sin(jnp.pi * at.t / 4)) * _mode(at, 2)
+
+
+def long_time(cells: int) -> jp.System:
     """u_t = 0.001 Δu + 5 sin(u²) f, which settles on a cycle of period 8."""
+    return fem.system(
+        _square(cells, None),
+        fem.Field("u", initial=_mode, dirichlet={"boundary": 0.0}),
+        lambda u, v, at: (u.dt - _source(u, at)) * v.val + 0.001 * u.grad @ v.grad,
+    )
 
-    def mode(at: Any, along_y: int) -> Any:
-        return jnp.sin(4 * jnp.pi * at.x[0]) * jnp.sin(along_y * jnp.pi * at.x[1])
 
-    def form(u: Any, v: Any, at: Any) -> Any:
-        f = (1 + 2 * jnp.sin(jnp.pi * at.t / 4)) * mode(at, 2)
-        return (u.dt - 5 * jnp.sin(u.val**2) * f) * v.val + 0.001 * u.grad @ v.grad
-
-    u = fem.Field("u", degree=degree, initial=partial(mode, along_y=3), dirichlet={"boundary": 0.0})
-    return fem.system(_square(cells, None), u, form)
+def long_time_by_differences(cells: int, accuracy: int) -> jp.System:
+    return fdm.system(
+        jp.Grid.box([0, 0], [1, 1], cells),
+        fdm.Field("u", initial=_mode, dirichlet={"boundary": 0.0}),
+        lambda u, at: u.dt - 0.001 * u.laplacian - _source(u, at),
+        accuracy=accuracy,
+    )
 
 
 SMALL = partial(jp.MLP, 2, 1, depth=2)
+PIXEL_EDGES = np.r_[0, np.arange(2.5, 253, 3) / 255, 1]  # every third
 STRIPES = jp.Fourier.gaussian(2, 32, [20, 1])
 
 CASES = [
@@ -89,9 +102,15 @@ CASES = [
             direct=jp.Direct(1e-2),
         ),
         tuned=Recipe(
-            partial(varying, 40, degree=2),
-            windowed(np.linspace(0, 5, 151), 50, 400),
-            partial(jp.MLP, 2, 1, width=48, depth=3, frequency=6.0),
+            partial(varying, jp.Grid(PIXEL_EDGES, PIXEL_EDGES), degree=2),
+            jp.March(
+                np.linspace(0, 5, 181),
+                jp.LeastSquares(),
+                first=[jp.Train(8000), jp.LeastSquares()],
+                window=3,
+                coupled=True,
+            ),
+            partial(jp.MLP, 2, 1, width=48, depth=5, frequency=6.0),
         ),
         quick=Recipe(partial(varying, 30), windowed(np.linspace(0, 5, 41), 40, 100), SMALL),
     ),
@@ -146,20 +165,14 @@ CASES = [
             paper.mlp([1, 1], paper.LARGE),
         ),
         tuned=Recipe(
-            partial(long_time, 40),
-            stepwise(100, 2000, 3e-3, 50),
-            partial(jp.MLP, 2, 1, width=64, depth=2, frequency=8.0),
+            partial(long_time_by_differences, 72, 4),
+            linearised(np.linspace(0, 100, 2001), jp.Refit()),
+            wide(2, 1, 5000, 30, activation="tanh"),
         ),
         quick=Recipe(
-            partial(long_time, 12),
-            jp.March(
-                np.linspace(0, 100, 2001),
-                jp.Train(30),
-                first=jp.Train(300),
-                scheme="crank-nicolson",
-                window=10,
-            ),
-            partial(SMALL, frequency=8.0),
+            partial(long_time_by_differences, 24, 2),
+            linearised(np.linspace(0, 100, 1001), jp.Refit(), scheme="bdf2"),
+            wide(2, 1, 600, 10, activation="tanh"),
         ),
     ),
 ]

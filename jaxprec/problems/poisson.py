@@ -102,7 +102,7 @@ CASES = [
             partial(boltzmann, "poisson2d-cg", 1), paper.train(1e-3), paper.mlp([2, 2], paper.SMALL)
         ),
         tuned=Recipe(
-            partial(boltzmann, "poisson2d-cg-curved", 2), jp.Train(10_000), partial(jp.MLP, 2, 1, depth=5)
+            partial(boltzmann, "poisson2d-cg-curved", 2), jp.Train(12_000), partial(jp.MLP, 2, 1, depth=5)
         ),
         quick=Recipe(
             partial(boltzmann, "poisson2d-cg-coarse", 2), jp.Train(500), partial(jp.MLP, 2, 1, depth=3)
@@ -117,7 +117,7 @@ CASES = [
         ),
         tuned=Recipe(
             partial(two_media, "poisson3d-cg-curved", 2),
-            jp.Train(1500, preconditioner=partial(jp.ilu, drop_tol=1e-3)),
+            jp.Train(5000, preconditioner=partial(jp.ilu, drop_tol=1e-3)),
             partial(jp.MLP, 3, 1, depth=4),
             direct=jp.Direct(1e-2),
         ),
@@ -137,7 +137,7 @@ def multiscale(data: Path | None) -> Case:
         "Diffusion through 25 blocks whose conductivities span three decades",
         stand_in=True,
         paper=Recipe(partial(blocks, a, c, 20, 0, 1), paper.train(1e-3), paper.fourier_mlp([20, 20])),
-        tuned=Recipe(partial(blocks, a, c, 12, 0.9, 2), jp.Train(6000), partial(jp.MLP, 2, 1)),
+        tuned=Recipe(partial(blocks, a, c, 12, 0.9, 2), jp.Train(2500), partial(jp.MLP, 2, 1)),
         quick=Recipe(partial(blocks, a, c, 8, 0.8, 1), jp.Train(500), partial(jp.MLP, 2, 1, depth=3)),
     )
     if not given:
