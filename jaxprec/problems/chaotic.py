@@ -14,11 +14,18 @@ from jaxprec.problems.case import Case, Recipe, linearised, stepwise, wide
 ALPHA, BETA, GAMMA = 100 / 16, 100 / 16**2, 100 / 16**4
 
 
+def _spot(at: Any, centre: float) -> Any:
+    return jnp.exp(-80 * ((at.x[0] - 0.05 * centre) ** 2 + (at.x[1] - 0.02 * centre) ** 2))
+
+
+SPECIES = [
+    fem.Field("u", initial=lambda at: 1 - _spot(at, -1)),
+    fem.Field("v", initial=lambda at: _spot(at, 1)),
+]
+
+
 def gray_scott(cells: int, grading: float = 0.0) -> jp.System:
     """Two reacting species, with no flux through the boundary."""
-
-    def spot(at: Any, centre: float) -> Any:
-        return jnp.exp(-80 * ((at.x[0] - 0.05 * centre) ** 2 + (at.x[1] - 0.02 * centre) ** 2))
 
     def form(fields: Any, tests: Any, at: Any) -> Any:
         (u, v), (p, q) = fields, tests
@@ -26,11 +33,28 @@ def gray_scott(cells: int, grading: float = 0.0) -> jp.System:
         first = (u.dt - 0.04 * (1 - u.val) + reaction) * p.val + 1e-5 * u.grad @ p.grad
         return first + (v.dt + 0.1 * v.val - reaction) * q.val + 5e-6 * v.grad @ q.grad
 
-    fields = [
-        fem.Field("u", initial=lambda at: 1 - spot(at, -1)),
-        fem.Field("v", initial=lambda at: spot(at, 1)),
-    ]
-    return fem.system(jp.Mesh.box([-1, -1], [1, 1], cells, grading=grading), fields, form)
+    return fem.system(jp.Mesh.box([-1, -1], [1, 1], cells, grading=grading), SPECIES, form)
+
+
+def gray_scott_by_differences(cells: int) -> jp.System:
+    """The spots start at the centre. `cells` even cells lie on each side of it, up to 0.4, then ever wider ones."""
+    step = 0.4 / cells
+    outer = np.linspace(0, 1, 15)[1:]
+    half = np.r_[step * np.arange(cells + 1), 0.4 + 14 * step * outer + (0.6 - 14 * step) * outer**3]
+    axis = np.unique(np.r_[-half, half])
+
+    def equations(fields: Any, at: Any) -> Any:
+        u, v = fields
+        reaction = u.val * v.val**2
+        return (
+            u.dt - 1e-5 * u.laplacian - 0.04 * (1 - u.val) + reaction,
+            v.dt - 5e-6 * v.laplacian + 0.1 * v.val - reaction,
+        )
+
+    def no_flux(fields: Any, at: Any) -> Any:
+        return [field.grad @ at.normal for field in fields]
+
+    return fdm.system(jp.Grid(axis, axis), SPECIES, equations, on={"boundary": no_flux}, accuracy=4)
 
 
 def flame(cells: int, accuracy: int) -> jp.System:

@@ -80,10 +80,9 @@ def slab_by_differences(cells: list[int], accuracy: int) -> jp.System:
 
 
 def _plane_by_time(seed: int) -> jp.Separable:
-    """Time enters by a Fourier series over its span."""
-    series = jp.Fourier([np.pi * np.arange(1, 97)], hidden=[0])
-    in_time = jp.MLP(1, 8, width=16, depth=1, features=series, frequency=0.3, seed=seed + 1)
-    return jp.Separable(jp.MLP(2, 8, depth=3, frequency=2.0, seed=seed), in_time)
+    """Time's frequencies stay below what its grid resolves: the loss cannot tell a wave from its alias."""
+    in_time = jp.MLP(1, 4, width=256, depth=1, frequency=130.0, seed=seed + 1)
+    return jp.Separable(jp.MLP(2, 4, width=16, depth=3, frequency=2.0, seed=seed), in_time)
 
 
 CASES = [
@@ -124,7 +123,7 @@ CASES = [
         paper=Recipe(slab, paper.train(1e-1), paper.fourier_mlp([1, 1, 100]), direct=jp.Direct(1e-2)),
         tuned=Recipe(
             partial(slab_by_differences, [16, 12, 500], 4),
-            jp.Train(1000, preconditioner=partial(jp.ilu, drop_tol=1e-3)),
+            jp.Train(1500, preconditioner=partial(jp.ilu, drop_tol=1e-3)),
             _plane_by_time,
             direct=jp.Direct(1e-2),
         ),
