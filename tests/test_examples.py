@@ -44,3 +44,25 @@ def test_example(name, written, tmp_path, monkeypatch):
     assert np.linalg.norm(solution.values - direct.values) < 0.3 * np.linalg.norm(direct.values)
     if name == "cylinder":  # the pressure drop of Schäfer and Turek's benchmark 2D-1
         assert np.subtract(*direct([[0.15, 0.2], [0.25, 0.2]])[:, 2]) == pytest.approx(0.1175, rel=0.01)
+
+
+def test_the_conductivity_is_nearer_the_truth_than_its_guess(monkeypatch):
+    def invert(system, method):
+        return SOLVE(system, jp.Invert(method.observations, jp.Direct()))
+
+    monkeypatch.setattr(jp, "solve", invert)
+    example = runpy.run_path(str(EXAMPLES / "conductivity.py"), run_name="__main__")
+    assert example["solution"].report.missing == 3
+    assert np.linalg.norm(example["found"] - example["true"]) < 0.3 * np.linalg.norm(1 - example["true"])
+
+
+def test_the_design_meets_its_goal_on_the_family(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net = jp.Separable(jp.MLP(2, 8, width=16, depth=2), jp.MLP(4, 8, width=8, depth=1, frequency=0.7))
+    monkeypatch.setattr(
+        jp, "solve", lambda system: SOLVE(system, jp.Family(jp.Train(200), members=16), net=net)
+    )
+    example = runpy.run_path(str(EXAMPLES / "design.py"), run_name="__main__")
+    plt.close("all")
+    chosen = example["system"].at(cooling=float(example["cooling"]), **example["others"])
+    assert SOLVE(chosen, jp.Direct())(np.asarray(example["edge"])).mean() == pytest.approx(0.46, abs=0.05)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxprec import files
 from jaxprec.bench import plots, results
 from jaxprec.bench.results import Result
-from jaxprec.problems.published import METRICS, PUBLISHED
+from jaxprec.problems.published import INCOMPARABLE, METRICS, PUBLISHED
 
 Table = list[list[str]]  # the first row is the heading
 
@@ -20,8 +20,9 @@ NOTE = (
     "Errors are means ± deviations over the seeds, against our converged references. The paper's figures "
     "were scored on PINNacle's files, which have errors of their own; 'on PINNacle' is our score on those. "
     "'Direct' is a classical solve of the same discrete system, or the regularised adjoint method. "
-    "Times include assembly and compilation."
+    "'Paper's grid' is that for the paper's recipe. Times include assembly and compilation."
 )
+HEADLINE = "The tuned recipes against the paper"
 STYLE = """
 body { font: 15px system-ui, sans-serif; max-width: 92em; margin: 2em auto; padding: 0 1em; color: #222 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; display: block; overflow-x: auto }
@@ -47,6 +48,7 @@ def tables(found: Sequence[Result]) -> dict[str, Table]:
         _inverse(runs) for runs in groups if "l2re_a" in runs[0]
     ]
     rows["Cost"] = list(map(_cost, groups))
+    rows[HEADLINE] = [_headline(runs, found) for runs in groups if _is_tuned_forward(runs[0])]
     return {title: _table(listed) for title, listed in rows.items() if listed}
 
 
@@ -95,6 +97,27 @@ def _errors(runs: list[Result], metric: str) -> dict[str, str]:
             "velocity": _spread(runs, "l2re_velocity"),
         }
     return row
+
+
+def _is_tuned_forward(run: Result) -> bool:
+    return run["recipe"] == "tuned" and run["case"] in PUBLISHED and "l2re_a" not in run
+
+
+def _headline(runs: list[Result], found: Sequence[Result]) -> dict[str, str]:
+    """A shortened recipe keeps its grid, so any run of the paper's gives the direct solve on it."""
+    name, errors, cost = _names(runs[0])["case"], _errors(runs, "l2re"), _cost(runs)
+    papers = [run for run in found if _names(run)["case"] == name and run["recipe"].startswith("paper")]
+    gain = PUBLISHED[runs[0]["case"]]["l2re"].paper / np.mean([run["l2re"] for run in runs])
+    return {
+        **{
+            key: (errors | cost)[key]
+            for key in ("case", "seeds", "L2RE", "seconds", "direct", "direct seconds")
+        },
+        "paper's grid": _spread(papers[:1], "direct_l2re"),
+        "on PINNacle": errors["on PINNacle"].partition(" ±")[0],
+        "paper": errors["paper"],
+        "times better": "not comparable" if runs[0]["stand_in"] or name in INCOMPARABLE else f"{gain:.1f}",
+    }
 
 
 def _inverse(runs: list[Result]) -> dict[str, str]:

@@ -37,7 +37,7 @@ def gray_scott(cells: int, grading: float = 0.0) -> jp.System:
 
 
 def gray_scott_by_differences(cells: int) -> jp.System:
-    """The spots start at the centre. `cells` even cells lie on each side of it, up to 0.4, then ever wider ones."""
+    """The spots start at the centre. On each side `cells` even cells reach 0.4, and then they widen."""
     step = 0.4 / cells
     outer = np.linspace(0, 1, 15)[1:]
     half = np.r_[step * np.arange(cells + 1), 0.4 + 14 * step * outer + (0.6 - 14 * step) * outer**3]

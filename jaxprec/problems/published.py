@@ -38,6 +38,9 @@ PUBLISHED = {
     for case, row in _TABLES.items()
 }
 
+# Their published figures are mostly the error of PINNacle's files, or are scored on another problem.
+INCOMPARABLE = ("burgers1d-c", "ns2d-c", "ns2d-cg", "ns2d-lt")
+
 # At the drop tolerances 1e-4, 1e-3, 1e-2 and 1e-1, and with no preconditioner.
 ABLATION = {
     "poisson2d-c": {

@@ -9,7 +9,7 @@ import pytest
 
 import jaxprec as jp
 from jaxprec import problems
-from jaxprec.bench import results
+from jaxprec.bench import report, results
 from jaxprec.bench.__main__ import main
 from jaxprec.bench.run import Job, shortened
 from jaxprec.problems import pinnacle
@@ -138,3 +138,12 @@ def test_results_of_format_1_still_open(tmp_path, capsys):
     folder = shutil.copytree(Path(__file__).parent / "format-1", tmp_path / "runs")
     assert main(["report", "--out", str(folder)]) == 0
     assert "1.81e-03" in capsys.readouterr().out
+
+
+def test_the_manual_has_the_table_of_the_committed_results():
+    root = Path(__file__).parents[2]
+    table = report.tables(results.read_all(root / "benchmarks" / "results" / "suite"))[report.HEADLINE]
+    lines = report.markdown("", "", {"": table}).partition("|")[2]
+    assert lines in (root / "docs" / "results.md").read_text(encoding="utf-8")
+    marked = {row[0] for row in table if row[-1] == "not comparable"}
+    assert marked == {"burgers1d-c", "ns2d-c", "ns2d-cg", "ns2d-lt", "wave2d-cg (stand-in)"}

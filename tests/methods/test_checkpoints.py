@@ -81,9 +81,13 @@ def test_a_checkpoint_of_another_run_is_refused(tmp_path):
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
 
 
-def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_each_format_still_resumes(version, tmp_path):
     """It was interrupted in the second phase."""
-    folder, seen = shutil.copytree(Path(__file__).parent / "checkpoint-format-1", tmp_path / "run"), []
+    folder, seen = (
+        shutil.copytree(Path(__file__).parent / f"checkpoint-format-{version}", tmp_path / "run"),
+        [],
+    )
     method = [jp.Train(50, ADAM), jp.Train(200)]
     resumed = jp.solve(steady(), method, net=NET, checkpoint=folder, callback=seen.append)
     assert [solution.report.steps for solution in seen] == [150, 200, 250]

@@ -73,6 +73,18 @@ def test_files_of_format_1_still_open(name):
     np.testing.assert_allclose(solution(POINTS if name == "marched" else x), x * (1 - x) + t, atol=1e-3)
 
 
+def test_files_of_format_2_still_open():
+    """They hold solutions of −(k u')' = 2, and the same march."""
+    folder, (x, t) = Path(__file__).parent / "format-2", np.hsplit(POINTS, 2)
+    family, inverse, marched = (jp.load(folder / name) for name in ("family", "inverse", "marched"))
+    assert family.args == {"k": jp.Range(1, 2, log=True), "f": 2}
+    np.testing.assert_allclose(family(x, k=1.5), x * (1 - x) / 1.5, atol=1e-3)
+    np.testing.assert_allclose(inverse(x), x * (1 - x) / 2, atol=1e-3)
+    np.testing.assert_allclose(inverse.args["k"](x), 2, atol=1e-2)
+    assert (inverse.report.observations, inverse.report.noise) == (30, [1e-4])
+    np.testing.assert_allclose(marched(POINTS), x * (1 - x) + t, atol=1e-3)
+
+
 def test_an_own_network_is_marched_stored_and_checked(heat, tmp_path):
     solution = jp.solve(heat, jp.March(TIMES, jp.LeastSquares(), window=7), net=Own(1))
     assert (
