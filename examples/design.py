@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 import jaxprec as jp
 from jaxprec import fem
@@ -30,18 +30,17 @@ system = fem.system(
 if __name__ == "__main__":
     solution = jp.solve(system)
     print(solution)
-    others, edge = (
-        {"conductivity": 2.0, "heating": 8.0, "inlet": 1.0},
-        jnp.linspace(jnp.array([2, 0]), jnp.array([2, 1])),
-    )
+    others = {"conductivity": 2.0, "heating": 8.0, "inlet": 1.0}
+    edge = np.linspace([2, 0], [2, 1])
 
     @jax.jit
-    def newton_step(cooling):
-        miss, slope = jax.value_and_grad(lambda c: solution(edge, cooling=c, **others).mean() - 0.46)(cooling)
-        return jnp.clip(cooling - miss / slope, 0.2, 20)
+    @jax.value_and_grad
+    def temperature(cooling):
+        return solution(edge, cooling=cooling, **others).mean()
 
     cooling = 1.0
-    for _ in range(8):
-        cooling = newton_step(cooling)
-    print(f"A cooling of {cooling:.3f} holds the edge at 0.46 on average.")
+    for _ in range(8):  # Newton's method, towards 0.7
+        value, slope = temperature(cooling)
+        cooling = np.clip(cooling - (value - 0.7) / slope, 0.2, 20)
+    print(f"A cooling of {cooling:.3f} holds the edge at {temperature(cooling)[0]:.3f} on average.")
     solution.at(cooling=cooling, **others).plot().savefig("design.png")

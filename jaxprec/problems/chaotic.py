@@ -80,9 +80,11 @@ CASES = [
             paper.mlp([2, 2], paper.LARGE, 2),
         ),
         tuned=Recipe(
-            partial(gray_scott, 80, -0.7),
-            stepwise(200, 100, 2e-3, 60),
-            partial(jp.MLP, 2, 2, width=48, depth=3, frequency=3.0),
+            partial(gray_scott_by_differences, 44),
+            linearised(
+                200 * np.linspace(0, 1, 61) ** 1.6, jp.GaussNewton(15, tol=8e-4), jp.GaussNewton(80, tol=4e-4)
+            ),
+            partial(jp.MLP, 2, 2, width=24, depth=4, frequency=4.0, activation="tanh"),
         ),
         quick=Recipe(
             partial(gray_scott, 28, -0.8),
