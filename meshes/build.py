@@ -48,7 +48,7 @@ RECIPES = {
     "ns2d-cg-graded": Recipe("ns2d-cg", 0.095, constants={"corner": 0.004}),
     "ns2d-cg-coarse": Recipe("ns2d-cg", 0.2),
     "heat2d-cg": Recipe("heat2d-cg", 0.15),
-    "heat2d-cg-curved": Recipe("heat2d-cg", 0.75, order=2, per_turn=13),
+    "heat2d-cg-curved": Recipe("heat2d-cg", 0.5, order=2, per_turn=20),
     "heat2d-cg-coarse": Recipe("heat2d-cg", 2.7, order=2),
 }
 

@@ -90,7 +90,7 @@ class Invert:
                 data = fit.linearised(trial)
                 prior = prior.widened(data, _is_unbounded(fit.found)).tuned(data, least)
                 target, root = prior.posterior(data)
-            length = np.linalg.norm(root @ (target - trial.weights))
+            length = float(np.linalg.norm(root @ (target - trial.weights)))
             logger.debug(
                 "Step %d of the inversion: %.1e deviations long, noise %s", iteration, length, prior.noise
             )

@@ -32,8 +32,8 @@ class Loss:
 
     model: Model
     sites: Sites
-    shares: jax.Array  # (N,) of the loss: equal among the fields, and among the unknowns of each
-    weights: jax.Array  # (N,) W
+    shares: np.ndarray | jax.Array  # (N,) of the loss: equal among the fields, and among the unknowns of each
+    weights: np.ndarray | jax.Array  # (N,) W
     blocks: Blocks
     causality: float
     coupled: bool = field(metadata={"static": True})

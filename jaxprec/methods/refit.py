@@ -18,6 +18,7 @@ from jaxprec.nets import MLP, Model
 from jaxprec.system import Unknowns
 from jaxprec.system.window import Linear, Sweep, Window
 
+CHUNK = 2048  # points whose features are computed at once
 RIDGE = {np.dtype(np.float32): 1e-10, np.dtype(np.float64): 1e-15}  # relative to the features' size
 
 
@@ -73,15 +74,17 @@ class Basis:
         if type(net := model.level(0).net) is not MLP:
             raise InputError("Refit needs a jp.MLP. For another network, use LeastSquares.")
         (points, site), made, components = unknowns.sites, {}, []
-        needed = 12 * net.width * (len(points) + 2 * net.width)
+        needed = 8 * net.width * (len(points) + net.width)
         memory.require(needed, "Refit's features", "Use a narrower network or a coarser mesh.")
         for own in (np.flatnonzero(unknowns.components == k) for k in range(unknowns.outputs)):
             if (key := site[own].tobytes()) not in made:  # components on the same sites share them
                 x = model.inputs.undo(points[site[own]]).astype(model.dtype)
-                features = np.c_[_features(model.level(0), x), np.ones(len(x))]
+                features = np.ones((len(x), net.width + 1))
+                for rows in (np.s_[k : k + CHUNK] for k in range(0, len(x), CHUNK)):
+                    features[rows, :-1] = _features(model.level(0), x[rows])
                 gram = features.T @ features
                 gram[np.diag_indices_from(gram)] += RIDGE[model.dtype] * np.trace(gram)
-                made[key] = features, cho_factor(gram, overwrite_a=True)
+                made[key] = features, cho_factor(gram.T, overwrite_a=True)  # in place, as Fortran orders it
             components.append((own, *made[key]))
         return cls(unknowns, model.trunk, components)
 

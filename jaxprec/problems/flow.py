@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, mesh, stepwise
+from jaxprec.problems.case import Case, Recipe, mesh, stepwise, wide
 
 VISCOSITY = 0.01
 
@@ -59,7 +59,9 @@ CASES = [
         "The lid-driven cavity at Reynolds number 100",
         file="lid_driven_a4.dat",
         paper=Recipe(partial(cavity, 50), NEWTON, paper.mlp([1, 1], paper.SMALL, 3)),
-        tuned=Recipe(partial(cavity, 32, 0.9), jp.Auto(steps=2000), NET),
+        tuned=Recipe(
+            partial(cavity, 64, 0.4), jp.Newton(4, jp.Refit(), tol=0), wide(2, 3, 3400, 40), dtype=np.float64
+        ),
         quick=Recipe(partial(cavity, 10, 0.5), jp.Newton(4, jp.Train(200)), partial(NET, depth=3)),
     ),
     Case(

@@ -87,7 +87,7 @@ def long_time_by_differences(cells: int, accuracy: int) -> jp.System:
 
 
 SMALL = partial(jp.MLP, 2, 1, depth=2)
-PIXEL_EDGES = np.r_[0, np.arange(2.5, 253, 3) / 255, 1]  # every third
+PIXEL_EDGES = np.r_[0, np.arange(0.5, 255) / 255, 1]
 STRIPES = jp.Fourier.gaussian(2, 32, [20, 1])
 
 CASES = [
@@ -102,12 +102,12 @@ CASES = [
             direct=jp.Direct(1e-2),
         ),
         tuned=Recipe(
-            partial(varying, jp.Grid(PIXEL_EDGES, PIXEL_EDGES), degree=2),
+            partial(varying, jp.Grid(PIXEL_EDGES, PIXEL_EDGES)),
             jp.March(
-                np.linspace(0, 5, 181),
-                jp.LeastSquares(),
-                first=[jp.Train(8000), jp.LeastSquares()],
-                window=3,
+                np.linspace(0, 5, 401),
+                jp.Refit(),
+                first=[jp.Train(6000), jp.Refit()],
+                window=10,
                 coupled=True,
             ),
             partial(jp.MLP, 2, 1, width=48, depth=5, frequency=6.0),
@@ -146,8 +146,9 @@ CASES = [
         ),
         tuned=Recipe(
             partial(exchanger, "heat2d-cg-curved", degree=2),
-            windowed(3 * np.linspace(0, 1, 21) ** 2, 20, 1500),
-            partial(jp.MLP, 2, 1, width=48, depth=4, frequency=8.0),
+            jp.March(3 * np.linspace(0, 1, 61) ** 2, jp.Refit()),
+            wide(2, 1, 7000, 60),
+            dtype=np.float64,
         ),
         quick=Recipe(
             partial(exchanger, "heat2d-cg-coarse", degree=2),

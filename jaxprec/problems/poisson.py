@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 import jaxprec as jp
 from jaxprec import fem, files
 from jaxprec.problems import multiscale_reference, paper, pinnacle
-from jaxprec.problems.case import Case, Recipe, Sample, mesh
+from jaxprec.problems.case import Case, Recipe, Sample, mesh, wide
 
 
 def classic(mesh_name: str, degree: int) -> jp.System:
@@ -85,8 +85,9 @@ CASES = [
         paper=Recipe(partial(classic, "poisson2d-c", 1), paper.train(1e-3), paper.mlp([1, 1], paper.SMALL)),
         tuned=Recipe(
             partial(classic, "poisson2d-c-curved", 2),
-            jp.GaussNewton(400),
-            partial(jp.MLP, 2, 1, width=15, depth=5, frequency=3.0),
+            [jp.Refit(), jp.Refit()],
+            wide(2, 1, 2000, 8, activation="tanh"),
+            dtype=np.float64,
         ),
         quick=Recipe(
             partial(classic, "poisson2d-c-coarse", 2),
@@ -102,7 +103,10 @@ CASES = [
             partial(boltzmann, "poisson2d-cg", 1), paper.train(1e-3), paper.mlp([2, 2], paper.SMALL)
         ),
         tuned=Recipe(
-            partial(boltzmann, "poisson2d-cg-curved", 2), jp.Train(12_000), partial(jp.MLP, 2, 1, depth=5)
+            partial(boltzmann, "poisson2d-cg-curved", 2),
+            [jp.Refit(), jp.Refit()],
+            wide(2, 1, 4000, 10, activation="tanh"),
+            dtype=np.float64,
         ),
         quick=Recipe(
             partial(boltzmann, "poisson2d-cg-coarse", 2), jp.Train(500), partial(jp.MLP, 2, 1, depth=3)
