@@ -106,7 +106,7 @@ CASES = [
             jp.March(
                 np.linspace(0, 5, 401),
                 jp.Refit(),
-                first=[jp.Train(6000), jp.Refit()],
+                first=[jp.Train(3500), jp.Refit()],
                 window=10,
                 coupled=True,
             ),
