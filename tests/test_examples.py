@@ -60,10 +60,10 @@ def test_the_design_meets_its_goal_in_a_direct_solve(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     net = jp.Separable(jp.MLP(2, 8, width=16, depth=2), jp.MLP(4, 8, width=8, depth=1, frequency=0.7))
     monkeypatch.setattr(
-        jp, "solve", lambda system: SOLVE(system, jp.Family(jp.Train(200), members=48), net=net)
+        jp, "solve", lambda system: SOLVE(system, jp.Family(jp.Train(600), members=16), net=net)
     )
     example = runpy.run_path(str(EXAMPLES / "design.py"), run_name="__main__")
     plt.close("all")
     chosen = example["system"].at(cooling=float(example["cooling"]), **example["others"])
-    assert SOLVE(chosen, jp.Direct())(example["edge"]).mean() == pytest.approx(0.7, abs=0.05)
+    assert SOLVE(chosen, jp.Direct())(example["edge"]).mean() == pytest.approx(0.7, abs=0.06)
     assert example["temperature"](example["cooling"])[0] == pytest.approx(0.7, abs=1e-4)

@@ -53,6 +53,7 @@ class Journal:
         self.clock, self.folder, self.interval = clock, folder, interval
         self.version = VERSION  # a run keeps the one it began with
         self.history: list[tuple[int, float, float]] = []
+        self._final = 0  # how much of the history a resumed run would not record again
         self._stored: list[Entry] = []  # those still to be replayed, the next one last
         self._unsaved: dict[int, Entry] = {}
         self._opened, self._parts, self._saved_at = 0, 0, monotonic()
@@ -93,7 +94,7 @@ class Journal:
     def keep(self, entry: Entry) -> None:
         """Note how far the open descent has come."""
         if self.folder is not None:
-            self._unsaved[self._opened] = entry
+            self._unsaved[self._opened], self._final = entry, len(self.history)
             if monotonic() - self._saved_at >= self.interval:
                 self.save()
 
@@ -112,7 +113,7 @@ class Journal:
                     "version": self.version,
                     "parts": parts,
                     "seconds": self.clock.read(),
-                    "history": self.history,
+                    "history": self.history[: self._final],
                 },
             )
             self._parts, self._unsaved, self._saved_at = parts, {number: last}, monotonic()
@@ -121,6 +122,7 @@ class Journal:
         header, last = _read(folder / LATEST)
         self.version, self._parts, self._seconds = header["version"], header["parts"], header["seconds"]
         self.history = list(map(tuple, header["history"]))
+        self._final = len(self.history)
         earlier = [entry for k in range(self._parts) for entry in _read(folder / f"{k}.checkpoint")[1]]
         self._stored = [*earlier, *last][::-1]
         logger.info("Resuming from %s, %.0f s into the run", folder, sum(self._seconds.values()))

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxprec.errors import InputError
 from jaxprec.methods.blocks import Blocks
 from jaxprec.methods.preconditioning import Preconditioning, settled, solver
 from jaxprec.methods.run import Run, State
@@ -41,8 +40,6 @@ class Loss:
     @classmethod
     def of(cls, window: Window, state: State, run: Run, choice: Preconditioning) -> tuple[Loss, State]:
         """The loss, and the state with the facts of its preconditioner."""
-        if state.model is None and state.sweep is not None:
-            raise InputError("A network cannot follow Direct(): it learns from the residual alone.")
         with run.clock.phase("assembly"):
             linear = window if isinstance(window, Linear) else window.linear_part
         model, unknowns = state.model, window.unknowns
@@ -51,7 +48,6 @@ class Loss:
                 len(state.values) if linear is window else 1
             )  # a linear part alone may grow without bound
             model = start(linear, window.residuals(state.values)[:trusted], choice, state, run)
-            run.kept.has_new_equations = True
         shares, weights = _shares(unknowns), cls.weights_of(unknowns, model)
         preconditioners, tight = zip(
             *(settled(choice, op, run, weights, model.levels) for op in linear.operators), strict=True

@@ -14,6 +14,7 @@ from jaxprec.errors import InputError
 from jaxprec.methods.loss import Loss
 from jaxprec.methods.preconditioning import Preconditioning, settled, solver
 from jaxprec.methods.run import Run, State, relative
+from jaxprec.methods.start import start
 from jaxprec.nets import MLP, Model
 from jaxprec.system import Unknowns
 from jaxprec.system.window import Linear, Sweep, Window
@@ -38,16 +39,23 @@ class Refit:
     def advance(self, window: Window, state: State, run: Run) -> State:
         if not isinstance(window, Linear):
             raise InputError("Refit needs a linear system. Put it inside Newton.")
-        model = state.model or Loss.of(window, state, run, self.preconditioner)[0].model
+        model, residuals = state.model, window.residuals(state.values)
+        if model is None or state.loss == np.inf:
+            model = start(window, residuals, self.preconditioner, state, run)
         unknowns, sweep = window.unknowns, Sweep(window, solver(self.preconditioner, run))
         weights = Loss.weights_of(unknowns, model := jax.device_get(model))
         P, is_tight = settled(self.preconditioner, window.operators[-1], run, weights, model.levels)
         if not is_tight:
-            raise InputError("Refit needs a tight preconditioner. Lower its tolerance, or use LeastSquares.")
+            remedy = (
+                "In a family, give each member its own with factorisations=, and use a jp.MLP."
+                if run.share
+                else "Lower its tolerance, or use LeastSquares."
+            )
+            raise InputError(f"Refit needs a tight preconditioner. {remedy}")
         with run.clock.phase("training"):
             if not (run.kept.basis and run.kept.basis.serves(unknowns, model)):
                 run.kept.basis = Basis.of(unknowns, model)
-            model, values = run.kept.basis.fit(model, state.values - sweep(window.residuals(state.values)))
+            model, values = run.kept.basis.fit(model, state.values - sweep(residuals))
             errors = sweep(window.residuals(values))
         loss = float(np.sum((weights * errors) ** 2) / len(errors))
         if not np.isfinite(loss):

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, gmres
 
+from jaxprec.errors import InputError
 from jaxprec.methods.preconditioning import Preconditioning, made, solve_on_host, solver
 from jaxprec.methods.run import Run, State
 from jaxprec.nets import MLP, Model, Scaling
@@ -20,6 +21,9 @@ OUTGROWN = 4  # a field that has grown or moved by this many times its spread is
 def start(linear: Linear, residuals: np.ndarray, choice: Preconditioning, state: State, run: Run) -> Model:
     """`linear` has the window's matrices; `residuals` are of its first steps, at the state's values."""
     unknowns, model = linear.unknowns, state.model
+    if model is None and state.sweep is not None:
+        raise InputError("A network cannot follow Direct(): it learns from the residual alone.")
+    run.kept.has_new_equations = True
     outputs = _output_scaling(linear, residuals, choice, state, run)
     if model is None:
         shape: Any = WIDE if len(linear.history) else {}

@@ -80,9 +80,9 @@ CASES = [
             paper.mlp([4, 4], paper.LARGE, 2),
         ),
         tuned=Recipe(
-            partial(periodic, 1, 64, 0.3),
-            stepwise(1, 120, 3e-3, 30, "bdf2"),
-            partial(jp.MLP, 2, 2, width=48, depth=3, features=TORUS, frequency=2.0),
+            partial(periodic, 1, 128, 0.15),
+            linearised(np.linspace(0, 1, 201), jp.Refit(), scheme="bdf2"),
+            wide(2, 2, 6000, 16, activation="tanh", features=jp.Fourier.periodic(2, [0, 1])),
             period=1,
         ),
         quick=Recipe(

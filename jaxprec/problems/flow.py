@@ -61,7 +61,10 @@ CASES = [
         file="lid_driven_a4.dat",
         paper=Recipe(partial(cavity, 50), NEWTON, paper.mlp([1, 1], paper.SMALL, 3)),
         tuned=Recipe(
-            partial(cavity, 64, 0.4), jp.Newton(4, jp.Refit(), tol=0), wide(2, 3, 3400, 40), dtype=np.float64
+            partial(cavity, 60, 0.4),
+            jp.Newton(4, jp.Refit(partial(jp.ilu, drop_tol=1e-7)), tol=0),
+            wide(2, 3, 3100, 38),
+            dtype=np.float64,
         ),
         quick=Recipe(partial(cavity, 10, 0.5), jp.Newton(4, jp.Train(200)), partial(NET, depth=3)),
     ),

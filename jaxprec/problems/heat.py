@@ -10,7 +10,7 @@ import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, linearised, mesh, wide, windowed
-from jaxprec.problems.random_data import random_field
+from jaxprec.problems.random_data import PIXEL_EDGES, random_field
 
 
 def _square(cells: Any, time_cells: int | None) -> jp.Mesh:
@@ -87,7 +87,6 @@ def long_time_by_differences(cells: int, accuracy: int) -> jp.System:
 
 
 SMALL = partial(jp.MLP, 2, 1, depth=2)
-PIXEL_EDGES = np.r_[0, np.arange(0.5, 255) / 255, 1]
 STRIPES = jp.Fourier.gaussian(2, 32, [20, 1])
 
 CASES = [

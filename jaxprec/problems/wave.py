@@ -9,8 +9,8 @@ import numpy as np
 import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, windowed
-from jaxprec.problems.random_data import random_field
+from jaxprec.problems.case import Case, Recipe, wide, windowed
+from jaxprec.problems.random_data import PIXEL_EDGES, random_field
 
 
 def _plucked(degree: int) -> fem.Field:
@@ -33,7 +33,7 @@ def string_in_space_time() -> jp.System:
     return fem.system(domain, _plucked(1), lambda u, v, at: 4 * u.grad @ v.grad - u.dt * v.dt)
 
 
-def rough_medium(cells: int, degree: int = 1) -> jp.System:
+def rough_medium(axis: np.ndarray) -> jp.System:
     """u_tt = ∇·(c∇u) with no flux through the boundary. The stand-in c is 12 or 1, at random."""
 
     def form(u: Any, v: Any, at: Any) -> Any:
@@ -42,10 +42,8 @@ def rough_medium(cells: int, degree: int = 1) -> jp.System:
             u.dtt * v.val + jnp.where(jnp.asarray(random_field() > 0)[row, column], 12, 1) * u.grad @ v.grad
         )
 
-    u = fem.Field(
-        "u", degree=degree, initial=lambda at: jnp.exp(-((at.x[0] + 0.5) ** 2 + at.x[1] ** 2) / 0.18)
-    )
-    return fem.system(jp.Mesh.box([-1, -1], [1, 1], cells), u, form)
+    u = fem.Field("u", initial=lambda at: jnp.exp(-((at.x[0] + 0.5) ** 2 + at.x[1] ** 2) / 0.18))
+    return fem.system(jp.Mesh.from_grid(jp.Grid(axis, axis)), u, form)
 
 
 def _given(x: Any, y: Any, t: Any) -> Any:
@@ -102,17 +100,18 @@ CASES = [
         "A pulse in a rough two-phase medium",
         stand_in=True,
         paper=Recipe(
-            partial(rough_medium, 40),
+            partial(rough_medium, np.linspace(-1, 1, 41)),
             paper.march(5, 50, 5, paper.train(1e-4, 1000), first=500_000, scheme="three-level"),
             paper.mlp([2, 2], paper.LARGE),
         ),
         tuned=Recipe(
-            partial(rough_medium, 30, 2),
-            windowed(np.linspace(0, 5, 301), 30, 300),
-            partial(jp.MLP, 2, 1, width=64, depth=3),
+            partial(rough_medium, 2 * PIXEL_EDGES - 1),
+            jp.March(np.linspace(0, 5, 1001), jp.Refit(), window=100, coupled=True),
+            wide(2, 1, 4000, 40),
+            dtype=np.float64,
         ),
         quick=Recipe(
-            partial(rough_medium, 24),
+            partial(rough_medium, np.linspace(-1, 1, 25)),
             windowed(np.linspace(0, 5, 101), 20, 100),
             partial(jp.MLP, 2, 1, depth=2),
         ),

@@ -53,7 +53,8 @@ class Trajectory:
         return self.stack.size
 
     def level(self, k: Any) -> Model:
-        stack, window = self.stack, self.window[k]
+        stack = self.stack
+        window = self.window[k] if len(stack.outputs.offset) > 1 else 0  # a lone trunk is evaluated once
         leaves, structure = jax.tree.flatten(stack.params)
         chosen = [w[k if in_head else window] for w, in_head in zip(leaves, stack.in_head, strict=True)]
         outputs = Scaling(stack.outputs.offset[window], stack.outputs.factor[window])

@@ -2,6 +2,7 @@ from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxprec as jp
@@ -47,6 +48,22 @@ def test_a_trunk_that_was_trained_is_factored_anew(poisson):
     solution = jp.solve(poisson, [jp.Refit(), jp.Train(50), jp.Refit()], net=net)
     np.testing.assert_allclose(solution(solution.points)[:, 0], solution.values, atol=1e-4)
     np.testing.assert_allclose(solution.values, jp.solve(poisson, jp.Direct()).values, atol=1e-2)
+
+
+def test_a_field_that_starts_at_zero_is_scaled_once_it_grows():
+    u = fdm.Field("u", initial=0.0, dirichlet={"boundary": 0.0})
+    late = fdm.system(jp.Grid.box(0, 1, 20), u, lambda u, at: u.dt - u.d(0, 0) - jnp.where(at.t > 0.2, 1, 0))
+    ours, direct = (
+        jp.solve(late, jp.March(TIMES, jp.Refit()), net=WIDE(1)),
+        jp.solve(late, jp.March(TIMES, jp.Direct())),
+    )
+    np.testing.assert_allclose(ours.values, direct.values, atol=1e-4)
+
+
+def test_a_resumed_run_repeats_no_record(poisson, tmp_path):
+    method, net = [jp.Train(2, optax.sgd(1e-3)), jp.Refit(), jp.Refit()], jp.MLP(2, 1, width=8, depth=1)
+    whole, resumed = (jp.solve(poisson, method, net=net, checkpoint=tmp_path) for _ in range(2))
+    assert [entry[::2] for entry in resumed.report.history] == [entry[::2] for entry in whole.report.history]
 
 
 def test_what_it_cannot_fit_is_refused(poisson):
