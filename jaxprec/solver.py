@@ -101,6 +101,7 @@ def solve(
                 solution = _solve(system, method, run, watch)
             finally:
                 journal.save()
+                run.kept.best = run.kept.basis = run.kept.sweep = None  # or a cycle would keep them in memory
     logger.info("Finished\n%s", solution.report)
     if message := WARNINGS.get(solution.report.stopped):
         warnings.warn(message.format(solution.report.steps), RuntimeWarning, stacklevel=2)

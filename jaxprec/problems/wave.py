@@ -106,8 +106,8 @@ CASES = [
         ),
         tuned=Recipe(
             partial(rough_medium, 2 * PIXEL_EDGES - 1),
-            jp.March(np.linspace(0, 5, 1001), jp.Refit(), window=100, coupled=True),
-            wide(2, 1, 4000, 40),
+            jp.March(np.linspace(0, 5, 1001), jp.Refit(), window=50, coupled=True),
+            wide(2, 1, 3200, 36),
             dtype=np.float64,
         ),
         quick=Recipe(

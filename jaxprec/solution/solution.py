@@ -60,8 +60,7 @@ class Solution:
         with jax.enable_x64(True):
             if not isinstance(network, Trajectory):
                 return np.asarray(self(sites))[site, self.components]
-            levels = (np.asarray(network.level(k)(sites)) for k in range(len(network.window)))
-            return np.stack([level[site, self.components] for level in levels])
+            return np.concatenate([part[:, site, self.components] for part in network.by_trunk(sites)])
 
     @property
     def points(self) -> np.ndarray:

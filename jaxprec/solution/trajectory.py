@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, pairwise
 from typing import Any
@@ -60,11 +60,28 @@ class Trajectory:
         outputs = Scaling(stack.outputs.offset[window], stack.outputs.factor[window])
         return replace(stack, params=jax.tree.unflatten(structure, chosen), outputs=outputs)
 
+    def by_trunk(self, points: np.ndarray) -> Iterator[np.ndarray]:
+        """The values (levels, n, components) of the levels of each trunk, which runs once for them all."""
+        x = self.stack.inputs.undo(points).astype(self.stack.dtype)
+        for own in np.split(np.arange(len(self.window)), 1 + np.flatnonzero(np.diff(self.window))):
+            heads = [w[own] for w in self.stack.head(self.stack.params)]
+            with jax.default_matmul_precision(PRECISION):
+                values = np.asarray(_with_heads(self.level(own[0]), heads, x))
+            yield np.swapaxes(values, 0, 1)
+
     def __call__(self, points: Any, step: Any, share: Any, shift: Any) -> jax.Array:
         """The values (n, components) at `points`, each a `share` of the way through its `step`."""
         with jax.default_matmul_precision(PRECISION):
             inputs = self.stack.inputs
             return _evaluate(self, inputs.undo(points) + shift / inputs.factor, step, share)
+
+
+@jax.jit
+def _with_heads(model: Model, heads: list[jax.Array], x: jax.Array) -> jax.Array:
+    def at_point(x: jax.Array) -> jax.Array:
+        return jax.vmap(lambda head: model.raw(model.with_head(model.params, head), x))(heads)
+
+    return model.outputs.apply(jax.lax.map(at_point, x, batch_size=1024))
 
 
 @jax.jit
