@@ -14,7 +14,7 @@ import numpy as np
 import jaxprec as jp
 from jaxprec import fem
 
-QUERIES = 20
+QUERIES = 100
 
 
 def plate() -> jp.System:

@@ -41,7 +41,7 @@ def compare(name: str, peer: list[dict[str, float]], runs: list[list[dict[str, f
     times = [next((e["seconds"] for e in run if e["l2re"] <= best), np.inf) for run in runs]
     for label, colour, history in [("DeepXDE", "C1", peer), *(("jaxprec", "C0", run) for run in runs)]:
         axes.loglog(*([e[key] for e in history] for key in ("seconds", "l2re")), f".-{colour}", label=label)
-    axes.set(title=name, xlabel="seconds", ylabel="L2RE")
+    axes.set(title=name, xlabel="seconds", ylabel="L2RE", xlim=(1, 1000))
     axes.legend(axes.lines[:2], ["DeepXDE", "jaxprec"])
     ratio = peer[-1]["seconds"] / np.median(times)
     return (

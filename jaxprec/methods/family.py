@@ -31,7 +31,7 @@ class Family:
     The network takes the point and then the parameters. The report's error is measured on other members.
 
     Attributes:
-        inner: the method for the members' joint system, or a list. By default `Auto(2e-3, steps=6500)`.
+        inner: the method for the members' joint system, or a list. By default `Auto(7e-4, steps=6500)`.
         members: how many to train on. By default 16 for one parameter, and twice as many for each further
             one, up to 256.
         factorisations: the most that they share. Similar members take the factors of their mean.
@@ -65,7 +65,7 @@ class Family:
             whole, guess = members.stacked(system, places)
         net = _network(system, run.seed) if run.net is None else run.net
         run = replace(run, net=net, share=partial(shared, count, self.factorisations))
-        state = solve(self.inner or Auto(2e-3, steps=6500), Stepper(whole).steady(), State(guess), run)
+        state = solve(self.inner or Auto(7e-4, steps=6500), Stepper(whole).steady(), State(guess), run)
         if state.stopped == "diverged":
             return state
         with run.clock.phase("checking"):

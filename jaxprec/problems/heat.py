@@ -171,7 +171,7 @@ CASES = [
         ),
         quick=Recipe(
             partial(long_time_by_differences, 24, 2),
-            linearised(np.linspace(0, 100, 1001), jp.Refit(), scheme="bdf2"),
+            linearised(np.linspace(0, 100, 2001), jp.Refit()),
             wide(2, 1, 600, 10, activation="tanh"),
         ),
     ),
