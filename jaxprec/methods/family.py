@@ -32,8 +32,8 @@ class Family:
 
     Attributes:
         inner: the method for the members' joint system, or a list. By default `Auto(7e-4, steps=6500)`.
-        members: how many to train on. By default 16 for one parameter, and twice as many for each further
-            one, up to 256.
+        members: how many to train on. By default 16 for one parameter, and three times as many for each
+            further one, up to 256.
         factorisations: the most that they share. Similar members take the factors of their mean.
     """
 
@@ -50,7 +50,7 @@ class Family:
                 raise InputError(f"A family needs a whole number of {name}, {least} or more, not {count!r}.")
 
     def count(self, system: System) -> int:
-        return self.members or min(256, 8 * 2 ** len(system._ranges))
+        return self.members or min(256, 16 * 3 ** (len(system._ranges) - 1))
 
     def run(self, system: System, run: Run, solve: Solve) -> State:
         if not system._ranges:
