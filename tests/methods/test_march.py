@@ -202,6 +202,7 @@ def test_scaling_up_a_field_that_has_grown_keeps_the_networks_function():
     u = fem.Field("u", initial=lambda at: at.x[0])
     system = fem.system(MESH, u, lambda u, v, at: (u.dt - 1000 * (at.t > 1.5) * at.x[0]) * v.val)
     solution = jp.solve(system, jp.March([0, 1, 2], jp.Train(0), first=jp.LeastSquares()), net=NET)
-    scales = solution._network.stack.outputs.factor[:, 0]
+    network = solution._network
+    scales = network.stack.outputs.factor[network.window, 0]
     assert scales[2] > 100 * scales[1]
     np.testing.assert_allclose(solution.values[2], solution.values[1], atol=1e-4)
