@@ -58,9 +58,11 @@ def soap(
             for c, h in zip(old.covariances, (g, g.T), strict=True)
         )
         seen = jnp.maximum(count, 1)
-        direction = _rotate(optax.tree.bias_correction(mean, b1, seen), *old.bases) / (
-            jnp.sqrt(optax.tree.bias_correction(square, b2, seen)) + eps
-        )
+        rotated = _rotate(optax.tree.bias_correction(mean, b1, seen), *old.bases)
+        # Rotating leaves round-off in the mean, also where the second moment has rounded to zero.
+        round_off = jnp.finfo(g.dtype).eps * jnp.linalg.norm(rotated)
+        root = jnp.sqrt(optax.tree.bias_correction(square, b2, seen))
+        direction = rotated / (jnp.maximum(root, round_off) + eps)
         update = _rotate(direction, *jax.tree.map(jnp.transpose, old.bases))
         update, mean, square = (jnp.where(count > 0, x, 0) for x in (update, mean, square))
         return update, Moments(mean, square, (rows, columns), old.bases)

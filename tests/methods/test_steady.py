@@ -93,7 +93,8 @@ def test_a_zero_right_hand_side_gives_zero(poisson):
 
 def test_a_run_says_why_it_stopped(poisson):
     assert jp.solve(poisson, jp.Train(100), net=NET).report.stopped == "steps"
-    assert jp.solve(poisson, jp.Auto(tol=0, steps=10**6), net=NET).report.stopped == "stalled"
+    too_small = jp.MLP(2, 1, width=2, depth=1)
+    assert jp.solve(poisson, jp.Auto(tol=0, steps=10**6), net=too_small).report.stopped == "stalled"
     with pytest.warns(RuntimeWarning, match="diverged"):
         solution = jp.solve(poisson, jp.Train(100, optax.sgd(1e6)), net=NET)
     assert solution.report.stopped == "diverged"
@@ -139,6 +140,19 @@ def test_soap_solves_a_rotated_badly_scaled_problem_that_adam_does_not():
 
     rate = optax.linear_schedule(0.1, 0, 500)
     assert miss(jp.soap(rate)) < 0.1 * miss(optax.adam(rate))
+
+
+def test_soap_does_not_amplify_round_off_in_its_first_move():
+    """The first gradient is diagonal in its own eigenbasis, so all other entries there are round-off."""
+    optimizer = jp.soap(1.0)
+
+    def first_move(gradient):
+        _, memory = optimizer.update(gradient, optimizer.init(gradient))
+        return optimizer.update(gradient, memory)[0]
+
+    gradients = np.random.default_rng(0).standard_normal((200, 8, 8), np.float32)
+    lengths = np.linalg.norm(jax.jit(jax.vmap(first_move))(gradients), axis=(1, 2))
+    assert lengths.max() <= 8  # Adam's, which moves each of the 64 entries by 1
 
 
 def test_periodic_features_make_a_network_periodic():
