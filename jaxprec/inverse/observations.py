@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -13,10 +12,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec.errors import InputError
+from jaxprec.inverse.table import read_columns
 from jaxprec.solution.trajectory import bracket
 from jaxprec.system import System
-
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,55 +63,28 @@ class Observations:
         values: Sequence[str | None],
         noise: Any = None,
         *,
-        delimiter: str = ",",
-        decimal: str = ".",
+        delimiter: str | None = None,
+        decimal: str | None = None,
         encoding: str = "utf-8-sig",
     ) -> Observations:
-        """From a CSV file with a heading. A value that is empty, NA, N/A, NaN, null or None is missing.
+        """From a CSV file. A value that is empty, a dash, NA, N/A, NaN, null or None is missing.
+
+        The header is the first row that holds all the headings, in any letter case. Titles, units, comments
+        and a last row of totals are skipped.
 
         Args:
+            path: the file.
             points: the headings of the coordinates, with time last.
             values: the heading of each component of the solution, or None for one that was not measured.
+            noise: as in the constructor.
+            delimiter: by default whichever of comma, semicolon, tab, bar and space separates the headings.
+            decimal: by default a point, or a comma where the numbers leave no doubt.
+            encoding: the file's, such as "utf-16" or "cp1252".
+
+        Example:
+            >>> sensors = jp.Observations.read("sensors.csv", ["x", "y"], ["temperature"])
         """
-        try:
-            with Path(path).open(newline="", encoding=encoding) as file:
-                lines = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
-                rows = [
-                    (lines.line_num, [cell.strip() for cell in row]) for row in lines if "".join(row).strip()
-                ]
-        except (UnicodeError, csv.Error) as error:
-            raise InputError(
-                f"{path} is not CSV in the encoding {encoding}; see encoding=. ({error})"
-            ) from error
-        heading = rows[0][1] if rows else []
-        if isinstance(points, str) or isinstance(values, str):
-            raise InputError('points and values are lists of headings, like ["x", "y"] and ["temperature"].')
-        for name in (*points, *values):
-            if name is not None and heading.count(name) != 1:
-                hint = "" if heading[1:] else " If it is not separated by commas, give delimiter=."
-                raise InputError(f"{path} needs one column called {name!r}, and has {heading}.{hint}")
-
-        def number(line: int, row: list[str], name: str | None) -> float:
-            if len(row) != len(heading):
-                raise InputError(
-                    f"Line {line} of {path} has {len(row)} cells, and its heading {len(heading)}."
-                )
-            cell = "" if name is None else row[heading.index(name)]
-            if cell.lower() in MISSING and name not in points:
-                return np.nan
-            try:
-                if np.isfinite(value := float(cell.translate({ord("."): "?", ord(decimal): "."}))):
-                    return value
-            except ValueError:
-                pass
-            raise InputError(
-                f"Line {line} of {path} has {cell!r} for {name!r}: no number with decimal={decimal!r}."
-            )
-
-        table = np.reshape(
-            [[number(*row, name) for name in (*points, *values)] for row in rows[1:]],
-            (-1, len(points) + len(values)),
-        )
+        table = read_columns(Path(path), points, values, delimiter, decimal, encoding)
         return cls(table[:, : len(points)], table[:, len(points) :], noise)
 
     @property

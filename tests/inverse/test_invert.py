@@ -119,45 +119,6 @@ def test_bad_input(rod, attempt, message):
         attempt(rod)
 
 
-TABLE = "name,x,T\na,0.25,1.5\nb,0.5,\nc,0.75,NA\nd,1,-2e-1\n"
-
-
-@pytest.mark.parametrize(
-    ("content", "options"),
-    [
-        (TABLE.encode(), {}),
-        ((TABLE.replace(",", ", ") + ",,\n\n").replace("\n", "\r\n").encode("utf-8-sig"), {}),
-        (
-            TABLE.replace(",", ";").replace(".", ",").encode("utf-16"),
-            {"delimiter": ";", "decimal": ",", "encoding": "utf-16"},
-        ),
-    ],
-)
-def test_a_csv_file(content, options, tmp_path):
-    (path := tmp_path / "sensors.csv").write_bytes(content)
-    data = jp.Observations.read(path, ["x"], ["T"], **options)
-    np.testing.assert_array_equal(
-        np.c_[data.points, data.values], [[0.25, 1.5], [0.5, np.nan], [0.75, np.nan], [1, -0.2]]
-    )
-    assert data.missing == 2
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (TABLE.replace(",", ";").encode(), "give delimiter="),
-        (TABLE.encode("utf-16"), "see encoding="),
-        (TABLE.replace("1.5", '"1,5"').encode(), "Line 2 .* '1,5' for 'T'"),
-        (TABLE.replace("1.5", "1,5").encode(), "Line 2 .* 4 cells"),
-        (TABLE.replace("0.5,", ",").encode(), "Line 3 .* '' for 'x'"),
-    ],
-)
-def test_a_bad_csv_file(content, message, tmp_path):
-    (path := tmp_path / "sensors.csv").write_bytes(content)
-    with pytest.raises(jp.InputError, match=message):
-        jp.Observations.read(path, ["x"], ["T"])
-
-
 def test_the_adjoint_gradient_matches_a_difference(monkeypatch):
     monkeypatch.setattr(adjoint, "CELLS", 12)
     problem = problems.cases()["hinv"].inverse

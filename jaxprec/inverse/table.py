@@ -1,0 +1,163 @@
+"""Columns of numbers from a CSV file, as people and spreadsheets save it."""
+
+import contextlib
+import csv
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxprec.errors import InputError
+
+DELIMITERS = ",;\t| "
+MISSING = ("", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")
+SUMMARY = re.compile(
+    r"((grand |sub-?)?totals?|sum|mean|average|avg|median|min(imum)?|max(imum)?|st\.? ?d(ev)?|count)\W*", re.I
+)
+COMMENT = re.compile(r"[#%](\s|$)|[#%]+[a-z]{2}|```")  # but not a sensor called #1
+DATUM = re.compile(r"#|[-+−.,]*\d(?!/)")  # a number or a spreadsheet's error, but not a unit such as 1/s
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_columns(
+    path: Path,
+    points: Sequence[str],
+    values: Sequence[str | None],
+    delimiter: str | None,
+    decimal: str | None,
+    encoding: str,
+) -> np.ndarray:
+    """(rows, len(points) + len(values)). Only `values` may be missing, and are then NaN."""
+    if isinstance(points, str) or isinstance(values, str):
+        raise InputError('points and values are lists of headings, like ["x", "y"] and ["temperature"].')
+    for option, given in (("delimiter", delimiter), ("decimal", decimal)):
+        if given is not None and len(given) != 1:
+            raise InputError(f"{option} must be one character, not {given!r}.")
+    names = list(dict.fromkeys(name for name in (*points, *values) if name is not None))
+    with path.open(encoding=encoding, errors="replace") as file:  # stray bytes in a label do no harm
+        lines = file.readlines() or [""]
+    header, *rows = _table(path, lines, names, delimiter, encoding)
+    columns = _columns(path, header, names)
+    rows = _without_summaries(path, _data(path, header, rows, list(columns.values())))
+    if not rows:
+        raise InputError(f"{path} has no rows of numbers below its headings on line {header.line}.")
+    decimal = decimal or _decimal([row.cells[column] for row in rows for column in columns.values()])
+
+    def number(row: Row, name: str | None) -> float:
+        cell = "" if name is None else row.cells[columns[name]]
+        if cell.lower() in MISSING and name not in points:
+            return np.nan
+        with contextlib.suppress(ValueError):
+            plain = cell.translate({ord("."): "?", ord("_"): "?", ord("−"): "-", ord(decimal): "."})
+            if np.isfinite(value := float(plain)):
+                return value
+        raise InputError(
+            f"Line {row.line} of {path} has {cell!r} for {name!r}: no number with decimal={decimal!r}."
+        )
+
+    table = np.array([[number(row, name) for name in (*points, *values)] for row in rows])
+    for end in (0, -1) if len(table) > 4 else ():
+        others = np.nansum(table, axis=0) - table[end]
+        if table[end].any() and (np.isclose(table[end], others, 1e-3, 0) | np.isnan(table[end])).all():
+            raise InputError(f"Line {rows[end].line} of {path} is the sum of the other rows. Remove it.")
+    return table
+
+
+def _table(path: Path, lines: list[str], names: list[str], delimiter: str | None, encoding: str) -> list[Row]:
+    """The rows from the header on. It is the first that holds all the names, or else the most."""
+    declared = re.findall(r'^"?sep=(.)', lines[0])  # Excel's
+    found, first, chosen = -1, 0, ","
+    for candidate in delimiter or (*declared, *DELIMITERS):
+        reader, start = csv.reader(lines, delimiter=candidate, skipinitialspace=True), 0
+        with contextlib.suppress(csv.Error):  # under another delimiter a quote may never close
+            for cells in reader:
+                headings = set(map(_folded, cells))
+                if (count := sum(_folded(name) in headings for name in names)) > found:
+                    found, first, chosen = count, start, candidate
+                if found == len(names):
+                    break
+                start = reader.line_num
+    if found < len(names) and {"\0", "\ufffd"} & set(lines[first]):
+        raise InputError(f"{path} is not CSV in the encoding {encoding}; see encoding=.")
+    reader = csv.reader(
+        (line.strip(" \n") + "\n" for line in lines[first:]),
+        delimiter=chosen,
+        skipinitialspace=True,
+        strict=True,
+    )
+    try:
+        rows = [Row(first + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise InputError(f"Line {first + reader.line_num} of {path} has a stray quote: {error}.") from error
+    if not (rows := [row for row in rows if any(row.cells)]):
+        raise InputError(f"{path} is empty.")
+    if chosen == " " and rows[0].cells[0] in ("#", "%"):  # as numpy.savetxt writes it
+        del rows[0].cells[0]
+    return rows
+
+
+def _folded(heading: str) -> str:
+    return " ".join(heading.lstrip("#% ").casefold().split())
+
+
+def _columns(path: Path, header: Row, names: list[str]) -> dict[str, int]:
+    """Each name's column. Letter case decides only where it must, as between t and T."""
+    columns = {}
+    for name in names:
+        alike = [k for k, cell in enumerate(header.cells) if _folded(cell) == _folded(name)]
+        exact = [k for k in alike if header.cells[k].lstrip("#% ") == name.lstrip("#% ")]
+        rivals = sum(_folded(other) == _folded(name) for other in names) > 1
+        if len(fitting := exact if exact or rivals else alike) != 1:
+            hint = "" if header.cells[1:] else " If another character separates them, give delimiter=."
+            raise InputError(f"{path} needs one column called {name!r}, and has {header.cells}.{hint}")
+        columns[name] = fitting[0]
+    return columns
+
+
+def _data(path: Path, header: Row, rows: list[Row], columns: list[int]) -> list[Row]:
+    """Without comments, repeated headers, and the units and notes above and below the numbers."""
+    width = len(header.cells)
+
+    def has_data(row: Row) -> bool:
+        if len(row.cells) <= max(columns):
+            return bool(row.cells[0][:1].isdigit() or re.search(r"\d[,;\t| ]+[-+.]?\d", ",".join(row.cells)))
+        return any(DATUM.match(row.cells[column]) for column in columns)
+
+    rows = [
+        row
+        for row in rows
+        if row.cells != header.cells
+        and not (COMMENT.match(row.cells[0]) and (len(row.cells) != width or not has_data(row)))
+        and (len(row.cells) != width or any(row.cells[column] for column in columns))
+    ]
+    data = [k for k, row in enumerate(rows) if has_data(row)]
+    rows = rows[data[0] : data[-1] + 1] if data else []
+    for line, cells in rows:
+        if any(cells[width:]) or any(header.cells[len(cells) :]):
+            raise InputError(f"Line {line} of {path} has {len(cells)} cells, and its heading {width}.")
+    return rows
+
+
+def _without_summaries(path: Path, rows: list[Row]) -> list[Row]:
+    """A summary is a last row with a label such as Total or Mean, which no row above it has."""
+    while rows and (labels := set(filter(SUMMARY.fullmatch, rows[-1].cells))):
+        if any(labels.intersection(row.cells) for row in rows[:-1]):
+            break
+        warnings.warn(
+            f"Line {rows.pop().line} of {path} is a summary, {min(labels)!r}: skipped.", stacklevel=4
+        )
+    return rows
+
+
+def _decimal(cells: list[str]) -> str:
+    """A comma, if no number has a point and some comma cannot be grouping thousands."""
+    commas = any("," in cell and not THOUSANDS.fullmatch(cell) for cell in cells)
+    return "," if commas and not any("." in cell for cell in cells) else "."
