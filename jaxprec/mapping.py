@@ -1,17 +1,25 @@
 """`vmap` over many rows: in chunks, which bound the memory, and spread over devices."""
 
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
+from jaxprec.tracing import calls_lapack
+
+T = TypeVar("T")
 Devices = tuple[jax.Device, ...]  # type: ignore[name-defined]
 Function = Callable[[jax.Array], jax.Array]
 
 CHUNK = 2**13  # rows at once on a CPU, whose cache holds about that many
 AT_ONCE = 4  # the chunks below which cutting does not pay
+
+# On a CPU, jaxlib splits a large batch of factorisations among its threads and blocks until they are done.
+# Two such calls side by side on two cores wait for each other for ever. This many small ones are not split.
+LAPACK_BATCH = 64
 
 
 def over_points(function: Function, points: jax.Array, devices: Devices = ()) -> jax.Array:
@@ -26,6 +34,17 @@ def over_points(function: Function, points: jax.Array, devices: Devices = ()) ->
         return values.reshape(-1, *values.shape[2:])[: len(x)]
 
     return spread(chunked, points, devices)
+
+
+def pointwise(function: Callable[..., T], *rows: Any) -> T:
+    """`vmap(function)(*rows)` for a user's function, which may call LAPACK."""
+    if jax.default_backend() == "cpu" and calls_lapack(function, *jax.tree.map(_first, rows)):
+        return jax.lax.map(lambda row: function(*row), rows, batch_size=LAPACK_BATCH)
+    return jax.vmap(function)(*rows)
+
+
+def _first(rows: jax.Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(rows.shape[1:], jnp.result_type(rows))
 
 
 def spread(function: Function, rows: jax.Array, devices: Devices) -> jax.Array:

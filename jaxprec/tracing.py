@@ -1,12 +1,21 @@
 """Questions about a user's functions that tracing can answer. Nothing is compiled or run."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import jaxpr_as_fun
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun, subjaxprs
 
+from jaxprec.errors import InputError
+
+P, T = ParamSpec("P"), TypeVar("T")
+
+PROGRAMS = 8  # compiled for different forms, that one function keeps
+LAPACK = {"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "schur", "svd", "triangular_solve"}
 FLAT = ("sign", "floor", "ceil", "round", "rem", "stop_gradient")
 
 
@@ -70,11 +79,64 @@ def frozen(function: Callable[..., jax.Array], *example: Any) -> Callable[..., j
 
     A trace holds for one precision, so in the other the function itself is called.
     """
-    program, precision = jax.make_jaxpr(function)(*example), jnp.result_type(float)
+    # While a trace holds the user's own NumPy array, JAX takes that array to have the trace's precision.
+    # So keep copies, and trace a fresh function, whose trace JAX will not cache.
+    with checked_indices():
+        traced, precision = jax.make_jaxpr(lambda *x: function(*x))(*example), jnp.result_type(float)
+    program = ClosedJaxpr(
+        traced.jaxpr, [np.array(c) if isinstance(c, np.ndarray) else c for c in traced.consts]
+    )
 
     def call(*arguments: Any) -> jax.Array:
         if jnp.result_type(float) != precision:
             return function(*arguments)
         return jaxpr_as_fun(program)(*(jnp.asarray(x, precision) for x in jax.tree.leaves(arguments)))[0]
+
+    return call
+
+
+def calls_lapack(function: Callable[..., object], *example: object) -> bool:
+    """Whether `function` factors a matrix, as `jnp.linalg.inv` and `eigh` do."""
+
+    def search(program: Jaxpr) -> bool:
+        return any(e.primitive.name in LAPACK for e in program.eqns) or any(map(search, subjaxprs(program)))
+
+    return search(jax.make_jaxpr(function)(*example).jaxpr)
+
+
+@contextmanager
+def checked_indices() -> Iterator[None]:
+    """Refuse `at.x[2]` in two dimensions, which JAX would read as `at.x[1]`."""
+    before = jax.config.values["jax_check_static_indices"]
+    jax.config.update("jax_check_static_indices", True)
+    try:
+        yield
+    except IndexError as error:
+        raise InputError(
+            f"A function of the point indexes beyond the end of an array: {error}. at.x and the last axis of "
+            "grad have one entry for each dimension of space, counted from 0; time is at.t."
+        ) from error
+    finally:
+        jax.config.update("jax_check_static_indices", before)
+
+
+def forgetful_jit(function: Callable[P, T]) -> Callable[P, T]:
+    """`jax.jit` for a function of pytrees that hold a user's form. It keeps only the latest programs.
+
+    A plain `jit` would keep every form of a sweep alive, with its megabytes of compiled code.
+    """
+
+    @lru_cache(PROGRAMS)
+    def compiled(structure: Any) -> Callable[..., T]:
+        def flat(leaves: list[jax.Array]) -> T:  # or JAX's own caches would keep the structure
+            arguments, named = jax.tree.unflatten(structure, leaves)
+            return function(*arguments, **named)
+
+        return jax.jit(flat)
+
+    @wraps(function)
+    def call(*arguments: P.args, **named: P.kwargs) -> T:
+        leaves, structure = jax.tree.flatten((arguments, named))
+        return compiled(structure)(leaves)
 
     return call

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
 from jaxprec import memory
 from jaxprec.errors import InputError
@@ -28,7 +29,7 @@ from jaxprec.system import (
     Unknowns,
     as_fields,
     checked_args,
-    refuse_time,
+    linearised,
 )
 
 BYTES_PER_ENTRY = 100  # of the stencils, at the peak of sorting them
@@ -78,18 +79,16 @@ def assemble(
     *,
     on: Conditions | None = None,
     accuracy: int = 2,
+    state: ArrayLike | None = None,
 ) -> tuple[BCOO, jax.Array]:
     """A and b of `system(...)`, in the caller's precision and under any of JAX's transformations.
 
-    They are differentiable in whatever the forms and the boundary values close over. A nonlinear form is
-    linearised at zero.
+    They are differentiable in whatever the forms and the boundary values close over. A nonlinear form needs
+    the `state`, (N,), to linearise at: A⁻¹b is then the next iterate of Newton's method.
     """
-    layout, equations, constraints = _discretise(grid, fields, form, on, accuracy, ())
-    refuse_time([part.form for part in equations], constraints)
-    stage = Stage.steady(jnp.zeros(layout.numbers.size))
-    # A fresh function, so that no cache outlives the tracers that the forms may close over.
-    residual, matrix = jax.jit(lambda *args: _linearise(*args))(equations, constraints, stage)
-    return matrix, -residual
+    _, equations, constraints = _discretise(grid, fields, form, on, accuracy, ())
+    forms = [part.form for part in equations]
+    return linearised(Partial(_linearise, equations, constraints), forms, constraints, state)
 
 
 def _discretise(

@@ -13,6 +13,7 @@ from jaxprec.fdm.form import Form
 from jaxprec.fdm.layout import Layout
 from jaxprec.fdm.placement import Placement
 from jaxprec.fdm.stencils import derivative
+from jaxprec.mapping import pointwise
 from jaxprec.system import At, Stage, args_at
 
 
@@ -65,6 +66,6 @@ class Equations:
         shape = len(self.points), self.form.size
         values = jnp.stack(stage.states[: 1 + order])[self.in_time, self.unknowns]
         z = jax.ops.segment_sum(self.weights * values, self.slots, math.prod(shape)).reshape(shape)
-        tangents, residuals = jax.vmap(jax.jacfwd(twice, has_aux=True))(z, self.points, self.normals)
+        tangents, residuals = pointwise(jax.jacfwd(twice, has_aux=True), z, self.points, self.normals)
         weights = self.weights * jnp.asarray(stage.slopes)[self.in_time]
         return residuals, tangents.ravel()[self.slopes] * weights[self.factors]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
 from jaxprec import memory
 from jaxprec.errors import InputError
@@ -18,7 +19,7 @@ from jaxprec.fem.integral import Integral
 from jaxprec.fem.interpolant import Interpolant
 from jaxprec.fem.space import Field, Space
 from jaxprec.mesh import Mesh, SpaceTimeMesh, Where
-from jaxprec.system import Args, Constraints, Stage, System, Unknowns, as_fields, checked_args, refuse_time
+from jaxprec.system import Args, Constraints, Stage, System, Unknowns, as_fields, checked_args, linearised
 
 BYTES_PER_ENTRY = 60  # of the element matrices, at the peak of sorting them
 
@@ -67,18 +68,16 @@ def assemble(
     *,
     on: Mapping[Where, WeakForm] | None = None,
     quadrature: int | None = None,
+    state: ArrayLike | None = None,
 ) -> tuple[BCOO, jax.Array]:
     """A and b of `system(...)`, in the caller's precision and under any of JAX's transformations.
 
-    They are differentiable in whatever the forms and the boundary values close over. A nonlinear form is
-    linearised at zero.
+    They are differentiable in whatever the forms and the boundary values close over. A nonlinear form needs
+    the `state`, (N,), to linearise at: A⁻¹b is then the next iterate of Newton's method.
     """
-    integrals, constraints, unknowns = _discretise(mesh, fields, form, on, quadrature, ())
-    refuse_time([integral.form for integral in integrals], constraints)
-    stage = Stage.steady(jnp.zeros(len(unknowns)))
-    # A fresh function, so that no cache outlives the tracers that the forms may close over.
-    residual, matrix = jax.jit(lambda *args: _linearise(*args))(integrals, constraints, stage)
-    return matrix, -residual
+    integrals, constraints, _ = _discretise(mesh, fields, form, on, quadrature, ())
+    forms = [part.form for part in integrals]
+    return linearised(Partial(_linearise, integrals, constraints), forms, constraints, state)
 
 
 def _discretise(

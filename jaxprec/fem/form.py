@@ -13,8 +13,9 @@ import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.fem.space import Field
+from jaxprec.mapping import pointwise
 from jaxprec.system import At
-from jaxprec.tracing import depends_on_input, frozen, switches_on_input
+from jaxprec.tracing import calls_lapack, depends_on_input, frozen, switches_on_input
 
 
 @jax.tree_util.register_dataclass
@@ -84,6 +85,13 @@ class Form:
         bends = depends_on_input(lambda zs: self.tangent(zs, [1, 1, 1], self._at()), ones)
         return not (bends or switches_on_input(lambda zs: self(zs, ones[0], self._at()), ones))
 
+    @cached_property
+    def calls_lapack(self) -> bool:
+        """Whether it factors matrices on a CPU, and so must take few points at once."""
+        return jax.default_backend() == "cpu" and calls_lapack(
+            self, self._ones(), self._ones()[0], self._at()
+        )
+
     def depends_on_time(self) -> bool:
         return depends_on_input(lambda t: self(self._ones(), self._ones()[0], self._at(t=t)), 0.0)
 
@@ -111,7 +119,7 @@ class Form:
         def slope(test: jax.Array) -> jax.Array:
             return jax.grad(self, argnums=1)(self._ones(), test, self._at())
 
-        stray = np.asarray(jax.jit(jax.vmap(untested))(points))
+        stray = np.asarray(jax.jit(partial(pointwise, untested))(points))
         if np.nan_to_num(stray).any() or depends_on_input(slope, np.ones(self.size)):
             raise InputError(
                 f"{self.label} is not linear in the test function. Each term needs v.val or v.grad as a "

@@ -18,6 +18,7 @@ from jax.scipy.linalg import block_diag
 
 from jaxprec.fem import quadrature
 from jaxprec.fem.form import Form
+from jaxprec.mapping import LAPACK_BATCH
 from jaxprec.mesh import Mesh, simplex
 from jaxprec.system import At, Stage, args_at
 
@@ -73,9 +74,8 @@ class Integral:
     def linearise(self, stage: Stage) -> tuple[jax.Array, jax.Array]:
         """The element residuals (k, local) and matrices (k, local, local)."""
         numbers = len(self.weights) * self.form.size * self.elements.unknowns.shape[1]
-        return _map(
-            lambda element: self._element(element, stage), self.elements, 1 + NUMBERS_AT_ONCE // numbers
-        )
+        most = LAPACK_BATCH // len(self.weights) if self.form.calls_lapack else NUMBERS_AT_ONCE // numbers
+        return _map(lambda element: self._element(element, stage), self.elements, 1 + most)
 
     def _element(self, element: Elements, stage: Stage) -> tuple[jax.Array, jax.Array]:
         coefficients = [state[element.unknowns] for state in stage.states]

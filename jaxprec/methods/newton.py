@@ -64,7 +64,10 @@ class Newton:
                 state = advance(self.inner, damped, replace(state, loss=np.inf), run)
             except SingularError as cause:
                 if iteration == 1:
-                    raise
+                    raise SingularError(
+                        f"The Jacobian is singular where Newton's method starts, which Field(initial=...) "
+                        f"can change. If it is so everywhere: {cause}"
+                    ) from cause
                 raise DivergenceError(
                     f"Newton's method met a singular Jacobian in step {iteration}. {advice}"
                 ) from cause

@@ -128,6 +128,12 @@ def _rotate(matrix: jax.Array, rows: jax.Array | None, columns: jax.Array | None
 
 def _realign(old: Moments) -> Moments:
     """Move to the covariances' eigenvectors. The second moments follow as if they were uncorrelated."""
-    bases = jax.tree.map(lambda c: jnp.linalg.eigh(c, symmetrize_input=False)[1], old.covariances)
+    bases = jax.tree.map(_eigenvectors, old.covariances)
     overlaps = jax.tree.map(lambda before, after: (before.T @ after) ** 2, old.bases, bases)
     return old._replace(square=_rotate(old.square, *overlaps), bases=bases)
+
+
+@jax.custom_batching.sequential_vmap
+def _eigenvectors(covariance: jax.Array) -> jax.Array:
+    """One matrix at a time: see `mapping.LAPACK_BATCH` for how batches deadlock."""
+    return jnp.linalg.eigh(covariance, symmetrize_input=False)[1]

@@ -18,11 +18,13 @@ from flax import nnx
 from jaxprec.errors import InputError
 from jaxprec.fem.form import Jet
 from jaxprec.linalg.matrices import is_traced
+from jaxprec.mapping import pointwise
 from jaxprec.nets import Model
 from jaxprec.solution import storage
 from jaxprec.solution.report import Report
 from jaxprec.solution.trajectory import Trajectory, bracket
 from jaxprec.system import At, Interpolant, Range, Unknowns, args_at
+from jaxprec.tracing import checked_indices
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -168,7 +170,9 @@ class Solution:
                 At(x[:dim], x[dim:].sum(), _args=args_at(self.args, x[:dim])),
             )
 
-        return jax.vmap(at_point)(x, self(x), slopes)
+        values = self(x)
+        with checked_indices():
+            return pointwise(at_point, x, values, slopes)
 
     def _shown(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """Each field at the points, (n, components), and then each one that was recovered."""

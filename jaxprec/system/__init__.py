@@ -2,11 +2,10 @@
 
 from jaxprec.system.args import Args, Range, Unknown, UnknownField, checked_args
 from jaxprec.system.constraints import Constraints, Space
-from jaxprec.system.evolution import refuse_time
 from jaxprec.system.field import At, Field, args_at, as_fields
 from jaxprec.system.interpolant import Interpolant
 from jaxprec.system.stage import Stage
-from jaxprec.system.system import System
+from jaxprec.system.system import System, linearised
 from jaxprec.system.unknowns import Unknowns
 
 __all__ = [
@@ -25,5 +24,5 @@ __all__ = [
     "args_at",
     "as_fields",
     "checked_args",
-    "refuse_time",
+    "linearised",
 ]

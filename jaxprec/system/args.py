@@ -13,6 +13,7 @@ from jax.tree_util import Partial
 from jaxprec.errors import InputError
 from jaxprec.mesh import SpaceTimeMesh
 from jaxprec.nets import MLP, Coefficient
+from jaxprec.tracing import frozen
 
 SLACK = 1e-6  # of a range, by which a value may lie outside it: float32 rounds that far
 
@@ -128,6 +129,9 @@ def in_space(args: Args, interpolant: Any) -> dict[str, Any]:
             raise InputError(f"{needs}, but it failed on such a point: {error}") from error
         if np.prod(shape) != 1:
             raise InputError(f"{needs}, but it returned shape {shape}.")
+        if jax.tree.leaves(function) == [function]:  # a pytree's arrays stay arguments of compiled code
+            given = function
+            function = frozen(lambda x: jnp.asarray(given(x), float), np.zeros(space))
         return function if space == interpolant.mesh.dim else lambda x: function(x[:space])
 
     return {

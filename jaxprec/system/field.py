@@ -93,10 +93,16 @@ class Field:
         def is_pair(item: object) -> bool:
             return isinstance(item, tuple | list) and len(item) == 2
 
+        def is_several(point: Any, value: Value) -> bool:
+            """Pins in one dimension, [(0, 1), (1, 2)], look like a point and a vector."""
+            is_nested = is_pair(point) and any(isinstance(x, tuple | list) or np.ndim(x) for x in point)
+            return is_nested or (is_pair(point) and is_pair(value) and self.shape != (2,))
+
         sizes = isinstance(self.shape, tuple) and all(isinstance(k, int) and k > 0 for k in self.shape)
         require(sizes, "shape", "() or (2,)")
         require(isinstance(self.dirichlet, Mapping), "dirichlet", '{"boundary": 0.0}')
-        require(self.pin is None or is_pair(self.pin), "pin", "((0.0, 0.0), 1.0), a point and a value")
+        is_pin = self.pin is None or (is_pair(self.pin) and not is_several(*self.pin))
+        require(is_pin, "pin", "((0.0, 0.0), 1.0), a point and a value. A field takes one pin")
         require(all(map(is_pair, self.periodic)), "periodic", '[("left", "right")]')
 
     @property

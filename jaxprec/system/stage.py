@@ -13,6 +13,12 @@ from jax.tree_util import Partial
 
 from jaxprec.errors import InputError
 from jaxprec.system.unknowns import Unknowns
+from jaxprec.tracing import forgetful_jit
+
+AT_ZERO = (
+    " The equations were taken at u = 0. If they are nonlinear and break down there, as a norm or a power of "
+    "u does, start elsewhere with Field(initial=...)."
+)
 
 
 @jax.tree_util.register_dataclass
@@ -43,12 +49,12 @@ def with_args(equations: Partial, args: dict[str, Any], stage: Stage) -> tuple[j
     return equations(replace(stage, args=args))
 
 
-@jax.jit
+@forgetful_jit
 def jacobian_at(linearise: Partial, stage: Stage) -> tuple[jax.Array, BCOO]:
     return linearise(stage)
 
 
-@jax.jit
+@forgetful_jit
 def residual_at(linearise: Partial, stage: Stage) -> jax.Array:
     return linearise(stage)[0]  # the compiler drops the Jacobian
 
@@ -74,5 +80,5 @@ def refuse_infinite(cause: str, rows: np.ndarray, stage: Stage, unknowns: Unknow
         when = f", in the step to t = {stage.end:g}" if stage.end else ""
         raise InputError(
             f"{cause} is NaN or infinite in {len(np.unique(rows))} equations, first in that of "
-            f"{unknowns.describe(rows[0])}{when}."
+            f"{unknowns.describe(rows[0])}{when}.{'' if np.any(stage.new) else AT_ZERO}"
         )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from time import perf_counter
@@ -19,7 +20,7 @@ from jaxprec import linalg
 from jaxprec.errors import InputError
 from jaxprec.system.args import Args, Range, Unknown, checked_args, current, in_space
 from jaxprec.system.constraints import Constraints
-from jaxprec.system.evolution import Evolution, Form
+from jaxprec.system.evolution import Evolution, Form, refuse_time
 from jaxprec.system.interpolant import Interpolant
 from jaxprec.system.stage import Stage, checked, jacobian_at, residual_at, with_args
 from jaxprec.system.unknowns import Unknowns
@@ -129,19 +130,21 @@ class System:
             raise InputError(
                 f"The system has no arg {strangers.pop()!r}. It has {list(self._args) or 'none'}."
             )
-        started, args = perf_counter(), in_space(checked_args(args), self._interpolant)
-        other = replace(self, _args=self._args | args)
+        started = perf_counter()
         with jax.enable_x64(True):
+            other = replace(self, _args=self._args | in_space(checked_args(args), self._interpolant))
             other = other if self.is_time_dependent else other._linearised(other._guess()[0])
         return replace(other, seconds=perf_counter() - started)
 
     def residual(self, u: ArrayLike) -> jax.Array:
-        """F(u) for `u` of shape (N,), in the caller's precision. Works under JAX's transformations."""
-        return residual_at(self._linearise, self._stage(u))
+        """F(u) for `u` of shape (N,), in u's precision. Works under JAX's transformations."""
+        with _precision_of(u) as dtype:
+            return residual_at(self._linearise, self._stage(u)).astype(dtype)
 
     def jacobian(self, u: ArrayLike) -> BCOO:
-        """The Jacobian of F at `u`, in the caller's precision. Works under JAX's transformations."""
-        return jacobian_at(self._linearise, self._stage(u))[1]
+        """The Jacobian of F at `u`, in u's precision. Works under JAX's transformations."""
+        with _precision_of(u) as dtype:
+            return jacobian_at(self._linearise, self._stage(u))[1].astype(dtype)
 
     def _tangent(self) -> tuple[BCOO, np.ndarray]:
         if self._steady is None:
@@ -195,6 +198,30 @@ class System:
             f"System({kind}, {self.size} unknowns in {self._unknowns.dim}D, {detail}, "
             f"fields {', '.join(self._unknowns.fields)}{args})"
         )
+
+
+def linearised(
+    equations: Partial, forms: Sequence[Form], constraints: Constraints, state: ArrayLike | None
+) -> tuple[BCOO, jax.Array]:
+    """What `assemble` returns: the tangent equations A u = b at `state`, in the caller's precision."""
+    refuse_time(forms, constraints)
+    if state is None and not all(form.is_linear() for form in forms):
+        raise InputError("The form is nonlinear. Give `assemble` the values to linearise at, state=.")
+    size = len(constraints.row_of)
+    u = jnp.zeros(size) if state is None else jnp.asarray(state, float)
+    if u.shape != (size,):
+        raise InputError(f"state has shape {u.shape}, but there are ({size},) unknowns.")
+    # A fresh function, so that no cache outlives the tracers that the forms may close over.
+    residual, matrix = jax.jit(lambda function, stage: function(stage))(equations, Stage.steady(u))
+    return matrix, -residual if state is None else matrix @ u - residual
+
+
+@contextmanager
+def _precision_of(u: ArrayLike) -> Iterator[np.dtype]:
+    """float64 for an array of float64, whatever JAX's global precision is."""
+    given = getattr(u, "dtype", None)
+    with jax.enable_x64(True) if given == np.float64 else nullcontext():
+        yield np.dtype(np.float32) if given == np.float32 else jnp.result_type(float)
 
 
 def _affine(data: jax.Array, indices: jax.Array, b: jax.Array, stage: Stage) -> tuple[jax.Array, BCOO]:

@@ -35,7 +35,8 @@ def test_the_five_point_stencil_in_float64_whatever_the_flag(x64):
     matrix = to_scipy(system.matrix).toarray()
     np.testing.assert_allclose(matrix[24, [17, 23, 24, 25, 31]], [-36, -36, 144, -36, -36], rtol=1e-13)
     np.testing.assert_equal(matrix[0], np.eye(49)[0])
-    assert A.dtype == b.dtype == residual.dtype == (np.float64 if x64 else np.float32)
+    assert residual.dtype == np.float64
+    assert A.dtype == b.dtype == (np.float64 if x64 else np.float32)
     np.testing.assert_allclose(to_scipy(A).toarray(), matrix, rtol=1e-6)
     np.testing.assert_allclose(residual, matrix.sum(axis=1) - np.asarray(b), atol=1e-4)
 
