@@ -112,18 +112,18 @@ def solve(
 
 def _solve(system: System, method: Any, run: Run, watch: Watch) -> Solution:
     if isinstance(method, Invert | JointTrain):
-        if system._ranges:
+        if system.ranges:
             raise InputError(
-                f"An inverse problem cannot be a family too. Fix {list(system._ranges)} with system.at."
+                f"An inverse problem cannot be a family too. Fix {list(system.ranges)} with system.at."
             )
         data = method.observations
         watch.facts = {"observations": int(np.isfinite(data.values).sum()), "missing": data.missing}
-    elif system._sought:
+    elif system.inferred:
         raise InputError(
-            f"The system has the unknowns {system._sought}. Recover them with jp.solve(system, "
+            f"The system has the unknowns {system.inferred}. Recover them with jp.solve(system, "
             "jp.Invert(observations)), or give them values with system.at(name=value)."
         )
-    if system._ranges and not isinstance(method, Family):
+    if system.ranges and not isinstance(method, Family):
         if isinstance(method, March):
             raise InputError(NO_MARCH)
         method = Family(method)
@@ -154,7 +154,7 @@ def _steady(system: System, method: Any, run: Run, watch: Watch) -> Solution:
         elif isinstance(method, JointTrain):
             state = method.run(system, run)
         else:
-            state = forward(method, Stepper(system).steady(), State(system._guess()), run)
+            state = forward(method, Stepper(system).steady(), State(system.guess()), run)
     except KeyboardInterrupt:
         if run.kept.best is None:
             raise

@@ -44,7 +44,7 @@ class Watch:
 
     def steady(self, system: System, state: State, stopped: Stop) -> Solution:
         model = jax.device_get(state.model)  # NumPy's float64 outlives the scope
-        values = None if system._ranges else state.values[0]
+        values = None if system.ranges else state.values[0]
         return self._solution(system, replace(state, stopped=stopped), None, values, model)
 
     def marched(self, progress: Progress, stopped: Stop) -> Solution:
@@ -62,6 +62,6 @@ class Watch:
         report = replace(
             Report.of(state, size, self.journal.clock.read(), self.journal.history), **self.facts
         )
-        fixed = {n: arg for n, arg in system._args.items() if not (callable(arg) or n in system._sought)}
-        parts = system._unknowns, system._interpolant, network, fixed | args, system._ranges
+        fixed = {n: arg for n, arg in system.args.items() if not (callable(arg) or n in system.inferred)}
+        parts = system.dofs, system.interpolant, network, fixed | args, system.ranges
         return Solution(report, times, values, *parts)

@@ -54,11 +54,11 @@ def norms(system: System, preconditioner: Preconditioning, eliminate: bool) -> N
         raise InputError(
             f"Expected a System, not {type(system).__name__}. For a matrix, see System.from_matrix."
         )
-    if free_args := [*system._ranges, *system._sought]:
+    if free_args := [*system.ranges, *system.inferred]:
         raise InputError(f"The system leaves {free_args} open. Choose values with system.at(name=value).")
     with jax.enable_x64(True):
         window = Stepper(system).steady()
-        values = Direct().advance(window, State(system._guess()), Run.unwatched()).values
+        values = Direct().advance(window, State(system.guess()), Run.unwatched()).values
         A = window.tangent(values).operators[0].matrix
         free = ~_is_identity_row(A) if eliminate else np.ones(system.size, bool)
         P = make(preconditioner, A := A[free][:, free])

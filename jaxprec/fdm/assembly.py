@@ -6,14 +6,13 @@ from numbers import Integral
 from time import perf_counter
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
-from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jaxprec import memory
 from jaxprec.errors import InputError
+from jaxprec.fdm.discretisation import Discretisation
 from jaxprec.fdm.equations import Equations
 from jaxprec.fdm.form import Form, StrongForm
 from jaxprec.fdm.interpolant import Interpolant
@@ -23,10 +22,9 @@ from jaxprec.mesh import Grid, Where
 from jaxprec.system import (
     Args,
     Constraints,
+    DofMap,
     Field,
-    Stage,
     System,
-    Unknowns,
     as_fields,
     checked_args,
     linearised,
@@ -60,16 +58,9 @@ def system(
     """
     started, args = perf_counter(), checked_args(args)
     with jax.enable_x64(True):
-        layout, equations, constraints = _discretise(grid, fields, form, on, accuracy, tuple(args))
-        return System.assemble(
-            Partial(_linearise, equations, constraints),
-            Unknowns.of(layout.fields, [grid.points] * len(layout.fields)),
-            [part.form for part in equations],
-            constraints,
-            interpolant=Interpolant(grid, layout.sizes, accuracy),
-            args=args,
-            started=started,
-        )
+        layout, discretisation = _discretise(grid, fields, form, on, accuracy, tuple(args))
+        dofs = DofMap.of(layout.fields, [grid.points] * len(layout.fields))
+        return System.assemble(discretisation, dofs, Interpolant(grid, layout.sizes, accuracy), args, started)
 
 
 def assemble(
@@ -86,9 +77,7 @@ def assemble(
     They are differentiable in whatever the forms and the boundary values close over. A nonlinear form needs
     the `state`, (N,), to linearise at: A⁻¹b is then the next iterate of Newton's method.
     """
-    _, equations, constraints = _discretise(grid, fields, form, on, accuracy, ())
-    forms = [part.form for part in equations]
-    return linearised(Partial(_linearise, equations, constraints), forms, constraints, state)
+    return linearised(_discretise(grid, fields, form, on, accuracy, ())[1], state)
 
 
 def _discretise(
@@ -98,7 +87,7 @@ def _discretise(
     on: Conditions | None,
     accuracy: int,
     names: tuple[str, ...],
-) -> tuple[Layout, list[Equations], Constraints]:
+) -> tuple[Layout, Discretisation]:
     if not isinstance(grid, Grid):
         raise InputError(f"Finite differences need a Grid, not {grid!r}. See Grid and Grid.box.")
     if not isinstance(accuracy, Integral) or accuracy < 2 or accuracy % 2:
@@ -121,16 +110,5 @@ def _discretise(
     memory.require(BYTES_PER_ENTRY * math.prod(grid.shape) * stencils, what, "Use a coarser grid.")
     equations = [Equations.of(part, layout, accuracy) for part in place(layout, equation, conditions)]
     rows, columns = np.hstack([part.couplings() for part in equations])
-    return (
-        layout,
-        equations,
-        Constraints.build(layout.fields, [grid] * len(layout.fields), rows, columns, names),
-    )
-
-
-def _linearise(equations: list[Equations], constraints: Constraints, stage: Stage) -> tuple[jax.Array, BCOO]:
-    residuals, entries = map(
-        jnp.concatenate, zip(*(part.linearise(stage) for part in equations), strict=True)
-    )
-    rows = jnp.concatenate([part.rows for part in equations])
-    return constraints.apply(stage, jnp.zeros_like(stage.new).at[rows].add(residuals, mode="drop"), entries)
+    constraints = Constraints.build(layout.fields, [grid] * len(layout.fields), rows, columns, names)
+    return layout, Discretisation(equations, constraints)

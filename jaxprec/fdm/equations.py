@@ -14,7 +14,7 @@ from jaxprec.fdm.layout import Layout
 from jaxprec.fdm.placement import Placement
 from jaxprec.fdm.stencils import derivative
 from jaxprec.mapping import pointwise
-from jaxprec.system import At, Stage, args_at
+from jaxprec.system import At, ResidualArgs, args_at
 
 
 @jax.tree_util.register_dataclass
@@ -30,7 +30,7 @@ class Equations:
     unknowns: np.ndarray  # its column
     in_time: np.ndarray  # which time derivative it multiplies
     weights: np.ndarray  # and its value
-    slopes: np.ndarray  # for each entry of the Jacobian, a place in the flattened d form / d z
+    entries: np.ndarray  # for each entry of the Jacobian, a place in the flattened d form / d z
     factors: np.ndarray  # and the entry of S that it multiplies
 
     @classmethod
@@ -45,27 +45,27 @@ class Equations:
                 )
         node, place, unknowns, weights = map(np.concatenate, zip(*blocks, strict=True))
         factors, component = np.nonzero((rows < layout.numbers.size)[node] & form.pattern.T[place])
-        slopes = np.ravel_multi_index((node[factors], component, place[factors]), (*rows.shape, form.size))
+        entries = np.ravel_multi_index((node[factors], component, place[factors]), (*rows.shape, form.size))
         in_time = np.repeat(*np.transpose([(n, form.fields[k].size) for k, _, n in form.terms]))[place]
         points, slots = layout.grid.points[nodes], place + form.size * node
-        return cls(form, points, placement.normals, rows, slots, unknowns, in_time, weights, slopes, factors)
+        return cls(form, points, placement.normals, rows, slots, unknowns, in_time, weights, entries, factors)
 
     def couplings(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each entry of the Jacobian."""
-        return self.rows.ravel()[self.slopes // self.form.size], self.unknowns[self.factors]
+        return self.rows.ravel()[self.entries // self.form.size], self.unknowns[self.factors]
 
-    def linearise(self, stage: Stage) -> tuple[jax.Array, jax.Array]:
+    def linearise(self, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array]:
         """The residuals (n, components), and the entries of the Jacobian."""
         if not (order := max(self.form.time_orders())):
-            stage = stage.at_end()
+            inputs = inputs.at_end()
 
         def twice(z: jax.Array, x: jax.Array, normal: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-            residual = self.form(z, At(x, stage.time, normal, _args=args_at(stage.args, x)))
+            residual = self.form(z, At(x, inputs.time, normal, _args=args_at(inputs.args, x)))
             return residual, residual
 
         shape = len(self.points), self.form.size
-        values = jnp.stack(stage.states[: 1 + order])[self.in_time, self.unknowns]
+        values = jnp.stack(inputs.states[: 1 + order])[self.in_time, self.unknowns]
         z = jax.ops.segment_sum(self.weights * values, self.slots, math.prod(shape)).reshape(shape)
         tangents, residuals = pointwise(jax.jacfwd(twice, has_aux=True), z, self.points, self.normals)
-        weights = self.weights * jnp.asarray(stage.slopes)[self.in_time]
-        return residuals, tangents.ravel()[self.slopes] * weights[self.factors]
+        weights = self.weights * jnp.asarray(inputs.derivatives)[self.in_time]
+        return residuals, tangents.ravel()[self.entries] * weights[self.factors]

@@ -15,7 +15,7 @@ from jaxprec.system import Constraints, Field
 
 
 def by_node(values: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-    """One value for each unknown (N,), in the order of `Unknowns.of`, as (nodes, components)."""
+    """One value for each unknown (N,), in the order of `DofMap.of`, as (nodes, components)."""
     nodes = len(values) // sum(sizes)
     return np.hstack([part.reshape(nodes, -1) for part in np.split(values, nodes * np.cumsum(sizes)[:-1])])
 

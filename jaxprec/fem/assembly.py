@@ -5,21 +5,28 @@ from collections.abc import Mapping, Sequence
 from time import perf_counter
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
-from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jaxprec import memory
 from jaxprec.errors import InputError
 from jaxprec.fem import spacetime
+from jaxprec.fem.discretisation import Discretisation
 from jaxprec.fem.form import Form, WeakForm
 from jaxprec.fem.integral import Integral
 from jaxprec.fem.interpolant import Interpolant
 from jaxprec.fem.space import Field, Space
 from jaxprec.mesh import Mesh, SpaceTimeMesh, Where
-from jaxprec.system import Args, Constraints, Stage, System, Unknowns, as_fields, checked_args, linearised
+from jaxprec.system import (
+    Args,
+    Constraints,
+    DofMap,
+    System,
+    as_fields,
+    checked_args,
+    linearised,
+)
 
 BYTES_PER_ENTRY = 60  # of the element matrices, at the peak of sorting them
 
@@ -46,19 +53,11 @@ def system(
     """
     started, args = perf_counter(), checked_args(args)
     with jax.enable_x64(True):
-        integrals, constraints, unknowns = _discretise(mesh, fields, form, on, quadrature, tuple(args))
-        forms = [integral.form for integral in integrals]
-        for integral in integrals:
+        discretisation, dofs = _discretise(mesh, fields, form, on, quadrature, tuple(args))
+        for integral in discretisation.integrals:
             integral.form.check_linear_in_test(integral.elements.origin)
-        return System.assemble(
-            Partial(_linearise, integrals, constraints),
-            unknowns,
-            forms,
-            constraints,
-            interpolant=Interpolant(mesh, tuple((f.degree, f.size) for f in forms[0].fields)),
-            args=args,
-            started=started,
-        )
+        interpolant = Interpolant(mesh, tuple((f.degree, f.size) for f in discretisation.forms[0].fields))
+        return System.assemble(discretisation, dofs, interpolant, args, started)
 
 
 def assemble(
@@ -75,9 +74,7 @@ def assemble(
     They are differentiable in whatever the forms and the boundary values close over. A nonlinear form needs
     the `state`, (N,), to linearise at: A⁻¹b is then the next iterate of Newton's method.
     """
-    integrals, constraints, _ = _discretise(mesh, fields, form, on, quadrature, ())
-    forms = [part.form for part in integrals]
-    return linearised(Partial(_linearise, integrals, constraints), forms, constraints, state)
+    return linearised(_discretise(mesh, fields, form, on, quadrature, ())[0], state)
 
 
 def _discretise(
@@ -87,7 +84,7 @@ def _discretise(
     on: Mapping[Where, WeakForm] | None,
     degree: int | None,
     names: tuple[str, ...],
-) -> tuple[list[Integral], Constraints, Unknowns]:
+) -> tuple[Discretisation, DofMap]:
     if not isinstance(mesh, Mesh):
         raise InputError(f"Finite elements need a Mesh, not {mesh!r}. See Mesh.read, .box and .from_grid.")
     fields = as_fields(given, Field)
@@ -118,23 +115,14 @@ def _discretise(
         integrals.append(integral(function, f"The term on {where!r}", *support))
     rows, columns = map(np.concatenate, zip(*(i.couplings() for i in integrals), strict=True))
     constraints = Constraints.build(fields, spaces, rows, columns, names)
-    return integrals, constraints, Unknowns.of(fields, [space.points for space in spaces])
+    return Discretisation(integrals, constraints), DofMap.of(fields, [space.points for space in spaces])
 
 
 def _cell_unknowns(fields: Sequence[Field], spaces: Sequence[Space]) -> np.ndarray:
-    """The unknowns of each cell, (m, local), in the order of `Unknowns.of`."""
+    """The unknowns of each cell, (m, local), in the order of `DofMap.of`."""
     blocks, start = [], 0
     for field, space in zip(fields, spaces, strict=True):
         numbers = start + space.cell_nodes[..., None] * field.size + np.arange(field.size)
         blocks.append(numbers.reshape(len(numbers), -1))
         start += len(space.points) * field.size
     return np.concatenate(blocks, axis=1)
-
-
-def _linearise(integrals: list[Integral], constraints: Constraints, stage: Stage) -> tuple[jax.Array, BCOO]:
-    residual, entries = jnp.zeros_like(stage.new), []
-    for integral in integrals:
-        residuals, matrices = integral.linearise(stage)
-        residual = residual.at[integral.elements.unknowns].add(residuals)
-        entries.append(matrices.ravel())
-    return constraints.apply(stage, residual, jnp.concatenate(entries))

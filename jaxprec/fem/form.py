@@ -72,11 +72,11 @@ class Form:
     def flux(self, zs: Sequence[Any], at: At) -> jax.Array:
         return jax.grad(self, argnums=1)(zs, jnp.zeros_like(zs[0]), at)
 
-    def tangent(self, zs: Sequence[Any], slopes: Any, at: At) -> jax.Array:
+    def tangent(self, zs: Sequence[Any], derivatives: Any, at: At) -> jax.Array:
         """The flux's derivative with respect to a z on which each of `zs` depends with its slope."""
 
         def moved(change: jax.Array) -> jax.Array:
-            return self.flux([z + slope * change for z, slope in zip(zs, slopes, strict=True)], at)
+            return self.flux([z + d * change for z, d in zip(zs, derivatives, strict=True)], at)
 
         return jax.jacfwd(moved)(jnp.zeros_like(zs[0]))
 

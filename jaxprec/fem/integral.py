@@ -20,7 +20,7 @@ from jaxprec.fem import quadrature
 from jaxprec.fem.form import Form
 from jaxprec.mapping import LAPACK_BATCH
 from jaxprec.mesh import Mesh, simplex
-from jaxprec.system import At, Stage, args_at
+from jaxprec.system import At, ResidualArgs, args_at
 
 Table = tuple[np.ndarray, np.ndarray]
 """A basis at the quadrature points of each side: values (sides, q, nodes), gradients (sides, q, nodes, d)."""
@@ -71,14 +71,14 @@ class Integral:
         rows, columns = np.broadcast_arrays(unknowns[:, :, None], unknowns[:, None, :])
         return rows.ravel(), columns.ravel()
 
-    def linearise(self, stage: Stage) -> tuple[jax.Array, jax.Array]:
+    def linearise(self, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array]:
         """The element residuals (k, local) and matrices (k, local, local)."""
         numbers = len(self.weights) * self.form.size * self.elements.unknowns.shape[1]
         most = LAPACK_BATCH // len(self.weights) if self.form.calls_lapack else NUMBERS_AT_ONCE // numbers
-        return _map(lambda element: self._element(element, stage), self.elements, 1 + most)
+        return _map(lambda element: self._element(element, inputs), self.elements, 1 + most)
 
-    def _element(self, element: Elements, stage: Stage) -> tuple[jax.Array, jax.Array]:
-        coefficients = [state[element.unknowns] for state in stage.states]
+    def _element(self, element: Elements, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array]:
+        coefficients = [state[element.unknowns] for state in inputs.states]
 
         def at_point(weight: Any, geometry: Table, bases: Sequence[Table]) -> tuple[jax.Array, ...]:
             volume, cofactors = jax.value_and_grad(_determinant)(_dot(element.offsets.T, geometry[1]))
@@ -88,7 +88,7 @@ class Integral:
                 stretch = jnp.linalg.norm(normal)
                 normal, weight = normal / stretch, weight * stretch
             x = element.origin + _dot(geometry[0], element.offsets)
-            at = At(x, stage.time, normal, jnp.abs(volume) ** (1 / len(x)), args_at(stage.args, x))
+            at = At(x, inputs.time, normal, jnp.abs(volume) ** (1 / len(x)), args_at(inputs.args, x))
             blocks = [
                 jnp.kron(jnp.vstack([values, _dot(grads, inverse).T]), jnp.eye(f.size))
                 for f, (values, grads) in zip(self.form.fields, bases, strict=True)
@@ -98,7 +98,7 @@ class Integral:
             return (
                 B,
                 weight * self.form.flux(zs, at),
-                _dot(weight * self.form.tangent(zs, stage.slopes, at), B),
+                _dot(weight * self.form.tangent(zs, inputs.derivatives, at), B),
             )
 
         tables = jax.tree.map(lambda table: jnp.asarray(table)[element.side], (self.geometry, self.bases))

@@ -6,7 +6,6 @@ from typing import Any
 from jaxprec.errors import InputError
 from jaxprec.fem.form import Jet, WeakForm
 from jaxprec.fem.space import Field
-from jaxprec.system import At
 
 
 def field(given: Field) -> Field:
@@ -20,18 +19,14 @@ def field(given: Field) -> Field:
 
 
 def form(given: WeakForm) -> WeakForm:
-    return lambda u, v, at: given(_jet(u), _jet(v), _at(at))
+    return lambda u, v, at: given(_jet(u), _jet(v), at.split_time())
 
 
 def _value(given: Any) -> Any:
-    return (lambda at: given(_at(at))) if callable(given) else given
+    return (lambda at: given(at.split_time())) if callable(given) else given
 
 
 def _jet(jet: Any) -> Any:
     if isinstance(jet, tuple):
         return tuple(map(_jet, jet))
     return Jet(jet.val, jet.grad[..., :-1], (jet.grad[..., -1],))
-
-
-def _at(at: At) -> At:
-    return At(at.x[:-1], at.x[-1], None if at._normal is None else at._normal[:-1], at._h, at._args)

@@ -27,9 +27,9 @@ from jaxprec.methods.journal import logger
 from jaxprec.methods.march import Progress
 from jaxprec.methods.preconditioning import distortion, solver
 from jaxprec.methods.run import phases
-from jaxprec.system import Stage, System
+from jaxprec.system import ResidualArgs, System
 from jaxprec.system.args import current
-from jaxprec.system.stage import with_args
+from jaxprec.system.residual import with_args
 from jaxprec.system.window import Linear, Operator, Stepper, Sweep, Window
 
 ROUGH = Auto(1e-2, steps=2000)  # enough while the unknowns still move, as P⁻¹F corrects what is left
@@ -140,7 +140,7 @@ class _Fit:
     def of(cls, system: System, march: March | None, observations: Observations, run: Run) -> _Fit:
         found = sought(system, run.dtype, is_whole=False)
         samplings = zip(
-            observations._sampling(system, march.times if march else None), observations.values.T, strict=True
+            observations.sampling(system, march.times if march else None), observations.values.T, strict=True
         )
         groups = [(matrix, values[np.isfinite(values)]) for matrix, values in samplings if matrix.shape[0]]
         return cls(system, march, found, groups, run)
@@ -152,7 +152,7 @@ class _Fit:
             window = self.march.whole(system) if self.march else Stepper(system).steady()
         if last is None:
             state = State(
-                np.tile(window.history[-1], (len(self.march.times) - 1, 1)) if self.march else system._guess()
+                np.tile(window.history[-1], (len(self.march.times) - 1, 1)) if self.march else system.guess()
             )
         else:
             state = replace(last.state, loss=np.inf)
@@ -173,16 +173,16 @@ class _Fit:
     def linearised(self, trial: Trial) -> list[Rows]:
         """For each group, the equations that make the unknowns' weights explain its observations."""
         system, history, weights = self.system, trial.window.history, trial.weights
-        fixed, levels = current(system._args), np.r_[history, trial.state.values]
+        fixed, levels = current(system.args), np.r_[history, trial.state.values]
         if self.march:
             stages = [
-                rule.stage(levels[k : k + len(history) + 1])
+                rule.inputs(levels[k : k + len(history) + 1])
                 for k, rule in enumerate(self.march.rules(system))
             ]
             moved = _start_slopes(system, fixed, self.found, weights, self.march.times[0])[-len(history) :]
         else:
-            stages, moved = [Stage.steady(levels[0])], np.zeros((0, system.size, len(weights)))
-        forces = np.stack([_slopes(system._equations, fixed, self.found, weights, stage) for stage in stages])
+            stages, moved = [ResidualArgs.steady(levels[0])], np.zeros((0, system.size, len(weights)))
+        forces = np.stack([_slopes(system.function, fixed, self.found, weights, inputs) for inputs in stages])
         responses = np.r_[moved[-1:], trial.sweep(-forces, moved)]
         matrices = [C @ responses.reshape(-1, len(weights)) for C, _ in self.groups]
         matrix = np.concatenate(matrices)
@@ -290,17 +290,17 @@ def _values(found: Sought, weights: jax.Array) -> dict[str, Any]:
 
 
 @jax.jit
-def _slopes(equations: Partial, fixed: Any, found: Sought, weights: jax.Array, stage: Stage) -> jax.Array:
+def _slopes(
+    equations: Partial, fixed: Any, found: Sought, weights: jax.Array, inputs: ResidualArgs
+) -> jax.Array:
     """dF/dw, (N, weights)."""
-    return jax.jacfwd(lambda w: with_args(equations, fixed | _values(found, w), stage)[0])(weights)
+    return jax.jacfwd(lambda w: with_args(equations, fixed | _values(found, w), inputs)[0])(weights)
 
 
 @partial(jax.jit, static_argnums=0)
 def _start_slopes(system: System, fixed: Any, found: Sought, weights: jax.Array, time: float) -> jax.Array:
     """The derivatives of the initial rates and values, (2, N, weights)."""
-    return jax.jacfwd(lambda w: system._evolution.start(system._unknowns, time, fixed | _values(found, w)))(
-        weights
-    )
+    return jax.jacfwd(lambda w: system.evolution.start(system.dofs, time, fixed | _values(found, w)))(weights)
 
 
 @jax.jit

@@ -20,9 +20,9 @@ from jaxprec.methods import Run, State, Train
 from jaxprec.methods.loss import Loss
 from jaxprec.methods.start import OUTGROWN
 from jaxprec.nets import Scaling
-from jaxprec.system import Stage, System, Unknowns
+from jaxprec.system import DofMap, ResidualArgs, System
 from jaxprec.system.args import current
-from jaxprec.system.stage import with_args
+from jaxprec.system.residual import with_args
 from jaxprec.system.window import Stepper
 
 
@@ -61,13 +61,13 @@ class JointTrain:
             )
         found, data = sought(system, run.dtype, is_whole=True), self.observations
         window = Stepper(system).steady()
-        data._sampling(system, None)  # which refuses points outside the mesh
-        plain, state = Loss.of(window, State(system._guess()), run, linalg.jacobi)
+        data.sampling(system, None)  # which refuses points outside the mesh
+        plain, state = Loss.of(window, State(system.guess()), run, linalg.jacobi)
         plain = _scaled(plain, window.unknowns, data)
         model, is_given = plain.model, np.isfinite(data.values)
         points = np.asarray(jax.device_get(model.inputs).undo(data.points), model.dtype)
         observed = points, np.nan_to_num(data.values), is_given / is_given.sum()
-        more: Any = {"equations": system._equations, "fixed": current(system._args), "observed": observed}
+        more: Any = {"equations": system.function, "fixed": current(system.args), "observed": observed}
         for method, is_warm in zip(self._phases(), (False, True), strict=True):
             loss = _Joint(**(vars(plain) | more | {"model": model, "found": found, "is_warm": is_warm}))
             state = method.descend(loss, replace(state, is_tight=False), run, chunk=50 if is_warm else 500)
@@ -83,7 +83,7 @@ class JointTrain:
         return [Train(steps, self.optimizer) for steps in (self.warmup, self.steps)]
 
 
-def _scaled(loss: Loss, unknowns: Unknowns, data: Observations) -> Loss:
+def _scaled(loss: Loss, unknowns: DofMap, data: Observations) -> Loss:
     """Where the guesses make a component far smaller than it is observed, the observations set its scale."""
     old, values = jax.device_get(loss.model.outputs), np.ma.masked_invalid(data.values)
     mean, spread = values.mean(axis=0).filled(0), values.std(axis=0).filled(0)
@@ -120,7 +120,7 @@ class _Joint(Loss):
     def measured(self, params: Any) -> tuple[jax.Array, jax.Array]:
         values = self.values(params[0])
         args = self.fixed | values_of(self._held(params))
-        residual, matrix = with_args(self.equations, args, Stage.steady(values[0]))
+        residual, matrix = with_args(self.equations, args, ResidualArgs.steady(values[0]))
         return values, self.weights * linalg.jacobi(jax.lax.stop_gradient(matrix)).solve(residual)[None]
 
     def __call__(self, params: Any) -> jax.Array:

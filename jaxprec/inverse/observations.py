@@ -97,18 +97,18 @@ class Observations:
         return f"Observations(at {len(self.points)} points, {self.missing} values missing)"
 
     def _check(self, system: System, times: np.ndarray | None) -> None:
-        wanted = system._unknowns.dim + (times is not None), system._unknowns.outputs
+        wanted = system.dofs.dim + (times is not None), system.dofs.outputs
         if (found := (self.points.shape[1], self.values.shape[1])) != wanted:
             raise InputError(
                 f"The observations have {found[0]} coordinates and {found[1]} values each, and the problem "
                 f"{wanted[0]} and {wanted[1]}. Time is the last coordinate, and NaN a value not measured."
             )
 
-    def _sampling(self, system: System, times: np.ndarray | None) -> list[sp.csr_array]:
+    def sampling(self, system: System, times: np.ndarray | None) -> list[sp.csr_array]:
         """For each component, the map from the unknowns of all time levels to its given values."""
         self._check(system, times)
-        assert system._interpolant is not None
-        count, space = len(self.points), self.points[:, : system._unknowns.dim]
+        assert system.interpolant is not None
+        count, space = len(self.points), self.points[:, : system.dofs.dim]
         levels = [(np.zeros(count, int), np.ones(count))]
         if times is not None:
             t, slack = self.points[:, -1], 1e-6 * np.ptp(times)
@@ -119,7 +119,7 @@ class Observations:
             step, share = bracket(times, t)
             levels = [(step, 1 - share), (step + 1, share)]
         matrices, size = [], system.size * (1 if times is None else len(times))
-        for (own, shares), values in zip(system._interpolant.stencils(space), self.values.T, strict=True):
+        for (own, shares), values in zip(system.interpolant.stencils(space), self.values.T, strict=True):
             columns = np.hstack([own + system.size * level[:, None] for level, _ in levels])
             entries = np.hstack([shares * share[:, None] for _, share in levels])
             rows = np.arange(0, columns.size + 1, columns.shape[1])

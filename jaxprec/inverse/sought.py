@@ -73,7 +73,7 @@ Sought = dict[str, Number | Function]
 def sought(system: System, dtype: DTypeLike, *, is_whole: bool) -> Sought:
     """Each unknown at its guess, in the order of their names."""
     found: Sought = {}
-    for name, unknown in sorted(system._args.items()):
+    for name, unknown in sorted(system.args.items()):
         if isinstance(unknown, Unknown):
             centre, size = (
                 (np.log(unknown.guess), 1) if unknown.positive else (unknown.guess, abs(unknown.guess) or 1)
@@ -98,8 +98,8 @@ def values_of(found: Sought) -> dict[str, Any]:
 def _function(
     name: str, unknown: UnknownField, system: System, scaling: Scaling, dtype: DTypeLike
 ) -> Function:
-    assert system._interpolant is not None
-    mesh = system._interpolant.mesh
+    assert system.interpolant is not None
+    mesh = system.interpolant.mesh
     dim = mesh.dim - isinstance(mesh, SpaceTimeMesh)
     inputs = Scaling.onto(mesh.points[:, :dim])
     model = Model.of(_waves(dim) if unknown.net is None else unknown.net, inputs, scaling, dtype)

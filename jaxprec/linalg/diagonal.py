@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxprec.linalg.arrays import on_device, precision
 from jaxprec.linalg.matrices import check_square, is_traced, to_scipy
-from jaxprec.linalg.preconditioner import Preconditioner, pack_facts
+from jaxprec.linalg.preconditioner import Preconditioner, pack_statistics
 from jaxprec.linalg.quality import smooth_error
 from jaxprec.linalg.singular import check_no_empty_lines
 from jaxprec.linalg.transforms import operand
@@ -56,12 +56,14 @@ def jacobi(A: Any) -> Jacobi:
     if is_traced(A):
         n = check_square(A)
         diagonal, largest = _traced_rows(A)
-        return Jacobi(pack_facts(n), jnp.where(diagonal != 0, diagonal, jnp.where(largest > 0, largest, 1)))
+        return Jacobi(
+            pack_statistics(n), jnp.where(diagonal != 0, diagonal, jnp.where(largest > 0, largest, 1))
+        )
     A = to_scipy(A)
     check_no_empty_lines(A)
     scale = np.where(A.diagonal() != 0, A.diagonal(), abs(A).max(axis=1).toarray().ravel())
-    facts = pack_facts(len(scale), error=smooth_error(A, lambda r: r / scale))
-    return Jacobi(facts, on_device(scale.astype(precision())))
+    statistics = pack_statistics(len(scale), error=smooth_error(A, lambda r: r / scale))
+    return Jacobi(statistics, on_device(scale.astype(precision())))
 
 
 def identity(A: Any) -> Identity:
@@ -71,7 +73,7 @@ def identity(A: Any) -> Identity:
     else:
         A = to_scipy(A)
         n, error = A.shape[0], smooth_error(A, lambda r: r)
-    return Identity(pack_facts(n, error=error), on_device(np.ones(n, precision())))
+    return Identity(pack_statistics(n, error=error), on_device(np.ones(n, precision())))
 
 
 def _traced_rows(A: Any) -> tuple[jax.Array, jax.Array]:

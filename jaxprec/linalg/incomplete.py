@@ -16,7 +16,7 @@ from jaxprec.linalg.arrays import check_pivots, precision
 from jaxprec.linalg.factored import Factored
 from jaxprec.linalg.factors import Factors, holding, inverse_order
 from jaxprec.linalg.matrices import check_square
-from jaxprec.linalg.preconditioner import pack_facts
+from jaxprec.linalg.preconditioner import pack_statistics
 from jaxprec.linalg.quality import smooth_error
 
 TARGET_ERROR = 1e-2
@@ -70,8 +70,8 @@ def ilu(
             exact.exact_factors(matrix)  # raises if it is
     product = _triangles(factors)
     check_pivots(product.triangles[1].diagonal(), dtype)
-    facts = pack_facts(sum(triangle.nnz for triangle in product.triangles), drop_tol, error)
-    return ILU(facts, *chosen.solves(product, dtype))
+    statistics = pack_statistics(sum(triangle.nnz for triangle in product.triangles), drop_tol, error)
+    return ILU(statistics, *chosen.solves(product, dtype))
 
 
 @dataclasses.dataclass(frozen=True)

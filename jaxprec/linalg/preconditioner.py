@@ -16,7 +16,7 @@ from jaxprec.linalg.matrices import is_traced
 class Preconditioner(abc.ABC):
     """A matrix P that is cheap to solve with. It is a pytree: pass it to `jit` as an argument."""
 
-    facts: jax.Array  # see `pack_facts`
+    statistics: jax.Array  # see `pack_statistics`
 
     @abc.abstractmethod
     def solve(self, b: ArrayLike) -> jax.Array:
@@ -53,18 +53,18 @@ class Preconditioner(abc.ABC):
         return self._fact(2)
 
     def _fact(self, index: int) -> float | None:
-        value = float(np.asarray(self.facts).view(np.float64)[index])
+        value = float(np.asarray(self.statistics).view(np.float64)[index])
         return None if np.isnan(value) else value
 
     def __repr__(self) -> str:
-        if not isinstance(self.facts, jax.Array | np.ndarray) or is_traced(self.facts):
+        if not isinstance(self.statistics, jax.Array | np.ndarray) or is_traced(self.statistics):
             return f"{type(self).__name__}(traced)"
         parts = [f"shape={self.shape}", f"nnz={self.nnz}"]
         parts += [f"{k}={v:.2g}" for k in ("drop_tol", "error") if (v := getattr(self, k)) is not None]
         return f"{type(self).__name__}({', '.join(parts)}, backend={self.backend!r})"
 
 
-def pack_facts(nnz: int, drop_tol: float | None = None, error: float | None = None) -> jax.Array:
+def pack_statistics(nnz: int, drop_tol: float | None = None, error: float | None = None) -> jax.Array:
     """The bits of three float64 numbers.
 
     As static fields they would make every factorisation compile anew, and as floats JAX would round them.

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from jax.typing import ArrayLike
 
-from jaxprec.linalg.preconditioner import Preconditioner, pack_facts
+from jaxprec.linalg.preconditioner import Preconditioner, pack_statistics
 from jaxprec.linalg.quality import smooth_error
 from jaxprec.linalg.transforms import operand
 
@@ -56,9 +56,11 @@ def shared(blocks: int, most: int, make: Callable[[sp.csr_array], Preconditioner
     parts = [
         make(sp.csr_array((entries[group].mean(axis=0), *pattern), shape=(size, size))) for group in groups
     ]
-    P = Shared(pack_facts(0), parts, groups, np.argsort(np.concatenate(groups)))
+    P = Shared(pack_statistics(0), parts, groups, np.argsort(np.concatenate(groups)))
     error = smooth_error(A, lambda b: np.asarray(_solve(P, b)))
-    return dataclasses.replace(P, facts=pack_facts(sum(part.nnz for part in parts), parts[0].drop_tol, error))
+    return dataclasses.replace(
+        P, statistics=pack_statistics(sum(part.nnz for part in parts), parts[0].drop_tol, error)
+    )
 
 
 _solve = jax.jit(Shared.solve)

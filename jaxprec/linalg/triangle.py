@@ -15,7 +15,7 @@ from jaxprec.linalg.arrays import check_pivots, on_device, precision, rounded
 from jaxprec.linalg.factored import Factored
 from jaxprec.linalg.factors import Blank, Factors, numbered
 from jaxprec.linalg.matrices import entry_rows, is_traced, stored_entries, to_scipy
-from jaxprec.linalg.preconditioner import pack_facts
+from jaxprec.linalg.preconditioner import pack_statistics
 from jaxprec.linalg.transforms import linear, operand
 
 
@@ -117,7 +117,7 @@ def triangular(
     indices = np.where(used, row, n), np.where(used, column, n), number, numbered(matrix).diagonal()
     arrays = on_device([rounded(np.where(row < n, values, 0), dtype), *(i.astype(np.int32) for i in indices)])
     rest = {"blanks": chosen.blanks(factors), "entries": matrix.nnz, "unit_diagonal": bool(unit_diagonal)}
-    return Triangular(pack_facts(matrix.nnz), forward, backward, *arrays, **rest)
+    return Triangular(pack_statistics(matrix.nnz), forward, backward, *arrays, **rest)
 
 
 def _check_diagonal(diagonal: np.ndarray) -> None:

@@ -72,14 +72,16 @@ class Blocks:
         if isinstance(window, Linear):
             return cls(blocks, jax.device_put(window.history), jax.device_put(window.rhs), None, None)
         rules = jax.tree.map(lambda *parts: np.stack(parts), *window.rules)
-        return cls(blocks, jax.device_put(window.history), None, window.stepper.system._linearise, rules)
+        return cls(blocks, jax.device_put(window.history), None, window.stepper.system.linearise, rules)
 
     def residuals(self, values: jax.Array, earlier: jax.Array) -> jax.Array:
         """F for each step (n, N), with the step's own level from `values` and those before from `earlier`."""
         levels = jnp.concatenate([self.history, earlier])
         past = [levels[k : k + len(values)] for k in range(len(self.history))]
         if (linearise := self.linearise) is not None:
-            return jax.vmap(lambda rule, *levels: linearise(rule.stage(levels))[0])(self.rules, *past, values)
+            return jax.vmap(lambda rule, *levels: linearise(rule.inputs(levels))[0])(
+                self.rules, *past, values
+            )
         return jnp.concatenate([jax.vmap(b.apply)(*b.own((past, values))) for b in self.blocks]) - self.rhs
 
     def solve(self, residuals: jax.Array, devices: Devices = ()) -> jax.Array:

@@ -50,17 +50,17 @@ class Family:
                 raise InputError(f"A family needs a whole number of {name}, {least} or more, not {count!r}.")
 
     def count(self, system: System) -> int:
-        return self.members or min(256, 16 * 3 ** (len(system._ranges) - 1))
+        return self.members or min(256, 16 * 3 ** (len(system.ranges) - 1))
 
     def run(self, system: System, run: Run, solve: Solve) -> State:
-        if not system._ranges:
+        if not system.ranges:
             raise InputError(
                 'A family needs parameters. Give the system, for instance, args={"k": jp.Range(1, 2)}.'
             )
         if system.is_time_dependent:
             raise InputError(NO_MARCH)
         count = self.count(system)
-        places = members.sample(len(system._ranges), count, run.seed)
+        places = members.sample(len(system.ranges), count, run.seed)
         with run.clock.phase("assembly"):
             whole, guess = members.stacked(system, places)
         net = _network(system, run.seed) if run.net is None else run.net
@@ -80,15 +80,15 @@ def _has_direct(methods: Methods) -> bool:
 
 
 def _network(system: System, seed: int) -> Separable:
-    unknowns, rank = system._unknowns, 32
+    unknowns, rank = system.dofs, 32
     first = MLP(unknowns.dim, rank * unknowns.outputs, width=48, depth=4, seed=seed)
-    return Separable(first, MLP(len(system._ranges), rank, depth=2, frequency=0.7, seed=seed + 1))
+    return Separable(first, MLP(len(system.ranges), rank, depth=2, frequency=0.7, seed=seed + 1))
 
 
 def _error(whole: System, count: int, state: State, run: Run) -> float | None:
     """The network's largest relative distance from a member's discrete solution, to first order."""
     assert state.model is not None
-    values = np.asarray(Sites.of(whole._unknowns, state.model, ()).values(state.model, state.model.params))
+    values = np.asarray(Sites.of(whole.dofs, state.model, ()).values(state.model, state.model.params))
     window = Stepper(whole).steady()
     sweep = Sweep(window.tangent(values), iterating(solver(linalg.ilu, run)))
     try:

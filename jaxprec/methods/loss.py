@@ -16,7 +16,7 @@ from jaxprec.methods.run import Run, State
 from jaxprec.methods.sites import Sites
 from jaxprec.methods.start import start
 from jaxprec.nets import Model
-from jaxprec.system import Unknowns
+from jaxprec.system import DofMap
 from jaxprec.system.window import Linear, Sweep, Window
 
 
@@ -65,7 +65,7 @@ class Loss:
         )
 
     @staticmethod
-    def weights_of(unknowns: Unknowns, model: Model) -> np.ndarray:
+    def weights_of(unknowns: DofMap, model: Model) -> np.ndarray:
         spread = model.outputs.factor[unknowns.components]
         return np.sqrt(_shares(unknowns)) / np.where(spread > 0, spread, 1)
 
@@ -109,6 +109,6 @@ class Loss:
         return (self.causal_weights(misfit) @ jnp.sum(misfit**2, axis=1)).astype(self.model.dtype)
 
 
-def _shares(unknowns: Unknowns) -> np.ndarray:
+def _shares(unknowns: DofMap) -> np.ndarray:
     fields = unknowns.field_of_unknown
     return 1 / (len(unknowns.fields) * np.bincount(fields)[fields])

@@ -117,7 +117,7 @@ class March:
                 opening = system, history[-1], state
                 initial = _initial_level(*opening, times, inner, run)
                 pieces, state = [_piece(initial)], replace(state, steps=initial.steps)
-            elif done == 1 and opening[0] is system and system._evolution.without_initial():
+            elif done == 1 and opening[0] is system and system.evolution.without_initial():
                 two = replace(opening[2], values=np.r_[opening[2].values, state.values], steps=state.steps)
                 initial = _initial_level(*opening[:2], two, times, inner, run)  # now it has a slope
                 pieces[0], state = _piece(initial), replace(state, steps=initial.steps)
@@ -144,7 +144,7 @@ class March:
         )
 
     def _history(self, system: System) -> np.ndarray:
-        return system._start(self.times[0])[-self._scheme(system).depth :]
+        return system.start(self.times[0])[-self._scheme(system).depth :]
 
     def _length(self, system: System) -> int:
         if self.window or not isinstance(self.inner, Auto | None):
@@ -153,7 +153,7 @@ class March:
         return -(-steps // -(-steps // most))
 
     def _scheme(self, system: System) -> Scheme:
-        evolution = system._evolution
+        evolution = system.evolution
         if not system.is_time_dependent:
             raise InputError("March needs a system that uses u.dt, u.dtt or at.t, on a mesh in space alone.")
         order = max(*evolution.orders, 1)
@@ -182,9 +182,9 @@ def _initial_level(
 
     A field that has none is extrapolated from the first two steps.
     """
-    unknowns, later = system._unknowns, first.values
+    unknowns, later = system.dofs, first.values
     slope = (later[1] - later[0]) / (times[2] - times[1]) if len(later) > 1 else 0
-    bare = np.isin(unknowns.field_of_unknown, system._evolution.without_initial())
+    bare = np.isin(unknowns.field_of_unknown, system.evolution.without_initial())
     values = np.where(bare, later[0] - slope * (times[1] - times[0]), values)[None]
     if first.model is None:
         return replace(first, values=values)
@@ -194,11 +194,7 @@ def _initial_level(
 
 def _carry(pieces: list[Piece], old: System, new: Any, depth: int) -> np.ndarray:
     """The last levels' values at the unknowns of another system."""
-    if (
-        not isinstance(new, System)
-        or not new.is_time_dependent
-        or new._unknowns.fields != old._unknowns.fields
-    ):
+    if not isinstance(new, System) or not new.is_time_dependent or new.dofs.fields != old.dofs.fields:
         raise InputError(
             f"remesh must return None or a time-dependent System with the same fields, not {new!r}."
         )

@@ -16,7 +16,7 @@ from jaxprec.methods.preconditioning import Preconditioning, settled, solver
 from jaxprec.methods.run import Run, State, relative
 from jaxprec.methods.start import start
 from jaxprec.nets import MLP, Model
-from jaxprec.system import Unknowns
+from jaxprec.system import DofMap
 from jaxprec.system.window import Linear, Sweep, Window
 
 CHUNK = 2048  # points whose features are computed at once
@@ -73,15 +73,15 @@ class Refit:
 class Basis:
     """A trunk's features at the unknowns, with a last column of ones, and their Gram matrix's factor."""
 
-    unknowns: Unknowns
+    unknowns: DofMap
     trunk: list[np.ndarray]
     components: list[tuple[np.ndarray, np.ndarray, Any]]  # of each: its unknowns, the features and the factor
 
     @classmethod
-    def of(cls, unknowns: Unknowns, model: Model) -> Basis:
+    def of(cls, unknowns: DofMap, model: Model) -> Basis:
         if type(net := model.level(0).net) is not MLP:
             raise InputError("Refit needs a jp.MLP. For another network, use LeastSquares.")
-        (points, site), made, components = unknowns.sites, {}, []
+        (points, site), made, components = unknowns.nodes, {}, []
         needed = 8 * net.width * (len(points) + net.width)
         memory.require(needed, "Refit's features", "Use a narrower network or a coarser mesh.")
         for own in (np.flatnonzero(unknowns.components == k) for k in range(unknowns.outputs)):
@@ -96,7 +96,7 @@ class Basis:
             components.append((own, *made[key]))
         return cls(unknowns, model.trunk, components)
 
-    def serves(self, unknowns: Unknowns, model: Model) -> bool:
+    def serves(self, unknowns: DofMap, model: Model) -> bool:
         return unknowns is self.unknowns and all(map(np.array_equal, model.trunk, self.trunk))
 
     def fit(self, model: Model, targets: np.ndarray) -> tuple[Model, np.ndarray]:

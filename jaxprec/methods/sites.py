@@ -11,7 +11,7 @@ from flax import nnx
 
 from jaxprec.mapping import Devices, over_points
 from jaxprec.nets import Model
-from jaxprec.system import Unknowns
+from jaxprec.system import DofMap
 
 
 @jax.tree_util.register_dataclass
@@ -24,8 +24,8 @@ class Sites:
     devices: Devices = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, unknowns: Unknowns, model: Model, devices: Devices) -> Sites:
-        (points, site), factors = unknowns.sites, None
+    def of(cls, unknowns: DofMap, model: Model, devices: Devices) -> Sites:
+        (points, site), factors = unknowns.nodes, None
         points = model.inputs.undo(points).astype(model.dtype)
         if model.split and model.levels == 1:
             (x, i), (y, j) = (

@@ -35,7 +35,7 @@ def export(solution: Solution, path: Path, overwrite: bool) -> None:
     points, cells = _cells(solution)
 
     def fields(*time: float) -> dict[str, np.ndarray]:
-        shown = solution._shown(np.c_[points, np.tile(time, (len(points), 1))])
+        shown = solution.by_name(np.c_[points, np.tile(time, (len(points), 1))])
         return {name: _as_vtk(values) for name, values in shown.items()}
 
     in_space = np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
@@ -55,10 +55,10 @@ def export(solution: Solution, path: Path, overwrite: bool) -> None:
 
 def _cells(solution: Solution) -> tuple[np.ndarray, list[tuple[str, np.ndarray]]]:
     """Quadratic cells if the mesh is curved or has unknowns on its edges; bare points if there is no mesh."""
-    sites = solution._unknowns.sites[0]
-    if solution._interpolant is None:
+    sites = solution.dofs.nodes[0]
+    if solution.interpolant is None:
         return sites, [("vertex", np.arange(len(sites))[:, None])]
-    mesh = solution._interpolant.mesh
+    mesh = solution.interpolant.mesh
     space = Space(mesh, 2 if len(sites) > len(mesh.points) else mesh.degree)
     name, order = CELLS[mesh.dim, space.degree]
     return space.points, [(name, space.cell_nodes[:, order])]

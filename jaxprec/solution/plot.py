@@ -27,9 +27,9 @@ def labels(fields: Mapping[str, int]) -> list[str]:
 
 
 def fields(solution: Solution, at: Sequence[float] | None) -> Figure:
-    if solution._interpolant is None:
+    if solution.interpolant is None:
         raise InputError("The solution of a bare matrix has no mesh to draw on. Plot .values at .points.")
-    mesh, times = solution._interpolant.mesh, solution.times
+    mesh, times = solution.interpolant.mesh, solution.times
     if mesh.dim == 1 and times is None:
         return _lines(solution, mesh)
     views, axis_names = _views(mesh, times, at), ("x", "t" if mesh.dim == 1 else "y")
@@ -68,7 +68,7 @@ def convergence(report: Report) -> Figure:
 
 def _sampled(solution: Solution, points: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The name of each component to draw, and their values (n, components)."""
-    shown = solution._shown(points)
+    shown = solution.by_name(points)
     return labels({name: values.shape[1] for name, values in shown.items()}), np.hstack(list(shown.values()))
 
 

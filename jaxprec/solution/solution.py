@@ -23,7 +23,7 @@ from jaxprec.nets import Model
 from jaxprec.solution import storage
 from jaxprec.solution.report import Report
 from jaxprec.solution.trajectory import Trajectory, bracket
-from jaxprec.system import At, Interpolant, Range, Unknowns, args_at
+from jaxprec.system import At, DofMap, Interpolant, Range, args_at
 from jaxprec.tracing import checked_indices
 
 if TYPE_CHECKING:
@@ -47,18 +47,18 @@ class Solution:
     report: Report
     times: np.ndarray | None
     _values: np.ndarray | None  # None for a Trajectory or a family, which store weights alone
-    _unknowns: Unknowns
-    _interpolant: Interpolant | None
+    dofs: DofMap
+    interpolant: Interpolant | None
     _network: storage.Network
     args: dict[str, Any] = field(default_factory=dict)
-    _ranges: dict[str, Range] = field(default_factory=dict)
+    ranges: dict[str, Range] = field(default_factory=dict)
 
     @cached_property
     def values(self) -> np.ndarray:
         """The value of each unknown in the matrix's order, (N,), or after a march (len(times), N)."""
         if self._values is not None:
             return np.asarray(self._values)
-        network, (sites, site) = self._network, self._unknowns.sites
+        network, (sites, site) = self._network, self.dofs.nodes
         with jax.enable_x64(True):
             if not isinstance(network, Trajectory):
                 return np.asarray(self(sites))[site, self.components]
@@ -67,17 +67,17 @@ class Solution:
     @property
     def points(self) -> np.ndarray:
         """(N, d) the coordinates of each unknown. After a march that changed its mesh, on the last one."""
-        return self._unknowns.points
+        return self.dofs.points
 
     @property
     def components(self) -> np.ndarray:
         """(N,) which column of `sol(points)` each unknown is a value of."""
-        return self._unknowns.components
+        return self.dofs.components
 
     @property
     def fields(self) -> dict[str, int]:
         """The number of components of each field, in the order of the columns."""
-        return dict(self._unknowns.fields)
+        return dict(self.dofs.fields)
 
     @property
     def net(self) -> nnx.Module | None:
@@ -88,11 +88,11 @@ class Solution:
     def at(self, /, **parameters: Any) -> Solution:
         """One member of a family. It is differentiable in the values, which may be traced."""
         for name, value in parameters.items():
-            if name not in self._ranges:
+            if name not in self.ranges:
                 raise InputError(
-                    f"The solution has no parameter {name!r}. It has {list(self._ranges) or 'none'}."
+                    f"The solution has no parameter {name!r}. It has {list(self.ranges) or 'none'}."
                 )
-            self._ranges[name]._place(name, value)
+            self.ranges[name].normalised(name, value)
         return replace(self, args=self.args | parameters)
 
     def __call__(self, points: Any, **parameters: Any) -> Any:
@@ -155,7 +155,7 @@ class Solution:
 
         As in a weak form, u has `val` and `grad`, after a march `dt`, and is a tuple for several fields.
         """
-        x, dim = self._checked(points), self._unknowns.dim
+        x, dim = self._checked(points), self.dofs.dim
         x = x.reshape(-1, x.shape[-1])
         slopes, ends = self.grad(x), np.cumsum(list(self.fields.values()))
 
@@ -174,7 +174,7 @@ class Solution:
         with checked_indices():
             return pointwise(at_point, x, values, slopes)
 
-    def _shown(self, points: np.ndarray) -> dict[str, np.ndarray]:
+    def by_name(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """Each field at the points, (n, components), and then each one that was recovered."""
         parts = np.split(np.asarray(self(points), float), np.cumsum(list(self.fields.values()))[:-1], axis=1)
         recovered = {
@@ -186,7 +186,7 @@ class Solution:
 
     def _checked(self, points: Any) -> Any:
         traced = is_traced(points)
-        x, dim = (jnp if traced else np).asarray(points, float), self._unknowns.dim + (self.times is not None)
+        x, dim = (jnp if traced else np).asarray(points, float), self.dofs.dim + (self.times is not None)
         if x.ndim not in (1, 2) or x.shape[-1] != dim:
             last = "" if self.times is None else " Time is the last column."
             raise InputError(
@@ -204,24 +204,24 @@ class Solution:
             step, share = self._bracket(x[:, -1])
             share = share + shift[-1] / jnp.asarray(np.diff(np.asarray(self.times)))[step]
             return self._network(x[:, :-1], step, share, shift[:-1])
-        if self._interpolant is None:
+        if self.interpolant is None:
             raise InputError(
                 "A direct solution of a bare matrix has no elements to interpolate with. Use .values."
             )
         if self.times is None:
-            return self._interpolant(self.values, x)
+            return self.interpolant(self.values, x)
         step, share = self._bracket(x[:, -1])
-        both = self._interpolant(self.values, np.tile(x[:, :-1], (2, 1)), np.r_[step, step + 1])
+        both = self.interpolant(self.values, np.tile(x[:, :-1], (2, 1)), np.r_[step, step + 1])
         before, after = np.split(both, 2)
         return before + share[:, None] * (after - before)
 
     def _places(self) -> Any:
         """The chosen member's parameters, each in [-1, 1]."""
-        if left := [name for name in self._ranges if isinstance(self.args[name], Range)]:
+        if left := [name for name in self.ranges if isinstance(self.args[name], Range)]:
             raise InputError(
                 f"This is a family. Choose a member, as in sol.at({left[0]}=...); {left} are open."
             )
-        places = [span._place(name, self.args[name]) for name, span in self._ranges.items()]
+        places = [span.normalised(name, self.args[name]) for name, span in self.ranges.items()]
         return (jnp if is_traced(places) else np).array(places)
 
     def _bracket(self, t: Any) -> tuple[Any, Any]:
@@ -242,7 +242,7 @@ class Solution:
             if self.times is None
             else f", {len(self.times) - 1} steps from t = {self.times[0]:g} to {self.times[-1]:g}"
         )
-        lines = [f"Solution of {', '.join(self.fields)} in {self._unknowns.dim}D{span}", self.report]
+        lines = [f"Solution of {', '.join(self.fields)} in {self.dofs.dim}D{span}", self.report]
         return "\n".join(map(str, lines + [f"{name:<16} {value}" for name, value in self.args.items()]))
 
 

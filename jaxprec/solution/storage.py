@@ -14,7 +14,7 @@ from jaxprec.errors import InputError
 from jaxprec.nets import MLP, Coefficient, Fourier, Model, Scaling, Separable
 from jaxprec.solution.report import Report
 from jaxprec.solution.trajectory import Trajectory
-from jaxprec.system import Interpolant, Range, Unknowns
+from jaxprec.system import DofMap, Interpolant, Range
 
 VERSION = 2
 INTERPOLANTS: dict[str, type[Interpolant]] = {
@@ -70,7 +70,7 @@ def read(path: Path, net: nnx.Module | None) -> Contents:
         model = _model(_built_in(header["mlp"]) if net is None else net, own, path)
         network = Trajectory(model, own["window"]) if "window" in own else model
     report = Report(**header["report"] | {"history": list(map(tuple, header["report"]["history"]))})
-    unknowns = Unknowns(arrays["points"], arrays["components"], header["fields"])
+    unknowns = DofMap(arrays["points"], arrays["components"], header["fields"])
     ranges, args = {name: Range(**span) for name, span in header.get("ranges", {}).items()}, {}
     for k, (name, arg) in enumerate(header.get("args", {}).items()):  # version 1 has neither
         if isinstance(arg, dict):

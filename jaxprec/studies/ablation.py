@@ -48,7 +48,7 @@ def papers_system(case: Case, data: Path | None) -> tuple[jp.System, Any]:
         robin = {"boundary": lambda u, v, at: u[1].val * u[0].val * v[0].val}
         return _nodal(jp.Mesh.box([-10, -10], 10, 100), block, lambda u, v, a: a * u.grad @ v.grad, robin)
     system = case.paper.system()
-    return system, system._interpolant
+    return system, system.interpolant
 
 
 def _nodal(domain: jp.Mesh, coefficients: Any, operator: Any, on: Any) -> tuple[jp.System, Any]:

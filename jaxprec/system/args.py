@@ -1,6 +1,6 @@
 """The named numbers and functions that a problem's forms and values read from `at.args`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from typing import Any
@@ -9,11 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.mesh import SpaceTimeMesh
 from jaxprec.nets import MLP, Coefficient
+from jaxprec.system.field import Values
 from jaxprec.tracing import frozen
+from jaxprec.typing import PyTree
 
 SLACK = 1e-6  # of a range, by which a value may lie outside it: float32 rounds that far
 
@@ -37,7 +40,7 @@ class Range:
         for end in ("low", "high"):
             object.__setattr__(self, end, float(getattr(self, end)))
 
-    def _value(self, place: Any) -> Any:
+    def value(self, place: PyTree) -> PyTree:
         """From [-1, 1] to the range."""
         share = (place + 1) / 2
         return (
@@ -46,7 +49,7 @@ class Range:
             else self.low + (self.high - self.low) * share
         )
 
-    def _place(self, name: str, value: Any) -> Any:
+    def normalised(self, name: str, value: PyTree) -> PyTree:
         """From the range to [-1, 1]. A traced value outside it gives NaN."""
         xp: Any = jnp if isinstance(value, jax.core.Tracer) else np
         if np.shape(value) != () or not jnp.isrealobj(value):
@@ -99,11 +102,12 @@ class UnknownField(Unknown):
             raise InputError(f"An unknown field's network must be a jp.MLP, not {self.net!r}.")
 
 
-Args = Mapping[str, Any]
+Arg = float | Callable[[jax.Array], ArrayLike] | Range | Unknown
+Args = Mapping[str, Arg]
 """By name: a number, a function of the point (d,), a `Range`, an `Unknown` or an `UnknownField`."""
 
 
-def checked_args(args: Args | None) -> dict[str, Any]:
+def checked_args(args: Args | None) -> dict[str, Arg]:
     if not isinstance(args, Mapping | None):
         raise InputError(f'args={args!r} must map names to values, like {{"k": jp.Range(1, 2)}}.')
     for name, arg in (args or {}).items():
@@ -117,10 +121,10 @@ def checked_args(args: Args | None) -> dict[str, Any]:
     return dict(args or {})
 
 
-def in_space(args: Args, interpolant: Any) -> dict[str, Any]:
+def in_space(args: Args, interpolant: Any) -> dict[str, Arg]:
     """Each function checked, and kept from the time if that is the domain's last coordinate."""
 
-    def placed(name: str, function: Any) -> Any:
+    def placed(name: str, function: PyTree) -> Arg:
         space = interpolant.mesh.dim - isinstance(interpolant.mesh, SpaceTimeMesh)
         needs = f"The arg {name!r} must map the point x, of shape ({space},), to one number"
         try:
@@ -140,17 +144,17 @@ def in_space(args: Args, interpolant: Any) -> dict[str, Any]:
     }
 
 
-def current(args: Args) -> dict[str, Any]:
+def current(args: Args) -> Values:
     """A pytree of numbers and functions. An unknown stands at its guess, and a range at its middle."""
 
-    def value(arg: Any) -> Any:
+    def value(arg: Arg) -> PyTree:
         if callable(arg):
             return Partial(arg) if jax.tree.leaves(arg) == [arg] else arg
-        return np.float64(arg._value(0) if isinstance(arg, Range) else getattr(arg, "guess", arg))
+        return np.float64(arg.value(0) if isinstance(arg, Range) else getattr(arg, "guess", arg))
 
     return {name: value(arg) for name, arg in args.items()}
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: PyTree) -> bool:
     is_real = isinstance(value, Real) or (np.shape(value) == () and isinstance(value, np.ndarray | jax.Array))
     return is_real and bool(np.isfinite(value))

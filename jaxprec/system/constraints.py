@@ -22,8 +22,8 @@ from scipy.spatial import KDTree
 
 from jaxprec.errors import InputError
 from jaxprec.mesh import Where
-from jaxprec.system.field import At, Field, Value, args_at
-from jaxprec.system.stage import Stage
+from jaxprec.system.field import At, Field, Value, Values, args_at
+from jaxprec.system.residual import ResidualArgs
 from jaxprec.tracing import depends_on_input, frozen
 
 
@@ -45,8 +45,8 @@ class Prescribed:
     unknowns: np.ndarray  # (k, size); N where the component is free or a later condition wins
     value: jax.tree_util.Partial
 
-    def at(self, stage: Stage) -> jax.Array:
-        return jax.vmap(lambda x: self.value(args_at(stage.args, x), x, stage.end))(self.points)
+    def at(self, inputs: ResidualArgs) -> jax.Array:
+        return jax.vmap(lambda x: self.value(args_at(inputs.args, x), x, inputs.end))(self.points)
 
 
 @jax.tree_util.register_dataclass
@@ -74,7 +74,7 @@ class Constraints:
         columns: np.ndarray,
         names: Sequence[str],
     ) -> Constraints:
-        """`rows` and `columns` place the Jacobian's contributions, with unknowns as in `Unknowns.of`."""
+        """`rows` and `columns` place the Jacobian's contributions, with unknowns as in `DofMap.of`."""
         starts = np.cumsum([0, *(f.size * len(s.points) for f, s in zip(fields, spaces, strict=True))])
         size = int(starts[-1])
         prescribed, pairs = [], [np.empty((0, 2), int)]
@@ -111,16 +111,16 @@ class Constraints:
         args = dict.fromkeys(names, 1.0)
         return any(depends_on_input(partial(c.value, args, c.points[0]), 0.0) for c in self.prescribed)
 
-    def apply(self, stage: Stage, residual: jax.Array, entries: jax.Array) -> tuple[jax.Array, BCOO]:
+    def apply(self, inputs: ResidualArgs, residual: jax.Array, entries: jax.Array) -> tuple[jax.Array, BCOO]:
         """The constrained residual and Jacobian, from the free `residual` (N,) and contributions."""
-        u = stage.new
+        u = inputs.new
         r = jnp.zeros_like(residual).at[self.row_of].add(residual, mode="drop")
         r = r.at[self.images].set(u[self.images] - u[self.originals])
         for condition in self.prescribed:
-            given = condition.at(stage).astype(r.dtype)
+            given = condition.at(inputs).astype(r.dtype)
             r = r.at[condition.unknowns].set(u.at[condition.unknowns].get(mode="clip") - given, mode="drop")
-        own = jnp.asarray(stage.own * self.constant, entries.dtype)
-        data = own.at[self.slot_of].add(entries, mode="drop")
+        constant = jnp.asarray(inputs.new_derivative * self.constant, entries.dtype)
+        data = constant.at[self.slot_of].add(entries, mode="drop")
         matrix = BCOO((data, self.indices), shape=(len(r), len(r)), indices_sorted=True, unique_indices=True)
         return r, matrix
 
@@ -150,7 +150,7 @@ def _prescribe(
 ) -> Prescribed:
     free = np.zeros(field.size, bool)
 
-    def evaluate(args: dict[str, Any], x: jax.Array, t: jax.Array) -> jax.Array:
+    def evaluate(args: Values, x: jax.Array, t: jax.Array) -> jax.Array:
         given, free[:] = field.evaluate(value, At(x, t, _args=args))
         return given
 

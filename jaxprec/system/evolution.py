@@ -13,11 +13,12 @@ import numpy as np
 from jaxprec.errors import InputError
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.system.constraints import Constraints
-from jaxprec.system.field import At, Field, Value, args_at
-from jaxprec.system.unknowns import Unknowns
+from jaxprec.system.dofmap import DofMap
+from jaxprec.system.field import At, Field, Value, Values, args_at
 from jaxprec.tracing import frozen
+from jaxprec.typing import Numbers
 
-Start = Callable[[dict[str, Any], np.ndarray, float], Any]
+Start = Callable[[Values, np.ndarray, float], Numbers]
 """From the args, nodes (n, d) and a time to a field's values there, flat."""
 
 
@@ -58,17 +59,14 @@ class Evolution:
         )
         return cls(tuple(fields), tuple(orders), _is_evolving(forms, constraints, any(orders)), starts)
 
-    def start(self, unknowns: Unknowns, time: float, args: dict[str, Any]) -> Any:
+    def start(self, dofs: DofMap, time: float, args: Values) -> Numbers:
         """The initial rates and values, (2, N), differentiable in `args`. Those not given are zero."""
         parts = [
-            [
-                sample(args, unknowns.points[unknowns.field_of_unknown == k][:: field.size], time)
-                for sample in pair
-            ]
+            [sample(args, dofs.points[dofs.field_of_unknown == k][:: field.size], time) for sample in pair]
             for k, (field, pair) in enumerate(zip(self.fields, self.starts, strict=True))
         ]
         xp: Any = jnp if is_traced(parts) else np
-        return xp.hstack(list(map(xp.stack, parts))) if parts else np.zeros((2, len(unknowns)))
+        return xp.hstack(list(map(xp.stack, parts))) if parts else np.zeros((2, len(dofs)))
 
     def without_initial(self) -> list[int]:
         """The fields that have no initial value, such as a pressure."""

@@ -11,6 +11,10 @@ import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.mesh import Where
+from jaxprec.typing import PyTree
+
+Values = dict[str, PyTree]
+"""The system's args as compiled code takes them: numbers, and functions of the point."""
 
 
 class _Named(dict[str, jax.Array]):
@@ -30,7 +34,7 @@ class At:
     t: jax.Array
     _normal: jax.Array | None = None
     _h: jax.Array | None = None
-    _args: dict[str, Any] = field(default_factory=dict)
+    _args: Values = field(default_factory=dict)
 
     @property
     def args(self) -> Mapping[str, jax.Array]:
@@ -51,8 +55,13 @@ class At:
             raise InputError("at.normal exists only in a boundary term, given with on={boundary: term}.")
         return self._normal
 
+    def split_time(self) -> "At":
+        """On a space-time mesh: the same place, with its last coordinate as the time."""
+        normal = None if self._normal is None else self._normal[:-1]
+        return At(self.x[:-1], self.x[-1], normal, self._h, self._args)
 
-def args_at(args: Mapping[str, Any], x: jax.Array) -> dict[str, Any]:
+
+def args_at(args: Values, x: jax.Array) -> Values:
     return {name: jnp.reshape(arg(x), ()) if callable(arg) else arg for name, arg in args.items()}
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxprec.system.stage import Stage
+from jaxprec.system.residual import ResidualArgs
 
 
 @jax.tree_util.register_dataclass
@@ -29,11 +29,11 @@ class Rule:
     def steady(cls) -> Rule:
         return cls(np.eye(3, 1), np.zeros(()), np.zeros(()))
 
-    def stage(self, levels: Any, variable: int = -1) -> Stage:
-        """The stage at `levels` (k, N), for the Jacobian with respect to one of them."""
+    def inputs(self, levels: Any, variable: int = -1) -> ResidualArgs:
+        """The inputs at `levels` (k, N), for the Jacobian with respect to one of them."""
         states = tuple(sum(row[k] * levels[k] for k in range(len(row))) for row in self.table)
         slopes = tuple(row[variable, ...] for row in self.table)
-        return Stage(states, slopes, self.time, levels[-1], self.end, np.array(float(variable == -1)))
+        return ResidualArgs(states, slopes, self.time, levels[-1], self.end, np.array(float(variable == -1)))
 
 
 # Each function takes this step's length h and the last one's g, or None in the first step. It returns the

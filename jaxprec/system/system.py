@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,12 +18,12 @@ from numpy.typing import ArrayLike
 
 from jaxprec import linalg
 from jaxprec.errors import InputError
-from jaxprec.system.args import Args, Range, Unknown, checked_args, current, in_space
-from jaxprec.system.constraints import Constraints
-from jaxprec.system.evolution import Evolution, Form, refuse_time
+from jaxprec.system.args import Arg, Args, Range, Unknown, checked_args, current, in_space
+from jaxprec.system.discretisation import Discretisation
+from jaxprec.system.dofmap import DofMap
+from jaxprec.system.evolution import Evolution, refuse_time
 from jaxprec.system.interpolant import Interpolant
-from jaxprec.system.stage import Stage, checked, jacobian_at, residual_at, with_args
-from jaxprec.system.unknowns import Unknowns
+from jaxprec.system.residual import ResidualArgs, checked, jacobian_at, residual_at, with_args
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,39 +33,43 @@ class System:
     `fem.system`, `fdm.system` and `System.from_matrix` build one.
 
     Attributes:
+        function: the pure function from `ResidualArgs` to F and its Jacobian.
+        dofs: which component of which field each unknown is, and where it sits.
+        interpolant: extends the unknowns' values to any point of its `mesh`. None for a bare matrix.
+        discretisation: the terms and the constraints that the assembler built. None for a bare matrix.
+        evolution: the fields' orders in time, and their initial values.
         is_linear: whether F is affine in u and its time derivatives.
         seconds: the time that assembly took.
+        args: the named numbers, functions, ranges and unknowns that the forms read.
     """
 
-    _equations: Partial  # the pure function from a Stage to F and its Jacobian
-    _unknowns: Unknowns
-    _interpolant: Interpolant | None
-    _evolution: Evolution
+    function: Partial
+    dofs: DofMap
+    interpolant: Interpolant | None
+    discretisation: Discretisation | None
+    evolution: Evolution
     _steady: tuple[BCOO, np.ndarray] | None
     is_linear: bool
     seconds: float
-    _args: dict[str, Any] = field(default_factory=dict)
+    args: dict[str, Arg] = field(default_factory=dict)
 
     @classmethod
     def assemble(
         cls,
-        linearise: Partial,
-        unknowns: Unknowns,
-        forms: Sequence[Form],
-        constraints: Constraints,
-        *,
+        discretisation: Discretisation,
+        dofs: DofMap,
         interpolant: Interpolant,
         args: Args,
         started: float,
     ) -> System:
-        """For assemblers, inside `jax.enable_x64`."""
-        evolution = Evolution.of(forms, constraints, unknowns.dim)
+        """For assemblers, inside `jax.enable_x64`. `started` is their reading of `time.perf_counter`."""
+        forms, function = discretisation.forms, Partial(type(discretisation).linearise, discretisation)
+        evolution = Evolution.of(forms, discretisation.constraints, dofs.dim)
         is_linear = all([form.is_linear() for form in forms])  # each is asked, and thereby frozen
-        system = cls(
-            linearise, unknowns, interpolant, evolution, None, is_linear, 0.0, in_space(args, interpolant)
-        )
+        args = in_space(args, interpolant)
+        system = cls(function, dofs, interpolant, discretisation, evolution, None, is_linear, 0.0, args)
         if not evolution.is_evolving:
-            system = system._linearised(system._guess()[0])
+            system = system.linearised(system.guess()[0])
         return replace(system, seconds=perf_counter() - started)
 
     @classmethod
@@ -88,16 +92,16 @@ class System:
             raise InputError(f"b has shape {rhs.shape}, but A has shape {coo.shape}: b must be ({size},).")
         if x.ndim not in (1, 2) or len(x) != size:
             raise InputError(f"points has shape {x.shape}; it needs one row for each unknown, ({size}, d).")
-        unknowns = _unknowns(x.reshape(size, -1), components)
+        dofs = _dofs(x.reshape(size, -1), components)
         with jax.enable_x64(True):
             indices: Any = np.stack(coo.coords, axis=1).astype(np.int32)
             matrix = BCOO((coo.data, indices), shape=coo.shape, unique_indices=True)
         linearise = Partial(_affine, coo.data, indices, rhs)
-        return cls(linearise, unknowns, None, Evolution(), (matrix, rhs), True, perf_counter() - started)
+        return cls(linearise, dofs, None, None, Evolution(), (matrix, rhs), True, perf_counter() - started)
 
     @property
     def size(self) -> int:
-        return len(self._unknowns)
+        return len(self.dofs)
 
     @property
     def is_time_dependent(self) -> bool:
@@ -117,34 +121,34 @@ class System:
     @property
     def points(self) -> np.ndarray:
         """The coordinates of each unknown, (N, d)."""
-        return self._unknowns.points
+        return self.dofs.points
 
     @property
     def components(self) -> np.ndarray:
         """Which component each unknown is, counting over the fields in order, (N,)."""
-        return self._unknowns.components
+        return self.dofs.components
 
-    def at(self, /, **args: Any) -> System:
+    def at(self, /, **args: Arg) -> System:
         """The system with other values for some of its `args`. For numbers, nothing is compiled again."""
-        if strangers := args.keys() - self._args.keys():
+        if strangers := args.keys() - self.args.keys():
             raise InputError(
-                f"The system has no arg {strangers.pop()!r}. It has {list(self._args) or 'none'}."
+                f"The system has no arg {strangers.pop()!r}. It has {list(self.args) or 'none'}."
             )
         started = perf_counter()
         with jax.enable_x64(True):
-            other = replace(self, _args=self._args | in_space(checked_args(args), self._interpolant))
-            other = other if self.is_time_dependent else other._linearised(other._guess()[0])
+            other = replace(self, args=self.args | in_space(checked_args(args), self.interpolant))
+            other = other if self.is_time_dependent else other.linearised(other.guess()[0])
         return replace(other, seconds=perf_counter() - started)
 
     def residual(self, u: ArrayLike) -> jax.Array:
         """F(u) for `u` of shape (N,), in u's precision. Works under JAX's transformations."""
         with _precision_of(u) as dtype:
-            return residual_at(self._linearise, self._stage(u)).astype(dtype)
+            return residual_at(self.linearise, self._inputs(u)).astype(dtype)
 
     def jacobian(self, u: ArrayLike) -> BCOO:
         """The Jacobian of F at `u`, in u's precision. Works under JAX's transformations."""
         with _precision_of(u) as dtype:
-            return jacobian_at(self._linearise, self._stage(u))[1].astype(dtype)
+            return jacobian_at(self.linearise, self._inputs(u))[1].astype(dtype)
 
     def _tangent(self) -> tuple[BCOO, np.ndarray]:
         if self._steady is None:
@@ -155,55 +159,57 @@ class System:
         return self._steady
 
     @cached_property
-    def _linearise(self) -> Partial:
+    def linearise(self) -> Partial:
         """The equations with the args in place."""
-        return Partial(with_args, self._equations, current(self._args))
+        return Partial(with_args, self.function, current(self.args))
 
     @property
-    def _ranges(self) -> dict[str, Range]:
-        return {name: arg for name, arg in self._args.items() if isinstance(arg, Range)}
+    def ranges(self) -> dict[str, Range]:
+        """The args that are the parameters of a family."""
+        return {name: arg for name, arg in self.args.items() if isinstance(arg, Range)}
 
     @property
-    def _sought(self) -> list[str]:
-        return [name for name, arg in self._args.items() if isinstance(arg, Unknown)]
+    def inferred(self) -> list[str]:
+        """The names of the args that an inverse problem is to recover."""
+        return [name for name, arg in self.args.items() if isinstance(arg, Unknown)]
 
-    def _linearised(self, u: np.ndarray) -> System:
-        residual, matrix = checked(self._linearise, Stage.steady(u), self._unknowns)
+    def linearised(self, u: np.ndarray) -> System:
+        """The steady system, with its tangent at `u` (N,) as `matrix` and `rhs`."""
+        residual, matrix = checked(self.linearise, ResidualArgs.steady(u), self.dofs)
         return replace(self, _steady=(matrix, (linalg.to_scipy(matrix) @ u if u.any() else 0) - residual))
 
-    def _start(self, time: float) -> np.ndarray:
+    def start(self, time: float) -> np.ndarray:
         """The initial rates and values, (2, N)."""
-        start = self._evolution.start(self._unknowns, time, current(self._args))
+        start = self.evolution.start(self.dofs, time, current(self.args))
         for row, name in zip(start, ("initial_rate", "initial"), strict=True):
             if len(bad := np.flatnonzero(~np.isfinite(row))):
-                raise InputError(f"{name}= is NaN or infinite for {self._unknowns.describe(bad[0])}.")
+                raise InputError(f"{name}= is NaN or infinite for {self.dofs.describe(bad[0])}.")
         return start
 
-    def _guess(self) -> np.ndarray:
+    def guess(self) -> np.ndarray:
         """Where a steady solve starts, (1, N)."""
-        return np.zeros((1, self.size)) if self.is_linear else self._start(0.0)[1:]
+        return np.zeros((1, self.size)) if self.is_linear else self.start(0.0)[1:]
 
-    def _stage(self, u: ArrayLike) -> Stage:
+    def _inputs(self, u: ArrayLike) -> ResidualArgs:
         self._tangent()
         state = jnp.asarray(u, dtype=float)
         if state.shape != (self.size,):
             raise InputError(f"u has shape {state.shape}, but the system has ({self.size},) unknowns.")
-        return Stage.steady(state)
+        return ResidualArgs.steady(state)
 
     def __repr__(self) -> str:
         kind = "linear" if self.is_linear else "nonlinear"
         detail = "time-dependent" if self.is_time_dependent else f"{self.matrix.nse} entries"
-        args = f", args {', '.join(self._args)}" if self._args else ""
+        args = f", args {', '.join(self.args)}" if self.args else ""
         return (
-            f"System({kind}, {self.size} unknowns in {self._unknowns.dim}D, {detail}, "
-            f"fields {', '.join(self._unknowns.fields)}{args})"
+            f"System({kind}, {self.size} unknowns in {self.dofs.dim}D, {detail}, "
+            f"fields {', '.join(self.dofs.fields)}{args})"
         )
 
 
-def linearised(
-    equations: Partial, forms: Sequence[Form], constraints: Constraints, state: ArrayLike | None
-) -> tuple[BCOO, jax.Array]:
+def linearised(discretisation: Discretisation, state: ArrayLike | None) -> tuple[BCOO, jax.Array]:
     """What `assemble` returns: the tangent equations A u = b at `state`, in the caller's precision."""
+    forms, constraints = discretisation.forms, discretisation.constraints
     refuse_time(forms, constraints)
     if state is None and not all(form.is_linear() for form in forms):
         raise InputError("The form is nonlinear. Give `assemble` the values to linearise at, state=.")
@@ -212,7 +218,9 @@ def linearised(
     if u.shape != (size,):
         raise InputError(f"state has shape {u.shape}, but there are ({size},) unknowns.")
     # A fresh function, so that no cache outlives the tracers that the forms may close over.
-    residual, matrix = jax.jit(lambda function, stage: function(stage))(equations, Stage.steady(u))
+    residual, matrix = jax.jit(lambda terms, inputs: terms.linearise(inputs))(
+        discretisation, ResidualArgs.steady(u)
+    )
     return matrix, -residual if state is None else matrix @ u - residual
 
 
@@ -224,9 +232,11 @@ def _precision_of(u: ArrayLike) -> Iterator[np.dtype]:
         yield np.dtype(np.float32) if given == np.float32 else jnp.result_type(float)
 
 
-def _affine(data: jax.Array, indices: jax.Array, b: jax.Array, stage: Stage) -> tuple[jax.Array, BCOO]:
+def _affine(
+    data: jax.Array, indices: jax.Array, b: jax.Array, inputs: ResidualArgs
+) -> tuple[jax.Array, BCOO]:
     matrix = BCOO((data, indices), shape=(len(b), len(b)), unique_indices=True)
-    return matrix @ stage.new - b, matrix
+    return matrix @ inputs.new - b, matrix
 
 
 def _real(name: str, values: ArrayLike) -> np.ndarray:
@@ -240,7 +250,7 @@ def _real(name: str, values: ArrayLike) -> np.ndarray:
     return array.astype(float)
 
 
-def _unknowns(points: np.ndarray, components: ArrayLike | None) -> Unknowns:
+def _dofs(points: np.ndarray, components: ArrayLike | None) -> DofMap:
     given = np.zeros(len(points), int) if components is None else np.asarray(components)
     if given.shape != (len(points),) or given.dtype.kind not in "iu":
         raise InputError(f"components must be ({len(points)},) integers, not {given.shape} of {given.dtype}.")
@@ -248,8 +258,8 @@ def _unknowns(points: np.ndarray, components: ArrayLike | None) -> Unknowns:
     if (used != np.arange(len(used))).any():
         raise InputError(f"components must count from 0 without gaps, but it holds {used}.")
     names = ["u"] if len(used) == 1 else [f"u{k}" for k in used]
-    unknowns = Unknowns(points, given.astype(int), dict.fromkeys(names, 1))
-    keys = unknowns.sites[1] * len(used) + unknowns.components
+    dofs = DofMap(points, given.astype(int), dict.fromkeys(names, 1))
+    keys = dofs.nodes[1] * len(used) + dofs.components
     order = np.argsort(keys, kind="stable")
     if len(repeats := np.flatnonzero(np.diff(keys[order]) == 0)):
         i, j = order[repeats[0] : repeats[0] + 2]
@@ -257,4 +267,4 @@ def _unknowns(points: np.ndarray, components: ArrayLike | None) -> Unknowns:
             f"Unknowns {i} and {j} are both component {given[i]} at the repeated coordinates {points[i]}. A "
             "network has one value per point and component: tell them apart with components=."
         )
-    return unknowns
+    return dofs

@@ -15,10 +15,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import linalg
+from jaxprec.system.dofmap import DofMap
+from jaxprec.system.residual import checked, finite, jacobian_at, residual_at
 from jaxprec.system.schemes import Rule
-from jaxprec.system.stage import checked, finite, jacobian_at, residual_at
 from jaxprec.system.system import System
-from jaxprec.system.unknowns import Unknowns
 from jaxprec.tracing import depends_on_input
 
 
@@ -42,7 +42,7 @@ Solver = Callable[[Operator, np.ndarray], np.ndarray]
 class Linear:
     """Step k reads `operators[k]` applied to its levels = `rhs[k]`."""
 
-    unknowns: Unknowns
+    unknowns: DofMap
     history: np.ndarray
     operators: Sequence[Operator]
     rhs: np.ndarray
@@ -99,8 +99,8 @@ class Nonlinear:
     rules: Sequence[Rule]
 
     @property
-    def unknowns(self) -> Unknowns:
-        return self.stepper.system._unknowns
+    def unknowns(self) -> DofMap:
+        return self.stepper.system.dofs
 
     @cached_property
     def linear_part(self) -> Linear:
@@ -109,7 +109,7 @@ class Nonlinear:
 
     def residuals(self, values: np.ndarray) -> np.ndarray:
         steps = zip(self.rules, _levels(self.history, values), strict=True)
-        return np.stack([residual_at(self.stepper.system._linearise, r.stage(levels)) for r, levels in steps])
+        return np.stack([residual_at(self.stepper.system.linearise, r.inputs(levels)) for r, levels in steps])
 
     def tangent(self, values: np.ndarray) -> Linear:
         """The equations of a Newton step from `values` (Eq. 88)."""
@@ -139,29 +139,27 @@ class Stepper:
     def linear_part(self, history: np.ndarray, rules: Sequence[Rule]) -> Linear:
         system = self.system
         if not system.is_time_dependent:
-            return Linear(
-                system._unknowns, history, [Operator(linalg.to_scipy(system.matrix))], system.rhs[None]
-            )
+            return Linear(system.dofs, history, [Operator(linalg.to_scipy(system.matrix))], system.rhs[None])
         zero = np.zeros((len(history) + 1, system.size))
         operators, residuals = zip(*(self._at_zero(rule, zero) for rule in rules), strict=True)
-        return Linear(system._unknowns, history, operators, -np.stack(residuals))
+        return Linear(system.dofs, history, operators, -np.stack(residuals))
 
     def linearise(self, rule: Rule, levels: np.ndarray) -> tuple[Operator, np.ndarray]:
         """A step's Jacobians and its residual."""
-        function, unknowns = self.system._linearise, self.system._unknowns
-        residual, matrix = checked(function, rule.stage(levels), unknowns)
-        lags = [jacobian_at(function, rule.stage(levels, k))[1] for k in range(len(levels) - 1)]
+        function, unknowns = self.system.linearise, self.system.dofs
+        residual, matrix = checked(function, rule.inputs(levels), unknowns)
+        lags = [jacobian_at(function, rule.inputs(levels, k))[1] for k in range(len(levels) - 1)]
         return Operator(linalg.to_scipy(matrix), list(map(linalg.to_scipy, lags))), residual
 
     def _at_zero(self, rule: Rule, zero: np.ndarray) -> tuple[Operator, np.ndarray]:
-        function, stage = self.system._linearise, rule.stage(zero)
+        function, inputs = self.system.linearise, rule.inputs(zero)
         if self._varies is None:
             self._varies = depends_on_input(
-                lambda t: jacobian_at(function, replace(stage, time=t))[1].data, stage.time
+                lambda t: jacobian_at(function, replace(inputs, time=t))[1].data, inputs.time
             )
         last = self._last[1] if self._last and np.array_equal(self._last[0].table, rule.table) else None
         if last and not self._varies:
-            return last, finite(residual_at(function, stage), stage, self.system._unknowns)
+            return last, finite(residual_at(function, inputs), inputs, self.system.dofs)
         operator, residual = self.linearise(rule, zero)
         if last and not any(
             (a != b).nnz for a, b in zip(*([o.matrix, *o.lags] for o in (operator, last)), strict=True)

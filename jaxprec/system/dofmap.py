@@ -12,8 +12,8 @@ from jaxprec.system.field import Field
 
 
 @dataclass(frozen=True, eq=False)
-class Unknowns:
-    """The unknowns in the matrix's order.
+class DofMap:
+    """The degrees of freedom, in the matrix's order.
 
     Attributes:
         points: (N, d) coordinates.
@@ -26,7 +26,7 @@ class Unknowns:
     fields: dict[str, int]
 
     @classmethod
-    def of(cls, fields: Sequence[Field], nodes: Sequence[np.ndarray]) -> Unknowns:
+    def of(cls, fields: Sequence[Field], nodes: Sequence[np.ndarray]) -> DofMap:
         """Field after field, given each one's node coordinates; within a field, node after node."""
         points, components, first = [], [], 0
         for field, x in zip(fields, nodes, strict=True):
@@ -56,7 +56,7 @@ class Unknowns:
         return self.field_of_component[self.components]
 
     @cached_property
-    def sites(self) -> tuple[np.ndarray, np.ndarray]:
+    def nodes(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct points (n, d), and which of them each unknown sits at (N,)."""
         points, site = np.unique(self.points, axis=0, return_inverse=True)
         return points, site.ravel()
