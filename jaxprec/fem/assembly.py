@@ -56,8 +56,8 @@ def system(
         discretisation, dofs = _discretise(mesh, fields, form, on, quadrature, tuple(args))
         for integral in discretisation.integrals:
             integral.form.check_linear_in_test(integral.elements.origin)
-        interpolant = Interpolant(mesh, tuple((f.degree, f.size) for f in discretisation.forms[0].fields))
-        return System.assemble(discretisation, dofs, interpolant, args, started)
+        elements = tuple((f.element or f.degree, f.size) for f in discretisation.forms[0].fields)
+        return System.assemble(discretisation, dofs, Interpolant(mesh, elements), args, started)
 
 
 def assemble(
@@ -97,7 +97,7 @@ def _discretise(
     local = sum(f.size * math.comb(mesh.dim + f.degree, mesh.dim) for f in fields)
     what = f"Assembling {len(mesh.cells)} cells of {local} unknowns each"
     memory.require(BYTES_PER_ENTRY * len(mesh.cells) * local**2, what, "Use a coarser mesh or degree 1.")
-    spaces = [Space(mesh, f.degree) for f in fields]
+    spaces = [Space(mesh, f.element or f.degree) for f in fields]
     cell_unknowns = _cell_unknowns(fields, spaces)
 
     def integral(function: WeakForm, label: str, cells: object, sides: np.ndarray | None) -> Integral:

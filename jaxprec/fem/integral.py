@@ -16,10 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
 
-from jaxprec.fem import quadrature
+from jaxprec.elements import Lagrange, quadrature
 from jaxprec.fem.form import Form
 from jaxprec.mapping import LAPACK_BATCH
-from jaxprec.mesh import Mesh, simplex
+from jaxprec.mesh import Mesh
 from jaxprec.system import At, ResidualArgs, args_at
 
 Table = tuple[np.ndarray, np.ndarray]
@@ -55,15 +55,15 @@ class Integral:
     ) -> Integral:
         """The integral over `cells`, or over one facet of each if `sides` says which."""
         if sides is None:
-            xi, weights = quadrature.on_cell(mesh.dim, degree)
+            xi, weights = quadrature.on_cell(mesh.reference_cell, degree)
             xi, normals, sides = xi[None], None, np.zeros(len(unknowns[cells]), int)
         else:
-            xi, weights = quadrature.on_facets(mesh.dim, degree)
-            normals = -simplex.barycentric_gradients(mesh.dim)
+            xi, weights = quadrature.on_facets(mesh.reference_cell, degree)
+            normals = mesh.reference_cell.normals
         nodes = mesh.geometry[cells]
         elements = Elements(unknowns[cells], nodes[:, 0], nodes - nodes[:, :1], sides)
-        bases = [simplex.lagrange(xi, f.degree) for f in form.fields]
-        return cls(form, elements, weights, simplex.lagrange(xi, mesh.degree), bases, normals)
+        bases = [(f.element or Lagrange(mesh.reference_cell, f.degree)).tabulate(xi) for f in form.fields]
+        return cls(form, elements, weights, mesh.element.tabulate(xi), bases, normals)
 
     def couplings(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each entry of the element matrices, flattened."""

@@ -1,51 +1,75 @@
-"""Continuous Lagrange spaces."""
+"""Fields, and the finite-element spaces that carry them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from jaxprec import system
+from jaxprec.elements import Element, Lagrange
 from jaxprec.errors import InputError
-from jaxprec.mesh import Mesh, Where, simplex
+from jaxprec.mesh import Mesh, Where, topology
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Field(system.Field):
-    """An unknown function, piecewise polynomial of `degree` 1 or 2. Its base class lists the conditions."""
+    """An unknown function, continuous and piecewise polynomial. Its base class lists the conditions.
+
+    Attributes:
+        degree: 1 or 2, short for `element=Lagrange(mesh.reference_cell, degree)`.
+        element: any other `Element`, in place of `degree`.
+
+    Example:
+        >>> velocity = Field("u", shape=(2,), degree=2, dirichlet={"wall": 0.0})
+    """
 
     degree: int = 1
+    element: Element | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.degree not in (1, 2):
-            raise InputError(f"Field {self.name!r} has degree={self.degree!r}; the degrees are 1 and 2.")
+        if self.degree not in ((1, self.element.degree) if self.element else (1, 2)):
+            raise InputError(f"Field {self.name!r} has degree={self.degree!r}. Give 1 or 2, or element=.")
+        object.__setattr__(self, "degree", self.element.degree if self.element else int(self.degree))
 
 
-@dataclass(frozen=True, eq=False)
 class Space:
-    """The nodes of one degree on a mesh: its vertices and then, for degree 2, the midpoints of its edges."""
+    """The nodes of an element on a mesh: the mesh's vertices, then those inside its edges, faces and cells.
 
-    mesh: Mesh
-    degree: int
+    Args:
+        mesh: the cells.
+        element: an `Element`, or the degree of a Lagrange element.
 
-    @cached_property
-    def cell_nodes(self) -> np.ndarray:
-        """The nodes of each cell, (m, nodes)."""
-        mesh = self.mesh
-        return mesh.cells if self.degree == 1 else np.c_[mesh.cells, len(mesh.points) + mesh.cell_edges]
+    Attributes:
+        cell_nodes: the nodes of each cell, (m, nodes of the element).
+        points: the coordinates of all nodes, (n, d).
 
-    @cached_property
-    def points(self) -> np.ndarray:
-        basis, _ = simplex.lagrange(simplex.nodes(self.mesh.dim, self.degree), self.mesh.degree)
-        points = np.empty((self.cell_nodes.max() + 1, self.mesh.dim))
-        points[self.cell_nodes] = basis @ self.mesh.geometry
-        return points
+    Example:
+        >>> Space(Mesh.box(0, 1, 2), 2).points.ravel().tolist()
+        [0.0, 0.5, 1.0, 0.25, 0.75]
+    """
+
+    def __init__(self, mesh: Mesh, element: Element | int) -> None:
+        cell = mesh.reference_cell
+        element = Lagrange(cell, element) if isinstance(element, int) else element
+        if element.cell != cell:
+            raise InputError(f"The element's cell is a {element.cell.name}, and the mesh's a {cell.name}.")
+        self.mesh, self.element, self.degree = mesh, element, element.degree
+        self._weights = Lagrange(cell, 1).tabulate(element.nodes)[0]  # of the vertices in each node
+        self.cell_nodes, count = np.empty((len(mesh.cells), len(element.nodes)), int), 0
+        for entities, dofs in zip(cell.entities, element.entity_dofs, strict=True):
+            if dofs.size:
+                # Cells agree on the order of an entity's nodes by weighing its vertices by their numbers.
+                vertices, weights = mesh.cells[:, entities], self._weights[dofs[..., None], entities[:, None]]
+                order = np.einsum("mev,env->men", np.pi ** topology.ranks(vertices), weights)
+                numbers = topology.number(vertices)[..., None] * dofs.shape[1] + topology.ranks(order)
+                self.cell_nodes[:, dofs], count = count + numbers, count + numbers.max() + 1
+        self.points = np.empty((count, mesh.dim))
+        self.points[self.cell_nodes] = mesh.element.tabulate(element.nodes)[0] @ mesh.geometry
 
     def nodes(self, where: Where) -> np.ndarray:
-        """The nodes on a boundary, or in a region."""
+        """The nodes (k,) on a boundary, or in a region."""
         if (cells := self.mesh.region(where)) is not None:
             return np.unique(self.cell_nodes[cells])
         cells, sides = self.mesh.facets(where)
-        on_side = simplex.barycentric(simplex.nodes(self.mesh.dim, self.degree)).T == 0
+        on_side = np.isclose(self._weights.T[self.element.cell.facets].sum(axis=1), 1)
         return np.unique(self.cell_nodes[cells][on_side[sides]])

@@ -1,8 +1,7 @@
 """Simplex meshes and tensor grids, with named boundaries and regions."""
 
-from jaxprec.mesh.extrude import SpaceTimeMesh
 from jaxprec.mesh.grid import Grid
-from jaxprec.mesh.mesh import Mesh
+from jaxprec.mesh.mesh import Mesh, SpaceTimeMesh
 from jaxprec.mesh.names import Where
 
 __all__ = ["Grid", "Mesh", "SpaceTimeMesh", "Where"]

@@ -2,20 +2,20 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from jaxprec.elements import Lagrange, simplex
 from jaxprec.errors import InputError
-from jaxprec.mesh import simplex
+from jaxprec.mesh import topology
 from jaxprec.mesh.groups import Contents, Group, label
-from jaxprec.mesh.mesh import Mesh
-from jaxprec.mesh.names import WHOLE_BOUNDARY, listing
-from jaxprec.mesh.store import straight_midpoints
+from jaxprec.mesh.names import listing
 
-# The columns of meshio's simplices, which follow VTK, in the order of `simplex.nodes`.
+# The columns of meshio's simplices, which follow VTK, in the order of `Lagrange`'s nodes.
 NODE_ORDER = {
     "line": [0, 1],
     "line3": [0, 1, 2],
@@ -29,9 +29,9 @@ COINCIDENT = 1e-5  # the distance, relative to the shortest edge, up to which tw
 STRAIGHT = 1e-9  # the bulge, relative to the cell's size, up to which an edge is straight
 
 
-def convert(raw: Contents, merge: bool) -> Mesh:
-    """`merge` joins nodes that coincide, which otherwise draw a warning."""
-    dim = max((block.dim for block in raw.blocks if len(block)), default=0)
+def convert(raw: Contents, merge: bool) -> dict[str, Any]:
+    """The arguments of `Mesh`. `merge` joins nodes that coincide, which otherwise draw a warning."""
+    dim = max((block.dim for block in raw.blocks if len(block.data)), default=0)
     nodes = _cell_nodes(raw, dim)
     # gmsh 2.2 repeats a cell for each of its groups.
     _, first, twin = np.unique(np.sort(nodes[:, : dim + 1]), axis=0, return_index=True, return_inverse=True)
@@ -44,15 +44,15 @@ def convert(raw: Contents, merge: bool) -> Mesh:
     vertex_of = np.where(np.isin(same, vertices), np.searchsorted(vertices, same), -1)
     cells = vertex_of[nodes[:, : dim + 1]]
     midpoints = _midpoints(points[vertices][cells], points[nodes[:, dim + 1 :]])
-    bare = Mesh(points[vertices], cells, midpoints=midpoints)
-    _check_untangled(bare)
+    if midpoints is not None:
+        _check_untangled(np.concatenate([points[vertices][cells], midpoints], axis=1))
 
     groups = [group for group in raw.groups if len(group.members)]
     regions = [replace(g, members=cell_of[g.members]) for g in groups if g.dim == dim]
     sides = [replace(g, members=_facets(raw, g, dim, vertex_of)) for g in groups if g.dim == dim - 1]
     node_sets = {g.name: vertex_of[g.members] for g in groups if g.dim is None}
-    boundaries, parts, numbers = label(*_with_node_sets(bare, sides, regions, node_sets), len(cells))
-    return replace(bare, boundaries=boundaries, regions=parts, numbers=numbers)
+    names = label(*_with_node_sets(cells, sides, regions, node_sets), len(cells))
+    return {"points": points[vertices], "cells": cells, "midpoints": midpoints, **names}
 
 
 def _cell_nodes(raw: Contents, dim: int) -> np.ndarray:
@@ -91,21 +91,21 @@ def _facets(raw: Contents, group: Group, dim: int, vertex_of: np.ndarray) -> np.
 
 
 def _with_node_sets(
-    mesh: Mesh, sides: list[Group], regions: list[Group], node_sets: dict[str, np.ndarray]
+    cells: np.ndarray, sides: list[Group], regions: list[Group], node_sets: dict[str, np.ndarray]
 ) -> tuple[list[Group], list[Group]]:
     """The boundaries and the regions, once each set of nodes has become the outer facets that it spans.
 
     Abaqus gives a geometric set both ways under one name: a region with all its nodes, or a boundary's nodes
     with the cells beside them. Only the one that is meant is kept.
     """
-    outer = mesh.boundaries[WHOLE_BOUNDARY]
+    outer = topology.outer_facets(cells)
     for name, nodes in node_sets.items():
-        is_region = any(g.name == name and np.isin(mesh.cells[g.members], nodes).all() for g in regions)
+        is_region = any(g.name == name and np.isin(cells[g.members], nodes).all() for g in regions)
         spanned = outer[np.isin(outer, nodes).all(axis=1)]
         if len(spanned) and not is_region:
             regions = [g for g in regions if g.name != name]
             if all(g.name != name for g in sides):
-                sides = [*sides, Group(name, mesh.dim - 1, spanned)]
+                sides = [*sides, Group(name, outer.shape[1] - 1, spanned)]
     return sides, regions
 
 
@@ -129,19 +129,24 @@ def _flatten(points: np.ndarray, nodes: np.ndarray, dim: int) -> np.ndarray:
 def _join_seams(points: np.ndarray, cells: np.ndarray, merge: bool) -> np.ndarray:
     """For each node, the one that stands for it: itself, or with `merge` the first vertex at its place."""
     vertices = np.unique(cells)
-    ends = points[cells[:, simplex.local_edges(points.shape[1])]]
+    ends = points[cells[:, simplex(points.shape[1]).entities[1]]]
     shortest = np.linalg.norm(ends[:, :, 1] - ends[:, :, 0], axis=-1).min()
     pairs = vertices[KDTree(points[vertices]).query_pairs(COINCIDENT * shortest, output_type="ndarray")]
     if len(pairs) and shortest > 0 and not merge:
         warnings.warn(
             f"The mesh has {len(pairs)} pairs of coincident nodes, one at {points[pairs.min()].tolist()}, "
             "so its cells are not connected there. Unless that crack is meant, pass merge=True.",
-            stacklevel=5,
+            stacklevel=4,
         )
     if not merge:
         return np.arange(len(points))
     _, place = connected_components(coo_array((np.ones(len(pairs)), tuple(pairs.T)), (len(points),) * 2))
     return np.unique(place, return_index=True)[1][place]
+
+
+def straight_midpoints(corners: np.ndarray) -> np.ndarray:
+    """The middle of each edge (m, edges, d) of the straight cells with these corners (m, d + 1, d)."""
+    return corners[:, simplex(corners.shape[-1]).entities[1]].mean(axis=2)
 
 
 def _midpoints(corners: np.ndarray, given: np.ndarray) -> np.ndarray | None:
@@ -153,12 +158,13 @@ def _midpoints(corners: np.ndarray, given: np.ndarray) -> np.ndarray | None:
     return np.where(bent[..., None], given, straight) if bent.any() else None
 
 
-def _check_untangled(mesh: Mesh) -> None:
+def _check_untangled(geometry: np.ndarray) -> None:
     """Refuse a curved cell whose map changes orientation between two of its nodes."""
-    _, grads = simplex.lagrange(simplex.nodes(mesh.dim, mesh.degree), mesh.degree)
-    volumes = np.linalg.det((mesh.geometry - mesh.geometry[:, :1]).swapaxes(1, 2)[:, None] @ grads)
+    element = Lagrange(simplex(geometry.shape[-1]), 2)
+    _, grads = element.tabulate(element.nodes)
+    volumes = np.linalg.det((geometry - geometry[:, :1]).swapaxes(1, 2)[:, None] @ grads)
     if (tangled := volumes.min(axis=1) * volumes.max(axis=1) < 0).any():
         raise InputError(
             f"{tangled.sum()} of its curved cells fold over themselves, the first near "
-            f"{mesh.geometry[tangled][0].mean(axis=0)}. Refine there, or set Mesh.HighOrderOptimize = 2."
+            f"{geometry[tangled][0].mean(axis=0)}. Refine there, or set Mesh.HighOrderOptimize = 2."
         )

@@ -1,14 +1,9 @@
-"""Space-time meshes: a mesh swept along time."""
+"""Sweeping simplices along time."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxprec.errors import InputError
-from jaxprec.mesh.mesh import Mesh
-
-
-class SpaceTimeMesh(Mesh):
-    """A mesh whose last coordinate is time."""
 
 
 def as_times(times: ArrayLike) -> np.ndarray:
@@ -27,30 +22,12 @@ def as_times(times: ArrayLike) -> np.ndarray:
     return array
 
 
-def extrude(mesh: Mesh, times: ArrayLike) -> SpaceTimeMesh:
-    levels, count = as_times(times), len(mesh.points)
-    if mesh.dim == 3 or mesh.degree == 2 or isinstance(mesh, SpaceTimeMesh):
-        raise InputError(
-            "Only a mesh of intervals or straight triangles in space extrudes. Use March instead."
-        )
-    if taken := {"initial", "final"} & {*mesh.boundaries, *mesh.regions}:
-        raise InputError(
-            f"The mesh has a part called {taken.pop()!r}, which names an end in time. Rename it."
-        )
+def sweep(simplices: np.ndarray, points: int, steps: int) -> np.ndarray:
+    """The prisms over `simplices` (k, j), cut into simplices (k * steps * j, j + 1).
 
-    def sweep(simplices: np.ndarray) -> np.ndarray:
-        """Cut each prism along its vertices in the order of their numbers, so that neighbours agree."""
-        low = np.sort(simplices, axis=1)
-        pieces = np.stack([np.c_[low[:, : k + 1], count + low[:, k:]] for k in range(low.shape[1])], axis=1)
-        return pieces[:, None] + count * np.arange(len(levels) - 1)[:, None, None]
-
-    cells = sweep(mesh.cells)
-    numbers = np.arange(cells[..., 0].size).reshape(len(cells), -1)
-    sides = {name: sweep(facets).reshape(-1, mesh.dim + 1) for name, facets in mesh.boundaries.items()}
-    return SpaceTimeMesh(
-        np.c_[np.tile(mesh.points, (len(levels), 1)), np.repeat(levels, count)],
-        cells.reshape(-1, mesh.dim + 2),
-        sides | {"initial": mesh.cells, "final": mesh.cells + count * (len(levels) - 1)},
-        {name: numbers[members].ravel() for name, members in mesh.regions.items()},
-        numbers=mesh.numbers,
-    )
+    Each time level has `points` vertices. A prism is cut along its vertices in the order of their numbers, so
+    that neighbours agree.
+    """
+    low = np.sort(simplices, axis=1)
+    pieces = np.stack([np.c_[low[:, : k + 1], points + low[:, k:]] for k in range(low.shape[1])], axis=1)
+    return (pieces[:, None] + points * np.arange(steps)[:, None, None]).reshape(-1, low.shape[1] + 1)

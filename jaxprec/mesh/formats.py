@@ -1,6 +1,9 @@
 """Mesh files of every format, as their nodes, elements and groups."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 
 import meshio
@@ -21,6 +24,15 @@ MESHIO_READERS = {
     ".mesh": meshio.medit.read,
 }
 USUAL_TAGS = ("gmsh:physical", "medit:ref", "CellEntityIds")
+
+
+@contextmanager
+def naming(path: str | PathLike[str]) -> Iterator[None]:
+    """Put the file's name before the message of an InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot read the mesh {str(path)!r}. {error}") from error.__cause__
 
 
 def load(path: Path, tags: str | None) -> Contents:

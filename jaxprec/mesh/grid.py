@@ -23,6 +23,13 @@ class Grid:
 
     Nodes are numbered in C order: the last axis runs fastest. The sides are "left" and "right" along x,
     "bottom" and "top" along y, and "back" and "front" along z; "boundary" is all of them.
+
+    Args:
+        axes: the coordinates (nₖ,) along each axis.
+
+    Example:
+        >>> Grid([0, 1], [5, 6, 8]).nodes("top").tolist()
+        [2, 5]
     """
 
     axes: tuple[np.ndarray, ...]
@@ -48,6 +55,10 @@ class Grid:
 
         `grading` in (-1, 1) makes the cells at both ends `1 - grading` times as wide as even ones, and those
         in the middle `1 + grading` times. Each argument is a number, or one number per axis.
+
+        Example:
+            >>> Grid.box([0, 0], [2, 1], [4, 2])
+            Grid(5 x 3 nodes on [0, 2] x [0, 1])
         """
         try:
             rows = np.stack(np.broadcast_arrays(*map(np.atleast_1d, (lower, upper, cells, grading))), axis=1)
@@ -89,7 +100,7 @@ class Grid:
         return sides | {WHOLE_BOUNDARY: np.unique(np.concatenate(list(sides.values())))}
 
     def nodes(self, where: Where) -> np.ndarray:
-        """The boundary nodes that `where` selects."""
+        """The boundary nodes (k,) that `where` selects: a name, or a predicate on one point (d,)."""
         if callable(where):
             return matching(where, self.points, self.boundaries[WHOLE_BOUNDARY], self.boundaries)
         return look_up(where, self.boundaries)

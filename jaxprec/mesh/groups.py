@@ -2,12 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from unicodedata import normalize
 
-import meshio
 import numpy as np
 
 from jaxprec.errors import InputError
+
+
+class Block(NamedTuple):
+    """Elements of one type, under meshio's name for it, and their nodes (k, nodes). meshio's own will do."""
+
+    type: str
+    dim: int
+    data: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -31,20 +39,18 @@ class Contents:
     """What a file holds, with nothing checked or dropped yet. The blocks' nodes are in VTK's order."""
 
     points: np.ndarray
-    blocks: list[meshio.CellBlock]
+    blocks: list[Block]
     groups: list[Group] = field(default_factory=list)
 
 
-def by_dimension(
-    blocks: Iterable[meshio.CellBlock], values: Iterable[np.ndarray]
-) -> Iterator[tuple[int, np.ndarray]]:
+def by_dimension(blocks: Iterable[Block], values: Iterable[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
     """From one array of `values` for each block, one for each dimension."""
     pairs = [(block.dim, np.ravel(v)) for block, v in zip(blocks, values, strict=True)]
     for dim in sorted({d for d, _ in pairs}):
         yield dim, np.concatenate([v for d, v in pairs if d == dim])
 
 
-def tagged(blocks: Iterable[meshio.CellBlock], tags: Iterable[np.ndarray], least: int = 1) -> list[Group]:
+def tagged(blocks: Iterable[Block], tags: Iterable[np.ndarray], least: int = 1) -> list[Group]:
     """Groups from one number for each element. Numbers below `least` mean no group."""
     groups = []
     for dim, numbers in by_dimension(blocks, tags):
@@ -57,9 +63,7 @@ def tagged(blocks: Iterable[meshio.CellBlock], tags: Iterable[np.ndarray], least
     return groups
 
 
-def label(
-    boundaries: list[Group], regions: list[Group], cells: int
-) -> tuple[Mapping[str, np.ndarray], Mapping[str, np.ndarray], Mapping[int, str]]:
+def label(boundaries: list[Group], regions: list[Group], cells: int) -> dict[str, Mapping]:
     """A mesh's `boundaries`, `regions` and `numbers`, such that no name or number means two things.
 
     gmsh counts curves and surfaces apart, so a boundary and a region often share a number. They become
@@ -78,4 +82,4 @@ def label(
             named[kind][name] = np.concatenate([earlier, group.members])
             if group.number is not None and group.number not in taken and name != str(group.number):
                 numbers[group.number] = name
-    return named["boundary"], named["region"], numbers
+    return {"boundaries": named["boundary"], "regions": named["region"], "numbers": numbers}

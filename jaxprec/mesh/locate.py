@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.spatial import KDTree
 
+from jaxprec.elements import Element, barycentric
 from jaxprec.errors import InputError
-from jaxprec.mesh import simplex
 from jaxprec.mesh.mesh import Mesh
 
 # A point of the true domain can lie just outside a mesh that approximates a curved boundary. Up to this
@@ -14,7 +14,18 @@ CANDIDATES_AT_ONCE = 2**20
 
 
 def locate(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The cell (n,) and the reference coordinates (n, d) of each of `points` (n, d)."""
+    """Find `points` (n, d) in `mesh`.
+
+    Returns:
+        The cell of each point, (n,), and its reference coordinates there, (n, d).
+
+    Raises:
+        InputError: if a point lies outside the mesh by more than half a cell.
+
+    Example:
+        >>> locate(Mesh.box(0, 2, 2), np.array([[1.25]]))
+        (array([1]), array([[0.25]]))
+    """
     corners = mesh.points[mesh.cells]
     inverses = np.linalg.inv(corners[:, 1:] - corners[:, :1])
     tree = KDTree(corners.mean(axis=1))
@@ -25,21 +36,21 @@ def locate(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for batch in np.array_split(pending, 1 + len(pending) * k // CANDIDATES_AT_ONCE):
             near = tree.query(points[batch], k=range(1, k + 1))[1]
             trial = np.einsum("pki,pkij->pkj", points[batch, None] - corners[near, 0], inverses[near])
-            inside = simplex.barycentric(trial).min(axis=-1)
+            inside = barycentric(trial).min(axis=-1)
             best = np.arange(len(batch)), inside.argmax(axis=1)
             cells[batch], xi[batch], depth[batch] = near[best], trial[best], inside[best]
     if (outside := depth < -REACH).any():
         raise InputError(
             f"{outside.sum()} of the points lie outside the mesh, the first at {points[outside][0]}."
         )
-    return cells, xi if mesh.degree == 1 else _uncurve(mesh.geometry[cells], points, xi)
+    return cells, xi if mesh.degree == 1 else _uncurve(mesh.element, mesh.geometry[cells], points, xi)
 
 
-def _uncurve(geometry: np.ndarray, points: np.ndarray, xi: np.ndarray) -> np.ndarray:
+def _uncurve(element: Element, geometry: np.ndarray, points: np.ndarray, xi: np.ndarray) -> np.ndarray:
     """Invert quadratic cell maps by Newton's method, starting from the straight cells' answer."""
     for _ in range(4):
-        values, grads = simplex.lagrange(xi, 2)
-        miss = np.einsum("pn,pni->pi", values, geometry - points[:, None])
-        slope = np.einsum("pnj,pni->pij", grads, geometry - points[:, None])
-        xi = xi - np.linalg.solve(slope, miss[..., None])[..., 0]
+        values, grads = element.tabulate(xi)
+        residual = np.einsum("pn,pni->pi", values, geometry - points[:, None])
+        jacobian = np.einsum("pnj,pni->pij", grads, geometry - points[:, None])
+        xi = xi - np.linalg.solve(jacobian, residual[..., None])[..., 0]
     return xi

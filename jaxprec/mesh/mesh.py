@@ -7,14 +7,21 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import permutations
 from os import PathLike
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxprec.elements import Lagrange, ReferenceCell, simplex
 from jaxprec.errors import InputError
-from jaxprec.mesh import simplex
+from jaxprec.mesh import arrays, topology
+from jaxprec.mesh.arrays import Parts, as_coordinates, as_indices
+from jaxprec.mesh.convert import convert
+from jaxprec.mesh.extrude import as_times, sweep
 from jaxprec.mesh.grid import Grid
 from jaxprec.mesh.names import WHOLE_BOUNDARY, Where, look_up, matching
+
+File = str | PathLike[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,76 +47,96 @@ class Mesh:
     regions: Mapping[str, np.ndarray] = field(default_factory=dict)
     midpoints: np.ndarray | None = None
     numbers: Mapping[int, str] = field(default_factory=dict)
+    _outer: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
-        def store(name: str, value: object) -> None:
-            object.__setattr__(self, name, value)
-
-        store("points", as_coordinates(self.points))
-        count = len(self.points)
-        store("cells", as_indices("cells", self.cells, (self.dim + 1,), count))
-        if self.midpoints is not None:
-            store("midpoints", _midpoints(self.midpoints, len(self.cells), self.dim))
-        self._check_cells()
-        regions = {
-            str(k): as_indices(f"region {k!r}", v, (), len(self.cells)) for k, v in self.regions.items()
-        }
-        store("regions", {name: np.unique(cells) for name, cells in regions.items()})
-        named = {
-            str(k): as_indices(f"boundary {k!r}", v, (self.dim,), count) for k, v in self.boundaries.items()
-        }
-        named = {name: np.unique(np.sort(facets, axis=1), axis=0) for name, facets in named.items()}
-        store("boundaries", {WHOLE_BOUNDARY: self._outer_facets} | named)
+        points = as_coordinates(self.points)
+        count, dim = points.shape
+        cells = as_indices("cells", self.cells, (dim + 1,), count)
+        _check_cells(points, cells)
+        midpoints = None if self.midpoints is None else _midpoints(self.midpoints, len(cells), dim)
+        regions, boundaries = {}, {WHOLE_BOUNDARY: (outer := topology.outer_facets(cells))}
+        for name, members in self.regions.items():
+            regions[str(name)] = np.unique(as_indices(f"region {name!r}", members, (), len(cells)))
+        for name, facets in self.boundaries.items():
+            facets = as_indices(f"boundary {name!r}", facets, (dim,), count)
+            boundaries[str(name)] = np.unique(np.sort(facets), axis=0)
+        vars(self).update(points=points, cells=cells, midpoints=midpoints)  # it is frozen from here on
+        vars(self).update(boundaries=boundaries, regions=regions, _outer=outer)
 
     @classmethod
-    def read(cls, path: str | PathLike[str], *, tags: str | None = None, merge: bool = False) -> Mesh:
+    def read(cls, path: File, *, tags: str | None = None, merge: bool = False) -> Mesh:
         """Read a gmsh `.msh` or `.geo`, VTU, XDMF, Abaqus or Medit file, or another that meshio knows.
 
         Args:
             path: the file, whose suffix tells its format. Its groups become boundaries and regions.
-            tags: the cell data whose whole numbers mark the groups, if not gmsh's or Medit's own.
+            tags: the cell data whose whole numbers mark the groups, if not the format's own.
             merge: join nodes that coincide, which otherwise leave a crack and draw a warning.
-        """
-        from jaxprec.mesh import read  # meshio is imported only by those who need it
 
-        return read.from_file(path, tags, merge)
+        Raises:
+            InputError: if the file is damaged, or holds cells other than simplices of degree 1 or 2.
+
+        Example:
+            `Mesh.read("plate.vtu", tags="material")`
+        """
+        from jaxprec.mesh import formats  # meshio is imported only by those who need it
+
+        with formats.naming(path):
+            return cls(**convert(formats.load(Path(path), tags), merge))
 
     @classmethod
     def from_geo(
-        cls,
-        path: str | PathLike[str],
-        *,
-        size: float | None = None,
-        order: int | None = None,
-        merge: bool = False,
+        cls, path: File, *, size: float | None = None, order: int | None = None, merge: bool = False
     ) -> Mesh:
-        """Mesh a gmsh script, with edges no longer than about `size`. `order=2` gives curved cells."""
-        from jaxprec.mesh import read
+        """Mesh a gmsh script. It can call programs, so run only those that you trust.
 
-        return read.from_geo(path, size, order, merge)
+        Args:
+            path: the `.geo` file. Its physical groups become boundaries and regions.
+            size: about the longest edge, in place of the script's `Mesh.MeshSizeMax`.
+            order: 1 for straight cells or 2 for curved ones, in place of the script's own.
+            merge: as in `read`.
+
+        Example:
+            `Mesh.from_geo("plate.geo", size=0.05, order=2)`
+        """
+        from jaxprec.mesh import formats, msh
+
+        with formats.naming(path):
+            return cls(**convert(msh.generate(Path(path), size, order), merge))
 
     @classmethod
     def from_arrays(
         cls,
         points: ArrayLike,
         cells: ArrayLike,
-        boundaries: Mapping[str | int, ArrayLike] | None = None,
-        regions: Mapping[str | int, ArrayLike] | None = None,
+        boundaries: Parts = None,
+        regions: Parts = None,
         *,
         merge: bool = False,
     ) -> Mesh:
-        """A mesh from another program's arrays, tidied as a file would be.
+        """A mesh from another program's arrays. Unused points, repeated cells and a constant z are dropped.
 
-        Unused points, repeated cells and a constant z are dropped. Triangles of 6 nodes and tetrahedra of 10
-        follow VTK's order. `boundaries` holds the vertices of facets, (k, d), and `regions` rows of `cells`.
+        Args:
+            points: the nodes' coordinates, (n, d).
+            cells: the nodes of each cell, (m, d + 1), or in VTK's order (m, 6) or (m, 10) for curved cells.
+            boundaries: for each name, the vertices of its facets, (k, d).
+            regions: for each name, its rows of `cells`, (k,).
+            merge: as in `read`.
+
+        Example:
+            >>> Mesh.from_arrays([0, 1, 3], [[0, 1], [1, 2]], {"tip": [[2]]})
+            Mesh(3 points, 2 intervals in [0, 3]; facets in 'boundary': 2, 'tip': 1)
         """
-        from jaxprec.mesh import read
-
-        return read.from_arrays(points, cells, boundaries or {}, regions or {}, merge)
+        return cls(**convert(arrays.load(points, cells, boundaries, regions), merge))
 
     @classmethod
     def box(cls, lower: ArrayLike, upper: ArrayLike, cells: ArrayLike, *, grading: ArrayLike = 0.0) -> Mesh:
-        """The simplices of `Grid.box`, with its names for the sides."""
+        """The simplices of `Grid.box` with the same arguments, and its names for the sides.
+
+        Example:
+            >>> Mesh.box([0, 0], [2, 1], [4, 2]).cells.shape
+            (16, 3)
+        """
         return cls.from_grid(Grid.box(lower, upper, cells, grading=grading))
 
     @classmethod
@@ -120,33 +147,56 @@ class Mesh:
         strides = [int(np.prod(grid.shape[axis + 1 :])) for axis in range(grid.dim)]
         paths = np.array([np.cumsum((0, *order)) for order in permutations(strides)])
         cells = (corners[:, None, None] + paths).reshape(-1, grid.dim + 1)
-        facets = cells[:, simplex.local_facets(grid.dim)].reshape(-1, grid.dim)
-        facets = facets[np.isin(facets, grid.nodes(WHOLE_BOUNDARY)).all(axis=1)]
-        sides = {
-            name: facets[np.isin(facets, nodes).all(axis=1)]
-            for name, nodes in grid.boundaries.items()
-            if name != WHOLE_BOUNDARY
-        }
+        outer = topology.outer_facets(cells)
+        sides = {name: outer[np.isin(outer, nodes).all(axis=1)] for name, nodes in grid.boundaries.items()}
         return cls(grid.points, cells, sides)
 
     def extrude(self, times: ArrayLike) -> Mesh:
-        """The space-time mesh over `times`, which become the last coordinate.
+        """The space-time mesh over the increasing `times` (k,), which become the last coordinate.
 
         Boundaries and regions keep their names and last for all times; so does "boundary". The two ends are
         "initial" and "final". Forms on it are written as for marching, with `u.dt`, `at.t` and `initial=`.
-        """
-        from jaxprec.mesh.extrude import extrude  # which builds on this module
 
-        return extrude(self, times)
+        Example:
+            >>> Mesh.box(0, 1, 4).extrude([0, 0.5, 1]).points.shape
+            (15, 2)
+        """
+        levels = as_times(times)
+        if self.dim == 3 or self.degree == 2 or isinstance(self, SpaceTimeMesh):
+            raise InputError("Only intervals or straight triangles in space extrude. Use March instead.")
+        if taken := {"initial", "final"} & {*self.boundaries, *self.regions}:
+            raise InputError(f"The mesh's part {taken.pop()!r} has the name of an end in time. Rename it.")
+        count, steps = len(self.points), len(levels) - 1
+        cells = sweep(self.cells, count, steps)
+        sides = {name: sweep(facets, count, steps) for name, facets in self.boundaries.items()}
+        pieces = np.arange(len(cells)).reshape(len(self.cells), -1)
+        return SpaceTimeMesh(
+            np.c_[np.tile(self.points, (len(levels), 1)), np.repeat(levels, count)],
+            cells,
+            sides | {"initial": self.cells, "final": self.cells + count * steps},
+            {name: pieces[members].ravel() for name, members in self.regions.items()},
+            numbers=self.numbers,
+        )
 
     @property
     def dim(self) -> int:
+        """The number of coordinates, d."""
         return self.points.shape[1]
 
     @property
     def degree(self) -> int:
         """The polynomial degree of the map from the reference simplex to a cell."""
         return 1 if self.midpoints is None else 2
+
+    @property
+    def reference_cell(self) -> ReferenceCell:
+        """The cell of which all the mesh's are images."""
+        return simplex(self.dim)
+
+    @property
+    def element(self) -> Lagrange:
+        """The element whose basis maps the reference cell to each cell."""
+        return Lagrange(self.reference_cell, self.degree)
 
     @cached_property
     def geometry(self) -> np.ndarray:
@@ -157,26 +207,21 @@ class Mesh:
     @cached_property
     def cell_edges(self) -> np.ndarray:
         """The mesh-wide number of each cell's edges, (m, edges)."""
-        keys = self._keys(self.cells[:, simplex.local_edges(self.dim)])
-        return np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
+        return topology.number(self.cells[:, self.reference_cell.entities[1]])
 
     def facets(self, where: Where) -> tuple[np.ndarray, np.ndarray]:
         """For each facet that `where` selects, a cell it belongs to and its local number there."""
         if callable(where):
-            vertices = matching(where, self.points, self._outer_facets, self.boundaries)
+            vertices = matching(where, self.points, self._outer, self.boundaries)
         else:
             vertices = look_up(self._name(where), self.boundaries, also=self.regions)
-        keys, places, _ = self._facet_table
-        wanted = self._keys(vertices)
-        found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-        if (stray := keys[found] != wanted).any():
-            raise InputError(
-                f"Boundary {where!r} has a facet {vertices[stray][0]} that is no side of a cell."
-            )
-        return np.divmod(places[found], self.dim + 1)
+        cells, sides = topology.find(self.cells, self.reference_cell.facets, vertices)[0].T
+        if (stray := cells < 0).any():
+            raise InputError(f"The facet {vertices[stray][0]} of boundary {where!r} is no side of a cell.")
+        return cells, sides
 
     def region(self, where: Where) -> np.ndarray | None:
-        """The cells of the region that `where` names, or None if it names none."""
+        """The cells (k,) of the region that `where` names, or None if it names none."""
         if callable(where) or (name := self._name(where)) not in self.regions:
             return None
         if name in self.boundaries:
@@ -185,38 +230,6 @@ class Mesh:
 
     def _name(self, where: str | int) -> str:
         return str(where) if isinstance(where, str) else self.numbers.get(where, str(where))
-
-    def _keys(self, vertices: np.ndarray) -> np.ndarray:
-        """One integer for each set of vertices along the last axis, whatever their order."""
-        ordered = np.moveaxis(np.sort(vertices, axis=-1), -1, 0)
-        return np.asarray(np.ravel_multi_index(tuple(ordered), (len(self.points),) * len(ordered)))
-
-    @cached_property
-    def _facet_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each facet's key, its first place among the cells' facets, and how many cells share it."""
-        keys = self._keys(self.cells[:, simplex.local_facets(self.dim)])
-        return np.unique(keys.ravel(), return_index=True, return_counts=True)
-
-    @cached_property
-    def _outer_facets(self) -> np.ndarray:
-        _, places, sharing = self._facet_table
-        cell, local = np.divmod(places[sharing == 1], self.dim + 1)
-        return self.cells[cell[:, None], simplex.local_facets(self.dim)[local]]
-
-    def _check_cells(self) -> None:
-        if unused := np.setdiff1d(np.arange(len(self.points)), self.cells).tolist():
-            raise InputError(f"Point {unused[0]} of the mesh belongs to no cell ({len(unused)} such points).")
-        spans = self.points[self.cells[:, 1:]] - self.points[self.cells[:, :1]]
-        flat = np.abs(np.linalg.det(spans)) <= 1e-13 * np.linalg.norm(spans, axis=2).prod(axis=1)
-        if flat.any():
-            cell = flat.argmax()
-            raise InputError(
-                f"Cell {cell} has zero size: its corners are {self.points[self.cells[cell]].tolist()}."
-            )
-        if self._facet_table[2].max() > 2:
-            raise InputError(
-                "A facet of the mesh belongs to more than two cells: some cells overlap or repeat."
-            )
 
     def __repr__(self) -> str:
         def parts(named: Mapping[str, np.ndarray]) -> str:
@@ -232,35 +245,21 @@ class Mesh:
         )
 
 
-def as_coordinates(points: ArrayLike) -> np.ndarray:
-    array = np.array(points, dtype=float)
-    if array.ndim != 2 or not 1 <= array.shape[1] <= 3:
-        raise InputError(f"A mesh's points must have shape (n, d) with d from 1 to 3, not {array.shape}.")
-    if not np.isfinite(array).all():
-        raise InputError(f"Point {np.argwhere(~np.isfinite(array))[0, 0]} of the mesh is not finite.")
-    return array
+class SpaceTimeMesh(Mesh):
+    """A mesh whose last coordinate is time."""
+
+
+def _check_cells(points: np.ndarray, cells: np.ndarray) -> None:
+    if unused := np.setdiff1d(np.arange(len(points)), cells).tolist():
+        raise InputError(f"Point {unused[0]} of the mesh belongs to no cell ({len(unused)} such points).")
+    spans = points[cells[:, 1:]] - points[cells[:, :1]]
+    slack = abs(np.linalg.det(spans)) - 1e-13 * np.linalg.norm(spans, axis=2).prod(axis=1)
+    if len(flat := np.flatnonzero(slack <= 0)):
+        raise InputError(f"Cell {flat[0]} has zero size: its corners are {points[cells[flat[0]]].tolist()}.")
 
 
 def _midpoints(midpoints: ArrayLike, cells: int, dim: int) -> np.ndarray:
-    array, shape = np.array(midpoints, dtype=float), (cells, len(simplex.local_edges(dim)), dim)
+    array, shape = np.array(midpoints, dtype=float), (cells, len(simplex(dim).entities[1]), dim)
     if array.shape != shape or not np.isfinite(array).all():
-        raise InputError(
-            f"A mesh's midpoints must be finite and have shape {shape}; theirs is {array.shape}."
-        )
+        raise InputError(f"A mesh's midpoints must be finite and of shape {shape}, not {array.shape}.")
     return array
-
-
-def as_indices(what: str, indices: ArrayLike, row: tuple[int, ...], limit: int) -> np.ndarray:
-    array = np.array(indices)
-    if array.size == 0 or array.shape[1:] != row or array.ndim == 0 or array.dtype.kind not in "iu":
-        expected = ", ".join(["k", *map(str, row)])
-        raise InputError(
-            f"The mesh's {what} must be integers of shape ({expected}) with k > 0, not {array.dtype} of "
-            f"shape {array.shape}."
-        )
-    if array.min() < 0 or array.max() >= limit:
-        raise InputError(
-            f"The indices in the mesh's {what} run from {array.min()} to {array.max()}; they must lie "
-            f"between 0 and {limit - 1}."
-        )
-    return array.astype(np.int64)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxprec.mesh import simplex
+from jaxprec.mesh.convert import straight_midpoints
 from jaxprec.mesh.mesh import Mesh
 
 
@@ -34,11 +34,6 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> Mesh:
         midpoints[arrays["bent"]] = arrays["bent_midpoints"]
     numbers = zip(arrays.get("numbers", ()), arrays.get("number_names", ()), strict=True)
     return Mesh(points, cells, boundaries, regions, midpoints, {int(n): str(name) for n, name in numbers})
-
-
-def straight_midpoints(corners: np.ndarray) -> np.ndarray:
-    """The middle of each edge (m, edges, d) of the straight cells with these corners (m, d + 1, d)."""
-    return corners[:, simplex.local_edges(corners.shape[-1])].mean(axis=2)
 
 
 def _narrow(indices: np.ndarray) -> np.ndarray:

@@ -9,8 +9,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
+from jaxprec.elements import Lagrange, barycentric, simplex
 from jaxprec.errors import InputError
-from jaxprec.mesh import Mesh, simplex
+from jaxprec.mesh import Mesh
 from jaxprec.solution.report import Report
 
 if TYPE_CHECKING:
@@ -99,11 +100,11 @@ def _views(mesh: Mesh, times: np.ndarray | None, at: Sequence[float] | None) -> 
 
 def _refined(geometry: np.ndarray) -> np.ndarray:
     """Straight or curved triangles, quartered until there are enough."""
-    reference = simplex.nodes(2, 1)[None]
+    reference = simplex(2).vertices[None]
     while len(reference) * len(geometry) < DETAIL:
-        nodes = simplex.barycentric(simplex.nodes(2, 2)) @ reference
+        nodes = barycentric(Lagrange(simplex(2), 2).nodes) @ reference
         reference = nodes[:, QUARTERS].reshape(-1, 3, 2)
-    basis, _ = simplex.lagrange(reference, 1 if geometry.shape[1] == 3 else 2)
+    basis, _ = Lagrange(simplex(2), 1 if geometry.shape[1] == 3 else 2).tabulate(reference)
     return np.einsum("rcn,mnd->mrcd", basis, geometry).reshape(-1, 3, geometry.shape[-1])
 
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from jaxprec.elements import barycentric, simplex
 from jaxprec.errors import InputError
-from jaxprec.mesh import Grid, Mesh, simplex
+from jaxprec.mesh import Grid, Mesh
 from jaxprec.mesh.grid import SIDES
 from jaxprec.mesh.locate import locate
 
@@ -21,7 +22,7 @@ def test_a_box_is_filled_and_its_sides_make_up_its_boundary(volume, dim):
     for axis, names in enumerate(SIDES[:dim]):
         for name, end in zip(names, (min, max), strict=True):
             cell, local = mesh.facets(name)
-            vertices = mesh.cells[cell[:, None], simplex.local_facets(dim)[local]]
+            vertices = mesh.cells[cell[:, None], simplex(dim).facets[local]]
             assert (mesh.points[vertices, axis] == end(mesh.points[:, axis])).all()
     assert sum(map(len, mesh.boundaries.values())) == 2 * len(mesh.boundaries["boundary"])
 
@@ -113,29 +114,17 @@ def test_a_bad_grid_is_refused(build, cause):
 
 
 @dims
-@pytest.mark.parametrize("degree", [1, 2])
-def test_the_basis_reproduces_polynomials_and_their_gradients(dim, degree):
-    nodes, slope = simplex.nodes(dim, degree), np.arange(1.0, dim + 1)
-    np.testing.assert_allclose(simplex.lagrange(nodes, degree)[0], np.eye(len(nodes)))
-    xi = np.random.default_rng(0).random((5, dim))
-    values, grads = simplex.lagrange(xi, degree)
-    nodal, linear = (1 + nodes @ slope) ** degree, 1 + xi @ slope
-    np.testing.assert_allclose(values @ nodal, linear**degree)
-    np.testing.assert_allclose(nodal @ grads, np.outer(degree * linear ** (degree - 1), slope))
-
-
-@dims
 @pytest.mark.parametrize("curved", [False, True])
 def test_located_points_map_back_to_themselves(dim, curved):
     mesh, rng = box(dim), np.random.default_rng(0)
     low, high = mesh.points.min(axis=0), mesh.points.max(axis=0)
     points = np.vstack([rng.uniform(low, high, (200, dim)), mesh.points])
     if curved:
-        middle = mesh.geometry[:, simplex.local_edges(dim)].mean(axis=2)
+        middle = mesh.geometry[:, simplex(dim).entities[1]].mean(axis=2)
         mesh = Mesh(mesh.points, mesh.cells, midpoints=middle + 0.005 * np.sin(3 * middle))
     cells, xi = locate(mesh, points)
-    mapped = np.einsum("pn,pni->pi", simplex.lagrange(xi, mesh.degree)[0], mesh.geometry[cells])
+    mapped = np.einsum("pn,pni->pi", mesh.element.tabulate(xi)[0], mesh.geometry[cells])
     np.testing.assert_allclose(mapped, points, atol=1e-12)
-    assert simplex.barycentric(xi).min() > (-0.05 if curved else -1e-12)
+    assert barycentric(xi).min() > (-0.05 if curved else -1e-12)
     with pytest.raises(InputError, match="1 of the points lie outside"):
         locate(mesh, np.array([low, high + 2]))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxprec.errors import InputError
-from jaxprec.mesh import Mesh, simplex
+from jaxprec.mesh import Mesh
 
 # A 2 x 1 plate. Its hole's centre, point 5, is a node of no cell.
 PLATE = """
@@ -155,7 +155,7 @@ def test_a_truncated_file_is_refused(save, version, binary):
 @pytest.mark.parametrize(("geo", "centre", "radius"), [(PLATE, [1, 0.5], 0.25), (BALL, [0, 0, 0], 1)])
 def test_second_order_cells_bend_with_the_geometry(save, version, geo, centre, radius):
     mesh = Mesh.read(save(geo, MshFileVersion=version, ElementOrder=2))
-    ends = mesh.points[mesh.cells[:, simplex.local_edges(mesh.dim)]]
+    ends = mesh.points[mesh.cells[:, mesh.reference_cell.entities[1]]]
     bulge = np.linalg.norm(mesh.midpoints - ends.mean(axis=2), axis=-1)
     assert (bulge < 0.15 * np.linalg.norm(ends[:, :, 0] - ends[:, :, 1], axis=-1)).all()
     assert 0 < (bulge > 0).mean() < 0.5
