@@ -1,11 +1,13 @@
-"""Writing files so that a kill leaves none half written and no result is lost."""
+"""Writing files so that a kill or a power cut leaves none half written and no result is lost."""
 
 import json
+import os
+import secrets
 import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -21,12 +23,29 @@ def writing(path: Path, overwrite: bool) -> Iterator[Path]:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    yield (draft := path.with_name(f".{path.name}.partial"))
-    if path.exists() and not overwrite:
-        kept = next(p for k in count(1) if not (p := path.with_stem(f"{path.stem}-{k}")).exists())
-        path.rename(kept)
-        warnings.warn(f"{path} existed and is kept as {kept}.", stacklevel=5)
-    draft.replace(path)
+    draft = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.partial")  # each writer has its own
+    try:
+        yield draft
+        flush(draft)
+        if path.exists() and not overwrite:
+            kept = next(p for k in count(1) if not (p := path.with_stem(f"{path.stem}-{k}")).exists())
+            path.rename(kept)
+            warnings.warn(f"{path} existed and is kept as {kept}.", stacklevel=5)
+        draft.replace(path)
+        flush(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    if not path.is_dir():
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+        return
+    with suppress(OSError), ExitStack() as stack:  # Windows and some network file systems cannot
+        stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
+        os.fsync(descriptor)
 
 
 def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
