@@ -137,7 +137,7 @@ class Solution:
         return convergence(self.report)
 
     def export(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the fields on the mesh for ParaView: a ".vtu" file, or for a march an ".xdmf" time series."""
+        """Write the fields on the mesh for ParaView: a ".vtu" file, or for a march ".pvd" or ".xdmf"."""
         from jaxprec.solution.export import export  # meshio is imported only by those who need it
 
         export(self, Path(path), overwrite)
