@@ -25,7 +25,8 @@ CHUNK = 100  # steps between two calls of the callback
 class PINN:
     """A scalar PDE for the baseline of the paper's appendix C. It needs no mesh and has no preconditioner.
 
-    Its methods take an NNX module from one point, scaled to [-1, 1], to (1,).
+    Its methods take an NNX module from one point, scaled to [-1, 1], to (1,). Products are in full
+    precision, also on a GPU, where JAX's default would round them to TF32.
 
     Attributes:
         residual: `(u, x)` to the PDE's residual at the point x, where u is a function for `jax.grad`.
@@ -46,6 +47,7 @@ class PINN:
                 f"The points must be finite and of shape (n, d); theirs is {np.shape(self.points)}."
             )
 
+    @jax.default_matmul_precision("highest")
     def train(
         self,
         net: nnx.Module,
@@ -69,6 +71,7 @@ class PINN:
                 callback(step, u)
         return u
 
+    @jax.default_matmul_precision("highest")
     def inverse_norm(
         self, net: nnx.Module, steps: int = 5000, optimizer: optax.GradientTransformation = ADAM
     ) -> float:
@@ -92,6 +95,7 @@ class PINN:
         models = self._descend(shrinking, self._model(net), steps, optimizer)
         return float(np.exp(-np.nanmin([measure(model) for _, model in models])))
 
+    @jax.default_matmul_precision("highest")
     def convergence_rate(self, net: nnx.Module) -> float:
         """The mean eigenvalue of the tangent kernel at the network's present weights (Eq. 65)."""
         model = self._model(net)
@@ -134,5 +138,6 @@ class PINN:
 
 
 @partial(jax.jit, static_argnums=0)
+@jax.default_matmul_precision("highest")
 def _values(pinn: PINN, model: Model, points: jax.Array) -> jax.Array:
     return jax.vmap(pinn._function(model))(points)

@@ -105,6 +105,20 @@ def test_an_ordinary_pinn_with_a_boundary_penalty():
     np.testing.assert_allclose(u(x), np.exp(-x[:, 0]), atol=0.02)
 
 
+def test_an_ordinary_pinn_asks_for_full_precision_in_every_product():
+    programs, x = [], np.linspace(0, 1, 4)[:, None]
+
+    def residual(u, x):
+        programs.append(str(jax.make_jaxpr(u)(x)))
+        return u(x)
+
+    pinn, net = jp.PINN(residual, x), nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+    u = pinn.train(net, 1)
+    pinn.inverse_norm(net, 0), pinn.convergence_rate(net)
+    programs = [text for text in (*programs, str(jax.make_jaxpr(u)(x))) if "dot_general" in text]
+    assert len(programs) >= 4 and all("Precision.HIGHEST" in text for text in programs)
+
+
 def test_the_convergence_rate_of_a_linear_model():
     x = np.linspace(-1, 1, 11)[:, None]  # the residual of w x + b has the gradient (3x, 3)
     rate = jp.PINN(lambda u, x: 3 * u(x) - jnp.sin(x[0]), x).convergence_rate(
