@@ -70,8 +70,12 @@ def joined(parts: Sequence[np.ndarray], length: int, dtype: Any = None) -> np.nd
 
 
 def on_device(tree: Any, platform: str | None = None) -> Any:
-    """Concrete arrays, even while an enclosing function is being traced."""
-    elsewhere = platform is not None and platform != default_platform()
+    """Concrete arrays, even while an enclosing function is being traced.
+
+    If `platform` is not the default, here or in other threads, they are committed to it, so that JAX runs
+    their computations there. Otherwise they stay free to move to any of its devices.
+    """
+    elsewhere = platform is not None and {default_platform(), jax.default_backend()} != {platform}
     with jax.ensure_compile_time_eval():
         return jax.device_put(tree, jax.local_devices(backend=platform)[0] if elsewhere else None)
 

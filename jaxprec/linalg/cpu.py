@@ -33,8 +33,8 @@ class Sweeps:
         return len(self.gather)
 
     def apply(self, b: jax.Array) -> jax.Array:
-        call = jax.ffi.ffi_call("jaxprec_sweeps", jax.ShapeDtypeStruct(b.shape, b.dtype))
-        return call(self.gather, self.scatter, self.tasks, self.index, jnp.asarray(self.value, b.dtype), b)
+        indices = self.gather, self.scatter, self.tasks, self.index
+        return native.call("jaxprec_sweeps", "cpu", *indices, jnp.asarray(self.value, b.dtype), b)
 
     def filled(self, coefficients: jax.Array) -> Self:
         return dataclasses.replace(self, value=coefficients[self.value])
@@ -55,8 +55,8 @@ class Rows:
         return len(self.start) - 1
 
     def apply(self, b: jax.Array) -> jax.Array:
-        call = jax.ffi.ffi_call("jaxprec_multiply", jax.ShapeDtypeStruct(b.shape, b.dtype))
-        return call(self.start, self.column, jnp.asarray(self.value, b.dtype), b)
+        value = jnp.asarray(self.value, b.dtype)
+        return native.call("jaxprec_multiply", "cpu", self.start, self.column, value, b)
 
 
 def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Rows, ...]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
+from jaxprec import native
 from jaxprec.linalg import stages
 from jaxprec.linalg.arrays import capacity, joined, on_device, rounded
 from jaxprec.linalg.factors import Factors
@@ -40,10 +41,9 @@ class Products:
         return len(self.gather)
 
     def apply(self, b: jax.Array) -> jax.Array:
-        shapes = [jax.ShapeDtypeStruct((parts * self.n, b.shape[1]), b.dtype) for parts in (1, self.parts)]
         indices = self.gather, self.scatter, self.bounds, self.target, self.start, self.column
-        x, _ = jax.ffi.ffi_call("jaxprec_products", shapes)(*indices, jnp.asarray(self.value, b.dtype), b)
-        return x
+        value = jnp.asarray(self.value, b.dtype)
+        return native.call("jaxprec_products", PLATFORM, *indices, value, b, work=self.parts * self.n)
 
     def filled(self, coefficients: jax.Array) -> Self:
         return dataclasses.replace(self, value=coefficients[self.value])

@@ -1,6 +1,8 @@
 """SuperLU's factors on the host, and the exact solve made of them."""
 
 import dataclasses
+import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import SuperLU, splu
 
 from jaxprec import memory
-from jaxprec.errors import InputError, SingularError
+from jaxprec.errors import InputError, SingularError, TooLargeError
 from jaxprec.linalg import singular
 from jaxprec.linalg.matrices import entry_rows, to_scipy
 
@@ -78,17 +80,30 @@ def exact_factors(A: sp.csr_array) -> ScaledFactors:
     probe = matrix @ np.random.default_rng(0).standard_normal(A.shape[0])
     for settings in SETTINGS if suits_diagonal_pivots(A) else SETTINGS[1:]:
         try:
-            superlu = splu(matrix, **settings, **SUPERNODES)
-        except RuntimeError as error:
+            superlu = factor(splu, matrix, **settings, **SUPERNODES)
+        except SingularError:
             if settings is SETTINGS[-1]:
-                message = f"the matrix is singular: its rows are linearly dependent. {singular.REMEDY}"
-                raise SingularError(message) from error
+                raise
             continue
         x = superlu.solve(probe)
         if np.abs(matrix @ x - probe).max() <= 1e-11 * (abs(matrix) @ np.abs(x)).max():
             break
     singular.check_factors(matrix, superlu.solve, lambda b: superlu.solve(b, "T"))
     return ScaledFactors(superlu, rows, columns)
+
+
+def factor(routine: Callable[..., SuperLU], matrix: sp.csc_array, **options: object) -> SuperLU:
+    """SciPy's `splu` or `spilu`, which raise one type both for a zero pivot and for a failed allocation."""
+    try:
+        return routine(matrix, **options)
+    except (RuntimeError, MemoryError, SystemError) as error:  # the last if its count of bytes overflows
+        if isinstance(error, RuntimeError) and not re.search("alloc|memory", str(error), re.IGNORECASE):
+            message = f"the matrix is singular: its rows are linearly dependent. {singular.REMEDY}"
+            raise SingularError(message) from error
+        raise TooLargeError(
+            f"SuperLU ran out of memory, or of 32-bit indices, while factoring {matrix.shape[0]} unknowns. "
+            + memory.SMALLER_FACTORS
+        ) from error
 
 
 def suits_diagonal_pivots(A: sp.csr_array) -> bool:

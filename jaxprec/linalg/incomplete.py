@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+import warnings
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import SuperLU, spilu
 
 from jaxprec import memory
-from jaxprec.errors import InputError, SingularError
+from jaxprec.errors import InputError, SingularError, TooLargeError
 from jaxprec.linalg import backends, exact, singular
 from jaxprec.linalg.arrays import check_pivots, precision
 from jaxprec.linalg.factored import Factored
@@ -21,6 +22,7 @@ from jaxprec.linalg.quality import smooth_error
 
 TARGET_ERROR = 1e-2
 ORDERINGS = ("MMD_AT_PLUS_A", "COLAMD", "MMD_ATA", "NATURAL")
+DROP_RULES = "basic, prows, column, area, secondary, dynamic and interp"
 
 
 @jax.tree_util.register_dataclass
@@ -57,6 +59,8 @@ def ilu(
     if isinstance(A, SuperLU):
         if drop_tol is not None:
             raise InputError("drop_tol cannot be applied to factors that are already computed")
+        if (permc_spec, diag_pivot_thresh, fill_factor, drop_rule) != (None,) * 4:
+            warnings.warn("SuperLU's options do not apply to factors that are already computed", stacklevel=2)
         factors, error = exact.ScaledFactors(A, np.ones(A.shape[0]), np.ones(A.shape[0])), None
     else:
         _check_options(drop_tol, permc_spec, diag_pivot_thresh, fill_factor)
@@ -90,9 +94,10 @@ class _Problem:
         attempts = [self.options, uncapped, uncapped | {"permc_spec": "COLAMD", "diag_pivot_thresh": 0.1}]
         for options in attempts[self.options == uncapped :] if drop_tol > 0 else []:
             try:
-                factors = exact.ScaledFactors(spilu(matrix, drop_tol, **options), self.rows, self.columns)
-            except RuntimeError:
+                superlu = exact.factor(spilu, matrix, drop_tol=drop_tol, **options)
+            except SingularError:
                 continue
+            factors = exact.ScaledFactors(superlu, self.rows, self.columns)
             if (error := smooth_error(self.matrix, factors.solve)) < 1e6:
                 return factors, drop_tol, error
         factors = exact.exact_factors(self.matrix)
@@ -139,6 +144,15 @@ def _options(
     ordering = ordering or ("MMD_AT_PLUS_A" if exact.suits_diagonal_pivots(A) else "COLAMD")
     if threshold is None:
         threshold = 0.0 if ordering == "MMD_AT_PLUS_A" else 0.1
+    if fill is not None and fill * A.nnz >= 2**31:
+        raise TooLargeError(
+            f"fill_factor={fill:g} times the matrix's {A.nnz} entries overflows SuperLU's 32-bit sizes. "
+            f"Use at most {(2**31 - 1) // A.nnz}, or leave it out: then the fill has no cap."
+        )
+    try:  # SciPy's own parser knows every spelling
+        spilu(sp.eye_array(1, format="csc"), drop_rule=rule or None)
+    except ValueError as error:
+        raise InputError(f"drop_rule must be some of {DROP_RULES}, joined by commas, not {rule!r}") from error
     rule = rule or ("basic" if fill is None else "basic,area")
     return dict(
         permc_spec=ordering, diag_pivot_thresh=threshold, fill_factor=fill, drop_rule=rule, **supernodes

@@ -1,7 +1,7 @@
 """Makes an opaque linear routine work under jit, vmap, grad and jvp."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,8 @@ from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.linalg.factors import Plan
+
+Tree = TypeVar("Tree")
 
 
 def operand(b: ArrayLike, n: int) -> jax.Array:
@@ -44,7 +46,22 @@ def linear(
 @jax.jit
 def constant(forward: Plan, backward: Plan, b: jax.Array) -> jax.Array:
     """`linear` for a map that is differentiated only in b."""
-    return linear(forward, backward, b)
+    return linear(*varying_alike((forward, backward, b)))
+
+
+def varying_alike(tree: Tree) -> Tree:
+    """Inside `shard_map`, every leaf marked as varying over each mesh axis that any of them varies over.
+
+    `custom_linear_solve` would mark them itself, but only after tracing its functions on the unmarked ones.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    own = [jax.typeof(leaf).manual_axis_type.varying for leaf in leaves]
+    if not (axes := frozenset().union(*own)):
+        return tree
+    marked = (
+        jax.lax.pcast(leaf, tuple(axes - its), to="varying") for leaf, its in zip(leaves, own, strict=True)
+    )
+    return jax.tree.unflatten(structure, marked)
 
 
 @custom_vmap

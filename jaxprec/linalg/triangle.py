@@ -16,7 +16,7 @@ from jaxprec.linalg.factored import Factored
 from jaxprec.linalg.factors import Blank, Factors, numbered
 from jaxprec.linalg.matrices import entry_rows, is_traced, stored_entries, to_scipy
 from jaxprec.linalg.preconditioner import pack_statistics
-from jaxprec.linalg.transforms import linear, operand
+from jaxprec.linalg.transforms import linear, operand, varying_alike
 
 
 @jax.tree_util.register_dataclass
@@ -65,6 +65,8 @@ class Triangular(Factored):
 
 @jax.jit
 def _solve(T: Triangular, b: jax.Array) -> jax.Array:
+    T, b = varying_alike((T, b))
+
     def multiply(x: jax.Array) -> jax.Array:
         terms = jnp.asarray(T.values, x.dtype)[:, None] * x.at[T.column].get(mode="fill", fill_value=0)
         return (x if T.unit_diagonal else jnp.zeros_like(x)).at[T.row].add(terms, mode="drop")

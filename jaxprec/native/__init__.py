@@ -1,29 +1,61 @@
-"""Loads the compiled kernels and registers them with XLA."""
+"""Loads the compiled kernels, registers them with XLA, and calls them."""
 
 import ctypes
 import functools
+import platform
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from jaxprec.errors import BackendError
 
 HANDLERS = {"cpu": ("jaxprec_sweeps", "jaxprec_multiply"), "cuda": ("jaxprec_products",)}
 COMPILERS = {"cpu": "a C++17 compiler", "cuda": "nvcc"}
+LOWERINGS = {"cpu": "cpu", "gpu": "cuda"}
 
 
 @functools.cache
 def library(backend: str) -> ctypes.CDLL:
     """The shared library of `backend`, "cpu" or "cuda", with its handlers registered."""
     path = Path(__file__).with_name(f"libjaxprec_{backend}.so")
-    remedy = f"install {COMPILERS[backend]} and run `python -m jaxprec.native.build {backend}`"
+    remedy = f"run `python -m jaxprec.native.build {backend}`, which needs {COMPILERS[backend]}"
+    if platform.system() == "Windows":
+        raise BackendError(f"jaxprec has no {backend} kernel for Windows, though it has one under WSL")
     if not path.exists():
         raise BackendError(f"jaxprec was installed without its {backend} kernel; to add it, {remedy}")
     try:
         loaded = ctypes.CDLL(str(path))
-        handlers = {name: jax.ffi.pycapsule(getattr(loaded, name)) for name in HANDLERS[backend]}
-    except (OSError, AttributeError) as error:
+        jax.devices(backend)  # until XLA has started, it would put off the handlers and their errors
+        for name in HANDLERS[backend]:
+            handler = jax.ffi.pycapsule(getattr(loaded, name))
+            jax.ffi.register_ffi_target(name, handler, platform="CUDA" if backend == "cuda" else "cpu")
+    except (OSError, AttributeError, RuntimeError) as error:
         raise BackendError(f"jaxprec's {backend} kernel does not load ({error}); {remedy}") from error
-    for name, handler in handlers.items():
-        jax.ffi.register_ffi_target(name, handler, platform="CUDA" if backend == "cuda" else "cpu")
     return loaded
+
+
+def call(handler: str, home: str, *operands: jax.Array, work: int = 0) -> jax.Array:
+    """A kernel's result, which is shaped like its last operand, (n, k). It gets `work` more rows as scratch.
+
+    The kernel exists on one platform, its `home`: "cpu" or "gpu". A program that is compiled for another
+    sends the operands there through a callback.
+    """
+
+    def at_home(*operands: jax.Array) -> jax.Array:
+        b = operands[-1]
+        shapes = [jax.typeof(b).update(shape=(rows, b.shape[1])) for rows in (len(b), work) if rows]
+        return jax.ffi.ffi_call(handler, shapes)(*operands)[0]
+
+    def sent_home(*operands: jax.Array) -> np.ndarray:
+        with jax.enable_x64(True):
+            return np.asarray(at_home(*jax.device_put(operands, jax.local_devices(backend=home)[0])))
+
+    def abroad(*operands: jax.Array) -> jax.Array:
+        b = operands[-1]  # adding to its zeros keeps its type, which in shard_map names mesh axes
+        return jnp.zeros_like(b) + jax.pure_callback(
+            sent_home, jax.ShapeDtypeStruct(b.shape, b.dtype), *operands
+        )
+
+    return jax.lax.platform_dependent(*operands, **{LOWERINGS[home]: at_home}, default=abroad)

@@ -14,25 +14,33 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 SOURCES = {"cpu": ("cpu.cc", "layout.cc"), "cuda": ("cuda.cu",)}
+GPUS = ("sm_75", "sm_80", "sm_90", "sm_100", "sm_110", "sm_120")  # each family from Turing to Blackwell
 
 
 def nvcc() -> str | None:
-    """The CUDA compiler, unless JAXPREC_CUDA=0 declines it."""
+    """The CUDA compiler, unless JAXPREC_CUDA=0 declines it: the system's, or else the one from pip."""
     if os.environ.get("JAXPREC_CUDA") == "0":
         return None
-    home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    return shutil.which("nvcc") or shutil.which("nvcc", path=home / "bin")
+    homes = [
+        Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")),
+        *(Path(p, "nvidia/cu13") for p in sys.path),
+    ]
+    return shutil.which("nvcc") or shutil.which("nvcc", path=os.pathsep.join(str(h / "bin") for h in homes))
 
 
 def wanted() -> list[str]:
-    return ["cpu", "cuda"] if nvcc() else ["cpu"]
+    """The kernels that this machine may be able to build. They use POSIX, so on Windows there are none."""
+    return [] if os.name == "nt" else ["cpu", "cuda"] if nvcc() else ["cpu"]
 
 
 def build(backend: str) -> Path:
-    """Compile one kernel against the installed jaxlib's headers. It also runs under any newer jaxlib."""
+    """Compile one kernel against the installed jaxlib's headers, which XLA supports for a year or more."""
     if backend == "cuda":
-        command = [nvcc() or "nvcc", "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden", "-w"]
-        command += ["-arch=compute_75", "-code=compute_75,sm_80,sm_90"]  # the PTX serves other GPUs
+        compiler = nvcc() or "nvcc"
+        known = subprocess.check_output([compiler, "--list-gpu-code"], text=True).split()
+        codes = [code for code in GPUS if code in known]  # the PTX serves later GPUs
+        command = [compiler, "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden", "-w", "-arch=compute_75"]
+        command += ["-code=" + ",".join(["compute_75", *codes]), f"-L{Path(compiler).parent.parent / 'lib'}"]
     else:
         command = [*shlex.split(os.environ.get("CXX", "c++")), "-O2", "-fPIC", "-fvisibility=hidden"]
         command += ["-pthread", "-ffp-contract=fast", "-Wno-psabi"]

@@ -89,6 +89,7 @@ def test_malformed_arguments():
     for call, message in [
         (lambda: jp.ilu(L, backend="gpu"), "one of auto, cpu, cuda, xla, dense, not 'gpu'"),
         (lambda: jp.ilu(L, -1), "drop_tol"),
+        (lambda: jp.ilu(L, drop_rule="basic,aera"), "drop_rule must be some of basic, .* not 'basic,aera'"),
         (lambda: jp.ilu(L, dtype=np.float16), "float32 or float64"),
         (lambda: jp.ilu(splu(sp.csc_array(L * 1j))), "complex"),
         (lambda: jp.triangular(L, lower=False), "not upper triangular.*row 1, column 0"),
@@ -118,6 +119,36 @@ def test_singular_matrices(laplacian):
         jp.ilu(sp.diags_array(1.0 * (np.arange(64) != 5)) @ A)
     with pytest.raises(jp.SingularError, match="row 2 has a zero diagonal"):
         jp.triangular(np.where(L == 4, 0, L))
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        RuntimeError("SUPERLU_MALLOC fails for buf in intCalloc()"),
+        RuntimeError("Malloc fails for A[]"),
+        MemoryError(),
+    ],
+)
+def test_superlu_out_of_memory_is_not_a_singular_matrix(failure, monkeypatch):
+    def fail(matrix, **options):
+        if matrix.shape[0] > 1:
+            raise failure
+
+    monkeypatch.setattr("jaxprec.linalg.exact.splu", fail)
+    monkeypatch.setattr("jaxprec.linalg.incomplete.spilu", fail)
+    for make in (linalg.lu, jp.ilu):
+        with pytest.raises(jp.TooLargeError, match=r"out of memory.* 4 unknowns.*coarser mesh"):
+            make(L)
+
+
+def test_a_fill_factor_past_superlus_sizes(laplacian):
+    with pytest.raises(jp.TooLargeError, match=r"32-bit.*at most 8906"):
+        jp.ilu(laplacian(220), 0.1, fill_factor=1e4)
+
+
+def test_options_for_adopted_factors_are_not_dropped_silently():
+    with pytest.warns(UserWarning, match="already computed"):
+        jp.ilu(splu(sp.csc_array(L * 1.0)), fill_factor=3)
 
 
 def test_rows_scaled_over_twelve_decades(backend, laplacian):

@@ -15,9 +15,10 @@ import pytest
 from scipy.sparse.linalg import spilu, spsolve_triangular
 
 import jaxprec as jp
-from jaxprec import linalg
+from jaxprec import linalg, native
 from jaxprec.linalg import backends
 from jaxprec.linalg.cpu import Sweeps
+from jaxprec.native import build
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -115,7 +116,31 @@ def test_cuda_by_name_does_not_fall_back():
         jp.ilu(np.eye(2), backend="cuda")
 
 
-def test_without_the_kernels_it_runs_on_xla_and_says_so_once(tmp_path):
+def test_on_windows_no_compiler_is_asked_for(monkeypatch):
+    monkeypatch.setattr("platform.system", lambda: "Windows")
+    with pytest.raises(jp.BackendError, match=r"no cpu kernel for Windows.*WSL$"):
+        native.library.__wrapped__("cpu")
+
+
+def test_a_kernel_that_xla_has_outgrown_is_to_be_rebuilt(cpu, monkeypatch):
+    def refuse(*_, **__):
+        raise jax.errors.JaxRuntimeError("the handler's API version is too old")
+
+    monkeypatch.setattr(jax.ffi, "register_ffi_target", refuse)
+    with pytest.raises(jp.BackendError, match=r"too old.*jaxprec\.native\.build cpu"):
+        native.library.__wrapped__("cpu")
+
+
+def test_the_nvcc_that_pip_installs_is_found(tmp_path, monkeypatch):
+    (nvcc := tmp_path / "nvidia/cu13/bin/nvcc").parent.mkdir(parents=True)
+    nvcc.touch(0o755)
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    monkeypatch.delenv("JAXPREC_CUDA", raising=False)
+    monkeypatch.setenv("PATH", ""), monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    assert build.nvcc() == str(nvcc) and build.wanted() == ["cpu", "cuda"]
+
+
+def test_without_the_kernels_it_runs_on_xla_and_says_so_once(tmp_path, quick_subprocesses):
     shutil.copytree(
         Path(jp.__file__).parent, tmp_path / "jaxprec", ignore=shutil.ignore_patterns("*.so", "*.npz")
     )
