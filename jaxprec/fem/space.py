@@ -67,9 +67,9 @@ class Space:
         self.points[self.cell_nodes] = mesh.element.tabulate(element.nodes)[0] @ mesh.geometry
 
     def nodes(self, where: Where) -> np.ndarray:
-        """The nodes (k,) on a boundary, or in a region."""
-        if (cells := self.mesh.region(where)) is not None:
-            return np.unique(self.cell_nodes[cells])
-        cells, sides = self.mesh.facets(where)
-        on_side = np.isclose(self._weights.T[self.element.cell.facets].sum(axis=1), 1)
-        return np.unique(self.cell_nodes[cells][on_side[sides]])
+        """The nodes (k,) in a region, on a boundary, or in a group of points or edges."""
+        found = [
+            self.cell_nodes[cells][np.isclose(sum(self._weights.T[vertex] for vertex in corners.T), 1)]
+            for cells, corners in self.mesh.entities(where)
+        ]
+        return np.unique(np.concatenate(found))

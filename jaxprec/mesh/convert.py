@@ -1,17 +1,14 @@
 """From a file's contents to a Mesh: each cell once, the groups by name, and nothing that no cell uses."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
-from jaxprec.elements import Lagrange, simplex
+from jaxprec.elements import simplex
 from jaxprec.errors import InputError
-from jaxprec.mesh import topology
+from jaxprec.mesh import conformity, curved, node_sets, topology
 from jaxprec.mesh.groups import Contents, Group, label
 from jaxprec.mesh.names import listing
 
@@ -25,12 +22,10 @@ NODE_ORDER = {
     "tetra10": [0, 1, 2, 3, 4, 6, 7, 5, 8, 9],
 }
 FLAT = 1e-6  # the thickness, relative to the extent, up to which a surface is plane or a curve straight
-COINCIDENT = 1e-5  # the distance, relative to the shortest edge, up to which two nodes are at one place
-STRAIGHT = 1e-9  # the bulge, relative to the cell's size, up to which an edge is straight
 
 
 def convert(raw: Contents, merge: bool) -> dict[str, Any]:
-    """The arguments of `Mesh`. `merge` joins nodes that coincide, which otherwise draw a warning."""
+    """The arguments of `Mesh`. `merge` joins nodes that coincide."""
     dim = max((block.dim for block in raw.blocks if len(block.data)), default=0)
     nodes = _cell_nodes(raw, dim)
     # gmsh 2.2 repeats a cell for each of its groups.
@@ -39,19 +34,21 @@ def convert(raw: Contents, merge: bool) -> dict[str, Any]:
     nodes = nodes[kept]
     points = _flatten(np.asarray(raw.points, float), nodes, dim)
 
-    same = _join_seams(points, nodes[:, : dim + 1], merge)
+    same = conformity.coincident(points, nodes[:, : dim + 1])[1] if merge else np.arange(len(points))
     vertices = np.unique(same[nodes[:, : dim + 1]])
     vertex_of = np.where(np.isin(same, vertices), np.searchsorted(vertices, same), -1)
     cells = vertex_of[nodes[:, : dim + 1]]
-    midpoints = _midpoints(points[vertices][cells], points[nodes[:, dim + 1 :]])
-    if midpoints is not None:
-        _check_untangled(np.concatenate([points[vertices][cells], midpoints], axis=1))
+    midpoints = curved.bent_midpoints(points[vertices][cells], points[nodes[:, dim + 1 :]])
 
-    groups = [group for group in raw.groups if len(group.members)]
-    regions = [replace(g, members=cell_of[g.members]) for g in groups if g.dim == dim]
-    sides = [replace(g, members=_facets(raw, g, dim, vertex_of)) for g in groups if g.dim == dim - 1]
-    node_sets = {g.name: vertex_of[g.members] for g in groups if g.dim is None}
-    names = label(*_with_node_sets(cells, sides, regions, node_sets), len(cells))
+    # Accents are spelt as a keyboard types them.
+    given = [replace(g, name=normalize("NFC", g.name)) for g in raw.groups if len(g.members)]
+    groups = [replace(g, members=cell_of[g.members]) for g in given if g.dim == dim]
+    for lower in range(dim):
+        groups += _lower_groups(raw, [g for g in given if g.dim == lower], lower, cells, vertex_of)
+    sets = [replace(g, members=np.setdiff1d(vertex_of[g.members], -1)) for g in given if g.dim is None]
+    groups, remainders = node_sets.resolve(cells, groups, sets)
+    names = label(groups, dim, len(cells))
+    names["node_sets"] |= {g.name: g.members for g in remainders}
     return {"points": points[vertices], "cells": cells, "midpoints": midpoints, **names}
 
 
@@ -68,45 +65,43 @@ def _cell_nodes(raw: Contents, dim: int) -> np.ndarray:
                 f"An element refers to a node that the mesh does not have: there are {len(raw.points)}, and "
                 f"the indices run from {block.data.min()} to {block.data.max()}."
             )
-    kinds = {block.type for block in raw.blocks if block.dim == dim}
+    kinds = {block.type for block in raw.blocks if block.dim == dim and len(block.data)}
     if len(kinds) > 1 or not kinds <= NODE_ORDER.keys():
         raise InputError(
             f"Its cells are of type {listing(kinds)}, but must all be of one type: {listing(NODE_ORDER)}. "
             "In gmsh, turn recombination off and use an element order of 1 or 2."
         )
-    nodes = np.concatenate([block.data for block in raw.blocks if block.dim == dim]).astype(int)
+    nodes = np.concatenate(
+        [block.data for block in raw.blocks if block.dim == dim and len(block.data)]
+    ).astype(int)
     return nodes[:, NODE_ORDER[kinds.pop()]]
 
 
-def _facets(raw: Contents, group: Group, dim: int, vertex_of: np.ndarray) -> np.ndarray:
-    """The vertices of each element of a group that has one dimension less than the cells."""
-    elements = np.concatenate([block.data[:, :dim] for block in raw.blocks if block.dim == dim - 1])
-    facets = vertex_of[elements[group.members].astype(int)]
-    if (facets < 0).any():
-        raise InputError(
-            f"Part of its boundary {group.name!r} touches no cell. In gmsh, put every part of the domain in "
-            "a physical group, and embed the curves or surfaces that lie inside it."
-        )
-    return facets
+def _lower_groups(
+    raw: Contents, groups: list[Group], dim: int, cells: np.ndarray, vertex_of: np.ndarray
+) -> list[Group]:
+    """The `groups` of a dimension `dim` below the cells', with rows of vertices for members.
 
-
-def _with_node_sets(
-    cells: np.ndarray, sides: list[Group], regions: list[Group], node_sets: dict[str, np.ndarray]
-) -> tuple[list[Group], list[Group]]:
-    """The boundaries and the regions, once each set of nodes has become the outer facets that it spans.
-
-    Abaqus gives a geometric set both ways under one name: a region with all its nodes, or a boundary's nodes
-    with the cells beside them. Only the one that is meant is kept.
+    A group of points or edges that leaves the mesh is emptied, so that it is refused only if it is used.
     """
-    outer = topology.outer_facets(cells)
-    for name, nodes in node_sets.items():
-        is_region = any(g.name == name and np.isin(cells[g.members], nodes).all() for g in regions)
-        spanned = outer[np.isin(outer, nodes).all(axis=1)]
-        if len(spanned) and not is_region:
-            regions = [g for g in regions if g.name != name]
-            if all(g.name != name for g in sides):
-                sides = [*sides, Group(name, outer.shape[1] - 1, spanned)]
-    return sides, regions
+    if not groups:
+        return []
+    blocks = [block for block in raw.blocks if block.dim == dim]
+    rows = vertex_of[np.concatenate([block.data[:, : dim + 1] for block in blocks]).astype(int)]
+    fits = (rows >= 0).all(axis=1)
+    if dim < cells.shape[1] - 2:
+        return [replace(g, members=rows[g.members[: None if fits[g.members].all() else 0]]) for g in groups]
+    if raw.structural:
+        fits &= np.concatenate([np.full(len(b.data), b.type in ("vertex", *NODE_ORDER)) for b in blocks])
+        fits &= topology.find(cells, simplex(dim + 1).facets, rows.clip(0))[0, :, 0] >= 0
+    if stray := {g.name for g in groups if not fits[g.members].all()}:
+        if not raw.structural:
+            raise InputError(
+                f"Part of its boundary {min(stray)!r} touches no cell. In gmsh, put every part of the domain "
+                "in a physical group, and embed the curves or surfaces that lie inside it."
+            )
+        raw.warnings.append(f"The elements of {listing(stray)} that are no side of a cell are left out.")
+    return [replace(g, members=rows[g.members[fits[g.members]]]) for g in groups if fits[g.members].any()]
 
 
 def _flatten(points: np.ndarray, nodes: np.ndarray, dim: int) -> np.ndarray:
@@ -124,47 +119,3 @@ def _flatten(points: np.ndarray, nodes: np.ndarray, dim: int) -> np.ndarray:
             "saves only what is in a physical group."
         )
     return points[:, :dim]
-
-
-def _join_seams(points: np.ndarray, cells: np.ndarray, merge: bool) -> np.ndarray:
-    """For each node, the one that stands for it: itself, or with `merge` the first vertex at its place."""
-    vertices = np.unique(cells)
-    ends = points[cells[:, simplex(points.shape[1]).entities[1]]]
-    shortest = np.linalg.norm(ends[:, :, 1] - ends[:, :, 0], axis=-1).min()
-    pairs = vertices[KDTree(points[vertices]).query_pairs(COINCIDENT * shortest, output_type="ndarray")]
-    if len(pairs) and shortest > 0 and not merge:
-        warnings.warn(
-            f"The mesh has {len(pairs)} pairs of coincident nodes, one at {points[pairs.min()].tolist()}, "
-            "so its cells are not connected there. Unless that crack is meant, pass merge=True.",
-            stacklevel=4,
-        )
-    if not merge:
-        return np.arange(len(points))
-    _, place = connected_components(coo_array((np.ones(len(pairs)), tuple(pairs.T)), (len(points),) * 2))
-    return np.unique(place, return_index=True)[1][place]
-
-
-def straight_midpoints(corners: np.ndarray) -> np.ndarray:
-    """The middle of each edge (m, edges, d) of the straight cells with these corners (m, d + 1, d)."""
-    return corners[:, simplex(corners.shape[-1]).entities[1]].mean(axis=2)
-
-
-def _midpoints(corners: np.ndarray, given: np.ndarray) -> np.ndarray | None:
-    """The `given` edge nodes with round-off removed from straight edges, or None if no edge is bent."""
-    if not given.size:
-        return None
-    straight = straight_midpoints(corners)
-    bent = abs(given - straight).max(axis=2) > STRAIGHT * np.ptp(corners, axis=1).max(axis=1, keepdims=True)
-    return np.where(bent[..., None], given, straight) if bent.any() else None
-
-
-def _check_untangled(geometry: np.ndarray) -> None:
-    """Refuse a curved cell whose map changes orientation between two of its nodes."""
-    element = Lagrange(simplex(geometry.shape[-1]), 2)
-    _, grads = element.tabulate(element.nodes)
-    volumes = np.linalg.det((geometry - geometry[:, :1]).swapaxes(1, 2)[:, None] @ grads)
-    if (tangled := volumes.min(axis=1) * volumes.max(axis=1) < 0).any():
-        raise InputError(
-            f"{tangled.sum()} of its curved cells fold over themselves, the first near "
-            f"{geometry[tangled][0].mean(axis=0)}. Refine there, or set Mesh.HighOrderOptimize = 2."
-        )

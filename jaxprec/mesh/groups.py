@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 
 from jaxprec.errors import InputError
+from jaxprec.mesh.names import WHOLE_BOUNDARY
 
 
 class Block(NamedTuple):
@@ -24,7 +24,7 @@ class Group:
 
     Attributes:
         name: its name, or its number as text.
-        dim: the dimension of its elements. None for a set of nodes, which stands for the boundary they span.
+        dim: the dimension of its elements. None for a set of nodes, and -1 once that proves to span no facet.
         members: places among all the elements of that dimension, block after block, or node indices.
     """
 
@@ -36,11 +36,24 @@ class Group:
 
 @dataclass(frozen=True)
 class Contents:
-    """What a file holds, with nothing checked or dropped yet. The blocks' nodes are in VTK's order."""
+    """What a file holds, with nothing checked or dropped yet.
+
+    Attributes:
+        points: the nodes, (n, 1 to 3).
+        blocks: the elements, with their nodes in VTK's order.
+        cell_data: for each name, an array for each block.
+        structural: elements of a lower dimension may be beams or shells, and need not bound the cells.
+        unread_tags: the cell data that could mark groups, and was not asked for.
+        warnings: what was left out.
+    """
 
     points: np.ndarray
     blocks: list[Block]
     groups: list[Group] = field(default_factory=list)
+    cell_data: Mapping[str, list[np.ndarray]] = field(default_factory=dict)
+    structural: bool = False
+    unread_tags: tuple[str, ...] = ()
+    warnings: list[str] = field(default_factory=list)
 
 
 def by_dimension(blocks: Iterable[Block], values: Iterable[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
@@ -50,10 +63,12 @@ def by_dimension(blocks: Iterable[Block], values: Iterable[np.ndarray]) -> Itera
         yield dim, np.concatenate([v for d, v in pairs if d == dim])
 
 
-def tagged(blocks: Iterable[Block], tags: Iterable[np.ndarray], least: int = 1) -> list[Group]:
+def tagged(blocks: list[Block], tags: Iterable[np.ndarray], least: int = 1) -> list[Group]:
     """Groups from one number for each element. Numbers below `least` mean no group."""
     groups = []
     for dim, numbers in by_dimension(blocks, tags):
+        if len(numbers) != sum(len(block.data) for block in blocks if block.dim == dim):
+            raise InputError("Its tags must be one number for each element, not a vector.")
         if (numbers % 1).any():
             raise InputError(f"Its tags must be whole numbers, but one is {numbers[numbers % 1 != 0][0]}.")
         groups += [
@@ -63,23 +78,39 @@ def tagged(blocks: Iterable[Block], tags: Iterable[np.ndarray], least: int = 1) 
     return groups
 
 
-def label(boundaries: list[Group], regions: list[Group], cells: int) -> dict[str, Mapping]:
-    """A mesh's `boundaries`, `regions` and `numbers`, such that no name or number means two things.
+def label(groups: list[Group], dim: int, cells: int) -> dict[str, dict]:
+    """A mesh's `boundaries`, `regions`, `node_sets` and `numbers`, such that no name means two things.
 
     gmsh counts curves and surfaces apart, so a boundary and a region often share a number. They become
     "boundary 1" and "region 1". If the region is the whole mesh, the boundary keeps the plain name or number.
+    Groups of points and of edges give way to both, as "points 1" and "edges 1".
     """
+    boundaries, regions = ([g for g in groups if g.dim == d] for d in (dim - 1, dim))
+    points, edges = (
+        [g for g in groups if g.dim not in (dim - 1, dim) and g.members.shape[1] == k] for k in (1, 2)
+    )
     parts = [region for region in regions if len(np.unique(region.members)) < cells]
-    rivals = (("boundary", boundaries, parts), ("region", regions, boundaries))
-    named: dict[str, dict[str, np.ndarray]] = {"boundary": {}, "region": {}}
+    rivals = {
+        "boundary": (boundaries, parts),
+        "region": (regions, boundaries),
+        "edges": (edges, boundaries + regions),
+        "points": (points, boundaries + regions + edges),
+    }
+    named: dict[str, dict[str, np.ndarray]] = {kind: {} for kind in rivals}
     numbers = {}
-    for kind, groups, others in rivals:
+    for kind, (members, others) in rivals.items():
         names, taken = {other.name for other in others}, {other.number for other in others}
-        for group in groups:
+        names |= {WHOLE_BOUNDARY, *map(str, taken)} if kind in ("edges", "points") else set()
+        for group in members:
             name = f"{kind} {group.name}" if group.name in names else group.name
-            name = normalize("NFC", name)  # accents as a keyboard types them
             earlier = named[kind].get(name, group.members[:0])
             named[kind][name] = np.concatenate([earlier, group.members])
             if group.number is not None and group.number not in taken and name != str(group.number):
                 numbers[group.number] = name
-    return {"boundaries": named["boundary"], "regions": named["region"], "numbers": numbers}
+    node_sets = named["edges"] | named["points"]
+    return {
+        "boundaries": named["boundary"],
+        "regions": named["region"],
+        "node_sets": node_sets,
+        "numbers": numbers,
+    }

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from jaxprec.elements import Element, barycentric
+from jaxprec.elements import barycentric
 from jaxprec.errors import InputError
+from jaxprec.mesh import curved
 from jaxprec.mesh.mesh import Mesh
 
 # A point of the true domain can lie just outside a mesh that approximates a curved boundary. Up to this
@@ -43,14 +44,4 @@ def locate(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         raise InputError(
             f"{outside.sum()} of the points lie outside the mesh, the first at {points[outside][0]}."
         )
-    return cells, xi if mesh.degree == 1 else _uncurve(mesh.element, mesh.geometry[cells], points, xi)
-
-
-def _uncurve(element: Element, geometry: np.ndarray, points: np.ndarray, xi: np.ndarray) -> np.ndarray:
-    """Invert quadratic cell maps by Newton's method, starting from the straight cells' answer."""
-    for _ in range(4):
-        values, grads = element.tabulate(xi)
-        residual = np.einsum("pn,pni->pi", values, geometry - points[:, None])
-        jacobian = np.einsum("pnj,pni->pij", grads, geometry - points[:, None])
-        xi = xi - np.linalg.solve(jacobian, residual[..., None])[..., 0]
-    return xi
+    return cells, xi if mesh.degree == 1 else curved.invert(mesh.geometry[cells], points, xi)

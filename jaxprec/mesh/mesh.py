@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import permutations
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxprec.elements import Lagrange, ReferenceCell, simplex
 from jaxprec.errors import InputError
-from jaxprec.mesh import arrays, topology
+from jaxprec.mesh import arrays, conformity, sheets, topology
 from jaxprec.mesh.arrays import Parts, as_coordinates, as_indices
 from jaxprec.mesh.convert import convert
 from jaxprec.mesh.extrude import as_times, sweep
 from jaxprec.mesh.grid import Grid
-from jaxprec.mesh.names import WHOLE_BOUNDARY, Where, look_up, matching
+from jaxprec.mesh.groups import Contents
+from jaxprec.mesh.names import WHOLE_BOUNDARY, Where, listing, look_up, matching
 
 File = str | PathLike[str]
 
@@ -39,6 +40,9 @@ class Mesh:
         midpoints: for curved (quadratic) cells, the point halfway along each edge, (m, edges, d), with the
             edges in the order (0, 1), (0, 2), ..., (1, 2), ... None for straight cells.
         numbers: the name that each number stands for, where a gmsh group has both.
+        node_sets: for each name, vertices (k, 1) or the ends of edges (k, 2). They take Dirichlet values,
+            together with a boundary of the same name, and are too thin to integrate over.
+        unread_tags: the file's cell data that could mark groups, for the message about an unknown name.
     """
 
     points: np.ndarray
@@ -47,6 +51,8 @@ class Mesh:
     regions: Mapping[str, np.ndarray] = field(default_factory=dict)
     midpoints: np.ndarray | None = None
     numbers: Mapping[int, str] = field(default_factory=dict)
+    node_sets: Mapping[str, np.ndarray] = field(default_factory=dict)
+    unread_tags: tuple[str, ...] = ()
     _outer: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
@@ -61,12 +67,13 @@ class Mesh:
         for name, facets in self.boundaries.items():
             facets = as_indices(f"boundary {name!r}", facets, (dim,), count)
             boundaries[str(name)] = np.unique(np.sort(facets), axis=0)
-        vars(self).update(points=points, cells=cells, midpoints=midpoints)  # it is frozen from here on
+        sets = {str(name): _node_set(name, rows, count) for name, rows in self.node_sets.items()}
+        vars(self).update(points=points, cells=cells, midpoints=midpoints, node_sets=sets)  # being frozen
         vars(self).update(boundaries=boundaries, regions=regions, _outer=outer)
 
     @classmethod
     def read(cls, path: File, *, tags: str | None = None, merge: bool = False) -> Mesh:
-        """Read a gmsh `.msh` or `.geo`, VTU, XDMF, Abaqus or Medit file, or another that meshio knows.
+        """Read a gmsh, Abaqus, Nastran, Exodus, MED, SU2, VTK or XDMF file, or another that meshio knows.
 
         Args:
             path: the file, whose suffix tells its format. Its groups become boundaries and regions.
@@ -81,8 +88,8 @@ class Mesh:
         """
         from jaxprec.mesh import formats  # meshio is imported only by those who need it
 
-        with formats.naming(path):
-            return cls(**convert(formats.load(Path(path), tags), merge))
+        with formats.reading(path) as file:
+            return cls._tidied(formats.load(file, tags), merge)
 
     @classmethod
     def from_geo(
@@ -92,17 +99,18 @@ class Mesh:
 
         Args:
             path: the `.geo` file. Its physical groups become boundaries and regions.
-            size: about the longest edge, in place of the script's `Mesh.MeshSizeMax`.
+            size: about the longest edge, in place of the script's `Mesh.MeshSizeMax` and of a mesh that
+                the script makes itself.
             order: 1 for straight cells or 2 for curved ones, in place of the script's own.
             merge: as in `read`.
 
         Example:
             `Mesh.from_geo("plate.geo", size=0.05, order=2)`
         """
-        from jaxprec.mesh import formats, msh
+        from jaxprec.mesh import formats
 
-        with formats.naming(path):
-            return cls(**convert(msh.generate(Path(path), size, order), merge))
+        with formats.reading(path) as file:
+            return cls._tidied(formats.msh.generate(file, size, order), merge)
 
     @classmethod
     def from_arrays(
@@ -127,7 +135,14 @@ class Mesh:
             >>> Mesh.from_arrays([0, 1, 3], [[0, 1], [1, 2]], {"tip": [[2]]})
             Mesh(3 points, 2 intervals in [0, 3]; facets in 'boundary': 2, 'tip': 1)
         """
-        return cls(**convert(arrays.load(points, cells, boundaries, regions), merge))
+        return cls._tidied(arrays.load(points, cells, boundaries, regions), merge)
+
+    @classmethod
+    def _tidied(cls, raw: Contents, merge: bool) -> Mesh:
+        mesh = cls(**convert(raw, merge), unread_tags=raw.unread_tags)
+        for message in (*raw.warnings, *conformity.faults(mesh.points, mesh.cells, mesh.geometry)):
+            warnings.warn(message, stacklevel=3)
+        return mesh
 
     @classmethod
     def box(cls, lower: ArrayLike, upper: ArrayLike, cells: ArrayLike, *, grading: ArrayLike = 0.0) -> Mesh:
@@ -164,7 +179,7 @@ class Mesh:
         levels = as_times(times)
         if self.dim == 3 or self.degree == 2 or isinstance(self, SpaceTimeMesh):
             raise InputError("Only intervals or straight triangles in space extrude. Use March instead.")
-        if taken := {"initial", "final"} & {*self.boundaries, *self.regions}:
+        if taken := {"initial", "final"} & {*self.boundaries, *self.regions, *self.node_sets}:
             raise InputError(f"The mesh's part {taken.pop()!r} has the name of an end in time. Rename it.")
         count, steps = len(self.points), len(levels) - 1
         cells = sweep(self.cells, count, steps)
@@ -176,6 +191,8 @@ class Mesh:
             sides | {"initial": self.cells, "final": self.cells + count * steps},
             {name: pieces[members].ravel() for name, members in self.regions.items()},
             numbers=self.numbers,
+            node_sets={name: sweep(rows, count, steps) for name, rows in self.node_sets.items()},
+            unread_tags=self.unread_tags,
         )
 
     @property
@@ -210,15 +227,53 @@ class Mesh:
         return topology.number(self.cells[:, self.reference_cell.entities[1]])
 
     def facets(self, where: Where) -> tuple[np.ndarray, np.ndarray]:
-        """For each facet that `where` selects, a cell it belongs to and its local number there."""
-        if callable(where):
-            vertices = matching(where, self.points, self._outer, self.boundaries)
-        else:
-            vertices = look_up(self._name(where), self.boundaries, also=self.regions)
-        cells, sides = topology.find(self.cells, self.reference_cell.facets, vertices)[0].T
-        if (stray := cells < 0).any():
-            raise InputError(f"The facet {vertices[stray][0]} of boundary {where!r} is no side of a cell.")
+        """The facets that `where` selects: a name, a number, or a predicate on the outer vertices.
+
+        The normal of a facet points out of the cell that is given for it. Inside the mesh, the cells are
+        chosen so that the normal keeps to one side of each sheet of connected facets. A sheet ends where
+        three facets meet. The first of these rules that applies settles the side:
+
+        1. A sheet that includes outer facets continues their outward normal.
+        2. Its mean normal points towards +x, or else +y, or else +z, if that component exceeds 0.05.
+        3. It points away from what the sheet encloses, as around an inclusion or a pipe.
+
+        Returns:
+            For each facet, a cell (k,) and its local number (k,) there.
+
+        Example:
+            >>> Mesh.box(0, 1, 4).facets("right")
+            (array([3]), array([0]))
+        """
+        if not callable(where) and self._name(where) in self.node_sets.keys() - self.boundaries.keys():
+            raise InputError(
+                f"{where!r} is a group of points or edges. It can carry a Dirichlet value, but no integral: "
+                "spread a point load over a small boundary or region."
+            )
+        places = self._find(where, self.reference_cell.facets, self._facet_vertices(where))
+        cells, sides = sheets.oriented(self.points, self.cells, places).T
         return cells, sides
+
+    def entities(self, where: Where) -> list[tuple[np.ndarray, np.ndarray]]:
+        """All that `where` selects: cells, or facets, edges and vertices.
+
+        Returns:
+            For each kind, a cell (k,) that holds each entity, and the entity's local vertices (k, j) there.
+        """
+        cell, name = self.reference_cell, None if callable(where) else self._name(where)
+        if (cells := self.region(where)) is not None:
+            # A number that a file also gives to points or nodes must not pin a region unasked.
+            kinds = ["points", "edges"] * (len(cells) == len(self.cells)) + ["nodes"] * str(where).isdigit()
+            if rivals := {f"{kind} {where}" for kind in kinds} & {*self.node_sets, *self.boundaries}:
+                raise InputError(f"{where!r} is a region of the mesh. Did you mean {listing(rivals)}?")
+            return [(cells, cell.entities[self.dim].repeat(len(cells), axis=0))]
+        wanted = [self.node_sets[name]] if name in self.node_sets else []
+        if not wanted or name in self.boundaries:
+            wanted.append(self._facet_vertices(where))
+        found = []
+        for vertices in wanted:
+            cells, local = self._find(where, table := cell.entities[vertices.shape[1] - 1], vertices)[0].T
+            found.append((cells, table[local]))
+        return found
 
     def region(self, where: Where) -> np.ndarray | None:
         """The cells (k,) of the region that `where` names, or None if it names none."""
@@ -227,6 +282,25 @@ class Mesh:
         if name in self.boundaries:
             raise InputError(f"{where!r} is both a boundary and a region of the mesh. Name them differently.")
         return self.regions[name]
+
+    def _facet_vertices(self, where: Where) -> np.ndarray:
+        if callable(where):
+            return matching(where, self.points, self._outer, self.boundaries)
+        advice = f" The file's cell data {listing(self.unread_tags)} can mark groups: see Mesh.read(tags=)."
+        others = [*self.regions, *self.node_sets]
+        return look_up(self._name(where), self.boundaries, others, advice if self.unread_tags else "")
+
+    def _find(self, where: Where, entities: np.ndarray, vertices: np.ndarray) -> np.ndarray:
+        if not len(vertices):
+            raise InputError(
+                f"The group {where!r} is not on the mesh's vertices. In gmsh, embed it in the domain."
+            )
+        places = topology.find(self.cells, entities, vertices)
+        if len(stray := vertices[places[0, :, 0] < 0]):
+            raise InputError(
+                f"The part of {where!r} at {self.points[stray[0]].tolist()} is no side of a cell."
+            )
+        return places
 
     def _name(self, where: str | int) -> str:
         return str(where) if isinstance(where, str) else self.numbers.get(where, str(where))
@@ -239,9 +313,10 @@ class Mesh:
         kind = "curved " * (self.degree - 1) + ("intervals", "triangles", "tetrahedra")[self.dim - 1]
         spans = " x ".join(f"[{x.min():.8g}, {x.max():.8g}]" for x in self.points.T)
         regions = f"; cells in {parts(self.regions)}" if self.regions else ""
+        sets = f"; points or edges in {parts(self.node_sets)}" if self.node_sets else ""
         return (
             f"{type(self).__name__}({len(self.points)} points, {len(self.cells)} {kind} in {spans}; "
-            f"facets in {parts(self.boundaries)}{regions})"
+            f"facets in {parts(self.boundaries)}{regions}{sets})"
         )
 
 
@@ -256,6 +331,15 @@ def _check_cells(points: np.ndarray, cells: np.ndarray) -> None:
     slack = abs(np.linalg.det(spans)) - 1e-13 * np.linalg.norm(spans, axis=2).prod(axis=1)
     if len(flat := np.flatnonzero(slack <= 0)):
         raise InputError(f"Cell {flat[0]} has zero size: its corners are {points[cells[flat[0]]].tolist()}.")
+
+
+def _node_set(name: str, rows: ArrayLike, count: int) -> np.ndarray:
+    array = np.c_[rows]
+    if not array.size:
+        return np.zeros((0, 1), int)
+    return np.unique(
+        np.sort(as_indices(f"node set {name!r}", array, (min(array.shape[1], 2),), count)), axis=0
+    )
 
 
 def _midpoints(midpoints: ArrayLike, cells: int, dim: int) -> np.ndarray:

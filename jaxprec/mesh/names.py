@@ -17,13 +17,15 @@ def listing(names: Iterable[str]) -> str:
     return ", ".join(repr(name) for name in sorted(names))
 
 
-def look_up(where: str | int, parts: Mapping[str, np.ndarray], also: Iterable[str] = ()) -> np.ndarray:
-    """The part called `where`. `also` holds further names that would have been valid."""
+def look_up(
+    where: str | int, parts: Mapping[str, np.ndarray], also: Iterable[str] = (), advice: str = ""
+) -> np.ndarray:
+    """The part called `where`. `also` holds further valid names, and `advice` ends the error."""
     if str(where) in parts:
         return parts[str(where)]
     known = {*parts, *also}
     hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(str(where), known, n=1))
-    raise InputError(f"There is no boundary {where!r}.{hint} The known names are {listing(known)}.")
+    raise InputError(f"There is no boundary {where!r}.{hint} The known names are {listing(known)}.{advice}")
 
 
 def matching(
@@ -32,7 +34,13 @@ def matching(
     """The rows of `parts`, indices into `points`, whose points all satisfy `predicate`."""
     used = np.unique(parts)
     holds = np.zeros(len(points), bool)
-    holds[used] = [bool(predicate(x)) for x in points[used]]
+    try:
+        holds[used] = [bool(predicate(x)) for x in points[used]]
+    except (TypeError, IndexError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"A predicate is passed one boundary point at a time, as an array of shape {points.shape[1:]}, "
+            f"and returns True or False: lambda x: x[0] < 1e-9. This one raised {error!r}."
+        ) from error
     chosen = parts[holds[parts].reshape(len(parts), -1).all(axis=1)]
     if not len(chosen):
         raise InputError(

@@ -4,14 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxprec.mesh.convert import straight_midpoints
+from jaxprec.mesh.curved import straight_midpoints
 from jaxprec.mesh.mesh import Mesh
+
+KINDS = ("boundary", "region", "node_set")  # older files lack the last
 
 
 def to_arrays(mesh: Mesh) -> dict[str, np.ndarray]:
     """The keys are plain identifiers, whatever the mesh's parts are called."""
     arrays = {"points": mesh.points, "cells": _narrow(mesh.cells)}
-    for kind, parts in (("boundary", mesh.boundaries), ("region", mesh.regions)):
+    for kind, parts in zip(KINDS, (mesh.boundaries, mesh.regions, mesh.node_sets), strict=True):
         arrays[f"{kind}_names"] = np.array(list(parts), dtype=str)
         arrays |= {f"{kind}_{k}": _narrow(part) for k, part in enumerate(parts.values())}
     if mesh.numbers:
@@ -25,16 +27,17 @@ def to_arrays(mesh: Mesh) -> dict[str, np.ndarray]:
 def from_arrays(arrays: Mapping[str, np.ndarray]) -> Mesh:
     """The inverse of `to_arrays`. Other keys are ignored."""
     points, cells, midpoints = arrays["points"], arrays["cells"], None
-    boundaries, regions = (
-        {str(name): arrays[f"{kind}_{k}"] for k, name in enumerate(arrays[f"{kind}_names"])}
-        for kind in ("boundary", "region")
+    boundaries, regions, node_sets = (
+        {str(name): arrays[f"{kind}_{k}"] for k, name in enumerate(arrays.get(f"{kind}_names", ()))}
+        for kind in KINDS
     )
     if "bent" in arrays:
         midpoints = straight_midpoints(points[cells])
         midpoints[arrays["bent"]] = arrays["bent_midpoints"]
     numbers = zip(arrays.get("numbers", ()), arrays.get("number_names", ()), strict=True)
-    return Mesh(points, cells, boundaries, regions, midpoints, {int(n): str(name) for n, name in numbers})
+    named = {int(number): str(name) for number, name in numbers}
+    return Mesh(points, cells, boundaries, regions, midpoints, named, node_sets)
 
 
 def _narrow(indices: np.ndarray) -> np.ndarray:
-    return indices.astype(np.min_scalar_type(indices.max()))
+    return indices.astype(np.min_scalar_type(indices.max(initial=0)))

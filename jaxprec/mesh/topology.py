@@ -10,13 +10,24 @@ def number(vertices: np.ndarray) -> np.ndarray:
     """Number the distinct sets of `vertices` (..., k) from 0, in lexicographic order. Returns (...)."""
     keys, base = np.zeros(vertices.shape[:-1], np.int64), vertices.max(initial=0) + 1
     for column in np.moveaxis(np.sort(vertices, axis=-1), -1, 0):
-        keys = np.unique(keys * base + column, return_inverse=True)[1]
-    return keys
+        if keys.max(initial=0) >= 2**62 // base:
+            keys = np.unique(keys, return_inverse=True)[1]
+        keys = keys * base + column
+    return np.unique(keys, return_inverse=True)[1]
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
     """The place of each value in the sorted last axis."""
     return values.argsort(axis=-1).argsort(axis=-1)
+
+
+def sides(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """The side, 1 or -1, of each of its facets on which each cell lies, (m, d + 1).
+
+    A facet's front is set by the order of its vertices' numbers, so it is the same for both its cells.
+    """
+    corners = points[np.sort(cells)]
+    return np.sign(np.linalg.det(corners[:, 1:] - corners[:, :1]))[:, None] * (-1) ** ranks(cells)
 
 
 def outer_facets(cells: np.ndarray) -> np.ndarray:

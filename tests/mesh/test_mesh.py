@@ -3,7 +3,7 @@ import pytest
 
 from jaxprec.elements import barycentric, simplex
 from jaxprec.errors import InputError
-from jaxprec.mesh import Grid, Mesh
+from jaxprec.mesh import Grid, Mesh, topology
 from jaxprec.mesh.grid import SIDES
 from jaxprec.mesh.locate import locate
 
@@ -128,3 +128,23 @@ def test_located_points_map_back_to_themselves(dim, curved):
     assert barycentric(xi).min() > (-0.05 if curved else -1e-12)
     with pytest.raises(InputError, match="1 of the points lie outside"):
         locate(mesh, np.array([low, high + 2]))
+
+
+@pytest.mark.parametrize("select", [box(2).facets, Grid.box([-1, 0], [1, 3], 3).nodes], ids=["mesh", "grid"])
+@pytest.mark.parametrize(
+    "predicate",
+    [lambda x, on_boundary: on_boundary, lambda x: x[:, 0] < 0, lambda x: x < 0, lambda at: at.x[0] < 0],
+)
+def test_a_predicate_of_another_signature_is_told_what_it_gets(select, predicate):
+    with pytest.raises(InputError, match=r"one boundary point at a time.*shape \(2,\)"):
+        select(predicate)
+
+
+def test_a_point_lasts_through_time():
+    swept = Mesh(POINTS, CELLS, node_sets={"tip": [2]}).extrude([0, 1, 3])
+    assert swept.points[swept.node_sets["tip"]].mean(axis=1).tolist() == [[1, 1, 0.5], [1, 1, 2]]
+
+
+def test_sets_of_large_vertex_numbers_do_not_overflow():
+    rows = np.array([[1, 2, 3, 2**40], [2**40, 3, 2, 1], [0, 2**40, 5, 6], [2**39, 7, 8, 2**40]])
+    assert topology.number(rows).tolist() == [1, 1, 0, 2]

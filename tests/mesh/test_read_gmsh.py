@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 from jaxprec.errors import InputError
+from jaxprec.fem.space import Space
 from jaxprec.mesh import Mesh
+from jaxprec.mesh.formats import msh
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 # A 2 x 1 plate. Its hole's centre, point 5, is a node of no cell.
 PLATE = """
@@ -122,7 +126,6 @@ def test_save_all_is_read_in_version_4(save, binary):
     ("geo", "options", "cause"),
     [
         (PLATE + NAMES, {"SaveAll": 1, "MshFileVersion": 2.2}, "Mesh.SaveAll = 0"),
-        (PLATE + NAMES, {"MshFileVersion": 4.0}, "version 2.2 or 4.1"),
         (PLATE + 'Physical Curve("edge") = {1:4};', {}, "Physical Surface"),
         (BALL + 'Physical Surface("skin") = {1};', {}, "Physical Volume"),
         (PLATE, {"RecombineAll": 1}, "'quad'"),
@@ -133,7 +136,7 @@ def test_save_all_is_read_in_version_4(save, binary):
             "'whisker' touches no cell",
         ),
     ],
-    ids=["save-all-2.2", "4.0", "no-surface", "no-volume", "quadrilaterals", "cubic", "stray-curve"],
+    ids=["save-all-2.2", "no-surface", "no-volume", "quadrilaterals", "cubic", "stray-curve"],
 )
 def test_what_cannot_be_used_is_refused_with_the_cause(save, geo, options, cause):
     with pytest.raises(InputError, match=cause):
@@ -171,11 +174,22 @@ def test_an_interval_with_named_ends(save, volume):
     assert mesh.points[mesh.boundaries["tip"]].item() == 3
 
 
-@pytest.mark.parametrize(("suffix", "left"), [("inp", "left"), ("mesh", "4"), ("vtk", "1")])
+@pytest.mark.parametrize(
+    ("suffix", "left"),
+    [
+        ("inp", "left"),
+        ("mesh", "4"),
+        ("vtk", "1"),
+        ("bdf", "4"),
+        ("su2", "left"),
+        ("med", "left"),
+        ("unv", "left"),
+    ],
+)
 def test_other_formats_that_gmsh_exports(save, volume, suffix, left):
     geo = PLATE + 'Physical Curve("left") = {4}; Physical Surface("plate") = {1};'
     clean, mesh = Mesh.read(save(geo)), Mesh.read(save(geo, f"mesh.{suffix}"))
-    assert volume(mesh) == pytest.approx(volume(clean))
+    assert volume(mesh) == pytest.approx(volume(clean), rel=1e-5)  # Nastran's fields hold 8 characters
     assert length(mesh, left) == pytest.approx(1)
 
 
@@ -212,3 +226,97 @@ def test_a_bad_script_is_refused_with_the_cause(gmsh, tmp_path, geo, options, ca
     (path := tmp_path / "bad.geo").write_text(geo)
     with pytest.raises(InputError, match=cause):
         Mesh.from_geo(path, **options)
+
+
+def summary(mesh):
+    """What a mesh is, whatever its numbering."""
+    parts = mesh.boundaries | mesh.node_sets | {name: mesh.cells[k] for name, k in mesh.regions.items()}
+    return {name: sorted(mesh.points[rows].mean(axis=1).round(9).tolist()) for name, rows in parts.items()}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"SaveParametric": 1, "Binary": 1},
+        {"SaveParametric": 1, "MshFileVersion": 2.2},
+        {"SaveTopology": 1, "MshFileVersion": 2.2},
+        {"SaveWithoutOrphans": 1, "SaveGroupsOfNodes": 1, "SaveElementTagType": 2},
+        {
+            "FirstNodeTag": 100,
+            "FirstElementTag": 50,
+            "MshFileVersion": 2.2,
+            "PreserveNumberingMsh2": 1,
+            "Binary": 1,
+        },
+        {"MshFileVersion": 4.0},
+    ],
+    ids=lambda options: "-".join(f"{key}={value}" for key, value in options.items()),
+)
+def test_every_way_of_saving_gives_the_same_mesh(save, options):
+    geo = PLATE + NAMES.replace("{5};", "{3};", 1)
+    clean = Mesh.read(save(geo))
+    assert summary(Mesh.read(save(geo, **options))) == summary(clean)
+
+
+def test_without_gmsh_the_message_names_the_settings(save, monkeypatch):
+    monkeypatch.setattr(msh, "find_spec", lambda name: None)
+    with pytest.raises(InputError, match=r"pip install gmsh.*SaveParametric = 0"):
+        Mesh.read(path := save(PLATE, SaveParametric=1))
+    with pytest.raises(ModuleNotFoundError, match=r"source\.geo.*pip install gmsh"):
+        Mesh.read(path.with_name("source.geo"))
+
+
+@pytest.mark.parametrize(("version", "binary"), [(4.1, 0), (4.1, 1), (2.2, 0)])
+def test_a_partitioned_mesh_is_read_whole(save, gmsh, version, binary):
+    clean = Mesh.read(
+        path := save(PLATE + NAMES, MshFileVersion=version, Binary=binary, PartitionCreateGhostCells=1)
+    )
+    gmsh.model.mesh.partition(3)
+    gmsh.write(str(path))
+    assert summary(Mesh.read(path)) == summary(clean)
+    if version == 4.1:
+        gmsh.option.setNumber("Mesh.PartitionSplitMeshFiles", 1)
+        gmsh.write(str(path))
+        with pytest.raises(InputError, match="one of 3 partitions"):
+            Mesh.read(path.with_stem("mesh_2"))
+
+
+@versions
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
+def test_a_file_that_an_editor_saved_again(save, version, encoding):
+    clean = Mesh.read(path := save(PLATE + NAMES, MshFileVersion=version))
+    text = "\n" + path.read_text("utf-8").replace("\n", " \r\n\r") + "$NodeData\nnot for us\n$EndNodeData"
+    path.write_bytes(text.encode(encoding))
+    assert_same(Mesh.read(path), clean)
+
+
+@versions
+def test_groups_of_points_and_edges_keep_their_names(save, version):
+    geo = """SetFactory("OpenCASCADE"); Box(1) = {0, 0, 0, 1, 1, 1}; Transfinite Curve{:} = 2;
+    Physical Point("ends", 8) = {1, 2}; Physical Curve("edge", 1) = {1}; Physical Point(1) = {2};
+    Physical Surface("face", 1) = {1}; Physical Volume("cube", 2) = {1};"""
+    space = Space(mesh := Mesh.read(save(geo, MshFileVersion=version)), 2)
+    heights = {name: sorted(space.points[space.nodes(name), 2]) for name in ("ends", 8, "edge", "points 1")}
+    assert heights == {"ends": [0, 1], 8: [0, 1], "edge": [0, 0.5, 1], "points 1": [0]}
+    np.testing.assert_equal(mesh.facets(1), mesh.facets("face"))
+    with pytest.raises(InputError, match="'ends' is a group of points or edges"):
+        mesh.facets("ends")
+    with pytest.raises(InputError, match=r"'centre' is not on the mesh.*embed"):
+        Mesh.read(save(PLATE + NAMES)).entities("centre")
+    mesh = Mesh.read(save(PLATE + "Physical Point(1) = {3}; Physical Surface(1) = {1};"))
+    assert len(mesh.region(1)) == len(mesh.cells)
+    with pytest.raises(InputError, match="Did you mean 'points 1'"):
+        mesh.entities(1)
+
+
+def test_the_size_holds_where_a_script_meshes_itself(save, tmp_path):
+    coarse = len(Mesh.read(save(PLATE + NAMES)).boundaries["left"])
+    (path := tmp_path / "own.geo").write_text(PLATE + NAMES + "Mesh 2; RefineMesh; SetOrder 2;\n")
+    own, sized = Mesh.from_geo(path), Mesh.from_geo(path, size=0.05)
+    assert [(len(mesh.boundaries["left"]), mesh.degree) for mesh in (own, sized)] == [
+        (2 * coarse, 2),
+        (20, 2),
+    ]
+    path.write_text(PLATE + "Transfinite Curve{4} = 2;\n")
+    with pytest.warns(UserWarning, match="edge of 1 in spite of size=0.1"):
+        Mesh.from_geo(path, size=0.1)

@@ -49,3 +49,17 @@ def test_mixed_orientations_at_any_scale_and_place(scale, offset):
         offset + scale * box.points, cells, {"left": box.boundaries["left"], "rest": rest}
     )
     assert error(mesh, "left", scale, offset) < 1e-6
+
+
+def test_a_point_carries_a_value_and_an_inner_boundary_a_flux():
+    """u = 3 at a corner, and a source of n_x on the line x = 1/2 that leaves through the right side."""
+    box = jp.Mesh.box([0, 0], [1, 1], 4)
+    line = np.flatnonzero(box.points[:, 0] == 0.5)
+    cells = np.random.default_rng(0).permutation(box.cells)
+    mesh = jp.Mesh(
+        box.points, cells, {**box.boundaries, "line": np.c_[line[:-1], line[1:]]}, node_sets={"tip": [0]}
+    )
+    on = {"line": lambda u, v, at: -at.normal[0] * v.val, "right": lambda u, v, at: v.val}
+    system = fem.system(mesh, fem.Field("u", dirichlet={"tip": 3.0}), lambda u, v, at: u.grad @ v.grad, on=on)
+    exact = 3 - np.maximum(mesh.points[:, 0] - 0.5, 0)
+    np.testing.assert_allclose(np.ravel(jp.solve(system, jp.Direct()).values), exact, atol=1e-6)

@@ -3,21 +3,25 @@ from importlib.resources import files
 import numpy as np
 import pytest
 
-from jaxprec.mesh import Mesh, store
+from jaxprec.mesh import Mesh, conformity, store
+from jaxprec.mesh.curved import straight_midpoints
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3])
 @pytest.mark.parametrize("curved", [False, True])
 def test_a_mesh_survives_a_file_exactly(tmp_path, dim, curved):
     box = Mesh.box([0] * dim, 1, 300 if dim == 1 else 3, grading=0.3)
-    midpoints = store.straight_midpoints(box.geometry)
+    midpoints = straight_midpoints(box.geometry)
     midpoints[0, 0] += 1e-4
     boundaries = dict.fromkeys(["a/b", "points", "entrée 1", "", "boundary"], box.boundaries["left"])
-    mesh = Mesh(box.points, box.cells, boundaries, {"7": [0, 2]}, midpoints if curved else None, {3: "a/b"})
+    sets = {"tip": [0], "edge": box.cells[:1, :2], "off the mesh": []}
+    mesh = Mesh(
+        box.points, box.cells, boundaries, {"7": [0, 2]}, midpoints if curved else None, {3: "a/b"}, sets
+    )
     np.savez(tmp_path / "mesh.npz", **store.to_arrays(mesh))
     with np.load(tmp_path / "mesh.npz", allow_pickle=False) as arrays:
         loaded = store.from_arrays(arrays)
-    for name in ("points", "cells", "boundaries", "regions", "midpoints", "numbers"):
+    for name in ("points", "cells", "boundaries", "regions", "midpoints", "numbers", "node_sets"):
         np.testing.assert_equal(getattr(loaded, name), getattr(mesh, name))
 
 
@@ -37,6 +41,7 @@ def shipped(name):
 )
 def test_the_shipped_meshes_fill_their_domains(volume, case, suffix, exact):
     mesh = shipped(case + suffix)
+    assert not list(conformity.faults(mesh.points, mesh.cells, mesh.geometry))
     assert mesh.degree == (2 if suffix else 1)
     assert volume(mesh) == pytest.approx(exact, rel=5e-3)
     outer, holes = (mesh.points[mesh.boundaries[name]] for name in ("outer", "holes"))

@@ -1,0 +1,71 @@
+"""Mesh files of every format, as their nodes, elements and groups."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from jaxprec.errors import InputError
+from jaxprec.mesh.formats import abaqus, exodus, med, msh, nastran, others, su2, xdmf
+from jaxprec.mesh.groups import Contents, tagged
+from jaxprec.mesh.names import listing
+
+READERS: dict[str, Callable[[Path], Contents]] = {
+    ".msh": msh.load,
+    ".geo": msh.generate,
+    ".unv": msh.translate,
+    ".inp": abaqus.load,
+    ".med": med.load,
+    ".su2": su2.load,
+    **dict.fromkeys([".xdmf", ".xmf"], xdmf.load),
+    **dict.fromkeys([".bdf", ".nas", ".fem"], nastran.load),
+    **dict.fromkeys([".e", ".exo", ".ex2", ".g", ".gen"], exodus.load),
+}
+
+
+@contextmanager
+def reading(path: str | PathLike[str]) -> Iterator[Path]:
+    """The path of a file that exists. Errors within are given its name."""
+    start = f"Cannot read the mesh {str(path)!r}."
+    try:
+        if not Path(path).stat().st_size:
+            raise InputError("The file is empty.")
+        yield Path(path)
+    except InputError as error:
+        raise InputError(f"{start} {error}") from error.__cause__
+    except ModuleNotFoundError as error:
+        message = f"{start} It needs {error.name}: pip install {error.name}"
+        raise ModuleNotFoundError(message, name=error.name) from error
+
+
+def load(path: Path, tags: str | None) -> Contents:
+    """Raises OSError if the file cannot be opened, and InputError if it cannot be understood."""
+    try:
+        raw = READERS.get(path.suffix.lower(), others.load)(path)
+    except (InputError, ImportError, MemoryError, FileNotFoundError, PermissionError, IsADirectoryError):
+        raise
+    except (Exception, SystemExit) as error:  # the parsers raise anything
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        raise InputError(f"It is damaged, or not in a format that can be read ({cause}).") from error
+    whole = [key for key, arrays in raw.cell_data.items() if all(map(_can_tag, arrays))]
+    raw = replace(raw, unread_tags=tuple(key for key in whole if key not in (tags, *others.USUAL_TAGS)))
+    return raw if tags is None else _retagged(raw, tags)
+
+
+def _can_tag(values: np.ndarray | None) -> bool:
+    return values is not None and np.size(values) == len(values) and np.array_equal(values, np.round(values))
+
+
+def _retagged(raw: Contents, tags: str) -> Contents:
+    """With the numbers in the cell data `tags` in place of the file's own, in the dimensions they cover."""
+    if not raw.cell_data:
+        raise InputError(f"It has no cell data, so leave out tags={tags!r}.")
+    if tags not in raw.cell_data:
+        raise InputError(f"It has no cell data {tags!r}, only {listing(raw.cell_data)}.")
+    new = tagged(raw.blocks, raw.cell_data[tags], least=0)
+    dims = {group.dim for group in new}
+    kept = [g for g in raw.groups if g.dim not in dims or g.name != str(g.number)]
+    return replace(raw, groups=[replace(g, number=None) if g.dim in dims else g for g in kept] + new)

@@ -1,0 +1,48 @@
+"""MED files, from Salome and gmsh.
+
+meshio reads the mesh and the number of each element's family. It fails on a family that is in no group, on a
+name with an accent and on elements without families, so the families are taken out and read here.
+"""
+
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+
+import meshio
+import numpy as np
+
+from jaxprec.mesh.formats import others, text
+from jaxprec.mesh.groups import Contents, Group, by_dimension
+
+
+def load(path: Path) -> Contents:
+    """Groups of elements and of nodes keep their names."""
+    import h5py
+
+    families: dict[tuple[str, str], list[int]] = {}  # of each group of elements ("ELEME") or nodes ("NOEUD")
+    with h5py.File(copy := BytesIO(path.read_bytes()), "r+") as file:
+        places: list[str] = []
+        file.visit(places.append)
+        for place in places:
+            parts = place.split("/")
+            if parts[-2:] == ["GRO", "NOM"]:
+                family = file["/".join(parts[:-2])]
+                for row in file[place][()].reshape(family["GRO"].attrs["NBR"], -1):
+                    name = text.decode(row.tobytes().partition(b"\0")[0]).strip()
+                    families.setdefault((parts[-4], name), []).append(family.attrs["NUM"])
+            elif parts[-2:-1] == ["MAI"] and "FAM" not in file[place]:
+                file[place]["FAM"] = np.zeros(file[place]["NOD"].attrs["NBR"], int)
+        for place in places:
+            if place.endswith(("/ELEME", "/NOEUD")):
+                del file[place]
+    raw = others.contents(mesh := meshio.med.read(copy))
+    tags = {
+        "ELEME": list(by_dimension(raw.blocks, mesh.cell_data.pop("cell_tags"))),
+        "NOEUD": [(None, mesh.point_data.get("point_tags", []))],
+    }
+    groups = [
+        Group(name, dim, np.flatnonzero(np.isin(values, numbers)))
+        for (kind, name), numbers in families.items()
+        for dim, values in tags.get(kind, [])
+    ]
+    return replace(raw, groups=groups)

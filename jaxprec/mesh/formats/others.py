@@ -1,0 +1,65 @@
+"""The formats that meshio reads unaided."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import meshio
+import numpy as np
+
+from jaxprec.errors import InputError
+from jaxprec.mesh.groups import Block, Contents, Group, by_dimension, tagged
+
+# `meshio.read` prints the reason for a failure and exits. The formats' own readers raise it.
+READERS = {".vtu": meshio.vtu.read, ".vtk": meshio.vtk.read, ".mesh": meshio.medit.read}
+USUAL_TAGS = (
+    *("gmsh:physical", "medit:ref", "CellEntityIds", "su2:tag", "nastran:ref"),
+    *("netgen:index", "ugrid:ref", "tetgen:ref", "avsucd:material"),
+)
+# VTK's cells of any order, where their number of nodes makes them one of ours. The nodes' order is the same.
+ALIASES = {
+    ("VTK_LAGRANGE_CURVE", 2): "line",
+    ("VTK_LAGRANGE_CURVE", 3): "line3",
+    ("VTK_LAGRANGE_TRIANGLE", 3): "triangle",
+    ("VTK_LAGRANGE_TRIANGLE", 6): "triangle6",
+    ("VTK_LAGRANGE_TETRAHEDRON", 4): "tetra",
+    ("VTK_LAGRANGE_TETRAHEDRON", 10): "tetra10",
+    ("polygon", 3): "triangle",
+}
+
+
+def load(path: Path) -> Contents:
+    mesh = READERS.get(suffix := path.suffix.lower(), meshio.read)(str(path))
+    if suffix in (".vtu", ".vtk"):
+        _check_complete(mesh, path.read_bytes())
+    if suffix == ".f3grid":  # its sets alone count the elements through all blocks
+        starts = np.cumsum([0, *map(len, mesh.cells)])
+        mesh.cell_sets = {name: list(map(np.subtract, s, starts)) for name, s in mesh.cell_sets.items()}
+    return contents(mesh)
+
+
+def contents(mesh: meshio.Mesh) -> Contents:
+    """With the groups in a meshio mesh's usual tags, which its field data may name, and in its sets."""
+    blocks = [
+        Block(ALIASES.get((b.type, len(b.data[0])), b.type) if len(b) else b.type, b.dim, b.data)
+        for b in mesh.cells
+    ]
+    usual = next((key for key in USUAL_TAGS if key in mesh.cell_data), None)
+    names = {tuple(pair): name for name, pair in mesh.field_data.items() if np.shape(pair) == (2,)}
+    groups = tagged(blocks, mesh.cell_data[usual]) if usual else []
+    groups = [replace(g, name=names.get((g.number, g.dim), g.name)) for g in groups]
+    for name, members in mesh.cell_sets.items():
+        flags = [np.isin(range(len(block)), which) for block, which in zip(mesh.cells, members, strict=True)]
+        groups += [Group(name, dim, np.flatnonzero(f)) for dim, f in by_dimension(blocks, flags)]
+    groups += [Group(name, None, np.asarray(nodes, int)) for name, nodes in mesh.point_sets.items()]
+    return Contents(mesh.points, blocks, groups, mesh.cell_data, structural=usual not in USUAL_TAGS[:3])
+
+
+def _check_complete(mesh: meshio.Mesh, content: bytes) -> None:
+    """meshio skips the VTK cells that it does not know, and those of every piece but the last."""
+    declared = sum(map(int, re.findall(rb"(?:NumberOfCells\s*=\s*[\"']|\nCELL_TYPES)\s*(\d+)", content)))
+    if (found := sum(map(len, mesh.cells))) < declared:
+        raise InputError(
+            f"Only {found} of its {declared} cells can be read. Save it as one piece, of plain triangles or "
+            "tetrahedra."
+        )

@@ -1,0 +1,28 @@
+"""Text as editors save it, and back into a file that a library's parser accepts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from charset_normalizer import from_bytes
+
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+
+
+def decode(content: bytes) -> str:
+    # Columns of numbers look like noise to the library, so no amount of it may rule an encoding out.
+    return str(from_bytes(content, cp_isolation=ENCODINGS, threshold=float("inf")).best())
+
+
+def lines(path: Path) -> list[str]:
+    """The lines of a file, whatever its encoding and its line ends."""
+    return [line.decode() for line in decode(path.read_bytes()).encode().splitlines()]
+
+
+@contextmanager
+def scratch(content: bytes, suffix: str = "") -> Iterator[Path]:
+    """A real file that holds `content`, as gmsh and `numpy.fromfile` need."""
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, f"mesh{suffix}")).write_bytes(content)
+        yield path

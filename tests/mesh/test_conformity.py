@@ -1,0 +1,71 @@
+"""Bodies that overlap or are not joined draw a warning, and sound meshes none."""
+
+import re
+
+import numpy as np
+import pytest
+
+from jaxprec.mesh import Mesh
+
+pytestmark = pytest.mark.filterwarnings("error")
+dims = pytest.mark.parametrize("dim", [1, 2, 3])
+
+
+def together(one, other, scale=1, offset=0, **options):
+    points = np.vstack([one.points, other.points])
+    dim = points.shape[1]
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(dim, dim)))[0] if offset else np.eye(dim)
+    cells = np.vstack([one.cells, other.cells + len(one.points)])
+    return Mesh.from_arrays(points @ turn * scale + offset, cells, **options)
+
+
+def place(caught):
+    assert len(caught) == 1 and caught[0].filename == __file__
+    return np.array(re.search(r"near \((.*?)\)", str(caught[0].message))[1].split(","), float)
+
+
+@dims
+def test_an_inclusion_on_top_of_a_body(dim):
+    with pytest.warns(UserWarning, match="overlap.*BooleanFragments") as caught:
+        together(Mesh.box([0] * dim, 1, 4), Mesh.box([0.31, 0.33, 0.35][:dim], 0.68, 2))
+    assert (abs(place(caught) - 0.5) < 0.2).all()
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-6, 1e-6), (1, 1e6)])
+def test_bodies_that_touch_with_no_node_in_common(dim, scale, offset):
+    other = Mesh.box([1, 0.1, 0.1][:dim], [2, 0.8, 0.8][:dim], 3)
+    with pytest.warns(UserWarning, match="touch.*without sharing their nodes") as caught:
+        together(Mesh.box([0] * dim, 1, 2), other, scale, offset)
+    assert offset or place(caught)[0] == 1
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+def test_hanging_nodes_remain_after_merging(dim):
+    with pytest.warns(UserWarning, match="hanging node") as caught:
+        together(Mesh.box([0] * dim, 1, 1), Mesh.box([1, 0, 0][:dim], [2, 1, 1][:dim], 2), merge=True)
+    assert place(caught)[0] == 1
+
+
+def test_a_node_that_crossed_a_facet():
+    points = (box := Mesh.box([0, 0], [4, 4], 4)).points.copy()
+    points[12] += [1.3, 0.1]
+    with pytest.warns(UserWarning, match="overlap.*same side") as caught:
+        Mesh.from_arrays(points, box.cells)
+    assert abs(place(caught) - [3, 2]).max() < 1
+
+
+@dims
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-6, 1e-6), (1, 1e6)])
+def test_a_narrow_gap_between_thin_cells_is_no_fault(dim, scale, offset):
+    other = Mesh.box([1.001, 0, 0][:dim], [2, 1, 1][:dim], [3, 200, 2][:dim], grading=0.9)
+    assert len(together(Mesh.box([0] * dim, 1, 2), other, scale, offset).cells) > len(other.cells)
+
+
+def test_a_clearance_that_the_chords_of_curved_cells_cross_is_no_fault(save):
+    geo = """SetFactory("OpenCASCADE"); Disk(1) = {0, 0, 0, 3}; Disk(2) = {0, 0, 0, 1.02};
+    BooleanDifference(3) = {Surface{1}; Delete;}{Surface{2}; Delete;}; Disk(4) = {0, 0, 0, 1};
+    Transfinite Curve{:} = 10; Rotate {{0, 0, 1}, {0, 0, 0}, 0.3} {Surface{4};} Transfinite Curve{:} = 10;"""
+    with pytest.warns(UserWarning, match="overlap"):
+        Mesh.read(save(geo))
+    assert Mesh.read(save(geo, ElementOrder=2)).degree == 2
