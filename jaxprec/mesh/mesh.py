@@ -266,7 +266,7 @@ class Mesh:
             if rivals := {f"{kind} {where}" for kind in kinds} & {*self.node_sets, *self.boundaries}:
                 raise InputError(f"{where!r} is a region of the mesh. Did you mean {listing(rivals)}?")
             return [(cells, cell.entities[self.dim].repeat(len(cells), axis=0))]
-        wanted = [self.node_sets[name]] if name in self.node_sets else []
+        wanted = [self.node_sets[name]] if name is not None and name in self.node_sets else []
         if not wanted or name in self.boundaries:
             wanted.append(self._facet_vertices(where))
         found = []

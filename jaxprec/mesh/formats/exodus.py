@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxprec.errors import InputError
 from jaxprec.mesh.formats import text
 from jaxprec.mesh.groups import Block, Contents, Group
 
@@ -45,6 +44,7 @@ def load(path: Path) -> Contents:
         data["coord"] if "coord" in data else [data[f"coord{x}"] for x in "xyz" if f"coord{x}" in data]
     )
     blocks: list[Block] = []
+    left_out = []
     groups = [Group(name, None, data[f"node_ns{k}"] - 1, n) for k, name, n in parts("ns", "node_ns")]
 
     def add(block: Block, name: str, number: int) -> None:
@@ -69,7 +69,8 @@ def load(path: Path) -> Contents:
             ):  # a triangle in space is a shell: two faces, then its edges
                 sides = sides - 2
             if (cells < 0).any() or (sides < 0).any():
-                raise InputError(f"Its side set {name!r} holds faces of shells or beams, and not of cells.")
+                left_out.append(f"The side set {name!r} holds faces of shells or beams, and is left out.")
+                continue
             facets = np.take_along_axis(cells, np.array(SIDES[dim])[sides], axis=1)
             add(Block(("vertex", "line", "triangle")[dim - 1], dim - 1, facets), name, number)
     cell_data = {
@@ -80,4 +81,4 @@ def load(path: Path) -> Contents:
         for places in [[k for k, _, _ in listed] + [0] * len(blocks)]
         for j, name in enumerate(names("name_elem_var"), 1)
     }
-    return Contents(np.transpose(coordinates), blocks, groups, cell_data, structural=True)
+    return Contents(np.transpose(coordinates), blocks, groups, cell_data, structural=True, warnings=left_out)

@@ -36,7 +36,7 @@ def load(path: Path) -> Contents:
             if place.endswith(("/ELEME", "/NOEUD")):
                 del file[place]
     raw = others.contents(mesh := meshio.med.read(copy))
-    tags = {
+    tags: dict[str, list[tuple[int | None, np.ndarray]]] = {
         "ELEME": list(by_dimension(raw.blocks, mesh.cell_data.pop("cell_tags"))),
         "NOEUD": [(None, mesh.point_data.get("point_tags", []))],
     }
