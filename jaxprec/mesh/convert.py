@@ -82,26 +82,31 @@ def _lower_groups(
 ) -> list[Group]:
     """The `groups` of a dimension `dim` below the cells', with rows of vertices for members.
 
-    A group of points or edges that leaves the mesh is emptied, so that it is refused only if it is used.
+    A group that leaves the mesh becomes an empty set of points, which is refused only if it is used.
     """
     if not groups:
         return []
     blocks = [block for block in raw.blocks if block.dim == dim]
     rows = vertex_of[np.concatenate([block.data[:, : dim + 1] for block in blocks]).astype(int)]
     fits = (rows >= 0).all(axis=1)
-    if dim < cells.shape[1] - 2:
-        return [replace(g, members=rows[g.members[: None if fits[g.members].all() else 0]]) for g in groups]
-    if raw.structural:
+    are_facets = dim == cells.shape[1] - 2
+    if are_facets and raw.structural:
         fits &= np.concatenate([np.full(len(b.data), b.type in ("vertex", *NODE_ORDER)) for b in blocks])
         fits &= topology.find(cells, simplex(dim + 1).facets, rows.clip(0))[0, :, 0] >= 0
-    if stray := {g.name for g in groups if not fits[g.members].all()}:
-        if not raw.structural:
-            raise InputError(
-                f"Part of its boundary {min(stray)!r} touches no cell. In gmsh, put every part of the domain "
-                "in a physical group, and embed the curves or surfaces that lie inside it."
-            )
-        raw.warnings.append(f"The elements of {listing(stray)} that are no side of a cell are left out.")
-    return [replace(g, members=rows[g.members[fits[g.members]]]) for g in groups if fits[g.members].any()]
+        if stray := {g.name for g in groups if not fits[g.members].all()}:
+            raw.warnings.append(f"The elements of {listing(stray)} that are no side of a cell are left out.")
+        return [replace(g, members=rows[kept]) for g in groups if len(kept := g.members[fits[g.members]])]
+    if are_facets and (stray := {g.name for g in groups if not fits[g.members].all()}):
+        raw.warnings.append(
+            f"Part of the boundary {listing(stray)} touches no cell, so it cannot be used. In gmsh, put "
+            "every part of the domain in a physical group, and embed the curves or surfaces inside it."
+        )
+    return [
+        replace(g, members=rows[g.members])
+        if fits[g.members].all()
+        else replace(g, dim=-1, members=rows[:0, :1])
+        for g in groups
+    ]
 
 
 def _flatten(points: np.ndarray, nodes: np.ndarray, dim: int) -> np.ndarray:

@@ -24,7 +24,7 @@ class Group:
 
     Attributes:
         name: its name, or its number as text.
-        dim: the dimension of its elements. None for a set of nodes, and -1 once that proves to span no facet.
+        dim: the dimension of its elements. None for a set of nodes, and -1 for what ends as a node set.
         members: places among all the elements of that dimension, block after block, or node indices.
     """
 

@@ -245,6 +245,7 @@ class Mesh:
             (array([3]), array([0]))
         """
         if not callable(where) and self._name(where) in self.node_sets.keys() - self.boundaries.keys():
+            self.entities(where)  # a group that is not on the mesh has a message of its own
             raise InputError(
                 f"{where!r} is a group of points or edges. It can carry a Dirichlet value, but no integral: "
                 "spread a point load over a small boundary or region."
@@ -293,7 +294,7 @@ class Mesh:
     def _find(self, where: Where, entities: np.ndarray, vertices: np.ndarray) -> np.ndarray:
         if not len(vertices):
             raise InputError(
-                f"The group {where!r} is not on the mesh's vertices. In gmsh, embed it in the domain."
+                f"The group {where!r} is not on the mesh, or only in part. In gmsh, embed it in the domain."
             )
         places = topology.find(self.cells, entities, vertices)
         if len(stray := vertices[places[0, :, 0] < 0]):

@@ -130,13 +130,8 @@ def test_save_all_is_read_in_version_4(save, binary):
         (BALL + 'Physical Surface("skin") = {1};', {}, "Physical Volume"),
         (PLATE, {"RecombineAll": 1}, "'quad'"),
         (PLATE, {"ElementOrder": 3}, "'triangle10'"),
-        (
-            PLATE + NAMES + 'Point(8) = {3, 0, 0}; Line(7) = {2, 8}; Physical Curve("whisker") = {7};',
-            {},
-            "'whisker' touches no cell",
-        ),
     ],
-    ids=["save-all-2.2", "no-surface", "no-volume", "quadrilaterals", "cubic", "stray-curve"],
+    ids=["save-all-2.2", "no-surface", "no-volume", "quadrilaterals", "cubic"],
 )
 def test_what_cannot_be_used_is_refused_with_the_cause(save, geo, options, cause):
     with pytest.raises(InputError, match=cause):
@@ -320,3 +315,13 @@ def test_the_size_holds_where_a_script_meshes_itself(save, tmp_path):
     path.write_text(PLATE + "Transfinite Curve{4} = 2;\n")
     with pytest.warns(UserWarning, match="edge of 1 in spite of size=0.1"):
         Mesh.from_geo(path, size=0.1)
+
+
+def test_a_boundary_beside_the_mesh_is_refused_only_when_used(save):
+    whisker = 'Point(8) = {3, 0, 0}; Line(7) = {2, 8}; Physical Curve("whisker") = {1, 7};'
+    with pytest.warns(UserWarning, match="'whisker' touches no cell"):
+        mesh = Mesh.read(save(PLATE + NAMES + whisker))
+    assert length(mesh, "left") == pytest.approx(1)
+    for select in (mesh.facets, mesh.entities):
+        with pytest.raises(InputError, match="'whisker' is not on the mesh"):
+            select("whisker")
