@@ -43,7 +43,12 @@ def build(backend: str) -> Path:
         command += ["-code=" + ",".join(["compute_75", *codes]), f"-L{Path(compiler).parent.parent / 'lib'}"]
     else:
         command = [*shlex.split(os.environ.get("CXX", "c++")), "-O2", "-fPIC", "-fvisibility=hidden"]
-        command += ["-pthread", "-ffp-contract=fast", "-Wno-psabi"]
+        command += [
+            "-pthread",
+            "-ffp-contract=fast",
+            "-Wno-psabi",
+            *shlex.split(os.environ.get("JAXPREC_CXXFLAGS", "")),
+        ]
     jaxlib = importlib.util.find_spec("jaxlib")
     if jaxlib is None or jaxlib.origin is None:
         raise FileNotFoundError("jaxlib, whose headers the kernels need, is not installed")
