@@ -1,15 +1,19 @@
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pytest
+from scipy.sparse.linalg import spsolve
 
 from jaxprec.bench import results
 from jaxprec.bench.__main__ import main
+from jaxprec.linalg import to_scipy
 from jaxprec.problems.published import ABLATION
 from jaxprec.studies import ablation, conditioning, sweeps
 
 
 def test_the_conditioning_command_on_a_tiny_sweep(tmp_path, monkeypatch, capsys):
-    wave = replace(sweeps.SWEEPS[0], fine=sweeps.SWEEPS[0].coarse)
+    wave = replace(sweeps.SWEEPS[0], fine=partial(sweeps._wave_system, 16, 128, 1 / 12))
     monkeypatch.setattr(conditioning, "SWEEPS", [wave])
     monkeypatch.setattr(conditioning, "REDUCED", conditioning.Settings("tiny", 2, 4, 1, 32, 4, 1e-2))
     monkeypatch.setattr(conditioning, "FREQUENCIES", [2])
@@ -17,7 +21,14 @@ def test_the_conditioning_command_on_a_tiny_sweep(tmp_path, monkeypatch, capsys)
     assert main(["conditioning", "--out", str(tmp_path)]) == 0
     folder = tmp_path / "conditioning-tiny"
     assert results.read(folder / "poisson-2")["differences"] == pytest.approx(1, rel=0.01)
-    assert results.read(folder / "wave-39")["errors"]["direct"] < 1
+    row, system = results.read(folder / "wave-39"), wave.fine(5.0)
+    x, t = np.pi * system.points.T
+    exact = np.sin(x / 8) * np.cos(t / 8) + 0.5 * np.sin(x / 2) * np.cos(5 * t / 2)
+    error = np.linalg.norm(spsolve(to_scipy(system.matrix), system.rhs) - exact) / np.linalg.norm(exact)
+    assert row["errors"]["direct"] == pytest.approx(error, rel=1e-3) and error < 0.02
+    assert [curve[-1] for curve in row["curves"].values()] == [
+        [4, row["errors"][m]] for m in ("pinn", "ours")
+    ]
     assert "The tiny sweep" in (folder / "report.md").read_text(encoding="utf-8")
     capsys.readouterr()
     assert main(["conditioning", "--out", str(tmp_path)]) == 0

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
@@ -5,12 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import jaxprec as jp
 from jaxprec.errors import InputError
 from jaxprec.mesh import store
 from jaxprec.mesh.locate import locate
 from jaxprec.problems import multiscale_reference as multiscale
+from jaxprec.problems import heat, poisson
 
-# For each case: its coordinates, its components, and a bound on its accuracy.
+# For each case: its coordinates, its components, and a bound on the accuracy that its file states. The
+# tests below check the values themselves.
 SAMPLES = {
     "poisson2d-c": (2, 1, 2e-5),
     "poisson2d-cg": (2, 1, 5e-5),
@@ -56,7 +60,7 @@ def gap(values, truth):
 
 
 @pytest.mark.parametrize("case", SAMPLES)
-def test_a_shipped_reference_is_a_converged_sample_of_its_domain(case):
+def test_a_shipped_reference_is_a_well_formed_sample_of_its_domain(case):
     sample, (coordinates, components, accuracy) = shipped("references", case), SAMPLES[case]
     assert sample["version"] == 1 and 0 <= sample["accuracy"] <= accuracy
     assert sample["points"].shape == (2000, coordinates) and sample["values"].shape == (2000, components)
@@ -67,21 +71,42 @@ def test_a_shipped_reference_is_a_converged_sample_of_its_domain(case):
         assert xi.min() > -1e-9 and xi.sum(axis=1).max() < 1 + 1e-9
 
 
-@pytest.mark.parametrize(
-    ("module", "case", "resolution", "until", "tolerance"),
-    [
-        ("poisson", "poisson2d-c", 0.1, np.inf, 2e-4),
-        ("closed_forms", "burgers1d-c", 201, 1, 1e-9),
-        ("spectral", "ks", (256, 1000), 0.5, 1e-4),
-        ("spectral", "gs", (128, 2.0), 100, 2e-3),
-        ("spectral", "heat2d-lt", (96, 0.02), 8, 2e-3),
-        ("burgers", "burgers2d-c", 128, 0.02, 1e-4),
-        ("flows", "ns2d-c", 3, np.inf, 2e-3),
-        ("flows", "ns2d-lt", (3, 0.002), 0.2, 5e-3),
-        ("pixels", "wave2d-cg", 2, 0.1, 2e-3),
-        ("exchanger", "heat2d-cg", (0.6, 25), 3, 1e-3),
-    ],
-)
+ROUGH = [
+    ("poisson", "poisson2d-cg", 0.15, np.inf, 3e-4),
+    ("flows", "ns2d-cg", 3, np.inf, 5e-4),
+    ("closed_forms", "heat2d-ms", None, np.inf, 1e-13),
+    ("closed_forms", "wave1d-c", None, np.inf, 1e-13),
+    ("closed_forms", "wave2d-ms", None, np.inf, 1e-13),
+    ("poisson", "poisson2d-c", 0.1, np.inf, 2e-4),
+    ("closed_forms", "burgers1d-c", 201, 1, 1e-9),
+    ("spectral", "ks", (256, 1000), 0.5, 1e-4),
+    ("spectral", "gs", (128, 2.0), 100, 2e-3),
+    ("spectral", "heat2d-lt", (96, 0.02), 8, 2e-3),
+    ("burgers", "burgers2d-c", 128, 0.02, 1e-4),
+    ("flows", "ns2d-c", 3, np.inf, 2e-3),
+    ("flows", "ns2d-lt", (3, 0.002), 0.2, 5e-3),
+    ("pixels", "wave2d-cg", 2, 0.1, 2e-3),
+    ("exchanger", "heat2d-cg", (0.6, 25), 3, 1e-3),
+]
+
+
+def test_every_reference_is_solved_again():
+    names = {path.name.removesuffix(".npz") for path in (files("jaxprec.problems") / "references").iterdir()}
+    assert (
+        names
+        == SAMPLES.keys()
+        == {case for _, case, *_ in ROUGH} | {"poisson2d-ms", "poisson3d-cg", "heat2d-vc"}
+    )  # below
+
+
+def test_the_stated_accuracy_is_the_gap_between_two_resolutions(solver):
+    case = replace(solver("closed_forms").CASES["burgers1d-c"], resolutions=(41, 801))
+    (points, values, accuracy), sample = case.reference(), shipped("references", "burgers1d-c")
+    np.testing.assert_allclose(np.c_[points, values], np.c_[sample["points"], sample["values"]], atol=1e-12)
+    assert accuracy == pytest.approx(gap(case.solve(points, 41), values)) and accuracy > 1e-8
+
+
+@pytest.mark.parametrize(("module", "case", "resolution", "until", "tolerance"), ROUGH)
 def test_a_rough_solve_comes_close_to_the_shipped_reference(
     solver, module, case, resolution, until, tolerance
 ):
@@ -128,6 +153,16 @@ def test_the_shipped_multiscale_reference_is_the_stand_ins():
     sample = shipped("references", "poisson2d-ms")
     rough = multiscale._solve(*multiscale.stand_in(), sample["points"], multiscale._Axis(2, 4, 10, 0.2))
     assert gap(rough, sample["values"]) < 3e-3
+
+
+def test_the_costly_references_agree_with_our_own_elements():
+    sample = shipped("references", "poisson3d-cg")
+    solution = jp.solve(poisson.two_media("poisson3d-cg-coarse", 2), jp.Direct())
+    assert gap(solution(sample["points"]), sample["values"]) < 2.5e-2
+    sample = shipped("references", "heat2d-vc")
+    early = sample["points"][:, -1] <= 0.5
+    solution = jp.solve(heat.varying(100), jp.March(np.linspace(0, 0.5, 26), jp.Direct()))
+    assert gap(solution(sample["points"][early]), sample["values"][early]) < 1.2e-2
 
 
 def test_the_multiscale_solver_agrees_with_scikit_fem():
