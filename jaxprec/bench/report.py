@@ -107,16 +107,20 @@ def _headline(runs: list[Result], found: Sequence[Result]) -> dict[str, str]:
     """A shortened recipe keeps its grid, so any run of the paper's gives the direct solve on it."""
     name, errors, cost = _names(runs[0])["case"], _errors(runs, "l2re"), _cost(runs)
     papers = [run for run in found if _names(run)["case"] == name and run["recipe"].startswith("paper")]
-    gain = PUBLISHED[runs[0]["case"]]["l2re"].paper / np.mean([run["l2re"] for run in runs])
+    paper = PUBLISHED[runs[0]["case"]]["l2re"].paper
+    compares = not runs[0]["stand_in"] and name not in INCOMPARABLE
+
+    def gain(scored: list[Result]) -> str:
+        return f"{paper / np.mean([run['l2re'] for run in scored]):.1f}" if scored and compares else ""
+
+    shown = ("case", "seeds", "unknowns", "weights", "L2RE", "seconds", "direct", "direct seconds")
     return {
-        **{
-            key: (errors | cost)[key]
-            for key in ("case", "seeds", "L2RE", "seconds", "direct", "direct seconds")
-        },
+        **{key: (errors | cost)[key] for key in shown},
         "paper's grid": _spread(papers[:1], "direct_l2re"),
         "on PINNacle": errors["on PINNacle"].partition(" ±")[0],
         "paper": errors["paper"],
-        "times better": "not comparable" if runs[0]["stand_in"] or name in INCOMPARABLE else f"{gain:.1f}",
+        "times better on PINNacle": gain([run["pinnacle"] for run in runs if "pinnacle" in run]),
+        "times better on ours": gain(runs) or "not comparable",
     }
 
 

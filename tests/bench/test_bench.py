@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -140,10 +141,27 @@ def test_results_of_format_1_still_open(tmp_path, capsys):
     assert "1.81e-03" in capsys.readouterr().out
 
 
-def test_the_manual_has_the_table_of_the_committed_results():
+def rows_of_cases(text):
+    """The rows of the Markdown tables in a text, each by its table's headings."""
+    for table in re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE):
+        heading, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
+        yield from (dict(zip(heading, row, strict=True)) for row in rows if row[0].split()[0] in CASES)
+
+
+def test_the_manual_has_the_figures_of_the_committed_results():
     root = Path(__file__).parents[2]
-    table = report.tables(results.read_all(root / "benchmarks" / "results" / "suite"))[report.HEADLINE]
-    lines = report.markdown("", "", {"": table}).partition("|")[2]
-    assert lines in (root / "docs" / "results.md").read_text(encoding="utf-8")
+    heading, *table = report.tables(results.read_all(root / "benchmarks/results/suite"))[report.HEADLINE]
+    stored, printed = {row[0]: dict(zip(heading, row, strict=True)) for row in table}, {}
+    section = (root / "docs/results.md").read_text(encoding="utf-8").split("\n## ")[1]
+    for row in rows_of_cases(section):
+        printed.setdefault(row["case"], {}).update({key: row[key] for key in row if key in heading})
+    assert printed == stored
     marked = {row[0] for row in table if row[-1] == "not comparable"}
     assert marked == {"burgers1d-c", "ns2d-c", "ns2d-cg", "ns2d-lt", "wave2d-cg (stand-in)"}
+    assert stored["heat2d-vc"]["times better on PINNacle"] == f"{3.11e-2 / 7.60e-3:.1f}"
+
+    headlines = list(rows_of_cases((root / "README.md").read_text(encoding="utf-8")))
+    for name, _, *figures in map(dict.values, headlines):
+        keys = "unknowns", "weights", "L2RE", "direct", "on PINNacle", "paper"
+        assert [cell.split()[0] for cell in figures] == [stored[name][key].split()[0] for key in keys]
+    assert len(headlines) == 5
