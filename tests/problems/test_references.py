@@ -10,8 +10,8 @@ import jaxprec as jp
 from jaxprec.errors import InputError
 from jaxprec.mesh import store
 from jaxprec.mesh.locate import locate
-from jaxprec.problems import multiscale_reference as multiscale
 from jaxprec.problems import heat, poisson
+from jaxprec.problems import multiscale_reference as multiscale
 
 # For each case: its coordinates, its components, and a bound on the accuracy that its file states. The
 # tests below check the values themselves.
