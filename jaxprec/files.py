@@ -10,11 +10,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from jaxprec.errors import InputError
+from jaxprec.typing import Arrays, Header, Numbers
+
+Item = TypeVar("Item")
 
 
 @contextmanager
@@ -48,7 +51,7 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
 
 
-def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+def write_archive(path: Path, header: Header, arrays: Mapping[str, Numbers]) -> None:
     """A NumPy .npz archive of plain arrays, and a JSON header that holds its "format" and "version"."""
     with path.open("wb") as file:
         np.savez_compressed(
@@ -56,7 +59,7 @@ def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, An
         )
 
 
-def read_archive(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read_archive(path: Path, kind: str, version: int) -> tuple[Header, Arrays]:
     with path.open("rb") as file:
         try:
             arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
@@ -73,10 +76,10 @@ def read_archive(path: Path, kind: str, version: int) -> tuple[dict[str, Any], d
     return header, arrays
 
 
-def prefixed(folder: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+def prefixed(folder: str, arrays: Mapping[str, Item]) -> dict[str, Item]:
     return {f"{folder}/{name}": array for name, array in arrays.items()}
 
 
-def under(folder: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def under(folder: str, arrays: Mapping[str, Item]) -> dict[str, Item]:
     """The inverse of `prefixed`."""
     return {key.removeprefix(f"{folder}/"): a for key, a in arrays.items() if key.startswith(f"{folder}/")}

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +14,8 @@ from jaxprec.problems.adjoint import Adjoint
 
 @dataclass
 class InverseJob(Job):
-    def method(self, seed: int) -> Any:
+    def method(self, seed: int) -> jp.Invert | jp.JointTrain:
+        assert callable(self.recipe.method) and self.case.inverse
         return self.recipe.method(self.case.inverse.observations(seed))
 
     def predict(self, solution: jp.Solution, points: np.ndarray) -> np.ndarray:
@@ -24,12 +24,13 @@ class InverseJob(Job):
 
     def scores(self, solution: jp.Solution, seed: int) -> Result:
         (points, values), problem = self.references["converged"], self.case.inverse
+        assert problem
 
         def parts(prefix: str, predicted: np.ndarray) -> Result:
-            columns: dict[str, Any] = {"": np.s_[:], "_u": np.s_[:, 0], "_a": np.s_[:, 1]}
+            columns = {"": [0, 1], "_u": [0], "_a": [1]}
             return {
-                f"{prefix}l2re{name}": errors(predicted[own], values[own])["l2re"]
-                for name, own in columns.items()
+                f"{prefix}l2re{name}": errors(predicted[:, k], values[:, k])["l2re"]
+                for name, k in columns.items()
             }
 
         predicted, started = self.predict(solution, points), perf_counter()

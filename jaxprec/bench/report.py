@@ -3,6 +3,7 @@
 import base64
 import csv
 import html
+import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -55,19 +56,14 @@ def tables(found: Sequence[Result]) -> dict[str, Table]:
 def write(found: Sequence[Result], out: Path) -> list[Path]:
     """The report's three files, which are made from the results and so may be replaced."""
     paths = [out / f"report.{suffix}" for suffix in ("html", "md", "csv")]
-    for path, content in zip(
-        paths, (_page(found, out), markdown("jaxprec benchmarks", NOTE, tables(found))), strict=False
-    ):
+    rows, sheet = list(map(_record, found)), io.StringIO()
+    writer = csv.DictWriter(sheet, list(dict.fromkeys(key for row in rows for key in row)))
+    writer.writeheader()
+    writer.writerows(rows)
+    contents = _page(found, out), markdown("jaxprec benchmarks", NOTE, tables(found)), sheet.getvalue()
+    for path, content in zip(paths, contents, strict=True):
         with files.writing(path, overwrite=True) as draft:
-            draft.write_text(content, encoding="utf-8")
-    with (
-        files.writing(paths[2], overwrite=True) as draft,
-        draft.open("w", newline="", encoding="utf-8") as file,
-    ):
-        rows = list(map(_record, found))
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
-        writer.writeheader()
-        writer.writerows(rows)
+            draft.write_text(content, encoding="utf-8", newline="")
     return paths
 
 
@@ -87,14 +83,14 @@ def _names(run: Result) -> dict[str, str]:
 def _errors(runs: list[Result], metric: str) -> dict[str, str]:
     published = {} if runs[0]["stand_in"] else PUBLISHED.get(runs[0]["case"], {})
     theirs = [run["pinnacle"] for run in runs if "pinnacle" in run]
-    row = _names(runs[0]) | {metric.upper(): _spread(runs, metric), "on PINNacle": _spread(theirs, metric)}
+    row = _names(runs[0]) | {metric.upper(): _summary(runs, metric), "on PINNacle": _summary(theirs, metric)}
     entry = published.get(metric)
     row["paper"] = f"{entry.paper:.2e}" if entry else ""
     row["best baseline"] = f"{entry.baseline:.2e} {entry.baseline_name}" if entry else ""
     if metric == "l2re":
         row |= {
-            "direct": _spread(runs if "l2re_a" in runs[0] else runs[:1], "direct_l2re"),
-            "velocity": _spread(runs, "l2re_velocity"),
+            "direct": _summary(runs if "l2re_a" in runs[0] else runs[:1], "direct_l2re"),
+            "velocity": _summary(runs, "l2re_velocity"),
         }
     return row
 
@@ -116,7 +112,7 @@ def _headline(runs: list[Result], found: Sequence[Result]) -> dict[str, str]:
     shown = ("case", "seeds", "unknowns", "weights", "L2RE", "seconds", "direct", "direct seconds")
     return {
         **{key: (errors | cost)[key] for key in shown},
-        "paper's grid": _spread(papers[:1], "direct_l2re"),
+        "paper's grid": _summary(papers[:1], "direct_l2re"),
         "on PINNacle": errors["on PINNacle"].partition(" ±")[0],
         "paper": errors["paper"],
         "times better on PINNacle": gain([run["pinnacle"] for run in runs if "pinnacle" in run]),
@@ -127,7 +123,7 @@ def _headline(runs: list[Result], found: Sequence[Result]) -> dict[str, str]:
 def _inverse(runs: list[Result]) -> dict[str, str]:
     keys = {"u": "l2re_u", "a": "l2re_a", "both": "l2re", "a, regularised adjoint": "direct_l2re_a"}
     keys["a, plain adjoint"] = "unregularised_l2re_a"
-    return _names(runs[0]) | {name: _spread(runs, key) for name, key in keys.items()}
+    return _names(runs[0]) | {name: _summary(runs, key) for name, key in keys.items()}
 
 
 def _cost(runs: list[Result]) -> dict[str, str]:
@@ -145,13 +141,10 @@ def _cost(runs: list[Result]) -> dict[str, str]:
     }
 
 
-def _spread(runs: Sequence[Result], key: str) -> str:
+def _summary(runs: Sequence[Result], key: str) -> str:
     values = [run[key] for run in runs if key in run]
-    return (
-        ""
-        if not values
-        else f"{np.mean(values):.2e}" + (f" ± {np.std(values, ddof=1):.0e}" if values[1:] else "")
-    )
+    deviation = f" ± {np.std(values, ddof=1):.0e}" if values[1:] else ""
+    return f"{np.mean(values):.2e}{deviation}" if values else ""
 
 
 def _table(rows: list[dict[str, str]]) -> Table:
@@ -174,9 +167,8 @@ def _record(run: Result) -> Result:
 
 def markdown(name: str, note: str, titled: dict[str, Table]) -> str:
     def line(cells: list[str]) -> str:
-        return (
-            "| " + " | ".join(re.sub(r"([\\|`*_<>\[\]])", r"\\\1", " ".join(c.split())) for c in cells) + " |"
-        )
+        escaped = (re.sub(r"([\\|`*_<>\[\]])", r"\\\1", " ".join(cell.split())) for cell in cells)
+        return "| " + " | ".join(escaped) + " |"
 
     parts = [f"# {name}", note]
     for title, (heading, *rows) in titled.items():
@@ -191,12 +183,8 @@ def _page(found: Sequence[Result], out: Path) -> str:
     parts = ['<!doctype html><html lang="en"><meta charset="utf-8"><title>jaxprec benchmarks</title>']
     parts += [f"<style>{STYLE}</style><h1>jaxprec benchmarks</h1><p>{html.escape(NOTE)}</p>"]
     for title, (heading, *rows) in tables(found).items():
-        parts += [
-            f"<h2>{html.escape(title)}</h2><table>",
-            line("th", heading),
-            *(line("td", row) for row in rows),
-            "</table>",
-        ]
+        parts += [f"<h2>{html.escape(title)}</h2><table>", line("th", heading)]
+        parts += [*(line("td", row) for row in rows), "</table>"]
     for run, *_ in _groups(found):
         parts.append(f"<h2>{html.escape(', '.join(_names(run).values()))}</h2>")
         place = results.folder(out, run["case"], run["recipe"], run["seed"])

@@ -2,26 +2,26 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jaxprec import files
 from jaxprec.errors import InputError
+from jaxprec.typing import Header, Numbers
 
 VERSION = 1
 NAME = "result.json"
 
-Result = dict[str, Any]
+Result = Header
 
 
-def errors(predicted: Any, reference: np.ndarray) -> dict[str, float]:
+def errors(predicted: Numbers, reference: np.ndarray) -> dict[str, float]:
     """The paper's three measures, pooled over all points and components."""
-    miss = np.asarray(predicted, float) - reference
+    difference = np.asarray(predicted, float) - reference
     return {
-        "l2re": float(np.linalg.norm(miss) / np.linalg.norm(reference)),
-        "l1re": float(np.abs(miss).sum() / np.abs(reference).sum()),
-        "mse": float(np.mean(miss**2)),
+        "l2re": float(np.linalg.norm(difference) / np.linalg.norm(reference)),
+        "l1re": float(np.abs(difference).sum() / np.abs(reference).sum()),
+        "mse": float(np.mean(difference**2)),
     }
 
 

@@ -30,13 +30,13 @@ SPACING = 1.05  # of the times at which the history is scored
 class Job:
     case: Case
     recipe_name: str
-    share: float
+    fraction: float
     data: Path | None
     out: Path
 
     @property
     def label(self) -> str:
-        return self.recipe_name + (f"-shortened-{self.share:g}" if self.share < 1 else "")
+        return self.recipe_name + (f"-shortened-{self.fraction:g}" if self.fraction < 1 else "")
 
     @property
     def recipe(self) -> Recipe:
@@ -142,7 +142,7 @@ class Job:
                         draft.write_text(json.dumps(history))
 
         jax.clear_caches()  # so that every run pays for its own compilation
-        recipe, method = self.recipe, shortened(self.method(seed), self.share)
+        recipe, method = self.recipe, shortened(self.method(seed), self.fraction)
         solution = jp.solve(
             recipe.system(),
             method,
@@ -169,26 +169,37 @@ class Job:
             **self.scores(solution, seed),
             "seconds": sum(report.seconds.values()),
             "phases": report.seconds,
-            **{name: getattr(report, name) for name in FACTS},
+            **{name: getattr(report, name) for name in STATISTICS},
             "device": f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores",
             "versions": {name: version(name) for name in ("jaxprec", "jax")},
         }
 
 
-FACTS = ("unknowns", "parameters", "backend", "drop_tol", "preconditioner_error", "steps", "stopped", "bound")
+STATISTICS = (
+    "unknowns",
+    "parameters",
+    "backend",
+    "drop_tol",
+    "preconditioner_error",
+    "steps",
+    "stopped",
+    "bound",
+)
 
 
-def shortened(method: Any, share: float) -> Any:
-    """The method with a share of its training steps. The mesh, time steps and Newton iterations stay."""
+def shortened(method: Any, fraction: float) -> Any:
+    """The method with a fraction of its training steps. The mesh, time steps and Newton iterations stay."""
     if isinstance(method, list):
-        return [shortened(phase, share) for phase in method]
+        return [shortened(phase, fraction) for phase in method]
     if not is_dataclass(method) or isinstance(method, type):
         return method
     changes = {
-        name: shortened(getattr(method, name), share) for name in ("inner", "first") if hasattr(method, name)
+        name: shortened(getattr(method, name), fraction)
+        for name in ("inner", "first")
+        if hasattr(method, name)
     }
     changes |= {
-        name: math.ceil(share * getattr(method, name))
+        name: math.ceil(fraction * getattr(method, name))
         for name in ("steps", "warmup")
         if hasattr(method, name)
     }

@@ -81,8 +81,11 @@ class Observations:
             decimal: by default a point, or a comma where the numbers leave no doubt.
             encoding: the file's, such as "utf-16" or "cp1252".
 
+        Returns:
+            Observations with a row for each line of numbers.
+
         Example:
-            >>> sensors = jp.Observations.read("sensors.csv", ["x", "y"], ["temperature"])
+            `Observations.read("sensors.csv", ["x", "y"], ["temperature"])`
         """
         table = read_columns(Path(path), points, values, delimiter, decimal, encoding)
         return cls(table[:, : len(points)], table[:, len(points) :], noise)

@@ -4,15 +4,16 @@ import contextlib
 import math
 import mmap
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxprec.errors import InputError
+from jaxprec.typing import PyTree
 
 
-def precision(dtype: Any = None) -> np.dtype:
+def precision(dtype: DTypeLike | None = None) -> np.dtype:
     """The type to store values in: `dtype`, or JAX's current default float."""
     default = np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
     if dtype is None:
@@ -52,7 +53,7 @@ def capacity(size: int, least: int = 2**15) -> int:
     return max(least, 1 << (int(size) - 1).bit_length())
 
 
-def untouched(length: int, dtype: Any) -> np.ndarray:
+def untouched(length: int, dtype: DTypeLike) -> np.ndarray:
     """Zeros that take memory only where they are written, aligned so that JAX adopts them on a CPU."""
     memory = mmap.mmap(-1, length * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
     if len(memory) > 2**22 and hasattr(mmap, "MADV_HUGEPAGE"):
@@ -61,7 +62,7 @@ def untouched(length: int, dtype: Any) -> np.ndarray:
     return np.frombuffer(memory, dtype)
 
 
-def joined(parts: Sequence[np.ndarray], length: int, dtype: Any = None) -> np.ndarray:
+def joined(parts: Sequence[np.ndarray], length: int, dtype: DTypeLike | None = None) -> np.ndarray:
     """The parts end to end along their first axis, then zeros up to `length`."""
     shape = (length, *parts[0].shape[1:])
     result = untouched(math.prod(shape), dtype or parts[0].dtype).reshape(shape)
@@ -69,7 +70,7 @@ def joined(parts: Sequence[np.ndarray], length: int, dtype: Any = None) -> np.nd
     return result
 
 
-def on_device(tree: Any, platform: str | None = None) -> Any:
+def on_device(tree: PyTree, platform: str | None = None) -> PyTree:
     """Concrete arrays, even while an enclosing function is being traced.
 
     If `platform` is not the default, here or in other threads, they are committed to it, so that JAX runs

@@ -1,4 +1,4 @@
-"""Chooses a backend: a module whose `solves`, `blanks` and `products` make a plan and its transpose."""
+"""Chooses a backend: a module whose `solves`, `symbolic` and `products` make a plan and its transpose."""
 
 import functools
 import warnings

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from jaxprec import native
 from jaxprec.linalg.arrays import capacity, joined, on_device, rounded, untouched
-from jaxprec.linalg.factors import Compressed, Factors, coefficients, holding, numbered
+from jaxprec.linalg.factors import Compressed, Factors, coefficients, numbered, with_data
 
 MOST_TASKS = 80  # of a triangle: 64 of full weight, and a remainder in each phase
 
@@ -75,10 +75,10 @@ def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Rows, ...]:
 
 def solves(factors: Factors, dtype: np.dtype) -> tuple[Sweeps, ...]:
     """The plans of P⁻¹ and of its transpose."""
-    return _plans(factors, [holding(T, rounded(coefficients(T), dtype)) for T in factors.triangles])
+    return _plans(factors, [with_data(T, rounded(coefficients(T), dtype)) for T in factors.triangles])
 
 
-def blanks(factors: Factors) -> tuple[Sweeps, ...]:
+def symbolic(factors: Factors) -> tuple[Sweeps, ...]:
     """Plans for one triangle that are `filled` later."""
     return _plans(factors, [numbered(*factors.triangles)])
 

@@ -61,7 +61,7 @@ def solves(factors: Factors, dtype: np.dtype) -> tuple[Products, ...]:
     return _plans(stages.merged(factors, dtype), factors, dtype)
 
 
-def blanks(factors: Factors) -> tuple[Products, ...]:
+def symbolic(factors: Factors) -> tuple[Products, ...]:
     """Plans for one triangle that are `filled` later."""
     return _plans([stages.unmerged(factors)], factors, np.dtype(np.int32))
 

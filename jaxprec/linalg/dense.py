@@ -11,7 +11,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxprec.errors import InputError
 from jaxprec.linalg.arrays import on_device, rounded
-from jaxprec.linalg.factors import Compressed, Factors, holding, numbered
+from jaxprec.linalg.factors import Compressed, Factors, numbered, with_data
 
 LARGEST = 20_000
 
@@ -69,7 +69,7 @@ def solves(factors: Factors, dtype: np.dtype) -> tuple[Triangles, ...]:
     )
 
 
-def blanks(factors: Factors) -> tuple[Triangles, ...]:
+def symbolic(factors: Factors) -> tuple[Triangles, ...]:
     """Plans for one triangle that are `filled` later."""
     return solves(dataclasses.replace(factors, triangles=(numbered(*factors.triangles),)), np.dtype(np.int32))
 
@@ -80,4 +80,4 @@ def _in_full(A: Compressed, dtype: np.dtype) -> jax.Array:
             f"the dense backend takes up to {LARGEST} unknowns; {n} would need "
             f"{n * n * dtype.itemsize / 1e9:.1f} GB for each matrix. Use backend='auto'"
         )
-    return on_device(holding(A, rounded(A.data, dtype)).toarray())
+    return on_device(with_data(A, rounded(A.data, dtype)).toarray())

@@ -1,16 +1,16 @@
 """The Jacobi preconditioner, and none at all."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.sparse import BCOO
+from jax.experimental.sparse import BCOO, BCSR
 from jax.typing import ArrayLike
 
 from jaxprec.linalg.arrays import on_device, precision
-from jaxprec.linalg.matrices import check_square, is_traced, to_scipy
+from jaxprec.linalg.matrices import MatrixLike, check_square, is_traced, to_scipy
 from jaxprec.linalg.preconditioner import Preconditioner, pack_statistics
 from jaxprec.linalg.quality import smooth_error
 from jaxprec.linalg.singular import check_no_empty_lines
@@ -48,10 +48,19 @@ class Identity(Diagonal):
     """P = I."""
 
 
-def jacobi(A: Any) -> Jacobi:
+def jacobi(A: MatrixLike) -> Jacobi:
     """P = diag(A). A row with a zero there, such as a constraint, is divided by its largest entry instead.
 
-    A BCOO or dense `A` may be traced. P is then differentiable in it, and nothing is checked or measured.
+    Args:
+        A: a square SciPy, BCOO, BCSR or dense matrix, (n, n). One of JAX's may be traced. P is then
+            differentiable in it, and nothing is checked or measured.
+
+    Returns:
+        A `Preconditioner`, whose `solve` takes (n,) or (n, k).
+
+    Example:
+        >>> jacobi(np.array([[2.0, 1.0], [1.0, 4.0]])).solve(np.ones(2)).tolist()
+        [0.5, 0.25]
     """
     if is_traced(A):
         n = check_square(A)
@@ -66,7 +75,7 @@ def jacobi(A: Any) -> Jacobi:
     return Jacobi(statistics, on_device(scale.astype(precision())))
 
 
-def identity(A: Any) -> Identity:
+def identity(A: MatrixLike) -> Identity:
     """No preconditioner: P = I, of the size of `A`."""
     if is_traced(A):
         n, error = check_square(A), None
@@ -76,8 +85,9 @@ def identity(A: Any) -> Identity:
     return Identity(pack_statistics(n, error=error), on_device(np.ones(n, precision())))
 
 
-def _traced_rows(A: Any) -> tuple[jax.Array, jax.Array]:
+def _traced_rows(A: MatrixLike) -> tuple[jax.Array, jax.Array]:
     """Each row's diagonal entry and largest stored magnitude."""
+    A = A.to_bcoo() if isinstance(A, BCSR) else A
     if not isinstance(A, BCOO):
         return jnp.diagonal(A) * 1.0, jnp.abs(A).max(axis=1)
     if A.n_batch or A.n_dense:

@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,11 +11,12 @@ from scipy.sparse.linalg import SuperLU, splu
 from jaxprec import memory
 from jaxprec.errors import InputError, SingularError, TooLargeError
 from jaxprec.linalg import singular
-from jaxprec.linalg.matrices import entry_rows, to_scipy
+from jaxprec.linalg.matrices import MatrixLike, entry_rows, to_scipy
+from jaxprec.typing import Numbers
 
 # Tried in turn. Minimum degree with diagonal pivots has about half the fill of SuperLU's defaults on
 # discretised PDEs; partial pivoting is for the matrices on which that proves unstable.
-SETTINGS: tuple[dict[str, Any], ...] = (
+SETTINGS: tuple[dict[str, object], ...] = (
     {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 1e-6},
     {"permc_spec": "COLAMD", "diag_pivot_thresh": 1.0},
 )
@@ -50,7 +50,7 @@ class LU:
     def nnz(self) -> int:
         return int(self.factors.superlu.nnz)
 
-    def solve(self, b: Any) -> np.ndarray:
+    def solve(self, b: Numbers) -> np.ndarray:
         """A⁻¹b for b of shape (n,) or (n, k), with one step of iterative refinement."""
         b, n = np.asarray(b), self.matrix.shape[0]
         if b.ndim not in (1, 2) or len(b) != n or np.iscomplexobj(b):
@@ -59,13 +59,13 @@ class LU:
         return x + self.factors.solve(b - self.matrix @ x)
 
 
-def lu(A: Any) -> LU:
+def lu(A: MatrixLike) -> LU:
     """The exact factorisation of a square matrix. Raises `SingularError` if it has no inverse."""
     matrix = factorable(A)
     return LU(matrix, exact_factors(matrix))
 
 
-def factorable(A: Any) -> sp.csr_array:
+def factorable(A: MatrixLike) -> sp.csr_array:
     """`to_scipy(A)` without stored zeros, once it has passed the cheap tests for singularity."""
     matrix = to_scipy(A)
     matrix.eliminate_zeros()

@@ -45,21 +45,21 @@ class Plan(Protocol):
         """The map on the columns of b, (n, k), in b's precision."""
 
 
-class Blank(Protocol):
+class SymbolicPlan(Protocol):
     """The plan of a solve with one triangle, holding the `numbered` entries in place of its floats."""
 
     def filled(self, coefficients: jax.Array) -> Plan:
         """The plan for the triangle with these `coefficients`, which follow a zero. It can be traced."""
 
 
-def holding(T: Compressed, data: np.ndarray) -> Compressed:
+def with_data(T: Compressed, data: np.ndarray) -> Compressed:
     """The pattern of T with other data."""
     return type(T)((data, T.indices, T.indptr), T.shape)
 
 
 def numbered(T: Compressed) -> Compressed:
     """T with its entries' numbers for values, so that a layout can say where each goes. 0 is for padding."""
-    return holding(T, np.arange(1, T.nnz + 1, dtype=np.int32))
+    return with_data(T, np.arange(1, T.nnz + 1, dtype=np.int32))
 
 
 def coefficients(T: Compressed) -> np.ndarray:

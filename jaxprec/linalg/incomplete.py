@@ -3,11 +3,11 @@
 import dataclasses
 import numbers
 import warnings
-from typing import Any
 
 import jax
 import numpy as np
 import scipy.sparse as sp
+from jax.typing import DTypeLike
 from scipy.sparse.linalg import SuperLU, spilu
 
 from jaxprec import memory
@@ -15,8 +15,8 @@ from jaxprec.errors import InputError, SingularError, TooLargeError
 from jaxprec.linalg import backends, exact, singular
 from jaxprec.linalg.arrays import check_pivots, precision
 from jaxprec.linalg.factored import Factored
-from jaxprec.linalg.factors import Factors, holding, inverse_order
-from jaxprec.linalg.matrices import check_square
+from jaxprec.linalg.factors import Factors, inverse_order, with_data
+from jaxprec.linalg.matrices import MatrixLike, check_square
 from jaxprec.linalg.preconditioner import pack_statistics
 from jaxprec.linalg.quality import smooth_error
 
@@ -31,11 +31,11 @@ class ILU(Factored):
 
 
 def ilu(
-    A: Any,
+    A: MatrixLike | SuperLU,
     drop_tol: float | None = None,
     *,
     backend: str = "auto",
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     permc_spec: str | None = None,
     diag_pivot_thresh: float | None = None,
     fill_factor: float | None = None,
@@ -49,11 +49,25 @@ def ilu(
         drop_tol: entries below this relative size are dropped. None tightens it until `P.error` ≤ 1e-2.
         backend: "auto", "cpu", "cuda", "xla" or "dense".
         dtype: the precision the factors are stored in; JAX's default float if None.
-        permc_spec, diag_pivot_thresh, fill_factor, drop_rule: as in `scipy.sparse.linalg.spilu`. The defaults
-            are minimum degree on A + Aᵀ, diagonal pivots, and no cap on the fill.
+        permc_spec: as in `scipy.sparse.linalg.spilu`, like the next three. By default minimum degree.
+        diag_pivot_thresh: by default the pivots are on the diagonal.
+        fill_factor: by default the fill has no cap.
+        drop_rule: by default "basic", or with a `fill_factor` "basic,area".
         equilibrate: whether to level badly scaled rows and columns first.
 
     `permc_spec="COLAMD", fill_factor=10, equilibrate=False` gives exactly the factors of SciPy's defaults.
+
+    Returns:
+        A `Preconditioner`. `P.solve(b)` is P⁻¹b for b of shape (n,) or (n, k), and `P.T` the transpose.
+
+    Raises:
+        SingularError: if A has no inverse.
+        TooLargeError: if the factors do not fit in memory, or in SuperLU's 32-bit sizes.
+
+    Example:
+        >>> P = ilu(np.array([[2.0, 0.0], [1.0, 4.0]]))
+        >>> P.solve(np.array([2.0, 5.0])).tolist()
+        [1.0, 1.0]
     """
     chosen, dtype = backends.choose(backend), precision(dtype)
     if isinstance(A, SuperLU):
@@ -85,7 +99,7 @@ class _Problem:
     matrix: sp.csr_array
     rows: np.ndarray
     columns: np.ndarray
-    options: dict[str, Any]
+    options: dict[str, object]
 
     def factor(self, drop_tol: float) -> tuple[exact.ScaledFactors, float, float]:
         """Factor at `drop_tol`. On a breakdown lift the fill cap, then pivot, then drop nothing."""
@@ -132,13 +146,13 @@ def _triangles(factors: exact.ScaledFactors) -> Factors:
             raise InputError("the factors hold NaN or inf; check the matrix that they were computed from")
         if not T.diagonal().all():
             raise SingularError(f"the factors are singular: pivot {np.argmin(T.diagonal() != 0)} is zero")
-        triangles.append(holding(T, T.data * right.repeat(np.diff(T.indptr)) / r[T.indices]))
+        triangles.append(with_data(T, T.data * right.repeat(np.diff(T.indptr)) / r[T.indices]))
     return Factors(tuple(triangles), (True, False), rows, columns)
 
 
 def _options(
     A: sp.csr_array, ordering: str | None, threshold: float | None, fill: float | None, rule: str | None
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """`spilu`'s arguments: the caller's where given."""
     supernodes = {} if ordering else exact.SUPERNODES
     ordering = ordering or ("MMD_AT_PLUS_A" if exact.suits_diagonal_pivots(A) else "COLAMD")
@@ -159,10 +173,10 @@ def _options(
     )
 
 
-def _check_options(drop_tol: Any, permc_spec: Any, diag_pivot_thresh: Any, fill_factor: Any) -> None:
+def _check_options(drop_tol: object, permc_spec: object, threshold: object, fill_factor: object) -> None:
     for name, value, low, high in (
         ("drop_tol", drop_tol, 0, 1),
-        ("diag_pivot_thresh", diag_pivot_thresh, 0, 1),
+        ("diag_pivot_thresh", threshold, 0, 1),
         ("fill_factor", fill_factor, 1, 1e4),
     ):
         if value is not None and not (isinstance(value, numbers.Real) and low <= float(value) <= high):

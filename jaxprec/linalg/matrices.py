@@ -1,6 +1,6 @@
 """Turns any accepted matrix into one checked form, on the host."""
 
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -9,8 +9,11 @@ from jax.experimental.sparse import BCOO, BCSR
 
 from jaxprec.errors import InputError
 
+MatrixLike: TypeAlias = sp.sparray | sp.spmatrix | BCOO | BCSR | np.ndarray | jax.Array
+"""A matrix in any of SciPy's or JAX's sparse formats, or in full."""
 
-def to_scipy(A: Any) -> sp.csr_array:
+
+def to_scipy(A: MatrixLike) -> sp.csr_array:
     """A float64 CSR copy of a square SciPy, BCOO or dense matrix.
 
     Rows are sorted, repeated entries summed and BCOO padding stripped. Stored zeros stay.
@@ -30,7 +33,7 @@ def to_scipy(A: Any) -> sp.csr_array:
         A = sp.coo_array((values[rows < n], (rows[rows < n], columns[rows < n])), A.shape)
     elif isinstance(A, np.ndarray):
         A = A.astype(np.float64)
-    elif A.format in ("csr", "csc"):
+    elif getattr(A, "format", None) in ("csr", "csc"):
         A = _checked_copy(A)
     else:
         A = A.astype(np.float64)  # before repeated entries are summed, which could overflow an integer
@@ -47,7 +50,7 @@ def to_scipy(A: Any) -> sp.csr_array:
     return matrix
 
 
-def check_square(A: Any) -> int:
+def check_square(A: MatrixLike) -> int:
     """The order of `A`, which must be a real square matrix."""
     if np.issubdtype(A.dtype, np.complexfloating):
         raise InputError(f"the matrix is complex ({A.dtype}); only real matrices are supported")
@@ -58,7 +61,7 @@ def check_square(A: Any) -> int:
     return int(A.shape[0])
 
 
-def is_traced(tree: Any) -> bool:
+def is_traced(tree: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
@@ -67,7 +70,7 @@ def entry_rows(A: sp.csr_array) -> np.ndarray:
     return np.repeat(np.arange(A.shape[0], dtype=np.int32), np.diff(A.indptr))
 
 
-def _checked_copy(A: Any) -> Any:
+def _checked_copy(A: sp.sparray) -> sp.sparray:
     """SciPy's compiled routines trust the indices of a compressed matrix, so check them first."""
     try:
         copy = type(A)((A.data.astype(np.float64), A.indices.copy(), A.indptr.copy()), shape=A.shape)
@@ -77,7 +80,7 @@ def _checked_copy(A: Any) -> Any:
     return copy
 
 
-def stored_entries(A: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def stored_entries(A: MatrixLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows, columns and values of a matrix that `to_scipy` accepts, in the order it stores them.
 
     BCOO padding stays, with the row and column n.
@@ -85,7 +88,7 @@ def stored_entries(A: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if isinstance(A, BCSR):
         A = A.to_bcoo()
     if not isinstance(A, BCOO):
-        A = A.tocoo() if sp.issparse(A) else sp.coo_array(np.asarray(A, np.float64))
+        A = sp.coo_array(A if sp.issparse(A) else np.asarray(A, np.float64))
         return A.row, A.col, A.data.astype(np.float64)
     if A.n_batch or A.n_dense:
         with jax.enable_x64(True):

@@ -1,15 +1,14 @@
 """A sparse matrix for hot loops."""
 
 import dataclasses
-from typing import Any
 
 import jax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxprec.linalg import backends
 from jaxprec.linalg.arrays import precision
 from jaxprec.linalg.factors import Plan
-from jaxprec.linalg.matrices import to_scipy
+from jaxprec.linalg.matrices import MatrixLike, to_scipy
 from jaxprec.linalg.transforms import constant, operand
 
 
@@ -35,6 +34,6 @@ class Sparse:
         return constant(self.forward, self.backward, operand(x, self.shape[0]))
 
 
-def sparse(A: Any, *, backend: str = "auto", dtype: Any = None) -> Sparse:
+def sparse(A: MatrixLike, *, backend: str = "auto", dtype: DTypeLike | None = None) -> Sparse:
     """A constant sparse matrix whose `S @ x` works under jit, vmap, grad and jvp."""
     return Sparse(*backends.choose(backend).products(to_scipy(A), precision(dtype)))

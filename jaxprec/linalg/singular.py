@@ -1,12 +1,11 @@
 """Tells a singular matrix from one that is only ill-conditioned or badly scaled."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import csgraph
 
 from jaxprec.errors import SingularError
+from jaxprec.linalg.matrices import MatrixLike
 from jaxprec.linalg.quality import HostSolve
 
 EPS = float(np.finfo(np.float64).eps)
@@ -16,7 +15,7 @@ REMEDY = (
 )
 
 
-def input_eps(A: Any) -> float:
+def input_eps(A: MatrixLike) -> float:
     """The rounding unit of the entries as the caller gave them."""
     return float(np.finfo(np.float32).eps) if getattr(A, "dtype", None) == np.float32 else EPS
 

@@ -1,7 +1,7 @@
 """Makes an opaque linear routine work under jit, vmap, grad and jvp."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.linalg.factors import Plan
+from jaxprec.typing import PyTree
 
 Tree = TypeVar("Tree")
 
@@ -55,11 +56,11 @@ def varying_alike(tree: Tree) -> Tree:
     `custom_linear_solve` would mark them itself, but only after tracing its functions on the unmarked ones.
     """
     leaves, structure = jax.tree.flatten(tree)
-    own = [jax.typeof(leaf).manual_axis_type.varying for leaf in leaves]
-    if not (axes := frozenset().union(*own)):
+    local = [jax.typeof(leaf).manual_axis_type.varying for leaf in leaves]
+    if not (axes := frozenset().union(*local)):
         return tree
     marked = (
-        jax.lax.pcast(leaf, tuple(axes - its), to="varying") for leaf, its in zip(leaves, own, strict=True)
+        jax.lax.pcast(leaf, tuple(axes - its), to="varying") for leaf, its in zip(leaves, local, strict=True)
     )
     return jax.tree.unflatten(structure, marked)
 
@@ -70,7 +71,7 @@ def _apply(plan: Plan, b: jax.Array) -> jax.Array:
 
 
 @_apply.def_vmap
-def _apply_to_batch(size: int, batched: list[Any], plan: Plan, b: jax.Array) -> tuple[jax.Array, bool]:
+def _apply_to_batch(size: int, batched: list[PyTree], plan: Plan, b: jax.Array) -> tuple[jax.Array, bool]:
     """A batch of right-hand sides becomes more columns of one call; a batch of matrices becomes a loop."""
     if size == 0:
         return jnp.zeros((0, *b.shape[-2:]), b.dtype), True

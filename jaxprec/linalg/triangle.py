@@ -1,20 +1,20 @@
 """One sparse triangle, differentiable in its entries."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxprec.errors import InputError, SingularError
 from jaxprec.linalg import backends
 from jaxprec.linalg.arrays import check_pivots, on_device, precision, rounded
 from jaxprec.linalg.factored import Factored
-from jaxprec.linalg.factors import Blank, Factors, numbered
-from jaxprec.linalg.matrices import entry_rows, is_traced, stored_entries, to_scipy
+from jaxprec.linalg.factors import Factors, Plan, SymbolicPlan, numbered
+from jaxprec.linalg.matrices import MatrixLike, entry_rows, is_traced, stored_entries, to_scipy
 from jaxprec.linalg.preconditioner import pack_statistics
 from jaxprec.linalg.transforms import linear, operand, varying_alike
 
@@ -29,7 +29,7 @@ class Triangular(Factored):
     column: jax.Array
     number: jax.Array  # of the entry that each value adds to, from 1; 0 for one that is ignored
     diagonal: jax.Array  # (n,) the numbers of the diagonal entries
-    blanks: tuple[Blank, Blank]
+    symbolic: tuple[SymbolicPlan, SymbolicPlan]
     entries: int = dataclasses.field(metadata={"static": True})
     unit_diagonal: bool = dataclasses.field(metadata={"static": True})
 
@@ -38,12 +38,17 @@ class Triangular(Factored):
 
     @property
     def T(self) -> Self:
-        return dataclasses.replace(super().T, row=self.column, column=self.row, blanks=self.blanks[::-1])
+        return dataclasses.replace(super().T, row=self.column, column=self.row, symbolic=self.symbolic[::-1])
 
     def with_values(self, values: ArrayLike) -> Self:
         """The same pattern with other `values`, in which `solve` is differentiable. It can be traced.
 
-        Traced values cannot be checked: a zero on the diagonal then gives inf or NaN.
+        Args:
+            values: of the shape and in the order of `self.values`. Traced values cannot be checked: a zero
+                on the diagonal then gives inf or NaN.
+
+        Returns:
+            A new triangle. This one is unchanged.
         """
         values = jnp.asarray(values)
         if values.shape != self.values.shape or jnp.iscomplexobj(values):
@@ -75,14 +80,19 @@ def _solve(T: Triangular, b: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def _fill(T: Triangular, values: jax.Array) -> list[Any]:
+def _fill(T: Triangular, values: jax.Array) -> list[Plan]:
     entries = jax.ops.segment_sum(values, T.number, 1 + T.entries).at[0].set(0)
     coefficients = (-entries).at[T.diagonal].set(1 if T.unit_diagonal else 1 / entries[T.diagonal])
-    return [blank.filled(coefficients) for blank in T.blanks]
+    return [plan.filled(coefficients) for plan in T.symbolic]
 
 
 def triangular(
-    L: Any, lower: bool = True, *, unit_diagonal: bool = False, backend: str = "auto", dtype: Any = None
+    L: MatrixLike,
+    lower: bool = True,
+    *,
+    unit_diagonal: bool = False,
+    backend: str = "auto",
+    dtype: DTypeLike | None = None,
 ) -> Triangular:
     """A sparse triangle T, whose `T.solve(b)` and `T.with_values(v)` work under jit, vmap, grad and jvp.
 
@@ -93,6 +103,17 @@ def triangular(
         unit_diagonal: whether to take the diagonal as ones, whatever is stored there.
         backend: "auto", "cpu", "cuda", "xla" or "dense".
         dtype: the precision the entries are stored in; JAX's default float if None.
+
+    Returns:
+        A `Preconditioner` with `values` and `with_values`. `T.solve(b)` takes (n,) or (n, k).
+
+    Raises:
+        SingularError: if the diagonal has a zero.
+
+    Example:
+        >>> T = triangular(np.array([[2.0, 0.0], [1.0, 4.0]]))
+        >>> jax.grad(lambda v: T.with_values(v).solve(np.array([2.0, 1.0]))[0])(T.values).tolist()[0]
+        -0.5
     """
     chosen, dtype, matrix = backends.choose(backend), precision(dtype), to_scipy(L)
     n, side = matrix.shape[0], 1 if lower else -1
@@ -118,7 +139,7 @@ def triangular(
     forward, backward = chosen.solves(factors, dtype)
     indices = np.where(used, row, n), np.where(used, column, n), number, numbered(matrix).diagonal()
     arrays = on_device([rounded(np.where(row < n, values, 0), dtype), *(i.astype(np.int32) for i in indices)])
-    rest = {"blanks": chosen.blanks(factors), "entries": matrix.nnz, "unit_diagonal": bool(unit_diagonal)}
+    rest = {"symbolic": chosen.symbolic(factors), "entries": matrix.nnz, "unit_diagonal": bool(unit_diagonal)}
     return Triangular(pack_statistics(matrix.nnz), forward, backward, *arrays, **rest)
 
 

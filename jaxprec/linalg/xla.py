@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from jaxprec.linalg import stages
 from jaxprec.linalg.arrays import capacity, default_platform, joined, on_device, rounded
-from jaxprec.linalg.factors import Factors, holding
+from jaxprec.linalg.factors import Factors, with_data
 
 WIDTH = 8  # entries in a segment
 
@@ -106,7 +106,7 @@ def solves(factors: Factors, dtype: np.dtype) -> tuple[Staged, ...]:
     return _plans(stages.merged(factors, dtype), factors, dtype)
 
 
-def blanks(factors: Factors) -> tuple[Staged, ...]:
+def symbolic(factors: Factors) -> tuple[Staged, ...]:
     """Plans for one triangle that are `filled` later."""
     return _plans([stages.unmerged(factors)], factors, np.dtype(np.int32))
 
@@ -132,8 +132,8 @@ def _in_place(triangle: stages.Stages) -> _Products:
     n, coupling, inverse = len(triangle.stage), triangle.coupling.tocsr(), triangle.inverse.tocsr()
     if np.issubdtype(coupling.dtype, np.floating):  # numbered entries are scaled when they are filled in
         scale = inverse.diagonal()
-        coupling = holding(coupling, coupling.data * scale.repeat(np.diff(coupling.indptr)))
-        inverse = holding(inverse, inverse.data / scale[inverse.indices])
+        coupling = with_data(coupling, coupling.data * scale.repeat(np.diff(coupling.indptr)))
+        inverse = with_data(inverse, inverse.data / scale[inverse.indices])
     inverse = inverse - sp.diags_array(inverse.diagonal(), dtype=inverse.dtype)
     matrix = sp.vstack([coupling, inverse], format="csr")
     # A row of the inverse must read the rows it depends on before they change, so it comes before them.

@@ -1,16 +1,18 @@
 """Burgers' equation in one and two dimensions."""
 
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 import jaxprec as jp
 from jaxprec import fem
+from jaxprec.fem.form import Jet
 from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, linearised, stepwise, wide
 from jaxprec.problems.random_data import burgers_modes
+from jaxprec.system import At
 
 
 def shock(cells: int, *, grading: float = 0.0, degree: int = 1, time_cells: int | None = None) -> jp.System:
@@ -31,11 +33,11 @@ def periodic(length: float, cells: int, smoothing: float = 0.0) -> jp.System:
     No mesh here resolves the shocks. `smoothing` adds that multiple of h² |∇w| to the viscosity.
     """
 
-    def form(w: Any, v: Any, at: Any) -> Any:
+    def form(w: Jet, v: Jet, at: At) -> Array:
         viscosity = 0.001 + smoothing * at.h**2 * jnp.sqrt(1 + jnp.sum(w.grad**2))
         return (w.dt + w.grad @ w.val) @ v.val + viscosity * jnp.vdot(w.grad, v.grad)
 
-    def initial(at: Any) -> Any:
+    def initial(at: At) -> Array:
         A, B, c, m = burgers_modes()
         phases = 2 * jnp.pi * (np.arange(4)[:, None] * at.x[0] + np.arange(4) * at.x[1])
         return 2 * (A * jnp.sin(phases) + B * jnp.cos(phases)).sum(axis=(1, 2)) / m + c
@@ -82,7 +84,7 @@ CASES = [
         tuned=Recipe(
             partial(periodic, 1, 128, 0.15),
             linearised(np.linspace(0, 1, 201), jp.Refit(), scheme="bdf2"),
-            wide(2, 2, 6000, 16, activation="tanh", features=jp.Fourier.periodic(2, [0, 1])),
+            partial(wide(2, 2, 6000, 16, activation="tanh"), features=jp.Fourier.periodic(2, [0, 1])),
             period=1,
         ),
         quick=Recipe(

@@ -4,12 +4,17 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from flax import nnx
 
 import jaxprec as jp
 from jaxprec.mesh import store
+from jaxprec.methods import Methods
+
+if TYPE_CHECKING:
+    from jaxprec.problems.inverse import Diffusion
 
 RECIPES = ("tuned", "paper", "quick")
 
@@ -31,12 +36,12 @@ class Recipe:
     """
 
     system: Callable[[], jp.System]
-    method: Any
-    net: Callable[..., Any]
+    method: Methods | Callable[[jp.Observations], jp.Invert | jp.JointTrain] | jp.March
+    net: Callable[..., nnx.Module]
     _: KW_ONLY
     direct: jp.Direct = field(default_factory=jp.Direct)
     period: float | None = None
-    dtype: Any = np.float32
+    dtype: type = np.float32
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ class Case:
     file: str | None = None
     stand_in: bool = False
     own_reference: Callable[[], Sample] | None = None
-    inverse: Any = None
+    inverse: "Diffusion | None" = None
 
     def reference(self) -> Sample:
         if self.own_reference:
@@ -68,14 +73,16 @@ class Case:
         return arrays["points"], arrays["values"]
 
 
-def linearised(times: Any, inner: Any, first: Any = None, scheme: str = "crank-nicolson") -> jp.March:
+def linearised(
+    times: np.ndarray, inner: Methods, first: Methods | None = None, scheme: str = "crank-nicolson"
+) -> jp.March:
     """For nonlinear equations: one Newton step from each level to the next, which keeps the second order."""
     return jp.March(times, jp.Newton(1, inner), first=jp.Newton(1, first or inner), scheme=scheme)
 
 
-def wide(inputs: int, outputs: int, width: int, frequency: float, **more: Any) -> Callable[..., jp.MLP]:
+def wide(inputs: int, outputs: int, width: int, frequency: float, activation: str = "sin") -> partial[jp.MLP]:
     """One layer of random features, for `Refit`."""
-    return partial(jp.MLP, inputs, outputs, width=width, depth=1, frequency=frequency, **more)
+    return partial(jp.MLP, inputs, outputs, width=width, depth=1, frequency=frequency, activation=activation)
 
 
 def stepwise(end: float, steps: int, tol: float, training: int, scheme: str = "crank-nicolson") -> jp.March:
@@ -87,10 +94,10 @@ def stepwise(end: float, steps: int, tol: float, training: int, scheme: str = "c
     return jp.March(np.linspace(0, end, steps + 1), later, first=first, scheme=scheme)
 
 
-def windowed(times: Any, window: int, training: int, scheme: str | None = None) -> jp.March:
+def windowed(times: np.ndarray, window: int, training: int, scheme: str | None = None) -> jp.March:
     """For linear equations: coupled windows, with the last layers fitted before and after training."""
-    inner: list[Any] = [jp.LeastSquares(), jp.Train(training), jp.LeastSquares()]
-    return jp.March(times, inner, first=inner[1:], scheme=scheme, window=window, coupled=True)
+    fit, train = jp.LeastSquares(), jp.Train(training)
+    return jp.March(times, [fit, train, fit], first=[train, fit], scheme=scheme, window=window, coupled=True)
 
 
 def mesh(name: str) -> jp.Mesh:

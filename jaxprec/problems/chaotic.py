@@ -1,20 +1,24 @@
 """The Gray-Scott and Kuramoto-Sivashinsky equations."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 import jaxprec as jp
 from jaxprec import fdm, fem
+from jaxprec.fdm.form import Jet as NodalJet
+from jaxprec.fem.form import Jet
 from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, linearised, stepwise, wide
+from jaxprec.system import At
 
 ALPHA, BETA, GAMMA = 100 / 16, 100 / 16**2, 100 / 16**4
 
 
-def _spot(at: Any, centre: float) -> Any:
+def _spot(at: At, centre: float) -> Array:
     return jnp.exp(-80 * ((at.x[0] - 0.05 * centre) ** 2 + (at.x[1] - 0.02 * centre) ** 2))
 
 
@@ -27,7 +31,7 @@ SPECIES = [
 def gray_scott(cells: int, grading: float = 0.0) -> jp.System:
     """Two reacting species, with no flux through the boundary."""
 
-    def form(fields: Any, tests: Any, at: Any) -> Any:
+    def form(fields: Sequence[Jet], tests: Sequence[Jet], at: At) -> Array:
         (u, v), (p, q) = fields, tests
         reaction = u.val * v.val**2
         first = (u.dt - 0.04 * (1 - u.val) + reaction) * p.val + 1e-5 * u.grad @ p.grad
@@ -43,7 +47,7 @@ def gray_scott_by_differences(cells: int) -> jp.System:
     half = np.r_[step * np.arange(cells + 1), 0.4 + 14 * step * outer + (0.6 - 14 * step) * outer**3]
     axis = np.unique(np.r_[-half, half])
 
-    def equations(fields: Any, at: Any) -> Any:
+    def equations(fields: Sequence[NodalJet], at: At) -> tuple[Array, Array]:
         u, v = fields
         reaction = u.val * v.val**2
         return (
@@ -51,7 +55,7 @@ def gray_scott_by_differences(cells: int) -> jp.System:
             v.dt - 5e-6 * v.laplacian + 0.1 * v.val - reaction,
         )
 
-    def no_flux(fields: Any, at: Any) -> Any:
+    def no_flux(fields: Sequence[NodalJet], at: At) -> list[Array]:
         return [field.grad @ at.normal for field in fields]
 
     return fdm.system(jp.Grid(axis, axis), SPECIES, equations, on={"boundary": no_flux}, accuracy=4)
@@ -104,13 +108,13 @@ CASES = [
         tuned=Recipe(
             partial(flame, 256, 8),
             linearised(np.linspace(0, 1, 1001), jp.Refit(partial(jp.ilu, drop_tol=1e-12))),
-            wide(1, 1, 500, 60, features=jp.Fourier.periodic(1, [0])),
+            partial(wide(1, 1, 500, 60), features=jp.Fourier.periodic(1, [0])),
             dtype=np.float64,
         ),
         quick=Recipe(
             partial(flame, 128, 6),
             linearised(np.linspace(0, 1, 251), jp.Refit()),
-            wide(1, 1, 250, 30, features=jp.Fourier.periodic(1, [0])),
+            partial(wide(1, 1, 250, 30), features=jp.Fourier.periodic(1, [0])),
         ),
     ),
 ]

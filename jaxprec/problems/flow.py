@@ -1,20 +1,21 @@
 """The three Navier-Stokes cases, all with viscosity 0.01 and Taylor-Hood elements."""
 
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, mesh, stepwise, wide
+from jaxprec.system import At
 
 VISCOSITY = 0.01
 
 
-def _parabola(s: Any) -> Any:
+def _parabola(s: Array) -> tuple[Array, float]:
     return 4 * s * (1 - s), 0.0
 
 
@@ -34,13 +35,13 @@ def step(mesh_name: str) -> jp.System:
     return fem.system(mesh(mesh_name), fields, fem.navier_stokes(VISCOSITY))
 
 
-def channel(cells: Any, grading: Any = 0.0) -> jp.System:
+def channel(cells: int | list[int], grading: float = 0.0) -> jp.System:
     """A channel, at rest at first, whose inflow goes back and forth."""
 
-    def inflow(at: Any) -> Any:
+    def inflow(at: At) -> tuple[Array, float]:
         return jnp.sin(jnp.pi * at.x[1]) * jnp.sin(jnp.pi * jnp.array([1, 3, 5]) * at.t).sum(), 0.0
 
-    def force(at: Any) -> Any:
+    def force(at: At) -> tuple[float, Array]:
         return 0.0, -jnp.sin(jnp.pi * at.x).prod() * jnp.sin(jnp.pi * at.t)
 
     walls = {"left": inflow, "bottom": 0.0, "top": 0.0}

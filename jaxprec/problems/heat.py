@@ -1,40 +1,40 @@
 """The four heat equations."""
 
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 import jaxprec as jp
 from jaxprec import fdm, fem
+from jaxprec.fem.form import Jet, WeakForm
 from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, linearised, mesh, wide, windowed
-from jaxprec.problems.random_data import PIXEL_EDGES, random_field
+from jaxprec.problems.random_data import PIXEL_EDGES, two_phases
+from jaxprec.system import At
 
 
-def _square(cells: Any, time_cells: int | None) -> jp.Mesh:
+def _square(cells: int | list[int] | jp.Grid, time_cells: int | None) -> jp.Mesh:
     square = jp.Mesh.from_grid(cells) if isinstance(cells, jp.Grid) else jp.Mesh.box([0, 0], [1, 1], cells)
     return square.extrude(np.linspace(0, 5, time_cells + 1)) if time_cells else square
 
 
-def varying(cells: Any, *, degree: int = 1, time_cells: int | None = None) -> jp.System:
+def varying(cells: int | list[int] | jp.Grid, *, degree: int = 1, time_cells: int | None = None) -> jp.System:
     """u_t − ∇·(a∇u) = f, where a is 2 or 1 by the sign of a random field."""
 
-    def form(u: Any, v: Any, at: Any) -> Any:
-        column, row = jnp.round(255 * at.x).astype(int)
-        a = jnp.where(jnp.asarray(random_field() > 0)[row, column], 2, 1)
+    def form(u: Jet, v: Jet, at: At) -> Array:
         f = 200 * jnp.sin(jnp.pi * jnp.array([at.x[0], 5 * at.x[1], at.t])).prod()
-        return (u.dt - f) * v.val + a * u.grad @ v.grad
+        return (u.dt - f) * v.val + two_phases(at.x, 2) * u.grad @ v.grad
 
     u = fem.Field("u", degree=degree, initial=0.0, dirichlet={"boundary": 0.0})
     return fem.system(_square(cells, time_cells), u, form)
 
 
-def anisotropic(cells: Any, *, degree: int = 1, time_cells: int | None = None) -> jp.System:
+def anisotropic(cells: int | list[int], *, degree: int = 1, time_cells: int | None = None) -> jp.System:
     """u_t = u_xx/(500π)² + u_yy/π², from sin(20πx) sin(πy)."""
 
-    def initial(at: Any) -> Any:
+    def initial(at: At) -> Array:
         return jnp.sin(20 * jnp.pi * at.x[0]) * jnp.sin(jnp.pi * at.x[1])
 
     diffusivity = (np.pi * np.array([500, 1])) ** -2.0
@@ -48,7 +48,7 @@ def anisotropic(cells: Any, *, degree: int = 1, time_cells: int | None = None) -
 def exchanger(mesh_name: str, *, degree: int = 1, time_cells: int | None = None) -> jp.System:
     """u_t = Δu on a plate that 17 holes heat."""
 
-    def robin(outside: float) -> Any:
+    def robin(outside: float) -> WeakForm:
         return lambda u, v, at: (u.val - outside) * v.val
 
     plate = mesh(mesh_name)
@@ -60,12 +60,12 @@ def exchanger(mesh_name: str, *, degree: int = 1, time_cells: int | None = None)
     )
 
 
-def _mode(at: Any, along_y: int = 3) -> Any:
+def _mode(at: At, along_y: int = 3) -> Array:
     return jnp.sin(4 * jnp.pi * at.x[0]) * jnp.sin(along_y * jnp.pi * at.x[1])
 
 
-def _source(u: Any, at: Any) -> Any:
-    return 5 * jnp.sin(u.val**2) * (1 + 2 * jnp.sin(jnp.pi * at.t / 4)) * _mode(at, 2)
+def _source(u: Array, at: At) -> Array:
+    return 5 * jnp.sin(u**2) * (1 + 2 * jnp.sin(jnp.pi * at.t / 4)) * _mode(at, 2)
 
 
 def long_time(cells: int) -> jp.System:
@@ -73,7 +73,7 @@ def long_time(cells: int) -> jp.System:
     return fem.system(
         _square(cells, None),
         fem.Field("u", initial=_mode, dirichlet={"boundary": 0.0}),
-        lambda u, v, at: (u.dt - _source(u, at)) * v.val + 0.001 * u.grad @ v.grad,
+        lambda u, v, at: (u.dt - _source(u.val, at)) * v.val + 0.001 * u.grad @ v.grad,
     )
 
 
@@ -81,7 +81,7 @@ def long_time_by_differences(cells: int, accuracy: int) -> jp.System:
     return fdm.system(
         jp.Grid.box([0, 0], [1, 1], cells),
         fdm.Field("u", initial=_mode, dirichlet={"boundary": 0.0}),
-        lambda u, at: u.dt - 0.001 * u.laplacian - _source(u, at),
+        lambda u, at: u.dt - 0.001 * u.laplacian - _source(u.val, at),
         accuracy=accuracy,
     )
 

@@ -7,16 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 import jaxprec as jp
 from jaxprec import fem
+from jaxprec.fem.form import Jet
 from jaxprec.problems import paper, pinnacle
 from jaxprec.problems.case import Case, Recipe, Sample
+from jaxprec.system import At
 
 NOISE = 0.1
 COUNT = 2500
@@ -26,15 +28,15 @@ COUNT = 2500
 class Diffusion:
     """On the square from `low` to 1, with the solution sin πx sin πy, times exp(−t) if it `evolves`."""
 
-    a: Callable[[jax.Array], jax.Array]
+    a: Callable[[Array], Array]
     low: float
     evolves: bool
     sensors: np.ndarray | None = None  # by default drawn afresh with the noise
 
-    def u(self, x: Any, t: Any = 0.0) -> jax.Array:
+    def u(self, x: Array, t: Array | float = 0.0) -> Array:
         return jnp.sin(jnp.pi * x).prod() * jnp.exp(-t * self.evolves)
 
-    def f(self, x: Any, t: Any = 0.0) -> jax.Array:
+    def f(self, x: Array, t: Array | float = 0.0) -> Array:
         return -self.evolves * self.u(x, t) - jnp.trace(
             jax.jacfwd(lambda x: self.a(x) * jax.grad(self.u)(x, t))(x)
         )
@@ -58,19 +60,22 @@ class Diffusion:
         return jp.Observations(points, self.exact(points)[:, 0] + NOISE * rng.standard_normal(len(points)))
 
     def system(
-        self, cells: int, degree: int = 2, *, time_cells: int | None = None, net: Any = None
+        self,
+        cells: int,
+        degree: int = 2,
+        *,
+        time_cells: int | None = None,
+        net: Callable[[], jp.MLP] | None = None,
     ) -> jp.System:
         """With a `net` for a it is the paper's, which takes a at the centre of each cell."""
 
-        def form(u: Any, v: Any, at: Any) -> Any:
+        def form(u: Jet, v: Jet, at: At) -> Array:
             rest = u.dt - self.f(at.x, at.t) if self.evolves else -self.f(at.x)
             return at.args["a"] * u.grad @ v.grad + rest * v.val
 
-        square, initial = (
-            jp.Mesh.box([self.low] * 2, 1, cells),
-            (lambda at: self.u(at.x)) if self.evolves else None,
-        )
-        a = jp.UnknownField(1.0, known={"boundary": lambda at: self.a(at.x)}, net=net and net())
+        square = jp.Mesh.box([self.low] * 2, 1, cells)
+        initial = (lambda at: self.u(at.x)) if self.evolves else None
+        a = jp.UnknownField(1.0, known={"boundary": lambda at: self.a(at.x)}, net=net() if net else None)
         return fem.system(
             square.extrude(np.linspace(0, 1, time_cells + 1)) if time_cells else square,
             fem.Field("u", degree=degree, dirichlet={"boundary": 0.0}, initial=initial),
@@ -82,10 +87,6 @@ class Diffusion:
 
 def _joint(steps: int, warmup: int) -> Callable[[jp.Observations], jp.JointTrain]:
     return partial(jp.JointTrain, steps=steps, warmup=warmup, optimizer=paper.ADAM)
-
-
-def _plain(inputs: int, size: Any) -> Callable[..., jp.MLP]:
-    return partial(jp.MLP, inputs, 1, activation="silu", frequency=None, **size)
 
 
 def cases(data: Path | None) -> list[Case]:
@@ -102,9 +103,9 @@ def cases(data: Path | None) -> list[Case]:
             own_reference=poisson.reference,
             inverse=poisson,
             paper=Recipe(
-                partial(poisson.system, 100, 1, net=_plain(2, paper.LARGE)),
+                partial(poisson.system, 100, 1, net=paper.plain(2, paper.LARGE)),
                 _joint(1000, 10_000),
-                _plain(2, paper.SMALL),
+                paper.plain(2, paper.SMALL),
             ),
             tuned=Recipe(partial(poisson.system, 16), jp.Invert, net),
             quick=Recipe(partial(poisson.system, 16, 1), partial(jp.Invert, inner=brief, iterations=4), net),
@@ -115,9 +116,9 @@ def cases(data: Path | None) -> list[Case]:
             own_reference=heat.reference,
             inverse=heat,
             paper=Recipe(
-                partial(heat.system, 40, 1, time_cells=10, net=_plain(2, paper.SMALL)),
+                partial(heat.system, 40, 1, time_cells=10, net=paper.plain(2, paper.SMALL)),
                 _joint(1000, 4000),
-                _plain(3, paper.SMALL),
+                paper.plain(3, paper.SMALL),
             ),
             tuned=Recipe(
                 partial(heat.system, 14), partial(jp.Invert, inner=jp.March(np.linspace(0, 1, 21))), net

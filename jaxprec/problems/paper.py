@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import optax
@@ -10,14 +9,14 @@ import optax
 import jaxprec as jp
 
 ADAM = optax.adam(1e-3, b1=0.9, b2=0.99)
-SMALL = {"width": 64, "depth": 3}
-LARGE = {"width": 128, "depth": 5}
+Size = tuple[int, int]  # a network's width and depth
+SMALL, LARGE = (64, 3), (128, 5)
 
 
-def ilu(drop_tol: float) -> Callable[[Any], jp.Preconditioner]:
+def ilu(drop_tol: float) -> Callable[..., jp.Preconditioner]:
     """SciPy's own settings, but for the cap on the fill that reproduces the paper's Table 4."""
-    options: Any = {"permc_spec": "COLAMD", "diag_pivot_thresh": 0.1, "fill_factor": 20, "equilibrate": False}
-    return partial(jp.ilu, drop_tol=drop_tol, **options)
+    pivoting = partial(jp.ilu, permc_spec="COLAMD", diag_pivot_thresh=0.1, equilibrate=False)
+    return partial(pivoting, drop_tol=drop_tol, fill_factor=20)
 
 
 def train(drop_tol: float, steps: int = 20_000) -> jp.Train:
@@ -39,7 +38,7 @@ def march(
     )
 
 
-def mlp(lengths: list[float], size: dict[str, int], outputs: int = 1) -> Callable[..., jp.MLP]:
+def mlp(lengths: list[float], size: Size, outputs: int = 1) -> Callable[..., jp.MLP]:
     """With ten frequencies from 2π/32 to 64π along each axis of a box of these side `lengths`."""
     unit = np.pi * np.array(lengths)  # 2π, on the network's coordinates
     return _network(jp.Fourier.log_spaced(len(lengths), 10, unit / 32, unit * 32), size, outputs)
@@ -50,7 +49,10 @@ def fourier_mlp(lengths: list[float]) -> Callable[..., jp.MLP]:
     return _network(jp.Fourier.gaussian(len(lengths), 128, np.pi * np.array(lengths) / 2), LARGE, 1)
 
 
-def _network(features: jp.Fourier, size: Any, outputs: int) -> Callable[..., jp.MLP]:
-    return partial(
-        jp.MLP, features.inputs, outputs, activation="silu", features=features, frequency=None, **size
-    )
+def plain(inputs: int, size: Size, outputs: int = 1) -> Callable[..., jp.MLP]:
+    """SiLU layers, initialised as PyTorch does."""
+    return partial(jp.MLP, inputs, outputs, width=size[0], depth=size[1], activation="silu", frequency=None)
+
+
+def _network(features: jp.Fourier, size: Size, outputs: int) -> Callable[..., jp.MLP]:
+    return partial(plain(features.inputs, size, outputs), features=features)

@@ -4,16 +4,18 @@ import hashlib
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from platformdirs import user_cache_path
 
 import jaxprec as jp
 from jaxprec import fem, files
+from jaxprec.fem.form import Jet
 from jaxprec.problems import multiscale_reference, paper, pinnacle
 from jaxprec.problems.case import Case, Recipe, Sample, mesh, wide
+from jaxprec.system import At
 
 
 def classic(mesh_name: str, degree: int) -> jp.System:
@@ -25,7 +27,7 @@ def classic(mesh_name: str, degree: int) -> jp.System:
 def boltzmann(mesh_name: str, degree: int) -> jp.System:
     """−Δu + 64u = f on a square with four uneven holes."""
 
-    def form(u: Any, v: Any, at: Any) -> Any:
+    def form(u: Jet, v: Jet, at: At) -> Array:
         x, y = at.x
         f = 10 * (17 + x**2 + y**2) * jnp.sin(jnp.pi * x) * jnp.sin(4 * jnp.pi * y)
         return u.grad @ v.grad + (64 * u.val - f) * v.val
@@ -35,41 +37,38 @@ def boltzmann(mesh_name: str, degree: int) -> jp.System:
     )
 
 
-def media(x: Any) -> tuple[Any, Any]:
+def media(x: Array) -> tuple[Array, Array]:
     """k² and f of poisson3d-cg."""
     waves, r2 = jnp.sin(jnp.pi * jnp.array([1, 10, 5]) * x), x @ x
-    return jnp.where(x[2] < 0.5, 8, 10) ** 2, 20 * jnp.exp(waves.sum()) * (r2 - 1) / (
-        r2 + 1
-    ) + 100 * waves.prod()
+    f = 20 * jnp.exp(waves.sum()) * (r2 - 1) / (r2 + 1) + 100 * waves.prod()
+    return jnp.where(x[2] < 0.5, 8, 10) ** 2, f
 
 
 def two_media(mesh_name: str, degree: int) -> jp.System:
     """−Δu + k²u = f in a cube with four cavities, with no flux through the boundary."""
 
-    def form(u: Any, v: Any, at: Any) -> Any:
+    def form(u: Jet, v: Jet, at: At) -> Array:
         square, f = media(at.x)
         return u.grad @ v.grad + (square * u.val - f) * v.val
 
     return fem.system(mesh(mesh_name), fem.Field("u", degree=degree), form)
 
 
-def block(a: np.ndarray, c: np.ndarray, x: Any) -> tuple[Any, Any]:
+def block(a: np.ndarray, c: np.ndarray, x: Array) -> tuple[Array, Array]:
     """a and f of poisson2d-ms, from its tables."""
     index = jnp.clip((x + 10) // 4, 0, 4).astype(int)
-    source = jnp.asarray(c)[*index]
-    return jnp.asarray(a)[*index], source[0, 0] + source[1, 1] * jnp.sin(
-        jnp.pi * ((x + 10) / 4 - index)
-    ).prod()
+    source, bump = jnp.asarray(c)[*index], jnp.sin(jnp.pi * ((x + 10) / 4 - index)).prod()
+    return jnp.asarray(a)[*index], source[0, 0] + source[1, 1] * bump
 
 
 def blocks(a: np.ndarray, c: np.ndarray, cells: int, grading: float, degree: int) -> jp.System:
     """−∇·(a∇u) = f on 5 x 5 blocks with ∂u/∂n + u = 0. Each block has `cells` cells along a side."""
 
-    def form(u: Any, v: Any, at: Any) -> Any:
+    def form(u: Jet, v: Jet, at: At) -> Array:
         conductivity, f = block(a, c, at.x)
         return conductivity * u.grad @ v.grad - f * v.val
 
-    def robin(u: Any, v: Any, at: Any) -> Any:
+    def robin(u: Jet, v: Jet, at: At) -> Array:
         return block(a, c, at.x)[0] * u.val * v.val
 
     axis = np.unique(np.arange(-10, 10, 4)[:, None] + jp.Grid.box(0, 4, cells, grading=grading).axes[0])
@@ -162,10 +161,8 @@ def tables(data: Path | None) -> tuple[np.ndarray, np.ndarray] | None:
 
 def _reference(a: np.ndarray, c: np.ndarray) -> Sample:
     """Computed on first use, and kept in the user's cache."""
-    path = (
-        user_cache_path("jaxprec")
-        / f"poisson2d-ms-{hashlib.sha256(a.tobytes() + c.tobytes()).hexdigest()[:16]}.npz"
-    )
+    digest = hashlib.sha256(a.tobytes() + c.tobytes()).hexdigest()[:16]
+    path = user_cache_path("jaxprec") / f"poisson2d-ms-{digest}.npz"
     if not path.exists():
         points, values, _ = multiscale_reference.reference(a, c)
         with files.writing(path, overwrite=True) as draft:

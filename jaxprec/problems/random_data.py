@@ -6,6 +6,8 @@ The arrays are cached, and therefore read-only.
 
 from functools import cache
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 SEED = 20220722
@@ -44,3 +46,9 @@ def burgers_modes() -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
 def _read_only(array: np.ndarray) -> np.ndarray:
     array.flags.writeable = False
     return array
+
+
+def two_phases(x: jax.Array, contrast: float) -> jax.Array:
+    """At a point of the unit square, `contrast` where the random field is positive and 1 elsewhere."""
+    column, row = jnp.round(255 * x).astype(int)
+    return jnp.where(jnp.asarray(random_field() > 0)[row, column], contrast, 1)

@@ -1,20 +1,22 @@
 """The three cases that the suite calls waves."""
 
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 import jaxprec as jp
 from jaxprec import fdm, fem
+from jaxprec.fem.form import Jet
 from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, wide, windowed
-from jaxprec.problems.random_data import PIXEL_EDGES, random_field
+from jaxprec.problems.random_data import PIXEL_EDGES, two_phases
+from jaxprec.system import At
 
 
 def _plucked(degree: int) -> fem.Field:
-    def initial(at: Any) -> Any:
+    def initial(at: At) -> Array:
         return jnp.sin(jnp.pi * at.x[0]) + 0.5 * jnp.sin(4 * jnp.pi * at.x[0])
 
     return fem.Field("u", degree=degree, initial=initial, dirichlet={"boundary": 0.0})
@@ -36,17 +38,14 @@ def string_in_space_time() -> jp.System:
 def rough_medium(axis: np.ndarray) -> jp.System:
     """u_tt = ∇·(c∇u) with no flux through the boundary. The stand-in c is 12 or 1, at random."""
 
-    def form(u: Any, v: Any, at: Any) -> Any:
-        column, row = jnp.round(255 * (at.x + 1) / 2).astype(int)
-        return (
-            u.dtt * v.val + jnp.where(jnp.asarray(random_field() > 0)[row, column], 12, 1) * u.grad @ v.grad
-        )
+    def form(u: Jet, v: Jet, at: At) -> Array:
+        return u.dtt * v.val + two_phases((at.x + 1) / 2, 12) * u.grad @ v.grad
 
     u = fem.Field("u", initial=lambda at: jnp.exp(-((at.x[0] + 0.5) ** 2 + at.x[1] ** 2) / 0.18))
     return fem.system(jp.Mesh.from_grid(jp.Grid(axis, axis)), u, form)
 
 
-def _given(x: Any, y: Any, t: Any) -> Any:
+def _given(x: Array, y: Array, t: Array | float) -> Array:
     """Wave2d-MS's values on the sides and at t = 0."""
     x, y = jnp.pi * x, jnp.pi * y
     return (jnp.sin(x) * jnp.sinh(y) + jnp.sinh(3 * x) * jnp.sin(2 * y)) * jnp.cos(jnp.pi * t)

@@ -1,9 +1,8 @@
 """How tight must the factorisation be? The paper's Table 4 and Figure 4."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import matplotlib.pyplot as plt
@@ -12,13 +11,16 @@ from matplotlib.figure import Figure
 
 import jaxprec as jp
 from jaxprec import fem, linalg, problems
+from jaxprec.fem.form import Jet
 from jaxprec.problems import Case, multiscale_reference, paper, poisson
 from jaxprec.problems.case import mesh
 from jaxprec.problems.published import ABLATION
 from jaxprec.studies.study import Row, Study, Table, distance
+from jaxprec.system import At, Interpolant
 
 TOLERANCES = (1e-4, 1e-3, 1e-2, 1e-1, None)
 QUANTITIES = {"l2re": "L2RE", "cond": "Cond", "error": "P⁻¹f error"}
+Discrete = tuple[jp.System, Interpolant]
 STEPS = 3000  # of the shortened run
 
 
@@ -37,7 +39,7 @@ def study(full: bool, data: Path | None) -> Study:
     return Study("ablation", "full" if full else "shortened", note, dict(jobs), tables, figures)
 
 
-def papers_system(case: Case, data: Path | None) -> tuple[jp.System, Any]:
+def papers_system(case: Case, data: Path | None) -> Discrete:
     """The system, and its interpolant. Table 4 fits coefficients that were interpolated at the nodes."""
     if case.name == "poisson3d-cg":
         return _nodal(
@@ -48,13 +50,14 @@ def papers_system(case: Case, data: Path | None) -> tuple[jp.System, Any]:
         robin = {"boundary": lambda u, v, at: u[1].val * u[0].val * v[0].val}
         return _nodal(jp.Mesh.box([-10, -10], 10, 100), block, lambda u, v, a: a * u.grad @ v.grad, robin)
     system = case.paper.system()
+    assert system.interpolant
     return system, system.interpolant
 
 
-def _nodal(domain: jp.Mesh, coefficients: Any, operator: Any, on: Any) -> tuple[jp.System, Any]:
+def _nodal(domain: jp.Mesh, coefficients: Callable, operator: Callable, on: dict | None) -> Discrete:
     """The coefficient and the source join u as fields, and u's block of the equations is kept."""
 
-    def form(fields: Any, tests: Any, at: Any) -> Any:
+    def form(fields: Sequence[Jet], tests: Sequence[Jet], at: At) -> jax.Array:
         (u, coefficient, source), (v, *_) = fields, tests
         return operator(u, v, coefficient.val) - source.val * v.val
 
@@ -66,7 +69,7 @@ def _nodal(domain: jp.Mesh, coefficients: Any, operator: Any, on: Any) -> tuple[
     return jp.System.from_matrix(A, b, domain.points), fem.Interpolant(domain, ((1, 1),))
 
 
-def measure(case: Case, build: Callable[[], tuple[jp.System, Any]], tol: float | None, full: bool) -> Row:
+def measure(case: Case, build: Callable[[], Discrete], tol: float | None, full: bool) -> Row:
     (system, elements), (points, values), curve = build(), case.reference(), []
     direct = jp.solve(system, jp.Direct())
     with jax.enable_x64(True):
@@ -104,23 +107,23 @@ def tables(rows: list[Row]) -> dict[str, Table]:
     shown = QUANTITIES | {"distance": "distance from the direct solve", "bound": "its bound"}
     table = [["case", "", *map(_name, TOLERANCES)]]
     costs = [["case", "seconds for each training run", "direct L2RE", "direct seconds"]]
-    for title, own in _by_case(rows).items():
-        table += [[title, name, *(cell(row, key) for row in own)] for key, name in shown.items()]
-        seconds = np.mean([row["seconds"] for row in own])
+    for title, group in _by_case(rows).items():
+        table += [[title, name, *(cell(row, key) for row in group)] for key, name in shown.items()]
+        seconds = np.mean([row["seconds"] for row in group])
         costs.append(
-            [title, f"{seconds:.0f}", f"{own[0]['direct_l2re']:.2e}", f"{own[0]['direct_seconds']:.1f}"]
+            [title, f"{seconds:.0f}", f"{group[0]['direct_l2re']:.2e}", f"{group[0]['direct_seconds']:.1f}"]
         )
     return {"By drop tolerance (the paper's Table 4)": table, "Cost": costs}
 
 
 def figures(rows: list[Row]) -> Figure:
     figure, grid = plt.subplots(1, len(ABLATION), figsize=(14, 3.6), layout="constrained", squeeze=False)
-    for axes, (title, own) in zip(grid[0], _by_case(rows).items(), strict=False):
-        for row in own:
+    for axes, (title, group) in zip(grid[0], _by_case(rows).items(), strict=False):
+        for row in group:
             axes.semilogy(
                 *np.transpose(row["curve"]), "-" if row["drop_tol"] else "k--", label=_name(row["drop_tol"])
             )
-        axes.axhline(own[0]["direct_l2re"], color="grey", linestyle=":", label="direct solve")
+        axes.axhline(group[0]["direct_l2re"], color="grey", linestyle=":", label="direct solve")
         axes.set(title=title, xlabel="steps", ylabel="L2RE")
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside right center")
     return figure

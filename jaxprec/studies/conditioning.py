@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
-from typing import Any
 
 import jax
 import matplotlib.pyplot as plt
@@ -39,14 +38,8 @@ class Settings:
 
     def net(self, inputs: int) -> jp.MLP:
         """Its weights have Glorot's variance, but for the last layer's."""
-        size: Any = {"width": self.width, "depth": self.depth}
-        return jp.MLP(
-            inputs,
-            1,
-            activation="tanh",
-            frequency=1.0 if self.rate else (2 * inputs / self.width) ** 0.5,
-            **size,
-        )
+        frequency = 1.0 if self.rate else (2 * inputs / self.width) ** 0.5
+        return jp.MLP(inputs, 1, width=self.width, depth=self.depth, activation="tanh", frequency=frequency)
 
 
 REDUCED = Settings("reduced", 7, 32, 3, 2048, 4000, 3e-3)
@@ -128,11 +121,11 @@ def convergence_rates(system: jp.System, u: np.ndarray, net: jp.MLP) -> dict[str
     model = Model.of(net, Scaling.onto(system.points), Scaling(np.zeros(1), np.ones(1)), np.float32)
     weights, unravel = ravel_pytree(model.params)
     row = jax.grad(lambda w, x: model.raw(unravel(w), x)[0])
-    slopes = np.asarray(jax.jit(jax.vmap(row, (None, 0)))(weights, model.inputs.undo(system.points)))
+    jacobian = np.asarray(jax.jit(jax.vmap(row, (None, 0)))(weights, model.inputs.undo(system.points)))
     with jax.enable_x64(True):
         A, b = to_scipy(system.jacobian(u)), system.residual(0 * u)
         P, traces = jp.ilu(A), np.zeros(2)
-        for columns in np.array_split(slopes, 1 + weights.size // 256, axis=1):
+        for columns in np.array_split(jacobian, 1 + weights.size // 256, axis=1):
             traces += np.sum(np.square(J := A @ columns)), np.sum(np.square(np.asarray(P.solve(J))))
         return {
             "plain": traces[0] / float(b @ b),
@@ -141,57 +134,42 @@ def convergence_rates(system: jp.System, u: np.ndarray, net: jp.MLP) -> dict[str
 
 
 def tables(rows: list[Row]) -> dict[str, Table]:
-    found = {
-        "The norm of the inverse for u'' = f on (0, 2π/P)": [
-            ["P", "4/P²", "finite differences", "network"],
-            *(
-                [
-                    f"{x:.5g}"
-                    for x in (row["value"], 4 / row["value"] ** 2, row["differences"], row["network"])
-                ]
-                for row in rows
-                if row["problem"] == "poisson"
-            ),
-        ]
-    }
-    correlations = [
-        [
-            "sweep",
-            "condition number",
-            *(f"{m}: {c}" for m in METHODS.values() for c in ("Pearson", "Spearman")),
-        ]
+    inverses = [["P", "4/P²", "finite differences", "network"]] + [
+        [f"{x:.5g}" for x in (row["value"], 4 / row["value"] ** 2, row["differences"], row["network"])]
+        for row in rows
+        if row["problem"] == "poisson"
     ]
-    for sweep, own in _by_sweep(rows):
+    found = {"The norm of the inverse for u'' = f on (0, 2π/P)": inverses}
+    tests = {"Pearson": pearsonr, "Spearman": spearmanr}
+    correlations = [["sweep", "condition number", *(f"{m}: {c}" for m in METHODS.values() for c in tests)]]
+    for sweep, group in _by_sweep(rows):
         heading = [sweep.parameter, "cond", "source alone", "PINN", "preconditioned", "direct"]
         heading += ["steps: PINN / prec.", "seconds: PINN / prec. / direct", "rate", "rate with P"]
-        found[f"{sweep.name.capitalize()}: relative L2 errors"] = [heading, *map(_line, own)]
+        found[f"{sweep.name.capitalize()}: relative L2 errors"] = [heading, *map(_line, group)]
         for number, name in NUMBERS.items():
-            x = _normalised(sweep, own, number)
-            errors = [np.log([row["errors"][method] for row in own]) for method in METHODS]
-            correlations.append(
-                [
-                    sweep.name,
-                    name,
-                    *(f"{test(x, y).statistic:.2f}" for y in errors for test in (pearsonr, spearmanr)),
-                ]
-            )
+            x = _normalised(sweep, group, number)
+            errors = [np.log([row["errors"][method] for row in group]) for method in METHODS]
+            statistics = [f"{test(x, y).statistic:.2f}" for y in errors for test in tests.values()]
+            correlations.append([sweep.name, name, *statistics])
     return found | {"Correlation of the normalised condition number with the error's logarithm": correlations}
 
 
 def figures(rows: list[Row]) -> Figure:
     figure, grid = plt.subplots(3, len(SWEEPS), figsize=(12.4, 10), layout="constrained", squeeze=False)
-    for (sweep, own), (errors, training, rates) in zip(_by_sweep(rows), grid.T, strict=False):
-        x = _normalised(sweep, own, "source_cond")
+    for (sweep, group), (errors, training, rates) in zip(_by_sweep(rows), grid.T, strict=False):
+        x = _normalised(sweep, group, "source_cond")
         for (method, name), mark, line in zip(METHODS.items(), "os", ("--", "-"), strict=True):
-            errors.semilogy(x, [row["errors"][method] for row in own], mark, label=name)
-            for k, row in enumerate(own):
+            errors.semilogy(x, [row["errors"][method] for row in group], mark, label=name)
+            for k, row in enumerate(group):
                 curve = np.transpose(row["curves"][method])
                 training.semilogy(
                     *curve, line, color=plt.get_cmap("viridis")(0.9 * x[k]), lw=1, label=name * (k == 0)
                 )
-        errors.semilogy(x, [row["errors"]["direct"] for row in own], "x", color="grey", label="direct solve")
+        errors.semilogy(
+            x, [row["errors"]["direct"] for row in group], "x", color="grey", label="direct solve"
+        )
         for key, mark in (("plain", "o"), ("preconditioned", "s")):
-            rates.semilogy(x, [row["rates"][key] for row in own], mark, label=key)
+            rates.semilogy(x, [row["rates"][key] for row in group], mark, label=key)
         errors.set(title=sweep.name, xlabel="normalised condition number (source alone)", ylabel="L2RE")
         training.set(xlabel="steps (lighter is worse conditioned)", ylabel="L2RE")
         rates.set(xlabel="normalised condition number (source alone)", ylabel="convergence rate")
@@ -202,7 +180,7 @@ def figures(rows: list[Row]) -> Figure:
 
 def _by_sweep(rows: list[Row]) -> list[tuple[Sweep, list[Row]]]:
     return [
-        (sweep, own) for sweep in SWEEPS if (own := [row for row in rows if row["problem"] == sweep.name])
+        (sweep, group) for sweep in SWEEPS if (group := [row for row in rows if row["problem"] == sweep.name])
     ]
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-Row = dict[str, Any]
+from jaxprec.typing import Header, Numbers
+
+Row = Header
 """One measurement, in JSON's types."""
 
 Table = list[list[str]]
@@ -26,6 +27,6 @@ class Study:
     figure: Callable[[list[Row]], Figure]
 
 
-def distance(values: Any, reference: Any) -> float:
+def distance(values: Numbers, reference: Numbers) -> float:
     """The relative L2 error."""
     return float(np.linalg.norm(np.ravel(values) - np.ravel(reference)) / np.linalg.norm(reference))

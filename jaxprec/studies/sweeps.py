@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from scipy.stats import qmc
 
 import jaxprec as jp
 from jaxprec import fdm
+from jaxprec.typing import Numbers
 
 PI = np.pi
 
@@ -41,7 +41,7 @@ class Sweep:
     ansatz: Callable[..., jax.Array]
     coarse: Callable[[float], jp.System]
     fine: Callable[[float], jp.System]
-    exact: Callable[[float, np.ndarray], np.ndarray]
+    exact: Callable[[float, np.ndarray], Numbers]
     normalise: Callable[[np.ndarray], np.ndarray]
     rate: float = 1e-3
 
@@ -76,11 +76,11 @@ def poisson(P: float, count: int) -> tuple[jp.System, jp.PINN]:
     )
 
 
-def _wave_start(x: Any) -> Any:
+def _wave_start(x: Numbers) -> jax.Array:
     return jnp.sin(PI * x / 8) + 0.5 * jnp.sin(PI * x / 2)
 
 
-def _wave_source(C: float, x: Any, t: Any) -> Any:
+def _wave_source(C: float, x: Numbers, t: Numbers) -> jax.Array:
     return (PI / 8) ** 2 * (C**2 - 1) * jnp.sin(PI * x / 8) * jnp.cos(PI * t / 8)
 
 
@@ -89,8 +89,8 @@ def _wave_exact(C: float, points: np.ndarray) -> np.ndarray:
     return np.sin(x / 8) * np.cos(t / 8) + 0.5 * np.sin(x / 2) * np.cos(C * t / 2)
 
 
-def _wave_system(nx: int, nt: int, share: float, C: float) -> jp.System:
-    """All steps of a three-level scheme as one matrix, with weights (share, 1 − 2 share, share) in time.
+def _wave_system(nx: int, nt: int, theta: float, C: float) -> jp.System:
+    """All steps of a three-level scheme as one matrix, with weights (theta, 1 − 2 theta, theta) in time.
 
     A quarter is stable at any step. A twelfth is of fourth order, as the scheme is in space.
     """
@@ -98,7 +98,7 @@ def _wave_system(nx: int, nt: int, share: float, C: float) -> jp.System:
     across = sp.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(nx + 1, nx + 1))
     along = sp.diags_array([1.0, -2.0, 1.0], offsets=[-2, -1, 0], shape=(nt + 1, nt + 1), format="lil")
     along[1, 1] = 2  # from rest, so the level before the first mirrors the one after
-    mean_x, mean_t = sp.eye_array(nx + 1) + across / 12, sp.eye_array(nt + 1, k=-1) + share * along
+    mean_x, mean_t = sp.eye_array(nx + 1) + across / 12, sp.eye_array(nt + 1, k=-1) + theta * along
     A = sp.kron(mean_x, along) / t[1] ** 2 - C**2 * sp.kron(across, mean_t) / x[1] ** 2
     X, T = jp.Grid(x, t).points.T
     given = (T == 0) | (X == 0) | (X == 8)
@@ -111,7 +111,7 @@ def _wave_system(nx: int, nt: int, share: float, C: float) -> jp.System:
     )
 
 
-def _mode(A: float, x: Any) -> Any:
+def _mode(A: float, x: Numbers) -> jax.Array:
     return jnp.sin(A * PI * x).prod(axis=-1)
 
 

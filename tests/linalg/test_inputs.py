@@ -177,4 +177,5 @@ def test_the_default_tolerance_meets_its_target(laplacian, x64):
 def test_jacobi_and_identity(assert_close):
     assert_close(jp.jacobi(L).solve(B), B / L.diagonal())
     assert_close(jax.jit(lambda A: jp.jacobi(A).T.solve(B))(repeats_and_padding()), B / L.diagonal())
+    assert_close(jax.jit(lambda A: jp.jacobi(A).solve(B))(BCSR.fromdense(L)), B / L.diagonal())
     assert_close(linalg.identity(L).solve(B), B)
