@@ -1,3 +1,4 @@
+from . import extend as extend
 from . import fdm as fdm
 from . import fem as fem
 from .conditioning import PINN as PINN
@@ -26,10 +27,10 @@ from .methods import March as March
 from .methods import Newton as Newton
 from .methods import Refit as Refit
 from .methods import Train as Train
-from .methods import soap as soap
 from .nets import MLP as MLP
 from .nets import Fourier as Fourier
 from .nets import Separable as Separable
+from .optimisers import soap as soap
 from .solution import Report as Report
 from .solution import Solution as Solution
 from .solution import load as load

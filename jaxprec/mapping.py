@@ -33,7 +33,7 @@ def over_points(function: Function, points: jax.Array, devices: Devices = ()) ->
         values = jax.lax.map(jax.checkpoint(jax.vmap(function)), chunks)
         return values.reshape(-1, *values.shape[2:])[: len(x)]
 
-    return spread(chunked, points, devices)
+    return sharded(chunked, points, devices)
 
 
 def pointwise(function: Callable[..., T], *rows: Any) -> T:
@@ -47,17 +47,17 @@ def _first(rows: jax.Array) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(rows.shape[1:], jnp.result_type(rows))
 
 
-def spread(function: Function, rows: jax.Array, devices: Devices) -> jax.Array:
+def sharded(function: Function, rows: jax.Array, devices: Devices) -> jax.Array:
     """`function(rows)`, which treats each row alone. Each device takes a share, and all get the result."""
     if not devices:
         return function(rows)
 
-    def own(rows: jax.Array) -> jax.Array:
+    def local(rows: jax.Array) -> jax.Array:
         return jax.lax.all_gather(function(rows), "rows", tiled=True)
 
     mesh, split = Mesh(np.array(devices), ("rows",)), PartitionSpec("rows")
-    sharded = jax.shard_map(own, mesh=mesh, in_specs=split, out_specs=PartitionSpec(), check_vma=False)
-    return sharded(_padded(rows, len(devices)))[: len(rows)]
+    mapped = jax.shard_map(local, mesh=mesh, in_specs=split, out_specs=PartitionSpec(), check_vma=False)
+    return mapped(_padded(rows, len(devices)))[: len(rows)]
 
 
 def _padded(rows: jax.Array, multiple: int) -> jax.Array:

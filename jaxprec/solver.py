@@ -1,12 +1,10 @@
 """`solve`: from a System and a method to a Solution."""
 
+import logging
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,32 +12,30 @@ from flax import nnx
 from jax.typing import DTypeLike
 from tqdm import tqdm
 
-from jaxprec.conditioning import error_bound
+from jaxprec.core import Clock, Context, Method, Methods, Problem, as_method
+from jaxprec.core.factors import Factors
 from jaxprec.errors import InputError
-from jaxprec.inverse import Invert, JointTrain
-from jaxprec.methods import Auto, Family, March, Methods, Run, State, advance
-from jaxprec.methods.clock import Clock
-from jaxprec.methods.family import NO_MARCH
-from jaxprec.methods.journal import Journal, logger
-from jaxprec.methods.march import Progress
+from jaxprec.methods import Auto, Family
 from jaxprec.nets.model import PRECISION
+from jaxprec.objectives import Nodal
+from jaxprec.runtime import Checkpoints, Monitor, drive
 from jaxprec.solution import Solution
 from jaxprec.system import System
-from jaxprec.system.window import Stepper, Window
-from jaxprec.watch import Watch
 
 WARNINGS = {
     "diverged": "Training diverged after step {}: the loss became NaN or infinite, and the solution is the "
     "iterate before that. Lower the learning rate, or check the network and the form for overflow.",
-    "drifted": "The march has drifted from the discrete solution, by an estimated {:.0%}. Train each window "
-    "further, or use long windows with coupled=True, as waves need.",
+    "unconverged": "Newton's method has not converged in the iterations that it was given. Give it more, or "
+    "shorter time steps, and check that the problem has a solution.",
     "interrupted": "Training was interrupted. The solution is the best so far, that of step {}.",
 }
+
+logger = logging.getLogger("jaxprec")
 
 
 def solve(
     system: System,
-    method: Methods | March | Family | Invert | JointTrain | None = None,
+    method: Methods | None = None,
     *,
     net: nnx.Module | None = None,
     seed: int = 0,
@@ -48,7 +44,7 @@ def solve(
     progress: bool | None = None,
     checkpoint: str | PathLike[str] | None = None,
     checkpoint_seconds: float = 20.0,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,  # type: ignore[name-defined]
 ) -> Solution:
     """Solve a system. Residuals are formed in float64, whatever JAX's global precision is.
 
@@ -70,6 +66,19 @@ def solve(
             as an unbroken run would.
         checkpoint_seconds: the time between two checkpoints.
         devices: JAX devices, such as `jax.devices()`, over which to spread the points and time steps.
+
+    Returns:
+        The solution as a function of the point, with its `values` at the unknowns and its `report`.
+
+    Raises:
+        InputError: for a method that does not suit the system, or a checkpoint of another run.
+        SingularError: if the system has no unique solution.
+        DivergenceError: if Newton's method or a classical solve blows up.
+        TooLargeError: if the run cannot fit in memory.
+
+    Example:
+        >>> sol = jp.solve(system, jp.Auto(tol=1e-3), checkpoint="runs/plate")
+        >>> values = sol(points)
     """
     if not isinstance(system, System):
         raise InputError(
@@ -88,113 +97,42 @@ def solve(
             f"devices must be a list of distinct JAX devices, such as jax.devices(), not {devices!r}."
         )
     logger.info("Solving %s", system)
-    folder = None if checkpoint is None else Path(checkpoint)
-    if folder is not None:
-        folder.mkdir(parents=True, exist_ok=True)  # a folder that cannot be made should fail now
-    journal = Journal(Clock({"assembly": system.seconds}), folder, checkpoint_seconds)
+    checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_seconds)
+    chosen, clock = _chosen(system, method, checkpoints.defaults), Clock({"assembly": system.seconds})
+    context = Context(clock, seed, dtype, tuple(devices or ()), checkpoints.defaults)
+    problem = Problem(system, context, Factors(clock), Nodal.build, net)
     hidden = None if progress is None else not progress
     with tqdm(desc="training", total=_length(method), unit=" steps", disable=hidden, leave=False) as bar:
-        watch = Watch(journal, bar, callback, jax.config.values["jax_enable_x64"])
+        monitor = Monitor(system, clock, bar, callback, jax.config.values["jax_enable_x64"])
         with jax.enable_x64(True), jax.default_matmul_precision(PRECISION):
-            run = Run(net, seed, dtype, journal, watch.show, devices=tuple(devices or ()))
-            try:
-                solution = _solve(system, method, run, watch)
-            finally:
-                journal.save()
-                run.kept.best = run.kept.basis = run.kept.sweep = None  # or a cycle would keep them in memory
+            solution = monitor.solution(iterate := drive(chosen, problem, monitor, checkpoints))
     logger.info("Finished\n%s", solution.report)
-    if message := WARNINGS.get(solution.report.stopped):
-        warnings.warn(message.format(solution.report.steps), RuntimeWarning, stacklevel=2)
-    elif isinstance(method, March) and (solution.report.error or 0) > 0.1:
-        warnings.warn(WARNINGS["drifted"].format(solution.report.error), RuntimeWarning, stacklevel=2)
+    messages = [WARNINGS.get(iterate.stopped, "").format(iterate.steps), *iterate.warnings]
+    if not solution.function.is_traceable:
+        given = [name for name, value in (("net", net), ("devices", devices)) if value is not None]
+        messages += [
+            f"Direct() solves on the host, with no network, and did not use {name}=." for name in given
+        ]
+    for message in filter(None, dict.fromkeys(messages)):
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return solution
 
 
-def _solve(system: System, method: Any, run: Run, watch: Watch) -> Solution:
-    if isinstance(method, Invert | JointTrain):
-        if system.ranges:
-            raise InputError(
-                f"An inverse problem cannot be a family too. Fix {list(system.ranges)} with system.at."
-            )
-        data = method.observations
-        watch.facts = {"observations": int(np.isfinite(data.values).sum()), "missing": data.missing}
-    elif system.inferred:
+def _chosen(system: System, given: Methods | None, defaults: int) -> Method:
+    """Every Newton step gets Auto's whole budget, so a nonlinear system's is smaller."""
+    default = Auto() if system.is_linear or defaults == 1 else Auto(budget=(5e-4, 20_000))
+    method = default if given is None else as_method(given)
+    if system.inferred and method.handles != "unknowns":
         raise InputError(
             f"The system has the unknowns {system.inferred}. Recover them with jp.solve(system, "
             "jp.Invert(observations)), or give them values with system.at(name=value)."
         )
-    if system.ranges and not isinstance(method, Family):
-        if isinstance(method, March):
-            raise InputError(NO_MARCH)
-        method = Family(method)
-    if isinstance(method, Family):
-        watch.facts = {"members": method.count(system)}
-    if isinstance(method, March):
-        return _march(system, method, run, watch)
-    if isinstance(method, Invert):
-        return _invert(system, method, run, watch)
-    return _steady(system, _default(system, run) if method is None else method, run, watch)
+    return Family(given) if system.ranges and not method.handles else method
 
 
-def _default(system: System, run: Run) -> Auto:
-    """Every Newton step gets the whole budget, so a nonlinear system's is smaller."""
-    return Auto() if system.is_linear or run.journal.version == 1 else Auto(steps=20_000)
-
-
-def _steady(system: System, method: Any, run: Run, watch: Watch) -> Solution:
-    def forward(method: Methods, window: Window, state: State, run: Run) -> State:
-        state = advance(method, window, state, run)
-        with run.clock.phase(None):
-            return replace(state, bound=error_bound(window, state))
-
-    run = replace(run, observe=lambda state: watch.record(state, partial(watch.steady, system, state)))
-    try:
-        if isinstance(method, Family):
-            state = method.run(system, run, forward)
-        elif isinstance(method, JointTrain):
-            state = method.run(system, run)
-        else:
-            state = forward(method, Stepper(system).steady(), State(system.guess()), run)
-    except KeyboardInterrupt:
-        if run.kept.best is None:
-            raise
-        return watch.steady(system, run.kept.best, "interrupted")
-    return watch.steady(system, state, state.stopped)
-
-
-def _march(system: System, method: March, run: Run, watch: Watch) -> Solution:
-    done: list[Progress] = []
-    try:
-        for progress in method.run(system, run):
-            done[:] = [progress]
-            watch.bar.set_description_str(f"t = {progress.times[-1]:g}", refresh=False)
-            # A solution copies all the weights so far, so a long march makes one ever more seldom.
-            if progress.count % (1 + progress.count // 100) ** 2 == 0:
-                watch.record(progress.state, partial(watch.marched, progress))
-    except KeyboardInterrupt:
-        if not done:
-            raise
-        return watch.marched(done[0], "interrupted")
-    return watch.marched(progress, progress.state.stopped)
-
-
-def _invert(system: System, method: Invert, run: Run, watch: Watch) -> Solution:
-    solution = None
-    try:
-        for state, progress, facts in method.run(system, run):
-            watch.facts |= facts
-            solution = partial(watch.marched, progress) if progress else partial(watch.steady, system, state)
-            watch.record(state, solution)
-    except KeyboardInterrupt:
-        if solution is None:
-            raise
-        return solution("interrupted")
-    assert solution is not None
-    return solution(state.stopped)
-
-
-def _length(method: object) -> int | None:
-    """The number of steps, where it is known in advance."""
-    phases = method if isinstance(method, list | tuple) else [method]
-    lengths = [0 if isinstance(phase, Auto) else getattr(phase, "steps", 0) for phase in phases]
+def _length(given: object) -> int | None:
+    """The most steps, where the methods name them."""
+    lengths = [
+        getattr(method, "steps", 0) for method in (given if isinstance(given, list | tuple) else [given])
+    ]
     return sum(lengths) if all(lengths) else None

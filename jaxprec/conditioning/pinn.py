@@ -1,18 +1,20 @@
 """The ordinary PINN: a residual by automatic differentiation, at collocation points."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
+from jax.tree_util import Partial
 
 from jaxprec.errors import InputError
 from jaxprec.nets import Model, Scaling
+from jaxprec.optimisers import first_memory, take_steps
+from jaxprec.typing import PyTree
 
 Function = Callable[[jax.Array], jax.Array]
 """From one point (d,) to a number."""
@@ -36,10 +38,10 @@ class PINN:
     """
 
     residual: Callable[[Function, jax.Array], jax.Array]
-    points: Any
+    points: PyTree
     _: KW_ONLY
     ansatz: Callable[[jax.Array, jax.Array], jax.Array] = lambda x, y: y
-    boundary: tuple[Any, Any] | None = None
+    boundary: tuple[PyTree, PyTree] | None = None
 
     def __post_init__(self) -> None:
         if np.ndim(self.points) != 2 or not np.isfinite(self.points).all():
@@ -53,8 +55,8 @@ class PINN:
         net: nnx.Module,
         steps: int,
         optimizer: optax.GradientTransformation = ADAM,
-        callback: Callable[[int, Callable[[Any], jax.Array]], object] | None = None,
-    ) -> Callable[[Any], jax.Array]:
+        callback: Callable[[int, Callable[[PyTree], jax.Array]], object] | None = None,
+    ) -> Callable[[PyTree], jax.Array]:
         """The trained u, from points (n, d) to (n,). `callback(step, u)` is called every 100 steps."""
 
         def loss(u: Function) -> jax.Array:
@@ -65,8 +67,13 @@ class PINN:
                 (jax.vmap(u)(jnp.asarray(self.boundary[0])) - np.ravel(self.boundary[1])) ** 2
             )
 
+        @jax.jit
+        @jax.default_matmul_precision("highest")
+        def values(model: Model, points: jax.Array) -> jax.Array:
+            return jax.vmap(self._function(model))(points)
+
         for step, model in self._descend(loss, self._model(net), steps, optimizer):
-            u = partial(_values, self, model)
+            u = partial(values, model)
             if callback:
                 callback(step, u)
         return u
@@ -101,10 +108,10 @@ class PINN:
         model = self._model(net)
 
         def square(x: jax.Array) -> jax.Array:
-            slopes = jax.grad(lambda p: self.residual(self._function(replace(model, params=p)), x))(
+            gradient = jax.grad(lambda p: self.residual(self._function(replace(model, params=p)), x))(
                 model.params
             )
-            return optax.tree.norm(slopes, squared=True)
+            return optax.tree.norm(gradient, squared=True)
 
         return float(jax.jit(partial(jax.lax.map, square, batch_size=256))(jnp.asarray(self.points)).mean())
 
@@ -119,25 +126,16 @@ class PINN:
         return jax.vmap(partial(self.residual, u))(jnp.asarray(self.points))
 
     def _descend(
-        self, loss: Callable[[Function], jax.Array], model: Model, steps: int, optimizer: Any
-    ) -> Any:
+        self,
+        loss: Callable[[Function], jax.Array],
+        model: Model,
+        steps: int,
+        optimizer: optax.GradientTransformation,
+    ) -> Iterator[tuple[int, Model]]:
         """The steps taken and the model, at the start and after each chunk."""
-
-        def step(_: int, carry: Any) -> Any:
-            params, moments = carry
-            slopes = jax.grad(lambda p: loss(self._function(replace(model, params=p))))(params)
-            updates, moments = optimizer.update(slopes, moments, params)
-            return optax.apply_updates(params, updates), moments
-
-        advance = jax.jit(lambda carry, count: jax.lax.fori_loop(0, count, step, carry))
-        carry = model.params, optimizer.init(model.params)
+        objective = Partial(lambda params: loss(self._function(replace(model, params=params))))
+        carry = model.params, first_memory(optimizer, model.params)
         yield 0, model
         for done in range(0, steps, CHUNK):
-            carry = advance(carry, count := min(CHUNK, steps - done))
+            carry = take_steps(optimizer, objective, carry, count := min(CHUNK, steps - done))
             yield done + count, replace(model, params=carry[0])
-
-
-@partial(jax.jit, static_argnums=0)
-@jax.default_matmul_precision("highest")
-def _values(pinn: PINN, model: Model, points: jax.Array) -> jax.Array:
-    return jax.vmap(pinn._function(model))(points)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
-from zlib import crc32
 
 import jax
 import jax.numpy as jnp
@@ -13,21 +11,24 @@ import optax
 from jax.tree_util import Partial
 
 from jaxprec import linalg
+from jaxprec.core import Iterate, Method, Objective, Problem, State, Steps
 from jaxprec.errors import InputError
+from jaxprec.functions import FieldFunction
 from jaxprec.inverse.observations import Observations
-from jaxprec.inverse.sought import Function, Sought, sought, values_of
-from jaxprec.methods import Run, State, Train
-from jaxprec.methods.loss import Loss
-from jaxprec.methods.start import OUTGROWN
-from jaxprec.nets import Scaling
-from jaxprec.system import DofMap, ResidualArgs, System
+from jaxprec.inverse.parameters import Function, Parameters, parameters_of, values_of
+from jaxprec.methods import Train
+from jaxprec.nets import Model, Scaling
+from jaxprec.objectives.nodal import Nodal, evaluate
+from jaxprec.objectives.scaling import OUTGROWN
+from jaxprec.system import DofMap, ResidualArgs
 from jaxprec.system.args import current
+from jaxprec.system.field import Values
 from jaxprec.system.residual import with_args
-from jaxprec.system.window import Stepper
+from jaxprec.typing import Numbers, PyTree
 
 
 @dataclass(frozen=True)
-class JointTrain:
+class JointTrain(Method):
     """Train the solution's network and all the unknowns' weights together, on the data and the residual.
 
     A warm-up fits the observations alone. After it the residual joins the loss, through a Jacobi
@@ -38,8 +39,12 @@ class JointTrain:
         steps: how many to take after the warm-up.
         warmup: how many before.
         optimizer: as for `Train`.
+
+    Example:
+        >>> sol = jp.solve(system, jp.JointTrain(jp.Observations(points, values), 2000, warmup=500))
     """
 
+    handles = "unknowns"
     observations: Observations
     steps: int
     _: KW_ONLY
@@ -47,92 +52,89 @@ class JointTrain:
     optimizer: optax.GradientTransformation | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.observations, Observations):
-            raise InputError(
-                f"Expected jp.Observations(points, values), not {type(self.observations).__name__}."
-            )
+        Observations.require(self.observations)
         self._phases()
 
-    def run(self, system: System, run: Run) -> State:
+    def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        system, data = problem.system, self.observations
         if system.is_time_dependent:
             raise InputError(
                 "JointTrain cannot march. State the system on a space-time mesh, mesh.extrude(times), or use "
                 "Invert."
             )
-        found, data = sought(system, run.dtype, is_whole=True), self.observations
-        window = Stepper(system).steady()
+        parameters = parameters_of(system, problem.context.dtype, is_whole=True)
         data.sampling(system, None)  # which refuses points outside the mesh
-        plain, state = Loss.of(window, State(system.guess()), run, linalg.jacobi)
-        plain = _scaled(plain, window.unknowns, data)
-        model, is_given = plain.model, np.isfinite(data.values)
-        points = np.asarray(jax.device_get(model.inputs).undo(data.points), model.dtype)
-        observed = points, np.nan_to_num(data.values), is_given / is_given.sum()
-        more: Any = {"equations": system.function, "fixed": current(system.args), "observed": observed}
-        for method, is_warm in zip(self._phases(), (False, True), strict=True):
-            loss = _Joint(**(vars(plain) | more | {"model": model, "found": found, "is_warm": is_warm}))
-            state = method.descend(loss, replace(state, is_tight=False), run, chunk=50 if is_warm else 500)
-            if state.stopped == "diverged" or state.model is None:
+        nodal, iterate = Nodal.build(problem, iterate.reporting(**data.counts), linalg.jacobi)
+        nodal, is_given = nodal.resumed(_scaled(nodal.model, data)), np.isfinite(data.values)
+        points = np.asarray(jax.device_get(nodal.model.inputs).undo(data.points), nodal.model.dtype)
+        observed = points, np.nan_to_num(data.values), np.sqrt(is_given / is_given.sum())
+        for train, is_warm in zip(self._phases(), (False, True), strict=True):
+            joint = _Joint(nodal, system.function, current(system.args), observed, parameters, is_warm)
+            start, own = replace(iterate, is_accurate=False), state.child("joint" if is_warm else "warm-up")
+            iterate = yield from train.descend(problem, joint, start, own, chunk=50 if is_warm else 500)
+            if iterate.stopped == "diverged" or not isinstance(iterate.field, Model):
                 break
-            model = state.model
-            found = {
-                n: replace(u, value=state.args[n]) if isinstance(u, Function) else u for n, u in found.items()
+            nodal = replace(nodal.resumed(iterate.field), model=iterate.field)
+            parameters = {
+                name: replace(u, value=iterate.args[name]) if isinstance(u, Function) else u
+                for name, u in parameters.items()
             }
-        return state
+        return iterate
 
     def _phases(self) -> list[Train]:
         return [Train(steps, self.optimizer) for steps in (self.warmup, self.steps)]
 
 
-def _scaled(loss: Loss, unknowns: DofMap, data: Observations) -> Loss:
+def _scaled(model: Model, data: Observations) -> Model:
     """Where the guesses make a component far smaller than it is observed, the observations set its scale."""
-    old, values = jax.device_get(loss.model.outputs), np.ma.masked_invalid(data.values)
+    old, values = jax.device_get(model.outputs), np.ma.masked_invalid(data.values)
     mean, spread = values.mean(axis=0).filled(0), values.std(axis=0).filled(0)
     grown = spread > OUTGROWN * old.factor
-    outputs = Scaling(np.where(grown, mean, old.offset), np.where(grown, spread, old.factor))
-    model = replace(loss.model, outputs=outputs)
-    return replace(loss, model=model, weights=Loss.weights_of(unknowns, model))
+    return replace(
+        model, outputs=Scaling(np.where(grown, mean, old.offset), np.where(grown, spread, old.factor))
+    )
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class _Joint(Loss):
-    """The mean squared miss of the observations and of the known values, and ‖D⁻¹F‖², all scaled."""
+class _Joint(Objective):
+    """The mean squared residual of the observations and of the known values, and ‖D⁻¹F‖², all scaled."""
 
-    equations: Partial
-    fixed: Any
-    observed: tuple[Any, Any, Any]  # the scaled points, the values, and the share of each
-    found: Sought
+    nodal: Nodal
+    function: Partial
+    fixed: Values
+    observed: tuple[Numbers, Numbers, Numbers]  # the scaled points, the values, and the root of each's share
+    parameters: Parameters
     is_warm: bool = field(metadata={"static": True})
 
     @property
-    def params(self) -> Any:
-        return self.model.params, {name: unknown.weights for name, unknown in self.found.items()}
+    def params(self) -> PyTree:
+        return self.nodal.params, {name: unknown.weights for name, unknown in self.parameters.items()}
 
-    @property
-    def settings(self) -> str:
-        return (
-            f"{super().settings}, observations {[crc32(np.array(part).tobytes()) for part in self.observed]}"
-        )
-
-    def holding(self, params: Any) -> dict[str, Any]:
-        return super().holding(params[0]) | {"args": jax.device_get(values_of(self._held(params)))}
-
-    def measured(self, params: Any) -> tuple[jax.Array, jax.Array]:
-        values = self.values(params[0])
-        args = self.fixed | values_of(self._held(params))
-        residual, matrix = with_args(self.equations, args, ResidualArgs.steady(values[0]))
-        return values, self.weights * linalg.jacobi(jax.lax.stop_gradient(matrix)).solve(residual)[None]
-
-    def __call__(self, params: Any) -> jax.Array:
-        (points, values, shares), outputs = self.observed, self.model.outputs
-        misses = outputs.apply(jax.vmap(self.model.raw, (None, 0))(params[0], points)) - values
-        total = jnp.sum(shares * (misses / jnp.where(outputs.factor > 0, outputs.factor, 1)) ** 2)
-        for unknown in self._held(params).values():
+    def residuals(self, params: PyTree) -> jax.Array:
+        (points, values, roots), model = self.observed, self.nodal.model
+        misses = model.outputs.apply(jax.vmap(model.raw, (None, 0))(params[0], points)) - values
+        parts = [roots * misses / jnp.where(model.outputs.factor > 0, model.outputs.factor, 1)]
+        for unknown in self._parameters(params).values():
             if isinstance(unknown, Function) and len(unknown.known):
-                total += jnp.mean((jax.vmap(unknown.raw)(unknown.points) - unknown.known) ** 2)
+                parts.append(
+                    (jax.vmap(unknown.raw)(unknown.points) - unknown.known) / len(unknown.known) ** 0.5
+                )
         if self.is_warm:
-            total += len(self.weights) * jnp.sum(self.measured(params)[1] ** 2)
-        return total.astype(self.model.dtype)
+            parts.append(len(self.nodal.weights) ** 0.5 * self.evaluated(params)[1])
+        return jnp.concatenate([jnp.ravel(part) for part in parts])
 
-    def _held(self, params: Any) -> Sought:
-        return {name: unknown.holding(params[1][name]) for name, unknown in self.found.items()}
+    def evaluated(self, params: PyTree) -> tuple[jax.Array, jax.Array]:
+        values, args = self.nodal.values(params[0]), self.fixed | values_of(self._parameters(params))
+        residual, matrix = with_args(self.function, args, ResidualArgs.steady(values[0]))
+        return values, linalg.jacobi(jax.lax.stop_gradient(matrix)).solve(residual)[None] * self.nodal.weights
+
+    def measure(self, params: PyTree, dofs: DofMap, start: Iterate) -> Iterate:
+        start = replace(start, args=jax.device_get(values_of(self._parameters(params))))
+        return self.nodal.iterate(params[0], evaluate(self, params), dofs, start)
+
+    def resumed(self, stored: FieldFunction) -> _Joint:
+        return replace(self, nodal=self.nodal.resumed(stored))
+
+    def _parameters(self, params: PyTree) -> Parameters:
+        return {name: unknown.with_weights(params[1][name]) for name, unknown in self.parameters.items()}

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from jaxprec.errors import InputError
+from jaxprec.functions import bracket
 from jaxprec.inverse.table import read_columns
-from jaxprec.solution.trajectory import bracket
 from jaxprec.system import System
+from jaxprec.typing import Numbers, PyTree
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,11 +25,14 @@ class Observations:
         points: (n, d). If the problem depends on time, that is the last column.
         values: (n, components), or (n,) for a scalar. NaN, None or a masked entry is missing, and is skipped.
         noise: the noise's standard deviation, or one for each component. If None it is estimated.
+
+    Example:
+        >>> data = jp.Observations([[0.2, 0.5], [0.7, 0.5]], [0.31, 0.28], noise=0.01)
     """
 
-    points: Any
-    values: Any
-    noise: Any = None
+    points: PyTree
+    values: PyTree
+    noise: PyTree = None
 
     def __post_init__(self) -> None:
         for name in ("points", "values"):
@@ -61,7 +64,7 @@ class Observations:
         path: str | PathLike[str],
         points: Sequence[str],
         values: Sequence[str | None],
-        noise: Any = None,
+        noise: PyTree = None,
         *,
         delimiter: str | None = None,
         decimal: str | None = None,
@@ -96,6 +99,16 @@ class Observations:
         gaps = np.isnan(self.values)
         return int(gaps[:, ~gaps.all(axis=0)].sum())
 
+    @property
+    def counts(self) -> dict[str, int]:
+        """The Report's entries on them."""
+        return {"observations": int(np.isfinite(self.values).sum()), "missing": self.missing}
+
+    @classmethod
+    def require(cls, given: object) -> None:
+        if not isinstance(given, cls):
+            raise InputError(f"Expected jp.Observations(points, values), not {type(given).__name__}.")
+
     def __repr__(self) -> str:
         return f"Observations(at {len(self.points)} points, {self.missing} values missing)"
 
@@ -112,7 +125,7 @@ class Observations:
         self._check(system, times)
         assert system.interpolant is not None
         count, space = len(self.points), self.points[:, : system.dofs.dim]
-        levels = [(np.zeros(count, int), np.ones(count))]
+        levels: list[tuple[Numbers, Numbers]] = [(np.zeros(count, int), np.ones(count))]
         if times is not None:
             t, slack = self.points[:, -1], 1e-6 * np.ptp(times)
             if len(outside := t[(t < times[0] - slack) | (t > times[-1] + slack)]):

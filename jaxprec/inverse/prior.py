@@ -15,10 +15,10 @@ from scipy.linalg import block_diag, qr, solve_triangular
 from scipy.optimize import minimize
 from scipy.stats import qmc
 
-from jaxprec.inverse.sought import Function, Number, Sought
+from jaxprec.inverse.parameters import Function, Number, Parameters
 
 WIDE = 10.0  # the least deviation of the prior for a number, and for a field's level, in units of its guess
-EXACT = 1e-3  # the same for a field's miss of its known values
+EXACT = 1e-3  # the same for a field's residual at its known values
 SHAPES = np.array([(-6, 2), (-2.3, 1.1), (0, 2)])  # the bounds of a field's shape: see `deviations`
 PEAK = 4.0  # the unit of the frequency at which a spectrum peaks
 STARTS = 48  # shapes to try before a local search, as the evidence has several peaks
@@ -35,7 +35,7 @@ class Rows:
     def of(cls, matrix: np.ndarray, target: np.ndarray) -> Rows:
         return cls(_triangle(np.c_[matrix, target]), len(target))
 
-    def miss(self, weights: np.ndarray) -> np.ndarray:
+    def residual(self, weights: np.ndarray) -> np.ndarray:
         return self.triangle @ np.append(weights, -1)
 
 
@@ -50,10 +50,10 @@ class Prior:
     widths: np.ndarray  # for each weight
 
     @classmethod
-    def of(cls, found: Sought, points: np.ndarray, noise: np.ndarray) -> Prior:
+    def of(cls, parameters: Parameters, points: np.ndarray, noise: np.ndarray) -> Prior:
         """`points` are where features are measured, in the problem's own units."""
         frequencies, matrices, targets = zip(
-            *(_features(unknown, points) for unknown in found.values()), strict=True
+            *(_features(unknown, points) for unknown in parameters.values()), strict=True
         )
         known = Rows.of(block_diag(*matrices) / EXACT, np.concatenate(targets) / EXACT)
         return cls(
@@ -85,7 +85,7 @@ class Prior:
         return replace(self, widths=np.maximum(self.widths, WIDE * needed))
 
     def penalty(self, weights: np.ndarray) -> float:
-        return float(np.sum((weights / self.deviations) ** 2) + np.sum(self.known.miss(weights) ** 2))
+        return float(np.sum((weights / self.deviations) ** 2) + np.sum(self.known.residual(weights) ** 2))
 
     def start(self) -> np.ndarray:
         """The likeliest weights before any data: the guesses, bent smoothly to the known values."""
@@ -105,8 +105,8 @@ class Prior:
                 self, shapes=shapes.reshape(-1, 3), noise=np.exp(noise) if len(noise) else self.noise
             )
 
-        def surprise(x: np.ndarray) -> float:
-            return at(x)._surprise(data)
+        def cost(x: np.ndarray) -> float:
+            return at(x).negative_log_evidence(data)
 
         noise = np.log(self.noise[: len(least_noise)])
         bounds = [*np.tile(SHAPES, (len(self.shapes), 1)), *((np.log(least), None) for least in least_noise)]
@@ -115,15 +115,13 @@ class Prior:
         if not bounds:
             return self
         options = {"eps": 1e-4, "maxfun": 30 * len(bounds), "ftol": 1e-7}
-        return at(
-            minimize(surprise, min(starts, key=surprise), method="L-BFGS-B", bounds=bounds, options=options).x
-        )
+        return at(minimize(cost, min(starts, key=cost), method="L-BFGS-B", bounds=bounds, options=options).x)
 
-    def _surprise(self, data: list[Rows]) -> float:
-        """−log p(data | known values), and the miss of those, which a prior that is too stiff leaves."""
+    def negative_log_evidence(self, data: list[Rows]) -> float:
+        """−log p(data | known values), and the residual of those, which a prior that is too stiff leaves."""
         before, after, weights = self._updated(data)
         volume = np.log(abs(np.diag(after)[:-1] / np.diag(before)[:-1])).sum()
-        squares = after[-1, -1] ** 2 - before[-1, -1] ** 2 + np.sum(self.known.miss(weights) ** 2)
+        squares = after[-1, -1] ** 2 - before[-1, -1] ** 2 + np.sum(self.known.residual(weights) ** 2)
         return float(squares / 2 + volume + np.log(self.noise) @ [rows.count for rows in data])
 
     def _updated(self, data: list[Rows]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -145,15 +143,15 @@ def _features(unknown: Number | Function, points: np.ndarray) -> tuple[np.ndarra
         return np.full(1, np.nan), np.zeros((0, 1)), np.zeros(0)
     inputs = unknown.value.model.inputs
     scaled = inputs.undo(points[:, : len(inputs.offset)])
-    values, bends, at_known = map(partial(np.asarray, dtype=float), _measure(unknown, scaled))
-    frequencies = np.sqrt(np.linalg.norm(bends, axis=0) / (np.linalg.norm(values, axis=0) + 1e-300))
+    values, curvatures, at_known = map(partial(np.asarray, dtype=float), _measure(unknown, scaled))
+    frequencies = np.sqrt(np.linalg.norm(curvatures, axis=0) / (np.linalg.norm(values, axis=0) + 1e-300))
     return np.where(np.ptp(values, axis=0) > 0, frequencies, np.nan), at_known, np.asarray(unknown.known)
 
 
 @jax.jit
 def _measure(unknown: Function, points: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     def features(x: jax.Array) -> jax.Array:
-        return jax.grad(lambda weights: unknown.holding(weights).raw(x))(unknown.weights)
+        return jax.grad(lambda weights: unknown.with_weights(weights).raw(x))(unknown.weights)
 
     hessians = jax.vmap(jax.jacfwd(jax.jacfwd(features)))(points)
     return (

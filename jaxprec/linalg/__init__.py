@@ -2,10 +2,25 @@
 
 from jaxprec.linalg.diagonal import identity, jacobi
 from jaxprec.linalg.exact import lu
+from jaxprec.linalg.factory import PreconditionerFactory, Preconditioning, as_factory
 from jaxprec.linalg.incomplete import ilu
 from jaxprec.linalg.matrices import to_scipy
-from jaxprec.linalg.preconditioner import Preconditioner
+from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
 from jaxprec.linalg.product import Sparse, sparse
 from jaxprec.linalg.triangle import triangular
 
-__all__ = ["Preconditioner", "Sparse", "identity", "ilu", "jacobi", "lu", "sparse", "to_scipy", "triangular"]
+__all__ = [
+    "Preconditioner",
+    "PreconditionerFactory",
+    "Preconditioning",
+    "Sparse",
+    "as_factory",
+    "identity",
+    "ilu",
+    "jacobi",
+    "lu",
+    "solve_on_host",
+    "sparse",
+    "to_scipy",
+    "triangular",
+]

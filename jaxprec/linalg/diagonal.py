@@ -11,14 +11,14 @@ from jax.typing import ArrayLike
 
 from jaxprec.linalg.arrays import on_device, precision
 from jaxprec.linalg.matrices import MatrixLike, check_square, is_traced, to_scipy
-from jaxprec.linalg.preconditioner import Preconditioner, pack_statistics
+from jaxprec.linalg.preconditioner import Measured, pack_statistics
 from jaxprec.linalg.quality import smooth_error
 from jaxprec.linalg.singular import check_no_empty_lines
 from jaxprec.linalg.transforms import operand
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Diagonal(Preconditioner):
+class Diagonal(Measured):
     diagonal: jax.Array
 
     def solve(self, b: ArrayLike) -> jax.Array:

@@ -7,12 +7,12 @@ import jax
 from jax.typing import ArrayLike
 
 from jaxprec.linalg.factors import Plan
-from jaxprec.linalg.preconditioner import Preconditioner
+from jaxprec.linalg.preconditioner import Measured
 from jaxprec.linalg.transforms import constant, operand
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Factored(Preconditioner):
+class Factored(Measured):
     forward: Plan
     backward: Plan
 

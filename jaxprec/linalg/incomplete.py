@@ -3,6 +3,7 @@
 import dataclasses
 import numbers
 import warnings
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -18,7 +19,7 @@ from jaxprec.linalg.factored import Factored
 from jaxprec.linalg.factors import Factors, inverse_order, with_data
 from jaxprec.linalg.matrices import MatrixLike, check_square
 from jaxprec.linalg.preconditioner import pack_statistics
-from jaxprec.linalg.quality import smooth_error
+from jaxprec.linalg.quality import smooth_error, tightened
 
 TARGET_ERROR = 1e-2
 ORDERINGS = ("MMD_AT_PLUS_A", "COLAMD", "MMD_ATA", "NATURAL")
@@ -92,16 +93,22 @@ def ilu(
     return ILU(statistics, *chosen.solves(product, dtype))
 
 
+class _Attempt(NamedTuple):
+    factors: exact.ScaledFactors
+    drop_tol: float
+    error: float
+
+
 @dataclasses.dataclass(frozen=True)
 class _Problem:
-    """A matrix, its scaling and SuperLU's options. Methods return (factors, drop tolerance, error)."""
+    """A matrix, its scaling and SuperLU's options."""
 
     matrix: sp.csr_array
     rows: np.ndarray
     columns: np.ndarray
     options: dict[str, object]
 
-    def factor(self, drop_tol: float) -> tuple[exact.ScaledFactors, float, float]:
+    def factor(self, drop_tol: float) -> _Attempt:
         """Factor at `drop_tol`. On a breakdown lift the fill cap, then pivot, then drop nothing."""
         matrix = exact.scaled(self.matrix, self.rows, self.columns).tocsc()
         uncapped = self.options | {"drop_rule": "basic"}
@@ -113,25 +120,23 @@ class _Problem:
                 continue
             factors = exact.ScaledFactors(superlu, self.rows, self.columns)
             if (error := smooth_error(self.matrix, factors.solve)) < 1e6:
-                return factors, drop_tol, error
+                return _Attempt(factors, drop_tol, error)
         factors = exact.exact_factors(self.matrix)
-        return factors, 0.0, smooth_error(self.matrix, factors.solve)
+        return _Attempt(factors, 0.0, smooth_error(self.matrix, factors.solve))
 
-    def tighten(self) -> tuple[exact.ScaledFactors, float, float]:
+    def tighten(self) -> _Attempt:
         """Factor to the target error, usually at the first attempt.
 
         On second-order problems error / (1 − error) is about proportional to the tolerance and to the size.
         """
+
+        def odds(attempt: _Attempt) -> float:  # infinite if it is too far off to extrapolate from
+            return attempt.error / (1 - attempt.error) if attempt.error <= 0.9 else np.inf
+
         memory.require_factors(self.matrix)
-        drop_tol = min(1e-4, 0.2 / self.matrix.shape[0])
-        for _ in range(3):
-            factors, drop_tol, error = self.factor(float(f"{drop_tol:.0e}"))
-            if error <= TARGET_ERROR or drop_tol == 0:
-                return factors, drop_tol, error
-            if error > 0.9:  # too far off to extrapolate from
-                break
-            drop_tol *= 0.3 * TARGET_ERROR * (1 - error) / error
-        return self.factor(0.0)
+        first = self.factor(float(f"{min(1e-4, 0.2 / self.matrix.shape[0]):.0e}"))
+        last, error = tightened(first, self.factor, odds, TARGET_ERROR, safety=0.3, attempts=2)
+        return self.factor(0.0) if error > TARGET_ERROR and last.drop_tol else last
 
 
 def _triangles(factors: exact.ScaledFactors) -> Factors:

@@ -12,11 +12,15 @@ from jaxprec.linalg.arrays import on_device
 from jaxprec.linalg.matrices import is_traced
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Preconditioner(abc.ABC):
-    """A matrix P that is cheap to solve with. It is a pytree: pass it to `jit` as an argument."""
+    """A matrix P that is cheap to solve with. It is a pytree: pass it to `jit` as an argument.
 
-    statistics: jax.Array  # see `pack_statistics`
+    A subclass needs `solve`, `T` and `shape`, and `jax.tree_util.register_dataclass`.
+
+    Example:
+        >>> P = jp.ilu(A)
+        >>> x = jax.jit(lambda P, b: P.solve(b))(P, b)
+    """
 
     @abc.abstractmethod
     def solve(self, b: ArrayLike) -> jax.Array:
@@ -33,26 +37,36 @@ class Preconditioner(abc.ABC):
         """(n, n)."""
 
     @property
-    @abc.abstractmethod
     def backend(self) -> str:
         """What runs the solve: "cpu", "cuda", "xla" or "dense"."""
+        return "xla"
 
     @property
     def nnz(self) -> int:
         """The number of entries of P, or of its factors. Like `drop_tol` and `error`, read outside `jit`."""
-        return int(self._fact(0) or 0)
+        return int(self._statistic(0) or 0)
 
     @property
     def drop_tol(self) -> float | None:
         """The drop tolerance of an incomplete factorisation made here, else None."""
-        return self._fact(1)
+        return self._statistic(1)
 
     @property
     def error(self) -> float | None:
         """‖P⁻¹Ax − x‖ / ‖x‖, measured at set-up on a smooth x; None if A was not known."""
-        return self._fact(2)
+        return self._statistic(2)
 
-    def _fact(self, index: int) -> float | None:
+    def _statistic(self, index: int) -> float | None:
+        return None
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Measured(Preconditioner):
+    """A preconditioner that carries the statistics of its set-up."""
+
+    statistics: jax.Array  # see `pack_statistics`
+
+    def _statistic(self, index: int) -> float | None:
         value = float(np.asarray(self.statistics).view(np.float64)[index])
         return None if np.isnan(value) else value
 
@@ -70,3 +84,12 @@ def pack_statistics(nnz: int, drop_tol: float | None = None, error: float | None
     As static fields they would make every factorisation compile anew, and as floats JAX would round them.
     """
     return on_device(np.array([nnz, drop_tol, error], np.float64).view(np.uint32))
+
+
+def solve_on_host(P: Preconditioner, b: np.ndarray) -> np.ndarray:
+    return np.array(_solve(P, b))
+
+
+@jax.jit
+def _solve(P: Preconditioner, b: jax.Array) -> jax.Array:
+    return P.solve(b)

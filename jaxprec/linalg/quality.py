@@ -1,9 +1,12 @@
-"""Measures how close a preconditioner is to its matrix."""
+"""Measures how close a preconditioner is to its matrix, and tightens one that is not close enough."""
 
 from collections.abc import Callable
+from typing import Protocol, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
+
+from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
 
 HostSolve = Callable[[np.ndarray], np.ndarray]
 
@@ -24,3 +27,43 @@ def smooth_error(A: sp.csr_array, solve: HostSolve) -> float:
         x = smooth_vector(A, solve)
         error = float(np.linalg.norm(solve(A @ x) - x))
     return error if np.isfinite(error) else np.inf
+
+
+def defect(A: sp.csr_array, weights: np.ndarray, P: Preconditioner) -> float:
+    """‖W (P⁻¹A − I) W⁻¹‖₂ for W = diag(weights), estimated from below by a few power iterations."""
+    x = np.random.default_rng(0).standard_normal(len(weights))
+    for _ in range(4):
+        x /= np.linalg.norm(x) or 1
+        y = weights * solve_on_host(P, A @ (x / weights)) - x
+        x = A.T @ solve_on_host(P.T, weights * y) / weights - y
+    return float(np.linalg.norm(y))
+
+
+class Dropping(Protocol):
+    @property
+    def drop_tol(self) -> float | None: ...
+
+
+D = TypeVar("D", bound=Dropping)
+
+
+def tightened(
+    first: D,
+    factor: Callable[[float], D],
+    measure: Callable[[D], float],
+    target: float,
+    *,
+    safety: float,
+    attempts: int,
+) -> tuple[D, float]:
+    """Factors whose error is at most `target`, or those of the last attempt, and that error.
+
+    The error is taken to be proportional to the drop tolerance. Each attempt aims at `safety` times `target`.
+    """
+    made, error = first, measure(first)
+    for _ in range(attempts):
+        if not (error > target and made.drop_tol):
+            break
+        made = factor(float(f"{made.drop_tol * safety * target / error:.0e}"))
+        error = measure(made)
+    return made, error

@@ -1,4 +1,4 @@
-"""Methods: each advances a state on a window of equations, and a list of them runs in turn."""
+"""The algorithms: each is a `Method`, and some nest others."""
 
 from jaxprec.methods.auto import Auto
 from jaxprec.methods.direct import Direct
@@ -8,23 +8,6 @@ from jaxprec.methods.least_squares import LeastSquares
 from jaxprec.methods.march import March
 from jaxprec.methods.newton import Newton
 from jaxprec.methods.refit import Refit
-from jaxprec.methods.run import Methods, Run, State, advance
-from jaxprec.methods.soap import soap
 from jaxprec.methods.train import Train
 
-__all__ = [
-    "Auto",
-    "Direct",
-    "Family",
-    "GaussNewton",
-    "LeastSquares",
-    "March",
-    "Methods",
-    "Newton",
-    "Refit",
-    "Run",
-    "State",
-    "Train",
-    "advance",
-    "soap",
-]
+__all__ = ["Auto", "Direct", "Family", "GaussNewton", "LeastSquares", "March", "Newton", "Refit", "Train"]

@@ -1,15 +1,16 @@
 """The method that `solve` uses when it is given none."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 from jaxprec import linalg
+from jaxprec.core import Iterate, Method, Problem, State, Steps
+from jaxprec.core.estimate import meets
 from jaxprec.errors import InputError
+from jaxprec.linalg import Preconditioning
 from jaxprec.methods.least_squares import LeastSquares, has_affine_head
 from jaxprec.methods.newton import Newton
-from jaxprec.methods.preconditioning import Preconditioning
-from jaxprec.methods.run import Run, State
 from jaxprec.methods.train import Train
-from jaxprec.system.window import Linear, Window
+from jaxprec.nets import Model
 
 FIRST_ROUND = 500
 GROWTH = 3  # of the steps from one round to the next
@@ -18,7 +19,7 @@ FORCING = 0.05  # the share of a Newton step that may be left as error, while th
 
 
 @dataclass(frozen=True)
-class Auto:
+class Auto(Method):
     """Rounds of annealed SOAP, each three times as long as the last, until `tol` is met or progress stalls.
 
     Annealing needs the length of the run in advance, and no length suits every problem. Growing rounds find
@@ -29,53 +30,96 @@ class Auto:
         tol: the error to reach, against the discrete solution and relative to each field's spread.
         steps: the most to take for one linear system, over all rounds.
         preconditioner: as for `Train`.
+        budget: the `tol` and the `steps` that stand in for None.
+
+    Example:
+        >>> sol = jp.solve(system, jp.Auto(tol=1e-3))
     """
 
-    tol: float = 5e-4
+    tol: float | None = None
     _: KW_ONLY
-    steps: int = 60_500
+    steps: int | None = None
     preconditioner: Preconditioning = linalg.ilu
+    budget: tuple[float, int] = field(default=(5e-4, 60_500), repr=False)
 
     def __post_init__(self) -> None:
-        if not (self.tol >= 0 and isinstance(self.steps, int) and self.steps > 0):
+        if not (self._rounds.tol >= 0 and isinstance(self._rounds.steps, int) and self._rounds.steps > 0):
             raise InputError(f"Auto needs tol >= 0 and steps > 0, not {self.tol!r} and {self.steps!r}.")
 
-    def advance(self, window: Window, state: State, run: Run) -> State:
-        if not isinstance(window, Linear):
-            inner = _Inexact(self.tol, steps=self.steps, preconditioner=self.preconditioner)
-            return Newton(30, inner, damping=None, tol=max(self.tol / 4, 1e-6)).advance(window, state, run)
-        if state.model is not None:
-            state = self._fit(window, state, run)
-        length, left, best = FIRST_ROUND, self.steps, state
-        while left > 0 and not best.loss <= self.tol**2:
-            method = Train(min(length, left), preconditioner=self.preconditioner, tol=self.tol)
-            state = method.advance(window, state, run)
-            if state.stopped == "diverged":
-                return state
-            if len(window.history):  # in a march, what is left of the error is handed on
-                state = self._fit(window, state, run)
-            stalled = length > FIRST_ROUND and not state.loss < WORTHWHILE**2 * best.loss
-            best = replace(min(state, best, key=lambda s: s.loss), steps=state.steps)
-            length, left = length * GROWTH, left - length
-            if stalled:
-                break
-        return replace(
-            best, stopped="tolerance" if best.loss <= self.tol**2 else "stalled" if left > 0 else "steps"
-        )
+    def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        rounds = self._rounds
+        if problem.equations.is_linear:
+            return rounds.run(problem, iterate, state)
+        newton = Newton(30, _Inexact(rounds), damping=None, tol=max(rounds.tol / 4, 1e-6))
+        return newton.run(problem, iterate, state)
 
-    def _fit(self, window: Linear, state: State, run: Run) -> State:
-        fits = state.model is not None and has_affine_head(state.model, run)
-        method = LeastSquares(self.preconditioner) if fits else Train(0, preconditioner=self.preconditioner)
-        return method.advance(window, state, run)
+    def preferred_window(self, problem: Problem) -> tuple[int, bool]:
+        return 32 if problem.system.is_linear else 8, True
+
+    def rough(self) -> Method:
+        """Enough while the unknowns still move, as P⁻¹F corrects what is left."""
+        return replace(self, tol=None, steps=None, budget=(1e-2, 2000))
+
+    @property
+    def _rounds(self) -> "_Rounds":
+        tol = self.budget[0] if self.tol is None else self.tol
+        return _Rounds(tol, self.budget[1] if self.steps is None else self.steps, self.preconditioner)
 
 
 @dataclass(frozen=True)
-class _Inexact(Auto):
-    """Auto on one of Newton's tangent systems. It leaves the state "running" unless it went all the way."""
+class _Rounds(Method):
+    """Auto on linear equations."""
 
-    def advance(self, window: Window, state: State, run: Run) -> State:
-        state = Train(0, preconditioner=self.preconditioner).advance(window, state, run)
-        tol = max(self.tol, FORCING * min(1, state.loss**0.5))
-        state = Auto(tol, steps=self.steps, preconditioner=self.preconditioner).advance(window, state, run)
-        is_loose = state.stopped == "tolerance" and state.loss > self.tol**2
-        return replace(state, stopped="running") if is_loose else state
+    tol: float
+    steps: int
+    preconditioner: Preconditioning
+
+    def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        if "best" not in state and iterate.field is not None:
+            iterate = yield from self._fit(problem, iterate, state.child("first"))
+            if meets(problem.equations, iterate, self.tol):
+                return replace(iterate, stopped="tolerance")
+        best: Iterate = state.get("best", iterate)
+        iterate = state.get("iterate", iterate)
+        length, left = state.get("length", FIRST_ROUND), state.get("left", self.steps)
+        while True:
+            train = Train(min(length, left), preconditioner=self.preconditioner, tol=self.tol)
+            iterate = yield from train.run(problem, iterate, state.child("train"))
+            if iterate.stopped == "diverged":
+                return iterate
+            if len(problem.equations.history):  # in a march, what is left of the error is handed on
+                iterate = yield from self._fit(problem, iterate, state.child("fit"))
+            stalled = length > FIRST_ROUND and not iterate.loss < WORTHWHILE**2 * best.loss
+            best = min(iterate, best, key=lambda candidate: candidate.loss)
+            best = replace(
+                best, steps=iterate.steps, inverse=iterate.inverse, preconditioner=iterate.preconditioner
+            )
+            length, left = length * GROWTH, left - length
+            if meets(problem.equations, best, self.tol):
+                return replace(best, stopped="tolerance")
+            if stalled or left <= 0:
+                return replace(best, stopped="stalled" if left > 0 else "steps")
+            state.advance(iterate=iterate, best=best, length=length, left=left)
+
+    def _fit(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        fits = isinstance(iterate.field, Model) and has_affine_head(iterate.field, problem)
+        method = LeastSquares(self.preconditioner) if fits else Train(0, preconditioner=self.preconditioner)
+        return method.run(problem, iterate, state)
+
+
+@dataclass(frozen=True)
+class _Inexact(Method):
+    """Auto on one of Newton's tangent systems."""
+
+    rounds: _Rounds
+
+    @property
+    def preconditioning(self) -> Preconditioning:
+        return self.rounds.preconditioner
+
+    def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        iterate = yield from Train(0, preconditioner=self.preconditioning).run(problem, iterate, State())
+        tol = max(self.rounds.tol, FORCING * min(1, iterate.loss**0.5))
+        iterate = yield from replace(self.rounds, tol=tol).run(problem, iterate, state)
+        is_loose = iterate.stopped == "tolerance" and not meets(problem.equations, iterate, self.rounds.tol)
+        return replace(iterate, stopped="inexact") if is_loose else iterate

@@ -1,74 +1,114 @@
 """The classical solve: the oracle that tells mesh error from training error."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, gmres
+import scipy.sparse as sp
 
 from jaxprec import linalg
-from jaxprec.errors import DivergenceError, InputError
+from jaxprec.core import Iterate, Method, Problem, State, Steps
+from jaxprec.equations import Equations, ForwardSubstitution, Solver
+from jaxprec.errors import DivergenceError, InputError, SingularError
+from jaxprec.functions import Interpolated
+from jaxprec.linalg import Preconditioner, krylov, singular, solve_on_host
 from jaxprec.methods.newton import REMEDY, Newton
-from jaxprec.methods.preconditioning import solve_on_host
-from jaxprec.methods.run import Run, State
-from jaxprec.system.window import Nonlinear, Operator, Solver, Sweep, Window
 
 TOLERANCE = 1e-10
 ITERATIONS = 100
 
 
 @dataclass(frozen=True)
-class Direct:
+class Direct(Method):
     """Solve exactly, by sparse LU. The solution interpolates as the discretisation does.
 
     A nonlinear system takes damped Newton steps. When marching, the last step's factors are tried first.
 
     Attributes:
-        drop_tol: if given, GMRES with an ILU of this tolerance replaces the LU, for large 3D systems.
+        drop_tol: if given, a Krylov iteration with an ILU of this tolerance replaces the LU, for large 3D
+            systems.
+
+    Example:
+        >>> values = jp.solve(system, jp.Direct()).values
     """
 
     drop_tol: float | None = None
 
-    def advance(self, window: Window, state: State, run: Run) -> State:
-        if isinstance(window, Nonlinear):
-            return self._nonlinear(window, state, run)
-        sweep = Sweep(window, self.solver(run))
-        with run.clock.phase("solving"):
-            zero = np.zeros_like(window.rhs)
-            return State(sweep(-window.residuals(zero)), stopped="direct", steps=state.steps, sweep=sweep)
+    def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        if not (equations := problem.equations).is_linear:
+            return (yield from self._nonlinear(problem, iterate, state))
+        inverse, dofs = ForwardSubstitution(equations.linear_part, self.solver(problem)), equations.dofs
+        if "values" not in state:
+            with problem.clock.phase("solving"), np.errstate(all="ignore"):
+                values = inverse(-equations.residuals(0 * iterate.values))
+                if self.drop_tol and dofs.offsets(values, 100 * dofs.spreads(values)).any():
+                    values -= inverse(equations.residuals(values))  # or the tolerance would be the offset's
+            if not np.isfinite(values).all():
+                raise DivergenceError("The solution has grown to infinity. Check the signs in the equations.")
+            state["values"] = values
+            yield Iterate(values, steps=iterate.steps, is_interim=True)
+        return _solved(problem, iterate, state["values"], inverse)
 
-    def solver(self, run: Run) -> Solver:
-        def iterate(operator: Operator, b: np.ndarray) -> np.ndarray:
-            P = run.once(self, operator, lambda matrix: linalg.ilu(matrix, self.drop_tol))
-            inverse = LinearOperator(P.shape, partial(solve_on_host, P), dtype=float)
-            x, failed = gmres(operator.matrix, b, M=inverse, rtol=TOLERANCE, restart=50, maxiter=20)
-            if failed:
-                raise InputError(
-                    f"GMRES did not converge with drop_tol={self.drop_tol}. Lower it, or give none."
-                )
-            return x
+    @property
+    def is_classical(self) -> bool:
+        return True
 
-        return iterate if self.drop_tol else lambda operator, b: run.once("lu", operator, linalg.lu).solve(b)
+    def solver(self, problem: Problem) -> Solver:
+        factors = problem.factors
+        if not self.drop_tol:
+            return lambda row, b: factors.cached("lu", row, linalg.lu).solve(b)
+        probes = problem.context.cache.setdefault("probes", [_require_unique])
 
-    def _nonlinear(self, window: Nonlinear, state: State, run: Run) -> State:
-        shape, old = (window.history.shape, state.values.shape), run.kept.sweep
-        if old and old[0] == shape:
-            with run.clock.phase("solving"):
-                if (values := _chord(window, state.values, old[1])) is not None:
-                    return State(values, stopped="direct", steps=state.steps, sweep=old[1])
-        state = Newton(ITERATIONS, self, damping=None, tol=TOLERANCE).advance(window, state, run)
-        if state.stopped != "direct" or state.sweep is None:
+        def incomplete(A: sp.csr_array) -> Preconditioner:
+            P = linalg.ilu(A, self.drop_tol)
+            if probes:  # of the run's first matrix alone, as it costs a solve
+                probes.pop()(A, P)
+            return P
+
+        return lambda row, b: _iterate(row.matrix, factors.cached(self, row, incomplete), b)
+
+    def _nonlinear(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        cache, key = problem.context.cache, ("chord", problem.equations.history.shape, iterate.values.shape)
+        if key in cache and not state:
+            with problem.clock.phase("solving"):
+                if (values := _chord(problem.equations, iterate.values, cache[key])) is not None:
+                    return _solved(problem, iterate, values, cache[key])
+        iterate = yield from Newton(ITERATIONS, self, damping=None, tol=TOLERANCE).run(
+            problem, iterate, state
+        )
+        if iterate.stopped != "direct":
             raise DivergenceError(f"Newton's method did not converge in {ITERATIONS} iterations. {REMEDY}")
-        run.kept.sweep = shape, state.sweep
-        return replace(state, stopped="direct")
+        cache[key] = iterate.inverse
+        return iterate
 
 
-def _chord(window: Nonlinear, values: np.ndarray, sweep: Sweep) -> np.ndarray | None:
+def _solved(problem: Problem, start: Iterate, values: np.ndarray, inverse: ForwardSubstitution) -> Iterate:
+    function = Interpolated(values, problem.system.interpolant)
+    return Iterate(values, function, "direct", start.steps, inverse=inverse)
+
+
+def _iterate(A: sp.csr_array, P: Preconditioner, b: np.ndarray) -> np.ndarray:
+    try:
+        return krylov.solve(lambda x: solve_on_host(P, A @ x), solve_on_host(P, b), TOLERANCE)
+    except DivergenceError:
+        raise InputError(
+            f"The iteration did not converge with drop_tol={P.drop_tol}: the system is singular, or the "
+            "tolerance too loose. Lower it, or give none."
+        ) from None
+
+
+def _require_unique(A: sp.csr_array, P: Preconditioner) -> None:
+    """An iteration converges on a singular system that has solutions, but it recovers no given one."""
+    given = 1 + np.random.default_rng(0).standard_normal(A.shape[0])
+    if np.linalg.norm(_iterate(A, P, A @ given) - given) > 1e-5 * np.linalg.norm(given):
+        raise SingularError(f"The matrix is singular, or too nearly so for drop_tol=. {singular.REMEDY}")
+
+
+def _chord(equations: Equations, values: np.ndarray, inverse: ForwardSubstitution) -> np.ndarray | None:
     """Newton's method with old factors, for as long as each step is a fifth of the last or less."""
-    last, gauge = np.inf, sweep.gauge(values)
-    while np.isfinite(residuals := window.residuals(values)).all():
-        values = values - (step := sweep(residuals))
-        if (length := gauge(step)) <= 10 * TOLERANCE:
+    last, norm = np.inf, inverse.scaled_norm(values)
+    while np.isfinite(residuals := equations.residuals(values)).all():
+        values = values - (step := inverse(residuals))
+        if (length := norm(step)) <= 10 * TOLERANCE:
             return values
         if not length < 0.2 * last:
             break

@@ -1,6 +1,6 @@
 """The last layer, fitted in one step."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -10,73 +10,71 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
 
 from jaxprec import linalg
+from jaxprec.core import Iterate, Method, Problem, State, Steps, minimise
 from jaxprec.errors import InputError
-from jaxprec.methods.descent import Descent
-from jaxprec.methods.loss import Loss
-from jaxprec.methods.preconditioning import Preconditioning
-from jaxprec.methods.run import Run, State
+from jaxprec.linalg import Preconditioning
 from jaxprec.nets import Model
-from jaxprec.system.window import Linear, Window
+from jaxprec.objectives import Nodal
 
 RIDGE = 1e-9  # relative to each feature's size: keeps the weights small enough for float32
 
 
 @dataclass(frozen=True)
-class LeastSquares:
+class LeastSquares(Method):
     """Minimise the loss of a linear system over the network's last layer, and leave the rest alone.
 
     The network's features go through P⁻¹A in one many-column solve. A window is preconditioned as a whole.
 
     Attributes:
         preconditioner: as for `Train`.
+
+    Example:
+        >>> sol = jp.solve(system, [jp.Train(500), jp.LeastSquares()])
     """
 
     preconditioner: Preconditioning = linalg.ilu
 
-    def advance(self, window: Window, state: State, run: Run) -> State:
-        if not isinstance(window, Linear):
+    def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        if not problem.equations.is_linear:
             raise InputError("LeastSquares needs a linear system. Put it inside Newton.")
-        loss, state = Loss.of(window, state, replace(run, coupled=True), self.preconditioner)
-        if not has_affine_head(loss.model, run):
+        coupled = problem.on(problem.equations, coupled=True)
+        nodal, start = Nodal.build(coupled, iterate, self.preconditioner)
+        if not has_affine_head(nodal.model, problem):
             raise InputError(
                 "LeastSquares needs a network whose output is affine in its last layer's weights, "
                 "and takes no Separable."
             )
-        descent = Descent(
-            lambda: (loss.model.params,), lambda *_: (_fit(loss),), lambda: "LeastSquares", steps=1
-        )
-        return descent.run(loss, state, run)
+        init, update = lambda _: (), lambda nodal, *_: (_fit(nodal), ())
+        return minimise(problem, nodal, start, state, init, update, steps=1, name="LeastSquares")
 
 
-def has_affine_head(model: Model, run: Run) -> bool:
-    if run.kept.has_affine_head is None:
-        run.kept.has_affine_head = model.is_affine_in_head()
-    return run.kept.has_affine_head
+def has_affine_head(model: Model, problem: Problem) -> bool:
+    if "affine head" not in (cache := problem.context.cache):
+        cache["affine head"] = model.is_affine_in_head()
+    return cache["affine head"]
 
 
 @jax.jit
-def _fit(loss: Loss) -> nnx.State:
+def _fit(nodal: Nodal) -> nnx.State:
     """The fitted weights, or the old ones if those are better, as they can be with a weak P on a window."""
-    model, params = loss.model, loss.model.params
+    model, params, nodes = nodal.model, nodal.model.params, nodal.nodes
     heads = [w[..., None] for w in model.head(params)] if model.levels == 1 else model.head(params)
     first, unravel = ravel_pytree([w[..., 0] for w in heads])
 
-    def row(site: jax.Array, component: jax.Array) -> jax.Array:
-        return jax.grad(
-            lambda h: model.raw(model.with_head(params, unravel(h)), loss.sites.points[site])[component]
-        )(first)
+    def row(node: jax.Array, component: jax.Array) -> jax.Array:
+        x = nodes.points[node]
+        return jax.grad(lambda h: model.raw(model.with_head(params, unravel(h)), x)[component])(first)
 
-    features = jax.vmap(row)(loss.sites.site, loss.sites.component)
-    features *= model.outputs.factor[loss.sites.component, None]
-    misfit, changes = loss.misfit(loss.values(params)), []
-    for block in loss.blocks.blocks:
-        columns = loss.weights[:, None] * block.preconditioner.solve(block.matrix @ features)
+    features = jax.vmap(row)(nodes.node, nodes.component) * model.outputs.factor[nodes.component, None]
+    errors, changes = nodal.evaluated(params)[1], []
+    for block in nodal.blocks.blocks:
+        columns = nodal.weights[:, None] * block.preconditioner.solve(block.jacobians.matrix @ features)
         gram = columns.T @ columns
         ridge = RIDGE * jnp.diagonal(gram) + np.finfo(float).tiny ** 0.5
-        changes.append(-cho_solve(cho_factor(gram + jnp.diag(ridge)), columns.T @ block.own(misfit).T))
+        changes.append(-cho_solve(cho_factor(gram + jnp.diag(ridge)), columns.T @ block.rows(errors).T))
     steps = jax.vmap(unravel, -1, -1)(jnp.concatenate(changes, axis=1).astype(first.dtype))
     fitted = model.with_head(
         params, [w + s.reshape(w.shape) for w, s in zip(model.head(params), steps, strict=True)]
     )
-    better = jnp.sum(loss.misfit(loss.values(fitted)) ** 2) < jnp.sum(misfit**2)
+    better = jnp.sum(nodal.evaluated(fitted)[1] ** 2) < jnp.sum(errors**2)
     return jax.tree.map(lambda new, old: jnp.where(better, new, old), fitted, params)

@@ -1,35 +1,45 @@
 """Algorithm 4: Newton's method, with any method for the linear equations of each iteration."""
 
+import logging
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from jaxprec import linalg
+from jaxprec.core import Iterate, Method, Methods, Problem, State, Steps, as_method
+from jaxprec.core.estimate import discrete_error
+from jaxprec.equations import Equations, ForwardSubstitution, LinearEquations, Solver
 from jaxprec.errors import DivergenceError, InputError, SingularError
-from jaxprec.methods.journal import logger
-from jaxprec.methods.preconditioning import solver
-from jaxprec.methods.run import Methods, Run, State, advance, phases, relative
-from jaxprec.system.window import Linear, Nonlinear, Solver, Sweep, Window
+from jaxprec.linalg import Preconditioning
+from jaxprec.typing import Header
 
 HALVINGS = 10
+UNCONVERGED = 1e-3  # the error that the last linearisation may leave, relative to each field's spread,
+UNCONVERGED_STEP = 0.1  # and in a time step, where a single iteration is a scheme of its own
 REMEDY = (
     "Check that the problem has a solution, start nearer to it with Field(initial=...), or take shorter "
     "time steps or windows."
 )
 
+logger = logging.getLogger("jaxprec")
+
 
 @dataclass(frozen=True)
-class Newton:
+class Newton(Method):
     """Linearise at the current values, solve the tangent equations (Eq. 88) with `inner`, and repeat.
 
-    It starts from the fields' `initial` values or zero, or when marching from the last time level.
+    It starts from the fields' `initial` values or zero, or when marching from the last time level. If its
+    iterations run out far from a solution, it warns, and the report says "unconverged".
 
     Attributes:
         iterations: how many to take, at most.
         inner: the method for each tangent system, or a list. A network keeps its weights between them.
         damping: the share of each step to take, in (0, 1]. None halves it until the next step would be
             shorter (Deuflhard's natural monotonicity test), and turns to full steps if no share is.
-        tol: stop once the linearisation's own error, relative to each field, is below it.
+        tol: stop once the linearisation's own error, relative to each field's spread, is below it.
+
+    Example:
+        >>> sol = jp.solve(system, jp.Newton(10, jp.Train(1000), damping=None))
     """
 
     iterations: int
@@ -39,7 +49,7 @@ class Newton:
     tol: float = 1e-10
 
     def __post_init__(self) -> None:
-        phases(self.inner)
+        as_method(self.inner, "Newton")
         if not (isinstance(self.iterations, int | np.integer) and self.iterations > 0):
             raise InputError(f"Newton needs a positive whole number of iterations, not {self.iterations!r}.")
         if not (self.tol >= 0 and (self.damping is None or 0 < self.damping <= 1)):
@@ -47,21 +57,18 @@ class Newton:
                 f"Newton needs tol >= 0 and a damping in (0, 1], not {self.tol} and {self.damping}."
             )
 
-    def advance(self, window: Window, state: State, run: Run) -> State:
-        if isinstance(window, Linear):
-            return advance(self.inner, window, state, run)
-        lengths: list[float] = []
-        fixed, advice = self.damping, f"{REMEDY} Or try damping=None." if self.damping else REMEDY
-        for iteration in range(1, self.iterations + 1):
-            before = state.values
+    def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        if (equations := problem.equations).is_linear:
+            return (yield from self._inner.run(problem, iterate, state))
+        advice = f"{REMEDY} Or try damping=None." if self.damping else REMEDY
+        iterate, lengths = state.get("iterate", iterate), state.get("lengths", [])
+        while True:
+            iteration, before = len(lengths) + 1, iterate.values
             try:
-                with run.clock.phase("assembly"):
-                    tangent = window.tangent(before)
-                damping = fixed or _damping(window, before, Sweep(tangent, self._solver(run)))
-                if damping is None:  # in a hollow of the residual, out of which only full steps lead
-                    damping = fixed = 1.0
-                damped = tangent.through(before, damping * tangent.residuals(before))
-                state = advance(self.inner, damped, replace(state, loss=np.inf), run)
+                tangent = self._damped_tangent(problem, before, state)
+                iterate = yield from self._inner.run(
+                    problem.on(tangent), iterate.unmeasured(), state.child("inner")
+                )
             except SingularError as cause:
                 if iteration == 1:
                     raise SingularError(
@@ -71,50 +78,88 @@ class Newton:
                 raise DivergenceError(
                     f"Newton's method met a singular Jacobian in step {iteration}. {advice}"
                 ) from cause
-            if state.stopped == "diverged" or state.sweep is None:
-                return state
-            with run.clock.phase("assembly"):
-                residuals = window.residuals(state.values)
-            lengths.append(float(np.linalg.norm(state.values - before)) / damping)
+            if iterate.stopped == "diverged":
+                return iterate
+            with problem.clock.phase("assembly"):
+                residuals = equations.residuals(iterate.values)
+            lengths = [*lengths, float(np.linalg.norm(iterate.values - before)) / state["damping"]]
             if not np.isfinite(residuals).all() or lengths[-1] > 1e8 * lengths[0]:
                 raise DivergenceError(
                     f"Newton's method diverged: step {iteration} had length {lengths[-1]:.1e}, and left a "
                     f"residual of {np.linalg.norm(residuals):.1e}. {advice}"
                 )
-            error = relative(state.sweep(residuals), state.values)
-            remainder = state.sweep.gauge(state.values)(
-                state.sweep(residuals - damped.residuals(state.values))
-            )
-            logger.debug("Newton step %d: damping %g, error %.1e", iteration, damping, error)
-            run.observe(state := replace(state, error=error))
-            if remainder <= self.tol and state.stopped != "running":
-                return state
-        if len(lengths) > 5 and lengths[-1] > max(min(lengths), 0.1 * np.linalg.norm(state.values)):
+            inverse = iterate.inverse or ForwardSubstitution(tangent, self.solver(problem))
+            iterate = iterate.measured(equations.dofs, inverse(residuals))
+            remainder = self._remainder(tangent, inverse, iterate, residuals)
+            logger.debug("Newton step %d: damping %g, remainder %.1e", iteration, state["damping"], remainder)
+            if remainder <= self.tol and iterate.stopped != "inexact":
+                return iterate
+            if iteration == self.iterations:
+                break
+            state.advance(iterate=iterate, lengths=lengths, is_undamped=state.get("is_undamped"))
+            yield iterate.unmeasured()
+        if len(lengths) > 5 and lengths[-1] > max(min(lengths), 0.1 * np.linalg.norm(iterate.values)):
             raise DivergenceError(
                 f"Newton's method does not converge: step {self.iterations} has length {lengths[-1]:.1e}, "
                 f"and the first had {lengths[0]:.1e}. {advice}"
             )
-        return replace(state, stopped="steps")
+        allowed = max(self.tol, UNCONVERGED if equations.is_steady else UNCONVERGED_STEP)
+        return replace(iterate, stopped="steps" if remainder <= allowed else "unconverged")
 
-    def _solver(self, run: Run) -> Solver:
-        """The inner method's own factors, so that choosing the damping costs no others."""
-        first = phases(self.inner)[0]
-        return (
-            first.solver(run)
-            if hasattr(first, "solver")
-            else solver(getattr(first, "preconditioner", linalg.ilu), run)
-        )
+    def _damped_tangent(self, problem: Problem, values: np.ndarray, state: State) -> LinearEquations:
+        with problem.clock.phase("assembly"):
+            tangent = problem.equations.linearise(values)
+        if "damping" not in state:
+            damping = 1.0 if state.get("is_undamped") else self.damping
+            damping = damping or _damping(
+                problem.equations, values, ForwardSubstitution(tangent, self.solver(problem))
+            )
+            # With no share that helps, it is in a hollow of the residual, out of which only full steps lead.
+            state.update(damping=damping or 1.0, is_undamped=state.get("is_undamped") or not damping)
+        return tangent.through(values, state["damping"] * tangent.residuals(values))
+
+    def _remainder(
+        self, tangent: LinearEquations, inverse: ForwardSubstitution, iterate: Iterate, residuals: np.ndarray
+    ) -> float:
+        """The error that the linearisation leaves, however well `inner` solved it."""
+        values = iterate.values
+        norm, left = inverse.scaled_norm(values, iterate.scales), residuals - tangent.residuals(values)
+        remainder = norm(inverse(left))
+        if remainder <= self.tol and iterate.preconditioner and not iterate.is_accurate:
+            error = discrete_error(tangent.through(values, left), values, inverse.solve)
+            return remainder + self.tol if error is None else norm(error)
+        return remainder
+
+    @cached_property
+    def _inner(self) -> Method:
+        return as_method(self.inner)
+
+    @property
+    def preconditioning(self) -> Preconditioning:
+        return self._inner.preconditioning
+
+    @property
+    def is_classical(self) -> bool:
+        return self._inner.is_classical
+
+    def solver(self, problem: Problem) -> Solver:
+        return self._inner.solver(problem)
+
+    def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
+        return self._inner.assess(problem, iterate, carried)
+
+    def initial_level(self, problem: Problem, values: np.ndarray, first: Iterate, state: State) -> Steps:
+        return self._inner.initial_level(problem, values, first, state)
 
 
-def _damping(window: Nonlinear, values: np.ndarray, sweep: Sweep) -> float | None:
+def _damping(equations: Equations, values: np.ndarray, inverse: ForwardSubstitution) -> float | None:
     """The largest share of the step after which the next would be shorter, or None if there is none."""
-    step = sweep(sweep.linear.residuals(values))
-    if (length := np.linalg.norm(step)) <= 1e-6 * np.linalg.norm(
-        values
-    ):  # where rounding could fail the test
+    step = inverse(inverse.equations.residuals(values))
+    if inverse.scaled_norm(values)(step) <= 1e-6:  # where rounding could fail the test
         return 1.0
     for damping in 0.5 ** np.arange(HALVINGS + 1):
-        residuals = window.residuals(values - damping * step)
-        if np.isfinite(residuals).all() and np.linalg.norm(sweep(residuals)) < (1 - damping / 4) * length:
+        residuals = equations.residuals(values - damping * step)
+        length = np.linalg.norm(inverse(residuals)) if np.isfinite(residuals).all() else np.inf
+        if length < (1 - damping / 4) * np.linalg.norm(step):
             return float(damping)
     return None

@@ -5,5 +5,6 @@ from jaxprec.nets.fourier import Fourier
 from jaxprec.nets.mlp import MLP
 from jaxprec.nets.model import Model, Scaling
 from jaxprec.nets.separable import Separable
+from jaxprec.nets.stack import Networks
 
-__all__ = ["MLP", "Coefficient", "Fourier", "Model", "Scaling", "Separable"]
+__all__ = ["MLP", "Coefficient", "Fourier", "Model", "Networks", "Scaling", "Separable"]

@@ -1,13 +1,13 @@
 """A scalar function of space that an inverse problem recovers."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxprec.errors import InputError
 from jaxprec.nets.model import Model
+from jaxprec.typing import PyTree
 
 
 @jax.tree_util.register_dataclass
@@ -18,7 +18,7 @@ class Coefficient:
     model: Model
     positive: bool = field(metadata={"static": True})
 
-    def __call__(self, points: Any) -> jax.Array:
+    def __call__(self, points: PyTree) -> jax.Array:
         """Points (n, d) to (n,), or one point to a number. Further columns, such as time, are ignored."""
         x, dim = points if hasattr(points, "shape") else jnp.asarray(points), len(self.model.inputs.offset)
         if x.ndim not in (1, 2) or x.shape[-1] not in (dim, dim + 1):

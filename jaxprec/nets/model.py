@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +12,12 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from jaxprec.errors import InputError
+from jaxprec.functions import FieldFunction, Loader
 from jaxprec.mapping import over_points
 from jaxprec.nets.separable import Separable
+from jaxprec.nets.variables import built_in, by_name, name_of, settings
 from jaxprec.tracing import depends_on_input, last_used
+from jaxprec.typing import Arrays, Header, Numbers, PyTree
 
 PRECISION = "highest"  # of matrix products: TF32, a GPU's default, has three digits
 
@@ -34,23 +36,24 @@ class Scaling:
         low, high = points.min(axis=0), points.max(axis=0)
         return cls((high + low) / 2, np.where(high > low, (high - low) / 2, 1.0))
 
-    def apply(self, x: Any) -> Any:
+    def apply(self, x: PyTree) -> PyTree:
         return x * self.factor + self.offset
 
-    def undo(self, x: Any) -> Any:
+    def undo(self, x: PyTree) -> PyTree:
         """A NumPy `x` stays in float64, so a small domain far from the origin keeps its digits."""
         return (x - self.offset) / self.factor
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Model:
+class Model(FieldFunction):
     """An NNX module as a pytree. Only `params` is trained; `fixed` holds the module's other variables.
 
     It stands for `levels` networks that share all but the last layer, their head (Algorithm 3). If there are
     several, the heads' weights are stacked along a last axis.
     """
 
+    kind = "network"
     graph: nnx.GraphDef = field(metadata={"static": True})
     params: nnx.State
     fixed: nnx.State
@@ -64,7 +67,7 @@ class Model:
     def of(cls, net: nnx.Module, inputs: Scaling, outputs: Scaling, dtype: DTypeLike) -> Model:
         """Take a copy of `net`'s variables in `dtype`, and check its shapes."""
 
-        def cast(x: Any) -> Any:
+        def cast(x: PyTree) -> PyTree:
             return np.asarray(x).astype(dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
 
         graph, *states = nnx.split(net, nnx.Param, ...)
@@ -105,10 +108,10 @@ class Model:
     def dtype(self) -> np.dtype:
         return jax.dtypes.canonicalize_dtype(jax.tree.leaves(self.params)[0].dtype)
 
-    def merged(self, params: nnx.State) -> Any:
+    def merged(self, params: nnx.State) -> PyTree:
         return nnx.merge(self.graph, params, self.fixed, copy=True)
 
-    def raw(self, params: nnx.State, x: Any) -> jax.Array:
+    def raw(self, params: nnx.State, x: PyTree) -> jax.Array:
         """The bare network at one scaled point."""
         return jnp.atleast_1d(self.merged(params)(x))
 
@@ -118,14 +121,14 @@ class Model:
             return self.raw(params, x)[None]
         return jax.vmap(lambda head: self.raw(self.with_head(params, head), x), -1)(self.head(params))
 
-    def head(self, params: nnx.State) -> list[Any]:
+    def head(self, params: nnx.State) -> list[PyTree]:
         return [leaf for leaf, chosen in zip(jax.tree.leaves(params), self.in_head, strict=True) if chosen]
 
     @property
-    def trunk(self) -> list[Any]:
+    def trunk(self) -> list[PyTree]:
         return [w for w, chosen in zip(jax.tree.leaves(self.params), self.in_head, strict=True) if not chosen]
 
-    def with_head(self, params: nnx.State, head: list[Any]) -> nnx.State:
+    def with_head(self, params: nnx.State, head: list[PyTree]) -> nnx.State:
         (leaves, structure), new = jax.tree.flatten(params), iter(head)
         chosen = [next(new) if own else leaf for leaf, own in zip(leaves, self.in_head, strict=True)]
         return jax.tree.unflatten(structure, chosen)
@@ -140,7 +143,7 @@ class Model:
         return last if levels == 1 else last._map_head(lambda w: np.stack([w] * levels, -1), levels)
 
     def rescaled(self, factor: np.ndarray) -> Model:
-        """With larger output factors. A last layer with a column for each output shrinks to match."""
+        """With other output factors. A last layer with a column for each output shrinks to match."""
         old = jax.device_get(self.outputs)
         model = replace(self, outputs=Scaling(old.offset, factor))
         ratio = np.divide(old.factor, factor, out=np.ones_like(factor), where=factor > 0).astype(self.dtype)
@@ -154,27 +157,67 @@ class Model:
         if self.split:  # it is, but a head that wide costs more to fit than to train
             return False
         one, x = self.level(0), np.zeros(len(self.inputs.offset), self.dtype)
-        slopes = jax.jacfwd(lambda head: one.raw(one.with_head(one.params, head), x))
-        return not depends_on_input(slopes, one.head(one.params))
+        derivatives = jax.jacfwd(lambda head: one.raw(one.with_head(one.params, head), x))
+        return not depends_on_input(derivatives, one.head(one.params))
 
-    def _map_head(self, change: Callable[[Any], Any], levels: int) -> Model:
+    def _map_head(self, change: Callable[[PyTree], PyTree], levels: int) -> Model:
         head = list(map(change, self.head(self.params)))
         return replace(self, params=self.with_head(self.params, head), levels=levels)
 
-    def __call__(self, points: Any, shift: Any = 0, rest: Any = ()) -> jax.Array:
-        """Points (n, d) to one level's values (n, components), both in the problem's own units.
+    def __call__(self, points: Numbers, shift: Numbers | float = 0.0) -> jax.Array:
+        return self.at_parameters(points, np.zeros(0), shift)
 
-        A `shift` of the points is added after scaling, where it costs no digits. `rest` holds further
-        coordinates, which are the same for all points.
-        """
-        dim = len(self.inputs.offset) - len(rest)
+    def at_parameters(self, points: Numbers, parameters: Numbers, shift: Numbers | float) -> jax.Array:
+        dim = len(self.inputs.offset) - len(parameters)
         own, others = (
             Scaling(self.inputs.offset[part], self.inputs.factor[part]) for part in np.s_[:dim, dim:]
         )
+        rest = others.undo(parameters) if len(parameters) else None
         with jax.default_matmul_precision(PRECISION):
-            return _evaluate(
-                self, own.undo(points) + shift / own.factor, others.undo(rest) if len(rest) else None
+            return _evaluate(self, own.undo(points) + shift / own.factor, rest)
+
+    @classmethod
+    def stack(cls, segments: Sequence[Model]) -> FieldFunction:
+        return cls.kinds["networks"].stack(segments)
+
+    def to_arrays(self) -> tuple[Header, Arrays]:
+        scalings = {"inputs": self.inputs, "outputs": self.outputs}
+        arrays = {name: [s.offset, s.factor] for name, s in scalings.items()} | by_name(
+            (self.params, self.fixed)
+        )
+        header = {"mlp": settings(self.merged(self.params)), "levels": self.levels}
+        return header, {name: np.asarray(array) for name, array in arrays.items()}
+
+    @classmethod
+    def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader, stacked: int = 0) -> Model:
+        """The weights and the output scaling have `stacked` more axes in front."""
+        if loader.net is None and header["mlp"] is None:
+            raise InputError(
+                f"{loader.path} holds the weights of your own network. Load it with net=<that module>."
             )
+        inputs, outputs, levels = (
+            Scaling(*arrays["inputs"]),
+            Scaling(*arrays["outputs"]),
+            header.get("levels", 1),
+        )
+        if (key := f"{header['mlp']} {levels}") not in loader.cache:
+            net = built_in(header["mlp"]) if loader.net is None else loader.net
+            one = jax.tree.map(lambda x: x[(0,) * stacked], outputs)
+            loader.cache[key] = cls.of(net, inputs, one, np.float32).repeated(levels)
+        model = loader.cache[key]
+        trained = by_name(model.params)
+        given = {name: x.shape for name, x in by_name((model.params, model.fixed)).items()}
+        stored = {n: x.shape[stacked * (n in trained) :] for n, x in arrays.items() if n.startswith("net/")}
+        if differing := sorted(name for name in given | stored if given.get(name) != stored.get(name)):
+            name = differing[0]
+            raise InputError(
+                f"The network is not the one in {loader.path}: {name} has shape {given.get(name)} in it, and "
+                f"{stored.get(name)} in the file."
+            )
+        params, fixed = jax.tree.map_with_path(
+            lambda p, x: arrays.get(name_of(p), x), (model.params, model.fixed)
+        )
+        return replace(model, params=params, fixed=fixed, inputs=inputs, outputs=outputs)
 
 
 @jax.jit

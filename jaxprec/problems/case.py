@@ -10,8 +10,8 @@ import numpy as np
 from flax import nnx
 
 import jaxprec as jp
+from jaxprec.core import Methods
 from jaxprec.mesh import store
-from jaxprec.methods import Methods
 
 if TYPE_CHECKING:
     from jaxprec.problems.inverse import Diffusion

@@ -4,32 +4,35 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from jaxprec.methods import State
-from jaxprec.methods.run import Stop
+from jaxprec.core import Stop
+
+History = list[tuple[int, float, float]]
 
 REASONS: dict[Stop, str] = {
     "running": "still running",
     "tolerance": "reached the tolerance",
     "stalled": "progress stalled",
     "steps": "took all its steps",
+    "unconverged": "not converged: Newton's method ran out of iterations",
     "diverged": "diverged: the loss became NaN or infinite",
     "interrupted": "interrupted",
     "direct": "solved directly",
 }
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Report:
     """How a run ended, how good its answer is, and where the time went.
 
     Attributes:
-        stopped: why: "tolerance", "stalled", "steps", "diverged", "interrupted" or "direct"; "running" in a
-            callback. A march that reaches its last time says "steps".
+        stopped: why: "tolerance", "stalled", "steps", "unconverged", "diverged", "interrupted" or "direct";
+            "running" in a callback. A march that reaches its last time says "steps".
         steps: the optimiser steps taken.
         residual: ‖P⁻¹F(u)‖ / ‖u‖.
-        error: the estimated relative distance to the discrete solution at its nodes, not to the PDE's. It is
-            `residual` where P is tight, and None where P is too weak for that to mean anything. Of a
+        errors: by field, the estimated distance to the discrete solution at its nodes, not to the PDE's,
+            relative to the field's spread. None where P is too weak for P⁻¹F(u) to mean anything. Of a
             family it is the worst among as many random members as it was trained on.
+        error: the largest of them.
         unknowns: the size of the system.
         parameters: the number of trained weights, over all time levels.
         preconditioner: P's kind.
@@ -38,10 +41,13 @@ class Report:
         backend: what ran P's solves; "superlu" for a direct solve.
         seconds: by phase, from the start of assembly. Callbacks are not counted.
         history: (steps, seconds, residual) along the run; of a march, as often as the callback.
-        bound: an upper bound on the relative distance to the discrete solution at its nodes, not to the PDE's
-            (Corollary 3.4). If the system is nonlinear it holds to first order. None without a network, for a
-            run that was cut short, and where P is too weak to compute it with. It covers a march's levels
-            after the first, and a family's training members, taken together.
+        bound: an upper estimate of the distance to the discrete solution at its nodes, relative to that
+            solution's norm (Corollary 3.4). It is a bound for a linear system, and right to first order for
+            a nonlinear one. None without a network, for a run that was cut short, and where P is too weak
+            to compute it with. It covers a march's levels after the first, and a family's training members.
+        distance: from the discrete solution, for a method whose `error` is against the PDE's.
+        time_error: the part of such an `error` that is the time step's.
+        advice: on how to get a better answer.
         members: of a family, how many were trained on.
         observations: of an inverse problem, how many values were used,
         missing: how many were skipped,
@@ -52,42 +58,25 @@ class Report:
     stopped: Stop
     steps: int
     residual: float | None
-    error: float | None
     unknowns: int
     parameters: int
-    preconditioner: str | None
-    preconditioner_error: float | None
-    drop_tol: float | None
-    backend: str
     seconds: dict[str, float]
-    history: list[tuple[int, float, float]]
+    history: History
+    error: float | None = None
+    errors: dict[str, float] | None = None
+    preconditioner: str | None = None
+    preconditioner_error: float | None = None
+    drop_tol: float | None = None
+    backend: str = "superlu"
     bound: float | None = None
+    distance: float | None = None
+    time_error: float | None = None
+    advice: str | None = None
     members: int | None = None
     observations: int | None = None
     missing: int | None = None
     noise: list[float] | None = None
     deviations: dict[str, float] | None = None
-
-    @classmethod
-    def of(
-        cls, state: State, parameters: int, seconds: dict[str, float], history: list[tuple[int, float, float]]
-    ) -> Report:
-        P = state.preconditioner
-        return cls(
-            stopped=state.stopped,
-            steps=state.steps,
-            residual=state.error,
-            error=state.unseen or (state.error if state.is_tight else None),
-            unknowns=state.values.shape[1],
-            parameters=parameters,
-            preconditioner=type(P).__name__ if P else None,
-            preconditioner_error=P.error if P else None,
-            drop_tol=P.drop_tol if P else None,
-            backend=P.backend if P else "superlu",
-            seconds=seconds,
-            history=list(history),
-            bound=state.bound,
-        )
 
     def __repr__(self) -> str:
         lines = {"stopped": REASONS[self.stopped], "size": f"{self.unknowns} unknowns"}
@@ -99,18 +88,22 @@ class Report:
             lines["estimated error"] = (
                 f"unknown, as P is too weak or only the linear part; the residual is {self.residual:.1e}"
                 if self.error is None
-                else f"{self.error:.1e} from the discrete solution"
+                else f"{self.error:.1e} of the spread from the discrete solution"
             )
+            if self.errors and len(self.errors) > 1:
+                lines["by field"] = ", ".join(f"{name} {error:.1e}" for name, error in self.errors.items())
             if self.bound is not None:
-                lines["error bound"] = f"{self.bound:.1e} from the discrete solution, not from the PDE's"
+                lines["upper estimate"] = f"{self.bound:.1e} of its norm from it, not from the PDE's"
             if self.members:
-                lines["family"] = f"the bound is for {self.members} training members, the estimate for others"
+                lines["family"] = f"the upper estimate is for {self.members} training members, not the error"
             lines["preconditioner"] = ", ".join([self.preconditioner, *quality, f"backend {self.backend}"])
         if self.observations is not None:
             noise = f"; noise {', '.join(f'{size:.2g}' for size in self.noise)}" if self.noise else ""
             lines["observations"] = f"{self.observations} used, {self.missing} missing{noise}"
         if self.deviations:
             lines["deviations"] = ", ".join(f"{name} ± {size:.2g}" for name, size in self.deviations.items())
+        if self.advice:
+            lines["advice"] = self.advice
         phases = ", ".join(f"{name} {seconds:.1f}" for name, seconds in self.seconds.items())
         lines["time"] = f"{sum(self.seconds.values()):.1f} s: {phases}"
         return "\n".join(f"{name:<16} {text}" for name, text in lines.items())

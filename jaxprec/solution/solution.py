@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -17,23 +16,20 @@ from flax import nnx
 
 from jaxprec.errors import InputError
 from jaxprec.fem.form import Jet
+from jaxprec.functions import Member, Trajectory
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.mapping import pointwise
-from jaxprec.nets import Model
 from jaxprec.solution import storage
-from jaxprec.solution.report import Report
-from jaxprec.solution.trajectory import Trajectory, bracket
-from jaxprec.system import At, DofMap, Interpolant, Range, args_at
+from jaxprec.system import At, Range, args_at
 from jaxprec.tracing import checked_indices
+from jaxprec.typing import Numbers, PyTree
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SLACK = 1e-6  # of the time span, by which a time may lie outside it: float32 rounds that far
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution:
+class Solution(storage.Contents):
     """What `solve` and `load` return. Call it on points.
 
     Attributes:
@@ -42,27 +38,25 @@ class Solution:
         args: by name, what an inverse problem has recovered: numbers, and functions from points (n, d)
             to (n,). Of a family, each parameter's `Range`, or its value once that is chosen. The
             system's fixed numbers are here too.
-    """
+        function: the `FieldFunction` that it evaluates, with a level for each time.
 
-    report: Report
-    times: np.ndarray | None
-    _values: np.ndarray | None  # None for a Trajectory or a family, which store weights alone
-    dofs: DofMap
-    interpolant: Interpolant | None
-    _network: storage.Network
-    args: dict[str, Any] = field(default_factory=dict)
-    ranges: dict[str, Range] = field(default_factory=dict)
+    Example:
+        >>> sol = jp.solve(system)
+        >>> sol([[0.5, 0.5]]).shape, sol.grad([[0.5, 0.5]]).shape
+        ((1, 1), (1, 1, 2))
+    """
 
     @cached_property
     def values(self) -> np.ndarray:
         """The value of each unknown in the matrix's order, (N,), or after a march (len(times), N)."""
-        if self._values is not None:
-            return np.asarray(self._values)
-        network, (sites, site) = self._network, self.dofs.nodes
+        if self.nodal is not None:
+            return np.asarray(self.nodal)
+        points, node = self.dofs.nodes
         with jax.enable_x64(True):
-            if not isinstance(network, Trajectory):
-                return np.asarray(self(sites))[site, self.components]
-            return np.concatenate([part[:, site, self.components] for part in network.by_trunk(sites)])
+            if self.ranges:
+                return np.asarray(self(points))[node, self.components]
+            levels = self.function.at_dofs(points, node, self.components)
+        return levels[0] if self.times is None else levels
 
     @property
     def points(self) -> np.ndarray:
@@ -82,10 +76,9 @@ class Solution:
     @property
     def net(self) -> nnx.Module | None:
         """A copy of the trained network, or of a march's last, without the scaling. None if there is none."""
-        model = self._network.level(-1) if isinstance(self._network, Trajectory) else self._network
-        return model.net if isinstance(model, Model) else None
+        return self.function.level(-1).net
 
-    def at(self, /, **parameters: Any) -> Solution:
+    def at(self, /, **parameters: PyTree) -> Solution:
         """One member of a family. It is differentiable in the values, which may be traced."""
         for name, value in parameters.items():
             if name not in self.ranges:
@@ -95,7 +88,7 @@ class Solution:
             self.ranges[name].normalised(name, value)
         return replace(self, args=self.args | parameters)
 
-    def __call__(self, points: Any, **parameters: Any) -> Any:
+    def __call__(self, points: PyTree, **parameters: PyTree) -> PyTree:
         """Points (n, d) to values (n, components), or one point (d,) to (components,).
 
         After a march, time is one more column, the last. A network gives a JAX array in the caller's
@@ -113,11 +106,7 @@ class Solution:
 
         Unless `overwrite` is set, a file already there is kept under a numbered name, with a warning.
         """
-        storage.write(
-            Path(path),
-            tuple(getattr(self, part.name) for part in dataclasses.fields(self)),
-            overwrite,
-        )
+        storage.write(Path(path), self, overwrite)
 
     def plot(self, at: Sequence[float] | None = None) -> Figure:
         """A Matplotlib figure with a row of pictures for each component.
@@ -142,29 +131,29 @@ class Solution:
 
         export(self, Path(path), overwrite)
 
-    def grad(self, points: Any) -> jax.Array:
+    def grad(self, points: PyTree) -> jax.Array:
         """The network's derivatives (n, components, d) at points (n, d). After a march, time is the last."""
-        if self._network is None:
+        if not self.function.is_traceable:
             raise InputError("A direct solution has no network to differentiate.")
         x = self._checked(points)
-        slopes = jax.jacfwd(partial(self._evaluate, x.reshape(-1, x.shape[-1])))(jnp.zeros(x.shape[-1]))
-        return slopes if x.ndim == 2 else slopes[0]
+        gradients = jax.jacfwd(partial(self._evaluate, x.reshape(-1, x.shape[-1])))(jnp.zeros(x.shape[-1]))
+        return gradients if x.ndim == 2 else gradients[0]
 
-    def flux(self, points: Any, law: Callable[[Any, At], Any]) -> jax.Array:
+    def flux(self, points: PyTree, law: Callable[[PyTree, At], PyTree]) -> jax.Array:
         """`law(u, at)` at each of `points` (n, d), such as `lambda u, at: -k(at.x) * u.grad`.
 
         As in a weak form, u has `val` and `grad`, after a march `dt`, and is a tuple for several fields.
         """
         x, dim = self._checked(points), self.dofs.dim
         x = x.reshape(-1, x.shape[-1])
-        slopes, ends = self.grad(x), np.cumsum(list(self.fields.values()))
+        gradients, ends = self.grad(x), np.cumsum(list(self.fields.values()))
 
-        def at_point(x: jax.Array, values: jax.Array, slopes: jax.Array) -> Any:
+        def at_point(x: jax.Array, values: jax.Array, gradients: jax.Array) -> PyTree:
             parts = [
                 end - 1 if size == 1 else slice(end - size, end)
                 for end, size in zip(ends, self.fields.values(), strict=True)
             ]
-            jets = [Jet(values[k], slopes[k, :dim], tuple(slopes[k, dim:].T)) for k in parts]
+            jets = [Jet(values[k], gradients[k, :dim], tuple(gradients[k, dim:].T)) for k in parts]
             return law(
                 tuple(jets) if jets[1:] else jets[0],
                 At(x[:dim], x[dim:].sum(), _args=args_at(self.args, x[:dim])),
@@ -172,7 +161,7 @@ class Solution:
 
         values = self(x)
         with checked_indices():
-            return pointwise(at_point, x, values, slopes)
+            return pointwise(at_point, x, values, gradients)
 
     def by_name(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """Each field at the points, (n, components), and then each one that was recovered."""
@@ -184,7 +173,7 @@ class Solution:
         }
         return dict(zip(self.fields, parts, strict=True)) | recovered
 
-    def _checked(self, points: Any) -> Any:
+    def _checked(self, points: PyTree) -> PyTree:
         traced = is_traced(points)
         x, dim = (jnp if traced else np).asarray(points, float), self.dofs.dim + (self.times is not None)
         if x.ndim not in (1, 2) or x.shape[-1] != dim:
@@ -192,49 +181,23 @@ class Solution:
             raise InputError(
                 f"Expected points of shape (n, {dim}), or one of shape ({dim},), not {x.shape}.{last}"
             )
-        if self._network is None and (traced or not np.isfinite(x).all()):
+        if not self.function.is_traceable and (traced or not np.isfinite(x).all()):
             raise InputError("A direct solution takes finite points, outside jit, vmap and grad.")
         return x
 
-    def _evaluate(self, x: Any, shift: Any) -> Any:
-        """At x + shift. The shift is zero, and there to differentiate by without rounding x."""
-        if isinstance(self._network, Model):
-            return self._network(x, shift, self._places())
-        if self._network is not None:
-            step, share = self._bracket(x[:, -1])
-            share = share + shift[-1] / jnp.asarray(np.diff(np.asarray(self.times)))[step]
-            return self._network(x[:, :-1], step, share, shift[:-1])
-        if self.interpolant is None:
-            raise InputError(
-                "A direct solution of a bare matrix has no elements to interpolate with. Use .values."
-            )
-        if self.times is None:
-            return self.interpolant(self.values, x)
-        step, share = self._bracket(x[:, -1])
-        both = self.interpolant(self.values, np.tile(x[:, :-1], (2, 1)), np.r_[step, step + 1])
-        before, after = np.split(both, 2)
-        return before + share[:, None] * (after - before)
-
-    def _places(self) -> Any:
-        """The chosen member's parameters, each in [-1, 1]."""
+    @property
+    def _evaluate(self) -> Callable[[Numbers, Numbers], Numbers]:
+        """From points and a shift of them to the values: see `FieldFunction.__call__`."""
+        if self.times is not None:
+            return Trajectory(self.function, self.times)
+        if not self.ranges:
+            return self.function
         if left := [name for name in self.ranges if isinstance(self.args[name], Range)]:
             raise InputError(
                 f"This is a family. Choose a member, as in sol.at({left[0]}=...); {left} are open."
             )
-        places = [span.normalised(name, self.args[name]) for name, span in self.ranges.items()]
-        return (jnp if is_traced(places) else np).array(places)
-
-    def _bracket(self, t: Any) -> tuple[Any, Any]:
-        first, last = np.asarray(self.times)[[0, -1]]
-        inside = abs(t - (first + last) / 2) <= (0.5 + SLACK) * (last - first)
-        step, share = bracket(self.times, t)
-        if not isinstance(t, np.ndarray):
-            return step, jnp.where(inside, share, jnp.nan)
-        if not inside.all():
-            raise InputError(
-                f"The time {t[~inside][0]:g} is outside the solution's range, {first:g} to {last:g}."
-            )
-        return step, share
+        chosen = [span.normalised(name, self.args[name]) for name, span in self.ranges.items()]
+        return Member(self.function, (jnp if is_traced(chosen) else np).array(chosen))
 
     def __repr__(self) -> str:
         span = (
@@ -251,4 +214,4 @@ def load(path: str | PathLike[str], net: nnx.Module | None = None) -> Solution:
 
     A solution with the user's own network needs `net`, a module of the same structure, which is not changed.
     """
-    return Solution(*storage.read(Path(path), net))
+    return Solution(**vars(storage.read(Path(path), net)))

@@ -1,57 +1,59 @@
 """The solution file: a NumPy .npz archive of plain arrays, one of which is a JSON header."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-import jax
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
 import numpy as np
 from flax import nnx
 
-from jaxprec import fdm, fem, files
+from jaxprec import fdm, fem, files  # noqa: F401 (importing them registers their interpolants)
 from jaxprec.errors import InputError
-from jaxprec.nets import MLP, Coefficient, Fourier, Model, Scaling, Separable
+from jaxprec.functions import FieldFunction, Interpolant, Loader
+from jaxprec.nets import Coefficient, Model
 from jaxprec.solution.report import Report
-from jaxprec.solution.trajectory import Trajectory
-from jaxprec.system import DofMap, Interpolant, Range
+from jaxprec.system import DofMap, Range
+from jaxprec.typing import Arrays, Header, PyTree
 
-VERSION = 2
-INTERPOLANTS: dict[str, type[Interpolant]] = {
-    fem.Interpolant.kind: fem.Interpolant,
-    fdm.Interpolant.kind: fdm.Interpolant,
-}
+VERSION = 3
 
-Arrays = Mapping[str, np.ndarray]
-Network = Model | Trajectory | None
-Contents = tuple[Any, ...]
-"""A Solution's fields, in order."""
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contents:
+    """All that a Solution holds."""
+
+    report: Report
+    times: np.ndarray | None
+    function: FieldFunction
+    dofs: DofMap
+    interpolant: Interpolant | None
+    args: dict[str, PyTree]
+    ranges: dict[str, Range]
+    nodal: np.ndarray | None = None  # the values (N,) that a steady network had in its training
 
 
 def write(path: Path, contents: Contents, overwrite: bool) -> None:
-    report, times, values, unknowns, interpolant, network, args, ranges = contents
-    header: dict[str, Any] = {
-        "format": "solution",
-        "version": VERSION,
-        "report": asdict(report),
-        "fields": unknowns.fields,
+    function, arrays = contents.function.stored()
+    dofs, interpolant = contents.dofs, contents.interpolant
+    header: Header = {"format": "solution", "version": VERSION, "function": function, "args": {}}
+    header |= {"report": asdict(contents.report), "fields": dofs.fields}
+    header["ranges"] = {name: asdict(span) for name, span in contents.ranges.items()}
+    plain = {
+        "points": dofs.points,
+        "components": dofs.components,
+        "times": contents.times,
+        "values": contents.nodal,
     }
-    arrays = {"points": unknowns.points, "components": unknowns.components}
-    arrays |= {name: array for name, array in (("times", times), ("values", values)) if array is not None}
+    arrays = files.prefixed("function", arrays) | {name: a for name, a in plain.items() if a is not None}
     if interpolant is not None:
         header["interpolant"] = interpolant.kind
         arrays |= files.prefixed("interpolant", interpolant.to_arrays())
-    if isinstance(network, Model):
-        header["mlp"] = _settings(network.net)
-        arrays |= files.prefixed("network", _model_arrays(network))
-    elif network is not None:
-        header["mlp"] = _settings(network.level(0).net)
-        arrays |= files.prefixed("network", {**_model_arrays(network.stack), "window": network.window})
-    header |= {"ranges": {name: asdict(span) for name, span in ranges.items()}, "args": {}}
-    for k, (name, arg) in enumerate(args.items()):
+    for k, (name, arg) in enumerate(contents.args.items()):
         if isinstance(arg, Coefficient):
-            header["args"][name] = {"mlp": _settings(arg.model.net), "positive": arg.positive}
-            arrays |= files.prefixed(f"arg{k}", _model_arrays(arg.model))
+            settings, weights = arg.model.to_arrays()
+            header["args"][name] = settings | {"positive": arg.positive}
+            arrays |= files.prefixed(f"arg{k}", weights)
         else:
             header["args"][name] = None if isinstance(arg, Range) else float(arg)
     with files.writing(path, overwrite) as draft:
@@ -60,82 +62,32 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
 
 def read(path: Path, net: nnx.Module | None) -> Contents:
     header, arrays = files.read_archive(path, "solution", VERSION)
+    if header["version"] < 3:
+        header, arrays = _upgraded(header, arrays)
     interpolant = None
-    if "interpolant" in header:
-        interpolant = INTERPOLANTS[header["interpolant"]].from_arrays(files.under("interpolant", arrays))
-    network: Network = None
-    if own := files.under("network", arrays):
-        if net is None and header["mlp"] is None:
-            raise InputError(f"{path} holds the weights of your own network. Load it with net=<that module>.")
-        model = _model(_built_in(header["mlp"]) if net is None else net, own, path)
-        network = Trajectory(model, own["window"]) if "window" in own else model
+    if kind := header.get("interpolant"):
+        if kind not in Interpolant.kinds:
+            raise InputError(f"{path} holds an interpolant of kind {kind!r}. Import its class first.")
+        interpolant = Interpolant.kinds[kind].from_arrays(files.under("interpolant", arrays))
+    function = Loader(path, net, interpolant).load(header["function"], files.under("function", arrays))
     report = Report(**header["report"] | {"history": list(map(tuple, header["report"]["history"]))})
-    unknowns = DofMap(arrays["points"], arrays["components"], header["fields"])
-    ranges, args = {name: Range(**span) for name, span in header.get("ranges", {}).items()}, {}
-    for k, (name, arg) in enumerate(header.get("args", {}).items()):  # version 1 has neither
+    dofs = DofMap(arrays["points"], arrays["components"], header["fields"])
+    ranges, args = {name: Range(**span) for name, span in header["ranges"].items()}, {}
+    for k, (name, arg) in enumerate(header["args"].items()):
         if isinstance(arg, dict):
             arg = Coefficient(
-                _model(_built_in(arg["mlp"]), files.under(f"arg{k}", arrays), path), arg["positive"]
+                Model.from_arrays(arg, files.under(f"arg{k}", arrays), Loader(path)), arg["positive"]
             )
         args[name] = ranges[name] if arg is None else arg
-    return report, arrays.get("times"), arrays.get("values"), unknowns, interpolant, network, args, ranges
+    return Contents(
+        report, arrays.get("times"), function, dofs, interpolant, args, ranges, arrays.get("values")
+    )
 
 
-def _settings(net: nnx.Module) -> dict[str, Any] | None:
-    """What rebuilds a built-in network, up to its variables. None for any other."""
-    if type(net) is Separable:
-        parts = [_settings(net.first), _settings(net.second)]
-        return {"separable": parts} if all(parts) else None
-    if type(net) is not MLP or type(net.features) not in (Fourier, type(None)):
-        return None
-    settings = {name: getattr(net, name) for name in ("inputs", "outputs", "width", "depth", "activation")}
-    if net.features is not None:
-        settings["features"] = {
-            "shape": net.features.frequencies.get_value().shape,
-            "hidden": net.features.hidden,
-        }
-    return settings
-
-
-def _built_in(settings: dict[str, Any]) -> Any:
-    if "separable" in settings:
-        return Separable(*map(_built_in, settings["separable"]))
-    if features := settings.get("features"):
-        settings = settings | {"features": Fourier(np.zeros(features["shape"]), features["hidden"])}
-    return MLP(**settings)
-
-
-def _name(path: tuple[Any, ...]) -> str:
-    """A variable's name in the file: the attributes that lead to it, whatever wraps its value."""
-    return "/".join(["net", *(str(key.key) for key in path if isinstance(key, jax.tree_util.DictKey))])
-
-
-def _variables(model: Model) -> dict[str, Any]:
-    """The model's arrays by name. Random keys are left out: a network is a function of the point alone."""
-    leaves = jax.tree.leaves_with_path((model.params, model.fixed))
-    return {_name(path): x for path, x in leaves if not jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)}
-
-
-def _model_arrays(model: Model) -> Arrays:
-    scalings = {"inputs": model.inputs, "outputs": model.outputs}
-    arrays = {name: [s.offset, s.factor] for name, s in scalings.items()} | _variables(model)
-    return {name: np.asarray(array) for name, array in arrays.items()}
-
-
-def _model(net: nnx.Module, arrays: Arrays, path: Path) -> Model:
-    stacked = int("window" in arrays)  # a trajectory's arrays have one more axis in front
-    one = arrays["outputs"][:, 0] if stacked else arrays["outputs"]
-    model = Model.of(net, Scaling(*arrays["inputs"]), Scaling(*one), np.float32)
-    trained = {_name(path) for path, _ in jax.tree.leaves_with_path(model.params)}
-    given = {name: x.shape for name, x in _variables(model).items()}
-    stored = {
-        name: x.shape[stacked * (name in trained) :] for name, x in arrays.items() if name.startswith("net/")
-    }
-    if differing := sorted(name for name in given | stored if given.get(name) != stored.get(name)):
-        name = differing[0]
-        raise InputError(
-            f"The network is not the one in {path}: {name} has shape {given.get(name)} in it, and "
-            f"{stored.get(name)} in the file."
-        )
-    params, fixed = jax.tree.map_with_path(lambda p, x: arrays.get(_name(p), x), (model.params, model.fixed))
-    return replace(model, params=params, fixed=fixed, outputs=Scaling(*arrays["outputs"]))
+def _upgraded(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    """Formats 1 and 2 tell a function's kind by which arrays there are. Format 1 has no args."""
+    if own := files.under("network", arrays):
+        function = {"kind": "networks" if "window" in own else "network", "mlp": header["mlp"]}
+    else:
+        function, own = {"kind": "interpolated"}, {"values": np.atleast_2d(arrays.pop("values"))}
+    return {"ranges": {}, "args": {}, "function": function} | header, arrays | files.prefixed("function", own)

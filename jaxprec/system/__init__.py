@@ -1,11 +1,11 @@
 """Discrete systems: where the assemblers and the methods meet."""
 
+from jaxprec.functions import Interpolant
 from jaxprec.system.args import Args, Range, Unknown, UnknownField, checked_args
 from jaxprec.system.constraints import Constraints, Space
 from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.field import At, Field, args_at, as_fields
-from jaxprec.system.interpolant import Interpolant
 from jaxprec.system.residual import ResidualArgs
 from jaxprec.system.system import System, linearised
 

@@ -121,7 +121,7 @@ def checked_args(args: Args | None) -> dict[str, Arg]:
     return dict(args or {})
 
 
-def in_space(args: Args, interpolant: Any) -> dict[str, Arg]:
+def in_space(args: Args, interpolant: PyTree) -> dict[str, Arg]:
     """Each function checked, and kept from the time if that is the domain's last coordinate."""
 
     def placed(name: str, function: PyTree) -> Arg:
@@ -147,7 +147,7 @@ def in_space(args: Args, interpolant: Any) -> dict[str, Arg]:
 def current(args: Args) -> Values:
     """A pytree of numbers and functions. An unknown stands at its guess, and a range at its middle."""
 
-    def value(arg: Arg) -> PyTree:
+    def value(arg: PyTree) -> PyTree:
         if callable(arg):
             return Partial(arg) if jax.tree.leaves(arg) == [arg] else arg
         return np.float64(arg.value(0) if isinstance(arg, Range) else getattr(arg, "guess", arg))

@@ -113,7 +113,7 @@ class Constraints:
 
     def apply(self, inputs: ResidualArgs, residual: jax.Array, entries: jax.Array) -> tuple[jax.Array, BCOO]:
         """The constrained residual and Jacobian, from the free `residual` (N,) and contributions."""
-        u = inputs.new
+        u = jnp.asarray(inputs.new)
         r = jnp.zeros_like(residual).at[self.row_of].add(residual, mode="drop")
         r = r.at[self.images].set(u[self.images] - u[self.originals])
         for condition in self.prescribed:

@@ -51,7 +51,7 @@ class DofMap:
     def field_of_component(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.fields)), list(self.fields.values()))
 
-    @property
+    @cached_property
     def field_of_unknown(self) -> np.ndarray:
         return self.field_of_component[self.components]
 
@@ -61,6 +61,32 @@ class DofMap:
         points, site = np.unique(self.points, axis=0, return_inverse=True)
         return points, site.ravel()
 
+    def rms(self, x: np.ndarray) -> np.ndarray:
+        """Each field's root mean square, over values (N,) or (n, N)."""
+        with np.errstate(over="ignore"):
+            return np.sqrt(_average(np.atleast_2d(x) ** 2, self.field_of_unknown))
+
+    def means(self, x: np.ndarray) -> np.ndarray:
+        """Each component's mean."""
+        return _average(np.atleast_2d(x), self.components)
+
+    def spreads(self, x: np.ndarray) -> np.ndarray:
+        """Each field's standard deviation, with each component about its own mean."""
+        return self.rms(x - self.means(x)[self.components])
+
+    def offsets(self, x: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+        """For each unknown, its component's mean if that dwarfs the field's spread, and otherwise zero."""
+        means = self.means(x)
+        return np.where(abs(means) > 3 * spreads[self.field_of_component], means, 0)[self.components]
+
+    def by_field(self, x: np.ndarray) -> np.ndarray:
+        """The mean over each field of a number for each component."""
+        return _average(x[None], self.field_of_component)
+
     def describe(self, index: int) -> str:
         name = list(self.fields)[self.field_of_unknown[index]]
         return f"unknown {index} (field {name!r} at {self.points[index].tolist()})"
+
+
+def _average(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return np.bincount(groups, rows.mean(axis=0)) / np.bincount(groups)

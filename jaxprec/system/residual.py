@@ -14,7 +14,7 @@ from jaxprec.errors import InputError
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.field import Values
 from jaxprec.tracing import forgetful_jit
-from jaxprec.typing import Numbers
+from jaxprec.typing import Numbers, PyTree
 
 AT_ZERO = (
     " The equations were taken at u = 0. If they are nonlinear and break down there, as a norm or a power of "
@@ -29,7 +29,7 @@ class ResidualArgs:
 
     states: tuple[Numbers, ...]  # u, u_t and u_tt, each (N,)
     derivatives: tuple[Numbers, ...]  # the derivative of each with respect to the Jacobian's variable
-    time: Numbers
+    time: PyTree
     new: Numbers  # (N,) the level on which the constraints hold,
     end: Numbers  # its time,
     new_derivative: Numbers  # and its derivative with respect to the Jacobian's variable

@@ -18,11 +18,11 @@ from numpy.typing import ArrayLike
 
 from jaxprec import linalg
 from jaxprec.errors import InputError
+from jaxprec.functions import Interpolant
 from jaxprec.system.args import Arg, Args, Range, Unknown, checked_args, current, in_space
 from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.evolution import Evolution, refuse_time
-from jaxprec.system.interpolant import Interpolant
 from jaxprec.system.residual import ResidualArgs, checked, jacobian_at, residual_at, with_args
 
 
@@ -111,12 +111,12 @@ class System:
     @property
     def matrix(self) -> BCOO:
         """A of A u = b, in float64. For a nonlinear system, the tangent at its starting guess."""
-        return self._tangent()[0]
+        return self.require_steady()[0]
 
     @property
     def rhs(self) -> np.ndarray:
         """b of A u = b, in float64."""
-        return self._tangent()[1]
+        return self.require_steady()[1]
 
     @property
     def points(self) -> np.ndarray:
@@ -150,7 +150,8 @@ class System:
         with _precision_of(u) as dtype:
             return jacobian_at(self.linearise, self._inputs(u))[1].astype(dtype)
 
-    def _tangent(self) -> tuple[BCOO, np.ndarray]:
+    def require_steady(self) -> tuple[BCOO, np.ndarray]:
+        """`matrix` and `rhs`, or an error if the system depends on time."""
         if self._steady is None:
             raise InputError(
                 "The system depends on time, so it has no one matrix or residual. Solve it with "
@@ -180,7 +181,7 @@ class System:
 
     def start(self, time: float) -> np.ndarray:
         """The initial rates and values, (2, N)."""
-        start = self.evolution.start(self.dofs, time, current(self.args))
+        start = np.asarray(self.evolution.start(self.dofs, time, current(self.args)))
         for row, name in zip(start, ("initial_rate", "initial"), strict=True):
             if len(bad := np.flatnonzero(~np.isfinite(row))):
                 raise InputError(f"{name}= is NaN or infinite for {self.dofs.describe(bad[0])}.")
@@ -191,7 +192,7 @@ class System:
         return np.zeros((1, self.size)) if self.is_linear else self.start(0.0)[1:]
 
     def _inputs(self, u: ArrayLike) -> ResidualArgs:
-        self._tangent()
+        self.require_steady()
         state = jnp.asarray(u, dtype=float)
         if state.shape != (self.size,):
             raise InputError(f"u has shape {state.shape}, but the system has ({self.size},) unknowns.")

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.linalg import lu
-from jaxprec.methods.journal import Journal
+from jaxprec.runtime import Checkpoints
 
 pytestmark = pytest.mark.filterwarnings("ignore:The march has drifted")  # most train for a few steps only
 NET = jp.MLP(1, 1, width=8, depth=2, frequency=2.0)
@@ -42,15 +42,15 @@ def reacting():
     ],
 )
 def test_a_run_resumes_from_every_checkpoint_to_the_same_result(system, method, tmp_path, monkeypatch):
-    system, folder, save, kills = system(), tmp_path / "run", Journal.save, []
+    system, folder, save, kills = system(), tmp_path / "run", Checkpoints.save, []
 
-    def copy_after(journal):
-        save(journal)
+    def copy_after(checkpoints):
+        save(checkpoints)
         kills.append(shutil.copytree(folder, tmp_path / str(len(kills))))
 
     unbroken = jp.solve(system, method, net=NET)
     with monkeypatch.context() as patch:
-        patch.setattr(Journal, "save", copy_after)
+        patch.setattr(Checkpoints, "save", copy_after)
         jp.solve(system, method, net=NET, checkpoint=folder, checkpoint_seconds=0)
     calls = []
     for kill in kills:

@@ -5,9 +5,14 @@ import scipy.sparse as sp
 
 import jaxprec as jp
 from jaxprec import fdm, fem
-from jaxprec.linalg.shared import shared
+from jaxprec.linalg import as_factory
+from jaxprec.linalg.shared import SharedFactory
 
 X = np.linspace(0, 1, 9)[:, None]
+
+
+def shared(blocks, most, make, A):
+    return SharedFactory(as_factory(make), blocks, most).build(A)
 
 
 def exact(k, top):

@@ -12,13 +12,11 @@ import pytest
 
 import jaxprec as jp
 from jaxprec import fem
+from jaxprec.core import Clock, Context, Iterate, Problem
+from jaxprec.core.factors import Factors
+from jaxprec.equations import SCHEMES, Assembler
 from jaxprec.linalg import to_scipy
-from jaxprec.methods.clock import Clock
-from jaxprec.methods.journal import Journal
-from jaxprec.methods.loss import Loss
-from jaxprec.methods.run import Run, State
-from jaxprec.system.schemes import SCHEMES
-from jaxprec.system.window import Stepper
+from jaxprec.objectives import Nodal
 
 EXACT = partial(jp.ilu, drop_tol=0)
 ADAM = optax.adam(1e-2)
@@ -58,7 +56,7 @@ def test_windows_of_one_step_are_algorithm_2():
         system, jp.March(times[:2], jp.Train(0, ADAM, EXACT), scheme="euler"), net=NET, dtype=np.float64
     )
     with jax.enable_x64(True):
-        model, previous = untrained._network.level(1), START
+        model, previous = untrained.function.level(1), START
         params, gradient = model.params, jax.jit(jax.grad(partial(by_hand, model), has_aux=True))
         for k, dt in enumerate(np.diff(times)):
             memory = ADAM.init(params)
@@ -73,9 +71,11 @@ def test_windows_of_one_step_are_algorithm_2():
 def test_vmapped_heads_equal_a_loop_over_them(coefficient, solves):
     times, rng = np.linspace(0, 0.4, 5), np.random.default_rng(0)
     with jax.enable_x64(True):
-        window = Stepper(diffusion(coefficient)).window(START[None], list(SCHEMES["euler"].rules(times)))
-        run = Run(NET, 0, np.float64, Journal(Clock({})), print, causality=0.7)
-        loss, _ = Loss.of(window, State(np.tile(START, (4, 1))), run, EXACT)
+        system, clock = diffusion(coefficient), Clock({})
+        slab = Assembler(system).slab(START[None], list(SCHEMES["euler"].steps(times)))
+        context = Context(clock, dtype=np.float64)
+        problem = Problem(system, context, Factors(clock), Nodal.build, NET, slab, causality=0.7)
+        loss, _ = problem.objective(Iterate(np.tile(START, (4, 1))), EXACT)
         model = loss.model
         params = jax.tree.map(lambda w: w + 0.1 * rng.standard_normal(w.shape), model.params)
 
@@ -131,7 +131,8 @@ def test_the_defaults_reach_the_direct_solution_and_know_it(heat):
     solution, direct = jp.solve(heat, jp.March(times), net=NET), jp.solve(heat, jp.March(times, jp.Direct()))
     assert solution.values.shape == (41, 41)
     assert relative(solution, direct) < 1e-3
-    assert solution.report.error == pytest.approx(relative(solution, direct), rel=0.3)
+    error = np.sqrt(np.mean((solution.values - direct.values)[1:] ** 2)) / direct.values[1:].std()
+    assert solution.report.error == pytest.approx(error, rel=0.05)
 
 
 def test_the_network_carries_the_state_to_another_mesh():
@@ -202,7 +203,7 @@ def test_scaling_up_a_field_that_has_grown_keeps_the_networks_function():
     u = fem.Field("u", initial=lambda at: at.x[0])
     system = fem.system(MESH, u, lambda u, v, at: (u.dt - 1000 * (at.t > 1.5) * at.x[0]) * v.val)
     solution = jp.solve(system, jp.March([0, 1, 2], jp.Train(0), first=jp.LeastSquares()), net=NET)
-    network = solution._network
-    scales = network.stack.outputs.factor[network.window, 0]
+    network = solution.function
+    scales = network.model.outputs.factor[network.window, 0]
     assert scales[2] > 100 * scales[1]
     np.testing.assert_allclose(solution.values[2], solution.values[1], atol=1e-4)

@@ -32,11 +32,13 @@ def test_direct_matches_the_closed_form(mild):
     assert jp.solve(mild, jp.Direct())([0.5]) == pytest.approx(2 * np.log(np.cosh(0.75)), rel=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:Newton")
 def test_convergence_is_quadratic(mild):
     first, second, third = (distance(mild, jp.Newton(k, jp.Direct(), tol=0)) for k in (1, 2, 3))
     assert np.log(third / second) / np.log(second / first) == pytest.approx(2, abs=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:Newton")
 def test_a_fixed_damping_converges_at_its_rate(mild):
     before, after = (distance(mild, jp.Newton(k, jp.Direct(), damping=0.5)) for k in (10, 11))
     assert after / before == pytest.approx(0.5, abs=0.01)
@@ -75,6 +77,7 @@ def test_no_network_follows_a_direct_solve(mild):
 @pytest.mark.parametrize(
     ("method", "bound"), [(jp.Direct(), 1e-8), (jp.Newton(9, jp.LeastSquares(), tol=1e-4), 1e-3)]
 )
+@pytest.mark.filterwarnings("ignore:Direct")
 def test_a_huge_field_does_not_hide_a_small_one(method, bound):
     def form(u, v, at):
         return (u[0].val - 1e12 * at.x[0]) * v[0].val + (u[1].val + u[1].val ** 3 - 2) * v[1].val

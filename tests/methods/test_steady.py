@@ -16,9 +16,9 @@ from jaxprec import fem
 NET = jp.MLP(2, 1, width=12, depth=2, frequency=2.0)
 
 
-def distance(solution, system):
+def distance(solution, system, about_mean=False):
     direct = jp.solve(system, jp.Direct()).values
-    return np.linalg.norm(solution.values - direct) / np.linalg.norm(direct)
+    return np.linalg.norm(solution.values - direct) / np.linalg.norm(direct - about_mean * direct.mean())
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_each_method_reaches_the_direct_solution(poisson, method, bound):
     solution = jp.solve(poisson, method, net=NET)
     assert distance(solution, poisson) < bound
     if solution.report.error is not None:
-        assert 0.5 < solution.report.error / distance(solution, poisson) < 2
+        assert 0.5 < solution.report.error / distance(solution, poisson, about_mean=True) < 2
 
 
 def test_a_weak_preconditioner_claims_no_error(poisson):

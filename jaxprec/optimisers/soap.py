@@ -1,11 +1,13 @@
 """SOAP (Vyas et al. 2024, arXiv 2409.11321): Adam in the eigenbasis of Shampoo's preconditioner."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
+
+from jaxprec.typing import PyTree
 
 
 class Moments(NamedTuple):
@@ -13,8 +15,8 @@ class Moments(NamedTuple):
 
     mean: jax.Array
     square: jax.Array  # in the eigenbasis
-    covariances: tuple[Any, Any]  # None along an axis that is left unrotated
-    bases: tuple[Any, Any]
+    covariances: tuple[PyTree, PyTree]  # None along an axis that is left unrotated
+    bases: tuple[PyTree, PyTree]
 
 
 class SoapState(NamedTuple):
@@ -40,6 +42,9 @@ def soap(
         eps: added to the root of the second moments.
         refresh: the number of steps between updates of the eigenbases. The first step only finds them.
         max_size: axes longer than this are not rotated.
+
+    Example:
+        >>> sol = jp.solve(system, jp.Train(1000, jp.soap(3e-3)))
     """
 
     def init(params: optax.Params) -> SoapState:
@@ -67,7 +72,9 @@ def soap(
         update, mean, square = (jnp.where(count > 0, x, 0) for x in (update, mean, square))
         return update, Moments(mean, square, (rows, columns), old.bases)
 
-    def update(updates: optax.Updates, state: Any, params: Any = None) -> tuple[optax.Updates, SoapState]:
+    def update(
+        updates: optax.Updates, state: PyTree, params: PyTree = None
+    ) -> tuple[optax.Updates, SoapState]:
         gradients, unstack = _stack(updates)
         stepped = [
             jax.vmap(step, (0, 0, None))(g, m, state.steps)
@@ -93,23 +100,23 @@ def annealed_soap(steps: int, peak: float) -> optax.GradientTransformation:
     the steps are too short.
     """
 
-    def rate(count: Any) -> jax.Array:
+    def rate(count: PyTree) -> jax.Array:
         return peak * jnp.minimum(0.05 + 30 * count / steps, 1 - count / steps)
 
     return optax.chain(optax.normalize_by_update_norm(eps=1e-30), soap(rate, b1=0.98))
 
 
-def _stack(tree: Any) -> tuple[list[jax.Array], Callable[[list[jax.Array]], Any]]:
+def _stack(tree: PyTree) -> tuple[list[jax.Array], Callable[[list[jax.Array]], PyTree]]:
     """The leaves as matrices, those of one shape in one stack, and the way back.
 
     A deep network then compiles no longer than a shallow one.
     """
     leaves, structure = jax.tree.flatten(tree)
-    groups: dict[Any, list[int]] = {}
+    groups: dict[PyTree, list[int]] = {}
     for k, leaf in enumerate(leaves):
         groups.setdefault((leaf.shape, leaf.dtype), []).append(k)
 
-    def unstack(stacks: list[jax.Array]) -> Any:
+    def unstack(stacks: list[jax.Array]) -> PyTree:
         parts = {
             k: part
             for ks, stack in zip(groups.values(), stacks, strict=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,36 +11,39 @@ from flax import nnx
 from jaxprec.mapping import Devices, over_points
 from jaxprec.nets import Model
 from jaxprec.system import DofMap
+from jaxprec.typing import PyTree
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Sites:
-    points: Any  # (n, d) the distinct ones, scaled
-    site: Any  # (N,) where each unknown sits, and
-    component: Any  # (N,) which output it is
-    factors: tuple[Any, Any, Any] | None  # for a Separable: the distinct x and y, and each unknown's pair
+class Nodes:
+    points: PyTree  # (n, d) the distinct ones, scaled
+    node: PyTree  # (N,) where each unknown sits, and
+    component: PyTree  # (N,) which output it is
+    factors: (
+        tuple[PyTree, PyTree, PyTree] | None
+    )  # for a Separable: the distinct x and y, and each unknown's pair
     devices: Devices = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, unknowns: DofMap, model: Model, devices: Devices) -> Sites:
-        (points, site), factors = unknowns.nodes, None
+    def of(cls, dofs: DofMap, model: Model, devices: Devices) -> Nodes:
+        (points, node), factors = dofs.nodes, None
         points = model.inputs.undo(points).astype(model.dtype)
         if model.split and model.levels == 1:
             (x, i), (y, j) = (
                 np.unique(p, axis=0, return_inverse=True) for p in np.hsplit(points, [model.split])
             )
             if len(x) * len(y) <= 8 * len(points):
-                factors = x, y, (i.ravel() * len(y) + j.ravel())[site]
-        return cls(points, site, unknowns.components, factors, devices)
+                factors = x, y, (i.ravel() * len(y) + j.ravel())[node]
+        return cls(points, node, dofs.components, factors, devices)
 
     def values(self, model: Model, params: nnx.State) -> jax.Array:
         """u_θ, (levels, N)."""
         if self.factors is None:
-            raw, site = over_points(lambda x: model.raws(params, x), self.points, self.devices), self.site
+            raw, node = over_points(lambda x: model.raws(params, x), self.points, self.devices), self.node
         else:
-            net, (x, y, site) = model.merged(params), self.factors
+            net, (x, y, node) = model.merged(params), self.factors
             f, g = over_points(net.first, x, self.devices), over_points(net.second, y)
             table = jax.vmap(jax.vmap(net.combine, (None, 0)), (0, None))(f, g)
             raw = table.reshape(len(x) * len(y), 1, -1)
-        return model.outputs.apply(raw)[site, :, self.component].T
+        return model.outputs.apply(raw)[node, :, self.component].T

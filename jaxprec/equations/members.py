@@ -1,7 +1,6 @@
 """Many members of a family as one System, whose coordinates are the point's and then the parameters'."""
 
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,28 +14,30 @@ from jaxprec.system.dofmap import DofMap
 from jaxprec.system.evolution import Evolution
 from jaxprec.system.residual import ResidualArgs, with_args
 from jaxprec.system.system import System
+from jaxprec.typing import PyTree
 
 BYTES_PER_ENTRY = 100  # of the members' matrices, on the host and on the device
 
 
 def sample(dim: int, count: int, seed: int) -> np.ndarray:
-    """Places in [-1, 1]^dim. They crowd towards the faces, as Chebyshev's do, where a fit is worst."""
+    """Points of [-1, 1]^dim. They crowd towards the faces, as Chebyshev's do, where a fit is worst."""
     even = np.linspace(0, 1, count)[:, None] if dim == 1 else qmc.Halton(dim, rng=seed).random(count)
     return -np.cos(np.pi * even)
 
 
-def stacked(system: System, places: np.ndarray) -> tuple[System, np.ndarray]:
-    """The members at `places` (m, parameters), with a block-diagonal Jacobian, and their first guess."""
-    count, one, block = len(places), system.dofs, system.matrix
-    what = f"A family of {count} members of {system.size} unknowns"
+def stacked(system: System, parameters: np.ndarray) -> tuple[System, np.ndarray]:
+    """The members at `parameters` (m, parameters), with a block-diagonal Jacobian, and their first guess."""
+    count, one, block = len(parameters), system.dofs, system.matrix
+    what = f"A family of {count} members of {system.size} unkngivens"
     memory.require(BYTES_PER_ENTRY * count * block.nse, what, "Use fewer members or a coarser mesh.")
     varied = {
-        name: span.value(column) for (name, span), column in zip(system.ranges.items(), places.T, strict=True)
+        name: span.value(column)
+        for (name, span), column in zip(system.ranges.items(), parameters.T, strict=True)
     }
     indices = (
         np.asarray(block.indices) + system.size * np.arange(count, dtype=np.int32)[:, None, None]
     ).reshape(-1, 2)
-    points = np.c_[np.tile(one.points, (count, 1)), np.repeat(places, system.size, axis=0)]
+    points = np.c_[np.tile(one.points, (count, 1)), np.repeat(parameters, system.size, axis=0)]
     guess = np.hstack(
         [
             replace(system, args=system.args | {n: x[k] for n, x in varied.items()}).guess()
@@ -55,10 +56,10 @@ def stacked(system: System, places: np.ndarray) -> tuple[System, np.ndarray]:
 
 
 def _linearise(
-    equations: Partial, args: Any, varied: Any, indices: Any, inputs: ResidualArgs
+    equations: Partial, args: PyTree, varied: PyTree, indices: PyTree, inputs: ResidualArgs
 ) -> tuple[jax.Array, BCOO]:
-    def member(own: Any) -> tuple[jax.Array, jax.Array]:
-        residual, matrix = with_args(equations, args | own[0], ResidualArgs.steady(own[1]))
+    def member(given: PyTree) -> tuple[jax.Array, jax.Array]:
+        residual, matrix = with_args(equations, args | given[0], ResidualArgs.steady(given[1]))
         return residual, matrix.data
 
     count, size = len(jax.tree.leaves(varied)[0]), len(inputs.new)

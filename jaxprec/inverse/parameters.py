@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +17,8 @@ from jaxprec.mesh import Mesh, SpaceTimeMesh
 from jaxprec.nets import MLP, Coefficient, Model, Scaling
 from jaxprec.system import At, Field, System
 from jaxprec.system.args import Unknown, UnknownField
+from jaxprec.system.field import Values
+from jaxprec.typing import PyTree
 
 WAVES = {1: (32, 24.0), 2: (96, 12.0), 3: (192, 8.0)}  # by dimension, how many, and their highest frequency
 
@@ -27,7 +28,7 @@ WAVES = {1: (32, 24.0), 2: (96, 12.0), 3: (192, 8.0)}  # by dimension, how many,
 class Number:
     """An unknown number, which is `scaling` applied to its one weight, or the exponential of that."""
 
-    weights: Any
+    weights: PyTree
     scaling: Scaling
     positive: bool = field(metadata={"static": True})
 
@@ -36,7 +37,7 @@ class Number:
         value = self.scaling.apply(self.weights)[0]
         return jnp.exp(value) if self.positive else value
 
-    def holding(self, weights: Any) -> Number:
+    def with_weights(self, weights: PyTree) -> Number:
         return replace(self, weights=weights)
 
 
@@ -46,16 +47,16 @@ class Function:
     """An unknown field. Its weights are those of its network's last layer, or all of them if `is_whole`."""
 
     value: Coefficient
-    points: Any  # (k, d) scaled, where it is known,
-    known: Any  # (k,) and the bare network's output there
+    points: PyTree  # (k, d) scaled, where it is known,
+    known: PyTree  # (k,) and the bare network's output there
     is_whole: bool = field(metadata={"static": True})
 
     @property
-    def weights(self) -> Any:
+    def weights(self) -> PyTree:
         model = self.value.model
         return model.params if self.is_whole else ravel_pytree(model.head(model.params))[0]
 
-    def holding(self, weights: Any) -> Function:
+    def with_weights(self, weights: PyTree) -> Function:
         model = self.value.model
         if not self.is_whole:
             unravel = ravel_pytree(model.head(model.params))[1]
@@ -67,12 +68,16 @@ class Function:
         return self.value.model.raw(self.value.model.params, x.astype(self.value.model.dtype))[0]
 
 
-Sought = dict[str, Number | Function]
+Parameters = dict[str, Number | Function]
 
 
-def sought(system: System, dtype: DTypeLike, *, is_whole: bool) -> Sought:
+def parameters_of(system: System, dtype: DTypeLike, *, is_whole: bool) -> Parameters:
     """Each unknown at its guess, in the order of their names."""
-    found: Sought = {}
+    if system.ranges:
+        raise InputError(
+            f"An inverse problem cannot be a family too. Fix {list(system.ranges)} with system.at."
+        )
+    parameters: Parameters = {}
     for name, unknown in sorted(system.args.items()):
         if isinstance(unknown, Unknown):
             centre, size = (
@@ -81,18 +86,52 @@ def sought(system: System, dtype: DTypeLike, *, is_whole: bool) -> Sought:
             scaling = Scaling(np.full(1, float(centre)), np.full(1, float(size)))
             if isinstance(unknown, UnknownField):
                 function = _function(name, unknown, system, scaling, dtype)
-                found[name] = replace(function.holding(0 * function.weights), is_whole=is_whole)
+                parameters[name] = replace(function.with_weights(0 * function.weights), is_whole=is_whole)
             else:
-                found[name] = Number(np.zeros(1, dtype), scaling, unknown.positive)
-    if not found:
+                parameters[name] = Number(np.zeros(1, dtype), scaling, unknown.positive)
+    if not parameters:
         raise InputError(
             'The system has nothing to recover. Give it, for instance, args={"k": jp.Unknown(1.0)}.'
         )
-    return found
+    return parameters
 
 
-def values_of(found: Sought) -> dict[str, Any]:
-    return {name: unknown.value for name, unknown in found.items()}
+def values_of(parameters: Parameters) -> Values:
+    return {name: unknown.value for name, unknown in parameters.items()}
+
+
+def ends(parameters: Parameters) -> np.ndarray:
+    """Where each one's weights end, in the vector of them all."""
+    return np.cumsum([unknown.weights.size for unknown in parameters.values()])
+
+
+def with_weights(parameters: Parameters, weights: PyTree) -> Parameters:
+    parts = zip(parameters.items(), jnp.split(weights, ends(parameters)), strict=False)
+    return {name: unknown.with_weights(part) for (name, unknown), part in parts}
+
+
+@jax.jit
+def values_at(parameters: Parameters, weights: PyTree) -> Values:
+    return values_of(with_weights(parameters, weights))
+
+
+def is_unbounded(parameters: Parameters) -> np.ndarray:
+    """For each weight, whether it is a number's, and not its logarithm's."""
+    return np.concatenate(
+        [[isinstance(u, Number) and not u.positive] * u.weights.size for u in parameters.values()]
+    )
+
+
+@jax.jit
+def largest_change(parameters: Parameters, step: jax.Array, points: jax.Array) -> jax.Array:
+    """Of the logarithm of any positive unknown. The equations are far from linear in that."""
+    pairs = zip(values_at(parameters, step).values(), values_at(parameters, 0 * step).values(), strict=True)
+    ratios = [
+        new(points) / old(points) if callable(new) else new / old
+        for (new, old), unknown in zip(pairs, parameters.values(), strict=True)
+        if getattr(unknown, "positive", False) or getattr(unknown.value, "positive", False)
+    ]
+    return jnp.array([0.0, *(abs(jnp.log(ratio)).max() for ratio in ratios)]).max()
 
 
 def _function(

@@ -1,0 +1,97 @@
+"""A run's factorisations: made once for each matrix, and tightened in the norm that the loss uses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+
+from jaxprec.core.clock import Clock
+from jaxprec.equations import Jacobians, Solver
+from jaxprec.linalg import Preconditioner, PreconditionerFactory, Preconditioning, as_factory, solve_on_host
+from jaxprec.linalg.quality import defect, tightened
+from jaxprec.linalg.shared import SharedFactory
+
+T = TypeVar("T")
+
+ACCURATE = 0.5  # the defect ‖P⁻¹A − I‖ below which P⁻¹F(u) stands for the error, to a factor of two
+STALE = 0.05  # the defect at which an earlier matrix's P is replaced
+
+
+@dataclass(frozen=True)
+class Factors:
+    """What is made of a matrix is kept in its `Jacobians`, and so lives as long as they do.
+
+    Attributes:
+        clock: which is charged for the factoring.
+        tolerances: by kind of factory, the drop tolerance that it has had to be tightened to.
+        sharing: of a family, the number of members and of the factorisations that they share.
+    """
+
+    clock: Clock
+    tolerances: dict[str, float] = field(default_factory=dict)
+    sharing: tuple[int, int] | None = None
+
+    def cached(self, key: object, row: Jacobians, make: Callable[[sp.csr_array], T]) -> T:
+        """`make(row.matrix)`, which is made once."""
+        if key not in row.cache:
+            with self.clock.phase("factoring"):
+                row.cache[key] = make(row.matrix)
+        return row.cache[key]
+
+    def preconditioner(self, choice: Preconditioning, row: Jacobians) -> Preconditioner:
+        """P for a step's matrix. `choice` is a method's `preconditioner`."""
+
+        def build(A: sp.csr_array) -> tuple[Preconditioner, Preconditioning]:
+            factory = self._factory(choice)
+            drop_tol = self.tolerances.get(_kind(choice)) if factory.adjustable else None
+            return factory.build(A, drop_tol), choice  # whose id must stay its own
+
+        return self.cached(id(choice), row, build)[0]
+
+    def solver(self, choice: Preconditioning) -> Solver:
+        """P⁻¹ on the host."""
+        return lambda row, b: solve_on_host(self.preconditioner(choice, row), b)
+
+    def tuned(
+        self, choice: Preconditioning, row: Jacobians, weights: np.ndarray, steps: int
+    ) -> tuple[Preconditioner, bool]:
+        """P, tightened if it can and must be, and whether it is accurate in the norm with these `weights`.
+
+        `ilu` judges itself on a smooth vector. On a flow, factors that pass can still turn a small, rough
+        error in the velocity into a large one in the pressure. And P's error adds up over the `steps` of a
+        window: in a wave it acts as a force, and grows with their square.
+        """
+
+        def tune(A: sp.csr_array) -> float:
+            factory, P = self._factory(choice), self.preconditioner(choice, row)
+            measure = partial(defect, A, weights)
+            if not (factory.adjustable and P.drop_tol):
+                return measure(P)
+            target = 0.1 / steps ** min(len(row.earlier), 2)
+            better, error = tightened(P, partial(factory.build, A), measure, target, safety=0.1, attempts=1)
+            if better is not P:
+                row.cache[id(choice)], self.tolerances[_kind(choice)] = (
+                    (better, choice),
+                    better.drop_tol or 0.0,
+                )
+            return error
+
+        is_accurate = self.cached(("defect", id(choice)), row, tune) < ACCURATE
+        return self.preconditioner(choice, row), is_accurate
+
+    def hand_on(self, choice: Preconditioning, old: Jacobians, new: Jacobians) -> None:
+        """Let a matrix take an earlier one's P, if that still suits it."""
+        made = old.cache.get(id(choice))
+        if made and defect(new.matrix, np.ones(made[0].shape[0]), made[0]) < STALE:
+            new.cache[id(choice)] = made
+
+    def _factory(self, choice: Preconditioning) -> PreconditionerFactory:
+        factory = as_factory(choice)
+        return SharedFactory(factory, *self.sharing) if self.sharing else factory
+
+
+def _kind(choice: Preconditioning) -> str:
+    return type(choice).__name__

@@ -1,0 +1,160 @@
+"""The protocol of a method, and the simplest one that nests others: a list."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, TypeVar
+
+import numpy as np
+
+from jaxprec import linalg
+from jaxprec.core import estimate
+from jaxprec.core.iterate import Iterate
+from jaxprec.core.problem import Problem, State
+from jaxprec.equations import LinearEquations, Solver
+from jaxprec.errors import InputError
+from jaxprec.linalg import Preconditioning
+from jaxprec.typing import Header
+
+T = TypeVar("T")
+
+Steps = Generator[Iterate, None, Iterate]
+"""A method at work. It yields its iterate wherever the run may be saved or stopped, and returns the last."""
+
+
+class Method(ABC):
+    """Anything that `solve` can run. A subclass needs `run`. Make it a dataclass of its settings.
+
+    The other members tell the methods that nest this one how to treat it.
+
+    Attributes:
+        handles: what it takes that plain methods do not. Such a method goes to `solve` itself.
+
+    Example:
+        >>> @dataclass(frozen=True)
+        ... class Twice(Method):
+        ...     inner: Method
+        ...     def run(self, problem, iterate, state):
+        ...         iterate = yield from self.inner.run(problem, iterate, state.child("first"))
+        ...         return (yield from self.inner.run(problem, iterate, state.child("second")))
+    """
+
+    handles: ClassVar[Literal["time", "ranges", "unknowns"] | None] = None
+
+    @abstractmethod
+    def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        """Improve `iterate` on `problem.equations`.
+
+        Before each `yield`, write into `state` how far you have come. A resumed run calls this again, with
+        the same problem and iterate and with the state as it was at some `yield`, perhaps the last.
+        """
+
+    @property
+    def preconditioning(self) -> Preconditioning:
+        """Its choice of P: by default its attribute `preconditioner`, or `ilu` if it has none."""
+        return getattr(self, "preconditioner", linalg.ilu)
+
+    @property
+    def is_classical(self) -> bool:
+        """Whether it finds nodal values, and no network."""
+        return False
+
+    def solver(self, problem: Problem) -> Solver:
+        """Its own approximate inverse, so that a method around it needs no other factors."""
+        return problem.factors.solver(self.preconditioning)
+
+    def preferred_window(self, problem: Problem) -> tuple[int, bool]:
+        """The most time steps that a `March` should give it at once, and whether to couple them."""
+        return 1, False
+
+    def rough(self) -> Method:
+        """The method for the trials of an inversion, which need little accuracy."""
+        return self
+
+    def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
+        """The final iterate with its error estimates in `report`, by default the nodal ones.
+
+        A march calls it after each window, with what the last call returned as `carried`, at first {}.
+        """
+        return estimate.assess(problem.equations, iterate, carried)
+
+    def initial_level(self, problem: Problem, values: np.ndarray, first: Iterate, state: State) -> Steps:
+        """The function of a march's initial level, given its `values` (1, N) and the `first` window."""
+        assert first.field is not None
+        equations = LinearEquations.interpolating(problem.system, values)
+        start = first.unmeasured(values=values, field=first.field.level(0))
+        return self.run(problem.on(equations, earlier=()), start, state)
+
+
+Methods = Method | Sequence[Method]
+
+
+@dataclass(frozen=True)
+class Chain(Method):
+    """A list: its methods in turn, until one diverges."""
+
+    methods: tuple[Method, ...]
+
+    def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        iterate = state.get("iterate", iterate)
+        for k in range(state.get("phase", 0), len(self.methods)):
+            if k != state.get("phase", 0):
+                state.advance(phase=k, iterate=iterate)
+            iterate = yield from self.methods[k].run(problem, iterate, state.child("inner"))
+            if iterate.stopped == "diverged":
+                break
+        return iterate
+
+    @property
+    def preconditioning(self) -> Preconditioning:
+        return self.methods[0].preconditioning
+
+    @property
+    def is_classical(self) -> bool:
+        return any(method.is_classical for method in self.methods)
+
+    def solver(self, problem: Problem) -> Solver:
+        return self.methods[0].solver(problem)
+
+    def preferred_window(self, problem: Problem) -> tuple[int, bool]:
+        return min(method.preferred_window(problem) for method in self.methods)
+
+    def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
+        return self.methods[-1].assess(problem, iterate, carried)
+
+
+def as_method(given: Methods, wrapper: str | None = None, allows: str | None = None) -> Method:
+    """One method or a list, checked. Inside a `wrapper` it must be plain, or handle what that `allows`."""
+    listed = list(given) if isinstance(given, Sequence) else [given]
+    if not listed or not all(isinstance(method, Method) for method in listed):
+        raise InputError(
+            f"Expected a method such as jp.Train(1000) or jp.Direct(), or a list, not {given!r}."
+        )
+    for method in listed:
+        if method.handles and (listed[1:] or (wrapper and method.handles != allows)):
+            raise InputError(
+                f"{type(method).__name__} cannot run inside {'a list' if listed[1:] else wrapper}. It goes "
+                "to solve alone, with the other methods inside it."
+            )
+    return Chain(tuple(listed)) if listed[1:] else listed[0]
+
+
+def interim(steps: Generator[Iterate, None, T]) -> Generator[Iterate, None, T]:
+    """A nested method's steps on a part of the problem. They can be saved, but are no answer to show."""
+    while True:
+        try:
+            iterate = next(steps)
+        except StopIteration as stop:
+            return stop.value
+        yield replace(iterate, is_interim=True)
+
+
+def finish(steps: Generator[Iterate, None, T]) -> T:
+    """Run a method to its end, unwatched, and return its result."""
+    while True:
+        try:
+            next(steps)
+        except StopIteration as stop:
+            return stop.value

@@ -1,0 +1,114 @@
+"""The loop around every optimiser: measure, report, and decide when to stop."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from jaxprec.core.estimate import meets
+from jaxprec.core.iterate import Iterate
+from jaxprec.core.method import Steps
+from jaxprec.core.problem import Objective, Problem, State
+from jaxprec.errors import InputError
+from jaxprec.typing import PyTree
+
+PROGRESS = 0.98  # the factor by which the loss must beat its best value to count as progress
+
+
+def check_limits(name: str, steps: int, tol: float, patience: int | None) -> None:
+    if not isinstance(steps, int | np.integer) or steps < 0:
+        raise InputError(f"{name} needs a whole number of steps, 0 or more, not {steps!r}.")
+    if not tol >= 0 or not (patience is None or patience > 0):
+        raise InputError(f"{name} needs tol >= 0 and patience > 0, not {tol!r} and {patience!r}.")
+
+
+def minimise(
+    problem: Problem,
+    objective: Objective,
+    start: Iterate,
+    state: State,
+    init: Callable[[Objective], PyTree],
+    update: Callable[[Objective, PyTree, PyTree, int, int], tuple[PyTree, PyTree]],
+    *,
+    steps: int,
+    chunk: int = 1,
+    tol: float = 0.0,
+    patience: int | None = None,
+    name: str = "",
+) -> Steps:
+    """Run an optimiser, as the body of a `Method.run`. It yields after each chunk, and can be resumed.
+
+    Args:
+        problem: as `run` got it.
+        objective: with `start`, what `problem.objective` returned.
+        start: the iterate to improve.
+        state: as `run` got it.
+        init: `objective` to the optimiser's memory, any pytree of arrays and numbers.
+        update: `(objective, params, memory, first, stop)` to `(params, memory)`, after the steps in
+            `range(first, stop)`.
+        steps: how many to take, at most.
+        chunk: the steps between two looks at the loss.
+        tol: stop once the root of the loss is below it. A weak P's word is not taken for that.
+        patience: stop after this many steps without progress.
+        name: the optimiser's in checkpoints of formats 1 and 2.
+
+    Returns:
+        The last iterate that is finite.
+    """
+    equations = problem.equations
+
+    def measured(step: int, params: PyTree) -> Iterate:
+        return objective.measure(
+            params, equations.dofs, replace(start, stopped="running", steps=start.steps + step)
+        )
+
+    if not state:
+        with problem.clock.phase("compiling"):
+            iterate = measured(0, objective.params)
+        if not np.isfinite(iterate.loss):
+            return replace(iterate, stopped="diverged")
+        if (is_met := meets(equations, iterate, tol)) or not steps:
+            return replace(iterate, stopped="tolerance" if is_met else "steps")
+        if problem.context.recall:
+            settings = f"{name}, {steps} steps, tol {tol:.1e}, patience {patience}"
+            problem.context.recall(problem, objective, iterate, settings, state)
+    params, memory = objective.params, ()
+    if "params" in state:
+        objective = objective.resumed(state["field"])
+        params = _restored(params, state["params"])
+        iterate = measured(state["step"], params)
+    else:
+        state.update(field=iterate.field, step=0, stopped="running", best=np.inf, best_step=0)
+    if state["stopped"] == "running":
+        with problem.clock.phase("compiling"):
+            memory = init(objective)
+        memory = _restored(memory, state["memory"]) if "memory" in state else memory
+    while state["stopped"] == "running":
+        step = min(state["step"] + chunk, steps)
+        with problem.clock.phase("training"):
+            moved = update(objective, params, memory, state["step"], step)
+            trial = measured(step, moved[0])
+        if not np.isfinite(trial.loss):
+            state.update(stopped="diverged", params=jax.tree.leaves(params), memory=[])
+            break
+        (params, memory), iterate = moved, trial
+        if trial.loss < PROGRESS * state["best"]:
+            state.update(best=trial.loss, best_step=step)
+        if meets(equations, trial, tol):
+            state["stopped"] = "tolerance"
+        elif patience is not None and step - state["best_step"] >= patience:
+            state["stopped"] = "stalled"
+        elif step == steps:
+            state["stopped"] = "steps"
+        kept = memory if state["stopped"] == "running" else ()
+        state.update(step=step, params=jax.tree.leaves(params), memory=jax.tree.leaves(kept))
+        yield iterate
+    return replace(iterate, stopped=state["stopped"])
+
+
+def _restored(example: PyTree, leaves: list[PyTree]) -> PyTree:
+    expected, structure = jax.tree.flatten(example)
+    if list(map(np.shape, expected)) != list(map(np.shape, leaves)):
+        raise InputError("The checkpoint belongs to a run with another method or network: its shapes differ.")
+    return jax.tree.unflatten(structure, jax.device_put(list(leaves)))

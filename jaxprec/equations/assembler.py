@@ -1,0 +1,95 @@
+"""From a System and some time steps to their equations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxprec import linalg
+from jaxprec.equations.linear import Equations, Jacobians, LinearEquations
+from jaxprec.equations.schemes import Step
+from jaxprec.system import System
+from jaxprec.system.residual import checked, finite, jacobian_at, residual_at
+from jaxprec.tracing import depends_on_input
+
+
+@dataclass(frozen=True, eq=False)
+class NonlinearEquations(Equations):
+    """They are assembled anew at each evaluation."""
+
+    assembler: Assembler
+
+    @cached_property
+    def linear_part(self) -> LinearEquations:
+        return self.assembler.linear_part(self.history, self.steps)
+
+    def residuals(self, values: np.ndarray) -> np.ndarray:
+        steps = zip(self.steps, self.levels(values), strict=True)
+        return np.stack([residual_at(self.system.linearise, step.inputs(levels)) for step, levels in steps])
+
+    def linearise(self, values: np.ndarray) -> LinearEquations:
+        steps = zip(self.steps, self.levels(values), strict=True)
+        jacobians, residuals = zip(*(self.assembler.linearise(*step) for step in steps), strict=True)
+        tangent = LinearEquations(self.system, self.history, self.steps, jacobians, 0 * values, values)
+        return tangent.through(values, np.stack(residuals))
+
+
+class Assembler:
+    """Makes a system's slabs. While the matrices stay the same it hands out the same `Jacobians`.
+
+    A nonlinear march has its linear part taken at zero, or for a component whose `initial` values (N,) lie
+    far from zero, as a temperature in kelvin does, at their mean.
+    """
+
+    def __init__(self, system: System, initial: np.ndarray | None = None) -> None:
+        self.system, self._origin = system, np.zeros(system.size)
+        self._last: tuple[Step, Jacobians] | None = None
+        self._varies: bool | None = None
+        if initial is not None and not system.is_linear:
+            self._origin = system.dofs.offsets(initial, system.dofs.spreads(initial))
+
+    def slab(self, history: np.ndarray, steps: Sequence[Step]) -> Equations:
+        if self.system.is_linear:
+            return self.linear_part(history, steps)
+        return NonlinearEquations(self.system, history, steps, self)
+
+    def steady(self) -> Equations:
+        self.system.require_steady()
+        return self.slab(np.empty((0, self.system.size)), [Step.steady()])
+
+    def linear_part(self, history: np.ndarray, steps: Sequence[Step]) -> LinearEquations:
+        system = self.system
+        if not system.is_time_dependent:
+            row = Jacobians(linalg.to_scipy(system.matrix))
+            return LinearEquations(system, history, steps, [row], system.rhs[None])
+        levels = np.tile(self._origin, (len(history) + 1, 1))
+        rows, residuals = zip(*(self._at_origin(step, levels) for step in steps), strict=True)
+        offsets = [row.apply(levels[:-1], levels[-1]) for row in rows] if levels.any() else 0
+        return LinearEquations(system, history, steps, rows, offsets - np.stack(residuals))
+
+    def linearise(self, step: Step, levels: np.ndarray) -> tuple[Jacobians, np.ndarray]:
+        """A step's Jacobians and its residual."""
+        function = self.system.linearise
+        residual, matrix = checked(function, step.inputs(levels), self.system.dofs)
+        earlier = [jacobian_at(function, step.inputs(levels, k))[1] for k in range(len(levels) - 1)]
+        return Jacobians(linalg.to_scipy(matrix), list(map(linalg.to_scipy, earlier))), residual
+
+    def _at_origin(self, step: Step, levels: np.ndarray) -> tuple[Jacobians, np.ndarray]:
+        function, inputs = self.system.linearise, step.inputs(levels)
+        if self._varies is None:
+            self._varies = depends_on_input(
+                lambda t: jacobian_at(function, replace(inputs, time=t))[1].data, inputs.time
+            )
+        last = self._last[1] if self._last and np.array_equal(self._last[0].table, step.table) else None
+        if last and not self._varies:
+            return last, finite(residual_at(function, inputs), inputs, self.system.dofs)
+        row, residual = self.linearise(step, levels)
+        if last and not any(
+            (a != b).nnz for a, b in zip(*([r.matrix, *r.earlier] for r in (row, last)), strict=True)
+        ):
+            row = last
+        self._last = step, row
+        return row, residual

@@ -1,0 +1,175 @@
+"""The equations of n consecutive time steps, a time slab. A steady system is a slab of one.
+
+The unknown is U, of shape (n, N). Step k's equations involve U[k] and the few levels before it, the earliest
+of which are the slab's `history`. The Jacobian is thus block lower triangular.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import jax
+import numpy as np
+import scipy.sparse as sp
+
+from jaxprec.equations.schemes import Step
+from jaxprec.linalg import krylov
+from jaxprec.system import DofMap, System
+from jaxprec.typing import PyTree
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Jacobians:
+    """One step's block row, with SciPy's matrices on the host or `linalg.Sparse` ones on the device.
+
+    Attributes:
+        matrix: the Jacobian with respect to the new level, (N, N).
+        earlier: those with respect to the levels before it, oldest first.
+        cache: its factors and the like, which go when it goes.
+    """
+
+    matrix: sp.csr_array
+    earlier: Sequence[sp.csr_array] = ()
+    cache: dict[object, PyTree] = field(default_factory=dict)
+
+    def apply(self, past: PyTree, new: PyTree) -> PyTree:
+        """The block row times the step's levels."""
+        return self.matrix @ new + self._of_past(past)
+
+    def substitute(self, solve: Callable[[PyTree], PyTree], past: list[PyTree], b: PyTree) -> PyTree:
+        """One step of forward substitution, as `lax.scan` takes it: the latest levels, and the new one."""
+        new = solve(b - self._of_past(past))
+        return [*past, new][1:], new
+
+    def _of_past(self, past: Sequence[PyTree]) -> PyTree:
+        return sum(matrix @ level for matrix, level in zip(self.earlier, past, strict=True))
+
+
+Solver = Callable[[Jacobians, np.ndarray], np.ndarray]
+"""Applies the inverse of a step's `matrix`, or of its preconditioner, to (N,) or (N, k)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Equations(ABC):
+    """F(U) = 0 for the values U, (n, N), of n time levels. They work on the host, in float64.
+
+    Attributes:
+        system: whose equations they are.
+        history: (depth, N) the levels before the first, oldest first. A steady system has none.
+        steps: each level's multistep coefficients and times. Empty for a plain interpolation, U = data.
+    """
+
+    system: System
+    history: np.ndarray
+    steps: Sequence[Step]
+
+    is_linear = False
+
+    @property
+    def dofs(self) -> DofMap:
+        return self.system.dofs
+
+    @property
+    def is_steady(self) -> bool:
+        return bool(self.steps) and not len(self.history)
+
+    @abstractmethod
+    def residuals(self, values: np.ndarray) -> np.ndarray:
+        """F(U), (n, N)."""
+
+    @abstractmethod
+    def linearise(self, values: np.ndarray) -> LinearEquations:
+        """The equations of a Newton step from U (Eq. 88)."""
+
+    @property
+    @abstractmethod
+    def linear_part(self) -> LinearEquations:
+        """A tangent that stays the same from slab to slab, whose factors serve Eq. 90."""
+
+    def levels(self, values: np.ndarray) -> list[np.ndarray]:
+        """For each step, the levels that it involves, (depth + 1, N)."""
+        levels = np.concatenate([self.history, values])
+        return [levels[k : k + len(self.history) + 1] for k in range(len(values))]
+
+
+@dataclass(frozen=True, eq=False)
+class LinearEquations(Equations):
+    """Step k reads: `jacobians[k]` applied to its levels = `rhs[k]`.
+
+    Attributes:
+        point: (n, N) where they are the tangent of the system's own, nonlinear equations. Otherwise None.
+    """
+
+    jacobians: Sequence[Jacobians]
+    rhs: np.ndarray
+    point: np.ndarray | None = None
+
+    is_linear = True
+
+    @classmethod
+    def interpolating(cls, system: System, values: np.ndarray) -> LinearEquations:
+        """U = values, (1, N)."""
+        return cls(system, values[:0], (), [Jacobians(sp.eye_array(system.size, format="csr"))], values)
+
+    def residuals(self, values: np.ndarray) -> np.ndarray:
+        rows = zip(self.jacobians, self.levels(values), strict=True)
+        return np.stack([row.apply(levels[:-1], levels[-1]) for row, levels in rows]) - self.rhs
+
+    def linearise(self, values: np.ndarray) -> LinearEquations:
+        return self
+
+    @property
+    def linear_part(self) -> LinearEquations:
+        return self
+
+    def through(self, values: np.ndarray, residuals: np.ndarray) -> LinearEquations:
+        """The equations with these matrices that have the given residuals at `values`."""
+        return replace(self, rhs=self.rhs + self.residuals(values) - residuals)
+
+
+@dataclass(frozen=True)
+class ForwardSubstitution:
+    """The inverse of a slab's block-triangular matrix, with `solve` for the blocks on its diagonal."""
+
+    equations: LinearEquations
+    solve: Solver
+
+    def __call__(self, residuals: np.ndarray, history: np.ndarray | None = None) -> np.ndarray:
+        """The errors (n, N) that leave these residuals, given the error of the `history`, or none."""
+        past, errors = list(np.zeros_like(self.equations.history) if history is None else history), []
+        for row, residual in zip(self.equations.jacobians, residuals, strict=True):
+            past, error = row.substitute(lambda b, row=row: self.solve(row, b), past, residual)  # type: ignore[misc]
+            errors.append(error)
+        return np.stack(errors)
+
+    def iterated(self, tol: float = 1e-5, rough: bool = False) -> ForwardSubstitution:
+        """With each solve iterated to `tol`. It raises `DivergenceError` if `solve` is too weak for that."""
+
+        def solve(row: Jacobians, b: np.ndarray) -> np.ndarray:
+            return krylov.solve(lambda x: self.solve(row, row.matrix @ x), self.solve(row, b), tol, rough)
+
+        return replace(self, solve=solve)
+
+    def noise(self, values: np.ndarray) -> np.ndarray:
+        """A sample (N,) of the rounding error in a solution of this size."""
+        last, signs = self.equations.jacobians[-1], np.random.default_rng(0).choice([-1, 1], values.shape[1])
+        return np.finfo(float).eps * self.solve(last, signs * (abs(last.matrix) @ abs(values[-1])))
+
+    def scaled_norm(
+        self, values: np.ndarray, scales: np.ndarray | None = None
+    ) -> Callable[[np.ndarray], float]:
+        """Measures a change of `values` beyond rounding, in the field that it changes most.
+
+        It is relative to that field's scale: by default its spread, or its size if it is constant.
+        """
+        dofs = self.equations.dofs
+        floor = 100 * dofs.rms(self.noise(values))
+        if scales is None:
+            spreads = dofs.spreads(values)
+            scales = np.where(spreads > 10 * floor, spreads, dofs.rms(values))
+        return lambda change: float(
+            np.max(((sizes := dofs.rms(change)) - floor).clip(0) / (scales + sizes + 1e-300))
+        )

@@ -1,0 +1,17 @@
+"""What a solution is made of: functions of the point, at one time level or several."""
+
+from jaxprec.functions.composed import Member, Trajectory, bracket
+from jaxprec.functions.function import FieldFunction, Loader, Stack, stacked
+from jaxprec.functions.interpolant import Interpolant, Interpolated
+
+__all__ = [
+    "FieldFunction",
+    "Interpolant",
+    "Interpolated",
+    "Loader",
+    "Member",
+    "Stack",
+    "Trajectory",
+    "bracket",
+    "stacked",
+]

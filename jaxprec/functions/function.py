@@ -1,0 +1,158 @@
+"""The protocol of a solution's representation, and the registry by which it is stored."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from jaxprec import files
+from jaxprec.errors import InputError
+from jaxprec.linalg.matrices import is_traced
+from jaxprec.typing import Arrays, Header, Numbers, PyTree
+
+
+class FieldFunction(ABC):
+    """All of a solution's components as one function of the point, at one time level or at several.
+
+    A subclass needs `kind`, `size`, `__call__`, `to_arrays` and `from_arrays`. A Solution can then evaluate,
+    differentiate, march and save it. One that holds several `levels` also needs `level`.
+
+    Attributes:
+        kind: its name in stored files. Defining the subclass registers it.
+        is_traceable: whether it works under jit, vmap and grad.
+    """
+
+    kind: ClassVar[str]
+    kinds: ClassVar[dict[str, type[FieldFunction]]] = {}
+    is_traceable: ClassVar[bool] = True
+    levels: int = 1
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            cls.kinds[cls.kind] = cls
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of trained weights."""
+
+    @abstractmethod
+    def __call__(self, points: Numbers, shift: Numbers | float = 0.0) -> Numbers:
+        """One level's values (n, components) at `points + shift`, for points (n, d) in the problem's units.
+
+        `shift`, (d,), is zero, and there to differentiate by. Add it after scaling the points, which may be
+        NumPy's float64 and far from the origin.
+        """
+
+    @abstractmethod
+    def to_arrays(self) -> tuple[Header, Arrays]:
+        """Its settings, as plain JSON values, and its arrays by name."""
+
+    @classmethod
+    @abstractmethod
+    def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader) -> FieldFunction:
+        """The inverse of `to_arrays`."""
+
+    @property
+    def net(self) -> nnx.Module | None:
+        """A copy of its network, if it has one."""
+        return None
+
+    def level(self, k: int) -> FieldFunction:
+        """The function of one time level. A negative `k` counts from the last."""
+        return self
+
+    @classmethod
+    def stack(cls, segments: Sequence[PyTree]) -> FieldFunction:
+        """The levels of consecutive functions of this kind as one. Override it to share what they share."""
+        return Stack(tuple(segments))
+
+    def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> Numbers:
+        """The values (n, components) at points that each lie a `share` (n,) of the way through a `step`."""
+        needed = range(self.levels) if is_traced(step) else np.union1d(step, step + 1).tolist()
+        weights = {k: jnp.where(step == k, 1 - share, 0) + jnp.where(step == k - 1, share, 0) for k in needed}
+        return jnp.asarray(sum(w[:, None] * self.level(k)(points, shift) for k, w in weights.items()))
+
+    def at_parameters(self, points: Numbers, parameters: Numbers, shift: Numbers) -> Numbers:
+        """The values of a family's function, whose last coordinates are the same for all the points."""
+        whole = jnp.c_[points, jnp.tile(parameters, (len(points), 1))]
+        return self(whole, jnp.append(shift, 0 * parameters))
+
+    def at_dofs(self, points: np.ndarray, node: np.ndarray, component: np.ndarray) -> np.ndarray:
+        """Each level's value at N unknowns, (levels, N), where unknown i sits at `points[node[i]]`."""
+        return np.stack([np.asarray(self.level(k)(points))[node, component] for k in range(self.levels)])
+
+    def stored(self) -> tuple[Header, Arrays]:
+        """What `Loader.load` takes."""
+        header, arrays = self.to_arrays()
+        return header | {"kind": self.kind}, arrays
+
+
+@dataclass
+class Loader:
+    """What a stored function may need beside its own arrays.
+
+    Attributes:
+        path: the file, for messages.
+        net: the user's own network, whose structure no file holds.
+        interpolant: of the system's discretisation.
+        cache: for what the many functions of one file can share.
+    """
+
+    path: Path
+    net: nnx.Module | None = None
+    interpolant: PyTree = None
+    cache: dict[str, PyTree] = field(default_factory=dict)
+
+    def load(self, header: Header, arrays: Arrays) -> FieldFunction:
+        if (kind := header["kind"]) not in FieldFunction.kinds:
+            raise InputError(f"{self.path} holds a function of kind {kind!r}. Import its class first.")
+        return FieldFunction.kinds[kind].from_arrays(header, arrays, self)
+
+
+@dataclass(frozen=True, eq=False)
+class Stack(FieldFunction):
+    """The levels of any functions, one after another."""
+
+    kind = "stack"
+    segments: tuple[FieldFunction, ...]
+
+    @property
+    def levels(self) -> int:  # type: ignore[override]
+        return sum(segment.levels for segment in self.segments)
+
+    @property
+    def size(self) -> int:
+        return sum(segment.size for segment in self.segments)
+
+    def __call__(self, points: Numbers, shift: Numbers | float = 0.0) -> Numbers:
+        return self.level(-1)(points, shift)
+
+    def level(self, k: int) -> FieldFunction:
+        k, ends = k % self.levels, np.cumsum([segment.levels for segment in self.segments])
+        which = int(np.searchsorted(ends, k, side="right"))
+        return self.segments[which].level(int(k - ends[which]) + self.segments[which].levels)
+
+    def to_arrays(self) -> tuple[Header, Arrays]:
+        headers, parts = zip(*(segment.stored() for segment in self.segments), strict=True)
+        return {"segments": headers}, {f"{k}/{n}": a for k, part in enumerate(parts) for n, a in part.items()}
+
+    @classmethod
+    def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader) -> Stack:
+        return cls(
+            tuple(loader.load(h, files.under(str(k), arrays)) for k, h in enumerate(header["segments"]))
+        )
+
+
+def stacked(function: FieldFunction) -> FieldFunction:
+    """A `Stack` of functions of one kind in that kind's own, more compact form. Any other as it is."""
+    if isinstance(function, Stack) and len({segment.kind for segment in function.segments}) == 1:
+        return function.segments[0].stack(function.segments)
+    return function

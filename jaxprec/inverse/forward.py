@@ -1,0 +1,164 @@
+"""The map from the unknowns' weights to the observed values, and its derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import jax
+import numpy as np
+import scipy.sparse as sp
+from jax.tree_util import Partial
+
+from jaxprec.core import Iterate, Method, Problem, State, Steps, interim
+from jaxprec.equations import Assembler, ForwardSubstitution, Jacobians
+from jaxprec.errors import DivergenceError, InputError
+from jaxprec.functions import stacked
+from jaxprec.inverse.observations import Observations
+from jaxprec.inverse.parameters import Parameters, ends, parameters_of, values_at
+from jaxprec.inverse.prior import Rows
+from jaxprec.methods import March
+from jaxprec.system import ResidualArgs, System
+from jaxprec.system.args import current
+from jaxprec.system.field import Values
+from jaxprec.system.residual import with_args
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The solution for some values of the unknowns."""
+
+    weights: np.ndarray
+    problem: Problem
+    iterate: Iterate
+    inverse: ForwardSubstitution  # of the tangent at the iterate
+    residuals: list[np.ndarray]  # of the observations, by u − P⁻¹F(u)
+
+
+@dataclass(frozen=True)
+class ForwardModel:
+    """What stays the same from one trial to the next."""
+
+    problem: Problem
+    march: March | None
+    parameters: Parameters
+    groups: list[tuple[sp.csr_array, np.ndarray]]  # for each measured component, its sampling and its values
+
+    @classmethod
+    def of(cls, problem: Problem, march: March | None, observations: Observations) -> ForwardModel:
+        parameters = parameters_of(problem.system, problem.context.dtype, is_whole=False)
+        samplings = observations.sampling(problem.system, march.times if march else None)
+        pairs = zip(samplings, observations.values.T, strict=True)
+        groups = [(matrix, values[np.isfinite(values)]) for matrix, values in pairs if matrix.shape[0]]
+        if march:
+            problem = replace(problem, causality=march.causality or 0.0, coupled=march.coupled is not False)
+        return cls(problem, march, parameters, groups)
+
+    def solve(
+        self, weights: np.ndarray, last: Trial | None, method: Method, state: State
+    ) -> Generator[Iterate, None, Trial]:
+        """The trial for these weights, starting from the `last` one."""
+        problem, march = self._problem(weights), self.march
+        equations, system = problem.equations, problem.system
+        guess = np.tile(equations.history[-1], (len(equations.steps), 1)) if march else system.guess()
+        if march and march.window:
+            start = Iterate(guess, steps=last.iterate.steps if last else 0)
+            iterate = yield from interim(replace(march, inner=method).run(problem, start, state))
+            assert iterate.field is not None
+            iterate = replace(
+                iterate, values=stacked(iterate.field).at_dofs(*system.dofs.nodes, system.components)[1:]
+            )
+        else:
+            if last and equations.is_steady and equations.is_linear:
+                rows = (own.equations.linear_part.jacobians[0] for own in (last.problem, problem))
+                problem.factors.hand_on(method.preconditioning, *rows)
+            iterate = yield from interim(
+                method.run(problem, last.iterate.unmeasured() if last else Iterate(guess), state)
+            )
+        if iterate.stopped == "diverged":
+            raise DivergenceError("Training diverged for the unknowns' present values. Give better guesses.")
+        return self._trial(weights, problem, iterate, method)
+
+    def restored(self, weights: np.ndarray, iterate: Iterate, method: Method) -> Trial:
+        return self._trial(weights, self._problem(weights), iterate, method)
+
+    def assessed(self, trial: Trial, method: Method) -> Trial:
+        if self.march and self.march.window:  # which has assessed itself
+            return trial
+        with self.problem.clock.phase(None):
+            return replace(trial, iterate=method.assess(trial.problem, trial.iterate, {})[0])
+
+    def answer(self, trial: Trial, method: Method, state: State) -> Steps:
+        """A trial as the user sees it."""
+        iterate = trial.iterate
+        if self.march and not self.march.window:
+            iterate = yield from self.march.completed(trial.problem, method, iterate, state)
+        args = jax.device_get(values_at(self.parameters, trial.weights))
+        return iterate.unmeasured(args=args, times=self.march.times if self.march else None, system=None)
+
+    def linearised(self, trial: Trial) -> list[Rows]:
+        """For each group, the equations that make the unknowns' weights explain its observations."""
+        system, equations, weights = self.problem.system, trial.problem.equations, trial.weights
+        at = current(system.args), self.parameters, weights
+        moved = np.zeros((*equations.history.shape, len(weights)))
+        if self.march:
+            moved[-2:] = _start_derivatives(system, *at, self.march.times[0])[-len(moved) :]
+        steps = zip(equations.steps, equations.levels(trial.iterate.values), strict=True)
+        forces = np.stack([_derivatives(system.function, *at, step.inputs(levels)) for step, levels in steps])
+        if not np.isfinite(forces).all() or not np.isfinite(moved).all():
+            raise InputError(
+                "The equations' derivative in an unknown is NaN or infinite. Give another guess."
+            )
+        responses = np.r_[moved[-1:], trial.inverse(-forces, moved)]
+        matrices = [C @ responses.reshape(-1, len(weights)) for C, _ in self.groups]
+        columns = np.split(np.concatenate(matrices), ends(self.parameters), axis=1)
+        for name, own in zip(self.parameters, columns, strict=False):
+            if not own.any():
+                raise InputError(
+                    f"The observations do not depend on {name!r} at its guess. Do the forms read it?"
+                )
+        return [
+            Rows.of(M, residuals + M @ weights)
+            for M, residuals in zip(matrices, trial.residuals, strict=True)
+        ]
+
+    def _problem(self, weights: np.ndarray) -> Problem:
+        with self.problem.clock.phase("assembly"):
+            system = self.problem.system.at(**jax.device_get(values_at(self.parameters, weights)))
+            equations = self.march.whole(system) if self.march else Assembler(system).steady()
+        return self.problem.on(equations, earlier=(None,) * len(equations.history))
+
+    def _trial(self, weights: np.ndarray, problem: Problem, iterate: Iterate, method: Method) -> Trial:
+        equations, values = problem.equations, iterate.values
+        inverse = ForwardSubstitution(equations.linearise(values), method.solver(problem))
+        inverse = replace(inverse, solve=partial(_refined, inverse))
+        corrected = np.r_[equations.history[-1:], values - inverse(equations.residuals(values))].ravel()
+        return Trial(
+            weights, problem, iterate, inverse, [observed - C @ corrected for C, observed in self.groups]
+        )
+
+
+def _refined(inverse: ForwardSubstitution, row: Jacobians, b: np.ndarray) -> np.ndarray:
+    """One step of iterative refinement, which squares P's error. A weak P needs a Krylov iteration."""
+    x = inverse.solve(row, b)
+    step = inverse.solve(row, b - row.matrix @ x)
+    return x + step if np.linalg.norm(step) <= 0.1 * np.linalg.norm(x) else inverse.iterated().solve(row, b)
+
+
+@jax.jit
+def _derivatives(
+    function: Partial, fixed: Values, parameters: Parameters, weights: jax.Array, inputs: ResidualArgs
+) -> jax.Array:
+    """dF/dw, (N, weights)."""
+    return jax.jacfwd(lambda w: with_args(function, fixed | values_at(parameters, w), inputs)[0])(weights)
+
+
+@partial(jax.jit, static_argnums=0)
+def _start_derivatives(
+    system: System, fixed: Values, parameters: Parameters, weights: jax.Array, time: float
+) -> jax.Array:
+    """Those of the initial rates and values, (2, N, weights)."""
+    return jax.jacfwd(lambda w: system.evolution.start(system.dofs, time, fixed | values_at(parameters, w)))(
+        weights
+    )

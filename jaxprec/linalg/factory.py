@@ -1,0 +1,63 @@
+"""How a method gets P for each matrix that it meets."""
+
+import abc
+import dataclasses
+import inspect
+from collections.abc import Callable
+
+import jax
+import scipy.sparse as sp
+
+from jaxprec.errors import InputError
+from jaxprec.linalg.diagonal import identity
+from jaxprec.linalg.preconditioner import Preconditioner
+
+
+class PreconditionerFactory(abc.ABC):
+    """Makes P for each matrix of a run. Pass one, or a plain function of the matrix, as `preconditioner=`.
+
+    Attributes:
+        adjustable: whether `build` heeds `drop_tol`. The run then tightens P until P⁻¹A is close to the
+            identity. It takes P's error to be about proportional to `P.drop_tol`.
+
+    Example:
+        >>> class Shifted(PreconditionerFactory):
+        ...     def build(self, A, drop_tol=None):
+        ...         return jp.ilu(A + 1e-3 * scipy.sparse.eye_array(A.shape[0]))
+    """
+
+    adjustable: bool = False
+
+    @abc.abstractmethod
+    def build(self, A: sp.csr_array, drop_tol: float | None = None) -> Preconditioner:
+        """P for the float64 matrix A, (N, N). `drop_tol` is None unless the run has had to tighten P."""
+
+
+Preconditioning = PreconditionerFactory | Callable[..., Preconditioner] | Preconditioner | None
+"""A factory, a function of the SciPy matrix such as `ilu` or `jacobi`, P itself, or None for none."""
+
+
+@dataclasses.dataclass
+class _Checked(PreconditionerFactory):
+    function: Callable[..., object]
+    adjustable: bool
+
+    def build(self, A: sp.csr_array, drop_tol: float | None = None) -> Preconditioner:
+        P = self.function(A) if drop_tol is None else self.function(A, drop_tol=drop_tol)
+        if not isinstance(P, Preconditioner):
+            raise InputError(f"{P!r} is no preconditioner. Give jp.ilu, jp.jacobi, one they made, or None.")
+        if jax.tree_util.all_leaves([P]):
+            raise InputError(f"{type(P).__name__} is no pytree. Use jax.tree_util.register_dataclass on it.")
+        if P.shape != A.shape:
+            raise InputError(f"The preconditioner has shape {P.shape}, but the system {A.shape}.")
+        return P
+
+
+def as_factory(given: Preconditioning) -> PreconditionerFactory:
+    """A function is adjustable if it leaves a parameter `drop_tol` at None, as `ilu` and its partials do."""
+    if isinstance(given, PreconditionerFactory):
+        return _Checked(given.build, given.adjustable)
+    if not callable(given):
+        return _Checked(identity if given is None else lambda A: given, False)
+    tolerance = inspect.signature(given).parameters.get("drop_tol")
+    return _Checked(given, tolerance is not None and tolerance.default is None)

@@ -1,0 +1,69 @@
+"""Krylov iterations on the host: a solve, and a norm."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import eigh_tridiagonal
+from scipy.sparse.linalg import LinearOperator, gcrotmk
+
+from jaxprec.errors import DivergenceError
+from jaxprec.linalg.diagonal import Diagonal
+from jaxprec.linalg.incomplete import ilu
+from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
+
+Product = Callable[[np.ndarray], np.ndarray]
+
+CYCLES = 40  # of 30 to 60 iterations each
+LANCZOS_STEPS = 300
+
+
+def solve(product: Product, b: np.ndarray, tol: float, rough: bool = False) -> np.ndarray:
+    """x with product(x) = b, (n,) or (n, k), by GCROT. A `rough` solve takes one cycle and never fails."""
+    if b.ndim == 2:
+        return np.stack([solve(product, column, tol, rough) for column in b.T], axis=1)
+    operator = LinearOperator((len(b), len(b)), product, dtype=float)
+    rounding = float(np.linalg.norm(product(3 * b) / 3 - product(b)))  # which no iteration gets below
+    if not np.isfinite(rounding):
+        return np.full_like(b, np.nan)
+    x, failed = gcrotmk(operator, b, rtol=tol, atol=30 * rounding, m=30, maxiter=1 if rough else CYCLES)
+    if failed and not rough:
+        raise DivergenceError("The preconditioner is too weak to iterate with. Lower its drop tolerance.")
+    return x
+
+
+def inverse_times(A: sp.csr_array, P: Preconditioner, tol: float) -> LinearOperator:
+    """A⁻¹P and its transpose. P can only be solved with, so each product is a solve with P⁻¹A.
+
+    A diagonal P is too weak for that, but can be multiplied by: then an ILU drives the iteration.
+    """
+    if isinstance(P, Diagonal):
+        Q = ilu(A, 1e-3)
+        inverse = LinearOperator(A.shape, partial(solve_on_host, Q), partial(solve_on_host, Q.T), dtype=float)
+        return inverse_times(A, Q, tol) @ times_diagonal(inverse, P)
+    forward = partial(solve, lambda x: solve_on_host(P, A @ x), tol=tol)
+    backward = partial(solve, lambda x: A.T @ solve_on_host(P.T, x), tol=tol)
+    return LinearOperator(A.shape, forward, backward, dtype=float)
+
+
+def times_diagonal(C: LinearOperator, P: Diagonal) -> LinearOperator:
+    return C @ sp.linalg.aslinearoperator(sp.diags_array(np.asarray(P.diagonal, float)))
+
+
+def norm(C: LinearOperator, start: np.ndarray, tol: float) -> float:
+    """‖C‖₂ from below, by Lanczos iteration on CᵀC. It is at least ‖C start‖ / ‖start‖."""
+    basis, diagonal = [start / np.linalg.norm(start)], []
+    beside: list[np.floating] = []
+    for _ in range(LANCZOS_STEPS):
+        w = C.rmatvec(C.matvec(basis[-1]))
+        diagonal.append(w @ basis[-1])
+        for v in reversed(basis):
+            w = w - (w @ v) * v
+        squares, vectors = eigh_tridiagonal(diagonal, beside)
+        beside.append(np.linalg.norm(w))
+        has_converged = beside[-1] * abs(vectors[-1, -1]) <= tol * squares[-1]
+        if has_converged and (len(basis) > 2 or beside[-1] <= 1e-6 * squares[-1]):
+            break
+        basis.append(w / beside[-1])
+    return float(np.sqrt(squares[-1]))

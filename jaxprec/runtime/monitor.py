@@ -1,0 +1,77 @@
+"""Telling the user how a run goes, and making a Solution of what it has reached."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import jax
+from tqdm import tqdm
+
+from jaxprec.core import Clock, Iterate
+from jaxprec.functions import Stack, stacked
+from jaxprec.solution import Report, Solution
+from jaxprec.solution.report import History
+from jaxprec.system import System
+
+logger = logging.getLogger("jaxprec")
+
+
+@dataclass
+class Monitor:
+    system: System
+    clock: Clock
+    bar: tqdm
+    callback: Callable[[Solution], object] | None
+    callers_x64: bool
+    history: History = field(default_factory=list)
+    best: Iterate | None = None  # on the latest equations
+
+    def record(self, iterate: Iterate, is_final: bool = False) -> bool:
+        """Note an iterate, and tell whether it is news for the callback."""
+        residual = iterate.residual or 0.0
+        self.bar.set_postfix_str(f"residual {residual:.1e}", refresh=False)
+        self.bar.update(iterate.steps - self.bar.n)
+        if iterate.is_interim or iterate.field is None or (is_final and iterate.residual is None):
+            return False
+        if self.best is None or not self.best.loss < iterate.loss < math.inf:
+            self.best = iterate
+        if iterate.times is not None and isinstance(iterate.field, Stack) and not is_final:
+            self.bar.set_description_str(f"t = {iterate.times[-1]:g}", refresh=False)
+            # A solution copies all the weights so far, so a long march makes one ever more seldom.
+            if (count := len(iterate.field.segments)) % (1 + count // 100) ** 2:
+                return False
+        if self.history and (iterate.steps or is_final):
+            steps, _, last = self.history[-1]
+            if steps == iterate.steps and math.isclose(last, residual, rel_tol=1e-6):
+                return False
+        self.history.append((iterate.steps, sum(self.clock.read().values()), residual))
+        logger.debug("Step %d, %.1f s: residual %.2e", *self.history[-1])
+        return True
+
+    def call_back(self, iterate: Iterate) -> None:
+        if self.callback is not None:
+            with self.clock.phase(None), jax.enable_x64(self.callers_x64):
+                self.callback(self.solution(replace(iterate, stopped="running")))
+
+    def solution(self, iterate: Iterate) -> Solution:
+        assert iterate.field is not None, "A method must return an iterate with a field."
+        system = iterate.system or self.system
+        function = stacked(jax.device_get(iterate.field))  # NumPy's float64 outlives the scope
+        args = {name: arg if callable(arg) else float(arg) for name, arg in iterate.args.items()}
+        report = Report(
+            stopped=iterate.stopped,
+            steps=iterate.steps,
+            residual=iterate.residual,
+            unknowns=iterate.values.shape[1],
+            parameters=function.size + sum(arg.model.size if callable(arg) else 1 for arg in args.values()),
+            seconds=self.clock.read(),
+            history=list(self.history),
+            **iterate.report,
+        )
+        fixed = {
+            name: arg for name, arg in system.args.items() if not (callable(arg) or name in system.inferred)
+        }
+        is_plain = iterate.times is None and not system.ranges and function.is_traceable
+        parts = system.dofs, system.interpolant, fixed | args, system.ranges
+        return Solution(report, iterate.times, function, *parts, iterate.values[0] if is_plain else None)
