@@ -29,7 +29,7 @@ PAGES = [
     if b"```python" in page.read_bytes()
 ]
 WITH_EXAMPLES = [
-    *("linalg.diagonal", "linalg.incomplete", "linalg.triangle", "fem.space"),
+    *("linalg.diagonal", "linalg.incomplete", "linalg.triangle", "conditioning.pinn", "fem.space"),
     *("mesh.mesh", "mesh.grid", "mesh.locate", "elements.cell", "elements.lagrange", "elements.quadrature"),
 ]
 MODULES = {"jp": jp, "fem": fem, "fdm": fdm, "np": np, "jax": jax, "jnp": jnp}

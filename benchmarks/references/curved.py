@@ -51,19 +51,19 @@ def assemble(
     if mesh.getElementQualities(tags, "minSJ").min() <= 0 and dim > 1:
         raise RuntimeError("A curved cell folds over itself. Try a slightly different size.")
     cells = connectivity.astype(np.int32).reshape(len(tags), -1) - 1
-    places, weights = mesh.getIntegrationPoints(kind, f"Gauss{2 * ORDER + 2}")
-    values = mesh.getBasisFunctions(kind, places, "Lagrange")[1].reshape(len(weights), -1)
-    slopes = mesh.getBasisFunctions(kind, places, "GradLagrange")[1].reshape(len(weights), -1, 3)
-    slopes = slopes[..., :dim].swapaxes(1, 2)  # (places, dim, functions)
+    abscissae, weights = mesh.getIntegrationPoints(kind, f"Gauss{2 * ORDER + 2}")
+    values = mesh.getBasisFunctions(kind, abscissae, "Lagrange")[1].reshape(len(weights), -1)
+    gradients = mesh.getBasisFunctions(kind, abscissae, "GradLagrange")[1].reshape(len(weights), -1, 3)
+    gradients = gradients[..., :dim].swapaxes(1, 2)  # (abscissae, dim, functions)
 
     matrix, load = sparse.csr_array((len(nodes), len(nodes))), np.zeros(len(nodes))
     for batch in np.array_split(cells, 1 + len(cells) // CELLS_AT_ONCE):
         x = np.moveaxis(values @ nodes[batch], -1, 0)
-        jacobians = slopes @ nodes[batch][:, None]
+        jacobians = gradients @ nodes[batch][:, None]
         metrics = jacobians @ jacobians.mT
         dx = np.sqrt(np.linalg.det(metrics)) * weights
-        fluxes = (np.linalg.inv(metrics) * (diffusion * dx)[..., None, None]) @ slopes
-        local = np.vstack(slopes).T @ fluxes.reshape(len(batch), -1, batch.shape[1])
+        fluxes = (np.linalg.inv(metrics) * (diffusion * dx)[..., None, None]) @ gradients
+        local = np.vstack(gradients).T @ fluxes.reshape(len(batch), -1, batch.shape[1])
         local += (values.T * (reaction(*x) * dx)[:, None]) @ values
         i, j = np.broadcast_arrays(batch[:, :, None], batch[:, None])
         matrix += sparse.csr_array((local.ravel(), (i.ravel(), j.ravel())), matrix.shape)

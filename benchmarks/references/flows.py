@@ -42,12 +42,12 @@ class Flow:
         (x, wx), (y, wy) = (axis.quadrature(rule) for axis in self.axes)
         weights = (np.outer(wx, wy) * fluid(x[:, None], y)).ravel()
         (bx, dx), (by, dy) = (axis.tabulate(rule) for axis in self.axes)
-        self.values, self.slopes = product(bx, by), (product(dx, by), product(bx, dy))
+        self.values, self.gradients = product(bx, by), (product(dx, by), product(bx, dy))
         self.tests = (self.values.T * weights).tocsr()
         pressures = product(*(axis.tabulate(rule)[0] for axis in self.pressure_axes))
 
-        viscous = VISCOSITY * sum((d.T * weights) @ d for d in self.slopes)
-        gx, gy = (-(d.T * weights) @ pressures for d in self.slopes)
+        viscous = VISCOSITY * sum((d.T * weights) @ d for d in self.gradients)
+        gx, gy = (-(d.T * weights) @ pressures for d in self.gradients)
         slack = -PENALTY * (pressures.T * weights) @ pressures
         self.stokes = sparse.block_array([[viscous, None, gx], [None, viscous, gy], [gx.T, gy.T, slack]])
         self.mass = self._on_velocity(sparse.block_diag([self.tests @ self.values] * 2))
@@ -71,7 +71,7 @@ class Flow:
     def jacobian(self, state: np.ndarray) -> sparse.csr_array:
         """The derivative of `convection`."""
         w, gradient = self._velocity(state)
-        transport = self.tests @ sum(d * w[:, [i]] for i, d in enumerate(self.slopes))
+        transport = self.tests @ sum(d * w[:, [i]] for i, d in enumerate(self.gradients))
         shear = [[self.tests @ (self.values * along[:, [i]]) for along in gradient] for i in range(2)]
         return self._on_velocity(sparse.block_diag([transport] * 2) + sparse.block_array(shear))
 
@@ -90,7 +90,7 @@ class Flow:
 
     def _velocity(self, state: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         w = state[: 2 * len(self.x)].reshape(2, -1).T
-        return self.values @ w, [d @ w for d in self.slopes]
+        return self.values @ w, [d @ w for d in self.gradients]
 
     def _on_velocity(self, matrix: sparse.sparray) -> sparse.csr_array:
         padded = sparse.csr_array(matrix)

@@ -64,10 +64,10 @@ def _assemble(
 
     The columns of `basis` are the functions of one coordinate, and the coefficient is `contrast` or 1.
     """
-    values, slopes = (table @ basis for table in axis.tabulate(lobatto(axis.degree)))
+    values, gradients = (table @ basis for table in axis.tabulate(lobatto(axis.degree)))
     pixels = np.where(random_field().T > 0, contrast, 1)
     density = (np.kron(pixels, np.ones((axis.degree + 1,) * 2)) * np.outer(weights, weights)).ravel()
-    stiffness = sum((d.T * density) @ d for d in (product(slopes, values), product(values, slopes)))
+    stiffness = sum((d.T * density) @ d for d in (product(gradients, values), product(values, gradients)))
     return sparse.csr_array(stiffness), np.outer(weights @ values, weights @ values).ravel()
 
 

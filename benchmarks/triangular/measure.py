@@ -58,32 +58,32 @@ def case(case: Case, columns: list[int], as_intel: bool, huge: bool) -> dict[str
     columns = [k for k in columns if huge or k * A.shape[0] < 1e8]
     for dtype in (np.float32, np.float64):
         superlu, set_up = timed(functools.partial(case.factor, A.astype(dtype)))
-        facts = {"unknowns": A.shape[0], "drop_tol": case.drop_tol, "set_up": {"spilu": set_up}, "rows": []}
-        made = {}
+        record = {"unknowns": A.shape[0], "drop_tol": case.drop_tol, "set_up": {"spilu": set_up}, "rows": []}
+        built = {}
         for backend in ("cuda" if jax.default_backend() == "gpu" else "cpu", "xla"):
-            with recording_stages(facts):
-                made[backend], facts["set_up"][backend] = timed(
+            with recording_stages(record):
+                built[backend], record["set_up"][backend] = timed(
                     functools.partial(jp.ilu, superlu, backend=backend, dtype=dtype)
                 )
-        facts["entries"] = made["xla"].nnz
-        facts["xla_slots"] = (
-            int(made["xla"].forward.chunks.bounds[-1]) * made["xla"].forward.chunks.value[0].size
+        record["entries"] = built["xla"].nnz
+        record["xla_slots"] = (
+            int(built["xla"].forward.chunks.bounds[-1]) * built["xla"].forward.chunks.value[0].size
         )
         for transposed in (False, True):
             problem = Problem(superlu, transposed)
-            facts["rows"] += rows(
-                problem, {k: P.T if transposed else P for k, P in made.items()}, columns, as_intel
+            record["rows"] += rows(
+                problem, {k: P.T if transposed else P for k, P in built.items()}, columns, as_intel
             )
-        result[np.dtype(dtype).name] = facts
+        result[np.dtype(dtype).name] = record
     return result
 
 
-def rows(problem: Problem, made: dict[str, Any], columns: list[int], as_intel: bool) -> list[dict[str, Any]]:
+def rows(problem: Problem, built: dict[str, Any], columns: list[int], as_intel: bool) -> list[dict[str, Any]]:
     """One row for each number of columns."""
     result: list[dict[str, Any]] = []
     for k in columns:
         b = np.random.default_rng(k).random((problem.superlu.shape[0], k), problem.triangles[0].dtype)
-        field, check = entrants(problem, made, b, as_intel), Checker(problem, b)
+        field, check = entrants(problem, built, b, as_intel), Checker(problem, b)
         if result and result[-1]["columns"] == 16:
             field = {
                 name: make for name, make in field.items() if not outclassed(name, result[-1]["seconds"])
@@ -94,8 +94,8 @@ def rows(problem: Problem, made: dict[str, Any], columns: list[int], as_intel: b
             seconds |= fastest(ready, check)
             analysis |= {name: c.analysis for name, c in ready.items() if c.analysis is not None}
             del ready
-        facts = {"seconds": seconds, "error": check.worst, "analysis": analysis}
-        result.append({"transposed": problem.transposed, "columns": k} | facts)
+        record = {"seconds": seconds, "error": check.worst, "analysis": analysis}
+        result.append({"transposed": problem.transposed, "columns": k} | record)
     return result
 
 
@@ -113,19 +113,19 @@ def outclassed(name: str, seconds: dict[str, float]) -> bool:
 
 
 def entrants(
-    problem: Problem, made: dict[str, Any], b: np.ndarray, as_intel: bool
+    problem: Problem, built: dict[str, Any], b: np.ndarray, as_intel: bool
 ) -> dict[str, Callable[[], Contender]]:
     """Names are "contender" or "contender/variant"."""
     (n, k), on_device = b.shape, jax.device_put(b)
     field = {}
-    if "cuda" in made:
-        field["cuda"] = (contenders.ours, made["cuda"], on_device)
+    if "cuda" in built:
+        field["cuda"] = (contenders.ours, built["cuda"], on_device)
         field |= {f"cusparse/{order}": (contenders.with_cusparse, problem, b, order) for order in "CF"[:k]}
         if n <= 20_000:
-            field["dense"] = (contenders.dense_product, made["cuda"], on_device)
+            field["dense"] = (contenders.dense_product, built["cuda"], on_device)
     else:
-        field["cpu"] = (contenders.ours, made["cpu"], on_device)
-        field["cpu1"] = (contenders.ours, made["cpu"], on_device, 1)
+        field["cpu"] = (contenders.ours, built["cpu"], on_device)
+        field["cpu1"] = (contenders.ours, built["cpu"], on_device, 1)
         field["superlu"] = (contenders.superlu, problem, b)
         if library := mkl.library(as_intel):
             for threads, order in itertools.product(sorted({1, CORES}), "V" if k == 1 else "CFV"):
@@ -135,7 +135,7 @@ def entrants(
         if k == 1:
             field["scipy_as_is"] = (contenders.scipy_as_is, problem, b)
     if k < 256:
-        field["xla"] = (contenders.ours, made["xla"], on_device)
+        field["xla"] = (contenders.ours, built["xla"], on_device)
     return {name: functools.partial(*call) for name, call in field.items()}
 
 
@@ -192,14 +192,14 @@ def resident(field: str) -> int | None:
 
 
 @contextlib.contextmanager
-def recording_stages(facts: dict[str, Any]) -> Any:
+def recording_stages(record: dict[str, Any]) -> Any:
     """Notes the stages that a set-up finds, which its plans do not keep."""
     merged = stages.merged
 
     def recording(factors: Factors, dtype: np.dtype) -> list[stages.Stages]:
         result = merged(factors, dtype)
-        facts["stages"] = [int(triangle.stage.max()) + 1 for triangle in result]
-        facts["staged_entries"] = sum(triangle.nnz for triangle in result)
+        record["stages"] = [int(triangle.stage.max()) + 1 for triangle in result]
+        record["staged_entries"] = sum(triangle.nnz for triangle in result)
         return result
 
     stages.merged = recording

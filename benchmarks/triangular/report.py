@@ -39,14 +39,14 @@ def as_json(results: Results) -> str:
 
 
 def rows(results: Results) -> Iterator[dict[str, Any]]:
-    """Every row with its case's facts, and in `best` each contender's time in its best variant."""
+    """Every row with its case's record, and in `best` each contender's time in its best variant."""
     for name, case in results["cases"].items():
-        for dtype, facts in case.items():
-            for row in facts["rows"]:
+        for dtype, record in case.items():
+            for row in record["rows"]:
                 ranked = sorted(row["seconds"].items(), key=lambda item: -item[1])
                 best = {variant.partition("/")[0]: seconds for variant, seconds in ranked}
                 label = f"{name}, {dtype}{', transposed' * row['transposed']}"
-                yield facts | row | {"case": name, "dtype": dtype, "best": best, "label": label}
+                yield record | row | {"case": name, "dtype": dtype, "best": best, "label": label}
 
 
 def speedups(results: Results) -> Iterator[tuple[str, str, int, list[tuple[float, dict[str, Any]]]]]:
@@ -76,7 +76,7 @@ def summary(results: Results) -> str:
         lines.append(
             [ours, peer, k, f"{geometric_mean(r for r, _ in ratios):.2f}", f"{worst:.2f} ({row['label']})"]
         )
-    cases = [facts["set_up"] for case in results["cases"].values() for facts in case.values()]
+    cases = [record["set_up"] for case in results["cases"].values() for record in case.values()]
     set_up = {
         name: [c[name]["seconds"] / c["spilu"]["seconds"] for c in cases]
         for name in cases[0]

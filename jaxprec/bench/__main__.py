@@ -29,15 +29,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _list(options: argparse.Namespace) -> int:
-    rows = [
-        [
-            name,
-            "" if case.stand_in else f"{PUBLISHED[name]['l2re'].paper:.2e}",
-            case.title + " (stand-in coefficient)" * case.stand_in,
-        ]
-        for name, case in problems.cases().items()
-    ]
-    print(report.aligned([["case", "paper's L2RE", "problem"], *rows]))
+    rows = [["case", "paper's L2RE", "problem"]]
+    for name, case in problems.cases().items():
+        published = "" if case.stand_in else f"{PUBLISHED[name]['l2re'].paper:.2e}"
+        rows.append([name, published, case.title + " (stand-in coefficient)" * case.stand_in])
+    print(report.aligned(rows))
     return 0
 
 
@@ -58,10 +54,8 @@ def _run(options: argparse.Namespace) -> int:
             for seed in range(options.seeds):
                 done.append(job.result(seed, force=options.force))
         except Exception as error:  # one failing case must not stop the rest
-            print(
-                f"{name} failed: {error if isinstance(error, JaxprecError) else traceback.format_exc()}",
-                file=sys.stderr,
-            )
+            cause = error if isinstance(error, JaxprecError) else traceback.format_exc()
+            print(f"{name} failed: {cause}", file=sys.stderr)
             failed.append(name)
     if done:
         print(report.text(done))

@@ -9,12 +9,13 @@ import numpy as np
 import jaxprec as jp
 from jaxprec.bench.results import Result, errors
 from jaxprec.bench.run import Job
+from jaxprec.core import Method
 from jaxprec.problems.adjoint import Adjoint
 
 
 @dataclass
 class InverseJob(Job):
-    def method(self, seed: int) -> jp.Invert | jp.JointTrain:
+    def method(self, seed: int) -> Method:
         assert callable(self.recipe.method) and self.case.inverse
         return self.recipe.method(self.case.inverse.observations(seed))
 
@@ -38,9 +39,7 @@ class InverseJob(Job):
             adjoint = Adjoint(problem, problem.observations(seed))
             ready, regularised = perf_counter(), adjoint.regularised(points)
             halfway, plain = perf_counter(), adjoint.unregularised(points)
-        seconds = {
-            "direct_seconds": halfway - started,
-            "unregularised_seconds": perf_counter() - halfway + ready - started,
-        }
+        seconds = {"direct_seconds": halfway - started}
+        seconds["unregularised_seconds"] = perf_counter() - halfway + ready - started
         scores = parts("", predicted) | parts("direct_", regularised) | parts("unregularised_", plain)
         return errors(predicted, values) | scores | seconds

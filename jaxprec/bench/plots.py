@@ -30,21 +30,21 @@ def write(
 def _errors(solution: jp.Solution, reference: Sample, predicted: np.ndarray, result: Result) -> Figure:
     """The error at the reference's points, along the last axis, and in the course of training."""
     points, values = reference
-    miss = np.linalg.norm(predicted - values, axis=1) / np.sqrt(np.mean(values**2) * values.shape[1])
+    error = np.linalg.norm(predicted - values, axis=1) / np.sqrt(np.mean(values**2) * values.shape[1])
     is_steady = result["case"].startswith("poisson") or result["case"] in ("ns2d-c", "ns2d-cg", "pinv")
     names = [*"xyz"[: points.shape[1] - 1], "xyz"[points.shape[1] - 1] if is_steady else "t"]
     figure, (place, along, training) = plt.subplots(1, 3, figsize=(12.4, 3.6), layout="constrained")
 
-    order, top = np.argsort(miss), np.nanmax(miss)
+    order, top = np.argsort(error), np.nanmax(error)
     dots = place.scatter(
-        *points[order, :2].T, c=miss[order], s=9, norm=LogNorm(top / 300, top), cmap="magma_r"
+        *points[order, :2].T, c=error[order], s=9, norm=LogNorm(top / 300, top), cmap="magma_r"
     )
     place.set(title="error at the reference's points", xlabel=names[0], ylabel=names[1])
     figure.colorbar(dots, label="relative to the solution's RMS")
 
     bands = np.array_split(np.argsort(points[:, -1]), 25)
     along.semilogy(
-        [points[band, -1].mean() for band in bands], [np.sqrt(np.mean(miss[band] ** 2)) for band in bands]
+        [points[band, -1].mean() for band in bands], [np.sqrt(np.mean(error[band] ** 2)) for band in bands]
     )
     along.set(title=f"RMS error along {names[-1]}", xlabel=names[-1])
 

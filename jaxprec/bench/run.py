@@ -5,7 +5,8 @@ import math
 import os
 import shutil
 import sys
-from dataclasses import dataclass, is_dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from itertools import count
@@ -19,6 +20,7 @@ import jaxprec as jp
 from jaxprec import files
 from jaxprec.bench import plots, results
 from jaxprec.bench.results import Result, errors
+from jaxprec.core import Method, Methods
 from jaxprec.problems import Case, Recipe, pinnacle
 from jaxprec.problems.case import Sample
 
@@ -51,17 +53,15 @@ class Job:
             if (path := self.data / self.case.file).exists():
                 found["pinnacle"] = pinnacle.reference(path, points.shape[1], values.shape[1])
             else:
-                print(
-                    f"{self.case.name}: there is no {path}, so it is scored on our reference alone",
-                    file=sys.stderr,
-                )
+                note = f"{self.case.name}: there is no {path}, so it is scored on our reference alone"
+                print(note, file=sys.stderr)
         return found
 
     @cached_property
     def direct(self) -> tuple[dict[str, float], float, np.ndarray]:
         """The classical solve's error on each reference, its time, and its values."""
         method, period = self.recipe.method, self.recipe.period
-        direct: Any = self.recipe.direct
+        direct: Method = self.recipe.direct
         if isinstance(method, jp.March):
             if isinstance(method.inner, jp.Newton) and method.inner.iterations == 1:
                 direct = jp.Newton(1, direct)  # the scheme is linearly implicit, for both alike
@@ -74,7 +74,8 @@ class Job:
         }
         return scores, sum(solution.report.seconds.values()), solution.values
 
-    def method(self, seed: int) -> Any:
+    def method(self, seed: int) -> Methods:
+        assert not callable(self.recipe.method)
         return self.recipe.method
 
     def predict(self, solution: jp.Solution, points: np.ndarray) -> np.ndarray:
@@ -102,10 +103,8 @@ class Job:
         place = results.folder(self.out, self.case.name, self.label, seed)
         if (place / results.NAME).exists():
             old = results.read(place)
-            is_same = old["stand_in"] == self.case.stand_in and (
-                "pinnacle" in old or "pinnacle" not in self.references
-            )
-            if is_same and not force:
+            is_scored = "pinnacle" in old or "pinnacle" not in self.references
+            if old["stand_in"] == self.case.stand_in and is_scored and not force:
                 print(f"{place} is done already; --force runs it again", file=sys.stderr)
                 return old
         if (place / results.NAME).exists() or (force and place.exists()):
@@ -135,22 +134,16 @@ class Job:
                 end = np.inf if solution.times is None else solution.times[-1]
                 if (reached := points[:, -1] <= end).any():  # a march is scored as far as it has come
                     predicted = self.predict(solution, np.c_[points[:, :-1], np.minimum(points[:, -1], end)])
-                    history.append(
-                        {"seconds": seconds, "l2re": errors(predicted[reached], values[reached])["l2re"]}
-                    )
+                    error = errors(predicted[reached], values[reached])["l2re"]
+                    history.append({"seconds": seconds, "l2re": error})
                     with files.writing(scores, overwrite=True) as draft:
                         draft.write_text(json.dumps(history))
 
         jax.clear_caches()  # so that every run pays for its own compilation
         recipe, method = self.recipe, shortened(self.method(seed), self.fraction)
+        system, net = recipe.system(), recipe.net(seed=seed)
         solution = jp.solve(
-            recipe.system(),
-            method,
-            net=recipe.net(seed=seed),
-            seed=seed,
-            dtype=recipe.dtype,
-            callback=score,
-            checkpoint=checkpoint,
+            system, method, net=net, seed=seed, dtype=recipe.dtype, callback=score, checkpoint=checkpoint
         )
         if solution.report.stopped == "interrupted":
             raise KeyboardInterrupt
@@ -169,38 +162,21 @@ class Job:
             **self.scores(solution, seed),
             "seconds": sum(report.seconds.values()),
             "phases": report.seconds,
-            **{name: getattr(report, name) for name in STATISTICS},
+            **{
+                name: getattr(report, name)
+                for name in ("unknowns", "parameters", "steps", "stopped", "bound")
+            },
+            **{name: getattr(report, name) for name in ("backend", "drop_tol", "preconditioner_error")},
             "device": f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores",
             "versions": {name: version(name) for name in ("jaxprec", "jax")},
         }
 
 
-STATISTICS = (
-    "unknowns",
-    "parameters",
-    "backend",
-    "drop_tol",
-    "preconditioner_error",
-    "steps",
-    "stopped",
-    "bound",
-)
-
-
 def shortened(method: Any, fraction: float) -> Any:
     """The method with a fraction of its training steps. The mesh, time steps and Newton iterations stay."""
-    if isinstance(method, list):
+    if isinstance(method, Sequence):
         return [shortened(phase, fraction) for phase in method]
-    if not is_dataclass(method) or isinstance(method, type):
-        return method
-    changes = {
-        name: shortened(getattr(method, name), fraction)
-        for name in ("inner", "first")
-        if hasattr(method, name)
-    }
-    changes |= {
-        name: math.ceil(fraction * getattr(method, name))
-        for name in ("steps", "warmup")
-        if hasattr(method, name)
-    }
-    return replace(method, **changes)
+    settings = vars(method)
+    changes = {name: shortened(settings[name], fraction) for name in ("inner", "first") if settings.get(name)}
+    counts = {name: math.ceil(fraction * settings[name]) for name in ("steps", "warmup") if name in settings}
+    return replace(method, **changes, **counts)

@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 from jaxprec.errors import InputError
 from jaxprec.nets import Model, Scaling
 from jaxprec.optimisers import first_memory, take_steps
-from jaxprec.typing import PyTree
+from jaxprec.typing import Numbers
 
 Function = Callable[[jax.Array], jax.Array]
 """From one point (d,) to a number."""
@@ -34,14 +34,24 @@ class PINN:
         residual: `(u, x)` to the PDE's residual at the point x, where u is a function for `jax.grad`.
         points: (n, d), where it is enforced.
         ansatz: `(x, y)` to u(x), given the network's output y, such that the boundary conditions hold.
-        boundary: points (m, d) and u's values (m,) there, whose mean squared miss is added to the loss.
+        boundary: points (m, d) and u's values (m,) there, whose mean squared residual is added to the loss.
+
+    Example:
+        >>> decay = PINN(
+        ...     lambda u, x: jax.grad(u)(x)[0] + u(x),
+        ...     np.linspace(0, 1, 8)[:, None],
+        ...     ansatz=lambda x, y: 1 + x[0] * y,
+        ... )
+        >>> u = decay.train(jp.MLP(1, 1, width=4, depth=1), 100)
+        >>> u(np.zeros((1, 1))).tolist()
+        [1.0]
     """
 
     residual: Callable[[Function, jax.Array], jax.Array]
-    points: PyTree
+    points: Numbers
     _: KW_ONLY
     ansatz: Callable[[jax.Array, jax.Array], jax.Array] = lambda x, y: y
-    boundary: tuple[PyTree, PyTree] | None = None
+    boundary: tuple[Numbers, Numbers] | None = None
 
     def __post_init__(self) -> None:
         if np.ndim(self.points) != 2 or not np.isfinite(self.points).all():
@@ -55,17 +65,26 @@ class PINN:
         net: nnx.Module,
         steps: int,
         optimizer: optax.GradientTransformation = ADAM,
-        callback: Callable[[int, Callable[[PyTree], jax.Array]], object] | None = None,
-    ) -> Callable[[PyTree], jax.Array]:
-        """The trained u, from points (n, d) to (n,). `callback(step, u)` is called every 100 steps."""
+        callback: Callable[[int, Callable[[Numbers], jax.Array]], object] | None = None,
+    ) -> Callable[[Numbers], jax.Array]:
+        """Minimise the mean squared residual.
+
+        Args:
+            net: its starting weights, which are not changed.
+            steps: of the optimiser.
+            optimizer: by default Adam, with the paper's settings.
+            callback: `callback(step, u)` is called every 100 steps.
+
+        Returns:
+            The trained u, from points (n, d) to (n,).
+        """
 
         def loss(u: Function) -> jax.Array:
             mean = jnp.mean(self._residuals(u) ** 2)
             if self.boundary is None:
                 return mean
-            return mean + jnp.mean(
-                (jax.vmap(u)(jnp.asarray(self.boundary[0])) - np.ravel(self.boundary[1])) ** 2
-            )
+            points, values = self.boundary
+            return mean + jnp.mean((jax.vmap(u)(jnp.asarray(points)) - np.ravel(values)) ** 2)
 
         @jax.jit
         @jax.default_matmul_precision("highest")
@@ -84,7 +103,10 @@ class PINN:
     ) -> float:
         """‖F⁻¹‖ of a linear PDE, from below: the largest ‖δu‖ / ‖F δu‖ that the network finds (Eq. 103).
 
-        Times ‖f‖ / ‖u‖ it is the condition number. The `ansatz` must enforce the boundary conditions.
+        The `ansatz` must enforce the boundary conditions. The arguments are those of `train`.
+
+        Returns:
+            The norm. Times ‖f‖ / ‖u‖ it is the condition number.
         """
         if self.boundary is not None:
             raise InputError("inverse_norm needs an ansatz for the boundary conditions, not a penalty.")
@@ -94,9 +116,8 @@ class PINN:
 
         def shrinking(u: Function) -> jax.Array:
             change = jax.vmap(lambda x: u(x) - rest(x))(jnp.asarray(self.points))
-            return jnp.log(
-                jnp.linalg.norm(self._residuals(u) - self._residuals(rest)) / jnp.linalg.norm(change)
-            )
+            image = self._residuals(u) - self._residuals(rest)
+            return jnp.log(jnp.linalg.norm(image) / jnp.linalg.norm(change))
 
         measure = jax.jit(lambda model: shrinking(self._function(model)))
         models = self._descend(shrinking, self._model(net), steps, optimizer)
@@ -108,10 +129,8 @@ class PINN:
         model = self._model(net)
 
         def square(x: jax.Array) -> jax.Array:
-            gradient = jax.grad(lambda p: self.residual(self._function(replace(model, params=p)), x))(
-                model.params
-            )
-            return optax.tree.norm(gradient, squared=True)
+            gradient = jax.grad(lambda p: self.residual(self._function(replace(model, params=p)), x))
+            return optax.tree.norm(gradient(model.params), squared=True)
 
         return float(jax.jit(partial(jax.lax.map, square, batch_size=256))(jnp.asarray(self.points)).mean())
 

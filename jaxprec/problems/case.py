@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 
 import jaxprec as jp
-from jaxprec.core import Methods
+from jaxprec.core import Method, Methods
 from jaxprec.mesh import store
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Recipe:
     """
 
     system: Callable[[], jp.System]
-    method: Methods | Callable[[jp.Observations], jp.Invert | jp.JointTrain] | jp.March
+    method: Methods | Callable[[jp.Observations], Method]
     net: Callable[..., nnx.Module]
     _: KW_ONLY
     direct: jp.Direct = field(default_factory=jp.Direct)

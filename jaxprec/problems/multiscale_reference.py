@@ -85,20 +85,22 @@ class _Axis:
         interval, xi, weights = (v.ravel() for v in np.broadcast_arrays(intervals[:, None], xi, weights))
         half = np.diff(self.breaks)[interval] / 2
         s = (self.breaks[interval] + half * (xi + 1) - left) / SIDE
-        values, slopes = self._basis(interval, xi), self._basis(interval, xi, derivative=1)
+        values, gradients = self._basis(interval, xi), self._basis(interval, xi, derivative=1)
         ends = self.at(np.intersect1d([left, left + SIDE], [LOW, -LOW]))
-        stiffness = (slopes.T * (weights / half)) @ slopes + ends.T @ ends
+        stiffness = (gradients.T * (weights / half)) @ gradients + ends.T @ ends
         weighted = values.T * (weights * half)
         return stiffness, weighted @ values, weighted @ np.ones_like(s), weighted @ np.sin(np.pi * s)
 
     def _basis(self, interval: np.ndarray, xi: np.ndarray, derivative: int = 0) -> sparse.csr_array:
-        """The basis, or its derivative in `xi`, at the places `xi` in [-1, 1] of some intervals."""
+        """The basis, or its derivative in `xi`, at the points `xi` in [-1, 1] of some intervals."""
         nodes = -np.cos(np.linspace(0, np.pi, self.degree + 1))
         series = legendre.legder(np.linalg.inv(legendre.legvander(nodes, self.degree)), derivative)
         values = legendre.legval(xi, series).T
         rows, local = np.indices(values.shape)
-        places = rows.ravel(), (interval[:, None] * self.degree + local).ravel()
-        return sparse.csr_array((values.ravel(), places), (len(xi), self._plateaus.shape[0])) @ self._plateaus
+        indices = rows.ravel(), (interval[:, None] * self.degree + local).ravel()
+        return (
+            sparse.csr_array((values.ravel(), indices), (len(xi), self._plateaus.shape[0])) @ self._plateaus
+        )
 
     @cached_property
     def _plateaus(self) -> sparse.csr_array:
