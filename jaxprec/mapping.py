@@ -43,6 +43,19 @@ def pointwise(function: Callable[..., T], *rows: Any) -> T:
     return jax.vmap(function)(*rows)
 
 
+def determinant(matrix: jax.Array) -> jax.Array:
+    """By Laplace's expansion, whose gradient is the cofactors: batched LAPACK calls are far slower."""
+
+    def minor(row: int, columns: tuple[int, ...]) -> jax.Array | int:
+        terms = (
+            (-1) ** k * matrix[row, j] * minor(row + 1, columns[:k] + columns[k + 1 :])
+            for k, j in enumerate(columns)
+        )
+        return sum(terms) if columns else 1
+
+    return jnp.asarray(minor(0, tuple(range(len(matrix)))))
+
+
 def _first(rows: jax.Array) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(rows.shape[1:], jnp.result_type(rows))
 

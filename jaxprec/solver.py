@@ -39,7 +39,7 @@ def solve(
     *,
     net: nnx.Module | None = None,
     seed: int = 0,
-    dtype: DTypeLike = np.float32,
+    dtype: DTypeLike | None = None,
     callback: Callable[[Solution], object] | None = None,
     progress: bool | None = None,
     checkpoint: str | PathLike[str] | None = None,
@@ -86,7 +86,7 @@ def solve(
         )
     if not isinstance(net, nnx.Module | None):
         raise InputError(f"net must be an instance of flax.nnx.Module, not {net!r}.")
-    if np.dtype(dtype) not in (np.float32, np.float64):
+    if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64):
         raise InputError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
     if devices is not None and not (
         isinstance(devices, Sequence)
@@ -99,8 +99,12 @@ def solve(
     logger.info("Solving %s", system)
     checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_seconds)
     chosen, clock = _chosen(system, method, checkpoints.defaults), Clock({"assembly": system.seconds})
-    context = Context(clock, seed, dtype, tuple(devices or ()), checkpoints.defaults)
+    context = Context(
+        clock, seed, np.float32 if dtype is None else dtype, tuple(devices or ()), checkpoints.defaults
+    )
     problem = Problem(system, context, Factors(clock), Nodal.build, net)
+    if dtype is None or np.dtype(dtype) == np.float64:  # the precision of the local networks
+        chosen = chosen.specialised(problem)
     hidden = None if progress is None else not progress
     with tqdm(desc="training", total=_length(method), unit=" steps", disable=hidden, leave=False) as bar:
         monitor = Monitor(system, clock, bar, callback, jax.config.values["jax_enable_x64"])

@@ -13,7 +13,7 @@ from jaxprec import linalg
 from jaxprec.core import estimate
 from jaxprec.core.iterate import Iterate
 from jaxprec.core.problem import Problem, State
-from jaxprec.equations import LinearEquations, Solver
+from jaxprec.equations import LinearEquations, Solver, Step
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
 from jaxprec.typing import Header
@@ -69,6 +69,10 @@ class Method(ABC):
         """The most time steps that a `March` should give it at once, and whether to couple them."""
         return 1, False
 
+    def specialised(self, problem: Problem) -> Method:
+        """What stands in for it if it has the whole problem, or the whole of a march, to itself."""
+        return self
+
     def rough(self) -> Method:
         """The method for the trials of an inversion, which need little accuracy."""
         return self
@@ -79,6 +83,10 @@ class Method(ABC):
         A march calls it after each window, with what the last call returned as `carried`, at first {}.
         """
         return estimate.assess(problem.equations, iterate, carried)
+
+    def assess_march(self, problem: Problem, steps: Sequence[Step], answer: Iterate) -> Iterate:
+        """A finished march, with whatever estimates need all its levels."""
+        return answer
 
     def initial_level(self, problem: Problem, values: np.ndarray, first: Iterate, state: State) -> Steps:
         """The function of a march's initial level, given its `values` (1, N) and the `first` window."""

@@ -129,8 +129,9 @@ class Problem:
         builder: makes the objective that `Train` and `GaussNewton` minimise.
         net: the user's network, or None.
         slab: the equations, unless they are the system's steady ones.
-        earlier: in a march, the function of each row of `equations.history`. None stands for the system's
-            initial values, or its initial rate before them.
+        earlier: in a march, the functions of the latest levels, which end with those of `equations.history`.
+            None stands for the system's initial values, or its initial rate before them.
+        start_time: of a march.
         causality: ε in the weights of a window's steps.
         coupled: whether a window is preconditioned as a whole.
     """
@@ -142,6 +143,7 @@ class Problem:
     net: nnx.Module | None = None
     slab: Equations | None = None
     earlier: tuple[FieldFunction | None, ...] = ()
+    start_time: float = 0.0
     causality: float = 0.0
     coupled: bool = False
 

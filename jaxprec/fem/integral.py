@@ -18,7 +18,7 @@ from jax.scipy.linalg import block_diag
 
 from jaxprec.elements import Lagrange, quadrature
 from jaxprec.fem.form import Form
-from jaxprec.mapping import LAPACK_BATCH
+from jaxprec.mapping import LAPACK_BATCH, determinant
 from jaxprec.mesh import Mesh
 from jaxprec.system import At, ResidualArgs, args_at
 
@@ -33,6 +33,7 @@ NUMBERS_AT_ONCE = 2**19  # in the B of one batch of elements: bounds the memory,
 class Elements:
     """What differs from one element to the next, stacked along the first axis."""
 
+    cell: Any
     unknowns: Any  # (local,)
     origin: Any  # (d,) the first vertex
     offsets: Any  # (nodes, d) the geometry relative to it, so that float32 resolves small, distant cells
@@ -43,6 +44,7 @@ class Elements:
 @dataclass(frozen=True)
 class Integral:
     form: Form = field(metadata={"static": True})
+    degree: int = field(metadata={"static": True})  # that the quadrature is exact for
     elements: Elements
     weights: np.ndarray
     geometry: Table
@@ -61,9 +63,11 @@ class Integral:
             xi, weights = quadrature.on_facets(mesh.reference_cell, degree)
             normals = mesh.reference_cell.normals
         nodes = mesh.geometry[cells]
-        elements = Elements(unknowns[cells], nodes[:, 0], nodes - nodes[:, :1], sides)
+        elements = Elements(
+            np.arange(len(unknowns))[cells], unknowns[cells], nodes[:, 0], nodes - nodes[:, :1], sides
+        )
         bases = [(f.element or Lagrange(mesh.reference_cell, f.degree)).tabulate(xi) for f in form.fields]
-        return cls(form, elements, weights, mesh.element.tabulate(xi), bases, normals)
+        return cls(form, degree, elements, weights, mesh.element.tabulate(xi), bases, normals)
 
     def couplings(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each entry of the element matrices, flattened."""
@@ -81,7 +85,7 @@ class Integral:
         coefficients = [state[element.unknowns] for state in inputs.states]
 
         def at_point(weight: Any, geometry: Table, bases: Sequence[Table]) -> tuple[jax.Array, ...]:
-            volume, cofactors = jax.value_and_grad(_determinant)(_dot(element.offsets.T, geometry[1]))
+            volume, cofactors = jax.value_and_grad(determinant)(_dot(element.offsets.T, geometry[1]))
             inverse, weight, normal = cofactors.T / volume, weight * jnp.abs(volume), None
             if self.normals is not None:
                 normal = _dot(jnp.asarray(self.normals)[element.side], inverse)
@@ -109,19 +113,6 @@ class Integral:
 def _dot(a: Any, b: Any) -> jax.Array:
     """`a @ b` for tiny operands. Written out, it fuses with its neighbours and never rounds to TF32."""
     return (a * b).sum(-1) if b.ndim == 1 else (a[..., None] * b).sum(-2)
-
-
-def _determinant(matrix: jax.Array) -> jax.Array:
-    """By Laplace's expansion, whose gradient is the cofactors: batched LAPACK calls are far slower."""
-
-    def minor(row: int, columns: tuple[int, ...]) -> Any:
-        terms = (
-            (-1) ** k * matrix[row, j] * minor(row + 1, columns[:k] + columns[k + 1 :])
-            for k, j in enumerate(columns)
-        )
-        return sum(terms) if columns else 1
-
-    return minor(0, tuple(range(len(matrix))))
 
 
 def _map(function: Callable[[Elements], Any], elements: Elements, most: int) -> Any:

@@ -7,6 +7,7 @@ from jaxprec.core import Iterate, Method, Problem, State, Steps
 from jaxprec.core.estimate import meets
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
+from jaxprec.methods.defect_correction import DefectCorrection, is_supported
 from jaxprec.methods.least_squares import LeastSquares, has_affine_head
 from jaxprec.methods.newton import Newton
 from jaxprec.methods.train import Train
@@ -52,6 +53,11 @@ class Auto(Method):
             return rounds.run(problem, iterate, state)
         newton = Newton(30, _Inexact(rounds), damping=None, tol=max(rounds.tol / 4, 1e-6))
         return newton.run(problem, iterate, state)
+
+    def specialised(self, problem: Problem) -> Method:
+        if problem.net is None and problem.context.defaults > 2 and is_supported(problem.system):
+            return DefectCorrection(self.tol, self.steps, self.preconditioner)
+        return self
 
     def preferred_window(self, problem: Problem) -> tuple[int, bool]:
         return 32 if problem.system.is_linear else 8, True

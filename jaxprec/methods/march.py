@@ -19,6 +19,8 @@ from jaxprec.methods.family import NO_MARCH
 from jaxprec.system import System
 from jaxprec.typing import PyTree
 
+EARLIER = 4  # the levels that a method is shown, to extrapolate from
+
 DRIFTED = (
     "The march has drifted from the discrete solution, by an estimated {:.0%}. Train each window further, or "
     "use long windows with coupled=True, as waves need."
@@ -80,7 +82,10 @@ class March(Method):
         length = self.window or -(-len(steps) // -(-len(steps) // most))
         causality = 1.0 if self.causality is None else self.causality
         problem = replace(
-            problem, causality=causality, coupled=coupled if self.coupled is None else self.coupled
+            problem,
+            start_time=float(times[0]),
+            causality=causality,
+            coupled=coupled if self.coupled is None else self.coupled,
         )
         if inner.is_classical:
             memory.require(
@@ -101,13 +106,20 @@ class March(Method):
             if start == state["done"]:
                 with problem.clock.phase("assembly"):
                     slab = assembler.slab(history, steps[start : start + length])
-                window = problem.on(slab, earlier=_latest(state["segments"][1:], len(history)))
+                window = problem.on(slab, earlier=_latest(state["segments"][1:], max(len(history), EARLIER)))
                 yield from interim(self._advance(window, inner, carried, system is problem.system, state))
                 yield self._answer(system, state)
         answer = self._answer(system, state)
         if (error := answer.report.get("error") or 0) > 0.1 and answer.stopped != "diverged":
             return replace(answer, warnings=(*answer.warnings, DRIFTED.format(error)))
-        return answer
+        return inner.assess_march(problem, steps, answer)
+
+    def specialised(self, problem: Problem) -> Method:
+        """The other settings are for a network that is trained in windows, and so ask for one."""
+        if any(s is not None for s in (self.first, self.window, self.causality, self.coupled, self.remesh)):
+            return self
+        inner = as_method(self.inner or Auto())
+        return self if (special := inner.specialised(problem)) is inner else replace(self, inner=special)
 
     def _advance(
         self, window: Problem, inner: Method, carried: PyTree, is_first_mesh: bool, state: State

@@ -85,15 +85,7 @@ class Report:
             quality = [f"{name} {value:.1e}" for name, value in facts.items() if value is not None]
             lines["stopped"] += f", after {self.steps} steps"
             lines["size"] += f", {self.parameters} weights"
-            lines["estimated error"] = (
-                f"unknown, as P is too weak or only the linear part; the residual is {self.residual:.1e}"
-                if self.error is None
-                else f"{self.error:.1e} of the spread from the discrete solution"
-            )
-            if self.errors and len(self.errors) > 1:
-                lines["by field"] = ", ".join(f"{name} {error:.1e}" for name, error in self.errors.items())
-            if self.bound is not None:
-                lines["upper estimate"] = f"{self.bound:.1e} of its norm from it, not from the PDE's"
+            lines |= self._errors()
             if self.members:
                 lines["family"] = f"the upper estimate is for {self.members} training members, not the error"
             lines["preconditioner"] = ", ".join([self.preconditioner, *quality, f"backend {self.backend}"])
@@ -107,3 +99,28 @@ class Report:
         phases = ", ".join(f"{name} {seconds:.1f}" for name, seconds in self.seconds.items())
         lines["time"] = f"{sum(self.seconds.values()):.1f} s: {phases}"
         return "\n".join(f"{name:<16} {text}" for name, text in lines.items())
+
+    def _errors(self) -> dict[str, str]:
+        if self.distance is not None:
+            lines = {
+                "estimated error": "unknown"
+                if self.error is None
+                else f"{self.error:.1e} from the PDE's solution"
+            }
+            lines["estimated error"] += (
+                f"; the time step makes {self.time_error:.1e}" if self.time_error else ""
+            )
+        elif self.error is None:
+            unknown = (
+                f"unknown, as P is too weak or only the linear part; the residual is {self.residual:.1e}"
+            )
+            lines = {"estimated error": unknown}
+        else:
+            lines = {"estimated error": f"{self.error:.1e} of the spread from the discrete solution"}
+        if self.errors and len(self.errors) > 1:
+            lines["by field"] = ", ".join(f"{name} {error:.1e}" for name, error in self.errors.items())
+        if self.distance is not None:
+            lines["distance"] = f"{self.distance:.1e} of the spread from the discrete solution, at its nodes"
+        elif self.bound is not None:
+            lines["upper estimate"] = f"{self.bound:.1e} of its norm from it, not from the PDE's"
+        return lines

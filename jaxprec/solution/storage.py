@@ -11,6 +11,7 @@ from flax import nnx
 from jaxprec import fdm, fem, files  # noqa: F401 (importing them registers their interpolants)
 from jaxprec.errors import InputError
 from jaxprec.functions import FieldFunction, Interpolant, Loader
+from jaxprec.local.function import LocalFunction  # noqa: F401 (and importing this, its kind)
 from jaxprec.nets import Coefficient, Model
 from jaxprec.solution.report import Report
 from jaxprec.system import DofMap, Range

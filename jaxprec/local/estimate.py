@@ -1,0 +1,134 @@
+"""Estimates of the error against the PDE's solution, and advice on what limits it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxprec.equations import Step
+from jaxprec.local.blend import Weights
+from jaxprec.local.enriched import Enriched, Norms, Solve
+from jaxprec.local.patches import CellPatches
+from jaxprec.local.variational import Variational
+
+# Where no smooth patch fits, one more degree removes only a part of the error, and so finds only that part.
+SINGULAR, UNFITTED = 1.3, 2.0  # the factors for that: at corners and layers, and for a jump inside cells
+OFFSET = 2.0  # a field's norm counts as at most this many times its spread
+ASSEMBLIES = 12  # the most in a march whose Jacobian changes
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Relative errors in L2.
+
+    Attributes:
+        errors: of each field.
+        spots: points (k, d) near which most of it arises. None if it is spread over the mesh.
+        of_time: of a march, the part that the time step makes, for the field that has most of it.
+    """
+
+    errors: np.ndarray
+    spots: np.ndarray | None
+    of_time: float | None = None
+
+
+def steady(variational: Variational, function: Weights, coarse: Solve, floors: np.ndarray) -> Estimate:
+    """`coarse` is P⁻¹. A field that is constant is measured against a multiple of its entry of `floors`."""
+    rich, step = Enriched(variational), Step.steady()
+    residual = rich.residual(step, [function])
+    error = rich.solver(rich.matrices(step, [function])[0], coarse)(*residual)
+    return _estimate(variational, [rich.norms(error, function)], [function], floors)
+
+
+def marched(
+    variational: Variational,
+    steps: Sequence[Step],
+    levels: Sequence[Weights],
+    times: np.ndarray,
+    floors: np.ndarray,
+) -> Estimate | None:
+    """The scheme carries the error from step to step, on the richer elements. None for too few steps.
+
+    `levels` start with the history of the first step. The time step's part is driven by what the residual
+    would change by with u and its derivatives taken from a polynomial through more levels.
+    """
+    rich, system, depth = Enriched(variational), variational.system, len(levels) - len(steps)
+    orders, covers = variational.quadrature.orders, variational.covers
+    if len(steps) < orders:
+        return None
+    nodal = np.stack([covers.at_nodes(level)[0] for level in levels])
+    start = np.pad(rich.start(times[0]), ((depth, 0), (0, 0)))[-depth:]
+    history = [
+        np.stack([rich.at_nodes(level) - given, 0 * given], 1)
+        for level, given in zip(levels, start, strict=False)
+    ]
+    norms, of_time, table, solve = [], [], None, None
+    every = len(steps) if system.is_linear and not rich.varies else math.ceil(len(steps) / ASSEMBLIES)
+    for n, step in enumerate(steps):
+        own = levels[n : n + depth + 1]
+        if n % every == 0:
+            matrices, table = rich.matrices(step, own), None
+        if table is None or not np.array_equal(table, step.table[:, -1]):
+            table = step.table[:, -1]
+            solve = rich.solver(sum(factor * matrix for factor, matrix in zip(table, matrices, strict=False)))
+        near = np.arange(width := min(orders + 2, len(times))) + np.clip(
+            n + 1 - width // 2, 0, len(times) - width
+        )
+        better = _derivatives(times[near], float(step.time)) @ nodal[near + depth - 1]
+        defects = better - step.table @ nodal[n : n + depth + 1]
+        residual, held = rich.residual(step, own)
+        loads = np.stack([residual, 0 * residual], axis=1)
+        for row, matrix, defect in zip(step.table, matrices, defects, strict=False):
+            loads -= matrix @ sum(factor * error for factor, error in zip(row, history, strict=False))
+            loads[:, 1] += matrix @ (rich.prolongation @ defect)
+        assert solve is not None
+        history = [*history[1:], solve(loads, np.stack([held, 0 * held], axis=1), history[-1])]
+        norms.append(
+            replace(rich.norms(history[-1].sum(axis=1), own[-1]), cells=rich.indicators(history[-1][:, 0]))
+        )
+        of_time.append(rich.norms(history[-1][:, 1], own[-1]))
+    part = _estimate(variational, of_time, [], floors).errors.max()
+    return replace(_estimate(variational, norms, levels, floors, part), of_time=float(part))
+
+
+def _derivatives(times: np.ndarray, time: float) -> np.ndarray:
+    """From the values at `times` to their polynomial and its first two derivatives at `time`, (3, n)."""
+    span = np.ptp(times)
+    powers = np.linalg.inv(np.vander((times - time) / span, increasing=True))
+    return np.pad(powers, ((0, 1), (0, 0)))[:3] * np.array([1, 1 / span, 2 / span**2])[:, None]
+
+
+def _estimate(
+    variational: Variational,
+    norms: Sequence[Norms],
+    levels: Sequence[Weights],
+    floors: np.ndarray,
+    exact: float = 0.0,
+) -> Estimate:
+    errors, variances = (
+        np.mean([getattr(n, name) for n in norms], axis=0) for name in ("errors", "variances")
+    )
+    means, starts = np.array([n.means for n in norms]), np.cumsum([0, *variational.covers.sizes[:-1]])
+    spreads = np.sqrt(variances + np.add.reduceat(means.var(axis=0), starts))
+    sizes = np.sqrt(spreads**2 + np.add.reduceat(means.mean(axis=0) ** 2, starts))
+    is_constant = spreads < np.maximum(1e3 * floors, 1e-12 * sizes)
+    relative = np.sqrt(errors) / np.where(
+        is_constant, np.maximum(sizes, 1e8 * floors), np.minimum(sizes, OFFSET * spreads)
+    )
+    cover = variational.covers.covers[int(relative.argmax())]
+    if any(isinstance(patch, CellPatches) for level in levels for patch in level):
+        relative += ((UNFITTED if cover.is_rough.any() else SINGULAR) - 1) * (relative - exact).clip(0)
+    indicators = sum(n.cells[cover.field] for n in norms)
+    return Estimate(relative, _spots(cover.vertices[cover.corners], np.asarray(indicators)))
+
+
+def _spots(corners: np.ndarray, indicators: np.ndarray) -> np.ndarray | None:
+    """Up to three places that hold half of the sum of the cells' indicators, each within a few cells."""
+    centres, left, spots = corners.mean(axis=1), indicators.copy(), list[np.ndarray]()
+    while len(spots) < 3 and left.sum() > indicators.sum() / 2:
+        spots.append(centre := centres[worst := left.argmax()])
+        left[np.linalg.norm(centres - centre, axis=1) < 3 * np.ptp(corners[worst], axis=0).max()] = 0
+    return np.array(spots) if spots and left.sum() <= indicators.sum() / 2 else None

@@ -1,0 +1,292 @@
+"""Overlapping patches of a mesh, each with a window and the features that its nodes can determine."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TypeVar, cast
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from jaxprec.elements import Lagrange, quadrature
+from jaxprec.fem.space import Space
+from jaxprec.local.partition import partition
+from jaxprec.nets import chebyshev
+from jaxprec.nets.local import LocalBasis
+
+W = TypeVar("W", bound="Window")
+
+# By dimension, a largest patch's P1 nodes and its degree. A small mesh can afford more features.
+SHAPES = {1: (20, 11), 2: (110, 11), 3: (200, 7)}
+SMALL_MESH, SMALL_SHAPES = 4000, {1: (20, 11), 2: (130, 14), 3: (300, 9)}
+KEPT = 0.6  # the share of a vertex that stays with its own patch; the rest goes to its neighbours' patches
+STABILITY = 15.0  # how much larger a feature may be between the nodes than at them
+CHILDREN = 3  # of a patch that is split
+SMALLEST = {1: 4, 2: 12, 3: 20}  # by dimension, the nodes of a patch
+DETERMINED = 0.6  # the most features for each node under a window, so that a misfit shows
+SAMPLES = 1500  # the most points between the nodes, at which a patch's features are measured
+
+
+class Cover:
+    """One field's patches: the largest ones, and on demand their children.
+
+    Any choice of patches that holds each vertex once has windows that sum to one.
+
+    Args:
+        field: its place among the system's fields.
+        space: its finite elements.
+        corners: the vertices of each cell (m, v), numbered apart on the two sides of an interface.
+        is_rough: whether a coefficient jumps inside each cell, (m,).
+        is_rich: whether to give a large mesh as many features as a small one.
+
+    Attributes:
+        cell_nodes: the nodes of each cell, numbered apart in the same way.
+        node_of: which node of `space` each of those is.
+    """
+
+    def __init__(
+        self, field: int, space: Space, corners: np.ndarray, is_rough: np.ndarray, is_rich: bool
+    ) -> None:
+        mesh, element = space.mesh, space.element
+        self.field, self.space, self.corners, self.is_rough = field, space, corners, is_rough
+        self.linear = Lagrange(mesh.reference_cell, 1)
+        self.at_nodes = self.linear.tabulate(element.nodes)[0].round(14)  # (nodes, v)
+        self.vertices = np.empty((corners.max() + 1, mesh.dim))
+        self.vertices[corners] = mesh.points[mesh.cells]
+        sides = corners @ (self.at_nodes.T > 0)
+        keys, self.cell_nodes = np.unique(space.cell_nodes * (sides.max() + 1) + sides, return_inverse=True)
+        self.node_of = keys // (sides.max() + 1)
+        edges = mesh.points[mesh.cells[:, 1:]] - mesh.points[mesh.cells[:, :1]]
+        self.volumes = abs(np.linalg.det(edges))
+        self.masses = np.bincount(
+            self.cell_nodes.ravel(), np.repeat(self.volumes / len(element.nodes), len(element.nodes))
+        )
+        rows = np.arange(len(corners)).repeat(corners.shape[1])
+        self.cells_of = sp.csr_array((np.ones(corners.size, bool), (corners.ravel(), rows)))
+        self.graph = self.cells_of @ self.cells_of.T
+        self.piece_of = connected_components(self.graph, directed=False)[1]
+        self.valences = np.diff(self.graph.indptr)
+        size, degree = (SMALL_SHAPES if is_rich or len(space.points) <= SMALL_MESH else SHAPES)[mesh.dim]
+        self.degrees = chebyshev.exponents(mesh.dim, degree + space.degree - 1)
+        size = round(size * (space.degree + 1) / 2 / space.degree**mesh.dim)
+        self.smallest = max(2, SMALLEST[mesh.dim] / space.degree**mesh.dim)  # in vertices
+        self._made: dict[tuple[type, bytes], Window] = {}
+        self.roots = [self.patch(Patch, own) for own in partition(self.vertices, self.graph, size)]
+
+    def patch(self, kind: type[W], vertices: np.ndarray) -> W:
+        """The one patch of its kind with these vertices."""
+        if (key := (kind, vertices.tobytes())) not in self._made:
+            self._made[key] = kind(self, vertices)
+        return cast(W, self._made[key])
+
+    @property
+    def is_cut(self) -> bool:
+        return len(self.node_of) > len(self.space.points)
+
+    @cached_property
+    def touches_cut(self) -> np.ndarray:
+        """Whether each cell has a node on an interface."""
+        return np.bincount(self.node_of)[self.space.cell_nodes].max(axis=1) > 1
+
+    @cached_property
+    def between(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """At some points between a cell's nodes: the linear, the geometry's and the field's basis."""
+        xi = quadrature.on_cell(self.space.mesh.reference_cell, 3)[0]
+        linear, geometry, basis = (
+            element.tabulate(xi)[0] for element in (self.linear, self.space.mesh.element, self.space.element)
+        )
+        return linear, geometry, basis
+
+    @cached_property
+    def parents(self) -> list[list[int]]:
+        """For each feature, those that have one degree less along an axis."""
+        lower = (self.degrees[:, None] >= self.degrees).all(axis=-1)
+        totals = self.degrees.sum(axis=1)
+        return [np.flatnonzero(row).tolist() for row in lower & (totals[:, None] == totals + 1)]
+
+
+class Window:
+    """A share of unity: the indicator of some vertices, averaged once over their neighbours.
+
+    Attributes:
+        cells: where it is not zero, ascending, (k,).
+        window: its values at their corners, (k, v). It is linear in each cell.
+        nodes: those of the cover in these cells, (n,), with its values `shares` there.
+        local: which of them each cell has, (k, nodes of a cell).
+    """
+
+    def __init__(self, cover: Cover, vertices: np.ndarray) -> None:
+        self.cover, self.field, self.vertices = cover, cover.field, vertices
+        near, counts = np.unique(_entries(cover.graph, vertices), return_counts=True)
+        heights = KEPT * np.isin(near, vertices) + (1 - KEPT) * counts / cover.valences[near]
+        self.cells = np.unique(_entries(cover.cells_of, near))
+        corners = cover.corners[self.cells]
+        places = np.searchsorted(near, corners).clip(max=len(near) - 1)
+        self.window = heights[places] * (near[places] == corners)
+        self.nodes, self._first, self.local = np.unique(
+            cover.cell_nodes[self.cells], return_index=True, return_inverse=True
+        )
+        self.shares = (self.window @ cover.at_nodes.T).ravel()[self._first]
+
+
+class CellPatches(Window):
+    """A patch for each cell under a window, with a polynomial of the elements' degree.
+
+    They are for where nothing smooth fits, as at a corner that the mesh does not resolve. There the networks
+    do as well as the elements, and no better. The weights are (k nodes of a cell, components).
+    """
+
+    def fitted(self, values: np.ndarray) -> np.ndarray:
+        return values[self.local.ravel()]
+
+    def at_nodes(self, weights: np.ndarray) -> np.ndarray:
+        return weights[self._first]
+
+    @cached_property
+    def stored(self) -> LocalBasis:
+        unit = np.eye(self.cover.space.mesh.dim)
+        return LocalBasis(
+            self.field, self.vertices, self.cells, self.window, 0 * unit[0], unit, unit[:0].astype(int)
+        )
+
+
+class Patch(Window):
+    """The support of one local network, whose weights are (K, components).
+
+    The window also weighs the fit, which makes fitting and blending a symmetric contraction. With other
+    weights, a wave that is fitted at every step blows up.
+    """
+
+    def __init__(self, cover: Cover, vertices: np.ndarray) -> None:
+        super().__init__(cover, vertices)
+        self.piece = cover.piece_of[vertices[0]]
+        self.is_rough = bool(cover.is_rough[self.cells].any())
+        self.mass = self.shares @ cover.masses[self.nodes]
+        self._masses = self.shares * cover.masses[self.nodes] / self.mass
+
+    @cached_property
+    def children(self) -> list[Patch]:
+        """Smaller patches whose windows sum to this one's. None if it is as small as patches get."""
+        own, cover = self.vertices, self.cover
+        if len(own) < 2 * cover.smallest:
+            return []
+        groups = partition(
+            cover.vertices[own], cover.graph[own][:, own], max(len(own) / CHILDREN, cover.smallest)
+        )
+        return [cover.patch(Patch, own[group]) for group in groups]
+
+    @cached_property
+    def basis(self) -> Basis:
+        return Basis(self, self._masses)
+
+    @cached_property
+    def stored(self) -> LocalBasis:
+        basis = self.basis
+        return LocalBasis(
+            self.field, self.vertices, self.cells, self.window, basis.centre, basis.axes, basis.degrees
+        )
+
+    def fitted(self, values: np.ndarray) -> np.ndarray:
+        """The weights that come nearest to `values` (n, components) at the nodes."""
+        weights = self.basis.fit @ (values - (mean := self._masses @ values))  # an offset costs no digits
+        weights[0] += mean
+        return weights
+
+    def at_nodes(self, weights: np.ndarray) -> np.ndarray:
+        return self.basis.table @ weights
+
+    def errors(self, values: np.ndarray) -> tuple[float, float]:
+        """The root mean square misfit of `values`, and the error that the elements would make of the fit."""
+        weights = self.fitted(values)
+        misfit = np.sqrt(self._masses @ np.square(self.at_nodes(weights) - values).sum(axis=1))
+        return float(misfit), float(np.linalg.norm(self.basis.surplus[:, 1:] @ weights[1:]))
+
+
+class Basis:
+    """The features of a patch: those that its nodes, weighted by `masses`, determine.
+
+    Attributes:
+        centre: with `axes`, the map to the features' coordinates, z = (x − centre) @ axes.
+        degrees: of the features, (K, d).
+        table: the features at the nodes, (n, K).
+        fit: from values at the nodes to the weights of their least-squares fit, (K, n).
+        surplus: its product with weights is as long as the error of their interpolation by the elements.
+    """
+
+    table: np.ndarray
+    surplus: np.ndarray
+
+    def __init__(self, patch: Window, masses: np.ndarray) -> None:
+        cover, mesh = patch.cover, patch.cover.space.mesh
+        x = cover.space.points[cover.node_of[patch.nodes]]
+        self.centre, self.axes = _frame(x)
+        linear, geometry, element = cover.between
+        total = len(patch.cells) * len(linear)
+        cell, point = np.divmod(np.arange(0, total, (total // SAMPLES) | 1), len(linear))
+        volumes = cover.volumes[patch.cells[cell]] * (patch.window[cell] * linear[point]).sum(axis=1)
+        roots = np.sqrt(volumes / volumes.sum())[:, None]
+        y = np.einsum("pn,pni->pi", geometry[point], mesh.geometry[patch.cells[cell]])
+        inside = masses > 0
+        self.degrees = cover.degrees[: max(2 * np.count_nonzero(inside), mesh.dim + 1)]
+        at_nodes, between = self.features(x.T).T, self.features(y.T).T
+        most = max(int(DETERMINED * np.count_nonzero(inside)), element.shape[1])
+        chosen, fit = _stable_fit(at_nodes[inside], masses[inside], roots * between, cover.parents, most)
+        self.degrees, self.table, self.fit = (
+            self.degrees[chosen],
+            at_nodes[:, chosen],
+            np.zeros((len(fit), len(x))),
+        )
+        self.fit[:, inside] = fit
+        pattern = patch.local[cell].ravel(), element.shape[1] * np.arange(len(cell) + 1)
+        interpolation = sp.csr_array((element[point].ravel(), *pattern), shape=(len(cell), len(x)))
+        self.surplus = np.linalg.qr(roots * (between[:, chosen] - interpolation @ self.table), mode="r")
+
+    def features(self, x: np.ndarray) -> np.ndarray:
+        """Points (d, n) to (K, n)."""
+        return np.asarray(chebyshev.features(self.axes.T @ (x - self.centre[:, None]), self.degrees))
+
+    @cached_property
+    def derivatives(self) -> np.ndarray:
+        """From the weights of a function to its own and those of its gradient, (1 + d, K, K)."""
+        return chebyshev.jets(self.degrees, self.axes)
+
+
+def _entries(matrix: sp.csr_array, rows: np.ndarray) -> np.ndarray:
+    """The columns of the entries in some rows, without the cost of slicing a sparse matrix."""
+    starts, lengths = matrix.indptr[rows], matrix.indptr[rows + 1] - matrix.indptr[rows]
+    return matrix.indices[
+        np.repeat(starts + lengths - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
+    ]
+
+
+def _frame(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The map of a box around `x` onto [-1, 1]^d: along the coordinate or the principal axes, if smaller."""
+    offsets = x - (mean := x.mean(axis=0))
+    choices = np.eye(x.shape[1]), np.linalg.eigh(offsets.T @ offsets)[1]
+    axes = choices[int(np.prod(np.ptp(offsets @ choices[1], axis=0) / np.ptp(offsets, axis=0)) < 0.9)]
+    low, high = (offsets @ axes).min(axis=0), (offsets @ axes).max(axis=0)
+    return mean + axes @ (high + low) / 2, axes * 2 / (high - low)
+
+
+def _stable_fit(
+    at_nodes: np.ndarray, masses: np.ndarray, between: np.ndarray, parents: list[list[int]], most: int
+) -> tuple[list[int], np.ndarray]:
+    """The features that the nodes determine, and the matrix of the weighted least-squares fit with them.
+
+    Gram-Schmidt at the nodes, which passes over a feature whose new part is large only between them. So a fin
+    two cells thick gets a high degree along it, and degree two across.
+    """
+    (count, size), roots = at_nodes.shape, np.sqrt(masses)
+    columns = np.vstack([roots[:, None] * at_nodes, np.linalg.qr(between, mode="r"), np.eye(size)]).T.copy()
+    basis, chosen = np.empty_like(columns), dict[int, None]()
+    for k, column in enumerate(columns):
+        if len(chosen) < most and all(parent in chosen for parent in parents[k]):
+            known, whole = basis[: len(chosen)], column[:count] @ column[:count]
+            for _ in range(2):
+                column = column - (known[:, :count] @ column[:count]) @ known
+            seen, unseen = column[:count] @ column[:count], column[count:-size] @ column[count:-size]
+            if STABILITY**2 * seen > unseen and seen > 1e-11 * whole:
+                basis[len(chosen)], chosen[k] = column / np.sqrt(seen), None
+    known = basis[: len(chosen)]
+    return list(chosen), known[:, -size:][:, list(chosen)].T @ known[:, :count] * roots

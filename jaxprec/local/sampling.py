@@ -1,0 +1,136 @@
+"""Points at the same place in many cells: the geometry there, and the values and gradients of functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxprec.elements import Element, Lagrange
+from jaxprec.local.blend import Support, Weights
+from jaxprec.local.patches import CellPatches
+from jaxprec.mesh import Mesh
+
+
+@dataclass
+class Budget:
+    """How many more numbers may be kept in tables of features. The others are computed again at each use."""
+
+    left: int = 2**26
+
+
+Table = tuple[np.ndarray, np.ndarray, np.ndarray | None]
+"""A patch's cells among a sample's, its window's jet there, and its features if they are kept."""
+
+
+class Sample:
+    """The reference points `xi` (q, d), with `weights`, in each of the ascending `cells` (k,).
+
+    Given a `side`, they lie on that facet. Arrays end in the axes (k, q), or (k, 1) if constant in a cell. A
+    jet is a value and its derivative along each axis, (1 + d, components, k, q).
+
+    Attributes:
+        x: the points, (d, k, q).
+        weights: those of an integral, (k, q).
+        h: the size of the cell.
+        normal: on facets, (d, k, q).
+    """
+
+    def __init__(
+        self,
+        mesh: Mesh,
+        cells: np.ndarray,
+        xi: np.ndarray,
+        weights: np.ndarray,
+        side: int | None = None,
+        budget: Budget | None = None,
+    ) -> None:
+        self.cells, self.xi, self._budget = cells, xi, budget or Budget(0)
+        values, gradients = mesh.element.tabulate(xi)
+        # From a node of the facet, so that a facet in the plane x = c has points with exactly that x.
+        origin = mesh.geometry[cells, values.mean(axis=0).argmax()]
+        offsets = (mesh.geometry[cells] - origin[:, None]).transpose(2, 0, 1)
+        self.x = origin.T[..., None] + offsets @ np.where(abs(values) < 1e-14, 0, values).T
+        gradients = gradients[:1] if (gradients == gradients[0]).all() else gradients
+        jacobians = np.tensordot(offsets, gradients, (2, 1)).transpose(1, 2, 0, 3)
+        volumes = abs(np.linalg.det(jacobians))
+        self._inverse = np.ascontiguousarray(np.linalg.inv(jacobians).transpose(2, 3, 0, 1))  # dξ_i / dx_j
+        self.weights, self.h, self.normal = volumes * weights, volumes ** (1 / mesh.dim), None
+        if side is not None:
+            normal = np.tensordot(mesh.reference_cell.normals[side], self._inverse, 1)
+            stretch = np.linalg.norm(normal, axis=0)
+            self.normal, self.weights = normal / stretch, self.weights * stretch
+        self._linear = Lagrange(mesh.reference_cell, 1)
+        self._bases: dict[Element, np.ndarray] = {}
+        self._tables: dict[Support, Table | None] = {}
+
+    def basis(self, element: Element) -> np.ndarray:
+        """The jets of an element's basis in the reference cell, (1 + d, nodes, q)."""
+        if element not in self._bases:
+            values, gradients = element.tabulate(self.xi)
+            self._bases[element] = np.concatenate([values.T[None], gradients.T])
+        return self._bases[element]
+
+    def interpolate(
+        self, element: Element, nodal: np.ndarray, rows: np.ndarray | slice = np.s_[:]
+    ) -> np.ndarray:
+        """The jet of the finite-element function with the values `nodal` (components, k, nodes)."""
+        jet = nodal @ self.basis(element)[:, None]
+        jet[1:] = sum(
+            row[:, None] * part for row, part in zip(self._inverse[:, :, rows], jet[1:], strict=True)
+        )
+        return jet
+
+    def pulled_back(self, flux: np.ndarray, rows: slice = np.s_[:]) -> np.ndarray:
+        """What multiplies a jet (1 + d, ..., k, q), restated for the jet in the reference cell."""
+        parts = [sum(a * b for a, b in zip(row, flux[1:], strict=True)) for row in self._inverse[:, :, rows]]
+        return np.stack([flux[0], *parts])
+
+    def tested(self, element: Element, flux: np.ndarray) -> np.ndarray:
+        """The integral of `flux` times the jet of each basis function, (components, k, nodes)."""
+        weighted = self.pulled_back(flux) * self.weights
+        return (weighted @ self.basis(element).swapaxes(1, 2)[:, None]).sum(axis=0)
+
+    def jets(self, functions: Sequence[Weights], sizes: Sequence[int]) -> list[np.ndarray]:
+        """For each field, the jets of all the `functions`, (1 + d, functions, components, k, q)."""
+        dim, *shape = self.x.shape
+        jets = [np.zeros((1 + dim, len(functions), size, *shape)) for size in sizes]
+        for patch in dict.fromkeys(patch for function in functions for patch in function):
+            if (table := self._table(patch)) is None:
+                continue
+            rows, window, features = table
+            zero = 0 * next(function[patch] for function in functions if patch in function)
+            weights = np.hstack([function.get(patch, zero) for function in functions])
+            if isinstance(patch, CellPatches):
+                nodal = weights.T.reshape(-1, *patch.local.shape)[
+                    :, np.searchsorted(patch.cells, self.cells[rows])
+                ]
+                own = self.interpolate(patch.cover.space.element, nodal, rows)
+            else:
+                features = (
+                    patch.basis.features(self.x[:, rows].reshape(dim, -1)) if features is None else features
+                )
+                own = (patch.basis.derivatives @ weights).swapaxes(1, 2).reshape(-1, len(features)) @ features
+            own = own.reshape(1 + dim, len(functions), -1, len(rows), shape[1])
+            own[1:] *= window[0]
+            own[1:] += window[1:, None, None] * own[0]
+            own[0] *= window[0]
+            jets[patch.field][..., rows, :] += own
+        return jets
+
+    def _table(self, patch: Support) -> Table | None:
+        if patch in self._tables:
+            return self._tables[patch]
+        rows = np.searchsorted(self.cells, patch.cells).clip(max=len(self.cells) - 1)
+        if not (inside := self.cells[rows] == patch.cells).any():
+            return self._tables.setdefault(patch, None)
+        rows = rows[inside]
+        window = self.interpolate(self._linear, patch.window[None, inside], rows)[:, 0]
+        if isinstance(patch, CellPatches):
+            return rows, window, None
+        if (size := window.size + window[0].size * len(patch.basis.degrees)) > self._budget.left:
+            return rows, window, None
+        self._budget.left -= size
+        features = patch.basis.features(self.x[:, rows].reshape(len(self.x), -1))
+        return self._tables.setdefault(patch, (rows, window, features))

@@ -1,0 +1,178 @@
+"""Defect correction: fit the local networks to their own values less P⁻¹F, again and again.
+
+With F the networks' own residual, the fixed point is far closer to the PDE's solution than the mesh's is. The
+iterate is the fit's target at the nodes, which makes it independent of the patches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxprec.equations import Equations, ForwardSubstitution
+from jaxprec.errors import DivergenceError
+from jaxprec.local.blend import Covers, Support, Weights
+from jaxprec.system import DofMap
+
+ROUGH = 0.5  # of the elements' error: what a patch may miss by while the targets have the mesh's own noise
+CONVERGED = 0.03  # of P⁻¹F: a smaller change leaves nothing that the networks could fit
+ROUND_OFF = 1e-11  # of a field's spread
+SWEEPS = 30  # the most on one choice of patches
+PATIENCE = 5  # sweeps without progress
+ROUNDS = 3  # the most choices of patches
+NEWTON_STEPS = 100
+CLOSE = 2e-2  # the length of Newton's last step, after which its Jacobian is kept
+HALVINGS = 10
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The networks fitted to `target`, their `values` at the nodes, and `correction`, which is P⁻¹F."""
+
+    target: np.ndarray
+    function: Weights
+    values: np.ndarray
+    correction: np.ndarray
+    is_converged: bool = False
+
+    @property
+    def following(self) -> np.ndarray:
+        """The next target."""
+        return self.values - self.correction
+
+    @property
+    def change(self) -> np.ndarray:
+        return self.following - self.target
+
+
+Sweeps = Generator[Sweep, None, Sweep]
+
+
+def round_off(dofs: DofMap, values: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """For each field, the size of the changes that are rounding errors."""
+    return ROUND_OFF * dofs.spreads(values) + 10 * dofs.rms(noise) + 1e-300
+
+
+@dataclass
+class Sweeper:
+    """One steady system or time step.
+
+    Attributes:
+        covers: the patches to choose from.
+        equations: whose residual is that of the finite-element function with some nodal values.
+        own: F of a function, with its own derivatives.
+        invert: makes P⁻¹ for the Jacobian at some nodal values.
+        inverse: the latest that it made.
+        left: how many more sweeps may be taken.
+    """
+
+    covers: Covers
+    equations: Equations
+    own: Callable[[Weights], np.ndarray]
+    invert: Callable[[np.ndarray], ForwardSubstitution]
+    inverse: ForwardSubstitution
+    left: int
+
+    def sweep(self, patches: Sequence[Support], target: np.ndarray, *, is_own: bool) -> Sweep:
+        """A nodal sweep iterates with P, as from afar P's error of an offset would swamp the rest."""
+        function = self.covers.fit(patches, target)
+        values, inverse = self.covers.at_nodes(function)[0], self.inverse
+        with np.errstate(all="ignore"):
+            residual = self.own(function)[None] if is_own else self.equations.residuals(values[None])
+            correction = (inverse if is_own else inverse.iterated(1e-10, rough=True))(residual)[0]
+        self.left -= 1
+        return Sweep(target, function, values, correction)
+
+    def approach(self, target: np.ndarray) -> np.ndarray:
+        """A target near the discrete solution, by damped Newton steps on the networks' nodal values."""
+        if self.equations.is_linear:
+            return self.sweep(self.covers.roots, target, is_own=False).following
+        is_damped, dofs = True, self.equations.dofs
+        for step in range(NEWTON_STEPS):
+            patches = self.adapted(target, ROUGH)
+            if step:
+                self.inverse = self.invert(self.covers.at_nodes(self.covers.fit(patches, target))[0])
+            sweep = self.sweep(patches, target, is_own=False)
+            if not np.isfinite(lengths := dofs.rms(sweep.change)).all():
+                break
+            if (lengths < CLOSE * self.scales(sweep.following)).all() or self.left <= 1:
+                return sweep.following
+            damping = self._damping(target, sweep.change) if is_damped else None
+            # Out of a hollow of the residual only full steps lead.
+            is_damped, target = damping is not None, target + (damping or 1.0) * sweep.change
+        raise DivergenceError(f"Newton's method did not converge in {step + 1} iterations.")
+
+    def converge(self, patches: Sequence[Support], target: np.ndarray, is_own: bool, enough: float) -> Sweeps:
+        """The best sweep on these patches, by Anderson acceleration.
+
+        It stops early once the change is `enough` times the first.
+        """
+        best = sweep = self.sweep(patches, target, is_own=is_own)
+        if not np.isfinite(sweep.change).all():
+            return sweep
+        dofs, floors = self.equations.dofs, self.floors(sweep.following)
+        scales = (dofs.spreads(sweep.following) + 1e4 * floors) * np.sqrt(np.bincount(dofs.field_of_unknown))
+        weights, floors = (
+            1 / scales[dofs.field_of_unknown],
+            np.maximum(floors, enough * dofs.rms(sweep.change)),
+        )
+        targets, changes, since = [], [], 0
+        for _ in range(SWEEPS):
+            if (dofs.rms(sweep.change) <= np.maximum(floors, CONVERGED * dofs.rms(sweep.correction))).all():
+                return replace(sweep, is_converged=True)
+            targets.append(sweep.following)
+            changes.append(weights * sweep.change)
+            length, least = np.linalg.norm(changes[-1]), np.linalg.norm(weights * best.change)
+            best, since = sweep if length < least else best, 0 if length < 0.9 * least else since + 1
+            if since > PATIENCE or self.left <= 0:
+                break
+            yield sweep
+            differences = np.diff(changes, axis=0)
+            norms = np.linalg.norm(differences, axis=1) + 1e-300
+            mixing = np.linalg.lstsq(differences.T / norms, changes[-1], 1e-8)[0] / norms
+            sweep = self.sweep(patches, targets[-1] - mixing @ np.diff(targets, axis=0), is_own=is_own)
+            if not np.isfinite(sweep.change).all():
+                break
+        is_close = dofs.rms(best.change) <= np.maximum(1e3 * self.floors(target), dofs.rms(best.correction))
+        return replace(best, is_converged=bool(is_close.all()))
+
+    def refine(
+        self,
+        patches: Sequence[Support],
+        target: np.ndarray,
+        share: float,
+        is_own: bool = True,
+        enough: float = 0.0,
+    ) -> Sweeps:
+        """`converge`, on patches chosen again until they miss by a `share` of the elements' error."""
+        for _ in range(ROUNDS):
+            sweep = yield from self.converge(patches, target, is_own, enough)
+            if not np.isfinite(target := sweep.following).all() or self.left <= 0:
+                break
+            chosen, before = self.adapted(target, share), set(patches)
+            moved = sum(len(patch.vertices) for patch in chosen if patch not in before)
+            if moved <= (0.02 * sum(len(patch.vertices) for patch in chosen) if _ else 0):
+                break
+            patches = chosen
+        return sweep
+
+    def adapted(self, target: np.ndarray, share: float) -> list[Support]:
+        return self.covers.adapted(target, share, 100 * self.floors(target))
+
+    def floors(self, values: np.ndarray) -> np.ndarray:
+        return round_off(self.equations.dofs, values, self.inverse.noise(values[None]))
+
+    def scales(self, values: np.ndarray) -> np.ndarray:
+        """Each field's spread, but well above rounding, which is all there is in a field that is constant."""
+        return self.equations.dofs.spreads(values) + 1e4 * self.floors(values)
+
+    def _damping(self, target: np.ndarray, change: np.ndarray) -> float | None:
+        """The largest share of the step after which the next would be shorter (Deuflhard)."""
+        for damping in 0.5 ** np.arange(HALVINGS + 1):
+            trial = target + damping * change
+            after = self.sweep(self.adapted(trial, ROUGH), trial, is_own=False).change
+            if np.linalg.norm(after) < (1 - damping / 4) * np.linalg.norm(change):
+                return float(damping)
+        return None

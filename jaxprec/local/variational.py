@@ -1,0 +1,71 @@
+"""A finite-element system, prepared for local networks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxprec import fem
+from jaxprec.equations import Step
+from jaxprec.fem.space import Space
+from jaxprec.local.blend import Covers, Weights, combined
+from jaxprec.local.dirichlet import Dirichlet
+from jaxprec.local.fluxes import Fluxes
+from jaxprec.local.interfaces import cut_corners, inner_jumps
+from jaxprec.local.patches import Cover
+from jaxprec.local.weak import Quadrature, TestSpace
+from jaxprec.mapping import Devices
+from jaxprec.system import System
+from jaxprec.system.args import current
+
+
+class Variational:
+    """F(u_θ), with the networks' own values and derivatives in the system's forms and its own test functions.
+
+    Args:
+        system: from `fem.system`.
+        times: at which to look for interfaces.
+        devices: over which to spread the points at which the forms are evaluated.
+        is_rich: as for `Cover`.
+    """
+
+    def __init__(
+        self, system: System, times: Sequence[float], devices: Devices = (), is_rich: bool = False
+    ) -> None:
+        assert isinstance(system.discretisation, fem.Discretisation) and system.interpolant is not None
+        self.system, self.discretisation, mesh = system, system.discretisation, system.interpolant.mesh
+        self.args, self.fields = current(system.args), self.discretisation.forms[0].fields
+        self.fluxes = [Fluxes(self.args, form, devices) for form in self.discretisation.forms]
+        spaces, sizes = (
+            [Space(mesh, f.element or f.degree) for f in self.fields],
+            [f.size for f in self.fields],
+        )
+        corners = cut_corners(mesh, self.discretisation, self.fluxes[0], times)
+        # Above the elements' own rule, or its error would be the networks'. Points cost most in 3D.
+        own = self.discretisation.integrals[0].degree
+        degree = max(own, 2 * max(f.degree for f in self.fields) + {1: 7, 2: 3, 3: 1}[mesh.dim])
+        has_jump, is_rough = inner_jumps(mesh, self.fluxes[0], times[0], degree + 2, own)
+        self.covers = Covers(
+            [Cover(k, space, corners, is_rough, is_rich) for k, space in enumerate(spaces)], sizes
+        )
+        self.quadrature = Quadrature(self.discretisation, self.fluxes, self.covers, degree, has_jump)
+        constraints = self.discretisation.constraints
+        self.tests = TestSpace(
+            spaces, sizes, Dirichlet(self.fields, spaces, constraints, self.args, degree + 2)
+        )
+
+    def states(
+        self, step: Step, levels: Sequence[Weights]
+    ) -> tuple[list[Weights], list[list[np.ndarray | None]]]:
+        """u and the time derivatives that the forms read, and the jumps of each."""
+        functions = [combined(row, levels) for row in step.table[: self.quadrature.orders]]
+        is_cut = any(cover.is_cut for cover in self.covers.covers)
+        return functions, [self.covers.at_nodes(function)[1] for function in functions if is_cut]
+
+    def residual(self, step: Step, levels: Sequence[Weights]) -> np.ndarray:
+        """(N,) for one step, from its time levels, oldest first."""
+        free = self.tests.free_residual(self.quadrature, *self.states(step, levels), float(step.time))
+        (nodal, jumps), between = self.covers.at_nodes(levels[-1]), None
+        if (sample := self.tests.dirichlet.sample) is not None:
+            z = self.quadrature.states(sample, levels[-1:], [jumps])[0]
+            between = np.vstack([jet[0].reshape(len(jet[0]), -1) for jet in self.tests.by_field(z)])
+        return self.tests.dirichlet.apply(free, nodal, between, float(step.end))

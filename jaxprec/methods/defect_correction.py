@@ -1,0 +1,284 @@
+"""The default for a system with a mesh: local networks, driven by their own preconditioned residual."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from jaxprec import fem
+from jaxprec.core import Iterate, Method, Problem, State, Steps, interim
+from jaxprec.core.iterate import ratio
+from jaxprec.equations import ForwardSubstitution, Step
+from jaxprec.errors import DivergenceError, JaxprecError, SingularError
+from jaxprec.functions import FieldFunction, stacked
+from jaxprec.linalg import Preconditioning
+from jaxprec.local import advice, estimate
+from jaxprec.local.blend import Weights
+from jaxprec.local.function import LocalFunction
+from jaxprec.local.sweeps import ROUGH, Sweep, Sweeper, Sweeps, round_off
+from jaxprec.local.variational import Variational
+from jaxprec.methods.newton import REMEDY
+from jaxprec.nets.local import Heads
+from jaxprec.system import System
+from jaxprec.typing import Header
+
+TOL = 5e-4  # that a solve is said to have reached, if it was given none
+MARGIN = 1.25  # by which the estimate must be below the tolerance
+SHARE = 0.05  # of the elements' error, that a patch may miss by. A tolerance that is not met halves it
+WEAK = 0.1  # the error of P above which each sweep iterates with it
+STALE = 6  # a nonlinear time step that takes more sweeps has the next one factor its Jacobian again
+ENOUGH = 3e-3  # of the error of a time step's extrapolated start, which is about that of the step itself
+EXTRAPOLATED = 4  # the most levels that it is extrapolated from
+
+
+@dataclass(frozen=True)
+class DefectCorrection(Method):
+    """What `Auto` is for a system from `fem`, with its `tol`, `steps` and `preconditioner`."""
+
+    tol: float | None
+    steps: int | None
+    preconditioner: Preconditioning
+
+    def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        """Its state is the result alone, as a step is soon taken again."""
+        if "done" not in state:
+            solve = self._steady if problem.equations.is_steady else self._time_step
+            state["done"] = yield from solve(problem, iterate)
+            yield state["done"]
+        return state["done"]
+
+    def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
+        """The nodal estimate is the distance from the discrete solution."""
+        if problem.equations.is_steady:
+            return iterate, carried
+        if iterate.inverse is None:  # after a checkpoint
+            iterate = self._preconditioned(problem, iterate, self._invert(problem, iterate.values[0]))
+        iterate, carried = super().assess(problem, iterate, carried)
+        return iterate.reporting(distance=iterate.report["error"], error=None, errors=None), carried
+
+    def assess_march(self, problem: Problem, steps: Sequence[Step], answer: Iterate) -> Iterate:
+        assert answer.field is not None and answer.times is not None
+        variational, function = _variational(problem, answer.times[0]), stacked(answer.field)
+        assert isinstance(function, LocalFunction)
+        depth = steps[0].table.shape[1] - 1
+        levels = [
+            *_history(problem, variational, answer.times[0], depth),
+            *map(variational.covers.weights, function.heads[1:]),
+        ]
+        floors = round_off(problem.system.dofs, answer.values, np.finfo(float).eps * answer.values)
+        with problem.clock.phase("estimating"):
+            found = _or_none(estimate.marched, variational, steps, levels, answer.times, floors)
+        answer = self._judged(variational, answer, found)
+        return answer if self.tol is not None else replace(answer, stopped="steps")
+
+    def initial_level(self, problem: Problem, values: np.ndarray, first: Iterate, state: State) -> Steps:
+        yield from ()
+        variational = _variational(problem, problem.start_time)
+        return replace(first, field=variational.covers.function(_fitted(variational, values[0])))
+
+    def _steady(self, problem: Problem, iterate: Iterate) -> Steps:
+        inverse, best = self._invert(problem, target := iterate.values[0]), None
+        for is_rich in (False, True):
+            variational = _variational(problem, 0.0, is_rich)
+            sweeper = self._sweeper(problem, variational, [], inverse, iterate)
+            start = (lambda x: x) if is_rich else sweeper.approach
+            sweeps = _from_afar(sweeper, start, target, SHARE / (1 + is_rich))
+            sweep, iterate = yield from self._watched(problem, variational, sweeper, sweeps, iterate)
+            inverse, target, dofs = sweeper.inverse, sweep.following, problem.system.dofs
+            with problem.clock.phase("estimating"):
+                coarse = partial(inverse.solve, inverse.equations.jacobians[0])
+                found = _or_none(estimate.steady, variational, sweep.function, coarse, sweeper.floors(target))
+            iterate = self._judged(variational, iterate, found, sweeper.left <= 0)
+            if best is None or (iterate.report["error"] or np.inf) < best.report["error"]:
+                best = iterate
+            visible = ratio(dofs.rms(sweep.correction), sweeper.scales(target)).max()
+            if (
+                self.tol is None
+                or iterate.stopped != "stalled"
+                or not found
+                or visible < 0.3 * found.errors.max()
+            ):
+                break  # more features would not help
+        assert best is not None
+        with problem.clock.phase("estimating"):
+            miss = inverse.iterated(1e-3, rough=True)(problem.equations.residuals(best.values))
+        return replace(best, steps=iterate.steps).reporting(
+            distance=float(ratio(dofs.rms(miss), sweeper.scales(target)).max()),
+            bound=float(1.1 * ratio(np.linalg.norm(miss), np.linalg.norm(best.values - miss))),
+        )
+
+    def _time_step(self, problem: Problem, iterate: Iterate) -> Steps:
+        equations, cache, start = problem.equations, problem.context.cache, problem.start_time
+        variational, depth = _variational(problem, start), len(equations.history)
+        done = [variational.covers.weights(_heads(level)) for level in problem.earlier if level]
+        history = [*_history(problem, variational, start, depth), *done][-depth:]
+        recent = [variational.covers.at_nodes(level)[0] for level in done] or [equations.history[-1]]
+        target, enough = _extrapolated(recent), ENOUGH * (len(done) >= EXTRAPOLATED)
+        key = "inverse", equations.steps[0].table[:, -1].tobytes()
+        if (inverse := None if equations.is_linear else cache.pop(key, None)) is None:
+            inverse = self._invert(problem, equations.history[-1])
+        sweeper = self._sweeper(problem, variational, history, inverse, iterate, is_steady=False)
+
+        def sweeps() -> Sweeps:
+            if done:
+                sweep = yield from sweeper.refine(list(history[-1]), target, SHARE, enough=enough)
+                if sweep.is_converged:
+                    return sweep
+                sweeper.inverse = sweeper.invert(equations.history[-1])
+            return (yield from _from_afar(sweeper, sweeper.approach, equations.history[-1], SHARE))
+
+        _, after = yield from interim(self._watched(problem, variational, sweeper, sweeps(), iterate))
+        if after.steps - iterate.steps <= STALE and not equations.is_linear:
+            cache[key] = sweeper.inverse
+        return replace(after, stopped="steps")
+
+    def _sweeper(
+        self,
+        problem: Problem,
+        variational: Variational,
+        history: list[Weights],
+        inverse: ForwardSubstitution,
+        iterate: Iterate,
+        is_steady: bool = True,
+    ) -> Sweeper:
+        equations, left = problem.equations, (self.steps or 10**6) - is_steady * iterate.steps
+
+        def own(function: Weights) -> np.ndarray:
+            return variational.residual(equations.steps[0], [*history, function])
+
+        return Sweeper(variational.covers, equations, own, partial(self._invert, problem), inverse, left)
+
+    def _watched(
+        self, problem: Problem, variational: Variational, sweeper: Sweeper, sweeps: Sweeps, start: Iterate
+    ) -> Generator[Iterate, None, tuple[Sweep, Iterate]]:
+        """The sweeps as iterates, on the clock."""
+        left, dofs = sweeper.left, problem.system.dofs
+
+        def iterate(sweep: Sweep) -> Iterate:
+            scales = dofs.spreads(sweep.values)
+            loss = float(np.mean(ratio(dofs.rms(sweep.correction), scales) ** 2))
+            function, steps = variational.covers.function(sweep.function), start.steps + left - sweeper.left
+            own = Iterate(sweep.values[None], function, steps=steps, loss=loss)
+            return self._preconditioned(problem, own.measured(dofs, sweep.correction), sweeper.inverse)
+
+        while True:
+            try:
+                with problem.clock.phase("training"):
+                    sweep = next(sweeps)
+            except StopIteration as stop:
+                return stop.value, iterate(stop.value)
+            yield iterate(sweep)
+
+    def _invert(self, problem: Problem, values: np.ndarray) -> ForwardSubstitution:
+        with problem.clock.phase("assembly"):
+            equations = problem.equations
+            is_start = equations.is_steady and np.array_equal(values, problem.system.guess()[0])
+            tangent = equations.linear_part if is_start else equations.linearise(values[None])
+        try:
+            P = problem.factors.preconditioner(self.preconditioner, tangent.jacobians[0])
+        except SingularError as cause:
+            if equations.is_linear:
+                raise
+            if is_start or not equations.is_steady:
+                start = "where Newton's method starts, which Field(initial=...) can change"
+                raise SingularError(
+                    f"The Jacobian is singular {start}. If it is so everywhere: {cause}"
+                ) from cause
+            raise DivergenceError(f"Newton's method met a singular Jacobian. {REMEDY}") from cause
+        inverse = ForwardSubstitution(tangent, self.solver(problem))
+        return inverse if P.error is not None and P.error <= WEAK else inverse.iterated(1e-6)
+
+    def _preconditioned(self, problem: Problem, iterate: Iterate, inverse: ForwardSubstitution) -> Iterate:
+        P = problem.factors.preconditioner(self.preconditioner, inverse.equations.jacobians[0])
+        return iterate.preconditioned(P, inverse, is_accurate=True)
+
+    def _judged(
+        self,
+        variational: Variational,
+        iterate: Iterate,
+        found: estimate.Estimate | None,
+        is_spent: bool = False,
+    ) -> Iterate:
+        """With the estimate in its report, why it stopped, and a warning if it misses the user's `tol`."""
+        tol, dofs = TOL if self.tol is None else self.tol, variational.system.dofs
+        is_met = found is not None and MARGIN * found.errors.max() <= tol
+        iterate = iterate.with_errors(dofs, found.errors if found else None).reporting(
+            time_error=found and found.of_time, advice=advice.on(variational, found, is_met)
+        )
+        is_wanted = self.tol is not None or (found is not None and found.errors.max() > advice.ALARMING)
+        warnings = (advice.warning(iterate.report, self.tol),) if is_wanted and not is_met else ()
+        return replace(
+            iterate, stopped="tolerance" if is_met else "steps" if is_spent else "stalled", warnings=warnings
+        )
+
+
+def is_supported(system: System) -> bool:
+    return isinstance(system.discretisation, fem.Discretisation)
+
+
+def _from_afar(
+    sweeper: Sweeper, approach: Callable[[np.ndarray], np.ndarray], target: np.ndarray, share: float
+) -> Sweeps:
+    """If the networks' own residual has no fixed point within reach, they settle for the nodal one's."""
+    try:
+        target = approach(target)
+    except DivergenceError as error:
+        raise DivergenceError(f"{error} {REMEDY}") from None
+    patches = sweeper.adapted(target, ROUGH)
+    sweep = yield from sweeper.refine(patches, target, share)
+    if sweep.is_converged or (sweeper.left <= 0 and np.isfinite(sweep.change).all()):
+        return sweep
+    sweep = yield from sweeper.converge(sweeper.covers.cell_patches, target, False, 0.0)
+    if not sweep.is_converged and sweeper.left > 0:
+        raise DivergenceError(f"Newton's method did not converge. {REMEDY}")
+    return sweep
+
+
+def _or_none(
+    function: Callable[..., estimate.Estimate | None], *arguments: object
+) -> estimate.Estimate | None:
+    """An estimate that fails must not cost the user a finished run."""
+    try:
+        with np.errstate(all="ignore"):
+            found = function(*arguments)
+    except (JaxprecError, RuntimeError):
+        return None
+    return found if found and np.isfinite(found.errors).all() else None
+
+
+def _variational(problem: Problem, time: float, is_rich: bool = False) -> Variational:
+    cache = problem.context.cache
+    if (key := ("variational", is_rich)) not in cache:
+        cache.pop(("variational", not is_rich), None)
+        cache[key] = Variational(problem.system, [time], problem.context.devices, is_rich)
+    return cache[key]
+
+
+def _history(problem: Problem, variational: Variational, time: float, depth: int) -> list[Weights]:
+    """The networks of the levels that a march starts from."""
+    cache = problem.context.cache
+    if "history" not in cache:
+        rows = np.pad(problem.system.start(time), ((depth, 0), (0, 0)))[-depth:]
+        cache["history"] = [_fitted(variational, row) for row in rows]
+    return cache["history"]
+
+
+def _fitted(variational: Variational, values: np.ndarray) -> Weights:
+    floors = round_off(variational.system.dofs, values, np.finfo(float).eps * values)
+    return variational.covers.fit(variational.covers.adapted(values, SHARE, 100 * floors), values)
+
+
+def _heads(level: FieldFunction) -> Heads:
+    assert isinstance(level, LocalFunction)
+    return level.heads[0]
+
+
+def _extrapolated(levels: list[np.ndarray]) -> np.ndarray:
+    """Newton's backward formula for even steps, for as long as its terms shrink."""
+    total, differences, last = levels[-1], np.diff(levels, axis=0), np.inf
+    while len(differences) and (size := float(np.linalg.norm(differences[-1]))) < last:
+        total, differences, last = total + differences[-1], np.diff(differences, axis=0), size
+    return total

@@ -1,0 +1,136 @@
+"""Finding the cell that holds a point, in pure JAX."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import product
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprec.elements import Element, ReferenceCell
+from jaxprec.mapping import determinant
+from jaxprec.nets import chebyshev
+from jaxprec.typing import Numbers
+
+REACH = 2.5  # a point further from its cell's centre than this many times the cell's side is drawn in
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Polynomials:
+    """An element's basis as a JAX function of the reference point."""
+
+    weights: Numbers
+    degree: int = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, element: Element) -> Polynomials:
+        dim, degree = element.nodes.shape[1], element.degree
+        xi = np.array(list(product(np.sin(np.linspace(0, np.pi / 2, degree + 1)) ** 2, repeat=dim)))
+        table = np.asarray(chebyshev.features(2 * xi.T - 1, _all_degrees(dim, degree)))
+        return cls(np.linalg.solve(table.T, element.tabulate(xi)[0]).round(13), degree)
+
+    def __call__(self, xi: Numbers) -> jax.Array:
+        return (
+            chebyshev.features(2 * xi - 1, _all_degrees(len(xi), self.degree))[:, None] * self.weights
+        ).sum(0)
+
+
+def _all_degrees(dim: int, degree: int) -> np.ndarray:
+    return np.array(list(product(range(degree + 1), repeat=dim)))
+
+
+def gauge(cell: ReferenceCell) -> tuple[np.ndarray, np.ndarray]:
+    """The centre c, and G such that max(G (ξ − c)) is below 1 inside the cell, and above it outside."""
+    centre = cell.vertices.mean(axis=0)
+    return centre, cell.normals / np.sum(cell.normals * (cell.vertices[cell.facets[:, 0]] - centre), 1)[
+        :, None
+    ]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class CellTree:
+    """A bounding volume hierarchy: a complete binary tree in which node i has the children 2i and 2i + 1."""
+
+    boxes: Numbers  # (2 leaves, 2, d)
+    cells: Numbers  # (leaves,)
+    geometry: Numbers  # (m, nodes, d)
+    basis: Polynomials
+    centre: Numbers
+    gauge: Numbers
+    iterations: int = field(metadata={"static": True})  # of Newton's method, that invert a cell's map
+
+    @classmethod
+    def of(cls, geometry: np.ndarray, element: Element) -> CellTree:
+        (count, nodes, dim), centres = geometry.shape, geometry.mean(axis=1)
+        cells = np.linspace(0, count, 2 ** (count - 1).bit_length(), endpoint=False).astype(np.int32)[None]
+        while cells.shape[1] > 1:
+            x = centres[cells]
+            along = np.take_along_axis(x, np.ptp(x, axis=1).argmax(axis=1)[:, None, None], 2)[..., 0]
+            cells = np.take_along_axis(cells, along.argsort(axis=1), 1).reshape(2 * len(cells), -1)
+        low, high = geometry.min(axis=1), geometry.max(axis=1)
+        margin = (0.25 if element.degree > 1 else 1e-4) * (high - low)  # a curved side bulges past its nodes
+        levels = [np.stack([low - margin, high + margin], axis=1)[cells[:, 0]]]
+        while len(levels[0]) > 1:
+            pairs = levels[0].reshape(-1, 2, 2, dim)
+            levels.insert(0, np.stack([pairs[:, :, 0].min(axis=1), pairs[:, :, 1].max(axis=1)], axis=1))
+        boxes, basis = np.concatenate([levels[0], *levels]), Polynomials.of(element)
+        return cls(boxes, cells[:, 0], geometry, basis, *gauge(element.cell), 1 if nodes == dim + 1 else 5)
+
+    def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The nearest cell, and the reference coordinates and the point, drawn in if they lie far outside."""
+        tree = jax.tree.map(jnp.asarray, self)
+        cell = tree._nearest(jax.lax.stop_gradient(x))
+        xi, size = tree._inverted(cell, x)
+        xi = tree.centre + (xi - tree.centre) / jnp.maximum(1, size / REACH)
+        return cell, xi, jnp.where(size > REACH, tree._mapped(cell, xi), x)
+
+    def _nearest(self, x: jax.Array) -> jax.Array:
+        leaves = len(self.cells)
+
+        def gap(node: jax.Array) -> jax.Array:
+            return jnp.sum((x - jnp.clip(x, *self.boxes[node])) ** 2)
+
+        def distance(node: jax.Array) -> tuple[jax.Array, jax.Array]:
+            cell = self.cells[jnp.maximum(node - leaves, 0)]
+            xi, size = self._inverted(cell, x)
+            miss = x - self._mapped(cell, self.centre + (xi - self.centre) / size)
+            return jnp.where(size <= 1, 0, jnp.nan_to_num(jnp.sum(miss**2), nan=jnp.inf)), cell
+
+        def descend(_: int, node: jax.Array) -> jax.Array:
+            return 2 * node + (gap(2 * node + 1) < gap(2 * node))
+
+        def visit(search: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array]:
+            node, least, best = search
+            is_near, is_leaf, (own, cell) = gap(node) < least, node >= leaves, distance(node)
+            is_better = is_near & is_leaf & (own < least)
+            following = (node + 1) // ((node + 1) & -(node + 1))  # the next subtree, or 1 after the last
+            node = jnp.where(is_near & ~is_leaf, 2 * node, jnp.where(following == 1, 0, following))
+            return node, jnp.where(is_better, own, least), jnp.where(is_better, cell, best)
+
+        root = jnp.int32(1)
+        first = distance(jax.lax.fori_loop(0, leaves.bit_length() - 1, descend, root) if leaves > 1 else root)
+        return jax.lax.while_loop(lambda search: (search[0] > 0) & (search[1] > 0), visit, (root, *first))[2]
+
+    def _mapped(self, cell: jax.Array, xi: Numbers) -> jax.Array:
+        return (self.basis(xi)[:, None] * self.geometry[cell]).sum(axis=0)
+
+    def _inverted(self, cell: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The reference coordinates of `x`, and their gauge."""
+        offsets = self.geometry[cell] - x
+
+        def step(xi: Numbers) -> jax.Array:
+            def miss(xi: Numbers) -> jax.Array:
+                return (self.basis(xi)[:, None] * offsets).sum(axis=0)
+
+            volume, cofactors = jax.value_and_grad(determinant)(jax.jacfwd(miss)(xi))
+            return xi - (cofactors * miss(xi)[:, None]).sum(axis=0) / volume
+
+        xi = first = step(self.centre.astype(offsets.dtype))
+        if self.iterations > 1:  # a curved cell's map can fold outside it
+            xi = jax.lax.fori_loop(1, self.iterations, lambda _, xi: step(xi), first)
+            xi = jnp.where(abs(xi - first).max() < 1, xi, first)
+        return xi, (self.gauge * (xi - self.centre)).sum(axis=1).max()

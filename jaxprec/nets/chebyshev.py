@@ -1,0 +1,46 @@
+"""The hidden layers of a local network: Chebyshev activations of each coordinate, and their products."""
+
+from functools import cache
+from itertools import product
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprec.typing import Numbers
+
+
+@cache
+def exponents(dim: int, degree: int) -> np.ndarray:
+    """The degrees (K, d) of all products up to a total of `degree`, the lowest totals first."""
+    return np.array(sorted((n for n in product(range(degree + 1), repeat=dim) if sum(n) <= degree), key=sum))
+
+
+def features(z: Numbers, degrees: np.ndarray) -> Numbers:
+    """The products T_i(z_0) T_j(z_1) ... for `degrees` (K, d), at the points `z` (d, ...), (K, ...)."""
+    xp, twice = np if isinstance(z, np.ndarray) else jnp, 2 * z
+    activations = [xp.ones_like(z), z]
+    while len(activations) <= degrees.max():
+        activations.append(twice * activations[-1] - activations[-2])
+    table = xp.stack(activations, axis=1)
+    products = table[0][degrees[:, 0]]
+    for axis in range(1, len(z)):
+        products *= table[axis][degrees[:, axis]]
+    return products
+
+
+def differentiation(degrees: np.ndarray) -> np.ndarray:
+    """From a sum's weights to those of its derivatives, (d, K, K), for a lower set of `degrees`."""
+    size = degrees.max() + 2
+    along = np.polynomial.chebyshev.chebder(np.eye(size))
+    differs = degrees[:, None] != degrees
+    return np.stack(
+        [
+            along[degrees[:, None, axis], degrees[:, axis]] * (differs.sum(axis=-1) == differs[..., axis])
+            for axis in range(degrees.shape[1])
+        ]
+    )
+
+
+def jets(degrees: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """From the weights of a function of z = x @ axes to its own and its gradient's in x, (1 + d, K, K)."""
+    return np.concatenate([np.eye(len(degrees))[None], np.tensordot(axes, differentiation(degrees), 1)])
