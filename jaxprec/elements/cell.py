@@ -1,7 +1,7 @@
 """Reference cells and their local numbering."""
 
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from itertools import combinations
 
 import numpy as np
@@ -29,6 +29,32 @@ class ReferenceCell:
     normals: np.ndarray = field(compare=False, repr=False)
     facet_cell: "ReferenceCell | None" = field(compare=False, repr=False)
 
+    @property
+    def dim(self) -> int:
+        return self.vertices.shape[1]
+
+    @property
+    def is_simplex(self) -> bool:
+        return len(self.vertices) == self.dim + 1
+
+    @property
+    def centre(self) -> np.ndarray:
+        return self.vertices.mean(axis=0)
+
+    @cached_property
+    def windings(self) -> np.ndarray:
+        """For each facet, 1 if its vertices are listed anticlockwise as seen from outside, or else -1."""
+        corners = self.vertices[self.facets]
+        tangents = (corners - corners[:, :1])[:, 1 : self.dim]
+        return np.sign(np.linalg.det(np.concatenate([self.normals[:, None], tangents], axis=1)))
+
+    def heights(self, xi: np.ndarray) -> np.ndarray:
+        """Of points `xi` (..., d) above each facet, (..., facets): from 0 on it to 1 at the far vertices.
+
+        A point is inside if none is negative. In a simplex they are its barycentric coordinates.
+        """
+        return (self.vertices @ self.normals.T).max(axis=0) - xi @ self.normals.T
+
 
 @cache
 def simplex(dim: int) -> ReferenceCell:
@@ -49,6 +75,41 @@ def simplex(dim: int) -> ReferenceCell:
         np.vstack([np.ones(dim), -np.eye(dim)]),
         simplex(dim - 1) if dim else None,
     )
+
+
+@cache
+def cube(dim: int) -> ReferenceCell:
+    """The unit point, interval, quadrilateral or hexahedron, for `dim` from 0 to 3.
+
+    Vertices, edges and faces are in VTK's order. A face lists its vertices around it.
+
+    Example:
+        >>> cube(2).vertices.tolist()
+        [[0.0, 0.0], [1.0, 0.0], [1.0, 1.0], [0.0, 1.0]]
+    """
+    if dim < 2:
+        return simplex(dim)
+    vertices = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
+    ring = np.array([[0, 1], [1, 2], [2, 3], [3, 0]])
+    between = [ring]
+    if dim == 3:
+        vertices = np.c_[np.tile(vertices, (2, 1)), np.repeat([0, 1], 4)]
+        faces = [[0, 3, 7, 4], [1, 2, 6, 5], [0, 1, 5, 4], [3, 2, 6, 7], [0, 1, 2, 3], [4, 5, 6, 7]]
+        between = [np.vstack([ring, ring + 4, np.c_[0:4, 4:8]]), np.array(faces)]
+    numbers, facets = np.arange(len(vertices)), between[-1]
+    return ReferenceCell(
+        ("quadrilateral", "hexahedron")[dim - 2],
+        vertices,
+        (numbers[:, None], *between, numbers[None]),
+        facets,
+        2 * vertices[facets].mean(axis=1) - 1,
+        cube(dim - 1),
+    )
+
+
+def reference_cell(dim: int, vertices: int) -> ReferenceCell:
+    """The simplex, or the cube if it has that many `vertices`."""
+    return cube(dim) if vertices == 2**dim else simplex(dim)
 
 
 def barycentric(xi: np.ndarray) -> np.ndarray:

@@ -1,21 +1,24 @@
-"""Lagrange elements on simplices."""
+"""Lagrange elements on simplices, quadrilaterals and hexahedra."""
 
-from itertools import combinations_with_replacement
+from functools import cache
 
 import numpy as np
+from scipy.special import roots_jacobi
 
-from jaxprec.elements.cell import ReferenceCell, barycentric
+from jaxprec.elements.cell import ReferenceCell
 from jaxprec.errors import InputError
 
 
 class Lagrange:
-    """The `Element` of all polynomials up to `degree` on a simplex, with evenly spaced nodes.
+    """The `Element` of all polynomials up to `degree`: in total on a simplex, and along each axis on a cube.
 
     The nodes are the vertices, then those inside each edge, each face and the cell.
 
     Args:
-        cell: `simplex(d)`, which is also a mesh's `reference_cell`.
+        cell: `simplex(d)` or `cube(d)`, such as a mesh's `reference_cell`.
         degree: 1 or more.
+        lobatto: put the nodes at Gauss-Lobatto points, which keeps a high degree well conditioned, and not
+            evenly. Inside a simplex they are the Lobatto grid of Blyth, Luo and Pozrikidis.
 
     Example:
         >>> from jaxprec.elements import simplex
@@ -24,28 +27,66 @@ class Lagrange:
         ((5, 10), (5, 10, 2))
     """
 
-    def __init__(self, cell: ReferenceCell, degree: int) -> None:
+    def __init__(self, cell: ReferenceCell, degree: int, *, lobatto: bool = False) -> None:
         if not isinstance(degree, int | np.integer) or degree < 1:
             raise InputError(f"The degree of a Lagrange element is a whole number from 1, not {degree!r}.")
-        # A node is the mean of `degree` vertices, and lies inside the entity that they span.
-        means = list(combinations_with_replacement(range(len(cell.vertices)), degree))
-        means.sort(key=lambda mean: (len(set(mean)), sorted(set(mean))))
-        self.cell, self.degree, self.nodes = cell, degree, cell.vertices[np.array(means)].mean(axis=1)
-        self._indices = np.array([np.bincount(mean, minlength=len(cell.vertices)) for mean in means])
-        dims = (self._indices > 0).sum(axis=1) - 1
-        self.entity_dofs = [np.argwhere(dims == k).reshape(len(e), -1) for k, e in enumerate(cell.entities)]
+        self.cell, self.degree, self.lobatto = cell, degree, lobatto and degree > 2
+        lattice, self._indices, self.entity_dofs = _lattice(cell, int(degree))
+        self._levels, self._to_nodal = np.arange(degree + 1.0), None
+        if self.lobatto:
+            self._levels[1:-1] = degree * (roots_jacobi(degree - 1, 1, 1)[0] + 1) / 2
+        self.nodes = self._levels[lattice] / degree
+        if self.lobatto and cell.is_simplex:  # the heights that are not zero share what their sum lacks
+            lacking = 1 - self._levels[self._indices].sum(axis=1, keepdims=True) / degree
+            self.nodes += (lattice > 0) * lacking / (self._indices > 0).sum(axis=1, keepdims=True)
+            self._to_nodal = np.linalg.inv(self._products(self.nodes)[0])
 
     def tabulate(self, xi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Values (..., n) and gradients (..., n, d) at the reference points `xi` (..., d).
+        """Values (..., n) and gradients (..., n, d) at the reference points `xi` (..., d)."""
+        values, gradients = self._products(xi)
+        if self._to_nodal is None:
+            return values, gradients
+        return values @ self._to_nodal, self._to_nodal.T @ gradients
 
-        By Silvester's formula: the basis function of the node with barycentric coordinates α / p is the
-        product of (p λᵢ - k) / (k + 1) over all i and all k < αᵢ.
+    def _products(self, xi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Silvester's formula, with λᵢ the height above facet i and sₖ the levels of the nodes, from 0 to p.
+
+        The node on the levels α has the product of (p λᵢ - sₖ) / (s_αᵢ - sₖ) over all i and all k < αᵢ.
         """
-        scaled, shape = self.degree * barycentric(xi), (*xi.shape[:-1], len(self.nodes))
-        values, gradients = np.ones(shape), np.zeros((*shape, xi.shape[-1]))
-        for i, k in np.ndindex(scaled.shape[-1], self.degree):
-            has, factor = self._indices[:, i] > k, (scaled[..., i, None] - k) / (k + 1)
-            gradients[..., has, :] *= factor[..., None]
-            gradients[..., has, :] -= values[..., has, None] * self.degree / (k + 1) * self.cell.normals[i]
-            values[..., has] *= factor
-        return values, gradients
+        levels, count = self._levels, len(self.nodes)
+        scales = np.array([np.prod(level - levels[:k]) for k, level in enumerate(levels)])[:, None]
+        points = xi.reshape(int(np.prod(xi.shape[:-1])), self.cell.dim)
+        values, gradients = np.ones((count, len(points))), np.zeros((self.cell.dim, count, len(points)))
+        facets = self.degree * self.cell.heights(points).T, self.cell.normals, self._indices.T
+        for height, normal, indices in zip(*facets, strict=True):
+            factors, slopes = np.ones((len(levels), len(points))), np.zeros((len(levels), len(points)))
+            for k, level in enumerate(levels[:-1]):
+                slopes[k + 1] = slopes[k] * (height - level) + self.degree * factors[k]
+                factors[k + 1] = factors[k] * (height - level)
+            gradients *= (factor := (factors / scales)[indices])
+            for axis in np.flatnonzero(normal):
+                gradients[axis] -= values * (normal[axis] * slopes / scales)[indices]
+            values *= factor
+        shape = (*xi.shape[:-1], count)
+        return values.T.copy().reshape(shape), gradients.T.copy().reshape(*shape, self.cell.dim)
+
+
+@cache
+def standard(cell: ReferenceCell, degree: int) -> Lagrange:
+    """The element that a bare degree stands for. Even nodes do on a simplex up to degree 4."""
+    return Lagrange(cell, degree, lobatto=degree > 4 or not cell.is_simplex)
+
+
+@cache
+def _lattice(cell: ReferenceCell, degree: int) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """The whole points (n, d) of the cell times `degree`, their heights (n, facets), and `entity_dofs`."""
+    points = np.array(list(np.ndindex((degree + 1,) * cell.dim)), int)
+    heights = np.rint(degree * cell.heights(points / degree)).astype(int)
+    order = np.lexsort(-heights.T[::-1])
+    order = order[heights[order].min(axis=1) >= 0]
+    on_facet, inside, dofs = cell.heights(cell.vertices) == 0, list[int](), []
+    for entities in cell.entities:  # a point is inside the entity that lies on the same facets
+        rows, own = np.nonzero((on_facet[entities].all(axis=1)[:, None] == (heights[order] == 0)).all(axis=2))
+        dofs.append(len(inside) + np.arange(len(rows)).reshape(len(entities), -1))
+        inside += order[own].tolist()
+    return points[inside], heights[inside], dofs

@@ -8,8 +8,9 @@ from jaxprec.elements.lagrange import Lagrange
 
 
 def on_cell(cell: ReferenceCell, degree: int) -> tuple[np.ndarray, np.ndarray]:
-    """Points (q, d) and weights (q,) on a simplex, exact up to `degree`, by Stroud's conical product.
+    """Points (q, d) and weights (q,) exact up to `degree`, which on a cube counts along each axis.
 
+    They are Stroud's conical product on a simplex, and the product of Gauss's rules on a cube.
     The weights are positive and the points interior, so a coefficient may jump between cells.
 
     Example:
@@ -19,10 +20,11 @@ def on_cell(cell: ReferenceCell, degree: int) -> tuple[np.ndarray, np.ndarray]:
         0.25
     """
     points, weights = np.zeros((1, 0)), np.ones(1)
-    for k in range(cell.vertices.shape[1]):  # a simplex is a cone over the one of a dimension less
-        roots, factors = roots_jacobi(degree // 2 + 1, k, 0)
-        points = np.concatenate([np.c_[points * (1 - s), np.full(len(points), s)] for s in (roots + 1) / 2])
-        weights = np.outer(factors / 2 ** (k + 1), weights).ravel()
+    taper = int(cell.is_simplex)  # a simplex is a cone over the one of a dimension less, and a cube a prism
+    for k in range(cell.dim):
+        roots, factors = roots_jacobi(degree // 2 + 1, taper * k, 0)
+        layers = [np.c_[points * (1 - taper * s), np.full(len(points), s)] for s in (roots + 1) / 2]
+        points, weights = np.concatenate(layers), np.outer(factors / 2 ** (taper * k + 1), weights).ravel()
     return points, weights
 
 

@@ -1,4 +1,4 @@
-"""Finite elements in pure JAX: P1 and P2 on straight or curved simplices."""
+"""Finite elements in pure JAX: any degree, on straight or curved cells."""
 
 from jaxprec.fem.assembly import assemble, system
 from jaxprec.fem.discretisation import Discretisation

@@ -16,7 +16,7 @@ from jaxprec.fem.discretisation import Discretisation
 from jaxprec.fem.form import Form, WeakForm
 from jaxprec.fem.integral import Integral
 from jaxprec.fem.interpolant import Interpolant
-from jaxprec.fem.space import Field, Space
+from jaxprec.fem.space import Field, Space, isoparametric
 from jaxprec.mesh import Mesh, SpaceTimeMesh, Where
 from jaxprec.system import (
     Args,
@@ -47,8 +47,9 @@ def system(
         fields: one `Field`, or a list, in which case the forms get tuples of functions.
         form: `(u, v, at)` to the integrand at one point, linear in the test function v. Both have `val`
             and `grad`, and u has the time derivatives `dt` and `dtt`; `at.x` is the point, `at.t` the time.
-        on: further integrands over boundaries (Neumann and Robin terms, with `at.normal`) or regions.
-        quadrature: the polynomial degree that is integrated exactly. By default 3 for P1 and 5 for P2.
+        on: further integrands over boundaries (Neumann and Robin terms, with `at.normal`) or regions,
+            and terms at named points (loads and springs), which are evaluated there.
+        quadrature: the polynomial degree that is integrated exactly. By default 2 k + 1 for degree k.
         args: named numbers, functions of the point, ranges and unknowns, which `at.args[name]` reads.
     """
     started, args = perf_counter(), checked_args(args)
@@ -94,28 +95,44 @@ def _discretise(
         degree = 2 * max(f.degree for f in fields) + 1
     elif not isinstance(degree, int) or degree < 0:
         raise InputError(f"quadrature={degree!r} is no polynomial degree.")
-    local = sum(f.size * math.comb(mesh.dim + f.degree, mesh.dim) for f in fields)
+    mesh = isoparametric(mesh, (f.degree for f in fields))
+    local = sum(f.size * _nodes(mesh, f.degree) for f in fields)
     what = f"Assembling {len(mesh.cells)} cells of {local} unknowns each"
-    memory.require(BYTES_PER_ENTRY * len(mesh.cells) * local**2, what, "Use a coarser mesh or degree 1.")
+    memory.require(
+        BYTES_PER_ENTRY * len(mesh.cells) * local**2, what, "Use a coarser mesh or a lower degree."
+    )
     spaces = [Space(mesh, f.element or f.degree) for f in fields]
     cell_unknowns = _cell_unknowns(fields, spaces)
 
-    def integral(function: WeakForm, label: str, cells: object, sides: np.ndarray | None) -> Integral:
+    def integral(
+        function: WeakForm, label: str, cells: object, sides: np.ndarray | None, on_facets: bool = False
+    ) -> Integral:
         if not callable(function):
             raise InputError(f"{label} must be a function (u, v, at), not {function!r}.")
         if isinstance(mesh, SpaceTimeMesh):
             function = spacetime.form(function)
-        form = Form(function, fields, not isinstance(given, Field), mesh.dim, sides is not None, label, names)
+        form = Form(function, fields, not isinstance(given, Field), mesh.dim, on_facets, label, names)
         return Integral.over(form, mesh, cell_unknowns, degree, cells, sides)
 
     integrals = [integral(main, "The weak form", slice(None), None)]
     for where, function in (on or {}).items():
-        cells = mesh.region(where)
-        support = mesh.facets(where) if cells is None else (cells, None)
-        integrals.append(integral(function, f"The term on {where!r}", *support))
+        label = f"The term on {where!r}"
+        if (cells := mesh.region(where)) is not None:
+            integrals.append(integral(function, label, cells, None))
+        elif (vertices := mesh.vertices(where)) is not None:
+            integrals.append(integral(function, label, *vertices))
+        else:
+            integrals.append(integral(function, label, *mesh.facets(where), on_facets=True))
     rows, columns = map(np.concatenate, zip(*(i.couplings() for i in integrals), strict=True))
     constraints = Constraints.build(fields, spaces, rows, columns, names)
     return Discretisation(integrals, constraints), DofMap.of(fields, [space.points for space in spaces])
+
+
+def _nodes(mesh: Mesh, degree: int) -> int:
+    """Those of a Lagrange element, counted without building one that is too large."""
+    return (
+        math.comb(mesh.dim + degree, degree) if mesh.reference_cell.is_simplex else (degree + 1) ** mesh.dim
+    )
 
 
 def _cell_unknowns(fields: Sequence[Field], spaces: Sequence[Space]) -> np.ndarray:

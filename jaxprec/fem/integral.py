@@ -1,4 +1,4 @@
-"""One integral of a weak form, over cells or facets, and its element residuals and matrices.
+"""One integral of a weak form, over cells, facets or points, and its element residuals and matrices.
 
 At a point, the values and gradients of all fields form one vector z = B c, linear in the element's
 coefficients c. The form is linear in the test function's z, so its derivative with respect to that is a
@@ -16,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
 
-from jaxprec.elements import Lagrange, quadrature
+from jaxprec.elements import quadrature
+from jaxprec.elements.lagrange import standard
 from jaxprec.fem.form import Form
 from jaxprec.mapping import LAPACK_BATCH, determinant
 from jaxprec.mesh import Mesh
@@ -37,7 +38,7 @@ class Elements:
     unknowns: Any  # (local,)
     origin: Any  # (d,) the first vertex
     offsets: Any  # (nodes, d) the geometry relative to it, so that float32 resolves small, distant cells
-    side: Any  # which facet; 0 in an integral over cells
+    side: Any  # which facet or vertex; 0 in an integral over cells
 
 
 @jax.tree_util.register_dataclass
@@ -49,16 +50,18 @@ class Integral:
     weights: np.ndarray
     geometry: Table
     bases: list[Table]
-    normals: np.ndarray | None  # (d + 1, d) of the reference facets, each as long as Nanson's formula needs
+    normals: np.ndarray | None  # (facets, d) of the reference facets, each as long as Nanson's formula needs
 
     @classmethod
     def over(
         cls, form: Form, mesh: Mesh, unknowns: np.ndarray, degree: int, cells: Any, sides: np.ndarray | None
     ) -> Integral:
-        """The integral over `cells`, or over one facet of each if `sides` says which."""
+        """The integral over `cells`, or over the facet or vertex of each that `sides` gives."""
         if sides is None:
             xi, weights = quadrature.on_cell(mesh.reference_cell, degree)
             xi, normals, sides = xi[None], None, np.zeros(len(unknowns[cells]), int)
+        elif not form.on_facets:
+            xi, weights, normals = mesh.reference_cell.vertices[:, None], np.ones(1), None
         else:
             xi, weights = quadrature.on_facets(mesh.reference_cell, degree)
             normals = mesh.reference_cell.normals
@@ -66,8 +69,13 @@ class Integral:
         elements = Elements(
             np.arange(len(unknowns))[cells], unknowns[cells], nodes[:, 0], nodes - nodes[:, :1], sides
         )
-        bases = [(f.element or Lagrange(mesh.reference_cell, f.degree)).tabulate(xi) for f in form.fields]
+        bases = [(f.element or standard(mesh.reference_cell, f.degree)).tabulate(xi) for f in form.fields]
         return cls(form, degree, elements, weights, mesh.element.tabulate(xi), bases, normals)
+
+    @property
+    def at_points(self) -> bool:
+        """Whether it is a plain sum of the form's values at some vertices."""
+        return self.normals is None and len(self.geometry[0]) > 1
 
     def couplings(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each entry of the element matrices, flattened."""
@@ -86,7 +94,8 @@ class Integral:
 
         def at_point(weight: Any, geometry: Table, bases: Sequence[Table]) -> tuple[jax.Array, ...]:
             volume, cofactors = jax.value_and_grad(determinant)(_dot(element.offsets.T, geometry[1]))
-            inverse, weight, normal = cofactors.T / volume, weight * jnp.abs(volume), None
+            inverse, normal = cofactors.T / volume, None
+            weight = weight if self.at_points else weight * jnp.abs(volume)
             if self.normals is not None:
                 normal = _dot(jnp.asarray(self.normals)[element.side], inverse)
                 stretch = jnp.linalg.norm(normal)

@@ -12,8 +12,8 @@ import numpy as np
 from jaxprec import system
 from jaxprec.elements import Element, Lagrange
 from jaxprec.errors import InputError
-from jaxprec.fem.space import Space
-from jaxprec.mesh import Mesh, store
+from jaxprec.fem.space import Space, isoparametric
+from jaxprec.mesh import Mesh, curved, store
 from jaxprec.mesh.locate import locate
 
 
@@ -29,8 +29,20 @@ class Interpolant(system.Interpolant):
     def _spaces(self) -> list[tuple[Space, int]]:
         return [(Space(self.mesh, element), size) for element, size in self.fields]
 
-    def stencils(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    @cached_property
+    def cells(self) -> Mesh:
+        """The mesh that the elements are mapped to: `mesh`, or for degree 1 its straight cells."""
+        return isoparametric(self.mesh, (space.degree for space, _ in self._spaces))
+
+    def locate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cell (n,) of each point, and its reference coordinates (n, d) in that one of `cells`."""
         cells, xi = locate(self.mesh, points)
+        if self.cells is not self.mesh:  # beyond a chord, the straight cell's function continues
+            xi = curved.Inverse(self.cells.element, self.cells.geometry)(cells, points, np.inf)[0]
+        return cells, xi
+
+    def stencils(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        cells, xi = self.locate(points)
         found, start = [], 0
         for space, size in self._spaces:
             shares = space.element.tabulate(xi)[0]
@@ -39,10 +51,20 @@ class Interpolant(system.Interpolant):
         return found
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        if any(type(space.element) is not Lagrange for space, _ in self._spaces):
+        elements = [space.element for space, _ in self._spaces if type(space.element) is Lagrange]
+        if len(elements) < len(self.fields):
             raise InputError("Only Lagrange elements can be saved. Export the solution, or keep its values.")
-        return store.to_arrays(self.mesh) | {"fields": np.array([(s.degree, n) for s, n in self._spaces])}
+        return store.to_arrays(self.mesh) | {
+            "fields": np.array([(space.degree, size) for space, size in self._spaces]),
+            "lobatto": np.array([element.lobatto for element in elements]),
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Interpolant:
-        return cls(store.from_arrays(arrays), tuple(map(tuple, arrays["fields"].tolist())))
+        mesh, fields = store.from_arrays(arrays), arrays["fields"].tolist()
+        lobatto = arrays.get("lobatto", np.zeros(len(fields), bool)).tolist()  # older files have even nodes
+        elements = [
+            (Lagrange(mesh.reference_cell, degree, lobatto=is_lobatto), size)
+            for (degree, size), is_lobatto in zip(fields, lobatto, strict=True)
+        ]
+        return cls(mesh, tuple(elements))

@@ -1,11 +1,14 @@
 """Fields, and the finite-element spaces that carry them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 
 from jaxprec import system
 from jaxprec.elements import Element, Lagrange
+from jaxprec.elements.lagrange import standard
 from jaxprec.errors import InputError
 from jaxprec.mesh import Mesh, Where, topology
 
@@ -15,7 +18,7 @@ class Field(system.Field):
     """An unknown function, continuous and piecewise polynomial. Its base class lists the conditions.
 
     Attributes:
-        degree: 1 or 2, short for `element=Lagrange(mesh.reference_cell, degree)`.
+        degree: that of its Lagrange element, from 1.
         element: any other `Element`, in place of `degree`.
 
     Example:
@@ -27,9 +30,19 @@ class Field(system.Field):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.degree not in ((1, self.element.degree) if self.element else (1, 2)):
-            raise InputError(f"Field {self.name!r} has degree={self.degree!r}. Give 1 or 2, or element=.")
+        if self.element and self.degree not in (1, self.element.degree):
+            raise InputError(f"Field {self.name!r} has degree={self.degree!r}, and an element of another.")
+        if not (isinstance(self.degree, Real) and self.degree >= 1 and self.degree % 1 == 0):
+            raise InputError(f"Field {self.name!r} has degree={self.degree!r}. Give a whole number from 1.")
         object.__setattr__(self, "degree", self.element.degree if self.element else int(self.degree))
+
+
+def isoparametric(mesh: Mesh, degrees: Iterable[int]) -> Mesh:
+    """The cells that elements of these `degrees` are mapped to: straight ones, if all are of degree 1.
+
+    On a curved cell they would not hold the linear functions, and so would fail the patch test.
+    """
+    return replace(mesh, midpoints=None) if max(degrees) < mesh.degree else mesh
 
 
 class Space:
@@ -50,7 +63,7 @@ class Space:
 
     def __init__(self, mesh: Mesh, element: Element | int) -> None:
         cell = mesh.reference_cell
-        element = Lagrange(cell, element) if isinstance(element, int) else element
+        element = standard(cell, element) if isinstance(element, int) else element
         if element.cell != cell:
             raise InputError(f"The element's cell is a {element.cell.name}, and the mesh's a {cell.name}.")
         self.mesh, self.element, self.degree = mesh, element, element.degree

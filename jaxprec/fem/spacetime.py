@@ -10,7 +10,7 @@ from jaxprec.fem.space import Field
 
 def field(given: Field) -> Field:
     """The initial value becomes a Dirichlet condition, over which the field's own win."""
-    if callable(given.initial_rate) or given.initial_rate != 0 or given.pin is not None:
+    if callable(given.initial_rate) or given.initial_rate != 0 or given.pins:
         raise InputError(
             f"Field {given.name!r} has initial_rate= or pin=, which need March, not a space-time mesh."
         )

@@ -64,7 +64,7 @@ class Dirichlet:
         self._constraints, self._args, mesh = constraints, args, spaces[0].mesh
         self._projections, self._data = list[Projection](), dict[float, list[np.ndarray]]()
         self.sample: Sample | None = None
-        conditions = [(k, w) for k, f in enumerate(fields) for w in [*f.dirichlet, *[None] * bool(f.pin)]]
+        conditions = [(k, w) for k, f in enumerate(fields) for w in [*f.dirichlet, *[None] * len(f.pins)]]
         held = [
             (place, k, where, cells, sides)
             for place, (k, where) in enumerate(conditions)

@@ -88,7 +88,8 @@ class LocalFunction(FieldFunction):
         return self._jets(points, levels, False)[node, :, component, 0].T
 
     def to_arrays(self) -> tuple[Header, Arrays]:
-        if not all(type(element) is Lagrange for element in self.elements):
+        elements = [element for element in self.elements if type(element) is Lagrange]
+        if len(elements) < len(self.elements):
             raise InputError("Only a solution on Lagrange elements can be stored.")
         bases = list(self._by_basis)
         arrays = {name: np.concatenate([getattr(b, name) for b in bases]) for name in RAGGED}
@@ -97,7 +98,7 @@ class LocalFunction(FieldFunction):
         arrays["shapes"] = np.array([heads.shape for _, heads in self._by_basis.values()])
         arrays["levels"] = np.concatenate([levels for levels, _ in self._by_basis.values()])
         arrays["heads"] = np.concatenate([heads.ravel() for _, heads in self._by_basis.values()])
-        return {"degrees": [element.degree for element in self.elements]}, arrays
+        return {"degrees": [e.degree for e in elements], "lobatto": [e.lobatto for e in elements]}, arrays
 
     @classmethod
     def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader) -> LocalFunction:
@@ -114,7 +115,8 @@ class LocalFunction(FieldFunction):
             basis = LocalBasis(*(parts[f.name][k] for f in fields(LocalBasis)))
             for level, head in zip(levels[k], weights[k].reshape(shape), strict=True):
                 heads[level][basis] = head
-        return cls(mesh, [Lagrange(mesh.reference_cell, degree) for degree in header["degrees"]], heads)
+        kinds = zip(header["degrees"], header["lobatto"], strict=True)
+        return cls(mesh, [Lagrange(mesh.reference_cell, k, lobatto=lobatto) for k, lobatto in kinds], heads)
 
     @cached_property
     def _by_basis(self) -> dict[LocalBasis, tuple[np.ndarray, np.ndarray]]:

@@ -34,6 +34,7 @@ def cut_corners(
     supports = [
         (integral.elements.cell, None if integral.normals is None else integral.elements.side)
         for integral in discretisation.integrals[1:]
+        if not integral.at_points
     ]
     for where in (where for field in fluxes.form.fields for where in field.dirichlet):
         supports += held_parts(mesh, where)

@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from jaxprec.elements import Lagrange, quadrature
 from jaxprec.fem.space import Space
 from jaxprec.local.partition import partition
+from jaxprec.mesh import curved
 from jaxprec.nets import chebyshev
 from jaxprec.nets.local import LocalBasis
 
@@ -57,8 +58,8 @@ class Cover:
         sides = corners @ (self.at_nodes.T > 0)
         keys, self.cell_nodes = np.unique(space.cell_nodes * (sides.max() + 1) + sides, return_inverse=True)
         self.node_of = keys // (sides.max() + 1)
-        edges = mesh.points[mesh.cells[:, 1:]] - mesh.points[mesh.cells[:, :1]]
-        self.volumes = abs(np.linalg.det(edges))
+        cell = mesh.reference_cell
+        self.volumes = abs(curved.determinants(self.linear, mesh.points[mesh.cells], cell.centre[None])[:, 0])
         self.masses = np.bincount(
             self.cell_nodes.ravel(), np.repeat(self.volumes / len(element.nodes), len(element.nodes))
         )

@@ -70,6 +70,9 @@ class Quadrature:
         on_facets, facet_weights = quadrature.on_facets(self.mesh.reference_cell, self.degree)
         for integral, fluxes in self._terms:
             cells, sides = np.asarray(integral.elements.cell), np.asarray(integral.elements.side)
+            if integral.at_points:
+                yield from ((fluxes, s) for s in self._at_vertices(cells, sides, budget))
+                continue
             groups: list[tuple[np.ndarray, np.ndarray, np.ndarray, int | None]]
             if fluxes.form.on_facets:
                 groups = [(cells[sides == k], xi, facet_weights, k) for k, xi in enumerate(on_facets)]
@@ -83,6 +86,14 @@ class Quadrature:
                 own = own[np.argsort(owner[cover.corners[own, 0]], kind="stable")]  # neighbours together
                 for part in np.array_split(own, 1 + len(own) * len(xi) * fluxes.form.size // NUMBERS_AT_ONCE):
                     yield fluxes, Sample(self.mesh, np.sort(part), xi, weights, side, budget)
+
+    def _at_vertices(self, cells: np.ndarray, vertices: np.ndarray, budget: Budget) -> Iterator[Sample]:
+        """For a term that is summed over points, each a local vertex of a cell."""
+        for k in np.unique(vertices):
+            xi = self.mesh.reference_cell.vertices[k, None]
+            sample = Sample(self.mesh, np.sort(cells[vertices == k]), xi, np.ones(1), budget=budget)
+            sample.weights = np.ones_like(sample.weights)
+            yield sample
 
 
 Jumps = Sequence[np.ndarray | None]

@@ -1,4 +1,4 @@
-"""Simplex meshes and tensor grids, with named boundaries and regions."""
+"""Meshes and tensor grids, with named boundaries and regions."""
 
 from jaxprec.mesh.grid import Grid
 from jaxprec.mesh.mesh import Mesh, SpaceTimeMesh

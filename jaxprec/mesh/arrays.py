@@ -6,9 +6,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxprec.errors import InputError
+from jaxprec.mesh.cell_types import NAMES, TYPES
 from jaxprec.mesh.groups import Block, Contents, Group
 
-CELL_TYPES = {2: ("line", 1), 3: ("triangle", 2), 4: ("tetra", 3), 6: ("triangle6", 2), 10: ("tetra10", 3)}
+DIMS = {
+    2: 1,
+    3: 2,
+    4: 3,
+    6: 2,
+    8: 3,
+    9: 2,
+    10: 3,
+    20: 3,
+    27: 3,
+}  # by the nodes of a cell; in a plane, 2 at most
+PLANE = 1e-9  # the thickness, relative to the extent, up to which cells of 4 or 8 nodes are quadrilaterals
 
 Parts = Mapping[str | int, ArrayLike] | None
 
@@ -16,20 +28,22 @@ Parts = Mapping[str | int, ArrayLike] | None
 def load(points: ArrayLike, cells: ArrayLike, boundaries: Parts, regions: Parts) -> Contents:
     """The arguments of `Mesh.from_arrays`, as if a file held them."""
     points, shape = as_coordinates(np.c_[points]), np.shape(cells)
-    if len(shape) != 2 or shape[1] not in CELL_TYPES:
-        raise InputError(f"The cells need one row each, of 2, 3, 4, 6 or 10 nodes, not the shape {shape}.")
-    if shape[1] == 4 and not np.ptp(points[:, 2:], axis=0).any():
-        raise InputError("Cells of four nodes in a plane are quadrilaterals. Cut each into two triangles.")
-    kind, dim = CELL_TYPES[shape[1]]
-    blocks = [Block(kind, dim, as_indices("cells", cells, shape[1:], len(points)))]
+    if len(shape) != 2 or shape[1] not in DIMS:
+        raise InputError(f"The cells need one row each, of one of {[*DIMS]} nodes, not the shape {shape}.")
+    nodes = as_indices("cells", cells, shape[1:], len(points))
+    extent = np.ptp(points[np.unique(nodes)], axis=0)
+    dim = 2 if shape[1] in (4, 8) and (extent[2:] <= PLANE * extent.max()).all() else DIMS[shape[1]]
+    blocks = [Block(NAMES[dim, shape[1]], dim, nodes)]
+    widths = [entities.shape[1] for entities in TYPES[blocks[0].type].cell.entities[:-1]]
     groups = []
     for name, given in (regions or {}).items():
         groups.append(Group(str(name), dim, as_indices(f"region {name!r}", given, (), shape[0])))
     for name, given in (boundaries or {}).items():
-        facets = as_indices(f"boundary {name!r}", given, (dim,), len(points))
-        start = sum(len(block.data) for block in blocks[1:])
-        groups.append(Group(str(name), dim - 1, start + np.arange(len(facets))))
-        blocks.append(Block(("vertex", "line", "triangle")[dim - 1], dim - 1, facets))
+        lower = widths.index(np.shape(given)[1]) if np.shape(given)[1:] in zip(widths) else dim - 1
+        rows = as_indices(f"boundary {name!r}", given, (widths[lower],), len(points))
+        start = sum(len(block.data) for block in blocks if block.dim == lower)
+        groups.append(Group(str(name), lower, start + np.arange(len(rows))))
+        blocks.append(Block(NAMES[lower, widths[lower]], lower, rows))
     return Contents(points, blocks, groups)
 
 

@@ -6,79 +6,97 @@ from unicodedata import normalize
 
 import numpy as np
 
-from jaxprec.elements import simplex
+from jaxprec.elements import ReferenceCell
+from jaxprec.elements.cell import reference_cell
 from jaxprec.errors import InputError
-from jaxprec.mesh import conformity, curved, node_sets, topology
-from jaxprec.mesh.groups import Contents, Group, label
+from jaxprec.mesh import cell_types, conformity, curved, node_sets, topology
+from jaxprec.mesh.cell_types import TYPES
+from jaxprec.mesh.groups import Block, Contents, Group, label
 from jaxprec.mesh.names import listing
 
-# The columns of meshio's simplices, which follow VTK, in the order of `Lagrange`'s nodes.
-NODE_ORDER = {
-    "line": [0, 1],
-    "line3": [0, 1, 2],
-    "triangle": [0, 1, 2],
-    "triangle6": [0, 1, 2, 3, 5, 4],
-    "tetra": [0, 1, 2, 3],
-    "tetra10": [0, 1, 2, 3, 4, 6, 7, 5, 8, 9],
-}
 FLAT = 1e-6  # the thickness, relative to the extent, up to which a surface is plane or a curve straight
 
 
 def convert(raw: Contents, merge: bool) -> dict[str, Any]:
     """The arguments of `Mesh`. `merge` joins nodes that coincide."""
     dim = max((block.dim for block in raw.blocks if len(block.data)), default=0)
-    nodes = _cell_nodes(raw, dim)
+    blocks = _cell_blocks(raw, dim)
+    points = _flatten(np.asarray(raw.points, float), np.concatenate([b.data.ravel() for b in blocks]), dim)
+    corners, given_midpoints = _cells(raw, blocks, points)
+    cell = reference_cell(dim, corners.shape[1])
     # gmsh 2.2 repeats a cell for each of its groups.
-    _, first, twin = np.unique(np.sort(nodes[:, : dim + 1]), axis=0, return_index=True, return_inverse=True)
-    kept, cell_of = np.unique(first[twin.ravel()], return_inverse=True)
-    nodes = nodes[kept]
-    points = _flatten(np.asarray(raw.points, float), nodes, dim)
+    _, first, twin = np.unique(topology.number(corners), return_index=True, return_inverse=True)
+    kept, cell_of = np.unique(first[twin], return_inverse=True)
+    corners, cell_of = corners[kept], cell_of.reshape(sum(len(block.data) for block in blocks), -1)
 
-    same = conformity.coincident(points, nodes[:, : dim + 1])[1] if merge else np.arange(len(points))
-    vertices = np.unique(same[nodes[:, : dim + 1]])
+    same = conformity.coincident(points, corners)[1] if merge else np.arange(len(points))
+    vertices = np.unique(same[corners])
     vertex_of = np.where(np.isin(same, vertices), np.searchsorted(vertices, same), -1)
-    cells = vertex_of[nodes[:, : dim + 1]]
-    midpoints = curved.bent_midpoints(points[vertices][cells], points[nodes[:, dim + 1 :]])
+    cells = vertex_of[corners]
+    midpoints = curved.bent_midpoints(points[vertices][cells], given_midpoints[kept])
 
     # Accents are spelt as a keyboard types them.
     given = [replace(g, name=normalize("NFC", g.name)) for g in raw.groups if len(g.members)]
-    groups = [replace(g, members=cell_of[g.members]) for g in given if g.dim == dim]
+    groups = [replace(g, members=cell_of[g.members].ravel()) for g in given if g.dim == dim]
     for lower in range(dim):
-        groups += _lower_groups(raw, [g for g in given if g.dim == lower], lower, cells, vertex_of)
+        groups += _lower_groups(raw, [g for g in given if g.dim == lower], lower, cell, cells, vertex_of)
     sets = [replace(g, members=np.setdiff1d(vertex_of[g.members], -1)) for g in given if g.dim is None]
-    groups, remainders = node_sets.resolve(cells, groups, sets)
+    groups, remainders = node_sets.resolve(cell, cells, groups, sets)
     names = label(groups, dim, len(cells))
     names["node_sets"] |= {g.name: g.members for g in remainders}
     return {"points": points[vertices], "cells": cells, "midpoints": midpoints, **names}
 
 
-def _cell_nodes(raw: Contents, dim: int) -> np.ndarray:
-    """The nodes of the elements of dimension `dim`, block after block."""
+def _cell_blocks(raw: Contents, dim: int) -> list[Block]:
+    """The elements of dimension `dim`, with their nodes in the order of `Lagrange`."""
     if dim == 0:
         raise InputError("It has no cells.")
     for block in raw.blocks:
-        if (
-            block.type in {"vertex", *NODE_ORDER}
-            and ((block.data < 0) | (block.data >= len(raw.points))).any()
-        ):
+        if block.type in TYPES and ((block.data < 0) | (block.data >= len(raw.points))).any():
             raise InputError(
                 f"An element refers to a node that the mesh does not have: there are {len(raw.points)}, and "
                 f"the indices run from {block.data.min()} to {block.data.max()}."
             )
-    kinds = {block.type for block in raw.blocks if block.dim == dim and len(block.data)}
-    if len(kinds) > 1 or not kinds <= NODE_ORDER.keys():
+    blocks = [block for block in raw.blocks if block.dim == dim and len(block.data)]
+    kinds = {block.type for block in blocks}
+    if not kinds <= TYPES.keys():
         raise InputError(
-            f"Its cells are of type {listing(kinds)}, but must all be of one type: {listing(NODE_ORDER)}. "
-            "In gmsh, turn recombination off and use an element order of 1 or 2."
+            f"Its cells are of type {listing(kinds)}, but only these can be used: "
+            f"{listing(TYPES.keys() - {'vertex'})}. In gmsh, use an element order of 1 or 2, and leave no "
+            "wedges or pyramids."
         )
-    nodes = np.concatenate(
-        [block.data for block in raw.blocks if block.dim == dim and len(block.data)]
-    ).astype(int)
-    return nodes[:, NODE_ORDER[kinds.pop()]]
+    if len({(TYPES[kind].degree, dim == 3 and TYPES[kind].cell) for kind in kinds}) > 1:
+        raise InputError(
+            f"Its cells are of type {listing(kinds)}, but must all be of one degree, and in 3D of one shape."
+        )
+    return [Block(b.type, dim, b.data[:, TYPES[b.type].columns].astype(int)) for b in blocks]
+
+
+def _cells(raw: Contents, blocks: list[Block], points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The vertices (m, v) and the midpoints (m, k, d) of cells of one shape: one or two for each element."""
+    parts = []
+    for block in blocks:
+        corners, others = np.hsplit(block.data, [len(TYPES[block.type].cell.vertices)])
+        parts.append((corners, curved.completed(points[corners], points[others])))
+    if points.shape[1] == 2:
+        whole = sum((~cell_types.collapsed(c).any(axis=1)).sum() for c, _ in parts if c.shape[1] == 4)
+        if 0 < whole < sum(len(corners) for corners, _ in parts):
+            raw.warnings.append(
+                f"The mesh mixes triangles with {whole} quadrilaterals, so each of those is cut into two "
+                "triangles. A mesh of quadrilaterals alone keeps them."
+            )
+        if whole < sum(len(c) for c, _ in parts) and any(c.shape[1] == 4 for c, _ in parts):
+            parts = [cell_types.halved(points, *part) for part in parts]
+    return np.concatenate([corners for corners, _ in parts]), np.concatenate([x for _, x in parts])
 
 
 def _lower_groups(
-    raw: Contents, groups: list[Group], dim: int, cells: np.ndarray, vertex_of: np.ndarray
+    raw: Contents,
+    groups: list[Group],
+    dim: int,
+    cell: ReferenceCell,
+    cells: np.ndarray,
+    vertex_of: np.ndarray,
 ) -> list[Group]:
     """The `groups` of a dimension `dim` below the cells', with rows of vertices for members.
 
@@ -87,12 +105,21 @@ def _lower_groups(
     if not groups:
         return []
     blocks = [block for block in raw.blocks if block.dim == dim]
-    rows = vertex_of[np.concatenate([block.data[:, : dim + 1] for block in blocks]).astype(int)]
-    fits = (rows >= 0).all(axis=1)
-    are_facets = dim == cells.shape[1] - 2
+    entity = reference_cell(dim, width := cell.entities[dim].shape[1])
+    rows = np.concatenate(
+        [
+            vertex_of[block.data[:, :width].astype(int)]
+            if dim < 2 or (block.type in TYPES and TYPES[block.type].cell == entity)
+            else np.full((len(block.data), width), -1)
+            for block in blocks
+            if len(block.data)
+        ]
+    )
+    fits = rows.min(axis=1) >= 0
+    are_facets = dim == cell.dim - 1
     if are_facets and raw.structural:
-        fits &= np.concatenate([np.full(len(b.data), b.type in ("vertex", *NODE_ORDER)) for b in blocks])
-        fits &= topology.find(cells, simplex(dim + 1).facets, rows.clip(0))[0, :, 0] >= 0
+        fits &= np.concatenate([np.full(len(b.data), b.type in TYPES) for b in blocks])
+        fits &= topology.find(cells, cell.facets, rows.clip(0))[0, :, 0] >= 0
         if stray := {g.name for g in groups if not fits[g.members].all()}:
             raw.warnings.append(f"The elements of {listing(stray)} that are no side of a cell are left out.")
         return [replace(g, members=rows[kept]) for g in groups if len(kept := g.members[fits[g.members]])]

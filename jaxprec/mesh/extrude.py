@@ -1,4 +1,4 @@
-"""Sweeping simplices along time."""
+"""Sweeping cells along time."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,3 +31,9 @@ def sweep(simplices: np.ndarray, points: int, steps: int) -> np.ndarray:
     low = np.sort(simplices, axis=1)
     pieces = np.stack([np.c_[low[:, : k + 1], points + low[:, k:]] for k in range(low.shape[1])], axis=1)
     return (pieces[:, None] + points * np.arange(steps)[:, None, None]).reshape(-1, low.shape[1] + 1)
+
+
+def stack(cubes: np.ndarray, points: int, steps: int) -> np.ndarray:
+    """The prisms (k * steps, 2 j) over vertices, edges or quadrilaterals, `cubes` (k, j), left whole."""
+    prisms = np.c_[cubes, points + (cubes[:, ::-1] if cubes.shape[1] == 2 else cubes)]
+    return (prisms[:, None] + points * np.arange(steps)[:, None]).reshape(-1, prisms.shape[1])

@@ -1,47 +1,53 @@
-"""Meshes of intervals, triangles and tetrahedra."""
+"""Meshes of intervals, triangles, quadrilaterals, tetrahedra or hexahedra."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations
+from numbers import Real
 from os import PathLike
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxprec.elements import Lagrange, ReferenceCell, simplex
+from jaxprec.elements import Lagrange, ReferenceCell, cube, quadrature, simplex
+from jaxprec.elements.cell import reference_cell
 from jaxprec.errors import InputError
-from jaxprec.mesh import arrays, conformity, sheets, topology
+from jaxprec.mesh import arrays, conformity, curved, sheets, topology
 from jaxprec.mesh.arrays import Parts, as_coordinates, as_indices
 from jaxprec.mesh.convert import convert
-from jaxprec.mesh.extrude import as_times, sweep
+from jaxprec.mesh.extrude import as_times, stack, sweep
 from jaxprec.mesh.grid import Grid
 from jaxprec.mesh.groups import Contents
 from jaxprec.mesh.names import WHOLE_BOUNDARY, Where, listing, look_up, matching
 
 File = str | PathLike[str]
 
+CUBES = {2: "quad", 3: "hex"}
+
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    """A conforming simplex mesh in 1, 2 or 3 dimensions. Cells may have either orientation.
+    """A conforming mesh of one shape of cell, in 1, 2 or 3 dimensions. Cells may have either orientation.
 
     The constructor keeps the given numbering and refuses what it cannot use. `from_arrays` tidies first.
 
     Attributes:
         points: the vertices' coordinates, (n, d).
-        cells: the vertices of each cell, (m, d + 1).
-        boundaries: for each name, the vertices of its facets, (k, d). A named facet may lie inside the
+        cells: the vertices of each cell: (m, d + 1), or in VTK's order (m, 4) for quadrilaterals and (m, 8)
+            for hexahedra.
+        boundaries: for each name, the vertices of its facets, (k, j). A named facet may lie inside the
             mesh. Unless given, "boundary" is the whole boundary.
         regions: for each name, the indices of its cells, (k,).
         midpoints: for curved (quadratic) cells, the point halfway along each edge, (m, edges, d), with the
-            edges in the order (0, 1), (0, 2), ..., (1, 2), ... None for straight cells.
+            edges in the order (0, 1), (0, 2), ..., (1, 2), ... Quadrilaterals and hexahedra have all their
+            5 or 19 nodes beyond the vertices, in VTK's order. None for straight cells.
         numbers: the name that each number stands for, where a gmsh group has both.
         node_sets: for each name, vertices (k, 1) or the ends of edges (k, 2). They take Dirichlet values,
-            together with a boundary of the same name, and are too thin to integrate over.
+            together with a boundary of the same name. Vertices also take point terms.
         unread_tags: the file's cell data that could mark groups, for the message about an unknown name.
     """
 
@@ -58,38 +64,43 @@ class Mesh:
     def __post_init__(self) -> None:
         points = as_coordinates(self.points)
         count, dim = points.shape
-        cells = as_indices("cells", self.cells, (dim + 1,), count)
-        _check_cells(points, cells)
-        midpoints = None if self.midpoints is None else _midpoints(self.midpoints, len(cells), dim)
-        regions, boundaries = {}, {WHOLE_BOUNDARY: (outer := topology.outer_facets(cells))}
+        cell = reference_cell(dim, np.shape(self.cells)[-1] if np.ndim(self.cells) else 0)
+        cells = as_indices("cells", self.cells, (len(cell.vertices),), count)
+        _check_cells(cell, points, cells)
+        midpoints = None if self.midpoints is None else _midpoints(self.midpoints, len(cells), cell)
+        regions, boundaries = {}, {WHOLE_BOUNDARY: (outer := topology.outer_facets(cell, cells))}
         for name, members in self.regions.items():
             regions[str(name)] = np.unique(as_indices(f"region {name!r}", members, (), len(cells)))
         for name, facets in self.boundaries.items():
-            facets = as_indices(f"boundary {name!r}", facets, (dim,), count)
-            boundaries[str(name)] = np.unique(np.sort(facets), axis=0)
+            facets = as_indices(f"boundary {name!r}", facets, cell.facets.shape[1:], count)
+            boundaries[str(name)] = topology.distinct(facets)
         sets = {str(name): _node_set(name, rows, count) for name, rows in self.node_sets.items()}
         vars(self).update(points=points, cells=cells, midpoints=midpoints, node_sets=sets)  # being frozen
         vars(self).update(boundaries=boundaries, regions=regions, _outer=outer)
 
     @classmethod
-    def read(cls, path: File, *, tags: str | None = None, merge: bool = False) -> Mesh:
+    def read(cls, path: File, *, tags: str | None = None, merge: bool = False, scale: float = 1.0) -> Mesh:
         """Read a gmsh, Abaqus, Nastran, Exodus, MED, SU2, VTK or XDMF file, or another that meshio knows.
 
         Args:
             path: the file, whose suffix tells its format. Its groups become boundaries and regions.
             tags: the cell data whose whole numbers mark the groups, if not the format's own.
             merge: join nodes that coincide, which otherwise leave a crack and draw a warning.
+            scale: multiplies the coordinates, such as 1e-3 from millimetres to metres.
 
         Raises:
-            InputError: if the file is damaged, or holds cells other than simplices of degree 1 or 2.
+            InputError: if the file is damaged, or holds wedges, pyramids or cells of a degree above 2.
 
         Example:
             `Mesh.read("plate.vtu", tags="material")`
         """
         from jaxprec.mesh import formats  # meshio is imported only by those who need it
 
+        if not (isinstance(scale, Real) and 0 < scale < np.inf):
+            raise InputError(f"scale must be a positive number, not {scale!r}.")
         with formats.reading(path) as file:
-            return cls._tidied(formats.load(file, tags), merge)
+            raw = formats.load(file, tags)
+            return cls._tidied(replace(raw, points=float(scale) * np.asarray(raw.points, float)), merge)
 
     @classmethod
     def from_geo(
@@ -126,8 +137,9 @@ class Mesh:
 
         Args:
             points: the nodes' coordinates, (n, d).
-            cells: the nodes of each cell, (m, d + 1), or in VTK's order (m, 6) or (m, 10) for curved cells.
-            boundaries: for each name, the vertices of its facets, (k, d).
+            cells: the nodes of each cell, in VTK's order. Simplices have d + 1, or 6 or 10 if curved;
+                quadrilaterals 4, 8 or 9; and hexahedra 8, 20 or 27.
+            boundaries: for each name, the vertices of its facets (k, j), of edges (k, 2) or points (k, 1).
             regions: for each name, its rows of `cells`, (k,).
             merge: as in `read`.
 
@@ -140,29 +152,50 @@ class Mesh:
     @classmethod
     def _tidied(cls, raw: Contents, merge: bool) -> Mesh:
         mesh = cls(**convert(raw, merge), unread_tags=raw.unread_tags)
-        for message in (*raw.warnings, *conformity.faults(mesh.points, mesh.cells, mesh.geometry)):
+        for message in (
+            *raw.warnings,
+            *conformity.faults(mesh.points, mesh.cells, mesh.geometry),
+        ):
             warnings.warn(message, stacklevel=3)
         return mesh
 
     @classmethod
-    def box(cls, lower: ArrayLike, upper: ArrayLike, cells: ArrayLike, *, grading: ArrayLike = 0.0) -> Mesh:
-        """The simplices of `Grid.box` with the same arguments, and its names for the sides.
+    def box(
+        cls,
+        lower: ArrayLike,
+        upper: ArrayLike,
+        cells: ArrayLike,
+        *,
+        grading: ArrayLike = 0.0,
+        cell: str | None = None,
+    ) -> Mesh:
+        """`from_grid` of `Grid.box` with the same arguments: simplices, or `cell="quad"` or `"hex"`.
 
         Example:
             >>> Mesh.box([0, 0], [2, 1], [4, 2]).cells.shape
             (16, 3)
         """
-        return cls.from_grid(Grid.box(lower, upper, cells, grading=grading))
+        return cls.from_grid(Grid.box(lower, upper, cells, grading=grading), cell=cell)
 
     @classmethod
-    def from_grid(cls, grid: Grid) -> Mesh:
-        """Cut each box of a grid into d! simplices around its diagonal, keeping the names of the sides."""
+    def from_grid(cls, grid: Grid, *, cell: str | None = None) -> Mesh:
+        """Cut each box of a grid into d! simplices around its diagonal, keeping the names of the sides.
+
+        With `cell="quad"` in 2D or `cell="hex"` in 3D, the boxes stay whole.
+        """
+        if cell not in (None, CUBES.get(grid.dim)):
+            raise InputError(
+                f"{cell=} does not suit a box in {grid.dim}D. Give 'quad' in 2D or 'hex' in 3D, or leave it "
+                "out for simplices."
+            )
         numbers = np.arange(len(grid.points)).reshape(grid.shape)
         corners = numbers[(slice(-1),) * grid.dim].ravel()
         strides = [int(np.prod(grid.shape[axis + 1 :])) for axis in range(grid.dim)]
+        shape = cube(grid.dim) if cell else simplex(grid.dim)
         paths = np.array([np.cumsum((0, *order)) for order in permutations(strides)])
-        cells = (corners[:, None, None] + paths).reshape(-1, grid.dim + 1)
-        outer = topology.outer_facets(cells)
+        steps = shape.vertices.astype(int) @ strides if cell else paths
+        cells = (corners[:, None, None] + steps).reshape(-1, len(shape.vertices))
+        outer = topology.outer_facets(shape, cells)
         sides = {name: outer[np.isin(outer, nodes).all(axis=1)] for name, nodes in grid.boundaries.items()}
         return cls(grid.points, cells, sides)
 
@@ -178,12 +211,15 @@ class Mesh:
         """
         levels = as_times(times)
         if self.dim == 3 or self.degree == 2 or isinstance(self, SpaceTimeMesh):
-            raise InputError("Only intervals or straight triangles in space extrude. Use March instead.")
+            raise InputError(
+                "Only straight cells in one or two dimensions of space extrude. Use March instead."
+            )
         if taken := {"initial", "final"} & {*self.boundaries, *self.regions, *self.node_sets}:
             raise InputError(f"The mesh's part {taken.pop()!r} has the name of an end in time. Rename it.")
         count, steps = len(self.points), len(levels) - 1
-        cells = sweep(self.cells, count, steps)
-        sides = {name: sweep(facets, count, steps) for name, facets in self.boundaries.items()}
+        swept = sweep if self.reference_cell.is_simplex else stack
+        cells = swept(self.cells, count, steps)
+        sides = {name: swept(facets, count, steps) for name, facets in self.boundaries.items()}
         pieces = np.arange(len(cells)).reshape(len(self.cells), -1)
         return SpaceTimeMesh(
             np.c_[np.tile(self.points, (len(levels), 1)), np.repeat(levels, count)],
@@ -191,7 +227,7 @@ class Mesh:
             sides | {"initial": self.cells, "final": self.cells + count * steps},
             {name: pieces[members].ravel() for name, members in self.regions.items()},
             numbers=self.numbers,
-            node_sets={name: sweep(rows, count, steps) for name, rows in self.node_sets.items()},
+            node_sets={name: swept(rows, count, steps) for name, rows in self.node_sets.items()},
             unread_tags=self.unread_tags,
         )
 
@@ -202,13 +238,13 @@ class Mesh:
 
     @property
     def degree(self) -> int:
-        """The polynomial degree of the map from the reference simplex to a cell."""
+        """The polynomial degree of the map from the reference cell to a cell."""
         return 1 if self.midpoints is None else 2
 
     @property
     def reference_cell(self) -> ReferenceCell:
         """The cell of which all the mesh's are images."""
-        return simplex(self.dim)
+        return reference_cell(self.dim, self.cells.shape[1])
 
     @property
     def element(self) -> Lagrange:
@@ -247,11 +283,11 @@ class Mesh:
         if not callable(where) and self._name(where) in self.node_sets.keys() - self.boundaries.keys():
             self.entities(where)  # a group that is not on the mesh has a message of its own
             raise InputError(
-                f"{where!r} is a group of points or edges. It can carry a Dirichlet value, but no integral: "
-                "spread a point load over a small boundary or region."
+                f"{where!r} is a group of points or edges, and has no facets. Both can carry a Dirichlet "
+                "value, and points a term: spread a load on edges over a narrow boundary or region."
             )
         places = self._find(where, self.reference_cell.facets, self._facet_vertices(where))
-        cells, sides = sheets.oriented(self.points, self.cells, places).T
+        cells, sides = sheets.oriented(self.reference_cell, self.points, self.cells, places).T
         return cells, sides
 
     def entities(self, where: Where) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -272,9 +308,18 @@ class Mesh:
             wanted.append(self._facet_vertices(where))
         found = []
         for vertices in wanted:
-            cells, local = self._find(where, table := cell.entities[vertices.shape[1] - 1], vertices)[0].T
+            table = next(rows for rows in cell.entities if rows.shape[1] == vertices.shape[1])
+            cells, local = self._find(where, table, vertices)[0].T
             found.append((cells, table[local]))
         return found
+
+    def vertices(self, where: Where) -> tuple[np.ndarray, np.ndarray] | None:
+        """For each point in the group `where`, a cell (k,) and its local number there. Otherwise None."""
+        name = None if callable(where) else self._name(where)
+        if name is None or name not in self.node_sets.keys() - self.boundaries.keys():
+            return None
+        cells, local = self.entities(where)[0]
+        return (cells, local[:, 0]) if local.shape[1] == 1 else None
 
     def region(self, where: Where) -> np.ndarray | None:
         """The cells (k,) of the region that `where` names, or None if it names none."""
@@ -311,7 +356,7 @@ class Mesh:
             numbers = {name: f" (number {number})" for number, name in self.numbers.items()}
             return ", ".join(f"{name!r}{numbers.get(name, '')}: {len(named[name])}" for name in sorted(named))
 
-        kind = "curved " * (self.degree - 1) + ("intervals", "triangles", "tetrahedra")[self.dim - 1]
+        kind = "curved " * (self.degree - 1) + f"{self.reference_cell.name}s".replace("hedrons", "hedra")
         spans = " x ".join(f"[{x.min():.8g}, {x.max():.8g}]" for x in self.points.T)
         regions = f"; cells in {parts(self.regions)}" if self.regions else ""
         sets = f"; points or edges in {parts(self.node_sets)}" if self.node_sets else ""
@@ -325,13 +370,21 @@ class SpaceTimeMesh(Mesh):
     """A mesh whose last coordinate is time."""
 
 
-def _check_cells(points: np.ndarray, cells: np.ndarray) -> None:
+def _check_cells(cell: ReferenceCell, points: np.ndarray, cells: np.ndarray) -> None:
     if unused := np.setdiff1d(np.arange(len(points)), cells).tolist():
         raise InputError(f"Point {unused[0]} of the mesh belongs to no cell ({len(unused)} such points).")
-    spans = points[cells[:, 1:]] - points[cells[:, :1]]
-    slack = abs(np.linalg.det(spans)) - 1e-13 * np.linalg.norm(spans, axis=2).prod(axis=1)
+    linear, corners = Lagrange(cell, 1), points[cells]
+    if not cell.is_simplex:
+        is_twisted = curved.folded(curved.determinants(linear, corners, quadrature.on_cell(cell, 3)[0]))
+        if len(bad := np.flatnonzero(is_twisted | (np.diff(np.sort(cells)) == 0).any(axis=1))):
+            raise InputError(
+                f"Cell {bad[0]} is twisted, collapsed or far from convex: its corners are "
+                f"{corners[bad[0]].tolist()}. A {cell.name} lists them in VTK's order, around each face."
+            )
+    spans = curved.jacobians(linear, corners, cell.centre)
+    slack = abs(np.linalg.det(spans)) - 1e-13 * np.linalg.norm(spans, axis=1).prod(axis=1)
     if len(flat := np.flatnonzero(slack <= 0)):
-        raise InputError(f"Cell {flat[0]} has zero size: its corners are {points[cells[flat[0]]].tolist()}.")
+        raise InputError(f"Cell {flat[0]} has zero size: its corners are {corners[flat[0]].tolist()}.")
 
 
 def _node_set(name: str, rows: ArrayLike, count: int) -> np.ndarray:
@@ -343,8 +396,9 @@ def _node_set(name: str, rows: ArrayLike, count: int) -> np.ndarray:
     )
 
 
-def _midpoints(midpoints: ArrayLike, cells: int, dim: int) -> np.ndarray:
-    array, shape = np.array(midpoints, dtype=float), (cells, len(simplex(dim).entities[1]), dim)
+def _midpoints(midpoints: ArrayLike, cells: int, cell: ReferenceCell) -> np.ndarray:
+    array = np.array(midpoints, dtype=float)
+    shape = cells, len(Lagrange(cell, 2).nodes) - len(cell.vertices), cell.dim
     if array.shape != shape or not np.isfinite(array).all():
         raise InputError(f"A mesh's midpoints must be finite and of shape {shape}, not {array.shape}.")
     return array

@@ -4,32 +4,33 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from jaxprec.elements import simplex
+from jaxprec.elements import Lagrange, ReferenceCell
 from jaxprec.errors import InputError
-from jaxprec.mesh import topology
+from jaxprec.mesh import curved, topology
 
 LEANING = 0.05  # the component of a sheet's mean normal from which it settles the orientation
 
 
-def oriented(points: np.ndarray, cells: np.ndarray, places: np.ndarray) -> np.ndarray:
+def oriented(cell: ReferenceCell, points: np.ndarray, cells: np.ndarray, places: np.ndarray) -> np.ndarray:
     """For each facet, the place (k, 2) from which its normal points outward, as `Mesh.facets` describes.
 
     Args:
+        cell: the mesh's reference cell.
         points: the vertices, (n, d).
-        cells: the vertices of each cell, (m, d + 1).
+        cells: the vertices of each cell, (m, v).
         places: the cell and the local number on either side of each facet, (2, k, 2). They are the same for
             an outer facet.
     """
     if (outer := places[0, :, 0] == places[1, :, 0]).all():
         return places[0]
-    (owners, local), cell = places[0].T, simplex(points.shape[1])
+    owners, local = places[0].T
     corners, count = points[cells[owners]], len(owners)
-    facets = np.sort(np.take_along_axis(cells[owners], cell.facets[local], axis=1))
-    sheets, signs = _sheets(facets, topology.sides(points, cells[owners])[np.arange(count), local])
+    facets = np.take_along_axis(cells[owners], cell.facets[local], axis=1)
+    windings = topology.orientations(cell, corners) * cell.windings[local]
+    sheets, signs = _sheets(cell, facets, windings)
 
-    spans = (
-        corners[:, 1:] - corners[:, :1]
-    )  # Nanson's formula gives normals as long as their facets are large
+    # Nanson's formula gives normals as long as their facets are large.
+    spans = curved.jacobians(Lagrange(cell, 1), corners, cell.vertices[cell.facets[local]].mean(axis=1)).mT
     normals = (
         np.linalg.solve(spans, cell.normals[local, :, None])[..., 0] * abs(np.linalg.det(spans))[:, None]
     )
@@ -47,21 +48,21 @@ def oriented(points: np.ndarray, cells: np.ndarray, places: np.ndarray) -> np.nd
     return np.where(turned[:, None], places[1], places[0])
 
 
-def _sheets(facets: np.ndarray, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _sheets(cell: ReferenceCell, facets: np.ndarray, windings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sheet of each facet, and the signs (k,) that make the normals of a sheet agree.
 
-    A sheet continues across a ridge that exactly two `facets` (k, d) share. They agree if they induce
-    opposite orientations on it. `sides` is the orientation of each one's sorted vertices.
+    A sheet continues across a ridge that exactly two `facets` (k, j) share. They agree if they induce
+    opposite orientations on it. `windings` is the orientation of each one's vertices.
     """
-    count, dim = facets.shape
-    if dim == 1:
+    count, facet = len(facets), cell.facet_cell
+    if facet is None or not facet.dim:
         return np.arange(count), np.ones(count)
-    ridges = topology.number(facets[:, simplex(dim - 1).facets]).ravel()
-    induced = (sides[:, None] * (-1) ** np.arange(dim)).ravel()
+    ridges, width = topology.number(facets[:, facet.facets]).ravel(), len(facet.facets)
+    induced = (windings[:, None] * facet.windings * topology.directions(facets[:, facet.facets])).ravel()
     order = np.argsort(ridges)
     one, other = order[np.bincount(ridges)[ridges[order]] == 2].reshape(-1, 2).T
     # Node f is facet f as it is, and node f + count the same facet turned over.
-    start, end = one // dim, other // dim + count * (induced[one] == induced[other])
+    start, end = one // width, other // width + count * (induced[one] == induced[other])
     links = np.r_[start, start + count], np.r_[end, (end + count) % (2 * count)]
     _, labels = connected_components(coo_array((np.ones(2 * len(one)), links), (2 * count,) * 2))
     front, back = labels.reshape(2, count)

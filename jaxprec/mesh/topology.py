@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from jaxprec.elements import simplex
+from jaxprec.elements import Lagrange, ReferenceCell
 from jaxprec.errors import InputError
+from jaxprec.mesh import curved
 
 
 def number(vertices: np.ndarray) -> np.ndarray:
@@ -16,23 +17,36 @@ def number(vertices: np.ndarray) -> np.ndarray:
     return np.unique(keys, return_inverse=True)[1]
 
 
+def distinct(vertices: np.ndarray) -> np.ndarray:
+    """Each set of `vertices` (k, j) once, and sorted, unless it is a quadrilateral's, whose order matters."""
+    first = np.unique(number(vertices), return_index=True)[1]
+    return vertices[first] if vertices.shape[1] == 4 else np.sort(vertices[first])
+
+
 def ranks(values: np.ndarray) -> np.ndarray:
     """The place of each value in the sorted last axis."""
     return values.argsort(axis=-1).argsort(axis=-1)
 
 
-def sides(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """The side, 1 or -1, of each of its facets on which each cell lies, (m, d + 1).
+def orientations(cell: ReferenceCell, corners: np.ndarray) -> np.ndarray:
+    """For the cells with these `corners` (m, v, d), 1 if they turn as the reference cell does, or else -1."""
+    return np.sign(curved.determinants(Lagrange(cell, 1), corners, cell.centre[None])[:, 0])
 
-    A facet's front is set by the order of its vertices' numbers, so it is the same for both its cells.
+
+def directions(vertices: np.ndarray) -> np.ndarray:
+    """Of points, edges or polygons (..., k): 1 if they run from their least vertex to its lesser neighbour.
+
+    Otherwise -1. It tells whether two cells list what they share in the same sense.
     """
-    corners = points[np.sort(cells)]
-    return np.sign(np.linalg.det(corners[:, 1:] - corners[:, :1]))[:, None] * (-1) ** ranks(cells)
+    if vertices.shape[-1] < 3:
+        return np.where(vertices[..., 0] <= vertices[..., -1], 1, -1)
+    neighbours = (vertices.argmin(axis=-1)[..., None] + [1, -1]) % vertices.shape[-1]
+    return directions(np.take_along_axis(vertices, neighbours, axis=-1))
 
 
-def outer_facets(cells: np.ndarray) -> np.ndarray:
-    """The vertices (k, d) of the facets that belong to one of `cells` (m, d + 1) only."""
-    facets = cells[:, simplex(cells.shape[1] - 1).facets].reshape(-1, cells.shape[1] - 1)
+def outer_facets(cell: ReferenceCell, cells: np.ndarray) -> np.ndarray:
+    """The vertices (k, j) of the facets that belong to one of `cells` (m, v) only."""
+    facets = cells[:, cell.facets].reshape(-1, cell.facets.shape[1])
     _, first, sharing = np.unique(number(facets), return_index=True, return_counts=True)
     if sharing.max() > 2:
         raise InputError("A facet of the mesh belongs to more than two cells: some cells overlap or repeat.")

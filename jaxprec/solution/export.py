@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import meshio
 import numpy as np
+from scipy.spatial import KDTree
 
 from jaxprec import files
+from jaxprec.elements import Lagrange, subdivision
 from jaxprec.errors import InputError
 from jaxprec.fem.space import Space
+from jaxprec.mesh import cell_types, topology
 from jaxprec.solution import paraview
 
 if TYPE_CHECKING:
     from jaxprec.solution.solution import Solution
-
-# For each dimension and degree: meshio's name of the cell, our nodes in VTK's order, and in its mirror image.
-CELLS = {
-    (1, 1): ("line", [0, 1], [1, 0]),
-    (2, 1): ("triangle", [0, 1, 2], [1, 0, 2]),
-    (3, 1): ("tetra", [0, 1, 2, 3], [1, 0, 2, 3]),
-    (1, 2): ("line3", [0, 1, 2], [1, 0, 2]),
-    (2, 2): ("triangle6", [0, 1, 2, 3, 5, 4], [1, 0, 2, 3, 4, 5]),
-    (3, 2): ("tetra10", [0, 1, 2, 3, 4, 7, 5, 6, 8, 9], [1, 0, 2, 3, 4, 5, 7, 8, 6, 9]),
-}
 
 
 def export(solution: Solution, path: Path, overwrite: bool) -> None:
@@ -47,19 +41,26 @@ def export(solution: Solution, path: Path, overwrite: bool) -> None:
 
 
 def _cells(solution: Solution) -> tuple[np.ndarray, tuple[str, np.ndarray]]:
-    """Quadratic cells if the mesh is curved or has unknowns on its edges; bare points if there is no mesh.
+    """Linear or quadratic cells, cut until they have as many nodes as any field; bare points without a mesh.
 
     A mesh's cells may have either orientation, and VTK gives the mirrored ones a negative volume.
     """
-    locations = solution.dofs.nodes[0]
     if solution.interpolant is None:
+        locations = solution.dofs.nodes[0]
         return locations, ("vertex", np.arange(len(locations))[:, None])
-    mesh = solution.interpolant.mesh
-    space = Space(mesh, 2 if len(locations) > len(mesh.points) else mesh.degree)
-    name, order, mirrored = CELLS[mesh.dim, space.degree]
-    positive = np.linalg.det(mesh.points[mesh.cells[:, 1:]] - mesh.points[mesh.cells[:, :1]]) > 0
-    nodes = np.where(positive[:, None], space.cell_nodes[:, order], space.cell_nodes[:, mirrored])
-    return space.points, (name, nodes)
+    mesh, most = solution.interpolant.mesh, np.bincount(solution.dofs.components).max()
+    cell = mesh.reference_cell
+    spaces = (Space(mesh, Lagrange(cell, degree)) for degree in chain([mesh.degree], count(2, 2)))
+    space = next(space for space in spaces if len(space.points) >= most)
+    piece = Lagrange(cell, min(space.degree, 2))
+    name = cell_types.NAMES[mesh.dim, len(piece.nodes)]
+    shares = Lagrange(cell, 1).tabulate(piece.nodes[np.argsort(cell_types.TYPES[name].columns)])[0]
+    xi = shares @ subdivision.pieces(cell, space.degree // piece.degree)
+    mirrored = xi[..., ::-1] if mesh.dim > 1 else 1 - xi
+    local = KDTree(space.element.nodes).query([xi, mirrored])[1]  # (2, pieces, nodes of a piece)
+    is_mirrored = topology.orientations(cell, mesh.points[mesh.cells]) < 0
+    nodes = np.take_along_axis(space.cell_nodes[:, None], local[is_mirrored.astype(int)], axis=2)
+    return space.points, (name, nodes.reshape(-1, len(piece.nodes)))
 
 
 def _as_vtk(values: np.ndarray) -> np.ndarray:

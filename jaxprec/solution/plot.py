@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxprec.elements import Lagrange, barycentric, simplex
+from jaxprec.elements import Lagrange, simplex, subdivision
 from jaxprec.errors import InputError
 from jaxprec.mesh import Mesh
 from jaxprec.solution.report import Report
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from jaxprec.solution.solution import Solution
 
 DETAIL = 20_000  # triangles in a picture, at least
-QUARTERS = [[0, 3, 4], [3, 1, 5], [4, 5, 2], [3, 5, 4]]  # of a triangle, in its nodes of degree 2
 
 
 def labels(fields: Mapping[str, int]) -> list[str]:
@@ -88,32 +87,32 @@ def _views(mesh: Mesh, times: np.ndarray | None, at: Sequence[float] | None) -> 
     if mesh.dim == 1 and times is not None:
         mesh, times = mesh.extrude(np.linspace(times[0], times[-1], min(len(times), 101))), None
     if mesh.dim == 2 and times is None:
-        return {"": _refined(mesh.geometry)}
+        return {"": _refined(mesh.element, mesh.geometry)}
     low, high = mesh.points[:, -1].min(), mesh.points[:, -1].max()
     if times is None:
         heights = low + (high - low) * np.array([0.2, 0.5, 0.8]) if at is None else np.atleast_1d(at)
-        return {f", slice at {z:g}": _refined(_slice(mesh, z)) for z in heights}
-    corners = _refined(mesh.geometry if mesh.dim == 2 else _slice(mesh, (low + high) / 2))
+        return {f", slice at {z:g}": _slice(mesh, z) for z in heights}
+    corners = _refined(mesh.element, mesh.geometry) if mesh.dim == 2 else _slice(mesh, (low + high) / 2)
     shown = times[np.linspace(0, len(times) - 1, 4)[1:].astype(int)] if at is None else np.atleast_1d(at)
     return {f", t = {t:g}": np.insert(corners, mesh.dim, t, axis=-1) for t in shown}
 
 
-def _refined(geometry: np.ndarray) -> np.ndarray:
-    """Straight or curved triangles, quartered until there are enough."""
-    reference = simplex(2).vertices[None]
-    while len(reference) * len(geometry) < DETAIL:
-        nodes = barycentric(Lagrange(simplex(2), 2).nodes) @ reference
-        reference = nodes[:, QUARTERS].reshape(-1, 3, 2)
-    basis, _ = Lagrange(simplex(2), 1 if geometry.shape[1] == 3 else 2).tabulate(reference)
+def _refined(element: Lagrange, geometry: np.ndarray) -> np.ndarray:
+    """Straight or curved surface cells, as enough triangles."""
+    along_edge = int(np.ceil(np.sqrt(DETAIL / len(geometry))))
+    basis, _ = element.tabulate(subdivision.simplices(element.cell, along_edge))
     return np.einsum("rcn,mnd->mrcd", basis, geometry).reshape(-1, 3, geometry.shape[-1])
 
 
 def _slice(mesh: Mesh, height: float) -> np.ndarray:
-    """The triangles in which a plane across the last axis cuts the tetrahedra."""
-    corners = mesh.points[mesh.cells]
+    """Enough triangles on the plane across the last axis, where it cuts the cells' tetrahedra."""
+    corners, cell = mesh.points[mesh.cells], mesh.reference_cell
+    is_cut = (corners[..., -1].min(axis=1) <= height) & (corners[..., -1].max(axis=1) >= height)
+    vertices = Lagrange(cell, 1).tabulate(subdivision.simplices(cell, 1))[0].argmax(axis=-1)
+    corners = corners[is_cut][:, vertices].reshape(-1, 4, 3)
     corners = np.take_along_axis(corners, np.argsort(corners[..., -1:], axis=1), axis=1)
     below = (
-        corners[..., -1] < height if height > corners[..., -1].min() else corners[..., -1] <= height
+        corners[..., -1] < height if height > mesh.points[:, -1].min() else corners[..., -1] <= height
     ).sum(axis=1)
     cuts = [  # how many corners lie below, and the three edges that one triangle joins
         (1, [(0, 1), (0, 2), (0, 3)]),
@@ -124,4 +123,4 @@ def _slice(mesh: Mesh, height: float) -> np.ndarray:
     a, b = np.concatenate([corners[below == count][:, edges] for count, edges in cuts]).transpose(2, 0, 1, 3)
     if not len(a):
         raise InputError(f"The slice at {height:g} misses the mesh.")
-    return a + (height - a[..., -1:]) / (b - a)[..., -1:] * (b - a)
+    return _refined(Lagrange(simplex(2), 1), a + (height - a[..., -1:]) / (b - a)[..., -1:] * (b - a))

@@ -126,10 +126,10 @@ class Constraints:
 
 
 def _conditions(field: Field, space: Space) -> list[tuple[np.ndarray, Value]]:
-    """The nodes and the value of each of a field's Dirichlet conditions, and then of its pin."""
+    """The nodes and the value of each of a field's Dirichlet conditions, and then of its pins."""
     conditions = [(space.nodes(where), value) for where, value in field.dirichlet.items()]
-    if field.pin is not None:
-        point, value = np.atleast_1d(np.asarray(field.pin[0], float)), field.pin[1]
+    for given, value in field.pins:
+        point = np.atleast_1d(np.asarray(given, float))
         low, high = space.points.min(axis=0), space.points.max(axis=0)
         if point.shape != low.shape or not (abs(2 * point - low - high) <= 1.02 * (high - low)).all():
             raise InputError(

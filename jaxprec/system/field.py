@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.mesh import Where
@@ -43,14 +44,14 @@ class At:
 
     @property
     def h(self) -> jax.Array:
-        """The size of the cell, (d! volume)^(1/d): the short side of a right-angled one."""
+        """The size of the cell, |det J|^(1/d): the side of a square, or the short one of half a square."""
         if self._h is None:
             raise InputError("at.h exists only in a weak form.")
         return self._h
 
     @property
     def normal(self) -> jax.Array:
-        """The outward unit normal, (d,)."""
+        """The unit normal, (d,): outward, or as docs/meshes.md#normals-inside-the-mesh describes."""
         if self._normal is None:
             raise InputError("at.normal exists only in a boundary term, given with on={boundary: term}.")
         return self._normal
@@ -68,6 +69,8 @@ def args_at(args: Values, x: jax.Array) -> Values:
 Value = Any | Callable[[At], Any]
 """A number, an array of the field's shape, or a function of `at` that returns one."""
 
+Pin = tuple[ArrayLike, Value]
+
 
 @dataclass(frozen=True, eq=False)
 class Field:
@@ -79,6 +82,7 @@ class Field:
         dirichlet: the value on each part of the boundary. Where parts overlap, the later wins. In a
             vector's value, None leaves that component free: `(0.0, None)`.
         pin: `(point, value)` fixes the node nearest to `point`, for fields known only up to a constant.
+            A list of such pairs fixes several.
         periodic: pairs of boundaries, each a translate of the other, on which the field is the same.
         initial: the value at the first time. In a steady nonlinear problem, where Newton's method starts.
         initial_rate: the time derivative at the first time, for an equation with `u.dtt`.
@@ -88,7 +92,7 @@ class Field:
     _: KW_ONLY
     shape: tuple[int, ...] = ()
     dirichlet: Mapping[Any, Value] = field(default_factory=dict)  # by `Where`
-    pin: tuple[Any, Value] | None = None
+    pin: Pin | Sequence[Pin] | None = None
     periodic: Sequence[tuple[Where, Where]] = ()
     initial: Value | None = None
     initial_rate: Value = 0.0
@@ -99,20 +103,26 @@ class Field:
                 given = getattr(self, argument)
                 raise InputError(f"Field {self.name!r} has {argument}={given!r}; write it like {example}.")
 
-        def is_pair(item: object) -> bool:
-            return isinstance(item, tuple | list) and len(item) == 2
-
-        def is_several(point: Any, value: Value) -> bool:
-            """Pins in one dimension, [(0, 1), (1, 2)], look like a point and a vector."""
-            is_nested = is_pair(point) and any(isinstance(x, tuple | list) or np.ndim(x) for x in point)
-            return is_nested or (is_pair(point) and is_pair(value) and self.shape != (2,))
-
         sizes = isinstance(self.shape, tuple) and all(isinstance(k, int) and k > 0 for k in self.shape)
         require(sizes, "shape", "() or (2,)")
         require(isinstance(self.dirichlet, Mapping), "dirichlet", '{"boundary": 0.0}')
-        is_pin = self.pin is None or (is_pair(self.pin) and not is_several(*self.pin))
-        require(is_pin, "pin", "((0.0, 0.0), 1.0), a point and a value. A field takes one pin")
-        require(all(map(is_pair, self.periodic)), "periodic", '[("left", "right")]')
+        require(
+            all(map(_is_pair, self.pins)), "pin", "((0.0, 0.0), 1.0), a point and a value, or a list of such"
+        )
+        require(all(map(_is_pair, self.periodic)), "periodic", '[("left", "right")]')
+
+    @property
+    def pins(self) -> list[Pin]:
+        """`pin`, as a list."""
+        given: PyTree = self.pin
+        if not isinstance(given, tuple | list):
+            return [] if given is None else [given]
+        if not _is_pair(given):
+            return list(given)
+        # Two pins in one dimension, [(0, 1), (1, 2)], look like a point and a vector.
+        is_nested = _is_pair(given[0]) and any(isinstance(x, tuple | list) or np.ndim(x) for x in given[0])
+        is_several = is_nested or (all(map(_is_pair, given)) and self.shape != (2,))
+        return list(given) if is_several else [(given[0], given[1])]
 
     @property
     def size(self) -> int:
@@ -136,6 +146,10 @@ class Field:
                 f"A value given for field {self.name!r} is complex; only real ones are supported."
             )
         return jnp.broadcast_to(array, self.shape).ravel().astype(float), free
+
+
+def _is_pair(item: object) -> bool:
+    return isinstance(item, tuple | list) and len(item) == 2
 
 
 F = TypeVar("F", bound=Field)

@@ -94,9 +94,3 @@ def test_the_residual_has_the_precision_of_its_argument():
 def test_a_start_at_which_the_jacobian_fails_points_to_initial(form):
     with pytest.raises(jp.JaxprecError, match="initial="):
         jp.solve(fem.system(MESH, FIXED, form), jp.Direct())
-
-
-@pytest.mark.parametrize("pins", [[((0, 0), 0.0), ((1, 1), 1.0)], [(0, 0.0), (1, 1.0)], [((0, 0), 0.0)] * 3])
-def test_several_pins_are_refused_as_such(pins):
-    with pytest.raises(jp.InputError, match="takes one pin"):
-        fem.Field("u", pin=pins)

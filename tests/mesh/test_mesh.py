@@ -70,7 +70,7 @@ def test_regions_and_inner_facets():
     [
         (([0, 1], [[0, 1]]), r"shape \(n, d\)"),
         (([[0], [np.inf]], [[0, 1]]), "Point 1 .* not finite"),
-        ((POINTS, [[0, 1, 2, 3]]), r"shape \(k, 3\)"),
+        ((POINTS, [[0, 1]]), r"shape \(k, 3\)"),
         ((POINTS, np.array(CELLS, float)), "integers"),
         ((POINTS, np.add(CELLS, 1)), "between 0 and 3"),
         ((POINTS, CELLS[:1]), "Point 3 .* no cell"),

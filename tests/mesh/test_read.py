@@ -60,7 +60,7 @@ def test_a_seam_draws_a_warning_and_can_be_merged(write):
     ("extra", "cells", "cause"),
     [
         ([[0.5, 0, 0]], [*HALVES, ("triangle", [[0, 4, 1]])], "Cell 2 has zero size"),
-        ([[2, 0, 0], [2, 1, 0]], [*HALVES, ("quad", [[1, 4, 5, 2]])], "'quad', 'triangle'"),
+        ([[2, 0, 0], [2, 1, 0]], [*HALVES, ("triangle6", [[1, 4, 5, 2, 0, 3]])], "of one degree"),
         ([[0.5, 0.6, 0], [1, 0.5, 0], [0.5, 0.5, 0]], [("triangle6", [[0, 1, 2, 4, 5, 6]])], "fold over"),
         ([[np.nan, 0, 0]], [("triangle", [[0, 1, 4]])], "not finite"),
         ([[2, 0, 0]], [("triangle", [[0, 1, 9]])], "does not have"),
@@ -150,7 +150,7 @@ def test_arrays_with_a_seam():
 @pytest.mark.parametrize(
     ("points", "cells", "cause"),
     [
-        (SQUARE, [[0, 1, 2, 3]], "quadrilaterals"),
+        (SQUARE, [[0, 1, 3, 2]], "twisted.*VTK's order"),
         (SQUARE, [0, 1, 2], "one row each"),
         (SQUARE, [[1, 2, 3], [1, 3, 4]], "between 0 and 3"),
         (SQUARE.T, [[0, 1, 2]], r"shape \(n, d\)"),

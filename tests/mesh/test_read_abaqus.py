@@ -97,7 +97,7 @@ def test_the_faces_of_a_tetrahedron(read, face, opposite):
         ("part=Strip", "part=Bar", "part Bar"),
         ("_Load_S2, S2", "_Load_S2, S4", "face S4"),
         (", name=Load", "", "lacks the parameter NAME"),
-        ("CPE3H", "C3D8R", "'C3D8R'"),
+        ("CPE3H", "C3D6", "'C3D6'"),
     ],
 )
 def test_what_would_be_misread_is_refused(read, old, new, cause):

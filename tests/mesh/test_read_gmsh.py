@@ -122,16 +122,20 @@ def test_save_all_is_read_in_version_4(save, binary):
     assert_same(Mesh.read(save(PLATE + NAMES, SaveAll=1, Binary=binary)), clean)
 
 
+WEDGES = 'SetFactory("OpenCASCADE"); Disk(1) = {0, 0, 0, 1};'
+WEDGES += "Extrude {0, 0, 1} {Surface{1}; Layers{1}; Recombine;}"
+
+
 @pytest.mark.parametrize(
     ("geo", "options", "cause"),
     [
         (PLATE + NAMES, {"SaveAll": 1, "MshFileVersion": 2.2}, "Mesh.SaveAll = 0"),
         (PLATE + 'Physical Curve("edge") = {1:4};', {}, "Physical Surface"),
         (BALL + 'Physical Surface("skin") = {1};', {}, "Physical Volume"),
-        (PLATE, {"RecombineAll": 1}, "'quad'"),
+        (WEDGES, {}, "'wedge'"),
         (PLATE, {"ElementOrder": 3}, "'triangle10'"),
     ],
-    ids=["save-all-2.2", "no-surface", "no-volume", "quadrilaterals", "cubic"],
+    ids=["save-all-2.2", "no-surface", "no-volume", "wedges", "cubic"],
 )
 def test_what_cannot_be_used_is_refused_with_the_cause(save, geo, options, cause):
     with pytest.raises(InputError, match=cause):

@@ -17,6 +17,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from jaxprec.errors import InputError
+from jaxprec.mesh.cell_types import NAMES, TYPES
 from jaxprec.mesh.formats import keywords
 from jaxprec.mesh.formats.keywords import Keyword, in_full, key, real, split
 from jaxprec.mesh.groups import Block, Contents, Group
@@ -29,16 +30,16 @@ FAMILIES = {
 }
 BEAMS, SHELLS = r"(?:B|PIPE|FRAME)[23]([123D])\w*|SAX(1)", r"(?:SF)?M3D.*|[RF]3D.*|D?S.*"
 DISCRETE = r"MASS|ROTARYI|HEATCAP|(?:SPRING|DASHPOT|CONN|D?GAP|JOINT|DCOUP|ITS|ITT).*"  # they fill no space
-TYPES = {
-    (1, 2): "line",
-    (1, 3): "line3",
-    (2, 3): "triangle",
-    (2, 6): "triangle6",
-    (3, 4): "tetra",
-    (3, 10): "tetra10",
+# The nodes in VTK's order, where that is not Abaqus's.
+COLUMNS = {"line3": [0, 2, 1], "hexahedron27": [*range(20), 26, 24, 23, 25, 21, 22, 20]}
+# The vertices of the faces S1, S2, ... of each cell. Shells call them E1, and beams END1.
+FACES = {
+    "interval": [[0], [1]],
+    "triangle": [[0, 1], [1, 2], [2, 0]],
+    "quadrilateral": [[0, 1], [1, 2], [2, 3], [3, 0]],
+    "tetrahedron": [[0, 1, 2], [0, 3, 1], [1, 3, 2], [2, 3, 0]],
+    "hexahedron": [[0, 1, 2, 3], [4, 7, 6, 5], [0, 4, 5, 1], [1, 5, 6, 2], [2, 6, 7, 3], [3, 7, 4, 0]],
 }
-# The vertices of the faces S1, S2, ... of a cell of each dimension. Shells call them E1, and beams END1.
-FACES = {1: [[0], [1]], 2: [[0, 1], [1, 2], [2, 0]], 3: [[0, 1, 2], [0, 3, 1], [1, 3, 2], [2, 3, 0]]}
 GENERATORS = {"NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "IMPORT"}
 ITSELF = -1  # in place of a face, where a surface is made of the shells or beams themselves
 
@@ -51,6 +52,12 @@ class Element(NamedTuple):
     dim: int  # 0 for one that is no part of the mesh
     nodes: list[int]
     is_shell: bool = False
+
+    @property
+    def faces(self) -> list[list[int]]:
+        """The vertices of each. A shape that we lack has none."""
+        table = FACES[TYPES[self.type].cell.name] if self.type in TYPES else []
+        return [[self.nodes[j] for j in face] for face in table]
 
 
 @dataclass
@@ -204,8 +211,8 @@ class Model:
             elif row[0]:
                 rows.append(row)
         self._number(scope, "ELSET", keyword.parameters, [int(row[0]) for row in rows], len(self.elements))
-        kind, is_shell = TYPES.get((dim, count), name * bool(dim)), bool(re.fullmatch(SHELLS, name))
-        columns, known = (1, 3, 2) if kind == "line3" else range(1, count + 1), scope.numbers["NSET"]
+        kind, is_shell = NAMES.get((dim, count), name * bool(dim)), bool(re.fullmatch(SHELLS, name))
+        columns, known = COLUMNS.get(kind, range(count)), scope.numbers["NSET"]
         for row in rows:
             if len(row) != count + 1 and (
                 dim > 1 or len(row) <= count
@@ -217,7 +224,7 @@ class Model:
                 known[int(word)]
                 if word.isdigit() and int(word) in known
                 else self._find(scope, "NSET", word)[0]
-                for word in (row[k] for k in columns)
+                for word in (row[1 + k] for k in columns)
             ]
             self.elements.append(Element(kind, dim, nodes, is_shell))
 
@@ -290,36 +297,30 @@ class Model:
     def _faces(self, k: int, side: str) -> list[Face]:
         """Those of element `k` that a face identifier selects. Without one, they are its free faces."""
         element = self.elements[k]
-        if element.type not in TYPES.values():
+        if not (faces := element.faces):
             return []
         if numbered := re.fullmatch(r"(?:S|E|END)([1-9])", side):
-            if int(numbered[1]) > element.dim + 1:
+            if int(numbered[1]) > len(faces):
                 raise InputError(f"A surface names the face {side}, which a {element.type} does not have.")
             return [(k, int(numbered[1]) - 1)]
         if side in ("SPOS", "SNEG") or (not side and (element.is_shell or element.dim == 1)):
             return [(k, ITSELF)]
         if side not in ("", "EDGE", "INTERIOR"):
             raise InputError(f"A surface has the unknown face identifier {side}.")
-        free = [self._sharing[self._corners((k, j))] == 1 for j in range(element.dim + 1)]
+        free = [self._sharing[frozenset(face)] == 1 for face in faces]
         return [(k, j) for j, is_free in enumerate(free) if is_free != (side == "INTERIOR")]
 
     @cached_property
-    def _sharing(self) -> Counter[tuple[int, ...]]:
-        cells = [(k, e.dim) for k, e in enumerate(self.elements) if e.type in TYPES.values()]
-        return Counter(self._corners((k, j)) for k, dim in cells for j in range(dim + 1))
-
-    def _corners(self, face: Face) -> tuple[int, ...]:
-        element = self.elements[face[0]]
-        return tuple(sorted(element.nodes[j] for j in FACES[element.dim][face[1]]))
+    def _sharing(self) -> Counter[frozenset[int]]:
+        return Counter(frozenset(face) for element in self.elements for face in element.faces)
 
     def _element_of(self, face: Face) -> int:
         """A face as an element of its own."""
         if face[1] == ITSELF:
             return face[0]
-        corners = self._corners(face)
-        self.elements.append(
-            Element(("vertex", "line", "triangle")[len(corners) - 1], len(corners) - 1, [*corners])
-        )
+        owner = self.elements[face[0]]
+        corners = owner.faces[face[1]]
+        self.elements.append(Element(NAMES[owner.dim - 1, len(corners)], owner.dim - 1, corners))
         return len(self.elements) - 1
 
 
@@ -332,9 +333,12 @@ def _shape(name: str) -> tuple[int, int]:
     for dim, family in FAMILIES.items():
         if found := re.fullmatch(rf"(?:{family})(\d+)(?:[A-Z]+\d?)?", name.replace("STRI65", "STRI6")):
             count = 3 if name.startswith(("SAX2", "DSAX2")) else int(found[1])
-            if dim < 3 or (dim, count) in TYPES:  # quadrilaterals may only be a skin or a tool
+            if dim < 3 or (dim, count) in NAMES:  # other surfaces may only be a skin or a tool
                 return dim, count
-    raise InputError(f"Its elements of type {name!r} are not intervals, triangles or tetrahedra.")
+    raise InputError(
+        f"Its elements of type {name!r} are not intervals, triangles, quadrilaterals, "
+        "tetrahedra or hexahedra."
+    )
 
 
 def _reals(row: list[str], count: int) -> list[float]:

@@ -4,19 +4,31 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxprec.mesh.cell_types import NAMES, TYPES
 from jaxprec.mesh.formats import text
 from jaxprec.mesh.groups import Block, Contents, Group
 
 # By the first letters of a block's type: its dimension, and meshio's names for its numbers of nodes.
 LINES = (1, {2: "line", 3: "line3"})
+TRIANGLES, QUADRILATERALS = {3: "triangle", 6: "triangle6"}, {4: "quad", 8: "quad8", 9: "quad9"}
 SHAPES: dict[str, tuple[int, dict[int, str]]] = {
     **dict.fromkeys(["BAR", "BEA", "TRU", "EDG"], LINES),
-    **dict.fromkeys(["TRI", "SHE"], (2, {3: "triangle", 6: "triangle6"})),
+    "TRI": (2, TRIANGLES),
+    "SHE": (2, TRIANGLES | QUADRILATERALS),
     **dict.fromkeys(["SPH", "CIR"], (0, {1: "vertex"})),
-    "QUA": (2, {}),
+    "QUA": (2, QUADRILATERALS),
     "TET": (3, {4: "tetra", 10: "tetra10"}),
+    "HEX": (3, {8: "hexahedron", 20: "hexahedron20", 27: "hexahedron27"}),
 }
-SIDES = {1: [[0], [1]], 2: [[0, 1], [1, 2], [2, 0]], 3: [[0, 1, 3], [1, 2, 3], [0, 3, 2], [0, 2, 1]]}
+# A hexahedron's nodes in VTK's order.
+HEXAHEDRON = [*range(12), *range(16, 20), *range(12, 16), 23, 24, 25, 26, 21, 22, 20]
+SIDES = {
+    "interval": [[0], [1]],
+    "triangle": [[0, 1], [1, 2], [2, 0]],
+    "quadrilateral": [[0, 1], [1, 2], [2, 3], [3, 0]],
+    "tetrahedron": [[0, 1, 3], [1, 2, 3], [0, 3, 2], [0, 2, 1]],
+    "hexahedron": [[0, 1, 5, 4], [1, 2, 6, 5], [2, 3, 7, 6], [0, 4, 7, 3], [0, 3, 2, 1], [4, 5, 6, 7]],
+}
 
 
 def load(path: Path) -> Contents:
@@ -44,7 +56,7 @@ def load(path: Path) -> Contents:
         data["coord"] if "coord" in data else [data[f"coord{x}"] for x in "xyz" if f"coord{x}" in data]
     )
     blocks: list[Block] = []
-    left_out = []
+    left_out, faces = [], []
     groups = [Group(name, None, data[f"node_ns{k}"] - 1, n) for k, name, n in parts("ns", "node_ns")]
 
     def add(block: Block, name: str, number: int) -> None:
@@ -55,24 +67,20 @@ def load(path: Path) -> Contents:
     for k, name, number in (listed := parts("eb", "connect")):
         kind, nodes = types[f"connect{k}"], data[f"connect{k}"] - 1
         dim, known = SHAPES.get(kind[:3], (3, {}))
+        if kind.startswith("HEX") and nodes.shape[1] in known:
+            nodes = nodes[:, HEXAHEDRON[: nodes.shape[1]]]
+        # A shell has two faces, and then its edges. A triangle in space is one.
+        faces.append(2 * (kind[:3] in ("SHE", "TRI") and len(coordinates) == 3))
         add(Block(known.get(nodes.shape[1], kind), dim, nodes), name, number)
     dim = max(block.dim for block in blocks)
-    # Side sets count the elements through all blocks. Those of a lower dimension have no facets.
-    corners = np.vstack(
-        [b.data[:, : dim + 1] if b.dim == dim else np.full((len(b.data), dim + 1), -1) for b in blocks]
-    )
-    if all(block.type.islower() for block in blocks if block.dim == dim):
+    shapes = {TYPES[b.type].cell if b.type in TYPES else None for b in blocks if b.dim == dim}
+    if dim and None not in shapes and (dim < 3 or len(shapes) == 1):  # any other mesh is refused
+        sides_of = _sides(blocks, faces, dim)
         for k, name, number in parts("ss", "elem_ss"):
-            cells, sides = corners[data[f"elem_ss{k}"] - 1], data[f"side_ss{k}"] - 1
-            if (
-                dim == 2 and len(coordinates) == 3
-            ):  # a triangle in space is a shell: two faces, then its edges
-                sides = sides - 2
-            if (cells < 0).any() or (sides < 0).any():
+            if ((facets := sides_of[data[f"elem_ss{k}"] - 1, data[f"side_ss{k}"] - 1]) < 0).any():
                 left_out.append(f"The side set {name!r} holds faces of shells or beams, and is left out.")
-                continue
-            facets = np.take_along_axis(cells, np.array(SIDES[dim])[sides], axis=1)
-            add(Block(("vertex", "line", "triangle")[dim - 1], dim - 1, facets), name, number)
+            else:
+                add(Block(NAMES[dim - 1, facets.shape[1]], dim - 1, facets), name, number)
     cell_data = {
         name: [
             first.get(f"vals_elem_var{j}eb{k}", np.full(len(b.data), -1))
@@ -82,3 +90,16 @@ def load(path: Path) -> Contents:
         for j, name in enumerate(names("name_elem_var"), 1)
     }
     return Contents(np.transpose(coordinates), blocks, groups, cell_data, structural=True, warnings=left_out)
+
+
+def _sides(blocks: list[Block], faces: list[int], dim: int) -> np.ndarray:
+    """The vertices of each side of each element, through all blocks, (elements, 6, j).
+
+    They are -1 for the first `faces` of a block's sides, and for elements of a dimension below `dim`.
+    """
+    tables = {k: SIDES[TYPES[block.type].cell.name] for k, block in enumerate(blocks) if block.dim == dim}
+    width = len(next(iter(tables.values()))[0])
+    sides = [np.full((len(block.data), 6, width), -1) for block in blocks]
+    for k, table in tables.items():
+        sides[k][:, faces[k] : faces[k] + len(table)] = blocks[k].data[:, table]
+    return np.concatenate(sides)

@@ -1,7 +1,8 @@
 """MED files, from Salome and gmsh.
 
 meshio reads the mesh and the number of each element's family. It fails on a family that is in no group, on a
-name with an accent and on elements without families, so the families are taken out and read here.
+name with an accent and on elements without families, so the families are taken out and read here. It
+lacks the full quadratic cells, but reads them under the names of the serendipity ones.
 """
 
 from dataclasses import replace
@@ -12,7 +13,14 @@ import meshio
 import numpy as np
 
 from jaxprec.mesh.formats import others, text
-from jaxprec.mesh.groups import Contents, Group, by_dimension
+from jaxprec.mesh.groups import Block, Contents, Group, by_dimension
+
+STAND_INS = {"QU9": "QU8", "H27": "H20"}
+# By meshio's name and the true number of nodes: the type, and its nodes in VTK's order.
+FULL = {
+    ("quad8", 9): ("quad9", [*range(9)]),
+    ("hexahedron20", 27): ("hexahedron27", [*range(20), 24, 22, 21, 23, 20, 25, 26]),
+}
 
 
 def load(path: Path) -> Contents:
@@ -35,6 +43,8 @@ def load(path: Path) -> Contents:
         for place in places:
             if place.endswith(("/ELEME", "/NOEUD")):
                 del file[place]
+            elif "/MAI/" in place and place[-3:] in STAND_INS:
+                file.move(place, place[:-3] + STAND_INS[place[-3:]])
     raw = others.contents(mesh := meshio.med.read(copy))
     tags: dict[str, list[tuple[int | None, np.ndarray]]] = {
         "ELEME": list(by_dimension(raw.blocks, mesh.cell_data.pop("cell_tags"))),
@@ -45,4 +55,9 @@ def load(path: Path) -> Contents:
         for (kind, name), numbers in families.items()
         for dim, values in tags.get(kind, [])
     ]
-    return replace(raw, groups=groups)
+    return replace(raw, blocks=list(map(_restored, raw.blocks)), groups=groups)
+
+
+def _restored(block: Block) -> Block:
+    kind, columns = FULL.get((block.type, block.data.shape[1]), (block.type, slice(None)))
+    return Block(kind, block.dim, block.data[:, columns])

@@ -25,7 +25,7 @@ FIELDS = {
         "CQUAD8": 10,
         "CQUAD9": 11,
     },
-    **{"CPYRAM": 7, "CPYRA": 7, "CPENTA": 8, "CHEXA": 10},
+    **{"CPYRAM": 7, "CPYRA": 7, "CPENTA": 8, "CHEXA": 22},
 }
 
 

@@ -24,7 +24,11 @@ ALIASES = {
     ("VTK_LAGRANGE_TRIANGLE", 6): "triangle6",
     ("VTK_LAGRANGE_TETRAHEDRON", 4): "tetra",
     ("VTK_LAGRANGE_TETRAHEDRON", 10): "tetra10",
+    ("VTK_LAGRANGE_QUADRILATERAL", 4): "quad",
+    ("VTK_LAGRANGE_QUADRILATERAL", 9): "quad9",
+    ("VTK_LAGRANGE_HEXAHEDRON", 8): "hexahedron",
     ("polygon", 3): "triangle",
+    ("polygon", 4): "quad",
 }
 
 
@@ -60,6 +64,6 @@ def _check_complete(mesh: meshio.Mesh, content: bytes) -> None:
     declared = sum(map(int, re.findall(rb"(?:NumberOfCells\s*=\s*[\"']|\nCELL_TYPES)\s*(\d+)", content)))
     if (found := sum(map(len, mesh.cells))) < declared:
         raise InputError(
-            f"Only {found} of its {declared} cells can be read. Save it as one piece, of plain triangles or "
-            "tetrahedra."
+            f"Only {found} of its {declared} cells can be read. Save it as one piece, of plain triangles, "
+            "quadrilaterals, tetrahedra or hexahedra."
         )
