@@ -1,5 +1,10 @@
 """The exceptions that jaxprec raises. Each message names the cause and, where one exists, a remedy."""
 
+NEWTON_REMEDY = (
+    "Check that the problem has a solution, start nearer to it with Field(initial=...), or take shorter "
+    "time steps or windows."
+)
+
 
 class JaxprecError(Exception):
     """Base class of every error that jaxprec raises on purpose."""

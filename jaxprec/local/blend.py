@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from jaxprec.local.function import LocalFunction
-from jaxprec.local.patches import CellPatches, Cover, Patch
+from jaxprec.local.patches import CellPatches, Cover, Patch, Style
 from jaxprec.nets.local import Heads
 
 Support = Patch | CellPatches
@@ -36,14 +36,10 @@ class Covers:
     covers: Sequence[Cover]
     sizes: Sequence[int]  # the components of each field
 
-    @property
-    def roots(self) -> list[Patch]:
-        return [patch for cover in self.covers for patch in cover.roots]
-
-    @property
-    def cell_patches(self) -> list[Support]:
-        """Those with which the networks are the finite elements."""
-        return [cover.patch(CellPatches, np.arange(len(cover.vertices))) for cover in self.covers]
+    def largest(self, style: Style) -> list[Support]:
+        if style == Style.CELLS:
+            return [cover.patch(CellPatches, np.arange(len(cover.vertices))) for cover in self.covers]
+        return [patch for cover in self.covers for patch in cover.roots(style)]
 
     def by_field(self, values: np.ndarray) -> list[np.ndarray]:
         """Each field's values, (nodes, components)."""
@@ -63,10 +59,9 @@ class Covers:
 
     def weights(self, heads: Heads) -> Weights:
         """The inverse of `function`, for one level."""
+        kinds = {basis: CellPatches if basis.style == Style.CELLS else Patch for basis in heads}
         return {
-            cast(
-                Support, self.covers[b.field].patch(Patch if len(b.degrees) else CellPatches, b.vertices)
-            ): head
+            cast(Support, self.covers[b.field].patch(kinds[b], b.vertices, Style(b.style))): head
             for b, head in heads.items()
         }
 
@@ -86,13 +81,21 @@ class Covers:
                 jumps[k] = sides[k] - means[k][cover.node_of]
         return np.concatenate([mean.ravel() for mean in means]), jumps
 
-    def adapted(self, values: np.ndarray, share: float, floors: np.ndarray) -> list[Support]:
+    def adapted(
+        self, values: np.ndarray, share: float, floors: np.ndarray, style: Style = Style.STANDARD
+    ) -> list[Support]:
         """The largest patches that fit `values` to a `share` of the error that the elements make there.
 
         A misfit below a field's entry of `floors` always passes.
         """
+        if style == Style.CELLS:
+            return self.largest(style)
         parts = zip(self.covers, self._on_both_sides(values), floors, strict=True)
-        return [patch for cover, part, floor in parts for patch in _adapted(cover, part, share, floor)]
+        return [
+            patch
+            for cover, part, floor in parts
+            for patch in _adapted(cover.roots(style), part, share, floor)
+        ]
 
     @cached_property
     def _ends(self) -> np.ndarray:
@@ -102,7 +105,7 @@ class Covers:
         return [part[cover.node_of] for cover, part in zip(self.covers, self.by_field(values), strict=True)]
 
 
-def _adapted(cover: Cover, values: np.ndarray, share: float, floor: float) -> list[Support]:
+def _adapted(largest: list[Patch], values: np.ndarray, share: float, floor: float) -> list[Support]:
     def errors(patch: Patch) -> tuple[float, float]:
         return (np.inf, 0.0) if patch.is_rough else patch.errors(values[patch.nodes])
 
@@ -120,8 +123,12 @@ def _adapted(cover: Cover, values: np.ndarray, share: float, floor: float) -> li
         is_better = sum(squares) < kept[0] / 2 or misfit > FAILED * error
         return (sum(squares), list(chain(*fit)), list(chain(*failed))) if is_better else kept
 
-    roots = [(patch, *errors(patch)) for patch in cover.roots]
+    roots = [(patch, *errors(patch)) for patch in largest]
     pieces, counts, squares = zip(*((p.piece, len(p.vertices), e**2) for p, _, e in roots), strict=True)
     typical = np.sqrt(np.bincount(pieces, np.multiply(counts, squares)) / np.bincount(pieces, counts))
     fit, failed = (list(chain(*parts)) for parts in zip(*(best(*root)[1:] for root in roots), strict=True))
-    return [*fit, cover.patch(CellPatches, np.concatenate([p.vertices for p in failed]))] if failed else fit
+    return (
+        [*fit, largest[0].cover.patch(CellPatches, np.concatenate([p.vertices for p in failed]))]
+        if failed
+        else fit
+    )

@@ -11,7 +11,7 @@ import numpy as np
 from jaxprec.equations import Step
 from jaxprec.local.blend import Weights
 from jaxprec.local.enriched import Enriched, Norms, Solve
-from jaxprec.local.patches import CellPatches
+from jaxprec.local.patches import CellPatches, Style
 from jaxprec.local.variational import Variational
 
 # Where no smooth patch fits, one more degree removes only a part of the error, and so finds only that part.
@@ -28,19 +28,34 @@ class Estimate:
         errors: of each field.
         spots: points (k, d) near which most of it arises. None if it is spread over the mesh.
         of_time: of a march, the part that the time step makes, for the field that has most of it.
+        excess: the error over that of the mesh's own elements, in the field and the norm, L2 or energy,
+            in which it is largest. Zero if it is surely small.
     """
 
     errors: np.ndarray
     spots: np.ndarray | None
     of_time: float | None = None
+    excess: float = 0.0
 
 
-def steady(variational: Variational, function: Weights, coarse: Solve, floors: np.ndarray) -> Estimate:
-    """`coarse` is P⁻¹. A field that is constant is measured against a multiple of its entry of `floors`."""
-    rich, step = Enriched(variational), Step.steady()
+def steady(
+    variational: Variational, function: Weights, discrete: np.ndarray, coarse: Solve, floors: np.ndarray
+) -> Estimate:
+    """`discrete` is the networks' values less A⁻¹F of them, and `coarse` is P⁻¹.
+
+    A field that is constant is measured against a multiple of its entry of `floors`.
+    """
+    rich, step, dofs = Enriched(variational), Step.steady(), variational.system.dofs
     residual = rich.residual(step, [function])
     error = rich.solver(rich.matrices(step, [function])[0], coarse)(*residual)
-    return _estimate(variational, [rich.norms(error, function)], [function], floors)
+    found = _estimate(variational, [norms := rich.norms(error, function)], [function], floors)
+    least = np.maximum(dofs.rms(variational.covers.at_nodes(function)[0] - discrete) / 10, 1e3 * floors)
+    if (np.sqrt(norms.errors) < least).all():  # the discrete solution is far further off
+        return found
+    nodal = variational.covers.fit(variational.covers.largest(Style.CELLS), discrete)
+    theirs = rich.norms(rich.prolongation @ discrete - rich.at_nodes(function) + error, nodal)
+    ratios = [norms.errors / theirs.errors, norms.cells.sum(axis=1) / theirs.cells.sum(axis=1)]
+    return replace(found, excess=float(np.sqrt(np.where(np.sqrt(norms.errors) > least, ratios, 0).max())))
 
 
 def marched(

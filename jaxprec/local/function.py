@@ -24,7 +24,10 @@ from jaxprec.typing import Arrays, Header, Numbers, PyTree
 
 POINTS_AT_ONCE = 2**16
 TRACED_AT_ONCE = 2**10
-PLAIN, RAGGED = ("field", "centre", "axes"), ("vertices", "cells", "window", "degrees")  # of a LocalBasis
+PLAIN, RAGGED = (
+    ("field", "style", "centre", "axes"),
+    ("vertices", "cells", "window", "degrees"),
+)  # of a LocalBasis
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +67,7 @@ class LocalFunction(FieldFunction):
         known: dict[tuple[int, int, bytes], LocalBasis] = {}  # those from a checkpoint come again and again
 
         def shared(basis: LocalBasis) -> LocalBasis:
-            return known.setdefault((basis.field, len(basis.degrees), basis.vertices.tobytes()), basis)
+            return known.setdefault((basis.field, basis.style, basis.vertices.tobytes()), basis)
 
         levels = [level for segment in segments for level in segment.heads]
         return replace(segments[0], heads=[{shared(b): head for b, head in own.items()} for own in levels])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from enum import IntEnum
+from functools import cache, cached_property
 from typing import TypeVar, cast
 
 import numpy as np
@@ -18,15 +19,28 @@ from jaxprec.nets.local import LocalBasis
 
 W = TypeVar("W", bound="Window")
 
-# By dimension, a largest patch's P1 nodes and its degree. A small mesh can afford more features.
-SHAPES = {1: (20, 11), 2: (110, 11), 3: (200, 7)}
-SMALL_MESH, SMALL_SHAPES = 4000, {1: (20, 11), 2: (130, 14), 3: (300, 9)}
+# By dimension, a largest patch's P1 nodes and its degree. A small mesh can afford the rich ones.
+SHAPES, RICH_SHAPES = {1: (20, 11), 2: (110, 11), 3: (200, 7)}, {1: (20, 11), 2: (130, 14), 3: (300, 9)}
+SMALL_MESH = 4000
 KEPT = 0.6  # the share of a vertex that stays with its own patch; the rest goes to its neighbours' patches
-STABILITY = 15.0  # how much larger a feature may be between the nodes than at them
+STABILITY, CAUTION = 15.0, 2.5  # how much larger a feature may be between the nodes than at them
 CHILDREN = 3  # of a patch that is split
 SMALLEST = {1: 4, 2: 12, 3: 20}  # by dimension, the nodes of a patch
 DETERMINED = 0.6  # the most features for each node under a window, so that a misfit shows
 SAMPLES = 1500  # the most points between the nodes, at which a patch's features are measured
+
+
+class Style(IntEnum):
+    """How bold the patches are. The values are stored."""
+
+    STANDARD = 0
+    RICH = 1  # more features
+    CAUTIOUS = 2  # fewer, for equations that amplify wiggles, as convection does
+    CELLS = 3  # `CellPatches`
+
+    @property
+    def more_careful(self) -> Style:
+        return Style.CAUTIOUS if self < Style.CAUTIOUS else Style.CELLS
 
 
 class Cover:
@@ -39,16 +53,13 @@ class Cover:
         space: its finite elements.
         corners: the vertices of each cell (m, v), numbered apart on the two sides of an interface.
         is_rough: whether a coefficient jumps inside each cell, (m,).
-        is_rich: whether to give a large mesh as many features as a small one.
 
     Attributes:
         cell_nodes: the nodes of each cell, numbered apart in the same way.
         node_of: which node of `space` each of those is.
     """
 
-    def __init__(
-        self, field: int, space: Space, corners: np.ndarray, is_rough: np.ndarray, is_rich: bool
-    ) -> None:
+    def __init__(self, field: int, space: Space, corners: np.ndarray, is_rough: np.ndarray) -> None:
         mesh, element = space.mesh, space.element
         self.field, self.space, self.corners, self.is_rough = field, space, corners, is_rough
         self.linear = Lagrange(mesh.reference_cell, 1)
@@ -68,17 +79,27 @@ class Cover:
         self.graph = self.cells_of @ self.cells_of.T
         self.piece_of = connected_components(self.graph, directed=False)[1]
         self.valences = np.diff(self.graph.indptr)
-        size, degree = (SMALL_SHAPES if is_rich or len(space.points) <= SMALL_MESH else SHAPES)[mesh.dim]
-        self.degrees = chebyshev.exponents(mesh.dim, degree + space.degree - 1)
-        size = round(size * (space.degree + 1) / 2 / space.degree**mesh.dim)
         self.smallest = max(2, SMALLEST[mesh.dim] / space.degree**mesh.dim)  # in vertices
-        self._made: dict[tuple[type, bytes], Window] = {}
-        self.roots = [self.patch(Patch, own) for own in partition(self.vertices, self.graph, size)]
+        self._made: dict[tuple[type, int, bytes], Window] = {}
+        self._groups: dict[float, list[np.ndarray]] = {}
 
-    def patch(self, kind: type[W], vertices: np.ndarray) -> W:
+    def shape(self, style: Style) -> tuple[float, int]:
+        """A largest patch's vertices, and its degree."""
+        space = self.space
+        is_rich = style == Style.RICH or len(space.points) <= SMALL_MESH
+        size, degree = (RICH_SHAPES if is_rich else SHAPES)[space.mesh.dim]
+        return max(size * (space.degree + 1) / 2 / space.degree**space.mesh.dim, 4), degree + space.degree - 1
+
+    def roots(self, style: Style = Style.STANDARD) -> list[Patch]:
+        """The largest patches."""
+        if (size := self.shape(style)[0]) not in self._groups:
+            self._groups[size] = partition(self.vertices, self.graph, size)
+        return [self.patch(Patch, own, style) for own in self._groups[size]]
+
+    def patch(self, kind: type[W], vertices: np.ndarray, style: Style = Style.CELLS) -> W:
         """The one patch of its kind with these vertices."""
-        if (key := (kind, vertices.tobytes())) not in self._made:
-            self._made[key] = kind(self, vertices)
+        if (key := (kind, style, vertices.tobytes())) not in self._made:
+            self._made[key] = kind(self, vertices, style)
         return cast(W, self._made[key])
 
     @property
@@ -99,13 +120,6 @@ class Cover:
         )
         return linear, geometry, basis
 
-    @cached_property
-    def parents(self) -> list[list[int]]:
-        """For each feature, those that have one degree less along an axis."""
-        lower = (self.degrees[:, None] >= self.degrees).all(axis=-1)
-        totals = self.degrees.sum(axis=1)
-        return [np.flatnonzero(row).tolist() for row in lower & (totals[:, None] == totals + 1)]
-
 
 class Window:
     """A share of unity: the indicator of some vertices, averaged once over their neighbours.
@@ -117,8 +131,8 @@ class Window:
         local: which of them each cell has, (k, nodes of a cell).
     """
 
-    def __init__(self, cover: Cover, vertices: np.ndarray) -> None:
-        self.cover, self.field, self.vertices = cover, cover.field, vertices
+    def __init__(self, cover: Cover, vertices: np.ndarray, style: Style) -> None:
+        self.cover, self.field, self.vertices, self.style = cover, cover.field, vertices, style
         near, counts = np.unique(_entries(cover.graph, vertices), return_counts=True)
         heights = KEPT * np.isin(near, vertices) + (1 - KEPT) * counts / cover.valences[near]
         self.cells = np.unique(_entries(cover.cells_of, near))
@@ -148,7 +162,14 @@ class CellPatches(Window):
     def stored(self) -> LocalBasis:
         unit = np.eye(self.cover.space.mesh.dim)
         return LocalBasis(
-            self.field, self.vertices, self.cells, self.window, 0 * unit[0], unit, unit[:0].astype(int)
+            self.field,
+            self.style,
+            self.vertices,
+            self.cells,
+            self.window,
+            0 * unit[0],
+            unit,
+            unit[:0].astype(int),
         )
 
 
@@ -159,8 +180,8 @@ class Patch(Window):
     weights, a wave that is fitted at every step blows up.
     """
 
-    def __init__(self, cover: Cover, vertices: np.ndarray) -> None:
-        super().__init__(cover, vertices)
+    def __init__(self, cover: Cover, vertices: np.ndarray, style: Style) -> None:
+        super().__init__(cover, vertices, style)
         self.piece = cover.piece_of[vertices[0]]
         self.is_rough = bool(cover.is_rough[self.cells].any())
         self.mass = self.shares @ cover.masses[self.nodes]
@@ -175,7 +196,7 @@ class Patch(Window):
         groups = partition(
             cover.vertices[own], cover.graph[own][:, own], max(len(own) / CHILDREN, cover.smallest)
         )
-        return [cover.patch(Patch, own[group]) for group in groups]
+        return [cover.patch(Patch, own[group], self.style) for group in groups]
 
     @cached_property
     def basis(self) -> Basis:
@@ -185,7 +206,14 @@ class Patch(Window):
     def stored(self) -> LocalBasis:
         basis = self.basis
         return LocalBasis(
-            self.field, self.vertices, self.cells, self.window, basis.centre, basis.axes, basis.degrees
+            self.field,
+            self.style,
+            self.vertices,
+            self.cells,
+            self.window,
+            basis.centre,
+            basis.axes,
+            basis.degrees,
         )
 
     def fitted(self, values: np.ndarray) -> np.ndarray:
@@ -215,9 +243,6 @@ class Basis:
         surplus: its product with weights is as long as the error of their interpolation by the elements.
     """
 
-    table: np.ndarray
-    surplus: np.ndarray
-
     def __init__(self, patch: Window, masses: np.ndarray) -> None:
         cover, mesh = patch.cover, patch.cover.space.mesh
         x = cover.space.points[cover.node_of[patch.nodes]]
@@ -229,10 +254,20 @@ class Basis:
         roots = np.sqrt(volumes / volumes.sum())[:, None]
         y = np.einsum("pn,pni->pi", geometry[point], mesh.geometry[patch.cells[cell]])
         inside = masses > 0
-        self.degrees = cover.degrees[: max(2 * np.count_nonzero(inside), mesh.dim + 1)]
+        degree = cover.shape(patch.style)[1]
+        self.degrees = chebyshev.exponents(mesh.dim, degree)[
+            : max(2 * np.count_nonzero(inside), mesh.dim + 1)
+        ]
         at_nodes, between = self.features(x.T).T, self.features(y.T).T
         most = max(int(DETERMINED * np.count_nonzero(inside)), element.shape[1])
-        chosen, fit = _stable_fit(at_nodes[inside], masses[inside], roots * between, cover.parents, most)
+        chosen, fit = _stable_fit(
+            at_nodes[inside],
+            masses[inside],
+            roots * between,
+            _parents(mesh.dim, degree),
+            most,
+            CAUTION if patch.style == Style.CAUTIOUS else STABILITY,
+        )
         self.degrees, self.table, self.fit = (
             self.degrees[chosen],
             at_nodes[:, chosen],
@@ -241,7 +276,9 @@ class Basis:
         self.fit[:, inside] = fit
         pattern = patch.local[cell].ravel(), element.shape[1] * np.arange(len(cell) + 1)
         interpolation = sp.csr_array((element[point].ravel(), *pattern), shape=(len(cell), len(x)))
-        self.surplus = np.linalg.qr(roots * (between[:, chosen] - interpolation @ self.table), mode="r")
+        self.surplus = np.asarray(
+            np.linalg.qr(roots * (between[:, chosen] - interpolation @ self.table), mode="r")
+        )
 
     def features(self, x: np.ndarray) -> np.ndarray:
         """Points (d, n) to (K, n)."""
@@ -270,8 +307,21 @@ def _frame(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean + axes @ (high + low) / 2, axes * 2 / (high - low)
 
 
+@cache
+def _parents(dim: int, degree: int) -> list[list[int]]:
+    """For each feature, those that have one degree less along an axis."""
+    degrees = chebyshev.exponents(dim, degree)
+    lower, totals = (degrees[:, None] >= degrees).all(axis=-1), degrees.sum(axis=1)
+    return [np.flatnonzero(row).tolist() for row in lower & (totals[:, None] == totals + 1)]
+
+
 def _stable_fit(
-    at_nodes: np.ndarray, masses: np.ndarray, between: np.ndarray, parents: list[list[int]], most: int
+    at_nodes: np.ndarray,
+    masses: np.ndarray,
+    between: np.ndarray,
+    parents: list[list[int]],
+    most: int,
+    stability: float,
 ) -> tuple[list[int], np.ndarray]:
     """The features that the nodes determine, and the matrix of the weighted least-squares fit with them.
 
@@ -287,7 +337,7 @@ def _stable_fit(
             for _ in range(2):
                 column = column - (known[:, :count] @ column[:count]) @ known
             seen, unseen = column[:count] @ column[:count], column[count:-size] @ column[count:-size]
-            if STABILITY**2 * seen > unseen and seen > 1e-11 * whole:
+            if stability**2 * seen > unseen and seen > 1e-11 * whole:
                 basis[len(chosen)], chosen[k] = column / np.sqrt(seen), None
     known = basis[: len(chosen)]
     return list(chosen), known[:, -size:][:, list(chosen)].T @ known[:, :count] * roots

@@ -12,15 +12,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxprec.equations import Equations, ForwardSubstitution
-from jaxprec.errors import DivergenceError
+from jaxprec.errors import NEWTON_REMEDY, DivergenceError
 from jaxprec.local.blend import Covers, Support, Weights
+from jaxprec.local.patches import Style
 from jaxprec.system import DofMap
 
 ROUGH = 0.5  # of the elements' error: what a patch may miss by while the targets have the mesh's own noise
 CONVERGED = 0.03  # of P⁻¹F: a smaller change leaves nothing that the networks could fit
 ROUND_OFF = 1e-11  # of a field's spread
 SWEEPS = 30  # the most on one choice of patches
-PATIENCE = 5  # sweeps without progress
+PATIENCE = 6  # sweeps, in which the change must shrink to a quarter
 ROUNDS = 3  # the most choices of patches
 NEWTON_STEPS = 100
 CLOSE = 2e-2  # the length of Newton's last step, after which its Jacobian is kept
@@ -66,6 +67,7 @@ class Sweeper:
         invert: makes P⁻¹ for the Jacobian at some nodal values.
         inverse: the latest that it made.
         left: how many more sweeps may be taken.
+        style: of the patches that it chooses.
     """
 
     covers: Covers
@@ -74,6 +76,7 @@ class Sweeper:
     invert: Callable[[np.ndarray], ForwardSubstitution]
     inverse: ForwardSubstitution
     left: int
+    style: Style = Style.STANDARD
 
     def sweep(self, patches: Sequence[Support], target: np.ndarray, *, is_own: bool) -> Sweep:
         """A nodal sweep iterates with P, as from afar P's error of an offset would swamp the rest."""
@@ -88,7 +91,7 @@ class Sweeper:
     def approach(self, target: np.ndarray) -> np.ndarray:
         """A target near the discrete solution, by damped Newton steps on the networks' nodal values."""
         if self.equations.is_linear:
-            return self.sweep(self.covers.roots, target, is_own=False).following
+            return self.sweep(self.covers.largest(self.style), target, is_own=False).following
         is_damped, dofs = True, self.equations.dofs
         for step in range(NEWTON_STEPS):
             patches = self.adapted(target, ROUGH)
@@ -102,7 +105,7 @@ class Sweeper:
             damping = self._damping(target, sweep.change) if is_damped else None
             # Out of a hollow of the residual only full steps lead.
             is_damped, target = damping is not None, target + (damping or 1.0) * sweep.change
-        raise DivergenceError(f"Newton's method did not converge in {step + 1} iterations.")
+        raise DivergenceError(f"Newton's method did not converge in {step + 1} iterations. {NEWTON_REMEDY}")
 
     def converge(self, patches: Sequence[Support], target: np.ndarray, is_own: bool, enough: float) -> Sweeps:
         """The best sweep on these patches, by Anderson acceleration.
@@ -118,15 +121,16 @@ class Sweeper:
             1 / scales[dofs.field_of_unknown],
             np.maximum(floors, enough * dofs.rms(sweep.change)),
         )
-        targets, changes, since = [], [], 0
+        targets, changes, least = [], [], list[float]()
         for _ in range(SWEEPS):
             if (dofs.rms(sweep.change) <= np.maximum(floors, CONVERGED * dofs.rms(sweep.correction))).all():
                 return replace(sweep, is_converged=True)
             targets.append(sweep.following)
             changes.append(weights * sweep.change)
-            length, least = np.linalg.norm(changes[-1]), np.linalg.norm(weights * best.change)
-            best, since = sweep if length < least else best, 0 if length < 0.9 * least else since + 1
-            if since > PATIENCE or self.left <= 0:
+            if (length := float(np.linalg.norm(changes[-1]))) < min(least, default=np.inf):
+                best = sweep
+            least.append(min([length, *least[-1:]]))
+            if (len(least) > PATIENCE and least[-1] > least[-1 - PATIENCE] / 4) or self.left <= 0:
                 break
             yield sweep
             differences = np.diff(changes, axis=0)
@@ -135,7 +139,9 @@ class Sweeper:
             sweep = self.sweep(patches, targets[-1] - mixing @ np.diff(targets, axis=0), is_own=is_own)
             if not np.isfinite(sweep.change).all():
                 break
-        is_close = dofs.rms(best.change) <= np.maximum(1e3 * self.floors(target), dofs.rms(best.correction))
+        is_close = dofs.rms(best.change) <= np.maximum(
+            1e3 * self.floors(target), 5 * CONVERGED * dofs.rms(best.correction)
+        )
         return replace(best, is_converged=bool(is_close.all()))
 
     def refine(
@@ -149,8 +155,9 @@ class Sweeper:
         """`converge`, on patches chosen again until they miss by a `share` of the elements' error."""
         for _ in range(ROUNDS):
             sweep = yield from self.converge(patches, target, is_own, enough)
-            if not np.isfinite(target := sweep.following).all() or self.left <= 0:
+            if not sweep.is_converged or self.left <= 0:
                 break
+            target = sweep.following
             chosen, before = self.adapted(target, share), set(patches)
             moved = sum(len(patch.vertices) for patch in chosen if patch not in before)
             if moved <= (0.02 * sum(len(patch.vertices) for patch in chosen) if _ else 0):
@@ -158,8 +165,23 @@ class Sweeper:
             patches = chosen
         return sweep
 
+    def settle(self, target: np.ndarray, share: float) -> Sweeps:
+        """`refine` from a target near the discrete solution, in ever more careful styles until one converges.
+
+        In the end the networks are the elements, and settle for their residual.
+        """
+        while self.style != Style.CELLS:
+            sweep = yield from self.refine(self.adapted(target, ROUGH), target, share)
+            if sweep.is_converged or (self.left <= 0 and np.isfinite(sweep.change).all()):
+                return sweep
+            self.style = self.style.more_careful
+        sweep = yield from self.converge(self.covers.largest(self.style), target, False, 0.0)
+        if not sweep.is_converged and self.left > 0:
+            raise DivergenceError(f"Newton's method did not converge. {NEWTON_REMEDY}")
+        return sweep
+
     def adapted(self, target: np.ndarray, share: float) -> list[Support]:
-        return self.covers.adapted(target, share, 100 * self.floors(target))
+        return self.covers.adapted(target, share, 100 * self.floors(target), self.style)
 
     def floors(self, values: np.ndarray) -> np.ndarray:
         return round_off(self.equations.dofs, values, self.inverse.noise(values[None]))

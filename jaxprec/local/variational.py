@@ -25,12 +25,9 @@ class Variational:
         system: from `fem.system`.
         times: at which to look for interfaces.
         devices: over which to spread the points at which the forms are evaluated.
-        is_rich: as for `Cover`.
     """
 
-    def __init__(
-        self, system: System, times: Sequence[float], devices: Devices = (), is_rich: bool = False
-    ) -> None:
+    def __init__(self, system: System, times: Sequence[float], devices: Devices = ()) -> None:
         assert isinstance(system.discretisation, fem.Discretisation) and system.interpolant is not None
         self.system, self.discretisation, mesh = system, system.discretisation, system.interpolant.mesh
         self.args, self.fields = current(system.args), self.discretisation.forms[0].fields
@@ -44,9 +41,7 @@ class Variational:
         own = self.discretisation.integrals[0].degree
         degree = max(own, 2 * max(f.degree for f in self.fields) + {1: 7, 2: 3, 3: 1}[mesh.dim])
         has_jump, is_rough = inner_jumps(mesh, self.fluxes[0], times[0], degree + 2, own)
-        self.covers = Covers(
-            [Cover(k, space, corners, is_rough, is_rich) for k, space in enumerate(spaces)], sizes
-        )
+        self.covers = Covers([Cover(k, space, corners, is_rough) for k, space in enumerate(spaces)], sizes)
         self.quadrature = Quadrature(self.discretisation, self.fluxes, self.covers, degree, has_jump)
         constraints = self.discretisation.constraints
         self.tests = TestSpace(

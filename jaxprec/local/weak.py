@@ -65,7 +65,7 @@ class Quadrature:
     def _samples(self, budget: Budget) -> Iterator[tuple[Fluxes, Sample]]:
         cover = self.covers.covers[0]
         owner = np.empty(len(cover.vertices), int)
-        for k, patch in enumerate(cover.roots):
+        for k, patch in enumerate(cover.roots()):
             owner[patch.vertices] = k
         on_facets, facet_weights = quadrature.on_facets(self.mesh.reference_cell, self.degree)
         for integral, fluxes in self._terms:

@@ -12,15 +12,15 @@ from jaxprec import fem
 from jaxprec.core import Iterate, Method, Problem, State, Steps, interim
 from jaxprec.core.iterate import ratio
 from jaxprec.equations import ForwardSubstitution, Step
-from jaxprec.errors import DivergenceError, JaxprecError, SingularError
+from jaxprec.errors import NEWTON_REMEDY, DivergenceError, JaxprecError, SingularError
 from jaxprec.functions import FieldFunction, stacked
 from jaxprec.linalg import Preconditioning
 from jaxprec.local import advice, estimate
 from jaxprec.local.blend import Weights
 from jaxprec.local.function import LocalFunction
-from jaxprec.local.sweeps import ROUGH, Sweep, Sweeper, Sweeps, round_off
+from jaxprec.local.patches import Style
+from jaxprec.local.sweeps import Sweep, Sweeper, Sweeps, round_off
 from jaxprec.local.variational import Variational
-from jaxprec.methods.newton import REMEDY
 from jaxprec.nets.local import Heads
 from jaxprec.system import System
 from jaxprec.typing import Header
@@ -28,6 +28,7 @@ from jaxprec.typing import Header
 TOL = 5e-4  # that a solve is said to have reached, if it was given none
 MARGIN = 1.25  # by which the estimate must be below the tolerance
 SHARE = 0.05  # of the elements' error, that a patch may miss by. A tolerance that is not met halves it
+WORSE = 1.2  # an error of this many times the elements' own is not accepted
 WEAK = 0.1  # the error of P above which each sweep iterates with it
 STALE = 6  # a nonlinear time step that takes more sweeps has the next one factor its Jacobian again
 ENOUGH = 3e-3  # of the error of a time step's extrapolated start, which is about that of the step itself
@@ -80,35 +81,34 @@ class DefectCorrection(Method):
         return replace(first, field=variational.covers.function(_fitted(variational, values[0])))
 
     def _steady(self, problem: Problem, iterate: Iterate) -> Steps:
-        inverse, best = self._invert(problem, target := iterate.values[0]), None
-        for is_rich in (False, True):
-            variational = _variational(problem, 0.0, is_rich)
-            sweeper = self._sweeper(problem, variational, [], inverse, iterate)
-            start = (lambda x: x) if is_rich else sweeper.approach
-            sweeps = _from_afar(sweeper, start, target, SHARE / (1 + is_rich))
+        """Another style is tried if the elements would do better, or if more features could meet `tol`."""
+        variational, dofs = _variational(problem, 0.0), problem.system.dofs
+        sweeper = self._sweeper(problem, variational, [], self._invert(problem, iterate.values[0]))
+        with problem.clock.phase("training"):
+            target, tried = sweeper.approach(iterate.values[0]), list[tuple[float, Iterate]]()
+        while True:
+            sweeps = sweeper.settle(target, SHARE / 2 if sweeper.style == Style.RICH else SHARE)
             sweep, iterate = yield from self._watched(problem, variational, sweeper, sweeps, iterate)
-            inverse, target, dofs = sweeper.inverse, sweep.following, problem.system.dofs
+            inverse, scales = sweeper.inverse, sweeper.scales(sweep.values)
             with problem.clock.phase("estimating"):
-                coarse = partial(inverse.solve, inverse.equations.jacobians[0])
-                found = _or_none(estimate.steady, variational, sweep.function, coarse, sweeper.floors(target))
-            iterate = self._judged(variational, iterate, found, sweeper.left <= 0)
-            if best is None or (iterate.report["error"] or np.inf) < best.report["error"]:
-                best = iterate
-            visible = ratio(dofs.rms(sweep.correction), sweeper.scales(target)).max()
-            if (
-                self.tol is None
-                or iterate.stopped != "stalled"
-                or not found
-                or visible < 0.3 * found.errors.max()
-            ):
-                break  # more features would not help
-        assert best is not None
-        with problem.clock.phase("estimating"):
-            miss = inverse.iterated(1e-3, rough=True)(problem.equations.residuals(best.values))
-        return replace(best, steps=iterate.steps).reporting(
-            distance=float(ratio(dofs.rms(miss), sweeper.scales(target)).max()),
-            bound=float(1.1 * ratio(np.linalg.norm(miss), np.linalg.norm(best.values - miss))),
-        )
+                miss = inverse.iterated(1e-3, rough=True)(problem.equations.residuals(sweep.values[None]))[0]
+                coarse, discrete = partial(inverse.solve, inverse.equations.jacobians[0]), sweep.values - miss
+                found = _or_none(
+                    estimate.steady, variational, sweep.function, discrete, coarse, sweeper.floors(target)
+                )
+            iterate = self._judged(variational, iterate, found, sweeper.left <= 0).reporting(
+                distance=float(ratio(dofs.rms(miss), scales).max()),
+                bound=float(1.1 * ratio(np.linalg.norm(miss), np.linalg.norm(discrete))),
+            )
+            is_worse = found is not None and found.excess > WORSE and sweeper.style != Style.CELLS
+            tried.append((np.inf if is_worse or not found else found.errors.max(), iterate))
+            is_fittable = found and ratio(dofs.rms(sweep.correction), scales).max() > 0.3 * found.errors.max()
+            if is_worse and sweeper.left > 0:
+                sweeper.style = sweeper.style.more_careful
+            elif self.tol is not None and iterate.stopped == "stalled" and is_fittable and not sweeper.style:
+                sweeper.style = Style.RICH
+            else:
+                return replace(min(tried[::-1], key=lambda pair: pair[0])[1], steps=iterate.steps)
 
     def _time_step(self, problem: Problem, iterate: Iterate) -> Steps:
         equations, cache, start = problem.equations, problem.context.cache, problem.start_time
@@ -120,15 +120,17 @@ class DefectCorrection(Method):
         key = "inverse", equations.steps[0].table[:, -1].tobytes()
         if (inverse := None if equations.is_linear else cache.pop(key, None)) is None:
             inverse = self._invert(problem, equations.history[-1])
-        sweeper = self._sweeper(problem, variational, history, inverse, iterate, is_steady=False)
+        sweeper = self._sweeper(problem, variational, history, inverse)
+
+        sweeper.style = max((p.style for p in history[-1] if p.style != Style.CELLS), default=Style.STANDARD)
 
         def sweeps() -> Sweeps:
             if done:
                 sweep = yield from sweeper.refine(list(history[-1]), target, SHARE, enough=enough)
-                if sweep.is_converged:
+                if sweep.is_converged or sweeper.left <= 0:
                     return sweep
                 sweeper.inverse = sweeper.invert(equations.history[-1])
-            return (yield from _from_afar(sweeper, sweeper.approach, equations.history[-1], SHARE))
+            return (yield from sweeper.settle(sweeper.approach(equations.history[-1]), SHARE))
 
         _, after = yield from interim(self._watched(problem, variational, sweeper, sweeps(), iterate))
         if after.steps - iterate.steps <= STALE and not equations.is_linear:
@@ -141,10 +143,8 @@ class DefectCorrection(Method):
         variational: Variational,
         history: list[Weights],
         inverse: ForwardSubstitution,
-        iterate: Iterate,
-        is_steady: bool = True,
     ) -> Sweeper:
-        equations, left = problem.equations, (self.steps or 10**6) - is_steady * iterate.steps
+        equations, left = problem.equations, self.steps or 10**6
 
         def own(function: Weights) -> np.ndarray:
             return variational.residual(equations.steps[0], [*history, function])
@@ -187,7 +187,7 @@ class DefectCorrection(Method):
                 raise SingularError(
                     f"The Jacobian is singular {start}. If it is so everywhere: {cause}"
                 ) from cause
-            raise DivergenceError(f"Newton's method met a singular Jacobian. {REMEDY}") from cause
+            raise DivergenceError(f"Newton's method met a singular Jacobian. {NEWTON_REMEDY}") from cause
         inverse = ForwardSubstitution(tangent, self.solver(problem))
         return inverse if P.error is not None and P.error <= WEAK else inverse.iterated(1e-6)
 
@@ -219,24 +219,6 @@ def is_supported(system: System) -> bool:
     return isinstance(system.discretisation, fem.Discretisation)
 
 
-def _from_afar(
-    sweeper: Sweeper, approach: Callable[[np.ndarray], np.ndarray], target: np.ndarray, share: float
-) -> Sweeps:
-    """If the networks' own residual has no fixed point within reach, they settle for the nodal one's."""
-    try:
-        target = approach(target)
-    except DivergenceError as error:
-        raise DivergenceError(f"{error} {REMEDY}") from None
-    patches = sweeper.adapted(target, ROUGH)
-    sweep = yield from sweeper.refine(patches, target, share)
-    if sweep.is_converged or (sweeper.left <= 0 and np.isfinite(sweep.change).all()):
-        return sweep
-    sweep = yield from sweeper.converge(sweeper.covers.cell_patches, target, False, 0.0)
-    if not sweep.is_converged and sweeper.left > 0:
-        raise DivergenceError(f"Newton's method did not converge. {REMEDY}")
-    return sweep
-
-
 def _or_none(
     function: Callable[..., estimate.Estimate | None], *arguments: object
 ) -> estimate.Estimate | None:
@@ -249,12 +231,11 @@ def _or_none(
     return found if found and np.isfinite(found.errors).all() else None
 
 
-def _variational(problem: Problem, time: float, is_rich: bool = False) -> Variational:
+def _variational(problem: Problem, time: float) -> Variational:
     cache = problem.context.cache
-    if (key := ("variational", is_rich)) not in cache:
-        cache.pop(("variational", not is_rich), None)
-        cache[key] = Variational(problem.system, [time], problem.context.devices, is_rich)
-    return cache[key]
+    if "variational" not in cache:
+        cache["variational"] = Variational(problem.system, [time], problem.context.devices)
+    return cache["variational"]
 
 
 def _history(problem: Problem, variational: Variational, time: float, depth: int) -> list[Weights]:

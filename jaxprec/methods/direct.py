@@ -8,10 +8,10 @@ import scipy.sparse as sp
 from jaxprec import linalg
 from jaxprec.core import Iterate, Method, Problem, State, Steps
 from jaxprec.equations import Equations, ForwardSubstitution, Solver
-from jaxprec.errors import DivergenceError, InputError, SingularError
+from jaxprec.errors import NEWTON_REMEDY, DivergenceError, InputError, SingularError
 from jaxprec.functions import Interpolated
 from jaxprec.linalg import Preconditioner, krylov, singular, solve_on_host
-from jaxprec.methods.newton import REMEDY, Newton
+from jaxprec.methods.newton import Newton
 
 TOLERANCE = 1e-10
 ITERATIONS = 100
@@ -76,7 +76,9 @@ class Direct(Method):
             problem, iterate, state
         )
         if iterate.stopped != "direct":
-            raise DivergenceError(f"Newton's method did not converge in {ITERATIONS} iterations. {REMEDY}")
+            raise DivergenceError(
+                f"Newton's method did not converge in {ITERATIONS} iterations. {NEWTON_REMEDY}"
+            )
         cache[key] = iterate.inverse
         return iterate
 

@@ -9,17 +9,13 @@ import numpy as np
 from jaxprec.core import Iterate, Method, Methods, Problem, State, Steps, as_method
 from jaxprec.core.estimate import discrete_error
 from jaxprec.equations import Equations, ForwardSubstitution, LinearEquations, Solver
-from jaxprec.errors import DivergenceError, InputError, SingularError
+from jaxprec.errors import NEWTON_REMEDY, DivergenceError, InputError, SingularError
 from jaxprec.linalg import Preconditioning
 from jaxprec.typing import Header
 
 HALVINGS = 10
 UNCONVERGED = 1e-3  # the error that the last linearisation may leave, relative to each field's spread,
 UNCONVERGED_STEP = 0.1  # and in a time step, where a single iteration is a scheme of its own
-REMEDY = (
-    "Check that the problem has a solution, start nearer to it with Field(initial=...), or take shorter "
-    "time steps or windows."
-)
 
 logger = logging.getLogger("jaxprec")
 
@@ -60,7 +56,7 @@ class Newton(Method):
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         if (equations := problem.equations).is_linear:
             return (yield from self._inner.run(problem, iterate, state))
-        advice = f"{REMEDY} Or try damping=None." if self.damping else REMEDY
+        advice = f"{NEWTON_REMEDY} Or try damping=None." if self.damping else NEWTON_REMEDY
         iterate, lengths = state.get("iterate", iterate), state.get("lengths", [])
         while True:
             iteration, before = len(lengths) + 1, iterate.values

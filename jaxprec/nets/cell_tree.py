@@ -83,12 +83,12 @@ class CellTree:
     def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The nearest cell, and the reference coordinates and the point, drawn in if they lie far outside."""
         tree = jax.tree.map(jnp.asarray, self)
-        cell = tree._nearest(jax.lax.stop_gradient(x))
-        xi, size = tree._inverted(cell, x)
+        cell = tree.nearest(jax.lax.stop_gradient(x))
+        xi, size = tree.inverted(cell, x)
         xi = tree.centre + (xi - tree.centre) / jnp.maximum(1, size / REACH)
-        return cell, xi, jnp.where(size > REACH, tree._mapped(cell, xi), x)
+        return cell, xi, jnp.where(size > REACH, tree.mapped(cell, xi), x)
 
-    def _nearest(self, x: jax.Array) -> jax.Array:
+    def nearest(self, x: jax.Array) -> jax.Array:
         leaves = len(self.cells)
 
         def gap(node: jax.Array) -> jax.Array:
@@ -96,8 +96,8 @@ class CellTree:
 
         def distance(node: jax.Array) -> tuple[jax.Array, jax.Array]:
             cell = self.cells[jnp.maximum(node - leaves, 0)]
-            xi, size = self._inverted(cell, x)
-            miss = x - self._mapped(cell, self.centre + (xi - self.centre) / size)
+            xi, size = self.inverted(cell, x)
+            miss = x - self.mapped(cell, self.centre + (xi - self.centre) / size)
             return jnp.where(size <= 1, 0, jnp.nan_to_num(jnp.sum(miss**2), nan=jnp.inf)), cell
 
         def descend(_: int, node: jax.Array) -> jax.Array:
@@ -115,10 +115,10 @@ class CellTree:
         first = distance(jax.lax.fori_loop(0, leaves.bit_length() - 1, descend, root) if leaves > 1 else root)
         return jax.lax.while_loop(lambda search: (search[0] > 0) & (search[1] > 0), visit, (root, *first))[2]
 
-    def _mapped(self, cell: jax.Array, xi: Numbers) -> jax.Array:
+    def mapped(self, cell: jax.Array, xi: Numbers) -> jax.Array:
         return (self.basis(xi)[:, None] * self.geometry[cell]).sum(axis=0)
 
-    def _inverted(self, cell: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def inverted(self, cell: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The reference coordinates of `x`, and their gauge."""
         offsets = self.geometry[cell] - x
 

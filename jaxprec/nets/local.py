@@ -24,7 +24,7 @@ class LocalBasis:
 
     Attributes:
         field: which of the solution's fields it is a part of.
-        vertices: the patch's own, by which training knows it.
+        style: with its own `vertices`, what training knows the patch by.
         cells: where its window is not zero, ascending, (k,).
         window: its values at their corners, (k, v).
         centre: with `axes`, the first layer: z = (x − centre) @ axes.
@@ -33,6 +33,7 @@ class LocalBasis:
     """
 
     field: int
+    style: int
     vertices: np.ndarray
     cells: np.ndarray
     window: np.ndarray
