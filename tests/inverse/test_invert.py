@@ -126,10 +126,10 @@ def test_the_adjoint_gradient_matches_a_difference(monkeypatch):
         method = adjoint.Adjoint(problem, problem.observations(0))
         truth = np.log(problem.exact(method.mesh.points)[:, 1]).reshape(13, 13)
         step = 1e-5 * np.random.default_rng(0).standard_normal(truth.shape)
-        misses, _, pull_back = method._residuals(truth)
-        change = misses @ (method._residuals(truth + step)[0] - method._misses(truth - step)[0]) / 2
-        assert np.vdot(pull_back(misses), step) == pytest.approx(change, rel=1e-5)
-    assert misses.std() == pytest.approx(0.1, rel=0.1)  # the true a leaves the noise alone
+        residuals, _, pull_back = method._residuals(truth)
+        change = residuals @ (method._residuals(truth + step)[0] - method._residuals(truth - step)[0]) / 2
+        assert np.vdot(pull_back(residuals), step) == pytest.approx(change, rel=1e-5)
+    assert residuals.std() == pytest.approx(0.1, rel=0.1)  # the true a leaves the noise alone
 
 
 def heated(**args):
