@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
-from scipy.stats import qmc
+import scipy  # which loads its slow `stats` on first use
 
 from jaxprec import memory
 from jaxprec.system.args import current
@@ -21,7 +21,9 @@ BYTES_PER_ENTRY = 100  # of the members' matrices, on the host and on the device
 
 def sample(dim: int, count: int, seed: int) -> np.ndarray:
     """Points of [-1, 1]^dim. They crowd towards the faces, as Chebyshev's do, where a fit is worst."""
-    even = np.linspace(0, 1, count)[:, None] if dim == 1 else qmc.Halton(dim, rng=seed).random(count)
+    even = (
+        np.linspace(0, 1, count)[:, None] if dim == 1 else scipy.stats.qmc.Halton(dim, rng=seed).random(count)
+    )
     return -np.cos(np.pi * even)
 
 

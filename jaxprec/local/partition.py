@@ -13,34 +13,44 @@ def partition(points: np.ndarray, graph: sp.csr_array, size: float) -> list[np.n
     Counting vertices makes the groups follow the mesh's density. Each is connected in `graph`, so none
     reaches across a slit, from fin to fin or over an interface.
     """
-    count, piece = connected_components(graph, directed=False)
-    if count == 1:
-        if (parts := round(len(points) / size)) <= 1:
-            return [np.arange(len(points))]
-        piece = _bisection(points, graph, len(points) * (parts // 2) // parts, FRAGMENT * size)
-    order = np.argsort(piece, kind="stable")
-    return [
-        own[group]
-        for own in np.split(order, np.flatnonzero(np.diff(piece[order])) + 1)
-        for group in (partition(points[own], graph[own][:, own], size) if len(own) > size else [slice(None)])
-    ]
+    edges = np.array(sp.triu(graph, 1).nonzero())
+    return _groups(points, edges, _pieces(len(points), edges), size)
 
 
-def _bisection(points: np.ndarray, graph: sp.csr_array, count: int, least: float) -> np.ndarray:
+def _groups(points: np.ndarray, edges: np.ndarray, piece: np.ndarray, size: float) -> list[np.ndarray]:
+    """Those of each `piece`, given the edges (2, e) between the points."""
+    order, counts = np.argsort(piece, kind="stable"), np.bincount(piece)
+    place, inner = order.argsort(), edges[:, piece[edges[0]] == piece[edges[1]]]
+    inner = place[inner[:, np.argsort(piece[inner[0]], kind="stable")]]
+    ends = np.cumsum(np.bincount(piece[order[inner[0]]], minlength=len(counts)))
+    groups = []
+    for own, joined in zip(
+        np.split(order, np.cumsum(counts)[:-1]), np.split(inner, ends, axis=1), strict=False
+    ):
+        if (parts := round(len(own) / size)) <= 1:
+            groups.append(own)
+        else:
+            x, joined = points[own], joined - place[own[0]]
+            halves = _bisection(x, joined, len(own) * (parts // 2) // parts, FRAGMENT * size)
+            groups += [own[group] for group in _groups(x, joined, halves, size)]
+    return groups
+
+
+def _bisection(points: np.ndarray, edges: np.ndarray, count: int, least: float) -> np.ndarray:
     """The pieces left by the plane that parts `count` vertices from the rest and cuts the fewest edges."""
-    x, (rows, columns) = points - points.mean(axis=0), graph.nonzero()
+    x = points - points.mean(axis=0)
     x /= abs(x).max()
     normals = [*np.eye(x.shape[1]), np.linalg.eigh(x.T @ x)[1][:, -1]]
     sides = [np.lexsort((*x.T, np.round(x @ normal, 7))).argsort() < count for normal in normals]
-    side = min(sides, key=lambda side: np.count_nonzero(side[rows] != side[columns]))
-
-    def pieces(side: np.ndarray) -> np.ndarray:
-        within = side[rows] == side[columns]
-        edges = sp.coo_array((within[within], (rows[within], columns[within])), shape=graph.shape)
-        return connected_components(edges, directed=False)[1]
-
+    side = min(sides, key=lambda side: np.count_nonzero(np.not_equal(*side[edges])))
+    piece = _pieces(len(x), edges[:, np.equal(*side[edges])])
     for which in (True, False):
-        piece = pieces(side)
         moved = side ^ ((np.bincount(piece)[piece] < least) & (side == which))
-        side = moved if 0 < moved.sum() < len(moved) else side
-    return pieces(side)
+        if (moved != side).any() and 0 < moved.sum() < len(moved):
+            side, piece = moved, _pieces(len(x), edges[:, np.equal(*moved[edges])])
+    return piece
+
+
+def _pieces(count: int, edges: np.ndarray) -> np.ndarray:
+    graph = sp.csr_array((np.ones(edges.shape[1]), tuple(edges)), shape=(count, count))
+    return np.asarray(connected_components(graph, directed=False)[1])

@@ -27,7 +27,7 @@ STABILITY, CAUTION = 15.0, 2.5  # how much larger a feature may be between the n
 CHILDREN = 3  # of a patch that is split
 SMALLEST = {1: 4, 2: 12, 3: 20}  # by dimension, the nodes of a patch
 DETERMINED = 0.6  # the most features for each node under a window, so that a misfit shows
-SAMPLES = 1500  # the most points between the nodes, at which a patch's features are measured
+SAMPLES = 3  # points for each node, at which a patch's features are measured between the nodes
 
 
 class Style(IntEnum):
@@ -249,7 +249,7 @@ class Basis:
         self.centre, self.axes = _frame(x)
         linear, geometry, element = cover.between
         total = len(patch.cells) * len(linear)
-        cell, point = np.divmod(np.arange(0, total, (total // SAMPLES) | 1), len(linear))
+        cell, point = np.divmod(np.arange(0, total, (total // max(SAMPLES * len(x), 200)) | 1), len(linear))
         volumes = cover.volumes[patch.cells[cell]] * (patch.window[cell] * linear[point]).sum(axis=1)
         roots = np.sqrt(volumes / volumes.sum())[:, None]
         y = np.einsum("pn,pni->pi", geometry[point], mesh.geometry[patch.cells[cell]])
