@@ -1,4 +1,4 @@
-"""Default solves in a fresh process on two cores, with XLA's optimiser on. A deadlock ends in the time-out."""
+"""Default solves in a fresh process on two cores, with XLA's optimiser on. A deadlock times out."""
 
 import subprocess
 import sys

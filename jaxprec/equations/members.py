@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+import scipy  # which loads its slow `stats` on first use
 from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
-import scipy  # which loads its slow `stats` on first use
 
 from jaxprec import memory
 from jaxprec.system.args import current

@@ -41,15 +41,14 @@ class Enriched:
         spaces = [Space(self.mesh, space.degree + 1) for space in own.spaces]
         constraints = Constraints.build(fields, spaces, nothing, nothing, tuple(variational.args))
         dirichlet = Dirichlet(fields, spaces, constraints, variational.args, None)
-        # A form's terms in at.h belong to the discretisation. Halving it shows the error that they make.
-        self.tests = TestSpace(spaces, own.sizes, dirichlet, scale=0.5)
+        self.tests = TestSpace(spaces, own.sizes, dirichlet, is_enriched=True)
         self.size = self.tests.starts[-1]
         self._quadrature = Quadrature(
             variational.discretisation,
             variational.fluxes,
             variational.covers,
             variational.quadrature.degree + 2,
-            variational.quadrature.has_jump,
+            variational.quadrature.inner,
         )
         self._free, self._basis = _free_basis(constraints)
         self._constraints = constraints

@@ -15,7 +15,7 @@ from jaxprec.local.patches import CellPatches, Style
 from jaxprec.local.variational import Variational
 
 # Where no smooth patch fits, one more degree removes only a part of the error, and so finds only that part.
-SINGULAR, UNFITTED = 1.3, 2.0  # the factors for that: at corners and layers, and for a jump inside cells
+SINGULAR = 1.3
 OFFSET = 2.0  # a field's norm counts as at most this many times its spread
 ASSEMBLIES = 12  # the most in a march whose Jacobian changes
 
@@ -135,7 +135,7 @@ def _estimate(
     )
     cover = variational.covers.covers[int(relative.argmax())]
     if any(isinstance(patch, CellPatches) for level in levels for patch in level):
-        relative += ((UNFITTED if cover.is_rough.any() else SINGULAR) - 1) * (relative - exact).clip(0)
+        relative += (SINGULAR - 1) * (relative - exact).clip(0)
     indicators = sum(n.cells[cover.field] for n in norms)
     return Estimate(relative, _spots(cover.vertices[cover.corners], np.asarray(indicators)))
 

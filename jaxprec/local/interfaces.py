@@ -1,6 +1,9 @@
 """Finding where the solution may have a kink: along facets, where the mesh is then cut, or inside cells."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
@@ -52,25 +55,42 @@ def cut_corners(
     return connected_components(graph, directed=False)[1].reshape(mesh.cells.shape).astype(np.int64)
 
 
-def inner_jumps(
-    mesh: Mesh, fluxes: Fluxes, time: float, fine: int, own: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Whether a coefficient of the gradients jumps inside each cell, as seen by two degrees of quadrature.
+@dataclass(frozen=True)
+class InnerJumps:
+    """The cells inside which a coefficient of the gradients jumps.
 
-    One that only the `fine` rule sees is mostly the sliver between a curved interface and its chord.
+    Attributes:
+        has_jump: (m,) as a fine quadrature sees it.
+        is_rough: (m,) as the system's own does. The others mostly hold a sliver beside a chord.
+        harmonic: for the k cells that have one, what turns the flux at the points of the system's quadrature
+            into that of the cell's harmonic mean, (z, k, q). Layers in series act so, and elements cannot.
     """
-    xi = [quadrature.on_cell(mesh.reference_cell, degree)[0] for degree in (fine, own)]
-    sizes, jet = [field.size for field in fluxes.form.fields], 1 + mesh.dim
-    of_gradients = np.concatenate([np.arange(jet * size) >= size for size in sizes])
-    found = []
-    for flux in _probed(mesh, fluxes, time, np.vstack(xi)):
-        sizes_at = np.linalg.norm(flux[of_gradients], axis=0)
-        ordered = np.sort(sizes_at[:, : len(xi[0])])
-        gap = np.diff(ordered).max(axis=1)
-        is_abrupt = (gap > 0.8 * (ordered[:, -1] - ordered[:, 0])) & (gap > ordered[:, 0])
-        found.append([is_abrupt, is_abrupt & (np.ptp(sizes_at[:, len(xi[0]) :], axis=1) > gap / 2)])
-    seen_by_fine, seen_by_own = np.hstack(found)
-    return seen_by_fine, seen_by_own
+
+    has_jump: np.ndarray
+    is_rough: np.ndarray
+    harmonic: np.ndarray
+
+    @classmethod
+    def of(cls, mesh: Mesh, fluxes: Fluxes, time: float, fine: int, own: int) -> InnerJumps:
+        """`fine` and `own` are the degrees of the two quadratures."""
+        (xi, weights), given = (quadrature.on_cell(mesh.reference_cell, degree) for degree in (fine, own))
+        of_gradients = np.hstack([np.arange((1 + mesh.dim) * f.size) >= f.size for f in fluxes.form.fields])
+        found = []
+        for flux in _probed(mesh, fluxes, time, np.vstack([xi, given[0]])):
+            finely, coarsely = np.split(np.linalg.norm(flux[of_gradients], axis=0), [len(xi)], axis=1)
+            gap, least = np.diff(np.sort(finely)).max(axis=1), finely.min(axis=1)
+            has_jump = (gap > 0.8 * np.ptp(finely, axis=1)) & (gap > least)
+            sizes = abs(flux[:, has_jump]) + 1e-12 * finely[has_jump].max(axis=1, keepdims=True)
+            means = weights.sum() / (weights / sizes[..., : len(xi)]).sum(axis=-1, keepdims=True)
+            factors = np.where(of_gradients[:, None, None], means / sizes[..., len(xi) :], 1)
+            found.append((has_jump, has_jump & (np.ptp(coarsely, axis=1) > gap / 2), factors))
+        return cls(*map(np.hstack, zip(*found, strict=True)))
+
+    def softening(self, cells: np.ndarray) -> np.ndarray:
+        """`harmonic` in cells that all have a jump, or ones in cells that have none."""
+        if not self.has_jump[cells[0]]:
+            return np.ones((1, len(cells), 1))
+        return self.harmonic[:, np.searchsorted(np.flatnonzero(self.has_jump), cells)]
 
 
 def _jumps(mesh: Mesh, fluxes: Fluxes, time: float, cells: np.ndarray, sides: np.ndarray) -> np.ndarray:

@@ -20,8 +20,8 @@ from jaxprec.system import DofMap
 ROUGH = 0.5  # of the elements' error: what a patch may miss by while the targets have the mesh's own noise
 CONVERGED = 0.03  # of P⁻¹F: a smaller change leaves nothing that the networks could fit
 ROUND_OFF = 1e-11  # of a field's spread
-SWEEPS = 30  # the most on one choice of patches
-PATIENCE = 6  # sweeps, in which the change must shrink to a quarter
+SWEEPS = 50  # the most on one choice of patches
+PATIENCE = 6  # sweeps, in which the change must shrink
 ROUNDS = 3  # the most choices of patches
 NEWTON_STEPS = 100
 CLOSE = 2e-2  # the length of Newton's last step, after which its Jacobian is kept
@@ -121,6 +121,7 @@ class Sweeper:
             1 / scales[dofs.field_of_unknown],
             np.maximum(floors, enough * dofs.rms(sweep.change)),
         )
+        demand = 1.3 if self.style >= Style.CAUTIOUS else 4  # as little is left to try
         targets, changes, least = [], [], list[float]()
         for _ in range(SWEEPS):
             if (dofs.rms(sweep.change) <= np.maximum(floors, CONVERGED * dofs.rms(sweep.correction))).all():
@@ -130,7 +131,7 @@ class Sweeper:
             if (length := float(np.linalg.norm(changes[-1]))) < min(least, default=np.inf):
                 best = sweep
             least.append(min([length, *least[-1:]]))
-            if (len(least) > PATIENCE and least[-1] > least[-1 - PATIENCE] / 4) or self.left <= 0:
+            if (len(least) > PATIENCE and least[-1] > least[-1 - PATIENCE] / demand) or self.left <= 0:
                 break
             yield sweep
             differences = np.diff(changes, axis=0)

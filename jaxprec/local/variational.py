@@ -10,7 +10,7 @@ from jaxprec.fem.space import Space
 from jaxprec.local.blend import Covers, Weights, combined
 from jaxprec.local.dirichlet import Dirichlet
 from jaxprec.local.fluxes import Fluxes
-from jaxprec.local.interfaces import cut_corners, inner_jumps
+from jaxprec.local.interfaces import InnerJumps, cut_corners
 from jaxprec.local.patches import Cover
 from jaxprec.local.weak import Quadrature, TestSpace
 from jaxprec.mapping import Devices
@@ -40,9 +40,9 @@ class Variational:
         # Above the elements' own rule, or its error would be the networks'. Points cost most in 3D.
         own = self.discretisation.integrals[0].degree
         degree = max(own, 2 * max(f.degree for f in self.fields) + {1: 7, 2: 3, 3: 1}[mesh.dim])
-        has_jump, is_rough = inner_jumps(mesh, self.fluxes[0], times[0], degree + 2, own)
-        self.covers = Covers([Cover(k, space, corners, is_rough) for k, space in enumerate(spaces)], sizes)
-        self.quadrature = Quadrature(self.discretisation, self.fluxes, self.covers, degree, has_jump)
+        jumps = InnerJumps.of(mesh, self.fluxes[0], times[0], degree + 2, own)
+        self.covers = Covers([Cover(k, s, corners, jumps.is_rough) for k, s in enumerate(spaces)], sizes)
+        self.quadrature = Quadrature(self.discretisation, self.fluxes, self.covers, degree, jumps)
         constraints = self.discretisation.constraints
         self.tests = TestSpace(
             spaces, sizes, Dirichlet(self.fields, spaces, constraints, self.args, degree + 2)

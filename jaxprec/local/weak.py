@@ -16,6 +16,7 @@ from jaxprec.fem.space import Space
 from jaxprec.local.blend import Covers, Weights
 from jaxprec.local.dirichlet import Dirichlet
 from jaxprec.local.fluxes import Fluxes
+from jaxprec.local.interfaces import InnerJumps
 from jaxprec.local.sampling import Budget, Sample
 
 NUMBERS_AT_ONCE = 2**21  # in the jets of one sample
@@ -25,7 +26,7 @@ POINTS_KEPT = 2**23  # a larger quadrature is laid out again at each use
 class Quadrature:
     """The samples of all a discretisation's integrals, exact up to `degree`, each with its form's fluxes.
 
-    Cells in which a coefficient jumps, `has_jump`, keep the system's own rule, to which P belongs.
+    Cells in which a coefficient jumps keep the system's own rule, to which P belongs.
     """
 
     def __init__(
@@ -34,9 +35,9 @@ class Quadrature:
         fluxes: Sequence[Fluxes],
         covers: Covers,
         degree: int,
-        has_jump: np.ndarray,
+        inner: InnerJumps,
     ) -> None:
-        self.has_jump = has_jump
+        self.inner, self.main = inner, fluxes[0]
         self.covers, self.mesh, self.degree = covers, covers.covers[0].space.mesh, degree
         self._terms = list(zip(discretisation.integrals, fluxes, strict=True))
         self.orders = 1 + max(max(flux.form.time_orders()) for flux in fluxes)
@@ -78,7 +79,7 @@ class Quadrature:
                 groups = [(cells[sides == k], xi, facet_weights, k) for k, xi in enumerate(on_facets)]
             else:
                 has_jump, given = (
-                    self.has_jump[cells],
+                    self.inner.has_jump[cells],
                     quadrature.on_cell(self.mesh.reference_cell, integral.degree),
                 )
                 groups = [(cells[~has_jump], *self._rule, None), (cells[has_jump], *given, None)]
@@ -102,12 +103,16 @@ Jumps = Sequence[np.ndarray | None]
 
 @dataclass(frozen=True, eq=False)
 class TestSpace:
-    """Finite elements for each field, with their constraints. `scale` multiplies `at.h`."""
+    """Finite elements for each field, with their constraints.
+
+    An enriched one is to show the errors of the discretisation. So it halves `at.h`, and gives a cell with a
+    jump inside its harmonic mean.
+    """
 
     spaces: Sequence[Space]
     sizes: Sequence[int]
     dirichlet: Dirichlet
-    scale: float = 1.0
+    is_enriched: bool = False
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -126,7 +131,8 @@ class TestSpace:
         """(N,) before the constraints. `functions` are u and its time derivatives."""
         residual = np.zeros(self.starts[-1])
         for fluxes, sample in rule:
-            flux = fluxes(sample, rule.states(sample, functions, jumps), time, self.scale * sample.h)
+            h, softening = self._changes(rule, fluxes, sample)
+            flux = softening * fluxes(sample, rule.states(sample, functions, jumps), time, h)
             for field, own in enumerate(self.by_field(flux)):
                 tested = sample.tested(self.spaces[field].element, own)
                 residual += np.bincount(
@@ -142,17 +148,22 @@ class TestSpace:
         sums: list[list[sp.csr_array]] = [[] for _ in functions]
         for fluxes, sample in rule:
             states = rule.states(sample, functions, jumps)
+            h, softening = self._changes(rule, fluxes, sample)
             step = 1 + NUMBERS_AT_ONCE // (states[:, :, 0].size * states.shape[1])
             for rows in (np.s_[k : k + step] for k in range(0, len(sample.cells), step)):
-                tangent = (
-                    fluxes.tangent(sample, rows, states, time, self.scale * sample.h) * sample.weights[rows]
-                )
+                tangent = fluxes.tangent(sample, rows, states, time, h)
+                tangent *= (softening[:, rows] * sample.weights[rows])[:, None, None]
                 for order, parts in enumerate(sums):
                     entries, *places = self._entries(sample, rows, tangent[:, order])
                     parts.append(sp.csr_array((entries, tuple(places)), shape=shape))
                     while len(parts) > 1 and parts[-2].nnz <= 2 * parts[-1].nnz:  # as in a merge sort
                         parts.append(parts.pop() + parts.pop())
         return [sum(parts[::-1], sp.csr_array(shape)) for parts in sums]
+
+    def _changes(self, rule: Quadrature, fluxes: Fluxes, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+        """`at.h`, and a factor of the flux."""
+        h, ones = sample.h / (2 if self.is_enriched else 1), np.ones((1, len(sample.cells), 1))
+        return h, rule.inner.softening(sample.cells) if self.is_enriched and fluxes is rule.main else ones
 
     def _entries(self, sample: Sample, rows: slice, tangent: np.ndarray) -> list[np.ndarray]:
         """The element matrices' entries, rows and columns, from the weighted `tangent` (z, z, k, q)."""
