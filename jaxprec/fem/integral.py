@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
 from typing import Any
 
 import jax
@@ -121,6 +123,8 @@ class Integral:
 
 def _dot(a: Any, b: Any) -> jax.Array:
     """`a @ b` for tiny operands. Written out, it fuses with its neighbours and never rounds to TF32."""
+    if len(b) <= 4:  # XLA's loop over so short an axis costs more than the sum
+        return reduce(add, ((a[..., k] if b.ndim == 1 else a[..., k, None]) * b[k] for k in range(len(b))))
     return (a * b).sum(-1) if b.ndim == 1 else (a[..., None] * b).sum(-2)
 
 

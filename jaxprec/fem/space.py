@@ -70,7 +70,9 @@ class Space:
         self._weights = Lagrange(cell, 1).tabulate(element.nodes)[0]  # of the vertices in each node
         self.cell_nodes, count = np.empty((len(mesh.cells), len(element.nodes)), int), 0
         for entities, dofs in zip(cell.entities, element.entity_dofs, strict=True):
-            if dofs.size:
+            if dofs.size and entities.shape[1] == 1:
+                self.cell_nodes[:, dofs[:, 0]], count = mesh.cells, len(mesh.points)
+            elif dofs.size:
                 # Cells agree on the order of an entity's nodes by weighing its vertices by their numbers.
                 vertices, weights = mesh.cells[:, entities], self._weights[dofs[..., None], entities[:, None]]
                 order = np.einsum("mev,env->men", np.pi ** topology.ranks(vertices), weights)

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
@@ -96,15 +96,11 @@ class Constraints:
         row_of = np.where(fixed[original], size, original)
 
         ones = np.concatenate([np.flatnonzero(fixed), images])
-        own_keys = np.concatenate([ones * size + ones, images * size + original[images]])
-        keys, slots = np.unique(
-            np.concatenate([own_keys, row_of[rows] * size + columns]), return_inverse=True
-        )
-        keys = keys[keys < size * size]
-        constant = np.zeros(len(keys))
-        constant[slots[: len(own_keys)]] = np.repeat([1.0, -1.0], [len(ones), len(images)])
-        slot_of = slots[len(own_keys) :].clip(max=len(keys)).astype(np.int32)
-        indices = np.stack(np.divmod(keys, size), axis=1).astype(np.int32)
+        own = np.array([np.r_[ones, images], np.r_[ones, original[images]]])
+        indices, slots = _pattern(size, np.r_[own[0], row_of[rows]], np.r_[own[1], columns])
+        constant = np.zeros(len(indices))
+        constant[slots[: own.shape[1]]] = np.repeat([1.0, -1.0], [len(ones), len(images)])
+        slot_of = slots[own.shape[1] :]
         return cls(prescribed, row_of, images, original[images], slot_of, constant, indices)
 
     def depend_on_time(self, names: Sequence[str]) -> bool:
@@ -123,6 +119,16 @@ class Constraints:
         data = constant.at[self.slot_of].add(entries, mode="drop")
         matrix = BCOO((data, self.indices), shape=(len(r), len(r)), indices_sorted=True, unique_indices=True)
         return r, matrix
+
+
+def _pattern(size: int, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted, distinct entries (nnz, 2), and the place of each given one there: nnz for row `size`."""
+    if not len(rows):
+        return np.zeros((0, 2), np.int32), np.zeros(0, np.int32)
+    entries = rows.astype(np.int32), columns.astype(np.int32)
+    matrix = csr_array((np.ones(len(rows), bool), entries), shape=(size + 1, size))
+    matrix.data = np.arange(matrix.nnz, dtype=np.int32).clip(max=matrix.indptr[size])
+    return np.stack(matrix[:size].tocoo().coords, axis=1).astype(np.int32), matrix[entries]
 
 
 def _conditions(field: Field, space: Space) -> list[tuple[np.ndarray, Value]]:

@@ -1,16 +1,18 @@
-"""Every shape of cell at every degree. Fields and meshes share a system where that saves a compilation."""
+"""Every shape of cell at every degree. Fields share a system where that saves a compilation."""
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import skfem
-from scipy.sparse.linalg import spsolve
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import cg
 from scipy.spatial import KDTree
 from skfem.helpers import dot, grad
 
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.elements import Lagrange, quadrature
+from jaxprec.fem.space import Space
 from jaxprec.linalg import to_scipy
 
 CELLS = {"interval": (1, None), "tri": (2, None), "quad": (2, "quad"), "tet": (3, None), "hex": (3, "hex")}
@@ -38,27 +40,30 @@ def each_field(form):
     return lambda us, vs, at: sum(form(u, v, at) for u, v in zip(us, vs, strict=True))
 
 
+def galerkin_error(mesh, degree):
+    """Of Poisson's equation on our spaces and quadrature, assembled in NumPy, which needs no compilation."""
+    space, slope = Space(mesh, degree), np.array([0.9, -0.7, 0.5])[: mesh.dim]
+    xi, weights = quadrature.on_cell(mesh.reference_cell, 2 * degree + 2)
+    (values, grads), nodes = space.element.tabulate(xi), space.cell_nodes
+    jacobians = mesh.geometry.mT[:, None] @ mesh.element.tabulate(xi)[1]
+    weights, exact = weights * abs(np.linalg.det(jacobians)), np.exp(inside(mesh, 2 * degree + 2) @ slope)
+    B = ((grads @ np.linalg.inv(jacobians)).mT * np.sqrt(weights)[..., None, None]).reshape(
+        len(nodes), -1, len(grads[0])
+    )
+    places = tuple(x.ravel() for x in np.broadcast_arrays(nodes[:, None], nodes[..., None]))
+    A = csr_array(((B.mT @ B).ravel(), places))
+    b = np.bincount(nodes.ravel(), (-slope @ slope * exact * weights @ values).ravel())
+    u, free = np.exp(space.points @ slope), np.setdiff1d(nodes, space.nodes("boundary"))
+    u[free] = 0
+    u[free] = cg(A[free][:, free], (b - A @ u)[free], rtol=1e-14)[0]
+    return np.sqrt(np.sum(weights * (u[nodes] @ values.T - exact) ** 2))
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3, 4])
 @pytest.mark.parametrize(("shape", "n"), [("interval", 6), ("tri", 4), ("quad", 4), ("tet", 2), ("hex", 2)])
-def test_degrees_1_to_4_converge_at_one_order_more(shape, n):
-    """The coarse and the fine mesh lie on top of each other, as two bodies."""
-    coarse, fine = meshes = distorted(shape, n, 0.1), distorted(shape, 2 * n, 0.1)
-    both = jp.Mesh(
-        np.vstack([coarse.points, fine.points]), np.vstack([coarse.cells, fine.cells + len(coarse.points)])
-    )
-    slope = np.array([0.9, -0.7, 0.5])[: both.dim]
-    fixed = {"boundary": lambda at: jnp.exp(at.x @ slope)}
-    system = fem.system(
-        both,
-        [fem.Field(f"u{k}", degree=k, dirichlet=fixed) for k in range(1, 5)],
-        each_field(lambda u, v, at: u.grad @ v.grad + slope @ slope * jnp.exp(at.x @ slope) * v.val),
-    )
-    (matrix := to_scipy(system.matrix).tocsc()).eliminate_zeros()
-    values, xi = spsolve(matrix, np.asarray(system.rhs)), quadrature.on_cell(both.reference_cell, 10)
-    for k in range(1, 5):
-        space = fem.space.Space(both, k)
-        u = values[system.components == k - 1][space.cell_nodes] @ space.element.tabulate(xi[0])[0].T
-        squares = np.split((u - np.exp(inside(both, 10) @ slope)) ** 2 @ xi[1], [len(meshes[0].cells)])
-        assert k + 0.7 < np.log2(squares[0].mean() / squares[1].mean()) / 2 < k + 1.5
+def test_a_degree_converges_at_one_order_more(shape, n, degree):
+    coarse, fine = (galerkin_error(distorted(shape, cells, 0.1), degree) for cells in (n, 2 * n))
+    assert degree + 0.7 < np.log2(coarse / fine) < degree + 1.5
 
 
 @pytest.mark.parametrize(
