@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxprec.tracing import calls_lapack
+from jaxprec.typing import Numbers
 
 T = TypeVar("T")
 Devices = tuple[jax.Device, ...]  # type: ignore[name-defined]
@@ -22,7 +23,7 @@ AT_ONCE = 4  # the chunks below which cutting does not pay
 LAPACK_BATCH = 64
 
 
-def over_points(function: Function, points: jax.Array, devices: Devices = ()) -> jax.Array:
+def over_points(function: Function, points: Numbers, devices: Devices = ()) -> jax.Array:
     """`vmap(function)(points)`. Its gradient evaluates each chunk again, and so keeps one in memory."""
     size = CHUNK * (1 if jax.default_backend() == "cpu" else 64)
 
@@ -60,10 +61,10 @@ def _first(rows: jax.Array) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(rows.shape[1:], jnp.result_type(rows))
 
 
-def sharded(function: Function, rows: jax.Array, devices: Devices) -> jax.Array:
+def sharded(function: Function, rows: Numbers, devices: Devices) -> jax.Array:
     """`function(rows)`, which treats each row alone. Each device takes a share, and all get the result."""
     if not devices:
-        return function(rows)
+        return function(jnp.asarray(rows))
 
     def local(rows: jax.Array) -> jax.Array:
         return jax.lax.all_gather(function(rows), "rows", tiled=True)
@@ -73,5 +74,5 @@ def sharded(function: Function, rows: jax.Array, devices: Devices) -> jax.Array:
     return mapped(_padded(rows, len(devices)))[: len(rows)]
 
 
-def _padded(rows: jax.Array, multiple: int) -> jax.Array:
+def _padded(rows: Numbers, multiple: int) -> jax.Array:
     return jnp.pad(rows, [(0, -len(rows) % multiple)] + [(0, 0)] * (rows.ndim - 1), mode="edge")

@@ -1,12 +1,17 @@
 """Names for the types that every layer passes around."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 Numbers: TypeAlias = np.ndarray | jax.Array
 """An array on the host, or on a device, where it may be traced."""
+
+Points: TypeAlias = ArrayLike | Sequence[ArrayLike] | Sequence[Sequence[float]]
+"""Coordinates as a user gives them: an array, or nested lists."""
 
 PyTree: TypeAlias = Any
 """Arrays in nested containers. Python's types cannot describe one."""

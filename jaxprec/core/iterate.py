@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxprec.equations import ForwardSubstitution
 from jaxprec.functions import FieldFunction
@@ -96,7 +97,7 @@ class Iterate:
         )
 
 
-def ratio(change: PyTree, size: PyTree) -> np.ndarray:
+def ratio(change: ArrayLike, size: ArrayLike) -> np.ndarray:
     """change / size, and zero if nothing changes."""
     with np.errstate(all="ignore"):
         return np.where(change == 0, 0, np.divide(change, size))

@@ -7,8 +7,9 @@ of which are the slab's `history`. The Jacobian is thus block lower triangular.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -18,6 +19,8 @@ from jaxprec.equations.schemes import Step
 from jaxprec.linalg import krylov
 from jaxprec.system import DofMap, System
 from jaxprec.typing import PyTree
+
+X = TypeVar("X", np.ndarray, jax.Array)
 
 
 @jax.tree_util.register_dataclass
@@ -35,16 +38,16 @@ class Jacobians:
     earlier: Sequence[sp.csr_array] = ()
     cache: dict[object, PyTree] = field(default_factory=dict)
 
-    def apply(self, past: PyTree, new: PyTree) -> PyTree:
+    def apply(self, past: Iterable[X], new: X) -> X:
         """The block row times the step's levels."""
         return self.matrix @ new + self._of_past(past)
 
-    def substitute(self, solve: Callable[[PyTree], PyTree], past: list[PyTree], b: PyTree) -> PyTree:
+    def substitute(self, solve: Callable[[X], X], past: list[X], b: X) -> tuple[list[X], X]:
         """One step of forward substitution, as `lax.scan` takes it: the latest levels, and the new one."""
         new = solve(b - self._of_past(past))
-        return [*past, new][1:], new
+        return (past + [new])[1:], new  # noqa: RUF005
 
-    def _of_past(self, past: Sequence[PyTree]) -> PyTree:
+    def _of_past(self, past: Iterable[X]) -> X | float:
         return sum(matrix @ level for matrix, level in zip(self.earlier, past, strict=True))
 
 

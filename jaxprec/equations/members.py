@@ -12,9 +12,9 @@ from jaxprec import memory
 from jaxprec.system.args import current
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.evolution import Evolution
+from jaxprec.system.field import Values
 from jaxprec.system.residual import ResidualArgs, with_args
 from jaxprec.system.system import System
-from jaxprec.typing import PyTree
 
 BYTES_PER_ENTRY = 100  # of the members' matrices, on the host and on the device
 
@@ -58,9 +58,9 @@ def stacked(system: System, parameters: np.ndarray) -> tuple[System, np.ndarray]
 
 
 def _linearise(
-    equations: Partial, args: PyTree, varied: PyTree, indices: PyTree, inputs: ResidualArgs
+    equations: Partial, args: Values, varied: Values, indices: jax.Array, inputs: ResidualArgs
 ) -> tuple[jax.Array, BCOO]:
-    def member(given: PyTree) -> tuple[jax.Array, jax.Array]:
+    def member(given: tuple[Values, jax.Array]) -> tuple[jax.Array, jax.Array]:
         residual, matrix = with_args(equations, args | given[0], ResidualArgs.steady(given[1]))
         return residual, matrix.data
 

@@ -9,11 +9,10 @@ from itertools import pairwise
 
 import jax
 import numpy as np
-from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.system import ResidualArgs
-from jaxprec.typing import Numbers, PyTree
+from jaxprec.typing import Numbers, Points, PyTree
 
 
 @jax.tree_util.register_dataclass
@@ -35,7 +34,7 @@ class Step:
     def steady(cls) -> Step:
         return cls(np.eye(3, 1), np.zeros(()), np.zeros(()))
 
-    def inputs(self, levels: PyTree, variable: int = -1) -> ResidualArgs:
+    def inputs(self, levels: Numbers | Sequence[Numbers], variable: int = -1) -> ResidualArgs:
         """The residual's arguments at `levels` (k, N), for the Jacobian with respect to one of them."""
         states: PyTree = tuple(sum(row[k] * levels[k] for k in range(len(row))) for row in self.table)
         derivatives = tuple(row[variable, ...] for row in self.table)
@@ -65,7 +64,7 @@ class Scheme(ABC):
     averages: bool = False
 
     @abstractmethod
-    def coefficients(self, lengths: Sequence[float]) -> tuple[ArrayLike | Sequence[PyTree], float]:
+    def coefficients(self, lengths: Sequence[float]) -> tuple[Points, float]:
         """A step's `Step.table`, (3, depth + 1), and the time from its start to the evaluation.
 
         `lengths` are those of the last `depth` steps, with this one last. The first steps have fewer. There

@@ -25,24 +25,24 @@ class Jet:
 
     val: jax.Array
     grad: jax.Array
-    _rates: tuple[jax.Array, ...] = ()
+    rates: tuple[jax.Array, ...] = ()
 
     @property
     def dt(self) -> jax.Array:
         """The derivative in time."""
-        if not self._rates:
+        if not self.rates:
             raise InputError("A test function has a time derivative only on a mesh from `Mesh.extrude`.")
-        return self._rates[0]
+        return self.rates[0]
 
     @property
     def dtt(self) -> jax.Array:
         """The second derivative in time."""
-        if len(self._rates) < 2:
+        if len(self.rates) < 2:
             raise InputError(
                 "Only a field that is marched has dtt. On a space-time mesh, integrate by parts: "
                 "`- u.dt * v.dt`."
             )
-        return self._rates[1]
+        return self.rates[1]
 
 
 WeakForm = Callable[[Any, Any, At], Any]
@@ -100,7 +100,7 @@ class Form:
 
         def varied(field: int, order: int, rate: jax.Array) -> jax.Array:
             jets = self._jets(*self._ones())
-            val, grad, rates = jets[field].val, jets[field].grad, list(jets[field]._rates)
+            val, grad, rates = jets[field].val, jets[field].grad, list(jets[field].rates)
             rates[order - 1] = rate
             jets[field] = Jet(val, grad, tuple(rates))
             return self._evaluate(jets, self._jets(self._ones()[0]), self._at())

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -70,7 +70,7 @@ class FieldFunction(ABC):
         return self
 
     @classmethod
-    def stack(cls, segments: Sequence[PyTree]) -> FieldFunction:
+    def stack(cls, segments: Sequence[Self]) -> FieldFunction:
         """The levels of consecutive functions of this kind as one. Override it to share what they share."""
         return Stack(tuple(segments))
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.functions.function import FieldFunction, Loader
-from jaxprec.typing import Arrays, Header, Numbers, PyTree
+from jaxprec.mesh import Mesh
+from jaxprec.typing import Arrays, Header, Numbers
 
 
 class Interpolant(ABC):
@@ -19,7 +20,12 @@ class Interpolant(ABC):
 
     kind: ClassVar[str]  # its name in stored solutions. Defining the subclass registers it
     kinds: ClassVar[dict[str, type[Interpolant]]] = {}
-    mesh: PyTree  # the domain as a Mesh, for pictures and export
+
+    if TYPE_CHECKING:  # a subclass has it as a field or as a property
+
+        @property
+        def mesh(self) -> Mesh:
+            """The domain, for pictures and export."""
 
     def __init_subclass__(cls) -> None:
         cls.kinds[cls.kind] = cls

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
+from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.functions import bracket
 from jaxprec.inverse.table import read_columns
 from jaxprec.system import System
-from jaxprec.typing import Numbers, PyTree
+from jaxprec.typing import Numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,9 +31,9 @@ class Observations:
         >>> data = jp.Observations([[0.2, 0.5], [0.7, 0.5]], [0.31, 0.28], noise=0.01)
     """
 
-    points: PyTree
-    values: PyTree
-    noise: PyTree = None
+    points: np.ndarray
+    values: np.ndarray
+    noise: ArrayLike | None = None
 
     def __post_init__(self) -> None:
         for name in ("points", "values"):
@@ -64,7 +65,7 @@ class Observations:
         path: str | PathLike[str],
         points: Sequence[str],
         values: Sequence[str | None],
-        noise: PyTree = None,
+        noise: ArrayLike | None = None,
         *,
         delimiter: str | None = None,
         decimal: str | None = None,

@@ -18,7 +18,7 @@ from jaxprec.nets import MLP, Coefficient, Model, Scaling
 from jaxprec.system import At, Field, System
 from jaxprec.system.args import Unknown, UnknownField
 from jaxprec.system.field import Values
-from jaxprec.typing import PyTree
+from jaxprec.typing import Numbers, PyTree
 
 WAVES = {1: (32, 24.0), 2: (96, 12.0), 3: (192, 8.0)}  # by dimension, how many, and their highest frequency
 
@@ -28,16 +28,16 @@ WAVES = {1: (32, 24.0), 2: (96, 12.0), 3: (192, 8.0)}  # by dimension, how many,
 class Number:
     """An unknown number, which is `scaling` applied to its one weight, or the exponential of that."""
 
-    weights: PyTree
+    weights: Numbers
     scaling: Scaling
     positive: bool = field(metadata={"static": True})
 
     @property
-    def value(self) -> jax.Array:
+    def value(self) -> Numbers:
         value = self.scaling.apply(self.weights)[0]
         return jnp.exp(value) if self.positive else value
 
-    def with_weights(self, weights: PyTree) -> Number:
+    def with_weights(self, weights: Numbers) -> Number:
         return replace(self, weights=weights)
 
 
@@ -47,8 +47,8 @@ class Function:
     """An unknown field. Its weights are those of its network's last layer, or all of them if `is_whole`."""
 
     value: Coefficient
-    points: PyTree  # (k, d) scaled, where it is known,
-    known: PyTree  # (k,) and the bare network's output there
+    points: Numbers  # (k, d) scaled, where it is known,
+    known: Numbers  # (k,) and the bare network's output there
     is_whole: bool = field(metadata={"static": True})
 
     @property
@@ -63,7 +63,7 @@ class Function:
             weights = model.with_head(model.params, unravel(jnp.asarray(weights, model.dtype)))
         return replace(self, value=replace(self.value, model=replace(model, params=weights)))
 
-    def raw(self, x: jax.Array) -> jax.Array:
+    def raw(self, x: Numbers) -> jax.Array:
         """The bare network at one scaled point."""
         return self.value.model.raw(self.value.model.params, x.astype(self.value.model.dtype))[0]
 
@@ -105,13 +105,13 @@ def ends(parameters: Parameters) -> np.ndarray:
     return np.cumsum([unknown.weights.size for unknown in parameters.values()])
 
 
-def with_weights(parameters: Parameters, weights: PyTree) -> Parameters:
+def with_weights(parameters: Parameters, weights: Numbers) -> Parameters:
     parts = zip(parameters.items(), jnp.split(weights, ends(parameters)), strict=False)
     return {name: unknown.with_weights(part) for (name, unknown), part in parts}
 
 
 @jax.jit
-def values_at(parameters: Parameters, weights: PyTree) -> Values:
+def values_at(parameters: Parameters, weights: Numbers) -> Values:
     return values_of(with_weights(parameters, weights))
 
 

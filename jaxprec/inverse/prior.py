@@ -16,6 +16,7 @@ from scipy.optimize import minimize
 from scipy.stats import qmc
 
 from jaxprec.inverse.parameters import Function, Number, Parameters
+from jaxprec.typing import Numbers
 
 WIDE = 10.0  # the least deviation of the prior for a number, and for a field's level, in units of its guess
 EXACT = 1e-3  # the same for a field's residual at its known values
@@ -150,7 +151,7 @@ def _features(unknown: Number | Function, points: np.ndarray) -> tuple[np.ndarra
 
 @jax.jit
 def _measure(unknown: Function, points: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    def features(x: jax.Array) -> jax.Array:
+    def features(x: Numbers) -> jax.Array:
         return jax.grad(lambda weights: unknown.with_weights(weights).raw(x))(unknown.weights)
 
     hessians = jax.vmap(jax.jacfwd(jax.jacfwd(features)))(points)

@@ -1,6 +1,7 @@
 """Levenberg-Marquardt on the preconditioned loss, with geodesic acceleration."""
 
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import jax
@@ -90,8 +91,8 @@ class GaussNewton(Method):
                     moved = 0.8 * moved + 0.2 * change**2 / np.sum(change**2)
             return params, (damping, moved)
 
-        limits: PyTree = {"steps": self.steps, "chunk": CHUNK, "tol": self.tol, "patience": self.patience}
-        return minimise(problem, objective, start, state, init, update, name="GaussNewton", **limits)
+        fit = partial(minimise, steps=self.steps, chunk=CHUNK, tol=self.tol, patience=self.patience)
+        return fit(problem, objective, start, state, init, update, name="GaussNewton")
 
 
 def _sample(importance: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -109,7 +110,7 @@ def _sample(importance: np.ndarray, count: int, rng: np.random.Generator) -> tup
 
 @jax.jit
 def _step(
-    objective: Objective, params: PyTree, damping: float, sample: PyTree
+    objective: Objective, params: PyTree, damping: float, sample: tuple[jax.Array, jax.Array] | None
 ) -> tuple[PyTree, jax.Array, jax.Array]:
     """The trial weights, the actual over the predicted decrease of the loss, and the residuals' change."""
     (theta, unravel), frozen = ravel_pytree(params), objective.frozen_at(params)

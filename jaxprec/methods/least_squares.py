@@ -15,6 +15,7 @@ from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
 from jaxprec.nets import Model
 from jaxprec.objectives import Nodal
+from jaxprec.typing import Numbers
 
 RIDGE = 1e-9  # relative to each feature's size: keeps the weights small enough for float32
 
@@ -61,7 +62,7 @@ def _fit(nodal: Nodal) -> nnx.State:
     heads = [w[..., None] for w in model.head(params)] if model.levels == 1 else model.head(params)
     first, unravel = ravel_pytree([w[..., 0] for w in heads])
 
-    def row(node: jax.Array, component: jax.Array) -> jax.Array:
+    def row(node: Numbers, component: Numbers) -> jax.Array:
         x = nodes.points[node]
         return jax.grad(lambda h: model.raw(model.with_head(params, unravel(h)), x)[component])(first)
 

@@ -17,7 +17,7 @@ from jaxprec.mesh.extrude import as_times
 from jaxprec.methods.auto import Auto
 from jaxprec.methods.family import NO_MARCH
 from jaxprec.system import System
-from jaxprec.typing import PyTree
+from jaxprec.typing import Header, PyTree
 
 EARLIER = 4  # the levels that a method is shown, to extrapolate from
 
@@ -52,7 +52,7 @@ class March(Method):
     """
 
     handles = "time"
-    times: PyTree
+    times: np.ndarray
     inner: Methods | None = None
     _: KW_ONLY
     first: Methods | None = None
@@ -122,7 +122,7 @@ class March(Method):
         return self if (special := inner.specialised(problem)) is inner else replace(self, inner=special)
 
     def _advance(
-        self, window: Problem, inner: Method, carried: PyTree, is_first_mesh: bool, state: State
+        self, window: Problem, inner: Method, carried: Header, is_first_mesh: bool, state: State
     ) -> Steps:
         """Solve one window, and move the state on to the next."""
         slab, done, last = window.equations, state["done"], state["iterate"]
@@ -222,7 +222,7 @@ def _latest(segments: Sequence[FieldFunction], depth: int) -> tuple[FieldFunctio
     return (*[None] * depth, *levels)[-depth:]
 
 
-def _carry(segments: Sequence[FieldFunction], old: System, new: PyTree, depth: int) -> np.ndarray:
+def _carry(segments: Sequence[FieldFunction], old: System, new: object, depth: int) -> np.ndarray:
     """The last levels' values at the unknowns of another system."""
     if not isinstance(new, System) or not new.is_time_dependent or new.dofs.fields != old.dofs.fields:
         raise InputError(

@@ -19,7 +19,7 @@ from jaxprec.nets import MLP, Model
 from jaxprec.objectives.nodal import measured, shares_of, weights_of
 from jaxprec.objectives.scaling import scaled_model
 from jaxprec.system import DofMap
-from jaxprec.typing import PyTree
+from jaxprec.typing import Numbers
 
 CHUNK = 2048  # points whose features are computed at once
 RIDGE = {np.dtype(np.float32): 1e-10, np.dtype(np.float64): 1e-15}  # relative to the features' size
@@ -82,9 +82,9 @@ class Basis:
     """A trunk's features at the unknowns, with a last column of ones, and their Gram matrix's factor."""
 
     dofs: DofMap
-    trunk: list[np.ndarray]
+    trunk: list[Numbers]
     components: list[
-        tuple[np.ndarray, np.ndarray, PyTree]
+        tuple[np.ndarray, np.ndarray, tuple[np.ndarray, bool]]
     ]  # of each: its unknowns, the features and the factor
 
     @classmethod

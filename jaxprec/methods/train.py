@@ -1,6 +1,7 @@
 """Algorithm 1: gradient descent on the preconditioned loss, with any optax optimiser."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 
 import jax
 import optax
@@ -69,6 +70,6 @@ class Train(Method):
         def update(objective: Objective, params: PyTree, moments: PyTree, first: int, stop: int) -> PyTree:
             return take_steps(optimizer, objective, (params, moments), int(stop - first), schedule)
 
-        limits: PyTree = {"steps": self.steps, "chunk": chunk, "tol": self.tol, "patience": self.patience}
+        fit = partial(minimise, steps=self.steps, chunk=chunk, tol=self.tol, patience=self.patience)
         name = "optax" if optimizer else "SOAP"
-        return minimise(problem, objective, start, state, init, update, name=name, **limits)
+        return fit(problem, objective, start, state, init, update, name=name)

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.nets.model import Model
-from jaxprec.typing import PyTree
+from jaxprec.typing import Points
 
 
 @jax.tree_util.register_dataclass
@@ -18,9 +19,12 @@ class Coefficient:
     model: Model
     positive: bool = field(metadata={"static": True})
 
-    def __call__(self, points: PyTree) -> jax.Array:
+    def __call__(self, points: Points) -> jax.Array:
         """Points (n, d) to (n,), or one point to a number. Further columns, such as time, are ignored."""
-        x, dim = points if hasattr(points, "shape") else jnp.asarray(points), len(self.model.inputs.offset)
+        x, dim = (
+            points if isinstance(points, np.ndarray) else jnp.asarray(points),
+            len(self.model.inputs.offset),
+        )
         if x.ndim not in (1, 2) or x.shape[-1] not in (dim, dim + 1):
             raise InputError(f"Expected points of shape (n, {dim}), or one of shape ({dim},), not {x.shape}.")
         values = self.model(x[..., :dim].reshape(-1, dim)).reshape(x.shape[:-1])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,8 @@ from jaxprec.nets.separable import Separable
 from jaxprec.nets.variables import built_in, by_name, name_of, settings
 from jaxprec.tracing import depends_on_input, last_used
 from jaxprec.typing import Arrays, Header, Numbers, PyTree
+
+X = TypeVar("X", bound=Numbers)
 
 PRECISION = "highest"  # of matrix products: TF32, a GPU's default, has three digits
 
@@ -36,12 +39,12 @@ class Scaling:
         low, high = points.min(axis=0), points.max(axis=0)
         return cls((high + low) / 2, np.where(high > low, (high - low) / 2, 1.0))
 
-    def apply(self, x: PyTree) -> PyTree:
-        return x * self.factor + self.offset
+    def apply(self, x: X) -> X:
+        return cast(X, x * self.factor + self.offset)
 
-    def undo(self, x: PyTree) -> PyTree:
+    def undo(self, x: X) -> X:
         """A NumPy `x` stays in float64, so a small domain far from the origin keeps its digits."""
-        return (x - self.offset) / self.factor
+        return cast(X, (x - self.offset) / self.factor)
 
 
 @jax.tree_util.register_dataclass
@@ -67,7 +70,7 @@ class Model(FieldFunction):
     def of(cls, net: nnx.Module, inputs: Scaling, outputs: Scaling, dtype: DTypeLike) -> Model:
         """Take a copy of `net`'s variables in `dtype`, and check its shapes."""
 
-        def cast(x: PyTree) -> PyTree:
+        def converted(x: Numbers) -> Numbers:
             return np.asarray(x).astype(dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
 
         graph, *states = nnx.split(net, nnx.Param, ...)
@@ -76,7 +79,12 @@ class Model(FieldFunction):
             raise InputError("The network has no nnx.Param to train.")
         split = net.first.inputs if isinstance(net, Separable) else 0
         model = cls(
-            graph, jax.tree.map(cast, params), jax.tree.map(cast, fixed), inputs, outputs, split=split
+            graph,
+            jax.tree.map(converted, params),
+            jax.tree.map(converted, fixed),
+            inputs,
+            outputs,
+            split=split,
         )
         point, wanted = inputs.offset.shape, outputs.offset.shape
         needs = f"The network must map one point of shape {point} to {wanted}, a value for each component"
@@ -111,7 +119,7 @@ class Model(FieldFunction):
     def merged(self, params: nnx.State) -> PyTree:
         return nnx.merge(self.graph, params, self.fixed, copy=True)
 
-    def raw(self, params: nnx.State, x: PyTree) -> jax.Array:
+    def raw(self, params: nnx.State, x: Numbers) -> jax.Array:
         """The bare network at one scaled point."""
         return jnp.atleast_1d(self.merged(params)(x))
 
@@ -121,26 +129,26 @@ class Model(FieldFunction):
             return self.raw(params, x)[None]
         return jax.vmap(lambda head: self.raw(self.with_head(params, head), x), -1)(self.head(params))
 
-    def head(self, params: nnx.State) -> list[PyTree]:
+    def head(self, params: nnx.State) -> list[Numbers]:
         return [leaf for leaf, chosen in zip(jax.tree.leaves(params), self.in_head, strict=True) if chosen]
 
     @property
-    def trunk(self) -> list[PyTree]:
+    def trunk(self) -> list[Numbers]:
         return [w for w, chosen in zip(jax.tree.leaves(self.params), self.in_head, strict=True) if not chosen]
 
-    def with_head(self, params: nnx.State, head: list[PyTree]) -> nnx.State:
+    def with_head(self, params: nnx.State, head: list[Numbers]) -> nnx.State:
         (leaves, structure), new = jax.tree.flatten(params), iter(head)
         chosen = [next(new) if own else leaf for leaf, own in zip(leaves, self.in_head, strict=True)]
         return jax.tree.unflatten(structure, chosen)
 
     def level(self, k: int) -> Model:
         """The network of one level."""
-        return self if self.levels == 1 else self._map_head(lambda w: np.asarray(w)[..., k], 1)
+        return self if self.levels == 1 else self.map_head(lambda w: np.asarray(w)[..., k], 1)
 
     def repeated(self, levels: int) -> Model:
         """`levels` copies of the last level's network."""
         last = self.level(-1)
-        return last if levels == 1 else last._map_head(lambda w: np.stack([w] * levels, -1), levels)
+        return last if levels == 1 else last.map_head(lambda w: np.stack([w] * levels, -1), levels)
 
     def rescaled(self, factor: np.ndarray) -> Model:
         """With other output factors. A last layer with a column for each output shrinks to match."""
@@ -149,7 +157,7 @@ class Model(FieldFunction):
         ratio = np.divide(old.factor, factor, out=np.ones_like(factor), where=factor > 0).astype(self.dtype)
         if self.split or any(w.shape[-1:] != ratio.shape for w in self.head(self.level(0).params)):
             return model
-        return model._map_head(
+        return model.map_head(
             lambda w: np.asarray(w) * (ratio if self.levels == 1 else ratio[:, None]), self.levels
         )
 
@@ -160,7 +168,7 @@ class Model(FieldFunction):
         derivatives = jax.jacfwd(lambda head: one.raw(one.with_head(one.params, head), x))
         return not depends_on_input(derivatives, one.head(one.params))
 
-    def _map_head(self, change: Callable[[PyTree], PyTree], levels: int) -> Model:
+    def map_head(self, change: Callable[[Numbers], Numbers], levels: int) -> Model:
         head = list(map(change, self.head(self.params)))
         return replace(self, params=self.with_head(self.params, head), levels=levels)
 

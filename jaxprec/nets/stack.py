@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxprec.functions import FieldFunction, Loader
 from jaxprec.nets.model import PRECISION, Model, Scaling
-from jaxprec.typing import Arrays, Header, Numbers, PyTree
+from jaxprec.typing import Arrays, Header, Numbers
 
 
 @jax.tree_util.register_dataclass
@@ -29,9 +29,10 @@ class Networks(FieldFunction):
     window: np.ndarray  # (levels,) which trunk each level belongs to
 
     @classmethod
-    def stack(cls, windows: Sequence[Model]) -> Networks:
+    def stack(cls, windows: Sequence[Model]) -> Networks:  # type: ignore[override]
         heads = [
-            [np.moveaxis(w, -1, 0) if m.levels > 1 else w[None] for w in m.head(m.params)] for m in windows
+            [np.moveaxis(np.asarray(w), -1, 0) if m.levels > 1 else w[None] for w in m.head(m.params)]
+            for m in windows
         ]
         shared = [[*m.trunk, *jax.tree.leaves(m.outputs)] for m in windows]
         is_new = [True, *(not all(map(np.array_equal, *pair)) for pair in pairwise(shared))]
@@ -49,7 +50,7 @@ class Networks(FieldFunction):
     def size(self) -> int:
         return self.model.size
 
-    def level(self, k: PyTree) -> Model:
+    def level(self, k: int | Numbers) -> Model:
         model = self.model
         window = self.window[k] if len(model.outputs.offset) > 1 else 0  # a lone trunk is evaluated once
         leaves, structure = jax.tree.flatten(model.params)

@@ -7,7 +7,7 @@ from flax import nnx
 from jaxprec.nets.fourier import Fourier
 from jaxprec.nets.mlp import MLP
 from jaxprec.nets.separable import Separable
-from jaxprec.typing import Header, PyTree
+from jaxprec.typing import Header, Numbers, PyTree
 
 
 def settings(net: nnx.Module) -> Header | None:
@@ -40,7 +40,7 @@ def name_of(path: tuple[object, ...]) -> str:
     return "/".join(["net", *(str(key.key) for key in path if isinstance(key, jax.tree_util.DictKey))])
 
 
-def by_name(variables: PyTree) -> dict[str, PyTree]:
+def by_name(variables: PyTree) -> dict[str, Numbers]:
     """Random keys are left out: a network is a function of the point alone."""
     leaves = jax.tree.leaves_with_path(variables)
     return {name_of(p): x for p, x in leaves if not jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)}

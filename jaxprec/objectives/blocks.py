@@ -10,6 +10,7 @@ from itertools import pairwise
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse as sp
 from jax.tree_util import Partial
 
 from jaxprec import linalg
@@ -95,5 +96,5 @@ class Blocks:
         return jnp.concatenate(errors)
 
 
-def _on_device(earlier: Sequence[PyTree], matrix: PyTree) -> Jacobians:
+def _on_device(earlier: Sequence[sp.csr_array], matrix: sp.csr_array) -> Jacobians:
     return Jacobians(linalg.sparse(matrix), list(map(linalg.sparse, earlier)))

@@ -11,17 +11,17 @@ from flax import nnx
 from jaxprec.mapping import Devices, over_points
 from jaxprec.nets import Model
 from jaxprec.system import DofMap
-from jaxprec.typing import PyTree
+from jaxprec.typing import Numbers
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Nodes:
-    points: PyTree  # (n, d) the distinct ones, scaled
-    node: PyTree  # (N,) where each unknown sits, and
-    component: PyTree  # (N,) which output it is
+    points: Numbers  # (n, d) the distinct ones, scaled
+    node: Numbers  # (N,) where each unknown sits, and
+    component: Numbers  # (N,) which output it is
     factors: (
-        tuple[PyTree, PyTree, PyTree] | None
+        tuple[Numbers, Numbers, Numbers] | None
     )  # for a Separable: the distinct x and y, and each unknown's pair
     devices: Devices = field(metadata={"static": True})
 

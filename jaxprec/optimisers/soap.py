@@ -15,8 +15,8 @@ class Moments(NamedTuple):
 
     mean: jax.Array
     square: jax.Array  # in the eigenbasis
-    covariances: tuple[PyTree, PyTree]  # None along an axis that is left unrotated
-    bases: tuple[PyTree, PyTree]
+    covariances: tuple[jax.Array | None, jax.Array | None]  # None along an axis that is left unrotated
+    bases: tuple[jax.Array | None, jax.Array | None]
 
 
 class SoapState(NamedTuple):
@@ -73,7 +73,7 @@ def soap(
         return update, Moments(mean, square, (rows, columns), old.bases)
 
     def update(
-        updates: optax.Updates, state: PyTree, params: PyTree = None
+        updates: optax.Updates, state: SoapState, params: optax.Params | None = None
     ) -> tuple[optax.Updates, SoapState]:
         gradients, unstack = _stack(updates)
         stepped = [
@@ -100,7 +100,7 @@ def annealed_soap(steps: int, peak: float) -> optax.GradientTransformation:
     the steps are too short.
     """
 
-    def rate(count: PyTree) -> jax.Array:
+    def rate(count: jax.Array) -> jax.Array:
         return peak * jnp.minimum(0.05 + 30 * count / steps, 1 - count / steps)
 
     return optax.chain(optax.normalize_by_update_norm(eps=1e-30), soap(rate, b1=0.98))
@@ -112,7 +112,7 @@ def _stack(tree: PyTree) -> tuple[list[jax.Array], Callable[[list[jax.Array]], P
     A deep network then compiles no longer than a shallow one.
     """
     leaves, structure = jax.tree.flatten(tree)
-    groups: dict[PyTree, list[int]] = {}
+    groups: dict[tuple[object, ...], list[int]] = {}
     for k, leaf in enumerate(leaves):
         groups.setdefault((leaf.shape, leaf.dtype), []).append(k)
 

@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 import jaxprec as jp
 from jaxprec import fem, linalg
 from jaxprec.fem.form import Jet
-from jaxprec.problems.inverse import Diffusion
+from jaxprec.problems.diffusion import Diffusion
 from jaxprec.system import At
 
 CELLS, STEPS = 40, 10

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 import numpy as np
 from flax import nnx
@@ -12,9 +11,7 @@ from flax import nnx
 import jaxprec as jp
 from jaxprec.core import Method, Methods
 from jaxprec.mesh import store
-
-if TYPE_CHECKING:
-    from jaxprec.problems.inverse import Diffusion
+from jaxprec.problems.diffusion import Diffusion
 
 RECIPES = ("tuned", "paper", "quick")
 
@@ -64,7 +61,7 @@ class Case:
     file: str | None = None
     stand_in: bool = False
     own_reference: Callable[[], Sample] | None = None
-    inverse: "Diffusion | None" = None
+    inverse: Diffusion | None = None
 
     def reference(self) -> Sample:
         if self.own_reference:

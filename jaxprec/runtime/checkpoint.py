@@ -26,6 +26,8 @@ from jaxprec.typing import Arrays, Header, PyTree
 VERSION = 3
 LATEST = "latest.checkpoint"
 
+Written = dict[int, tuple[FieldFunction, list[int]]]  # by id, each function with its part and its place there
+
 logger = logging.getLogger("jaxprec")
 
 
@@ -40,7 +42,7 @@ class Checkpoints:
         self._folder, self._interval, self._saved_at = folder, interval, monotonic()
         self._stored: tuple[Header, Arrays] | None = None
         self._unsaved: tuple[State, History, dict[str, float]] | None = None
-        self._written: dict[int, tuple[FieldFunction, list[int]]] = {}  # by id, each with its part and place
+        self._written: Written = {}
         self._parts, self.defaults = 0, DEFAULTS
         if folder is not None:
             folder.mkdir(parents=True, exist_ok=True)  # a folder that cannot be made should fail now
@@ -89,11 +91,14 @@ class Checkpoints:
         (state, history, tolerances), clock = self._unsaved, self._problem.clock
         with clock.phase("checkpoints"):
             arrays: Arrays = {}
-            used: dict[int, tuple[FieldFunction, list[int]]] = {}
+            used: Written = {}
             header = {"state": self._encode(state, arrays, used), "fingerprint": self._fingerprint}
             new = [(k, *function.stored()) for function, (part, k) in used.values() if part == self._parts]
             weights = {f"{k}/{name}": array for k, _, own in new for name, array in own.items()}
-            _write(self._part(self._parts), {"functions": {k: settings for k, settings, _ in new}}, weights)
+            if new:
+                _write(
+                    self._part(self._parts), {"functions": {k: settings for k, settings, _ in new}}, weights
+                )
             header |= {"defaults": self.defaults, "parts": self._parts + 1, "tolerances": tolerances}
             self._parts += 1
             _write(self._folder / LATEST, header | {"seconds": clock.read(), "history": history}, arrays)
@@ -107,7 +112,7 @@ class Checkpoints:
         assert self._folder is not None
         return self._folder / f"{number}.functions"
 
-    def _encode(self, value: PyTree, arrays: Arrays, used: dict[int, PyTree]) -> PyTree:
+    def _encode(self, value: object, arrays: Arrays, used: Written) -> object:
         """JSON in which each object has one key, that says what it stands for."""
         if isinstance(value, FieldFunction):
             entry = self._written.get(id(value), (value, [self._parts, len(used)]))
@@ -128,7 +133,9 @@ class Checkpoints:
             raise InputError(f"A method's state cannot hold a {type(value).__name__}. Store its arrays.")
         return value
 
-    def _decode(self, value: PyTree, arrays: Arrays, loader: Loader, parts: dict[int, PyTree]) -> PyTree:
+    def _decode(
+        self, value: PyTree, arrays: Arrays, loader: Loader, parts: dict[int, dict[int, FieldFunction]]
+    ) -> PyTree:
         if isinstance(value, list):
             return [self._decode(item, arrays, loader, parts) for item in value]
         if not isinstance(value, dict):

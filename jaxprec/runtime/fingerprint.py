@@ -15,7 +15,7 @@ from jaxprec.nets.variables import by_name
 from jaxprec.optimisers import first_memory
 from jaxprec.system import ResidualArgs, System
 from jaxprec.system.args import current
-from jaxprec.system.residual import residual_at
+from jaxprec.system.residual import jacobian_at, residual_at
 from jaxprec.typing import PyTree
 
 PROBE_STEPS = 20_000  # of an optimiser, so that its schedule shows
@@ -42,7 +42,7 @@ def difference(stored: dict[str, Summary], found: dict[str, Summary]) -> str | N
     return None
 
 
-def _behaviour(system: System) -> list[PyTree]:
+def _behaviour(system: System) -> list[object]:
     """Its unknowns and args, its initial values, and its residual at some states and times."""
     times = [0.0, *np.geomspace(1e-6, 1e6, 25)] if system.is_time_dependent else [0.0]
     random, one = np.random.default_rng(0).uniform(0.5, 1, (3, system.size)), np.ones(())
@@ -51,7 +51,9 @@ def _behaviour(system: System) -> list[PyTree]:
         for states in (random, 0 * random)
         for t in times
     ]
-    residuals = [residual_at(system.linearise, own) for own in inputs]
+    # Of the two, the run compiles this one anyway.
+    evaluate = residual_at if system.is_time_dependent else lambda *given: jacobian_at(*given)[0]
+    residuals = [evaluate(system.linearise, own) for own in inputs]
     args = {name: arg for name, arg in system.args.items() if not callable(arg)}
     return [
         system.points,
@@ -62,7 +64,7 @@ def _behaviour(system: System) -> list[PyTree]:
     ]
 
 
-def _summary(value: PyTree, rounding: float = 1e-9) -> Summary:
+def _summary(value: object, rounding: float = 1e-9) -> Summary:
     """Settings that stand at their defaults are left out, so that a method can gain new ones."""
     if isinstance(value, optax.GradientTransformation):
         return _summary(_probe(value), 1e-5)
@@ -77,7 +79,7 @@ def _summary(value: PyTree, rounding: float = 1e-9) -> Summary:
         changed = {name: own for name, own, default in settings if _summary(own) != _summary(default)}
         value = [type(value).__name__, changed]
     if isinstance(value, dict | list | tuple):
-        items = sorted(value.items(), key=lambda item: str(item[0])) if isinstance(value, dict) else value
+        items = value.items() if isinstance(value, dict) else value
         return [word for item in items for word in _summary(item)]
     if isinstance(value, np.ndarray | jax.Array | float | np.floating):
         x = np.nan_to_num(np.asarray(value, float).ravel(), posinf=0, neginf=0)

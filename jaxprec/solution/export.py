@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from itertools import chain, count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import meshio
 import numpy as np
@@ -16,12 +15,10 @@ from jaxprec.errors import InputError
 from jaxprec.fem.space import Space
 from jaxprec.mesh import cell_types, topology
 from jaxprec.solution import paraview
-
-if TYPE_CHECKING:
-    from jaxprec.solution.solution import Solution
+from jaxprec.solution.contents import Contents
 
 
-def export(solution: Solution, path: Path, overwrite: bool) -> None:
+def export(solution: Contents, path: Path, overwrite: bool) -> None:
     suffixes = [".vtu"] if solution.times is None else [".pvd", ".xdmf"]
     if path.suffix.lower() not in suffixes:
         kind = "A steady solution" if solution.times is None else "A march"
@@ -40,7 +37,7 @@ def export(solution: Solution, path: Path, overwrite: bool) -> None:
         paraview.write_series(path, ((float(time), frame(time)) for time in solution.times), overwrite)
 
 
-def _cells(solution: Solution) -> tuple[np.ndarray, tuple[str, np.ndarray]]:
+def _cells(solution: Contents) -> tuple[np.ndarray, tuple[str, np.ndarray]]:
     """Linear or quadratic cells, cut until they have as many nodes as any field; bare points without a mesh.
 
     A mesh's cells may have either orientation, and VTK gives the mirrored ones a negative volume.

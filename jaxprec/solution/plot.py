@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,10 +11,8 @@ from matplotlib.figure import Figure
 from jaxprec.elements import Lagrange, simplex, subdivision
 from jaxprec.errors import InputError
 from jaxprec.mesh import Mesh
+from jaxprec.solution.contents import Contents
 from jaxprec.solution.report import Report
-
-if TYPE_CHECKING:
-    from jaxprec.solution.solution import Solution
 
 DETAIL = 20_000  # triangles in a picture, at least
 
@@ -26,7 +23,7 @@ def labels(fields: Mapping[str, int]) -> list[str]:
     return [name if size == 1 else f"{name}[{k}]" for name, size in names.items() for k in range(size)]
 
 
-def fields(solution: Solution, at: Sequence[float] | None) -> Figure:
+def fields(solution: Contents, at: Sequence[float] | None) -> Figure:
     if solution.interpolant is None:
         raise InputError("The solution of a bare matrix has no mesh to draw on. Plot .values at .points.")
     mesh, times = solution.interpolant.mesh, solution.times
@@ -66,13 +63,13 @@ def convergence(report: Report) -> Figure:
     return figure
 
 
-def _sampled(solution: Solution, points: np.ndarray) -> tuple[list[str], np.ndarray]:
+def _sampled(solution: Contents, points: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The name of each component to draw, and their values (n, components)."""
     shown = solution.by_name(points)
     return labels({name: values.shape[1] for name, values in shown.items()}), np.hstack(list(shown.values()))
 
 
-def _lines(solution: Solution, mesh: Mesh) -> Figure:
+def _lines(solution: Contents, mesh: Mesh) -> Figure:
     x = np.union1d(mesh.points, np.linspace(mesh.points.min(), mesh.points.max(), 500))
     names, table = _sampled(solution, x[:, None])
     figure, grid = plt.subplots(len(names), figsize=(5, 3 * len(names)), squeeze=False, layout="constrained")

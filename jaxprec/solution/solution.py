@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.fem.form import Jet
@@ -20,16 +21,17 @@ from jaxprec.functions import Member, Trajectory
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.mapping import pointwise
 from jaxprec.solution import storage
+from jaxprec.solution.contents import Contents
 from jaxprec.system import At, Range, args_at
 from jaxprec.tracing import checked_indices
-from jaxprec.typing import Numbers, PyTree
+from jaxprec.typing import Numbers, Points, PyTree
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution(storage.Contents):
+class Solution(Contents):
     """What `solve` and `load` return. Call it on points.
 
     Attributes:
@@ -78,7 +80,7 @@ class Solution(storage.Contents):
         """A copy of the trained network, or of a march's last, without the scaling. None if there is none."""
         return self.function.level(-1).net
 
-    def at(self, /, **parameters: PyTree) -> Solution:
+    def at(self, /, **parameters: ArrayLike) -> Solution:
         """One member of a family. It is differentiable in the values, which may be traced."""
         for name, value in parameters.items():
             if name not in self.ranges:
@@ -88,7 +90,7 @@ class Solution(storage.Contents):
             self.ranges[name].normalised(name, value)
         return replace(self, args=self.args | parameters)
 
-    def __call__(self, points: PyTree, **parameters: PyTree) -> PyTree:
+    def __call__(self, points: Points, **parameters: ArrayLike) -> Numbers:
         """Points (n, d) to values (n, components), or one point (d,) to (components,).
 
         After a march, time is one more column, the last. A network gives a JAX array in the caller's
@@ -131,7 +133,7 @@ class Solution(storage.Contents):
 
         export(self, Path(path), overwrite)
 
-    def grad(self, points: PyTree) -> jax.Array:
+    def grad(self, points: Points) -> jax.Array:
         """The network's derivatives (n, components, d) at points (n, d). After a march, time is the last."""
         if not self.function.is_traceable:
             raise InputError("A direct solution has no network to differentiate.")
@@ -139,7 +141,7 @@ class Solution(storage.Contents):
         gradients = jax.jacfwd(partial(self._evaluate, x.reshape(-1, x.shape[-1])))(jnp.zeros(x.shape[-1]))
         return gradients if x.ndim == 2 else gradients[0]
 
-    def flux(self, points: PyTree, law: Callable[[PyTree, At], PyTree]) -> jax.Array:
+    def flux(self, points: Points, law: Callable[[PyTree, At], PyTree]) -> jax.Array:
         """`law(u, at)` at each of `points` (n, d), such as `lambda u, at: -k(at.x) * u.grad`.
 
         As in a weak form, u has `val` and `grad`, after a march `dt`, and is a tuple for several fields.
@@ -164,7 +166,6 @@ class Solution(storage.Contents):
             return pointwise(at_point, x, values, gradients)
 
     def by_name(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        """Each field at the points, (n, components), and then each one that was recovered."""
         parts = np.split(np.asarray(self(points), float), np.cumsum(list(self.fields.values()))[:-1], axis=1)
         recovered = {
             name + " (recovered)" * (name in self.fields): np.asarray(arg(points), float)[:, None]
@@ -173,7 +174,7 @@ class Solution(storage.Contents):
         }
         return dict(zip(self.fields, parts, strict=True)) | recovered
 
-    def _checked(self, points: PyTree) -> PyTree:
+    def _checked(self, points: Points) -> Numbers:
         traced = is_traced(points)
         x, dim = (jnp if traced else np).asarray(points, float), self.dofs.dim + (self.times is not None)
         if x.ndim not in (1, 2) or x.shape[-1] != dim:
@@ -214,4 +215,4 @@ def load(path: str | PathLike[str], net: nnx.Module | None = None) -> Solution:
 
     A solution with the user's own network needs `net`, a module of the same structure, which is not changed.
     """
-    return Solution(**vars(storage.read(Path(path), net)))
+    return storage.read(Solution, Path(path), net)

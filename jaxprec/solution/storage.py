@@ -2,36 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from flax import nnx
 
 from jaxprec import fdm, fem, files  # noqa: F401 (importing them registers their interpolants)
 from jaxprec.errors import InputError
-from jaxprec.functions import FieldFunction, Interpolant, Loader
+from jaxprec.functions import Interpolant, Loader
 from jaxprec.local.function import LocalFunction  # noqa: F401 (and importing this, its kind)
 from jaxprec.nets import Coefficient, Model
+from jaxprec.solution.contents import Contents
 from jaxprec.solution.report import Report
 from jaxprec.system import DofMap, Range
-from jaxprec.typing import Arrays, Header, PyTree
+from jaxprec.typing import Arrays, Header
 
 VERSION = 3
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Contents:
-    """All that a Solution holds."""
-
-    report: Report
-    times: np.ndarray | None
-    function: FieldFunction
-    dofs: DofMap
-    interpolant: Interpolant | None
-    args: dict[str, PyTree]
-    ranges: dict[str, Range]
-    nodal: np.ndarray | None = None  # the values (N,) that a steady network had in its training
+C = TypeVar("C", bound=Contents)
 
 
 def write(path: Path, contents: Contents, overwrite: bool) -> None:
@@ -61,7 +50,7 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
         files.write_archive(draft, header, arrays)
 
 
-def read(path: Path, net: nnx.Module | None) -> Contents:
+def read(cls: type[C], path: Path, net: nnx.Module | None) -> C:
     header, arrays = files.read_archive(path, "solution", VERSION)
     if header["version"] < 3:
         header, arrays = _upgraded(header, arrays)
@@ -80,9 +69,7 @@ def read(path: Path, net: nnx.Module | None) -> Contents:
                 Model.from_arrays(arg, files.under(f"arg{k}", arrays), Loader(path)), arg["positive"]
             )
         args[name] = ranges[name] if arg is None else arg
-    return Contents(
-        report, arrays.get("times"), function, dofs, interpolant, args, ranges, arrays.get("values")
-    )
+    return cls(report, arrays.get("times"), function, dofs, interpolant, args, ranges, arrays.get("values"))
 
 
 def _upgraded(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:

@@ -12,9 +12,10 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
+from jaxprec.functions import Interpolant
 from jaxprec.mesh import SpaceTimeMesh
 from jaxprec.nets import MLP, Coefficient
-from jaxprec.system.field import Values
+from jaxprec.system.field import Value, Values
 from jaxprec.tracing import frozen
 from jaxprec.typing import PyTree
 
@@ -91,7 +92,7 @@ class UnknownField(Unknown):
         net: an MLP with one output. By default a wide layer of sines, up to four waves across the domain.
     """
 
-    known: Mapping[Any, Any] = field(default_factory=dict)
+    known: Mapping[Any, Value] = field(default_factory=dict)
     net: MLP | None = None
 
     def __post_init__(self) -> None:
@@ -121,10 +122,11 @@ def checked_args(args: Args | None) -> dict[str, Arg]:
     return dict(args or {})
 
 
-def in_space(args: Args, interpolant: PyTree) -> dict[str, Arg]:
+def in_space(args: Args, interpolant: Interpolant | None) -> dict[str, Arg]:
     """Each function checked, and kept from the time if that is the domain's last coordinate."""
 
     def placed(name: str, function: PyTree) -> Arg:
+        assert interpolant is not None
         space = interpolant.mesh.dim - isinstance(interpolant.mesh, SpaceTimeMesh)
         needs = f"The arg {name!r} must map the point x, of shape ({space},), to one number"
         try:

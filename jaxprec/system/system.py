@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 from jaxprec import linalg
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant
+from jaxprec.linalg.matrices import MatrixLike
 from jaxprec.system.args import Arg, Args, Range, Unknown, checked_args, current, in_space
 from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
@@ -74,7 +75,7 @@ class System:
 
     @classmethod
     def from_matrix(
-        cls, A: Any, b: ArrayLike, points: ArrayLike, components: ArrayLike | None = None
+        cls, A: MatrixLike, b: ArrayLike, points: ArrayLike, components: ArrayLike | None = None
     ) -> System:
         """The system A u = b, assembled by any other package.
 

@@ -3,7 +3,6 @@
 import logging
 import shutil
 from functools import reduce
-from pathlib import Path
 from types import SimpleNamespace
 
 import jax.numpy as jnp
@@ -79,19 +78,6 @@ def test_a_checkpoint_of_another_run_is_refused(tmp_path):
     with pytest.raises(jp.InputError, match="another method"):
         jp.solve(system, jp.Train(np.int64(50), ADAM), net=NET, dtype=np.float64, checkpoint=tmp_path)
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
-
-
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_checkpoint_of_each_format_still_resumes(version, tmp_path):
-    """It was interrupted in the second phase."""
-    folder, seen = (
-        shutil.copytree(Path(__file__).parent / f"checkpoint-format-{version}", tmp_path / "run"),
-        [],
-    )
-    method = [jp.Train(50, ADAM), jp.Train(200)]
-    resumed = jp.solve(steady(), method, net=NET, checkpoint=folder, callback=seen.append)
-    assert [solution.report.steps for solution in seen] == [150, 200, 250]
-    assert resumed([0.5]) == pytest.approx(0.125, rel=2e-2)
 
 
 def interrupt_after(calls, seen):

@@ -1,5 +1,7 @@
 """With exact solves, each time scheme converges at its order. The meshes hold the solutions exactly."""
 
+from functools import cache
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +26,7 @@ def derivative(at, *axes):
     return function(at.x[0], at.t)
 
 
+@cache
 def problem(order, nonlinear=False):
     """A coefficient and boundary values that vary in time; for a wave, damping and an initial velocity."""
 
