@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.mesh.cell_types import NAMES, TYPES
+from jaxprec.mesh.convert import FLAT
 from jaxprec.mesh.groups import Block, Contents, Group
 
 DIMS = {
@@ -33,6 +34,8 @@ def load(points: ArrayLike, cells: ArrayLike, boundaries: Parts, regions: Parts)
     nodes = as_indices("cells", cells, shape[1:], len(points))
     extent = np.ptp(points[np.unique(nodes)], axis=0)
     dim = 2 if shape[1] in (4, 8) and (extent[2:] <= PLANE * extent.max()).all() else DIMS[shape[1]]
+    if shape[1] == 6 and (extent[2:] > FLAT * extent.max()).any():
+        raise InputError("Cells of 6 nodes in space are wedges or a curved surface. Neither can be used.")
     blocks = [Block(NAMES[dim, shape[1]], dim, nodes)]
     widths = [entities.shape[1] for entities in TYPES[blocks[0].type].cell.entities[:-1]]
     groups = []

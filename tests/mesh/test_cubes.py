@@ -194,6 +194,7 @@ def test_quadrilaterals_extrude_to_hexahedra():
         (lambda: Mesh.box([0, 0], 1, 2, cell="hex"), "'quad' in 2D"),
         (lambda: Mesh.from_arrays([*itertools.product([0, 1], repeat=3)], [range(8)]), "VTK's order"),
         (lambda: Mesh.from_arrays(cube(3).vertices, [[0, 1, 2, 2, 4, 5, 6, 6]]), "collapsed"),
+        (lambda: Mesh.from_arrays(cube(3).vertices, [[0, 1, 3, 4, 5, 7]]), "wedges"),
     ],
 )
 def test_bad_cubes_are_refused(build, cause):
