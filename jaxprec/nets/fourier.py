@@ -19,6 +19,9 @@ class Fourier(nnx.Module):
 
     x is the scaled point, in [-1, 1] along each axis. The coordinates in `hidden` are not passed on as
     they are.
+
+    Example:
+        >>> net = jp.MLP(2, 1, features=jp.Fourier.gaussian(2, 64, scale=10))
     """
 
     def __init__(self, frequencies: ArrayLike, hidden: Sequence[int] = ()) -> None:

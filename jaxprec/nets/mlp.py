@@ -37,6 +37,9 @@ class MLP(nnx.Module):
             frequency on [-1, 1]. Later layers keep the variance, and the last starts small. None gives
             every layer PyTorch's default initialisation instead, as in the paper.
         seed: for the initial weights.
+
+    Example:
+        >>> sol = jp.solve(system, net=jp.MLP(2, 1, width=64, depth=3))
     """
 
     def __init__(

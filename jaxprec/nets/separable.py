@@ -15,6 +15,9 @@ class Separable(nnx.Module):
     Args:
         first: f, with K outputs for each component of the solution.
         second: g, with K outputs.
+
+    Example:
+        >>> net = jp.Separable(jp.MLP(2, 16), jp.MLP(1, 16, depth=2))
     """
 
     def __init__(self, first: MLP, second: MLP) -> None:

@@ -81,7 +81,11 @@ class Solution(Contents):
         return self.function.level(-1).net
 
     def at(self, /, **parameters: ArrayLike) -> Solution:
-        """One member of a family. It is differentiable in the values, which may be traced."""
+        """One member of a family. It is differentiable in the values, which may be traced.
+
+        Example:
+            >>> family.at(k=2.0).plot()
+        """
         for name, value in parameters.items():
             if name not in self.ranges:
                 raise InputError(
@@ -145,6 +149,12 @@ class Solution(Contents):
         """`law(u, at)` at each of `points` (n, d), such as `lambda u, at: -k(at.x) * u.grad`.
 
         As in a weak form, u has `val` and `grad`, after a march `dt`, and is a tuple for several fields.
+
+        Returns:
+            What `law` returns, with a leading axis of length n.
+
+        Example:
+            >>> heat_flux = sol.flux(points, lambda u, at: -2.0 * u.grad)
         """
         x, dim = self._checked(points), self.dofs.dim
         x = x.reshape(-1, x.shape[-1])
@@ -214,5 +224,15 @@ def load(path: str | PathLike[str], net: nnx.Module | None = None) -> Solution:
     """Read what `Solution.save` wrote. No code from the file runs.
 
     A solution with the user's own network needs `net`, a module of the same structure, which is not changed.
+
+    Args:
+        path: the file.
+        net: the user's own network, if the solution has one.
+
+    Returns:
+        The solution, with its mesh and its report.
+
+    Example:
+        >>> sol = jp.load("run")
     """
     return storage.read(Solution, Path(path), net)

@@ -24,7 +24,11 @@ SLACK = 1e-6  # of a range, by which a value may lie outside it: float32 rounds 
 
 @dataclass(frozen=True)
 class Range:
-    """A parameter of a family, anywhere from `low` to `high`. With `log` it is sampled by its logarithm."""
+    """A parameter of a family, anywhere from `low` to `high`. With `log` it is sampled by its logarithm.
+
+    Example:
+        >>> family = jp.solve(system.at(k=jp.Range(0.5, 4, log=True)))
+    """
 
     low: float
     high: float
@@ -71,6 +75,9 @@ class Unknown:
     Attributes:
         guess: where the search starts. It also gives the number's size, which is 1 if the guess is 0.
         positive: whether to search its logarithm.
+
+    Example:
+        >>> sol = jp.solve(system.at(k=jp.Unknown(1.0, positive=True)), jp.Invert(observations))
     """
 
     guess: float
@@ -90,6 +97,10 @@ class UnknownField(Unknown):
     Attributes:
         known: its values on parts of the boundary, as in a Field's `dirichlet`.
         net: an MLP with one output. By default a wide layer of sines, up to four waves across the domain.
+
+    Example:
+        >>> k = jp.UnknownField(1.0, positive=True, known={"boundary": 1.0})
+        >>> sol = jp.solve(system.at(k=k), jp.Invert(observations))
     """
 
     known: Mapping[Any, Value] = field(default_factory=dict)

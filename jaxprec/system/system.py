@@ -42,6 +42,10 @@ class System:
         is_linear: whether F is affine in u and its time derivatives.
         seconds: the time that assembly took.
         args: the named numbers, functions, ranges and unknowns that the forms read.
+
+    Example:
+        >>> A, b = system.matrix, system.rhs
+        >>> stiffer = system.at(k=2.0)
     """
 
     function: Partial
@@ -84,6 +88,12 @@ class System:
             b: (N,).
             points: (N, d), the coordinates of each unknown.
             components: (N,) integers from 0, needed when several unknowns share a point. Each is a field.
+
+        Returns:
+            A steady, linear system with no mesh.
+
+        Example:
+            >>> sol = jp.solve(jp.System.from_matrix(A, b, points))
         """
         started = perf_counter()
         coo = linalg.to_scipy(A).tocoo()

@@ -82,7 +82,7 @@ def test_an_atmosphere_of_pressure_costs_a_flow_nothing():
 
     system = fem.system(jp.Mesh.box([0, 0], 1, 4), fields, stokes, args={"p": 0.0})
     method, net = (
-        jp.LeastSquares(partial(jp.ilu, drop_tol=1e-5)),
+        jp.Train(200, preconditioner=partial(jp.ilu, drop_tol=1e-3)),
         jp.MLP(2, 3, width=12, depth=1, frequency=1.0),
     )
     (_, plain), (report, found) = (errors(system.at(p=p), method, net) for p in (0.0, 101325.0))
