@@ -10,12 +10,12 @@ import optax
 from flax import nnx
 
 from jaxprec.core import Method, Problem
-from jaxprec.linalg import Preconditioner, solve_on_host
+from jaxprec.linalg import Preconditioner, solve_on_host, to_scipy
 from jaxprec.nets.variables import by_name
 from jaxprec.optimisers import first_memory
 from jaxprec.system import ResidualArgs, System
 from jaxprec.system.args import current
-from jaxprec.system.residual import jacobian_at, residual_at
+from jaxprec.system.residual import residual_at
 from jaxprec.typing import PyTree
 
 PROBE_STEPS = 20_000  # of an optimiser, so that its schedule shows
@@ -51,9 +51,10 @@ def _behaviour(system: System) -> list[object]:
         for states in (random, 0 * random)
         for t in times
     ]
-    # Of the two, the run compiles this one anyway.
-    evaluate = residual_at if system.is_time_dependent else lambda *given: jacobian_at(*given)[0]
-    residuals = [evaluate(system.linearise, own) for own in inputs]
+    if system.is_linear and not system.is_time_dependent:  # for which the run compiles no residual
+        residuals = [to_scipy(system.matrix) @ random[0], system.rhs]
+    else:
+        residuals = [residual_at(system.linearise, own) for own in inputs]
     args = {name: arg for name, arg in system.args.items() if not callable(arg)}
     return [
         system.points,
