@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Literal
 
 import jax
 import numpy as np
@@ -12,10 +13,11 @@ from flax import nnx
 from jax.typing import DTypeLike
 from tqdm import tqdm
 
-from jaxprec.core import Clock, Context, Method, Methods, Problem, as_method
+from jaxprec.core import Clock, Context, Method, Methods, ObjectiveBuilder, Problem, as_method
 from jaxprec.core.factors import Factors
 from jaxprec.errors import InputError
 from jaxprec.methods import Auto, Family
+from jaxprec.methods.objective import with_objective
 from jaxprec.nets.model import PRECISION
 from jaxprec.objectives import Nodal
 from jaxprec.runtime import Checkpoints, Monitor, drive
@@ -38,6 +40,7 @@ def solve(
     method: Methods | None = None,
     *,
     net: nnx.Module | None = None,
+    objective: Literal["nodal", "variational"] | ObjectiveBuilder | None = None,
     seed: int = 0,
     dtype: DTypeLike | None = None,
     callback: Callable[[Solution], object] | None = None,
@@ -57,6 +60,9 @@ def solve(
             `Invert` or `JointTrain`, and one with ranges a `Family`.
         net: any NNX module from one point (d,), scaled to [-1, 1], to (components,), which are scaled back
             to each field's size. It is not changed. By default an `MLP`.
+        objective: what `Train`, `GaussNewton` and `Auto` minimise: "nodal", the residual of the network's
+            values at the nodes; "variational", that of its own values and derivatives; or a builder of your
+            own. By default "nodal", except for the local networks that `Auto` makes itself.
         seed: for the default network's weights and for sampling.
         dtype: the network's precision, float32 or float64.
         callback: called with the solution so far, every few steps or after each window of a march, and less
@@ -103,8 +109,9 @@ def solve(
         clock, seed, np.float32 if dtype is None else dtype, tuple(devices or ()), checkpoints.defaults
     )
     problem = Problem(system, context, Factors(clock), Nodal.build, net)
-    if dtype is None or np.dtype(dtype) == np.float64:  # the precision of the local networks
-        chosen = chosen.specialised(problem)
+    is_double = dtype is None or np.dtype(dtype) == np.float64  # as the local networks are
+    special = chosen.specialised(problem) if is_double and objective in (None, "variational") else chosen
+    chosen = with_objective(chosen, system, objective) if special is chosen else special
     hidden = None if progress is None else not progress
     with tqdm(desc="training", total=_length(method), unit=" steps", disable=hidden, leave=False) as bar:
         monitor = Monitor(system, clock, bar, callback, jax.config.values["jax_enable_x64"])

@@ -11,6 +11,7 @@ from jaxprec.errors import InputError
 from jaxprec.mesh import Grid
 
 SYMMETRIC = 1e-7  # the asymmetry of a stencil, relative to its width, that counts as round-off
+BRIDGED = 4  # the nodes on each side of a seam from which `bridge` interpolates
 
 
 def weights(offsets: np.ndarray, order: int) -> np.ndarray:
@@ -35,6 +36,52 @@ def derivative(grid: Grid, orders: Sequence[int], accuracy: int, wraps: np.ndarr
                 f"axis {k}, but the grid has {len(axis)}."
             )
         factors.append(_along(axis, order, accuracy, wraps[k]) if order else sparse.eye_array(len(axis)))
+    return _product(factors)
+
+
+def across_seam(
+    grid: Grid, orders: Sequence[int], accuracy: int, wraps: np.ndarray, k: int, power: int
+) -> sparse.csr_array:
+    """What `derivative` gains where a function's derivative of order `power` jumps at the ends of axis k.
+
+    It multiplies that derivative at the nodes. A stencil that wraps reads the far end, which differs from the
+    near end's continuation by the Taylor series of the jumps.
+    """
+    factors = [
+        _along(axis, order, accuracy, wrap) if order else sparse.eye_array(len(axis))
+        for axis, order, wrap in zip(grid.axes, orders, wraps, strict=True)
+    ]
+    axis, (rows, columns) = grid.axes[k], factors[k].coords
+    side = _wrapping(factors[k])
+    beyond = axis[columns] - np.where(side > 0, axis[-1], axis[0])
+    gains = np.bincount(rows, side * factors[k].data * beyond**power, len(axis)) / math.factorial(power)
+    jump = sparse.coo_array(([-1, 1], ([0, 0], [0, len(axis) - 1])))
+    factors[k] = sparse.coo_array(gains[:, None]) @ jump
+    return _product(factors)
+
+
+def bridge(grid: Grid, orders: Sequence[int], accuracy: int, wraps: np.ndarray) -> sparse.csr_array:
+    """The identity, but where `derivative` wraps, interpolation from the nodes on both sides of the seam."""
+    factors = []
+    for axis, order, wrap in zip(grid.axes, orders, wraps, strict=True):
+        matrix, nodes = sparse.eye_array(len(axis), format="lil"), np.arange(len(axis))
+        if wrap and order:
+            along = _along(axis, order, accuracy, wrap)
+            gap = np.unique(along.row[_wrapping(along) != 0])
+            kept, matrix[gap, gap] = np.setdiff1d(nodes, gap), 0
+            beyond = axis - np.where(2 * nodes < len(axis), axis[0], axis[-1])
+            if len(near := kept[np.argsort(abs(beyond[kept]))[: 2 * BRIDGED]]):
+                matrix[gap[:, None], near] = weights(beyond[near] - beyond[gap, None], 0)
+        factors.append(matrix.tocoo())
+    return _product(factors)
+
+
+def _wrapping(along: sparse.coo_array) -> np.ndarray:
+    """For each entry, 1 if it reads the high end from the low one, -1 for the reverse, and otherwise 0."""
+    return np.sign(along.col - along.row) * (2 * abs(along.col - along.row) >= along.shape[0])
+
+
+def _product(factors: Sequence[sparse.coo_array]) -> sparse.csr_array:
     return sparse.csr_array(reduce(lambda a, b: sparse.kron(a, b, format="coo"), factors))
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any
 
@@ -24,6 +24,7 @@ from jaxprec.fem.form import Form
 from jaxprec.mapping import LAPACK_BATCH, determinant
 from jaxprec.mesh import Mesh
 from jaxprec.system import At, ResidualArgs, args_at
+from jaxprec.typing import Numbers
 
 Table = tuple[np.ndarray, np.ndarray]
 """A basis at the quadrature points of each side: values (sides, q, nodes), gradients (sides, q, nodes, d)."""
@@ -91,24 +92,20 @@ class Integral:
         most = LAPACK_BATCH // len(self.weights) if self.form.calls_lapack else NUMBERS_AT_ONCE // numbers
         return _map(lambda element: self._element(element, inputs), self.elements, 1 + most)
 
+    def tabulate(self, inputs: ResidualArgs) -> tuple[jax.Array, At]:
+        """B times the weights, (k, q, z, local), and the points with their args, as k q rows."""
+
+        def points(element: Elements) -> tuple[jax.Array, jax.Array, At]:
+            return jax.vmap(partial(self._point, element, inputs))(self.weights, *self._tables(element))
+
+        B, weights, at = jax.vmap(points)(self.elements)
+        return B * weights[..., None, None], jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), at)
+
     def _element(self, element: Elements, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array]:
         coefficients = [state[element.unknowns] for state in inputs.states]
 
         def at_point(weight: Any, geometry: Table, bases: Sequence[Table]) -> tuple[jax.Array, ...]:
-            volume, cofactors = jax.value_and_grad(determinant)(_dot(element.offsets.T, geometry[1]))
-            inverse, normal = cofactors.T / volume, None
-            weight = weight if self.at_points else weight * jnp.abs(volume)
-            if self.normals is not None:
-                normal = _dot(jnp.asarray(self.normals)[element.side], inverse)
-                stretch = jnp.linalg.norm(normal)
-                normal, weight = normal / stretch, weight * stretch
-            x = element.origin + _dot(geometry[0], element.offsets)
-            at = At(x, inputs.time, normal, jnp.abs(volume) ** (1 / len(x)), args_at(inputs.args, x))
-            blocks = [
-                jnp.kron(jnp.vstack([values, _dot(grads, inverse).T]), jnp.eye(f.size))
-                for f, (values, grads) in zip(self.form.fields, bases, strict=True)
-            ]
-            B = block_diag(*blocks)
+            B, weight, at = self._point(element, inputs, weight, geometry, bases)
             zs = [_dot(B, c) for c in coefficients]
             return (
                 B,
@@ -116,9 +113,35 @@ class Integral:
                 _dot(weight * self.form.tangent(zs, inputs.derivatives, at), B),
             )
 
-        tables = jax.tree.map(lambda table: jnp.asarray(table)[element.side], (self.geometry, self.bases))
-        B, flux, tangent_B = jax.vmap(at_point)(self.weights, *tables)
+        B, flux, tangent_B = jax.vmap(at_point)(self.weights, *self._tables(element))
         return (B * flux[..., None]).sum((0, 1)), jnp.einsum("qza,qzb->ab", B, tangent_B, precision="highest")
+
+    def _tables(self, element: Elements) -> tuple[Table, list[Table]]:
+        return jax.tree.map(lambda table: jnp.asarray(table)[element.side], (self.geometry, self.bases))
+
+    def _point(
+        self,
+        element: Elements,
+        inputs: ResidualArgs,
+        weight: Numbers,
+        geometry: Table,
+        bases: Sequence[Table],
+    ) -> tuple[jax.Array, jax.Array, At]:
+        """B, the weight in the integral, and what the form is told of one quadrature point."""
+        volume, cofactors = jax.value_and_grad(determinant)(_dot(element.offsets.T, geometry[1]))
+        inverse, normal = cofactors.T / volume, None
+        weight = weight if self.at_points else weight * jnp.abs(volume)
+        if self.normals is not None:
+            normal = _dot(jnp.asarray(self.normals)[element.side], inverse)
+            stretch = jnp.linalg.norm(normal)
+            normal, weight = normal / stretch, weight * stretch
+        x = element.origin + _dot(geometry[0], element.offsets)
+        at = At(x, inputs.time, normal, jnp.abs(volume) ** (1 / len(x)), args_at(inputs.args, x))
+        blocks = [
+            jnp.kron(jnp.vstack([values, _dot(grads, inverse).T]), jnp.eye(f.size))
+            for f, (values, grads) in zip(self.form.fields, bases, strict=True)
+        ]
+        return block_diag(*blocks), jnp.asarray(weight), at
 
 
 def _dot(a: Any, b: Any) -> jax.Array:

@@ -62,7 +62,7 @@ class Dirichlet:
     ) -> None:
         """`degree` is that of the quadrature on the facets. With None, the data hold at the nodes alone."""
         self._constraints, self._args, mesh = constraints, args, spaces[0].mesh
-        self._projections, self._data = list[Projection](), dict[float, list[np.ndarray]]()
+        self.projections, self._data = list[Projection](), dict[float, list[np.ndarray]]()
         self.sample: Sample | None = None
         conditions = [(k, w) for k, f in enumerate(fields) for w in [*f.dirichlet, *[None] * len(f.pins)]]
         held = [
@@ -85,7 +85,7 @@ class Dirichlet:
         for place, k, where, cells, sides in held:
             places = (np.searchsorted(touching, cells) * len(xi) + sides)[:, None] * len(weights)
             points, matrix = _projection(spaces[k], cells, sides, xi, weights)
-            self._projections.append(
+            self.projections.append(
                 Projection(
                     place,
                     slice(starts[k], starts[k + 1]),
@@ -103,13 +103,13 @@ class Dirichlet:
         residual, values = np.bincount(constraints.row_of, free, size + 1), np.append(nodal, 0)
         residual[constraints.images] = nodal[constraints.images] - nodal[constraints.originals]
         if time not in self._data:
-            conditions = [*constraints.prescribed, *(projection.data for projection in self._projections)]
+            conditions = [*constraints.prescribed, *(projection.data for projection in self.projections)]
             inputs = replace(ResidualArgs.steady(np.zeros(0)), end=np.array(time), args=self._args)
             self._data = {time: jax.device_get(_given(conditions, inputs))}
         data = self._data[time]
         for condition, given in zip(constraints.prescribed, data, strict=False):
             residual[condition.unknowns] = values[condition.unknowns] - given
-        for projection, given in zip(self._projections, data[len(constraints.prescribed) :], strict=True):
+        for projection, given in zip(self.projections, data[len(constraints.prescribed) :], strict=True):
             assert between is not None
             rows, at_nodes = constraints.prescribed[projection.condition].unknowns, data[projection.condition]
             # Where the data jump, the node's own value holds, as it does for the elements.

@@ -107,14 +107,19 @@ class Constraints:
         args = dict.fromkeys(names, 1.0)
         return any(depends_on_input(partial(c.value, args, c.points[0]), 0.0) for c in self.prescribed)
 
-    def apply(self, inputs: ResidualArgs, residual: jax.Array, entries: jax.Array) -> tuple[jax.Array, BCOO]:
-        """The constrained residual and Jacobian, from the free `residual` (N,) and contributions."""
+    def residual(self, inputs: ResidualArgs, residual: jax.Array) -> jax.Array:
+        """The constrained residual, from the free one (N,)."""
         u = jnp.asarray(inputs.new)
         r = jnp.zeros_like(residual).at[self.row_of].add(residual, mode="drop")
         r = r.at[self.images].set(u[self.images] - u[self.originals])
         for condition in self.prescribed:
             given = condition.at(inputs).astype(r.dtype)
             r = r.at[condition.unknowns].set(u.at[condition.unknowns].get(mode="clip") - given, mode="drop")
+        return r
+
+    def apply(self, inputs: ResidualArgs, residual: jax.Array, entries: jax.Array) -> tuple[jax.Array, BCOO]:
+        """The constrained residual and Jacobian, from the free `residual` (N,) and contributions."""
+        r = self.residual(inputs, residual)
         constant = jnp.asarray(inputs.new_derivative * self.constant, entries.dtype)
         data = constant.at[self.slot_of].add(entries, mode="drop")
         matrix = BCOO((data, self.indices), shape=(len(r), len(r)), indices_sorted=True, unique_indices=True)
