@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
 from numbers import Integral
 from time import perf_counter
 
 import jax
 import numpy as np
 from jax.experimental.sparse import BCOO
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jaxprec import memory
@@ -80,6 +83,37 @@ def assemble(
     return linearised(_discretise(grid, fields, form, on, accuracy, ())[1], state)
 
 
+def halved(coarse: System) -> System:
+    """The same problem with a node between each two, for its residual and Jacobian. It has no `matrix`."""
+    given, interpolant = coarse.discretisation, coarse.interpolant
+    assert isinstance(given, Discretisation) and isinstance(interpolant, Interpolant)
+    axes = interpolant.grid.axes
+    grid = Grid(*(np.insert(x, range(1, len(x)), (x[:-1] + x[1:]) / 2) for x in axes))
+    equation, held, fields = given.forms[0], iter(given.constraints.prescribed), []
+    for field in equation.fields:  # a pin stays at its node, though a new one may be nearer to its point
+        pinned = list(islice(held, len(field.dirichlet) + len(field.pins)))[len(field.dirichlet) :]
+        pins = [(tuple(own.points[0]), value) for own, (_, value) in zip(pinned, field.pins, strict=True)]
+        fields.append(replace(field, pin=pins or None))
+    fine = _on_grid(
+        Layout(grid, tuple(fields), equation.names), equation, given.conditions, interpolant.accuracy
+    )
+    pairs = zip(fine.constraints.prescribed, given.constraints.prescribed, strict=True)
+    frozen = [replace(new, value=old.value) for new, old in pairs]  # as they were when `coarse` was built
+    fine = replace(fine, constraints=replace(fine.constraints, prescribed=frozen))
+    function, dofs = Partial(Discretisation.linearise, fine), DofMap.of(fields, [grid.points] * len(fields))
+    return System(
+        function,
+        dofs,
+        replace(interpolant, grid=grid),
+        fine,
+        coarse.evolution,
+        None,
+        coarse.is_linear,
+        0.0,
+        coarse.args,
+    )
+
+
 def _discretise(
     grid: Grid,
     given: Field | Sequence[Field],
@@ -105,10 +139,17 @@ def _discretise(
     several = not isinstance(given, Field)
     equation = Form(main, layout.fields, several, grid.dim, False, "The equation", names)
     conditions = [(where, forms(stated, f"A condition on {where!r}")) for where, stated in (on or {}).items()]
+    return layout, _on_grid(layout, equation, conditions, accuracy)
+
+
+def _on_grid(
+    layout: Layout, equation: Form, conditions: Sequence[tuple[Where, Sequence[Form]]], accuracy: int
+) -> Discretisation:
+    grid, names = layout.grid, layout.names
     stencils = sum(math.prod(n + accuracy - 1 for n in orders if n) for _, orders, _ in equation.terms)
     what = f"Assembling {math.prod(grid.shape)} nodes"
     memory.require(BYTES_PER_ENTRY * math.prod(grid.shape) * stencils, what, "Use a coarser grid.")
     equations = [Equations.of(part, layout, accuracy) for part in place(layout, equation, conditions)]
     rows, columns = np.hstack([part.couplings() for part in equations])
     constraints = Constraints.build(layout.fields, [grid] * len(layout.fields), rows, columns, names)
-    return layout, Discretisation(equations, constraints)
+    return Discretisation(equations, constraints, tuple((where, tuple(forms)) for where, forms in conditions))

@@ -1,6 +1,6 @@
 """The equations at a grid's nodes, under their constraints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jax.experimental.sparse import BCOO
 from jaxprec import system
 from jaxprec.fdm.equations import Equations
 from jaxprec.fdm.form import Form
+from jaxprec.mesh import Where
 
 
 @jax.tree_util.register_dataclass
@@ -16,6 +17,9 @@ from jaxprec.fdm.form import Form
 class Discretisation(system.Discretisation):
     equations: list[Equations]  # the main one, and then the conditions
     constraints: system.Constraints
+    conditions: tuple[tuple[Where, tuple[Form, ...]], ...] = field(
+        metadata={"static": True}
+    )  # as `on` gave them
 
     @property
     def forms(self) -> list[Form]:

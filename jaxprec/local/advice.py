@@ -4,7 +4,6 @@ import numpy as np
 
 from jaxprec.local.estimate import Estimate
 from jaxprec.local.sampling import Sample
-from jaxprec.local.variational import Variational
 from jaxprec.mesh import Mesh
 from jaxprec.typing import Header
 
@@ -17,9 +16,9 @@ CHORDS = (
 )
 
 
-def on(variational: Variational, found: Estimate | None, is_met: bool) -> str | None:
+def on(mesh: Mesh, found: Estimate | None, is_met: bool) -> str | None:
     parts = [] if is_met else [_limit(found)]
-    return " ".join(parts + [CHORDS] * _has_chords(variational.quadrature.mesh)) or None
+    return " ".join(parts + [CHORDS] * _has_chords(mesh)) or None
 
 
 def warning(report: Header, tol: float | None) -> str:

@@ -92,7 +92,7 @@ def marched(
         near = np.arange(width := min(orders + 2, len(times))) + np.clip(
             n + 1 - width // 2, 0, len(times) - width
         )
-        better = _derivatives(times[near], float(step.time)) @ nodal[near + depth - 1]
+        better = time_derivatives(times[near], float(step.time)) @ nodal[near + depth - 1]
         defects = better - step.table @ nodal[n : n + depth + 1]
         residual, held = rich.residual(step, own)
         loads = np.stack([residual, 0 * residual], axis=1)
@@ -109,7 +109,7 @@ def marched(
     return replace(_estimate(variational, norms, levels, floors, part), of_time=float(part))
 
 
-def _derivatives(times: np.ndarray, time: float) -> np.ndarray:
+def time_derivatives(times: np.ndarray, time: float) -> np.ndarray:
     """From the values at `times` to their polynomial and its first two derivatives at `time`, (3, n)."""
     span = np.ptp(times)
     powers = np.linalg.inv(np.vander((times - time) / span, increasing=True))
@@ -137,10 +137,10 @@ def _estimate(
     if any(isinstance(patch, CellPatches) for level in levels for patch in level):
         relative += (SINGULAR - 1) * (relative - exact).clip(0)
     indicators = sum(n.cells[cover.field] for n in norms)
-    return Estimate(relative, _spots(cover.vertices[cover.corners], np.asarray(indicators)))
+    return Estimate(relative, worst_spots(cover.vertices[cover.corners], np.asarray(indicators)))
 
 
-def _spots(corners: np.ndarray, indicators: np.ndarray) -> np.ndarray | None:
+def worst_spots(corners: np.ndarray, indicators: np.ndarray) -> np.ndarray | None:
     """Up to three places that hold half of the sum of the cells' indicators, each within a few cells."""
     centres, left, spots = corners.mean(axis=1), indicators.copy(), list[np.ndarray]()
     while len(spots) < 3 and left.sum() > indicators.sum() / 2:

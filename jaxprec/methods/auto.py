@@ -2,16 +2,18 @@
 
 from dataclasses import KW_ONLY, dataclass, field, replace
 
-from jaxprec import linalg
+from jaxprec import fdm, linalg
 from jaxprec.core import Iterate, Method, Problem, State, Steps
 from jaxprec.core.estimate import meets
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
 from jaxprec.methods.defect_correction import DefectCorrection, is_supported
+from jaxprec.methods.grid_correction import GridCorrection
 from jaxprec.methods.least_squares import LeastSquares, has_affine_head
 from jaxprec.methods.newton import Newton
 from jaxprec.methods.train import Train
 from jaxprec.nets import Model
+from jaxprec.objectives import Nodal
 
 FIRST_ROUND = 500
 GROWTH = 3  # of the steps from one round to the next
@@ -55,8 +57,11 @@ class Auto(Method):
         return newton.run(problem, iterate, state)
 
     def specialised(self, problem: Problem) -> Method:
-        if problem.net is None and problem.context.defaults > 2 and is_supported(problem.system):
-            return DefectCorrection(self.tol, self.steps, self.preconditioner)
+        if problem.net is None and problem.context.defaults > 2:
+            if is_supported(problem.system):
+                return DefectCorrection(self.tol, self.steps, self.preconditioner)
+            if isinstance(problem.system.discretisation, fdm.Discretisation):
+                return GridCorrection(self.tol, self.steps, self.preconditioner)
         return self
 
     def preferred_window(self, problem: Problem) -> tuple[int, bool]:
@@ -108,7 +113,8 @@ class _Rounds(Method):
             state.advance(iterate=iterate, best=best, length=length, left=left)
 
     def _fit(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
-        fits = isinstance(iterate.field, Model) and has_affine_head(iterate.field, problem)
+        model, is_nodal = iterate.field, problem.builder == Nodal.build
+        fits = is_nodal and isinstance(model, Model) and has_affine_head(model, problem)
         method = LeastSquares(self.preconditioner) if fits else Train(0, preconditioner=self.preconditioner)
         return method.run(problem, iterate, state)
 

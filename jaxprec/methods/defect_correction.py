@@ -17,6 +17,7 @@ from jaxprec.functions import FieldFunction, stacked
 from jaxprec.linalg import Preconditioning
 from jaxprec.local import advice, estimate
 from jaxprec.local.blend import Weights
+from jaxprec.local.collocation import Collocation
 from jaxprec.local.function import LocalFunction
 from jaxprec.local.patches import Style
 from jaxprec.local.sweeps import Sweep, Sweeper, Sweeps, round_off
@@ -33,6 +34,8 @@ WEAK = 0.1  # the error of P above which each sweep iterates with it
 STALE = 6  # a nonlinear time step that takes more sweeps has the next one factor its Jacobian again
 ENOUGH = 3e-3  # of the error of a time step's extrapolated start, which is about that of the step itself
 EXTRAPOLATED = 4  # the most levels that it is extrapolated from
+
+Prepared = Variational | Collocation
 
 
 @dataclass(frozen=True)
@@ -66,19 +69,22 @@ class DefectCorrection(Method):
         assert isinstance(function, LocalFunction)
         depth = steps[0].table.shape[1] - 1
         levels = [
-            *_history(problem, variational, answer.times[0], depth),
+            *starting_levels(problem, variational, answer.times[0], depth),
             *map(variational.covers.weights, function.heads[1:]),
         ]
         floors = round_off(problem.system.dofs, answer.values, np.finfo(float).eps * answer.values)
         with problem.clock.phase("estimating"):
-            found = _or_none(estimate.marched, variational, steps, levels, answer.times, floors)
+            found = or_none(estimate.marched, variational, steps, levels, answer.times, floors)
         answer = self._judged(variational, answer, found)
         return answer if self.tol is not None else replace(answer, stopped="steps")
 
     def initial_level(self, problem: Problem, values: np.ndarray, first: Iterate, state: State) -> Steps:
         yield from ()
-        variational = _variational(problem, problem.start_time)
+        variational = self._prepared(problem)
         return replace(first, field=variational.covers.function(_fitted(variational, values[0])))
+
+    def _prepared(self, problem: Problem) -> Prepared:
+        return _variational(problem, problem.start_time)
 
     def _steady(self, problem: Problem, iterate: Iterate) -> Steps:
         """Another style is tried if the elements would do better, or if more features could meet `tol`."""
@@ -93,7 +99,7 @@ class DefectCorrection(Method):
             with problem.clock.phase("estimating"):
                 miss = inverse.iterated(1e-3, rough=True)(problem.equations.residuals(sweep.values[None]))[0]
                 coarse, discrete = partial(inverse.solve, inverse.equations.jacobians[0]), sweep.values - miss
-                found = _or_none(
+                found = or_none(
                     estimate.steady, variational, sweep.function, discrete, coarse, sweeper.floors(target)
                 )
             iterate = self._judged(variational, iterate, found, sweeper.left <= 0).reporting(
@@ -112,9 +118,9 @@ class DefectCorrection(Method):
 
     def _time_step(self, problem: Problem, iterate: Iterate) -> Steps:
         equations, cache, start = problem.equations, problem.context.cache, problem.start_time
-        variational, depth = _variational(problem, start), len(equations.history)
+        variational, depth = self._prepared(problem), len(equations.history)
         done = [variational.covers.weights(_heads(level)) for level in problem.earlier if level]
-        history = [*_history(problem, variational, start, depth), *done][-depth:]
+        history = [*starting_levels(problem, variational, start, depth), *done][-depth:]
         recent = [variational.covers.at_nodes(level)[0] for level in done] or [equations.history[-1]]
         target, enough = _extrapolated(recent), ENOUGH * (len(done) >= EXTRAPOLATED)
         key = "inverse", equations.steps[0].table[:, -1].tobytes()
@@ -140,7 +146,7 @@ class DefectCorrection(Method):
     def _sweeper(
         self,
         problem: Problem,
-        variational: Variational,
+        variational: Prepared,
         history: list[Weights],
         inverse: ForwardSubstitution,
     ) -> Sweeper:
@@ -152,7 +158,7 @@ class DefectCorrection(Method):
         return Sweeper(variational.covers, equations, own, partial(self._invert, problem), inverse, left)
 
     def _watched(
-        self, problem: Problem, variational: Variational, sweeper: Sweeper, sweeps: Sweeps, start: Iterate
+        self, problem: Problem, variational: Prepared, sweeper: Sweeper, sweeps: Sweeps, start: Iterate
     ) -> Generator[Iterate, None, tuple[Sweep, Iterate]]:
         """The sweeps as iterates, on the clock."""
         left, dofs = sweeper.left, problem.system.dofs
@@ -197,7 +203,7 @@ class DefectCorrection(Method):
 
     def _judged(
         self,
-        variational: Variational,
+        variational: Prepared,
         iterate: Iterate,
         found: estimate.Estimate | None,
         is_spent: bool = False,
@@ -206,7 +212,8 @@ class DefectCorrection(Method):
         tol, dofs = TOL if self.tol is None else self.tol, variational.system.dofs
         is_met = found is not None and MARGIN * found.errors.max() <= tol
         iterate = iterate.with_errors(dofs, found.errors if found else None).reporting(
-            time_error=found and found.of_time, advice=advice.on(variational, found, is_met)
+            time_error=found and found.of_time,
+            advice=advice.on(variational.covers.covers[0].space.mesh, found, is_met),
         )
         is_wanted = self.tol is not None or (found is not None and found.errors.max() > advice.ALARMING)
         warnings = (advice.warning(iterate.report, self.tol),) if is_wanted and not is_met else ()
@@ -219,7 +226,7 @@ def is_supported(system: System) -> bool:
     return isinstance(system.discretisation, fem.Discretisation)
 
 
-def _or_none(
+def or_none(
     function: Callable[..., estimate.Estimate | None], *arguments: object
 ) -> estimate.Estimate | None:
     """An estimate that fails must not cost the user a finished run."""
@@ -238,7 +245,7 @@ def _variational(problem: Problem, time: float) -> Variational:
     return cache["variational"]
 
 
-def _history(problem: Problem, variational: Variational, time: float, depth: int) -> list[Weights]:
+def starting_levels(problem: Problem, variational: Prepared, time: float, depth: int) -> list[Weights]:
     """The networks of the levels that a march starts from."""
     cache = problem.context.cache
     if "history" not in cache:
@@ -247,7 +254,7 @@ def _history(problem: Problem, variational: Variational, time: float, depth: int
     return cache["history"]
 
 
-def _fitted(variational: Variational, values: np.ndarray) -> Weights:
+def _fitted(variational: Prepared, values: np.ndarray) -> Weights:
     floors = round_off(variational.system.dofs, values, np.finfo(float).eps * values)
     return variational.covers.fit(variational.covers.adapted(values, SHARE, 100 * floors), values)
 

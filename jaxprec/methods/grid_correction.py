@@ -1,0 +1,121 @@
+"""The default on a grid: local networks, or the stencils' own solution where those do not improve on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxprec.core import Iterate, Problem, State, Steps, finish
+from jaxprec.core.iterate import ratio
+from jaxprec.equations import Assembler, Step
+from jaxprec.fdm.gridded import Gridded
+from jaxprec.functions import stacked
+from jaxprec.local.blend import Weights
+from jaxprec.local.collocation import Collocation
+from jaxprec.local.estimate import Estimate
+from jaxprec.local.function import LocalFunction
+from jaxprec.local.halved import Halved, is_rough
+from jaxprec.local.patches import Style
+from jaxprec.local.sweeps import round_off
+from jaxprec.methods.defect_correction import SHARE, DefectCorrection, or_none, starting_levels
+from jaxprec.methods.direct import Direct
+
+# The most that the networks' estimated error may be, as a share of the stencils'. Less is allowed where the
+# estimate sees a part only: next to a place that nothing fits, and against stencils of higher accuracy.
+ALLOWED, IF_ROUGH, IF_HIGHER = 1.1, 0.8, 0.5
+
+SETTLED = "The local networks would not improve on the stencils here, so this is the stencils' own solution."
+TOO_LARGE = "The error was not estimated, as that takes a grid of half the spacing, which would be too large."
+
+
+@dataclass(frozen=True)
+class GridCorrection(DefectCorrection):
+    """What `Auto` is for a system from `fdm`. A time step is taken as on a mesh."""
+
+    def assess_march(self, problem: Problem, steps: Sequence[Step], answer: Iterate) -> Iterate:
+        assert answer.field is not None and answer.times is not None
+        collocation, function, times = self._prepared(problem), stacked(answer.field), answer.times
+        assert isinstance(function, LocalFunction)
+        depth = steps[0].table.shape[1] - 1
+        levels = starting_levels(problem, collocation, times[0], depth)
+        levels = [*levels, *map(collocation.covers.weights, function.heads[1:])]
+        floors = round_off(problem.system.dofs, answer.values, np.finfo(float).eps * answer.values)
+        with problem.clock.phase("estimating"):
+            discrete, halved = _marched(problem, steps), Halved.of(collocation)
+            found = or_none(halved.marched, steps, levels, discrete, times, floors) if halved else None
+            if _is_worse(collocation, found, levels[depth - 1 :]):
+                found = or_none(halved.marched, steps, None, discrete, times, floors) if halved else None
+                values, dofs = discrete[depth - 1 :].copy(), problem.system.dofs
+                bare = np.isin(dofs.field_of_unknown, problem.system.evolution.without_initial())
+                values[0, bare] = function.level(0).at_dofs(*dofs.nodes, dofs.components)[0, bare]
+                answer = replace(answer, values=values[-1:], field=Gridded(values, collocation.interpolant))
+                answer = answer.reporting(distance=0.0, bound=None)
+        answer = self._advised(collocation, answer, found, halved is None)
+        return answer if self.tol is not None else replace(answer, stopped="steps")
+
+    def _prepared(self, problem: Problem) -> Collocation:
+        if "collocation" not in (cache := problem.context.cache):
+            cache["collocation"] = Collocation(problem.system, problem.context.devices)
+        return cache["collocation"]
+
+    def _steady(self, problem: Problem, iterate: Iterate) -> Steps:
+        collocation, dofs = self._prepared(problem), problem.system.dofs
+        sweeper = self._sweeper(problem, collocation, [], self._invert(problem, iterate.values[0]))
+        with problem.clock.phase("training"):
+            target = sweeper.approach(iterate.values[0])
+        with problem.clock.phase("estimating"):
+            halved = Halved.of(collocation)
+        while True:
+            sweeps = sweeper.settle(target, SHARE)
+            sweep, iterate = yield from self._watched(problem, collocation, sweeper, sweeps, iterate)
+            is_settled, residuals = sweeper.style == Style.CELLS, problem.equations.residuals(iterate.values)
+            with problem.clock.phase("estimating"):
+                miss = sweeper.inverse.iterated(1e-3, rough=True)(residuals)[0]
+                discrete, own = sweep.values - miss, sweep.values if is_settled else sweep.function
+                found = or_none(halved.steady, own, discrete, sweeper.floors(target)) if halved else None
+            if is_settled or sweeper.left <= 0 or not _is_worse(collocation, found, [sweep.function]):
+                break
+            sweeper.style, target = Style.CELLS, discrete
+        if is_settled:
+            iterate = replace(iterate, field=Gridded(iterate.values, collocation.interpolant))
+        return self._advised(collocation, iterate, found, halved is None, sweeper.left <= 0).reporting(
+            distance=float(ratio(dofs.rms(miss), sweeper.scales(sweep.values)).max()),
+            bound=float(1.1 * ratio(np.linalg.norm(miss), np.linalg.norm(discrete))),
+        )
+
+    def _advised(
+        self,
+        collocation: Collocation,
+        iterate: Iterate,
+        found: Estimate | None,
+        is_too_large: bool,
+        is_spent: bool = False,
+    ) -> Iterate:
+        """`_judged`, with advice in the terms of a grid."""
+        iterate = self._judged(collocation, iterate, found, is_spent)
+        given = iterate.report["advice"] or ""
+        own = TOO_LARGE if is_too_large else given.replace("mesh", "grid").replace("degree", "accuracy")
+        text = " ".join(filter(None, [SETTLED * isinstance(iterate.field, Gridded), own]))
+        warnings = tuple(warning.replace(given, text) for warning in iterate.warnings)
+        return replace(iterate, warnings=warnings).reporting(advice=text or None)
+
+
+def _is_worse(collocation: Collocation, found: Estimate | None, levels: Sequence[Weights]) -> bool:
+    """With no estimate, networks are trusted only against the plainest stencils, if they fit all over."""
+    is_plain, rough = collocation.interpolant.accuracy == 2, any(map(is_rough, levels))
+    if found is None:
+        return rough or not is_plain
+    return found.excess > (IF_HIGHER if not is_plain else IF_ROUGH if rough else ALLOWED)
+
+
+def _marched(problem: Problem, steps: Sequence[Step]) -> np.ndarray:
+    """The stencils' own levels, from the history of the first step on."""
+    system, depth = problem.system, steps[0].table.shape[1] - 1
+    levels = list(np.pad(system.start(problem.start_time), ((depth, 0), (0, 0)))[-depth:])
+    assembler, direct = Assembler(system, levels[-1]), Direct(1e-4 if system.dofs.dim == 3 else None)
+    for step in steps:
+        slab = problem.on(assembler.slab(np.stack(levels[-depth:]), [step]))
+        levels.append(finish(direct.run(slab, Iterate(levels[-1][None]), State())).values[0])
+    return np.stack(levels)
