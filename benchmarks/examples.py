@@ -1,35 +1,45 @@
-"""The examples with default settings, beside their direct solutions: `python -m benchmarks.examples`."""
+"""The examples with default settings, beside their direct solutions: `python -m benchmarks.examples`.
+
+Each solve has a fresh process. Its time is the report's, from the start of assembly.
+"""
 
 import argparse
+import multiprocessing
 import runpy
 from pathlib import Path
-
-import jax
-import numpy as np
 
 import jaxprec as jp
 
 NAMES = ("plate", "elasticity", "cylinder", "reaction_diffusion", "membrane", "scikit_fem")
 
 
-def solve(name: str, method: jp.Direct | None) -> jp.Solution:
-    jax.clear_caches()
+def solve(name: str, method: jp.Direct | None) -> jp.Report:
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
-    return jp.solve(example["system"], jp.March(example["times"], method) if "times" in example else method)
+    return jp.solve(
+        example["system"], jp.March(example["times"], method) if "times" in example else method
+    ).report
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES)
-    for name in parser.parse_args().names:
-        ours, direct = solve(name, None), solve(name, jp.Direct())
-        distance = np.linalg.norm(ours.values - direct.values) / np.linalg.norm(direct.values)
-        seconds, direct_seconds = (sum(solution.report.seconds.values()) for solution in (ours, direct))
-        print(
-            f"{name}: {ours.report.unknowns} unknowns, distance {distance:.1e} "
-            f"(estimated {ours.report.residual:.1e}), {seconds:.0f} s (direct {direct_seconds:.1f} s)",
-            flush=True,
-        )
+    print(
+        "| Example | Unknowns | Weights | Estimated error | Distance from Direct | s | Direct, s |\n"
+        + "|---" * 7
+        + "|"
+    )
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for name in parser.parse_args().names:
+            ours, direct = (pool.apply(solve, (name, method)) for method in (None, jp.Direct()))
+            errors = (None, ours.error) if ours.distance is None else (ours.error, ours.distance)
+            cells = [
+                name,
+                ours.unknowns,
+                ours.parameters,
+                *("-" if e is None else f"{e:.1e}" for e in errors),
+            ]
+            cells += [f"{sum(report.seconds.values()):.1f}" for report in (ours, direct)]
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 if __name__ == "__main__":

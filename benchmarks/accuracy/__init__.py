@@ -1,0 +1,1 @@
+"""The default solve against closed forms: `python -m benchmarks.accuracy`."""
