@@ -59,12 +59,13 @@ def solve(
             or a list of them, run in turn. A time-dependent system takes a `March`, one with unknowns
             `Invert` or `JointTrain`, and one with ranges a `Family`.
         net: any NNX module from one point (d,), scaled to [-1, 1], to (components,), which are scaled back
-            to each field's size. It is not changed. By default an `MLP`.
+            to each field's size. It is not changed. By default local networks on patches of the mesh, or for
+            a method other than `Auto` an `MLP`.
         objective: what `Train`, `GaussNewton` and `Auto` minimise: "nodal", the residual of the network's
             values at the nodes; "variational", that of its own values and derivatives; or a builder of your
             own. By default "nodal", except for the local networks that `Auto` makes itself.
-        seed: for the default network's weights and for sampling.
-        dtype: the network's precision, float32 or float64.
+        seed: for an MLP's weights and for sampling.
+        dtype: the network's precision. Local networks are float64, and others float32 by default.
         callback: called with the solution so far, every few steps or after each window of a march, and less
             often after a hundred. Its time is not counted.
         progress: whether to show a progress bar; by default, only on a terminal.

@@ -1,8 +1,9 @@
-"""Every example runs from top to bottom, with training cut short. benchmarks/examples.py trains in full."""
+"""The examples on a mesh run as they are. The three that train an MLP for minutes are solved more briefly."""
 
 import runpy
 from pathlib import Path
 
+import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -10,60 +11,87 @@ import pytest
 import jaxprec as jp
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-SOLVE = jp.solve
 
 
-def briefly(system, march=None):
-    """Fits the last layer of a wide network, and trains nothing else."""
-    method = jp.Newton(3, jp.LeastSquares())
-    net = jp.MLP(2, int(system.components.max()) + 1, width=150, depth=1, frequency=6.0)
-    return SOLVE(system, method if march is None else jp.March(march.times[:4], method), net=net)
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    def run(name, *written):
+        monkeypatch.chdir(tmp_path)
+        example = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        plt.close("all")
+        assert {path.name for path in tmp_path.iterdir()} == set(written)
+        return example
+
+    return run
+
+
+def stated(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def across(x):
+    """The midpoints of a thousand equal parts of the plate's section."""
+    return np.c_[np.full(1000, x), np.arange(0.5, 1000) / 1000]
+
+
+def distance(solution, direct):
+    return np.linalg.norm(solution.values - direct.values) / np.linalg.norm(direct.values)
+
+
+def test_the_plate_conserves_heat_and_meets_its_robin_condition(run):
+    solution = run("plate", "plate.png", "plate.vtu")["solution"]
+    inner, edge = (solution.grad(across(x))[:, 0, 0] for x in (1.9, 2.0))
+    assert inner.mean() - edge.mean() == pytest.approx(5 * 0.1, rel=1e-3)
+    np.testing.assert_allclose(edge, -2 * (solution(across(2.0))[:, 0] - 0.5), atol=2e-3)
+
+
+def test_the_stresses_carry_the_load(run):
+    example = run("elasticity", "elasticity.png")
+    stress = example["solution"].flux(across(1.0), example["stress"])
+    assert stress[:, 0, 1].mean() == pytest.approx(-1e6, rel=5e-3)
+    assert (stress[:, 0, 0] * (across(1.0)[:, 1] - 0.5)).mean() == pytest.approx(1e6, rel=5e-3)
+
+
+def test_the_cylinder_has_schafer_and_tureks_pressure_drop(run):
+    example = run("cylinder", "cylinder.png")
+    assert example["front"] - example["back"] == pytest.approx(0.11752, rel=3e-3)
 
 
 @pytest.mark.parametrize(
-    ("name", "written"),
-    [
-        ("plate", {"plate.png", "plate.vtu"}),
-        ("elasticity", {"elasticity.png"}),
-        ("cylinder", {"cylinder.png"}),
-        ("reaction_diffusion", {"reaction_diffusion.png", "reaction_diffusion.xdmf"}),
-        ("membrane", {"membrane.png"}),
-        ("scikit_fem", set()),
-    ],
+    ("name", "written"), [("reaction_diffusion", ["reaction_diffusion.xdmf"]), ("membrane", [])]
 )
-def test_example(name, written, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(jp, "solve", briefly)
-    example = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
-    plt.close("all")
-    solution = example["solution"]
-    direct = SOLVE(
-        example["system"], jp.Direct() if solution.times is None else jp.March(solution.times, jp.Direct())
+def test_a_march_stays_near_the_direct_one_and_knows_how_near(name, written, run):
+    example = run(name, f"{name}.png", *written)
+    solution, direct = (
+        example["solution"],
+        jp.solve(example["system"], jp.March(example["times"], jp.Direct())),
     )
-    assert {path.name for path in tmp_path.iterdir()} == written
-    assert np.linalg.norm(solution.values - direct.values) < 0.3 * np.linalg.norm(direct.values)
-    if name == "cylinder":  # the pressure drop of Schäfer and Turek's benchmark 2D-1
-        assert np.subtract(*direct([[0.15, 0.2], [0.25, 0.2]])[:, 2]) == pytest.approx(0.1175, rel=0.01)
+    assert distance(solution, direct) < 0.01
+    assert solution.report.bound == pytest.approx(distance(solution, direct), rel=0.3)
 
 
-def test_the_conductivity_is_nearer_the_truth_than_its_guess(monkeypatch):
-    def invert(system, method):
-        return SOLVE(system, jp.Invert(method.observations, jp.Direct()))
-
-    monkeypatch.setattr(jp, "solve", invert)
-    example = runpy.run_path(str(EXAMPLES / "conductivity.py"), run_name="__main__")
-    assert example["solution"].report.missing == 3
-    assert np.linalg.norm(example["found"] - example["true"]) < 0.3 * np.linalg.norm(1 - example["true"])
+def test_a_matrix_from_scikit_fem():
+    system = stated("scikit_fem")["system"]
+    solution = jp.solve(system, jp.Refit(), net=jp.MLP(2, 1, width=200, depth=1))
+    assert distance(solution, jp.solve(system, jp.Direct())) < 5e-3
 
 
-def test_the_design_meets_its_goal_in_a_direct_solve(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_conductivity_is_recovered():
+    example = stated("conductivity")
+    system = example["system"]
+    solution = jp.solve(system, jp.Invert(example["sensors"], jp.Direct()))
+    found, true = solution.args["conductivity"](system.points), jax.vmap(example["truth"])(system.points)
+    assert solution.report.missing == 3
+    assert np.linalg.norm(found - true) < 0.05 * np.linalg.norm(true)
+
+
+def test_the_design_meets_its_goal_in_a_direct_solve(run, monkeypatch):
     net = jp.Separable(jp.MLP(2, 8, width=16, depth=2), jp.MLP(4, 8, width=8, depth=1, frequency=0.7))
+    solve = jp.solve
     monkeypatch.setattr(
-        jp, "solve", lambda system: SOLVE(system, jp.Family(jp.Train(600), members=16), net=net)
+        jp, "solve", lambda system: solve(system, jp.Family(jp.Train(600), members=16), net=net)
     )
-    example = runpy.run_path(str(EXAMPLES / "design.py"), run_name="__main__")
-    plt.close("all")
+    example = run("design", "design.png")
     chosen = example["system"].at(cooling=float(example["cooling"]), **example["others"])
-    assert SOLVE(chosen, jp.Direct())(example["edge"]).mean() == pytest.approx(0.7, abs=0.06)
+    assert solve(chosen, jp.Direct())(example["edge"]).mean() == pytest.approx(0.7, abs=0.06)
     assert example["temperature"](example["cooling"])[0] == pytest.approx(0.7, abs=1e-4)

@@ -23,15 +23,20 @@ FORCING = 0.05  # the share of a Newton step that may be left as error, while th
 
 @dataclass(frozen=True)
 class Auto(Method):
-    """Rounds of annealed SOAP, each three times as long as the last, until `tol` is met or progress stalls.
+    """Local networks on patches of the mesh, driven by their own preconditioned residual.
 
-    Annealing needs the length of the run in advance, and no length suits every problem. Growing rounds find
-    it, at a cost of half as many steps again. A network that is already trained has its last layer fitted
-    first. A nonlinear system takes damped Newton steps, each solved only as well as its length deserves.
+    They go as far beyond the mesh as they can. `tol` is the relative L2 error against the PDE's solution, in
+    each field. If it is missed, a warning says where to refine.
+
+    With `net=`, on a bare matrix, or inside a method other than a plain `March`, it trains one network on the
+    nodal loss, and `tol` is the distance from the discrete solution, relative to each field's spread. That
+    takes rounds of annealed SOAP, each three times as long as the last, as annealing needs the length of the
+    run in advance. A network that is already trained has its last layer fitted first. A nonlinear system
+    takes damped Newton steps, each solved only as well as its length deserves.
 
     Attributes:
-        tol: the error to reach, against the discrete solution and relative to each field's spread.
-        steps: the most to take for one linear system, over all rounds.
+        tol: the error to reach. By default 5e-4, and missing it draws no warning.
+        steps: the most sweeps for a steady system or a time step, or optimiser steps for a linear system.
         preconditioner: as for `Train`.
         budget: the `tol` and the `steps` that stand in for None.
 

@@ -36,7 +36,8 @@ class March(Method):
 
     Attributes:
         times: increasing, evenly spaced or not.
-        inner: the method for each window, or a list. By default `Auto(7e-4, steps=2000)`.
+        inner: the method for each window, or a list. By default `Auto()`: local networks, step by
+            step. Any setting below but `scheme` makes that an MLP, trained by `Auto(7e-4, steps=2000)`.
         first: the method for the first window, which starts cold. By default `inner`.
         scheme: "euler", "crank-nicolson" or "bdf2", the default; for equations with `u.dtt`, "three-level"
             or "newmark", the default; or a `Scheme` of your own.

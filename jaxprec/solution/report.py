@@ -27,11 +27,13 @@ class Report:
     Attributes:
         stopped: why: "tolerance", "stalled", "steps", "unconverged", "diverged", "interrupted" or "direct";
             "running" in a callback. A march that reaches its last time says "steps".
-        steps: the optimiser steps taken.
+        steps: the optimiser steps or sweeps taken.
         residual: ‖P⁻¹F(u)‖ / ‖u‖.
-        errors: by field, the estimated distance to the discrete solution at its nodes, not to the PDE's,
-            relative to the field's spread. None where P is too weak for P⁻¹F(u) to mean anything. Of a
-            family it is the worst among as many random members as it was trained on.
+        errors: by field, the estimated relative error. Where `distance` is given, as after a default solve,
+            it is in L2 against the PDE's solution, relative to the field's norm or to twice its spread if
+            that is less. Otherwise it is the distance to the discrete solution at its nodes, relative to
+            the spread, and of a family the worst among as many random members as it was trained on. None if
+            it cannot be estimated, as with a weak P.
         error: the largest of them.
         unknowns: the size of the system.
         parameters: the number of trained weights, over all time levels.
