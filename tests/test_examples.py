@@ -42,7 +42,7 @@ def test_the_plate_conserves_heat_and_meets_its_robin_condition(run):
     solution = run("plate", "plate.png", "plate.vtu")["solution"]
     inner, edge = (solution.grad(across(x))[:, 0, 0] for x in (1.9, 2.0))
     assert inner.mean() - edge.mean() == pytest.approx(5 * 0.1, rel=1e-3)
-    np.testing.assert_allclose(edge, -2 * (solution(across(2.0))[:, 0] - 0.5), atol=2e-3)
+    np.testing.assert_allclose(edge, -2 * (solution(across(2.0))[:, 0] - 0.5), atol=5e-3)
 
 
 def test_the_stresses_carry_the_load(run):

@@ -31,7 +31,8 @@ MARGIN = 1.25  # by which the estimate must be below the tolerance
 SHARE = 0.05  # of the elements' error, that a patch may miss by. A tolerance that is not met halves it
 WORSE = 1.2  # an error of this many times the elements' own is not accepted
 WEAK = 0.1  # the error of P above which each sweep iterates with it
-STALE = 6  # a nonlinear time step that takes more sweeps has the next one factor its Jacobian again
+STALE = 6  # a nonlinear time step that takes more sweeps has the next one factor its Jacobian again,
+MOVED = 0.2  # and so does one that is this many spreads from where the Jacobian was taken
 ENOUGH = 3e-3  # of the error of a time step's extrapolated start, which is about that of the step itself
 EXTRAPOLATED = 4  # the most levels that it is extrapolated from
 
@@ -139,8 +140,10 @@ class DefectCorrection(Method):
             return (yield from sweeper.settle(sweeper.approach(equations.history[-1]), SHARE))
 
         _, after = yield from interim(self._watched(problem, variational, sweeper, sweeps(), iterate))
-        if after.steps - iterate.steps <= STALE and not equations.is_linear:
-            cache[key] = sweeper.inverse
+        if (point := sweeper.inverse.equations.point) is not None and after.steps - iterate.steps <= STALE:
+            dofs = equations.dofs
+            if (dofs.rms(after.values - point) <= MOVED * sweeper.scales(after.values[0])).all():
+                cache[key] = sweeper.inverse
         return replace(after, stopped="steps")
 
     def _sweeper(
