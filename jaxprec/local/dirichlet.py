@@ -59,8 +59,12 @@ class Dirichlet:
         constraints: Constraints,
         args: Values,
         degree: int | None,
+        at_kinks: Sequence[np.ndarray] | None = None,
     ) -> None:
-        """`degree` is that of the quadrature on the facets. With None, the data hold at the nodes alone."""
+        """`degree` is that of the quadrature on the facets. With None, the data hold at the nodes alone.
+
+        So they do at each field's nodes `at_kinks`, or one side's error would be imposed on the other.
+        """
         self._constraints, self._args, mesh = constraints, args, spaces[0].mesh
         self.projections, self._data = list[Projection](), dict[float, list[np.ndarray]]()
         self.sample: Sample | None = None
@@ -85,6 +89,8 @@ class Dirichlet:
         for place, k, where, cells, sides in held:
             places = (np.searchsorted(touching, cells) * len(xi) + sides)[:, None] * len(weights)
             points, matrix = _projection(spaces[k], cells, sides, xi, weights)
+            if at_kinks:
+                matrix = sp.diags_array(1.0 - at_kinks[k]).tocsr() @ matrix
             self.projections.append(
                 Projection(
                     place,

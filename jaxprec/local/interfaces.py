@@ -61,7 +61,8 @@ class InnerJumps:
 
     Attributes:
         has_jump: (m,) as a fine quadrature sees it.
-        is_rough: (m,) as the system's own does. The others mostly hold a sliver beside a chord.
+        is_rough: (m,) the same, if the system's own sees any. If not, they are slivers beside the chords of a
+            curved interface.
         harmonic: for the k cells that have one, what turns the flux at the points of the system's quadrature
             into that of the cell's harmonic mean, (z, k, q). Layers in series act so, and elements cannot.
     """
@@ -84,7 +85,8 @@ class InnerJumps:
             means = weights.sum() / (weights / sizes[..., : len(xi)]).sum(axis=-1, keepdims=True)
             factors = np.where(of_gradients[:, None, None], means / sizes[..., len(xi) :], 1)
             found.append((has_jump, has_jump & (np.ptp(coarsely, axis=1) > gap / 2), factors))
-        return cls(*map(np.hstack, zip(*found, strict=True)))
+        has_jump, is_seen, harmonic = map(np.hstack, zip(*found, strict=True))
+        return cls(has_jump, has_jump & is_seen.any(), harmonic)
 
     def softening(self, cells: np.ndarray) -> np.ndarray:
         """`harmonic` in cells that all have a jump, or ones in cells that have none."""

@@ -23,7 +23,9 @@ W = TypeVar("W", bound="Window")
 SHAPES, RICH_SHAPES = {1: (20, 11), 2: (110, 11), 3: (200, 7)}, {1: (20, 11), 2: (130, 14), 3: (300, 9)}
 SMALL_MESH = 4000
 KEPT = 0.6  # the share of a vertex that stays with its own patch; the rest goes to its neighbours' patches
-STABILITY, CAUTION = 15.0, 2.5  # how much larger a feature may be between the nodes than at them
+# How much larger a feature may be between the nodes than at them: in a largest patch, in one that was split
+# for want of smoothness, and in a cautious one.
+STABILITY, SPLIT, CAUTION = 15.0, 5.0, 2.5
 CHILDREN = 3  # of a patch that is split
 SMALLEST = {1: 4, 2: 12, 3: 20}  # by dimension, the nodes of a patch
 DETERMINED = 0.6  # the most features for each node under a window, so that a misfit shows
@@ -105,6 +107,13 @@ class Cover:
     @property
     def is_cut(self) -> bool:
         return len(self.node_of) > len(self.space.points)
+
+    @property
+    def at_kinks(self) -> np.ndarray:
+        """Whether each node of `space` is on an interface, or in a cell with a jump inside."""
+        marks = np.bincount(self.node_of) > 1
+        marks[self.space.cell_nodes[self.is_rough]] = True
+        return marks
 
     @cached_property
     def touches_cut(self) -> np.ndarray:
@@ -254,7 +263,7 @@ class Basis:
         roots = np.sqrt(volumes / volumes.sum())[:, None]
         y = np.einsum("pn,pni->pi", geometry[point], mesh.geometry[patch.cells[cell]])
         inside = masses > 0
-        degree = cover.shape(patch.style)[1]
+        size, degree = cover.shape(patch.style)
         self.degrees = chebyshev.exponents(mesh.dim, degree)[
             : max(2 * np.count_nonzero(inside), mesh.dim + 1)
         ]
@@ -266,7 +275,11 @@ class Basis:
             roots * between,
             _parents(mesh.dim, degree),
             most,
-            CAUTION if patch.style == Style.CAUTIOUS else STABILITY,
+            CAUTION
+            if patch.style == Style.CAUTIOUS
+            else STABILITY
+            if len(patch.vertices) > size / 2
+            else SPLIT,
         )
         self.degrees, self.table, self.fit = (
             self.degrees[chosen],

@@ -121,10 +121,12 @@ class Sweeper:
             1 / scales[dofs.field_of_unknown],
             np.maximum(floors, enough * dofs.rms(sweep.change)),
         )
+        # Beyond an interface the field can vary a thousand times less, and its flux as much.
+        share = CONVERGED / (100 if any(cover.is_cut for cover in self.covers.covers) else 1)
         demand = 1.3 if self.style >= Style.CAUTIOUS else 4  # as little is left to try
         targets, changes, least = [], [], list[float]()
         for _ in range(SWEEPS):
-            if (dofs.rms(sweep.change) <= np.maximum(floors, CONVERGED * dofs.rms(sweep.correction))).all():
+            if (dofs.rms(sweep.change) <= np.maximum(floors, share * dofs.rms(sweep.correction))).all():
                 return replace(sweep, is_converged=True)
             targets.append(sweep.following)
             changes.append(weights * sweep.change)

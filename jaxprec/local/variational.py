@@ -44,8 +44,9 @@ class Variational:
         self.covers = Covers([Cover(k, s, corners, jumps.is_rough) for k, s in enumerate(spaces)], sizes)
         self.quadrature = Quadrature(self.discretisation, self.fluxes, self.covers, degree, jumps)
         constraints = self.discretisation.constraints
+        at_kinks = [cover.at_kinks for cover in self.covers.covers]
         self.tests = TestSpace(
-            spaces, sizes, Dirichlet(self.fields, spaces, constraints, self.args, degree + 2)
+            spaces, sizes, Dirichlet(self.fields, spaces, constraints, self.args, degree + 2, at_kinks)
         )
 
     def states(

@@ -125,7 +125,7 @@ def layered():
     return fem.system(jp.Mesh.box([0, 0], [1, 1], 16), u, form, args={"place": 0.5}), exact
 
 
-@pytest.mark.parametrize(("place", "least"), [(0.5, 100), (0.53, 1 / 1.2)])
+@pytest.mark.parametrize(("place", "least"), [(0.5, 100), (0.53, 1 / 1.2), (0.56, 1 / 1.2)])
 def test_a_jump_that_nobody_named(layered, place, least):
     """Along facets the patches end at it. Inside cells they do as well as the elements."""
     (system, exact), x = layered, inside(2)
