@@ -29,14 +29,14 @@ def sample(mesh: jp.Mesh) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def row(name: str, problem: Problem) -> str:
-    """Direct() goes first, and so pays for the compilation that both need."""
+    """Both times include assembly. Direct() goes first, and so pays for what both need compiled."""
     system, seconds, solutions = problem.system, [], []
     for method in (jp.Direct(), None):
         started = perf_counter()
         solutions.append(
             jp.solve(system, jp.March(inner=method, **problem.march) if problem.march else method)
         )
-        seconds.append(perf_counter() - started)
+        seconds.append(system.seconds + perf_counter() - started)
     (direct, ours), dim = solutions, system.dofs.dim
     x, roots, room = sample(system.interpolant.mesh)
     if problem.march:

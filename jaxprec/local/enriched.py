@@ -49,6 +49,7 @@ class Enriched:
             variational.covers,
             variational.quadrature.degree + 2,
             variational.quadrature.inner,
+            is_reused=variational.system.is_time_dependent,
         )
         self._free, self._basis = _free_basis(constraints)
         self._constraints = constraints
@@ -65,9 +66,9 @@ class Enriched:
 
     def residual(self, step: Step, levels: Sequence[Weights]) -> tuple[np.ndarray, np.ndarray]:
         """The residual before the constraints, and an error that is right at the constrained unknowns."""
-        free = self.tests.free_residual(
-            self._quadrature, *self.variational.states(step, levels), float(step.time)
-        )
+        functions, jumps = self.variational.states(step, levels)
+        states = partial(self._quadrature.states, functions=functions, jumps=jumps)
+        free = self.tests.free_residual(self._quadrature, states, float(step.time))
         nodal = self._at_nodes(levels[-1], self._held)
         misses = self.tests.dirichlet.apply(np.zeros(self.size), nodal, None, float(step.end))
         misses[self._constraints.images] += misses[self._constraints.originals]

@@ -55,13 +55,16 @@ class Cover:
         space: its finite elements.
         corners: the vertices of each cell (m, v), numbered apart on the two sides of an interface.
         is_rough: whether a coefficient jumps inside each cell, (m,).
+        is_marched: whether the patches serve many time steps, whose error more features would not lower.
 
     Attributes:
         cell_nodes: the nodes of each cell, numbered apart in the same way.
         node_of: which node of `space` each of those is.
     """
 
-    def __init__(self, field: int, space: Space, corners: np.ndarray, is_rough: np.ndarray) -> None:
+    def __init__(
+        self, field: int, space: Space, corners: np.ndarray, is_rough: np.ndarray, is_marched: bool = False
+    ) -> None:
         mesh, element = space.mesh, space.element
         self.field, self.space, self.corners, self.is_rough = field, space, corners, is_rough
         self.linear = Lagrange(mesh.reference_cell, 1)
@@ -83,12 +86,13 @@ class Cover:
         self.valences = np.diff(self.graph.indptr)
         self.smallest = max(2, SMALLEST[mesh.dim] / space.degree**mesh.dim)  # in vertices
         self._made: dict[tuple[type, int, bytes], Window] = {}
+        self._is_small = len(space.points) <= SMALL_MESH and not is_marched
         self._groups: dict[float, list[np.ndarray]] = {}
 
     def shape(self, style: Style) -> tuple[float, int]:
         """A largest patch's vertices, and its degree."""
         space = self.space
-        is_rich = style == Style.RICH or len(space.points) <= SMALL_MESH
+        is_rich = style == Style.RICH or self._is_small
         size, degree = (RICH_SHAPES if is_rich else SHAPES)[space.mesh.dim]
         return max(size * (space.degree + 1) / 2 / space.degree**space.mesh.dim, 4), degree + space.degree - 1
 

@@ -1,6 +1,7 @@
 """A finite-element system, prepared for local networks."""
 
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from jaxprec.local.dirichlet import Dirichlet
 from jaxprec.local.fluxes import Fluxes
 from jaxprec.local.interfaces import InnerJumps, cut_corners
 from jaxprec.local.patches import Cover
+from jaxprec.local.sampling import Sample
 from jaxprec.local.weak import Quadrature, TestSpace
 from jaxprec.mapping import Devices
 from jaxprec.system import System
@@ -41,9 +43,14 @@ class Variational:
         own = self.discretisation.integrals[0].degree
         degree = max(own, 2 * max(f.degree for f in self.fields) + {1: 7, 2: 3, 3: 1}[mesh.dim])
         jumps = InnerJumps.of(mesh, self.fluxes[0], times[0], degree + 2, own)
-        self.covers = Covers([Cover(k, s, corners, jumps.is_rough) for k, s in enumerate(spaces)], sizes)
+        self.covers = Covers(
+            [Cover(k, s, corners, jumps.is_rough, system.is_time_dependent) for k, s in enumerate(spaces)],
+            sizes,
+        )
         self.quadrature = Quadrature(self.discretisation, self.fluxes, self.covers, degree, jumps)
         constraints = self.discretisation.constraints
+        self._step: Step | None = None
+        self._past = WeakKeyDictionary[Sample, np.ndarray]()
         at_kinks = [cover.at_kinks for cover in self.covers.covers]
         self.tests = TestSpace(
             spaces, sizes, Dirichlet(self.fields, spaces, constraints, self.args, degree + 2, at_kinks)
@@ -59,8 +66,20 @@ class Variational:
 
     def residual(self, step: Step, levels: Sequence[Weights]) -> np.ndarray:
         """(N,) for one step, from its time levels, oldest first."""
-        free = self.tests.free_residual(self.quadrature, *self.states(step, levels), float(step.time))
         (nodal, jumps), between = self.covers.at_nodes(levels[-1]), None
+        rule, factors = self.quadrature, np.reshape(step.table[: self.quadrature.orders, -1], (-1, 1, 1, 1))
+        if step is not self._step:  # the earlier levels' part is the same in all of a step's sweeps
+            self._step, self._past = step, WeakKeyDictionary()
+
+        def states(sample: Sample) -> np.ndarray:
+            new = rule.states(sample, levels[-1:], [jumps])
+            if len(levels) == 1:
+                return new
+            if sample not in self._past:
+                self._past[sample] = rule.states(sample, *self.states(step, [*levels[:-1], {}]))
+            return self._past[sample] + factors * new
+
+        free = self.tests.free_residual(rule, states, float(step.time))
         if (sample := self.tests.dirichlet.sample) is not None:
             z = self.quadrature.states(sample, levels[-1:], [jumps])[0]
             between = np.vstack([jet[0].reshape(len(jet[0]), -1) for jet in self.tests.by_field(z)])

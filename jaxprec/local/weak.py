@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -36,6 +36,7 @@ class Quadrature:
         covers: Covers,
         degree: int,
         inner: InnerJumps,
+        is_reused: bool = True,
     ) -> None:
         self.inner, self.main = inner, fluxes[0]
         self.covers, self.mesh, self.degree = covers, covers.covers[0].space.mesh, degree
@@ -43,7 +44,7 @@ class Quadrature:
         self.orders = 1 + max(max(flux.form.time_orders()) for flux in fluxes)
         self._rule = quadrature.on_cell(self.mesh.reference_cell, degree)
         is_small = len(self.mesh.cells) * len(self._rule[1]) <= POINTS_KEPT
-        self._kept = list(self._samples(Budget())) if is_small else None
+        self._kept = list(self._samples(Budget())) if is_small and is_reused else None
 
     def __iter__(self) -> Iterator[tuple[Fluxes, Sample]]:
         return self._samples(Budget(0)) if self._kept is None else iter(self._kept)
@@ -126,13 +127,13 @@ class TestSpace:
         )
 
     def free_residual(
-        self, rule: Quadrature, functions: Sequence[Weights], jumps: Sequence[Jumps], time: float
+        self, rule: Quadrature, states: Callable[[Sample], np.ndarray], time: float
     ) -> np.ndarray:
-        """(N,) before the constraints. `functions` are u and its time derivatives."""
+        """(N,) before the constraints, given the `states` of u and its time derivatives on each sample."""
         residual = np.zeros(self.starts[-1])
         for fluxes, sample in rule:
             h, softening = self._changes(rule, fluxes, sample)
-            flux = softening * fluxes(sample, rule.states(sample, functions, jumps), time, h)
+            flux = softening * fluxes(sample, states(sample), time, h)
             for field, own in enumerate(self.by_field(flux)):
                 tested = sample.tested(self.spaces[field].element, own)
                 residual += np.bincount(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -27,13 +28,12 @@ from jaxprec.system import System
 from jaxprec.typing import Header
 
 TOL = 5e-4  # that a solve is said to have reached, if it was given none
-MARGIN = 1.25  # by which the estimate must be below the tolerance
 SHARE = 0.05  # of the elements' error, that a patch may miss by. A tolerance that is not met halves it
 WORSE = 1.2  # an error of this many times the elements' own is not accepted
 WEAK = 0.1  # the error of P above which each sweep iterates with it
 STALE = 6  # a nonlinear time step that takes more sweeps has the next one factor its Jacobian again,
 MOVED = 0.2  # and so does one that is this many spreads from where the Jacobian was taken
-ENOUGH = 3e-3  # of the error of a time step's extrapolated start, which is about that of the step itself
+ENOUGH = 6e-3  # of the error of a time step's extrapolated start, which is about that of the step itself
 EXTRAPOLATED = 4  # the most levels that it is extrapolated from
 
 Prepared = Variational | Collocation
@@ -43,6 +43,7 @@ Prepared = Variational | Collocation
 class DefectCorrection(Method):
     """What `Auto` is for a system from `fem`, with its `tol`, `steps` and `preconditioner`."""
 
+    margin: ClassVar[float] = 1.5  # by which the estimate must be below the tolerance
     tol: float | None
     steps: int | None
     preconditioner: Preconditioning
@@ -128,13 +129,12 @@ class DefectCorrection(Method):
         if (inverse := None if equations.is_linear else cache.pop(key, None)) is None:
             inverse = self._invert(problem, equations.history[-1])
         sweeper = self._sweeper(problem, variational, history, inverse)
-
         sweeper.style = max((p.style for p in history[-1] if p.style != Style.CELLS), default=Style.STANDARD)
 
         def sweeps() -> Sweeps:
             if done:
                 sweep = yield from sweeper.refine(list(history[-1]), target, SHARE, enough=enough)
-                if sweep.is_converged or sweeper.left <= 0:
+                if sweep.is_converged or (sweeper.left <= 0 and np.isfinite(sweep.change).all()):
                     return sweep
                 sweeper.inverse = sweeper.invert(equations.history[-1])
             return (yield from sweeper.settle(sweeper.approach(equations.history[-1]), SHARE))
@@ -213,7 +213,7 @@ class DefectCorrection(Method):
     ) -> Iterate:
         """With the estimate in its report, why it stopped, and a warning if it misses the user's `tol`."""
         tol, dofs = TOL if self.tol is None else self.tol, variational.system.dofs
-        is_met = found is not None and MARGIN * found.errors.max() <= tol
+        is_met = found is not None and self.margin * found.errors.max() <= tol
         iterate = iterate.with_errors(dofs, found.errors if found else None).reporting(
             time_error=found and found.of_time,
             advice=advice.on(variational.covers.covers[0].space.mesh, found, is_met),

@@ -34,6 +34,8 @@ TOO_LARGE = "The error was not estimated, as that takes a grid of half the spaci
 class GridCorrection(DefectCorrection):
     """What `Auto` is for a system from `fdm`. A time step is taken as on a mesh."""
 
+    margin = 2.5  # its estimate can be half the error
+
     def assess_march(self, problem: Problem, steps: Sequence[Step], answer: Iterate) -> Iterate:
         assert answer.field is not None and answer.times is not None
         collocation, function, times = self._prepared(problem), stacked(answer.field), answer.times
