@@ -12,6 +12,8 @@ from jaxprec.local.blend import Support, Weights
 from jaxprec.local.patches import CellPatches
 from jaxprec.mesh import Mesh
 
+IN_CACHE = 512  # points whose features are computed at once
+
 
 @dataclass
 class Budget:
@@ -108,10 +110,14 @@ class Sample:
                 ]
                 own = self.interpolate(patch.cover.space.element, nodal, rows)
             else:
-                features = (
-                    patch.basis.features(self.x[:, rows].reshape(dim, -1)) if features is None else features
-                )
-                own = (patch.basis.derivatives @ weights).swapaxes(1, 2).reshape(-1, len(features)) @ features
+                heads = (patch.basis.derivatives @ weights).swapaxes(1, 2).reshape(-1, len(weights))
+                if features is None:
+                    parts = np.array_split(
+                        self.x[:, rows].reshape(dim, -1), 1 + window[0].size // IN_CACHE, axis=1
+                    )
+                    own = np.hstack([heads @ patch.basis.features(x) for x in parts])
+                else:
+                    own = heads @ features
             own = own.reshape(1 + dim, len(functions), -1, len(rows), shape[1])
             own[1:] *= window[0]
             own[1:] += window[1:, None, None] * own[0]
