@@ -2,7 +2,7 @@
 
 from jaxprec.equations.assembler import Assembler, NonlinearEquations
 from jaxprec.equations.linear import Equations, ForwardSubstitution, Jacobians, LinearEquations, Solver
-from jaxprec.equations.schemes import SCHEMES, Scheme, Step
+from jaxprec.equations.schemes import SCHEMES, Scheme, Step, first_history
 
 __all__ = [
     "SCHEMES",
@@ -15,4 +15,5 @@ __all__ = [
     "Scheme",
     "Solver",
     "Step",
+    "first_history",
 ]

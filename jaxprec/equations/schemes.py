@@ -43,6 +43,11 @@ class Step:
         )
 
 
+def first_history(start: np.ndarray, depth: int) -> np.ndarray:
+    """The `depth` levels that a first step reads, from the initial rates and values (2, N)."""
+    return np.pad(start, ((depth, 0), (0, 0)))[-depth:]
+
+
 class Scheme(ABC):
     """A one-leg multistep scheme, for `March(scheme=)`.
 

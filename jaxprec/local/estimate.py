@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxprec.equations import Step
+from jaxprec.equations import Step, first_history
 from jaxprec.local.blend import Weights
 from jaxprec.local.enriched import Enriched, Norms, Solve
 from jaxprec.local.patches import CellPatches, Style
@@ -75,7 +75,7 @@ def marched(
     if len(steps) < orders:
         return None
     nodal = np.stack([covers.at_nodes(level)[0] for level in levels])
-    start = np.pad(rich.start(times[0]), ((depth, 0), (0, 0)))[-depth:]
+    start = first_history(rich.start(times[0]), depth)
     history = [
         np.stack([rich.at_nodes(level) - given, 0 * given], 1)
         for level, given in zip(levels, start, strict=False)

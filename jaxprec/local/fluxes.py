@@ -80,10 +80,11 @@ def _over_points(
 ) -> jax.Array:
     """The points are the last axis of the arguments and of the result."""
     z, x = jnp.moveaxis(z, -1, 0), x.T
-    rows = (
-        sharded(lambda k: pointwise(function, z[k], x[k]), jnp.arange(len(x)), devices) if devices else None
-    )
-    return jnp.moveaxis(pointwise(function, z, x) if rows is None else rows, 0, -1)
+    if devices:
+        rows = sharded(lambda k: pointwise(function, z[k], x[k]), jnp.arange(len(x)), devices)
+    else:
+        rows = pointwise(function, z, x)
+    return jnp.moveaxis(rows, 0, -1)
 
 
 @forgetful_jit

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from jaxprec import linalg
-from jaxprec.equations import Assembler, Jacobians, Step
+from jaxprec.equations import Assembler, Jacobians, Step, first_history
 from jaxprec.errors import TooLargeError
 from jaxprec.fdm.assembly import halved
 from jaxprec.linalg import krylov
@@ -87,7 +87,7 @@ class Halved:
     ) -> Iterator[tuple[np.ndarray, ...]]:
         system, depth = self.system, len(discrete) - len(steps)
         assert system.discretisation is not None
-        start = np.pad(system.start(times[0]), ((depth, 0), (0, 0)))[-depth:]
+        start = first_history(system.start(times[0]), depth)
         past = [np.stack([level(k)[0] - given] * 2, axis=1) for k, given in enumerate(start)]
         is_fixed = system.is_linear and not any(f.depends_on_time() for f in system.discretisation.forms)
         every, table = len(steps) if is_fixed else math.ceil(len(steps) / ASSEMBLIES), steps[0].table

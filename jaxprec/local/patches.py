@@ -157,6 +157,11 @@ class Window:
         )
         self.shares = (self.window @ cover.at_nodes.T).ravel()[self._first]
 
+    def _stored(self, centre: np.ndarray, axes: np.ndarray, degrees: np.ndarray) -> LocalBasis:
+        return LocalBasis(
+            self.field, self.style, self.vertices, self.cells, self.window, centre, axes, degrees
+        )
+
 
 class CellPatches(Window):
     """A patch for each cell under a window, with a polynomial of the elements' degree.
@@ -174,16 +179,7 @@ class CellPatches(Window):
     @cached_property
     def stored(self) -> LocalBasis:
         unit = np.eye(self.cover.space.mesh.dim)
-        return LocalBasis(
-            self.field,
-            self.style,
-            self.vertices,
-            self.cells,
-            self.window,
-            0 * unit[0],
-            unit,
-            unit[:0].astype(int),
-        )
+        return self._stored(0 * unit[0], unit, unit[:0].astype(int))
 
 
 class Patch(Window):
@@ -218,16 +214,7 @@ class Patch(Window):
     @cached_property
     def stored(self) -> LocalBasis:
         basis = self.basis
-        return LocalBasis(
-            self.field,
-            self.style,
-            self.vertices,
-            self.cells,
-            self.window,
-            basis.centre,
-            basis.axes,
-            basis.degrees,
-        )
+        return self._stored(basis.centre, basis.axes, basis.degrees)
 
     def fitted(self, values: np.ndarray) -> np.ndarray:
         """The weights that come nearest to `values` (n, components) at the nodes."""

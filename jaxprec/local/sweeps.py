@@ -152,18 +152,17 @@ class Sweeper:
         patches: Sequence[Support],
         target: np.ndarray,
         share: float,
-        is_own: bool = True,
         enough: float = 0.0,
     ) -> Sweeps:
         """`converge`, on patches chosen again until they miss by a `share` of the elements' error."""
-        for _ in range(ROUNDS):
-            sweep = yield from self.converge(patches, target, is_own, enough)
+        for choice in range(ROUNDS):
+            sweep = yield from self.converge(patches, target, True, enough)
             if not sweep.is_converged or self.left <= 0:
                 break
             target = sweep.following
             chosen, before = self.adapted(target, share), set(patches)
             moved = sum(len(patch.vertices) for patch in chosen if patch not in before)
-            if moved <= (0.02 * sum(len(patch.vertices) for patch in chosen) if _ else 0):
+            if moved <= (0.02 * sum(len(patch.vertices) for patch in chosen) if choice else 0):
                 break
             patches = chosen
         return sweep

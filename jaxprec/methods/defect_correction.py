@@ -12,7 +12,7 @@ import numpy as np
 from jaxprec import fem
 from jaxprec.core import Iterate, Method, Problem, State, Steps, interim
 from jaxprec.core.iterate import ratio
-from jaxprec.equations import ForwardSubstitution, Step
+from jaxprec.equations import ForwardSubstitution, Step, first_history
 from jaxprec.errors import NEWTON_REMEDY, DivergenceError, JaxprecError, SingularError
 from jaxprec.functions import FieldFunction, stacked
 from jaxprec.linalg import Preconditioning
@@ -252,7 +252,7 @@ def starting_levels(problem: Problem, variational: Prepared, time: float, depth:
     """The networks of the levels that a march starts from."""
     cache = problem.context.cache
     if "history" not in cache:
-        rows = np.pad(problem.system.start(time), ((depth, 0), (0, 0)))[-depth:]
+        rows = first_history(problem.system.start(time), depth)
         cache["history"] = [_fitted(variational, row) for row in rows]
     return cache["history"]
 

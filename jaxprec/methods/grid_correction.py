@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxprec.core import Iterate, Problem, State, Steps, finish
 from jaxprec.core.iterate import ratio
-from jaxprec.equations import Assembler, Step
+from jaxprec.equations import Assembler, Step, first_history
 from jaxprec.fdm.gridded import Gridded
 from jaxprec.functions import stacked
 from jaxprec.local.blend import Weights
@@ -115,7 +115,7 @@ def _is_worse(collocation: Collocation, found: Estimate | None, levels: Sequence
 def _marched(problem: Problem, steps: Sequence[Step]) -> np.ndarray:
     """The stencils' own levels, from the history of the first step on."""
     system, depth = problem.system, steps[0].table.shape[1] - 1
-    levels = list(np.pad(system.start(problem.start_time), ((depth, 0), (0, 0)))[-depth:])
+    levels = list(first_history(system.start(problem.start_time), depth))
     assembler, direct = Assembler(system, levels[-1]), Direct(1e-4 if system.dofs.dim == 3 else None)
     for step in steps:
         slab = problem.on(assembler.slab(np.stack(levels[-depth:]), [step]))

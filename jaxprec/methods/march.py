@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxprec import memory
 from jaxprec.core import Iterate, Method, Methods, Problem, State, Steps, as_method, interim
-from jaxprec.equations import SCHEMES, Assembler, Equations, Scheme
+from jaxprec.equations import SCHEMES, Assembler, Equations, Scheme, first_history
 from jaxprec.errors import DivergenceError, InputError
 from jaxprec.functions import FieldFunction, Stack
 from jaxprec.mesh.extrude import as_times
@@ -193,7 +193,7 @@ class March(Method):
 
     def _history(self, system: System) -> np.ndarray:
         depth = self._scheme(system).depth
-        return np.pad(system.start(self.times[0]), ((depth, 0), (0, 0)))[-depth:]
+        return first_history(system.start(self.times[0]), depth)
 
     def _scheme(self, system: System) -> Scheme:
         evolution = system.evolution
