@@ -1,9 +1,20 @@
 """Finite elements in pure JAX: any degree, on straight or curved cells."""
 
 from jaxprec.fem.assembly import assemble, system
+from jaxprec.fem.conduction import heat
 from jaxprec.fem.discretisation import Discretisation
 from jaxprec.fem.flow import navier_stokes
 from jaxprec.fem.interpolant import Interpolant
+from jaxprec.fem.solid import elasticity
 from jaxprec.fem.space import Field
 
-__all__ = ["Discretisation", "Field", "Interpolant", "assemble", "navier_stokes", "system"]
+__all__ = [
+    "Discretisation",
+    "Field",
+    "Interpolant",
+    "assemble",
+    "elasticity",
+    "heat",
+    "navier_stokes",
+    "system",
+]

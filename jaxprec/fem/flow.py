@@ -1,50 +1,71 @@
 """Incompressible flow."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxprec.errors import InputError
-from jaxprec.fem.form import WeakForm
+from jaxprec.fem.coefficient import Coefficient, check, value
 from jaxprec.system import At
 
 
-def navier_stokes(
-    viscosity: float | Callable[[At], Any],
-    force: Callable[[At], Any] | None = None,
-    *,
-    steady: bool = True,
-    stabilised: bool = False,
-) -> WeakForm:
-    """The weak form of u_t + (u·∇)u + ∇p − ν Δu = f and ∇·u = 0, for the fields [velocity, pressure].
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """What `navier_stokes` returns: a weak form that knows its stress."""
 
-    Where the velocity has no Dirichlet value the outlet is free, ν ∂u/∂n = p n. If it has one everywhere,
-    pin the pressure.
+    viscosity: Coefficient
+    force: Coefficient | None
+    steady: bool
+    stabilised: bool
 
-    Args:
-        viscosity: the kinematic viscosity ν, or a function of `at` that gives it.
-        force: f as a function of `at`, returning (d,).
-        steady: whether to leave u_t out.
-        stabilised: False suits Taylor-Hood elements, a velocity of degree 2 with a pressure of degree 1.
-            True adds the SUPG and PSPG terms that degree 1 for both needs.
-    """
-    if isinstance(viscosity, int | float) and not viscosity > 0:
-        raise InputError(f"The viscosity must be positive, not {viscosity}.")
-
-    def form(fields: Any, tests: Any, at: At) -> Any:
-        if not isinstance(fields, tuple) or [f.val.shape for f in fields] != [at.x.shape, ()]:
-            raise InputError(
-                f"A flow needs two fields: a velocity of shape {at.x.shape}, then a scalar pressure."
-            )
-        (u, p), (v, q) = fields, tests
-        nu = viscosity(at) if callable(viscosity) else viscosity
-        inertia = (0 if steady else u.dt) + u.grad @ u.val - (0 if force is None else jnp.asarray(force(at)))
+    def __call__(self, fields: Any, tests: Any, at: At) -> jax.Array:
+        (u, p), (v, q), nu = _checked(fields, at), tests, self._viscosity(at)
+        inertia = (0 if self.steady else u.dt) + u.grad @ u.val
+        if self.force is not None:
+            inertia -= value("force", self.force, at, at.x.shape, (), (1,))
         galerkin = inertia @ v.val + nu * jnp.vdot(u.grad, v.grad) - p.val * jnp.trace(v.grad)
         galerkin += q.val * jnp.trace(u.grad)
-        if not stabilised:
+        if not self.stabilised:
             return galerkin
         tau = (4 * u.val @ u.val / at.h**2 + (12 * nu / at.h**2) ** 2) ** -0.5
         return galerkin + tau * (inertia + p.grad) @ (v.grad @ u.val + q.grad)
 
-    return form
+    def stress(self, fields: Any, at: At) -> jax.Array:
+        """The stress tensor over the density, ν (∇u + ∇uᵀ) − p I, (d, d)."""
+        u, p = _checked(fields, at)
+        return self._viscosity(at) * (u.grad + u.grad.T) - p.val * jnp.eye(len(at.x))
+
+    def _viscosity(self, at: At) -> jax.Array:
+        return value("viscosity", self.viscosity, at, (), (1,)).reshape(())
+
+
+def navier_stokes(
+    viscosity: Coefficient, force: Coefficient | None = None, *, steady: bool = True, stabilised: bool = False
+) -> Flow:
+    """The weak form of u_t + (u·∇)u + ∇p − ν Δu = f and ∇·u = 0, for the fields [velocity, pressure].
+
+    Where the velocity has no Dirichlet value the outlet is free, ν ∂u/∂n = p n. If it has one everywhere,
+    pin the pressure. Each coefficient is a constant, a function of `at`, or the name of one of the system's
+    args. The form's `stress(fields, at)` is for `sol.flux` and `sol.integrate`.
+
+    Args:
+        viscosity: the kinematic viscosity ν.
+        force: f, (d,).
+        steady: whether to leave u_t out.
+        stabilised: False suits Taylor-Hood elements, a velocity of one degree more than the pressure.
+            True adds the SUPG and PSPG terms that degree 1 for both needs.
+    """
+    check("viscosity", viscosity, lambda nu: nu > 0, "positive")
+    check("force", force, np.isfinite, "finite")
+    return Flow(viscosity, force, steady, stabilised)
+
+
+def _checked(fields: Any, at: At) -> tuple[Any, Any]:
+    if not isinstance(fields, tuple) or [f.val.shape for f in fields] != [at.x.shape, ()]:
+        raise InputError(
+            f"A flow needs two fields: a velocity of shape {at.x.shape}, then a scalar pressure."
+        )
+    return fields
