@@ -32,6 +32,11 @@ WARNINGS = {
     "interrupted": "Training was interrupted. The solution is the best so far, that of step {}.",
 }
 
+UNUSED_START = (
+    "The system is steady and linear, so its solution does not depend on start=, which was not used. To "
+    "train an MLP further, pass net=solution.net."
+)
+
 logger = logging.getLogger("jaxprec")
 
 
@@ -39,6 +44,7 @@ def solve(
     system: System,
     method: Methods | None = None,
     *,
+    start: Solution | None = None,
     net: nnx.Module | None = None,
     objective: Literal["nodal", "variational"] | ObjectiveBuilder | None = None,
     seed: int = 0,
@@ -58,6 +64,8 @@ def solve(
         method: `Auto`, the default, `Train`, `GaussNewton`, `LeastSquares`, `Refit`, `Newton` or `Direct`,
             or a list of them, run in turn. A time-dependent system takes a `March`, one with unknowns
             `Invert` or `JointTrain`, and one with ranges a `Family`.
+        start: a solution with the system's fields, from any mesh or method, in place of their `initial`.
+            Newton's method starts there. A march takes its last values, and for `u.dtt` their rate.
         net: any NNX module from one point (d,), scaled to [-1, 1], to (components,), which are scaled back
             to each field's size. It is not changed. By default local networks on patches of the mesh, or for
             a method other than `Auto` an `MLP`.
@@ -103,6 +111,8 @@ def solve(
         raise InputError(
             f"devices must be a list of distinct JAX devices, such as jax.devices(), not {devices!r}."
         )
+    if start is not None:
+        system = _started(system, start)
     logger.info("Solving %s", system)
     checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_seconds)
     chosen, clock = _chosen(system, method, checkpoints.defaults), Clock({"assembly": system.seconds})
@@ -128,6 +138,18 @@ def solve(
     for message in filter(None, dict.fromkeys(messages)):
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return solution
+
+
+def _started(system: System, start: Solution) -> System:
+    if not isinstance(start, Solution):
+        raise InputError(
+            f"start must be a Solution, not {type(start).__name__}. For a number or a function, see "
+            "Field(initial=)."
+        )
+    system = system.starting_from(start)
+    if system.is_linear and not system.is_time_dependent:
+        warnings.warn(UNUSED_START, RuntimeWarning, stacklevel=3)
+    return system
 
 
 def _chosen(system: System, given: Methods | None, defaults: int) -> Method:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxprec import system
 from jaxprec.errors import InputError
 from jaxprec.fdm.layout import by_node
 from jaxprec.fdm.stencils import weights
+from jaxprec.functions import Places
 from jaxprec.mesh import Grid, Mesh
 
 REACH = 1e-6  # how far outside the grid, relative to its extent, a rounded point may lie
@@ -26,11 +28,28 @@ class Interpolant(system.Interpolant):
     sizes: tuple[int, ...]
     accuracy: int
 
-    @property
+    @cached_property
     def mesh(self) -> Mesh:
         return Mesh.from_grid(self.grid)
 
     def stencils(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        return self._by_component(*self._stencil(points, None))
+
+    def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
+        """A derivative takes two more nodes along its axis, and so is as accurate as the values."""
+        nodes, shares = zip(*(self._stencil(points, k) for k in (None, *range(self.grid.dim))), strict=True)
+        entries = np.eye(len(shares)).repeat([own.shape[1] for own in shares], axis=0)
+        return self._by_component(np.hstack(nodes), np.hstack(shares)[..., None] * entries)
+
+    def reached(self, points: np.ndarray) -> np.ndarray:
+        return points.clip(*self.grid.points[[0, -1]])
+
+    def _by_component(self, nodes: np.ndarray, shares: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        numbers = by_node(np.arange(len(self.grid.points) * sum(self.sizes)), self.sizes)
+        return [(own[nodes], shares) for own in numbers.T]
+
+    def _stencil(self, points: np.ndarray, along: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes (n, k) and their shares in the value, or in the derivative `along` an axis."""
         low, high = self.grid.points[[0, -1]]
         outside = ~(abs(points - (low + high) / 2) <= (0.5 + REACH) * (high - low)).all(axis=1)
         if outside.any():
@@ -38,16 +57,14 @@ class Interpolant(system.Interpolant):
                 f"{outside.sum()} of the points lie outside {self.grid}, the first at {points[outside][0]}."
             )
         nodes, shares = np.zeros((len(points), 1), int), np.ones((len(points), 1))
-        for axis, x in zip(self.grid.axes, points.T, strict=True):
-            width = min(self.accuracy, len(axis))
-            near = (np.searchsorted(axis, x) - width // 2).clip(0, len(axis) - width)[:, None] + np.arange(
-                width
-            )
+        for k, (axis, x) in enumerate(zip(self.grid.axes, points.T, strict=True)):
+            width = min(self.accuracy + 2 * (k == along), len(axis))
+            first = (np.searchsorted(axis, x) - width // 2).clip(0, len(axis) - width)
+            near = first[:, None] + np.arange(width)
             nodes = np.repeat(nodes, width, axis=1) * len(axis) + np.tile(near, nodes.shape[1])
-            along = weights(axis[near] - x[:, None], 0)
-            shares = np.repeat(shares, width, axis=1) * np.tile(along, shares.shape[1])
-        numbers = by_node(np.arange(len(self.grid.points) * sum(self.sizes)), self.sizes)
-        return [(own[nodes], shares) for own in numbers.T]
+            factors = weights(axis[near] - x[:, None], int(k == along))
+            shares = np.repeat(shares, width, axis=1) * np.tile(factors, shares.shape[1])
+        return nodes, shares
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         axes = {f"axis_{k}": axis for k, axis in enumerate(self.grid.axes)}

@@ -8,13 +8,15 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from jaxprec import system
 from jaxprec.elements import Element, Lagrange
 from jaxprec.errors import InputError
 from jaxprec.fem.space import Space, isoparametric
+from jaxprec.functions import Places
 from jaxprec.mesh import Mesh, curved, store
-from jaxprec.mesh.locate import locate
+from jaxprec.mesh.locate import REACH, locate, nearest
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,18 +36,35 @@ class Interpolant(system.Interpolant):
         """The mesh that the elements are mapped to: `mesh`, or for degree 1 its straight cells."""
         return isoparametric(self.mesh, (space.degree for space, _ in self._spaces))
 
-    def locate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def locate(self, points: np.ndarray, places: Places | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The cell (n,) of each point, and its reference coordinates (n, d) in that one of `cells`."""
-        cells, xi = locate(self.mesh, points)
+        cells, xi = places or locate(self.mesh, points)
         if self.cells is not self.mesh:  # beyond a chord, the straight cell's function continues
             xi = curved.Inverse(self.cells.element, self.cells.geometry)(cells, points, np.inf)[0]
         return cells, xi
 
     def stencils(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         cells, xi = self.locate(points)
+        return self._by_component(cells, [space.element.tabulate(xi)[0] for space, _ in self._spaces])
+
+    def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
+        cells, xi = self.locate(points, places)
+        inverse = np.linalg.inv(curved.jacobians(self.cells.element, self.cells.geometry[cells], xi))
+        tables = (space.element.tabulate(xi) for space, _ in self._spaces)
+        return self._by_component(cells, [np.dstack([values, slopes @ inverse]) for values, slopes in tables])
+
+    def reached(self, points: np.ndarray) -> np.ndarray:
+        is_beyond = self.mesh.reference_cell.heights(nearest(self.mesh, points)[1]).min(axis=1) < -REACH / 2
+        if not is_beyond.any():
+            return points
+        nodes = self.mesh.geometry.reshape(-1, self.mesh.dim)
+        return np.where(is_beyond[:, None], nodes[KDTree(nodes).query(points)[1]], points)
+
+    def _by_component(
+        self, cells: np.ndarray, tables: list[np.ndarray]
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
         found, start = [], 0
-        for space, size in self._spaces:
-            shares = space.element.tabulate(xi)[0]
+        for (space, size), shares in zip(self._spaces, tables, strict=True):
             found += [(start + space.cell_nodes[cells] * size + k, shares) for k in range(size)]
             start += len(space.points) * size
         return found

@@ -6,6 +6,7 @@ from typing import Any
 from jaxprec.errors import InputError
 from jaxprec.fem.form import Jet, WeakForm
 from jaxprec.fem.space import Field
+from jaxprec.system.source import Source
 
 
 def field(given: Field) -> Field:
@@ -13,6 +14,11 @@ def field(given: Field) -> Field:
     if callable(given.initial_rate) or given.initial_rate != 0 or given.pins:
         raise InputError(
             f"Field {given.name!r} has initial_rate= or pin=, which need March, not a space-time mesh."
+        )
+    if isinstance(given.initial, Source):
+        raise InputError(
+            f"Field {given.name!r} has a Solution as initial=, which needs March. On a space-time mesh it is "
+            "a Dirichlet value: for a network, write `lambda at: sol(at.x)[0]`."
         )
     values = ({} if given.initial is None else {"initial": given.initial}) | dict(given.dirichlet)
     return replace(given, initial=None, dirichlet={where: _value(value) for where, value in values.items()})

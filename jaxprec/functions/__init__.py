@@ -1,8 +1,9 @@
 """What a solution is made of: functions of the point, at one time level or several."""
 
 from jaxprec.functions.composed import Member, Trajectory, bracket
-from jaxprec.functions.function import FieldFunction, Loader, Stack, stacked
+from jaxprec.functions.function import FieldFunction, Loader, Places, Stack, differentiated, moved, stacked
 from jaxprec.functions.interpolant import Interpolant, Interpolated
+from jaxprec.functions.tabulated import Tabulated
 
 __all__ = [
     "FieldFunction",
@@ -10,8 +11,12 @@ __all__ = [
     "Interpolated",
     "Loader",
     "Member",
+    "Places",
     "Stack",
+    "Tabulated",
     "Trajectory",
     "bracket",
+    "differentiated",
+    "moved",
     "stacked",
 ]

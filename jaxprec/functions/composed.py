@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.functions.function import FieldFunction
+from jaxprec.linalg.matrices import is_traced
 from jaxprec.typing import Numbers, PyTree
 
 SLACK = 1e-6  # of the time span, by which a time may lie outside it: float32 rounds that far
@@ -37,7 +38,7 @@ class Trajectory:
             raise InputError(
                 f"The time {t[~inside][0]:g} is outside the solution's range, {first:g} to {last:g}."
             )
-        if self.levels.is_traceable:
+        if self.levels.is_traceable or is_traced(shift):
             share = share + shift[-1] / jnp.asarray(np.diff(self.times))[step]
         return self.levels.between(points[:, :-1], step, share, shift[:-1])
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -16,6 +17,26 @@ from jaxprec import files
 from jaxprec.errors import InputError
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.typing import Arrays, Header, Numbers, PyTree
+
+
+class Places(NamedTuple):
+    """Where points lie in a mesh. On a facet, this chooses the side from which a function is taken."""
+
+    cells: np.ndarray  # (n,)
+    xi: np.ndarray  # (n, d) in the reference cell
+
+
+def moved(jets: np.ndarray, shift: Numbers | float) -> jax.Array:
+    """The values of `jets` (..., 1 + d) at a `shift` of zero, with their derivative in it."""
+    values = jax.device_put(jets[..., 0])
+    return values + (jax.device_put(jets[..., 1:]) * shift).sum(axis=-1) if is_traced(shift) else values
+
+
+def differentiated(function: Callable[[Numbers, Numbers], Numbers], points: np.ndarray) -> np.ndarray:
+    """The values and derivatives (n, components, 1 + d) of a function of points (n, d) and their shift."""
+    twice = jax.jacfwd(lambda shift: (function(points, shift),) * 2, has_aux=True)
+    gradients, values = twice(np.zeros(points.shape[1]))
+    return np.dstack([np.asarray(values, float), np.asarray(gradients, float)])
 
 
 class FieldFunction(ABC):
@@ -89,6 +110,10 @@ class FieldFunction(ABC):
         """Each level's value at N unknowns, (levels, N), where unknown i sits at `points[node[i]]`."""
         return np.stack([np.asarray(self.level(k)(points))[node, component] for k in range(self.levels)])
 
+    def jets(self, points: np.ndarray, levels: np.ndarray, places: Places | None = None) -> np.ndarray:
+        """The values and gradients of some `levels` (l,) on the host, (n, l, components, 1 + d)."""
+        return np.stack([differentiated(self.level(k), points) for k in levels.tolist()], axis=1)
+
     def stored(self) -> tuple[Header, Arrays]:
         """What `Loader.load` takes."""
         header, arrays = self.to_arrays()
@@ -139,6 +164,9 @@ class Stack(FieldFunction):
         k, ends = k % self.levels, np.cumsum([segment.levels for segment in self.segments])
         which = int(np.searchsorted(ends, k, side="right"))
         return self.segments[which].level(int(k - ends[which]) + self.segments[which].levels)
+
+    def jets(self, points: np.ndarray, levels: np.ndarray, places: Places | None = None) -> np.ndarray:
+        return np.hstack([self.level(k).jets(points, np.zeros(1, int), places) for k in levels.tolist()])
 
     def to_arrays(self) -> tuple[Header, Arrays]:
         headers, parts = zip(*(segment.stored() for segment in self.segments), strict=True)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from jaxprec.errors import InputError
-from jaxprec.functions.function import FieldFunction, Loader
+from jaxprec.functions.function import FieldFunction, Loader, Places, moved
+from jaxprec.linalg.matrices import is_traced
 from jaxprec.mesh import Mesh
 from jaxprec.typing import Arrays, Header, Numbers
 
@@ -33,6 +34,14 @@ class Interpolant(ABC):
     @abstractmethod
     def stencils(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each component, the unknowns (n, k) that make its value at each point, and their shares."""
+
+    @abstractmethod
+    def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
+        """As `stencils`, with the shares in the value and in each derivative, (n, k, 1 + d)."""
+
+    @abstractmethod
+    def reached(self, points: np.ndarray) -> np.ndarray:
+        """The points, with those that lie too far outside to be evaluated moved onto the domain."""
 
     @abstractmethod
     def to_arrays(self) -> dict[str, np.ndarray]: ...
@@ -66,12 +75,23 @@ class Interpolated(FieldFunction):
     def size(self) -> int:
         return 0
 
-    def __call__(self, points: Numbers, shift: Numbers | float = 0.0, level: Numbers | int = 0) -> np.ndarray:
+    def __call__(self, points: Numbers, shift: Numbers | float = 0.0, level: Numbers | int = 0) -> Numbers:
+        if is_traced(shift):
+            return moved(self.jets(np.asarray(points), np.reshape(level, (-1, 1)))[:, 0], shift)
+        return self._interpolant(self.values, np.asarray(points), level)
+
+    def jets(self, points: np.ndarray, levels: np.ndarray, places: Places | None = None) -> np.ndarray:
+        """Each point may have its own `levels`, (n, l)."""
+        stencils = self._interpolant.jet_stencils(points, places)
+        return np.stack([self.values[levels[..., None], own[:, None]] @ w for own, w in stencils], axis=2)
+
+    @property
+    def _interpolant(self) -> Interpolant:
         if self.interpolant is None:
             raise InputError(
                 "A direct solution of a bare matrix has no elements to interpolate with. Use .values."
             )
-        return self.interpolant(self.values, np.asarray(points), level)
+        return self.interpolant
 
     def level(self, k: int) -> Interpolated:
         return replace(self, values=self.values[k][None])
@@ -81,6 +101,9 @@ class Interpolated(FieldFunction):
         return replace(segments[-1], values=np.concatenate([segment.values for segment in segments]))
 
     def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> Numbers:
+        if is_traced(shift):
+            jets = self.jets(np.asarray(points), np.c_[step, step + 1])
+            return moved(jets[:, 0], shift) + share[:, None] * moved(jets[:, 1] - jets[:, 0], shift)
         before, after = np.split(self(np.tile(points, (2, 1)), level=np.r_[step, step + 1]), 2)
         return before + share[:, None] * (after - before)
 

@@ -13,7 +13,7 @@ from flax import nnx
 
 from jaxprec.elements import Element, Lagrange
 from jaxprec.errors import InputError
-from jaxprec.functions import FieldFunction, Loader
+from jaxprec.functions import FieldFunction, Loader, Places, moved
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.mesh import Mesh
 from jaxprec.mesh.locate import nearest
@@ -76,7 +76,7 @@ class LocalFunction(FieldFunction):
         level = np.full((len(points), 1), self.levels - 1)
         if is_traced(points):
             return self._traced(points, shift, level)[:, 0]
-        return _moved(self._jets(np.asarray(points, float), level, is_traced(shift))[:, 0], shift)
+        return moved(self._jets(np.asarray(points, float), level, is_traced(shift))[:, 0], shift)
 
     def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> jax.Array:
         levels = step[:, None] + np.arange(2)
@@ -84,11 +84,14 @@ class LocalFunction(FieldFunction):
             before, after = self._traced(points, shift, levels).swapaxes(0, 1)
             return before + share[:, None] * (after - before)
         jets = self._jets(np.asarray(points, float), np.asarray(levels), is_traced(shift))
-        return _moved(jets[:, 0], shift) + share[:, None] * _moved(jets[:, 1] - jets[:, 0], shift)
+        return moved(jets[:, 0], shift) + share[:, None] * moved(jets[:, 1] - jets[:, 0], shift)
 
     def at_dofs(self, points: np.ndarray, node: np.ndarray, component: np.ndarray) -> np.ndarray:
         levels = np.broadcast_to(np.arange(self.levels), (len(points), self.levels))
         return self._jets(points, levels, False)[node, :, component, 0].T
+
+    def jets(self, points: np.ndarray, levels: np.ndarray, places: Places | None = None) -> np.ndarray:
+        return self._jets(points, np.broadcast_to(levels, (len(points), len(levels))), True, places)
 
     def to_arrays(self) -> tuple[Header, Arrays]:
         elements = [element for element in self.elements if type(element) is Lagrange]
@@ -136,12 +139,14 @@ class LocalFunction(FieldFunction):
         sizes = {basis.field: head.shape[1] for basis, head in self.heads[0].items()}
         return np.cumsum([0, *(sizes[k] for k in range(len(sizes)))])
 
-    def _jets(self, points: np.ndarray, levels: np.ndarray, has_gradient: bool) -> np.ndarray:
+    def _jets(
+        self, points: np.ndarray, levels: np.ndarray, has_gradient: bool, places: Places | None = None
+    ) -> np.ndarray:
         """At some `levels` (n, l) of each point, the value and any gradient, (n, l, components, 1 + d)."""
         jets = np.full((*levels.shape, self._columns[-1], 1 + has_gradient * self.mesh.dim), np.nan)
         finite = np.flatnonzero(np.isfinite(points).all(axis=1))
         if len(finite):
-            cells, xi = nearest(self.mesh, points[finite])
+            cells, xi = places or nearest(self.mesh, points[finite])
             for part in np.array_split(np.argsort(cells), 1 + len(finite) // POINTS_AT_ONCE):
                 own = finite[part]
                 jets[own] = self._blend(points[own], cells[part], xi[part], levels[own], jets.shape[-1])
@@ -225,12 +230,6 @@ class LocalFunction(FieldFunction):
     def _traced(self, points: Numbers, shift: Numbers | float, levels: Numbers) -> jax.Array:
         inputs, outputs = (Scaling(s.offset.copy(), s.factor.copy()) for s in self._scalings)
         return outputs.apply(_evaluate(*self._module(), inputs.undo(points) + shift / inputs.factor, levels))
-
-
-def _moved(jets: np.ndarray, shift: Numbers | float) -> jax.Array:
-    """The values at a `shift` of zero, with their derivative in it."""
-    values = jax.device_put(jets[..., 0])
-    return values + (jax.device_put(jets[..., 1:]) * shift).sum(axis=-1) if is_traced(shift) else values
 
 
 @partial(jax.jit, static_argnums=0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
@@ -16,14 +16,15 @@ from flax import nnx
 from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
-from jaxprec.fem.form import Jet
-from jaxprec.functions import Member, Trajectory
+from jaxprec.functions import Member, Places, Tabulated, Trajectory, differentiated
+from jaxprec.functions.tabulated import BLOCK
 from jaxprec.linalg.matrices import is_traced
-from jaxprec.mapping import pointwise
-from jaxprec.solution import storage
+from jaxprec.mesh import Where
+from jaxprec.solution import integrals, laws, storage, transfer
 from jaxprec.solution.contents import Contents
-from jaxprec.system import At, Range, args_at
-from jaxprec.tracing import checked_indices
+from jaxprec.solution.laws import Law
+from jaxprec.system import Range
+from jaxprec.system.source import Source
 from jaxprec.typing import Numbers, Points, PyTree
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution(Contents):
+class Solution(Contents, Source):
     """What `solve` and `load` return. Call it on points.
 
     Attributes:
@@ -137,43 +138,95 @@ class Solution(Contents):
 
         export(self, Path(path), overwrite)
 
-    def grad(self, points: Points) -> jax.Array:
-        """The network's derivatives (n, components, d) at points (n, d). After a march, time is the last."""
-        if not self.function.is_traceable:
-            raise InputError("A direct solution has no network to differentiate.")
+    def grad(self, points: Points) -> Numbers:
+        """The derivatives (n, components, d) at points (n, d). After a march, time is the last.
+
+        They are a network's own, or those of a direct solution's elements or stencils.
+        """
         x = self._checked(points)
-        gradients = jax.jacfwd(partial(self._evaluate, x.reshape(-1, x.shape[-1])))(jnp.zeros(x.shape[-1]))
+        rows = x.reshape(-1, x.shape[-1])
+        if self.function.is_traceable:
+            gradients = jax.jacfwd(partial(self._evaluate, rows))(jnp.zeros(x.shape[-1]))
+        else:
+            gradients = self._jets(np.asarray(rows))[..., 1:]
         return gradients if x.ndim == 2 else gradients[0]
 
-    def flux(self, points: Points, law: Callable[[PyTree, At], PyTree]) -> jax.Array:
+    def flux(self, points: Points, law: Law) -> PyTree:
         """`law(u, at)` at each of `points` (n, d), such as `lambda u, at: -k(at.x) * u.grad`.
 
         As in a weak form, u has `val` and `grad`, after a march `dt`, and is a tuple for several fields.
 
         Returns:
-            What `law` returns, with a leading axis of length n.
+            What `law` returns, with a leading axis of length n. Of a direct solution, NumPy's float64.
 
         Example:
             >>> heat_flux = sol.flux(points, lambda u, at: -2.0 * u.grad)
         """
-        x, dim = self._checked(points), self.dofs.dim
+        x, evaluate = self._checked(points), laws.over_points(self, law, self.dofs.dim)
         x = x.reshape(-1, x.shape[-1])
-        gradients, ends = self.grad(x), np.cumsum(list(self.fields.values()))
+        if self.function.is_traceable:
+            return evaluate(jnp.dstack([self(x), self.grad(x)]), x)
+        with jax.enable_x64(True):
+            return jax.device_get(evaluate(self._jets(np.asarray(x)), x))
 
-        def at_point(x: jax.Array, values: jax.Array, gradients: jax.Array) -> PyTree:
-            parts = [
-                end - 1 if size == 1 else slice(end - size, end)
-                for end, size in zip(ends, self.fields.values(), strict=True)
-            ]
-            jets = [Jet(values[k], gradients[k, :dim], tuple(gradients[k, dim:].T)) for k in parts]
-            return law(
-                tuple(jets) if jets[1:] else jets[0],
-                At(x[:dim], x[dim:].sum(), _args=args_at(self.args, x[:dim])),
-            )
+    def integrate(
+        self,
+        integrand: Law,
+        on: Where | None = None,
+        *,
+        time: ArrayLike | None = None,
+        during: tuple[float, float] | bool | None = None,
+        quadrature: int | None = None,
+    ) -> PyTree:
+        """The integral of `integrand(u, at)`, in float64 on the host. u and `at` are as in a weak form.
 
-        values = self(x)
-        with checked_indices():
-            return pointwise(at_point, x, values, gradients)
+        Args:
+            integrand: returns a number, an array or a pytree of them.
+            on: a region, a boundary or an interface, with `at.normal`, or named points, whose values are
+                summed. By default the domain.
+            time: of a march, one time or several. By default each of `times`.
+            during: of a march, `(first, last)` or True for all of it, to integrate over time too.
+            quadrature: the polynomial degree that is integrated exactly.
+
+        Returns:
+            What `integrand` returns, in NumPy. For several times, with a leading axis over them.
+
+        Example:
+            >>> outflow = sol.integrate(lambda u, at: -u.grad @ at.normal, on="right")
+        """
+        with jax.enable_x64(True):
+            return integrals.integrate(self, integrand, on, time, during, quadrature)
+
+    def tabulate(
+        self, points: np.ndarray, times: np.ndarray | None, places: Places | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        if times is None:
+            yield points, self._jets(points, places)
+            return
+        size = BLOCK if 4 * len(times) > self.function.levels else 1
+        table = replace(self, function=Tabulated.of(self.function, points, places, size))
+        for time in times:
+            yield (x := np.c_[points, np.full(len(points), time)]), Solution._jets(table, x)
+
+    def last_values(self) -> np.ndarray:
+        return np.atleast_2d(self.values)[-1]
+
+    @property
+    def has_rate(self) -> bool:
+        return self.times is not None or self.space < self.dofs.dim
+
+    def final(self, name: str, points: np.ndarray, is_rate: bool) -> np.ndarray:
+        with jax.ensure_compile_time_eval():
+            return transfer.final(self, name, points, is_rate)
+
+    def _jets(self, points: np.ndarray, places: Places | None = None) -> np.ndarray:
+        """The values and derivatives (n, components, 1 + D), in float64 on the host."""
+        if is_traced([self.args[name] for name in self.ranges]):
+            raise InputError("This runs on the host, and takes a family's member outside jit, vmap and grad.")
+        with jax.enable_x64(True):
+            if self.times is None and not self.ranges:
+                return self.function.jets(points, np.zeros(1, int), places)[:, 0]
+            return differentiated(self._evaluate, points)
 
     def by_name(self, points: np.ndarray) -> dict[str, np.ndarray]:
         parts = np.split(np.asarray(self(points), float), np.cumsum(list(self.fields.values()))[:-1], axis=1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import jax
@@ -15,6 +15,7 @@ from jaxprec.linalg.matrices import is_traced
 from jaxprec.system.constraints import Constraints
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.field import At, Field, Value, Values, args_at
+from jaxprec.system.source import Source
 from jaxprec.tracing import frozen
 from jaxprec.typing import Numbers
 
@@ -52,11 +53,9 @@ class Evolution:
             if order and field.initial is None:
                 raise InputError(
                     f"Field {field.name!r} has a time derivative but no initial value. Give the Field "
-                    "initial=, a number or a function of `at`."
+                    "initial=: a number, a function of `at` or a Solution. solve(start=) replaces it."
                 )
-        starts = tuple(
-            tuple(_start(f, v, dim, forms[0].names) for v in (f.initial_rate, f.initial)) for f in fields
-        )
+        starts = tuple(_starts(f, n, dim, forms[0].names) for f, n in zip(fields, orders, strict=True))
         return cls(tuple(fields), tuple(orders), _is_evolving(forms, constraints, any(orders)), starts)
 
     def start(self, dofs: DofMap, time: float, args: Values) -> Numbers:
@@ -67,6 +66,16 @@ class Evolution:
         ]
         xp: Any = jnp if is_traced(parts) else np
         return xp.hstack(list(map(xp.stack, parts))) if parts else np.zeros((2, len(dofs)))
+
+    def starting_from(self, source: Source) -> Evolution:
+        """With each field's initial values from a solution, and their rates if that has any."""
+        starts = []
+        for field, order, (rate, _) in zip(self.fields, self.orders, self.starts, strict=True):
+            name = source.matching(field.name, field.size, "start=", by_name=True)
+            rate = _sampled(source, name, True) if order > 1 and source.has_rate else rate
+            starts.append((rate, _sampled(source, name, False)))
+        fields = tuple(replace(field, initial=source) for field in self.fields)
+        return replace(self, fields=fields, starts=tuple(starts))
 
     def without_initial(self) -> list[int]:
         """The fields that have no initial value, such as a pressure."""
@@ -86,7 +95,31 @@ def _is_evolving(forms: Sequence[Form], constraints: Constraints, has_rates: boo
     )
 
 
-def _start(field: Field, value: Value | None, dim: int, names: Sequence[str]) -> Start:
+def _starts(field: Field, order: int, dim: int, names: Sequence[str]) -> tuple[Start, Start]:
+    """A march that gives the initial values gives their rate too, unless the field has its own."""
+    value, rate = field.initial, field.initial_rate
+    if order > 1 and isinstance(value, Source) and value.has_rate and isinstance(rate, float) and not rate:
+        rate = value
+    return _start(field, rate, dim, names, True), _start(field, value, dim, names, False)
+
+
+def _sampled(source: Source, name: str, is_rate: bool) -> Start:
+    known: dict[bytes, np.ndarray] = {}  # a run asks again and again, at one or two sets of nodes
+
+    def sample(args: Values, points: np.ndarray, time: float) -> np.ndarray:
+        if (key := points.tobytes()) not in known:
+            known[key] = source.final(name, points, is_rate).ravel()
+        return known[key]
+
+    return sample
+
+
+def _start(field: Field, value: Value | None, dim: int, names: Sequence[str], is_rate: bool) -> Start:
+    if isinstance(value, Source):
+        name = value.matching(
+            field.name, field.size, "initial_rate=" if is_rate else "initial=", by_name=False
+        )
+        return _sampled(value, name, is_rate and value.has_rate)
     if value is None or isinstance(value, float):
         return lambda args, points, time: np.full(len(points) * field.size, value or 0.0)
     example = dict.fromkeys(names, 1.0), np.zeros(dim), 0.0

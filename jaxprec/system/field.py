@@ -85,6 +85,7 @@ class Field:
             A list of such pairs fixes several.
         periodic: pairs of boundaries, each a translate of the other, on which the field is the same.
         initial: the value at the first time. In a steady nonlinear problem, where Newton's method starts.
+            It may be a `Solution`, whose field of this name, or only field, gives it.
         initial_rate: the time derivative at the first time, for an equation with `u.dtt`.
     """
 

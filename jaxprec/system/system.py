@@ -25,6 +25,7 @@ from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.evolution import Evolution, refuse_time
 from jaxprec.system.residual import ResidualArgs, checked, jacobian_at, residual_at, with_args
+from jaxprec.system.source import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,6 +198,14 @@ class System:
             if len(bad := np.flatnonzero(~np.isfinite(row))):
                 raise InputError(f"{name}= is NaN or infinite for {self.dofs.describe(bad[0])}.")
         return start
+
+    def starting_from(self, source: Source) -> System:
+        """The system with a solution in place of its fields' initial values."""
+        started = perf_counter()
+        with jax.enable_x64(True):
+            other = replace(self, evolution=self.evolution.starting_from(source))
+            other = other if self.is_time_dependent or self.is_linear else other.linearised(other.guess()[0])
+        return replace(other, seconds=self.seconds + perf_counter() - started)
 
     def guess(self) -> np.ndarray:
         """Where a steady solve starts, (1, N)."""

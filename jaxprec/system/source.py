@@ -1,0 +1,37 @@
+"""A solution as what another solve starts from."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from jaxprec.errors import InputError
+
+
+class Source(ABC):
+    """What a system asks of a `Solution`."""
+
+    @property
+    @abstractmethod
+    def fields(self) -> dict[str, int]:
+        """The number of components of each field, in the order of the columns."""
+
+    @property
+    @abstractmethod
+    def has_rate(self) -> bool:
+        """Whether it depends on time."""
+
+    @abstractmethod
+    def final(self, name: str, points: np.ndarray, is_rate: bool) -> np.ndarray:
+        """A field's last values, or their rate, (n, size) at the nodes of any mesh of about its domain."""
+
+    def matching(self, name: str, size: int, what: str, by_name: bool) -> str:
+        """Which of its fields gives the values for another system's. A lone one may have any name."""
+        found = name if by_name or len(self.fields) > 1 else next(iter(self.fields))
+        if self.fields.get(found) != size:
+            has = ", ".join(f"{own!r} with {count}" for own, count in self.fields.items())
+            advice = " To start only some fields from it, give those initial=solution." if by_name else ""
+            raise InputError(
+                f"{what} needs a solution with the field {name!r} of {size} component{'s' * (size > 1)}, "
+                f"but this one has {has}.{advice}"
+            )
+        return found

@@ -1,0 +1,93 @@
+"""Gradients and integrals of every kind of solution, and one solution as the start of another."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxprec as jp
+from jaxprec import fdm, fem
+
+SQUARE = jp.Mesh.box([0, 0], [1, 1], 6)
+TIMES = np.linspace(0, 1, 21)
+
+
+def exact(x):
+    return jnp.exp(x[0]) * jnp.sin(x[1])
+
+
+@pytest.fixture(scope="module")
+def harmonic():
+    u = fem.Field("u", degree=2, dirichlet={"boundary": lambda at: exact(at.x)})
+    return fem.system(SQUARE, u, lambda u, v, at: u.grad @ v.grad)
+
+
+@pytest.fixture(scope="module")
+def string():
+    """u = sin x cos t."""
+    u = fem.Field("u", degree=3, initial=lambda at: jnp.sin(at.x[0]), dirichlet={"boundary": 0.0})
+    return fem.system(jp.Mesh.box(0, np.pi, 8), u, lambda u, v, at: u.dtt * v.val + u.grad @ v.grad)
+
+
+@pytest.fixture(scope="module")
+def plucked(string):
+    return jp.solve(string, jp.March(TIMES, jp.Direct()))
+
+
+@pytest.mark.parametrize(("kind", "tol"), [("direct", 1e-2), ("network", 1e-6), ("grid", 1e-3)])
+def test_gradients_and_integrals_of_a_harmonic_function(harmonic, tmp_path, kind, tol):
+    if kind == "grid":
+        u = fdm.Field("u", dirichlet={"boundary": lambda at: exact(at.x)})
+        harmonic = fdm.system(jp.Grid.box([0, 0], [1, 1], 24), u, lambda u, at: u.laplacian)
+    jp.solve(harmonic, None if kind == "network" else jp.Direct()).save(tmp_path / "u")
+    sol, (x, y) = jp.load(tmp_path / "u"), (point := [0.31, 1.0])
+    slope = np.exp(x) * np.array([np.sin(y), np.cos(y)])
+    np.testing.assert_allclose(sol.grad(point), [slope], atol=2 * tol)
+    np.testing.assert_allclose(sol.flux([point], lambda u, at: -at.x[0] * u.grad), [-x * slope], atol=tol)
+    found = sol.integrate(lambda u, at: {"u": u.val, "moments": at.x**2, "area": 1})
+    assert found["u"] == pytest.approx((np.e - 1) * (1 - np.cos(1)), abs=tol / 10)
+    np.testing.assert_allclose([*found["moments"], found["area"]], [1 / 3, 1 / 3, 1], rtol=1e-13)
+    outflow = sol.integrate(lambda u, at: u.grad @ at.normal, on="left")
+    assert outflow == pytest.approx(np.cos(1) - 1, abs=tol) and outflow.dtype == np.float64
+
+
+def test_a_march_integrates_at_its_times_at_others_and_over_time(plucked):
+    def total(u, at):
+        return jnp.array([u.val, u.dt, at.t])
+
+    np.testing.assert_allclose(plucked.integrate(total)[:, 0], 2 * np.cos(TIMES), atol=1e-3)
+    now = 2 * np.cos(0.325), -2 * np.sin(0.325), 0.325 * np.pi
+    np.testing.assert_allclose(plucked.integrate(total, time=0.325), now, atol=1e-3)
+    whole = 2 * (np.sin(0.9) - np.sin(0.12)), 2 * (np.cos(0.9) - np.cos(0.12)), np.pi * (0.9**2 - 0.12**2) / 2
+    np.testing.assert_allclose(plucked.integrate(total, during=(0.12, 0.9)), whole, atol=1e-3)
+    slopes = [[np.cos(1) * np.cos(0.325), -np.sin(1) * np.sin(0.325)]]
+    np.testing.assert_allclose(plucked.grad([1, 0.325]), slopes, atol=1e-3)
+
+
+def test_a_march_goes_on_from_another_with_its_rate(string, plucked):
+    later = jp.solve(string, jp.March(1 + TIMES, jp.Direct()), start=plucked)
+    np.testing.assert_allclose(later.values[-1], np.sin(later.points[:, 0]) * np.cos(2), atol=1e-3)
+
+
+def bratu(cells, length=1.0, **given):
+    u = fem.Field("u", degree=2, dirichlet={"boundary": 0.0}, **given)
+    return fem.system(
+        jp.Mesh.box(0, length, cells),
+        u,
+        lambda u, v, at: u.grad @ v.grad - at.args["c"] * jnp.exp(u.val) * v.val,
+        args={"c": 3.0},
+    )
+
+
+def test_newton_stays_on_the_branch_of_its_start(tmp_path):
+    """Bratu's problem at c = 2 has two solutions, whose maxima are 0.32895 and 2.89553."""
+    upper = jp.solve(bratu(16, 0.97, initial=lambda at: 2 * jnp.sin(3.2 * at.x[0])), jp.Direct())
+    system = bratu(40).at(c=2.0)
+    assert jp.solve(system, jp.Direct())([0.5]) == pytest.approx(0.32895, abs=1e-4)
+    for method in (jp.Direct(), None):
+        assert jp.solve(system, method, start=upper)([0.5]) == pytest.approx(2.89553, abs=1e-4)
+    assert jp.solve(bratu(40, initial=upper).at(c=2.0), jp.Direct())([0.5]) == pytest.approx(
+        2.89553, abs=1e-4
+    )
+    jp.solve(system, jp.Direct(), checkpoint=tmp_path)
+    with pytest.raises(jp.InputError, match="another"):
+        jp.solve(system, jp.Direct(), checkpoint=tmp_path, start=upper)
