@@ -35,6 +35,8 @@ from .solution import Report as Report
 from .solution import Solution as Solution
 from .solution import load as load
 from .solver import solve as solve
+from .system import PerCell as PerCell
+from .system import PerNode as PerNode
 from .system import Range as Range
 from .system import System as System
 from .system import Unknown as Unknown

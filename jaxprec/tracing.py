@@ -78,7 +78,8 @@ def switches_on_input(function: Callable[[Any], Any], example: Any) -> bool:
 def frozen(function: Callable[..., jax.Array], *example: Any) -> Callable[..., jax.Array]:
     """`function` as it is now, whatever later becomes of the variables that it closes over.
 
-    A trace holds for one precision, so in the other the function itself is called.
+    A trace holds for one precision, so in the other the function itself is called. So it is for fractions in
+    place of integers, and for complex numbers in place of real ones.
     """
     # While a trace holds the user's own NumPy array, JAX takes that array to have the trace's precision.
     # So keep copies, and trace a fresh function, whose trace JAX will not cache.
@@ -89,9 +90,11 @@ def frozen(function: Callable[..., jax.Array], *example: Any) -> Callable[..., j
     )
 
     def call(*arguments: Any) -> jax.Array:
-        if jnp.result_type(float) != precision:
+        pairs = list(zip(jax.tree.leaves(arguments), (a.dtype for a in program.in_avals), strict=True))
+        fits = all(np.can_cast(jnp.result_type(x), dtype, "same_kind") for x, dtype in pairs)
+        if jnp.result_type(float) != precision or not fits:
             return function(*arguments)
-        return jaxpr_as_fun(program)(*(jnp.asarray(x, precision) for x in jax.tree.leaves(arguments)))[0]
+        return jaxpr_as_fun(program)(*(jnp.asarray(x, dtype) for x, dtype in pairs))[0]
 
     return call
 

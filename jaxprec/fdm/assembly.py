@@ -30,8 +30,10 @@ from jaxprec.system import (
     System,
     as_fields,
     checked_args,
+    example_of,
     linearised,
 )
+from jaxprec.system.field import Values
 
 BYTES_PER_ENTRY = 100  # of the stencils, at the peak of sorting them
 
@@ -57,11 +59,12 @@ def system(
         on: for parts of the boundary, the residual of a condition (with `at.normal`), or a list of two. They
             replace the equation there. None in place of a field or a component states no condition for it.
         accuracy: the even order at which the stencils' error falls with the spacing.
-        args: named numbers, functions of the point, ranges and unknowns, which `at.args[name]` reads.
+        args: what `at.args[name]` reads: numbers, arrays, `PerNode`s and pytrees of them, functions of the
+            point, ranges and unknowns.
     """
     started, args = perf_counter(), checked_args(args)
     with jax.enable_x64(True):
-        layout, discretisation = _discretise(grid, fields, form, on, accuracy, tuple(args))
+        layout, discretisation = _discretise(grid, fields, form, on, accuracy, example_of(args))
         dofs = DofMap.of(layout.fields, [grid.points] * len(layout.fields))
         return System.assemble(discretisation, dofs, Interpolant(grid, layout.sizes, accuracy), args, started)
 
@@ -80,7 +83,7 @@ def assemble(
     They are differentiable in whatever the forms and the boundary values close over. A nonlinear form needs
     the `state`, (N,), to linearise at: A⁻¹b is then the next iterate of Newton's method.
     """
-    return linearised(_discretise(grid, fields, form, on, accuracy, ())[1], state)
+    return linearised(_discretise(grid, fields, form, on, accuracy, {})[1], state)
 
 
 def halved(coarse: System) -> System:
@@ -95,7 +98,7 @@ def halved(coarse: System) -> System:
         pins = [(tuple(own.points[0]), value) for own, (_, value) in zip(pinned, field.pins, strict=True)]
         fields.append(replace(field, pin=pins or None))
     fine = _on_grid(
-        Layout(grid, tuple(fields), equation.names), equation, given.conditions, interpolant.accuracy
+        Layout(grid, tuple(fields), equation.example), equation, given.conditions, interpolant.accuracy
     )
     pairs = zip(fine.constraints.prescribed, given.constraints.prescribed, strict=True)
     frozen = [replace(new, value=old.value) for new, old in pairs]  # as they were when `coarse` was built
@@ -120,7 +123,7 @@ def _discretise(
     main: StrongForm,
     on: Conditions | None,
     accuracy: int,
-    names: tuple[str, ...],
+    example: Values,
 ) -> tuple[Layout, Discretisation]:
     if not isinstance(grid, Grid):
         raise InputError(f"Finite differences need a Grid, not {grid!r}. See Grid and Grid.box.")
@@ -130,14 +133,14 @@ def _discretise(
         raise InputError(
             f'on={on!r} must map boundaries to conditions, like {{"left": lambda u, at: u.d(0)}}.'
         )
-    layout = Layout(grid, as_fields(given, Field), names)
+    layout = Layout(grid, as_fields(given, Field), example)
 
     def forms(functions: StrongForm | Sequence[StrongForm], label: str) -> list[Form]:
         listed = functions if isinstance(functions, Sequence) else [functions]
-        return [Form(function, layout.fields, several, grid.dim, True, label, names) for function in listed]
+        return [Form(function, layout.fields, several, grid.dim, True, label, example) for function in listed]
 
     several = not isinstance(given, Field)
-    equation = Form(main, layout.fields, several, grid.dim, False, "The equation", names)
+    equation = Form(main, layout.fields, several, grid.dim, False, "The equation", example)
     conditions = [(where, forms(stated, f"A condition on {where!r}")) for where, stated in (on or {}).items()]
     return layout, _on_grid(layout, equation, conditions, accuracy)
 
@@ -145,11 +148,11 @@ def _discretise(
 def _on_grid(
     layout: Layout, equation: Form, conditions: Sequence[tuple[Where, Sequence[Form]]], accuracy: int
 ) -> Discretisation:
-    grid, names = layout.grid, layout.names
+    grid, example = layout.grid, layout.example
     stencils = sum(math.prod(n + accuracy - 1 for n in orders if n) for _, orders, _ in equation.terms)
     what = f"Assembling {math.prod(grid.shape)} nodes"
     memory.require(BYTES_PER_ENTRY * math.prod(grid.shape) * stencils, what, "Use a coarser grid.")
     equations = [Equations.of(part, layout, accuracy) for part in place(layout, equation, conditions)]
     rows, columns = np.hstack([part.couplings() for part in equations])
-    constraints = Constraints.build(layout.fields, [grid] * len(layout.fields), rows, columns, names)
+    constraints = Constraints.build(layout.fields, [grid] * len(layout.fields), rows, columns, example)
     return Discretisation(equations, constraints, tuple((where, tuple(forms)) for where, forms in conditions))

@@ -14,7 +14,7 @@ from jaxprec.fdm.interpolant import Interpolant
 from jaxprec.fdm.layout import Layout
 from jaxprec.fdm.stencils import across_seam
 from jaxprec.mapping import Devices, pointwise, sharded
-from jaxprec.system import At, Constraints, ResidualArgs, System, args_at
+from jaxprec.system import At, Constraints, ResidualArgs, System
 from jaxprec.system.args import current
 from jaxprec.system.field import Values
 from jaxprec.typing import Numbers
@@ -57,7 +57,7 @@ class Collocated:
         discretisation, interpolant = system.discretisation, system.interpolant
         assert isinstance(discretisation, Discretisation) and isinstance(interpolant, Interpolant)
         grid, forms = interpolant.grid, discretisation.forms
-        layout = Layout(grid, forms[0].fields, forms[0].names)
+        layout = Layout(grid, forms[0].fields, forms[0].example)
         terms = sorted({(k, orders) for form in forms for k, orders, _ in form.terms})
         jumps = [
             (k, orders, axis, tuple(power * (other == axis) for other in range(grid.dim)))
@@ -103,7 +103,7 @@ class Collocated:
             return flat.at[rows].add(entries * flat[columns]).reshape(jets.shape)[part.nodes]
 
         def at_node(z: jax.Array, x: jax.Array, normal: jax.Array | None) -> jax.Array:
-            return form(z, At(x, inputs.time, normal, _args=args_at(self.args, x)))
+            return form.at_node(z, At(x, inputs.time, normal), self.args)
 
         states = list(map(joined, inputs.states[: 1 + max(form.time_orders())]))
         zs = [states[n][:, self.derivatives.index(d), ends[k] : ends[k + 1]] for k, d, n in form.terms]

@@ -14,7 +14,7 @@ from jaxprec.fdm.layout import Layout
 from jaxprec.fdm.placement import Placement
 from jaxprec.fdm.stencils import derivative
 from jaxprec.mapping import pointwise
-from jaxprec.system import At, ResidualArgs, args_at
+from jaxprec.system import At, ResidualArgs
 
 
 @jax.tree_util.register_dataclass
@@ -60,7 +60,7 @@ class Equations:
             inputs = inputs.at_end()
 
         def twice(z: jax.Array, x: jax.Array, normal: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-            residual = self.form(z, At(x, inputs.time, normal, _args=args_at(inputs.args, x)))
+            residual = self.form.at_node(z, At(x, inputs.time, normal), inputs.args)
             return residual, residual
 
         shape = len(self.points), self.form.size

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,6 +13,8 @@ import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.system import At, Field
+from jaxprec.system.data import at_node
+from jaxprec.system.field import Values
 from jaxprec.tracing import depends_on_input, frozen, switches_on_input
 
 HIGHEST_ORDER = 4
@@ -72,10 +74,14 @@ class Form:
     dim: int
     on_boundary: bool
     label: str
-    names: tuple[str, ...]  # of the args
+    example: Values  # of what `at.args` holds
 
     def __call__(self, z: jax.Array, at: At) -> jax.Array:
         return self._frozen(z, at)
+
+    def at_node(self, z: jax.Array, at: At, args: Values) -> jax.Array:
+        """The residuals, with the system's `args` taken at the node."""
+        return at_node(lambda own: self(z, replace(at, _args=own)), args, at.x, f"{self.label} on a grid")
 
     @property
     def terms(self) -> list[Term]:
@@ -187,6 +193,5 @@ class Form:
 
     def _at(self, t: Any = 0.0) -> At:
         ones = jnp.ones(self.dim)
-        return At(
-            ones, jnp.asarray(t), ones if self.on_boundary else None, _args=dict.fromkeys(self.names, ones[0])
-        )
+        args = jax.tree.map(jnp.asarray, self.example)
+        return At(ones, jnp.asarray(t), ones if self.on_boundary else None, _args=args)

@@ -12,6 +12,7 @@ from jaxprec.errors import InputError
 from jaxprec.mesh import Grid, Where
 from jaxprec.mesh.grid import SIDES
 from jaxprec.system import Constraints, Field
+from jaxprec.system.field import Values
 
 
 def by_node(values: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
@@ -26,7 +27,7 @@ class Layout:
 
     grid: Grid
     fields: tuple[Field, ...]
-    names: tuple[str, ...]  # of the args
+    example: Values  # of what `at.args` holds
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -67,5 +68,5 @@ class Layout:
         """Whether each unknown has a Dirichlet value, or with `pins` a pinned one, (nodes, components)."""
         fields = self.fields if pins else [replace(field, pin=None) for field in self.fields]
         nothing = np.empty(0, int)
-        row_of = Constraints.build(fields, [self.grid] * len(fields), nothing, nothing, self.names).row_of
+        row_of = Constraints.build(fields, [self.grid] * len(fields), nothing, nothing, self.example).row_of
         return row_of[self.numbers] == self.numbers.size

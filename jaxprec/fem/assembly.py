@@ -25,8 +25,10 @@ from jaxprec.system import (
     System,
     as_fields,
     checked_args,
+    example_of,
     linearised,
 )
+from jaxprec.system.field import Values
 
 BYTES_PER_ENTRY = 60  # of the element matrices, at the peak of sorting them
 
@@ -50,11 +52,12 @@ def system(
         on: further integrands over boundaries (Neumann and Robin terms, with `at.normal`) or regions,
             and terms at named points (loads and springs), which are evaluated there.
         quadrature: the polynomial degree that is integrated exactly. By default 2 k + 1 for degree k.
-        args: named numbers, functions of the point, ranges and unknowns, which `at.args[name]` reads.
+        args: what `at.args[name]` reads: numbers, arrays, `PerCell`s, `PerNode`s and pytrees of them,
+            functions of the point, ranges and unknowns.
     """
     started, args = perf_counter(), checked_args(args)
     with jax.enable_x64(True):
-        discretisation, dofs = _discretise(mesh, fields, form, on, quadrature, tuple(args))
+        discretisation, dofs = _discretise(mesh, fields, form, on, quadrature, example_of(args))
         for integral in discretisation.integrals:
             integral.form.check_linear_in_test(integral.elements.origin)
         elements = tuple((f.element or f.degree, f.size) for f in discretisation.forms[0].fields)
@@ -75,7 +78,7 @@ def assemble(
     They are differentiable in whatever the forms and the boundary values close over. A nonlinear form needs
     the `state`, (N,), to linearise at: A⁻¹b is then the next iterate of Newton's method.
     """
-    return linearised(_discretise(mesh, fields, form, on, quadrature, ())[0], state)
+    return linearised(_discretise(mesh, fields, form, on, quadrature, {})[0], state)
 
 
 def _discretise(
@@ -84,7 +87,7 @@ def _discretise(
     main: WeakForm,
     on: Mapping[Where, WeakForm] | None,
     degree: int | None,
-    names: tuple[str, ...],
+    example: Values,
 ) -> tuple[Discretisation, DofMap]:
     if not isinstance(mesh, Mesh):
         raise InputError(f"Finite elements need a Mesh, not {mesh!r}. See Mesh.read, .box and .from_grid.")
@@ -111,7 +114,7 @@ def _discretise(
             raise InputError(f"{label} must be a function (u, v, at), not {function!r}.")
         if isinstance(mesh, SpaceTimeMesh):
             function = spacetime.form(function)
-        form = Form(function, fields, not isinstance(given, Field), mesh.dim, on_facets, label, names)
+        form = Form(function, fields, not isinstance(given, Field), mesh.dim, on_facets, label, example)
         return Integral.over(form, mesh, cell_unknowns, degree, cells, sides)
 
     integrals = [integral(main, "The weak form", slice(None), None)]
@@ -124,7 +127,7 @@ def _discretise(
         else:
             integrals.append(integral(function, label, *mesh.facets(where), on_facets=True))
     rows, columns = map(np.concatenate, zip(*(i.couplings() for i in integrals), strict=True))
-    constraints = Constraints.build(fields, spaces, rows, columns, names)
+    constraints = Constraints.build(fields, spaces, rows, columns, example)
     return Discretisation(integrals, constraints), DofMap.of(fields, [space.points for space in spaces])
 
 

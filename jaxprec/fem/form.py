@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from jaxprec.errors import InputError
 from jaxprec.fem.space import Field
 from jaxprec.mapping import pointwise
 from jaxprec.system import At
+from jaxprec.system.field import Values
 from jaxprec.tracing import calls_lapack, depends_on_input, frozen, switches_on_input
 
 
@@ -59,7 +60,7 @@ class Form:
     dim: int
     on_facets: bool
     label: str
-    names: tuple[str, ...]  # of the args
+    example: Values  # of what `at.args` holds
 
     @property
     def size(self) -> int:
@@ -79,6 +80,10 @@ class Form:
             return self.flux([z + d * change for z, d in zip(zs, derivatives, strict=True)], at)
 
         return jax.jacfwd(moved)(jnp.zeros_like(zs[0]))
+
+    def probe(self, at: At, args: Values) -> jax.Array:
+        """Its value at some state, to see what it depends on."""
+        return self(self._ones(), self._ones()[0], replace(at, _args=args))
 
     def is_linear(self) -> bool:
         ones = self._ones()
@@ -149,7 +154,7 @@ class Form:
 
     def _at(self, x: Any = None, t: Any = 0.37) -> At:
         ones = jnp.ones(self.dim)
-        normal, args = ones if self.on_facets else None, dict.fromkeys(self.names, ones[0])
+        normal, args = ones if self.on_facets else None, jax.tree.map(jnp.asarray, self.example)
         return At(ones if x is None else x, jnp.asarray(t), normal, ones[0], args)
 
     def _jets(self, *zs: Any) -> list[Jet]:

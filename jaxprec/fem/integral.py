@@ -8,7 +8,7 @@ flux g(z). The element residual is the integral of Bᵀ g and the element matrix
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -24,6 +24,7 @@ from jaxprec.fem.form import Form
 from jaxprec.mapping import LAPACK_BATCH, determinant
 from jaxprec.mesh import Mesh
 from jaxprec.system import At, ResidualArgs, args_at
+from jaxprec.system.data import at_node
 from jaxprec.typing import Numbers
 
 Table = tuple[np.ndarray, np.ndarray]
@@ -50,6 +51,7 @@ class Integral:
     form: Form = field(metadata={"static": True})
     degree: int = field(metadata={"static": True})  # that the quadrature is exact for
     elements: Elements
+    xi: np.ndarray  # (sides, q, d) the quadrature points
     weights: np.ndarray
     geometry: Table
     bases: list[Table]
@@ -73,7 +75,7 @@ class Integral:
             np.arange(len(unknowns))[cells], unknowns[cells], nodes[:, 0], nodes - nodes[:, :1], sides
         )
         bases = [(f.element or standard(mesh.reference_cell, f.degree)).tabulate(xi) for f in form.fields]
-        return cls(form, degree, elements, weights, mesh.element.tabulate(xi), bases, normals)
+        return cls(form, degree, elements, xi, weights, mesh.element.tabulate(xi), bases, normals)
 
     @property
     def at_points(self) -> bool:
@@ -104,8 +106,8 @@ class Integral:
     def _element(self, element: Elements, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array]:
         coefficients = [state[element.unknowns] for state in inputs.states]
 
-        def at_point(weight: Any, geometry: Table, bases: Sequence[Table]) -> tuple[jax.Array, ...]:
-            B, weight, at = self._point(element, inputs, weight, geometry, bases)
+        def at_point(weight: Any, xi: Any, geometry: Table, bases: Sequence[Table]) -> tuple[jax.Array, ...]:
+            B, weight, at = self._point(element, inputs, weight, xi, geometry, bases)
             zs = [_dot(B, c) for c in coefficients]
             return (
                 B,
@@ -116,14 +118,16 @@ class Integral:
         B, flux, tangent_B = jax.vmap(at_point)(self.weights, *self._tables(element))
         return (B * flux[..., None]).sum((0, 1)), jnp.einsum("qza,qzb->ab", B, tangent_B, precision="highest")
 
-    def _tables(self, element: Elements) -> tuple[Table, list[Table]]:
-        return jax.tree.map(lambda table: jnp.asarray(table)[element.side], (self.geometry, self.bases))
+    def _tables(self, element: Elements) -> tuple[Numbers, Table, list[Table]]:
+        side = element.side if len(self.xi) > 1 else 0
+        return jax.tree.map(lambda table: jnp.asarray(table)[side], (self.xi, self.geometry, self.bases))
 
     def _point(
         self,
         element: Elements,
         inputs: ResidualArgs,
         weight: Numbers,
+        xi: Numbers,
         geometry: Table,
         bases: Sequence[Table],
     ) -> tuple[jax.Array, jax.Array, At]:
@@ -136,7 +140,10 @@ class Integral:
             stretch = jnp.linalg.norm(normal)
             normal, weight = normal / stretch, weight * stretch
         x = element.origin + _dot(geometry[0], element.offsets)
-        at = At(x, inputs.time, normal, jnp.abs(volume) ** (1 / len(x)), args_at(inputs.args, x))
+        at = At(x, inputs.time, normal, jnp.abs(volume) ** (1 / len(x)))
+        if self.at_points:  # for its refusal of a PerCell
+            at_node(partial(self.form.probe, at), inputs.args, x, self.form.label, (element.cell, xi))
+        at = replace(at, _args=args_at(inputs.args, x, (element.cell, xi)))
         blocks = [
             jnp.kron(jnp.vstack([values, _dot(grads, inverse).T]), jnp.eye(f.size))
             for f, (values, grads) in zip(self.form.fields, bases, strict=True)

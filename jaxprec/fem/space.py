@@ -10,7 +10,8 @@ from jaxprec import system
 from jaxprec.elements import Element, Lagrange
 from jaxprec.elements.lagrange import standard
 from jaxprec.errors import InputError
-from jaxprec.mesh import Mesh, Where, topology
+from jaxprec.mesh import Mesh, Where
+from jaxprec.mesh.nodes import cell_nodes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,17 +69,8 @@ class Space:
             raise InputError(f"The element's cell is a {element.cell.name}, and the mesh's a {cell.name}.")
         self.mesh, self.element, self.degree = mesh, element, element.degree
         self._weights = Lagrange(cell, 1).tabulate(element.nodes)[0]  # of the vertices in each node
-        self.cell_nodes, count = np.empty((len(mesh.cells), len(element.nodes)), int), 0
-        for entities, dofs in zip(cell.entities, element.entity_dofs, strict=True):
-            if dofs.size and entities.shape[1] == 1:
-                self.cell_nodes[:, dofs[:, 0]], count = mesh.cells, len(mesh.points)
-            elif dofs.size:
-                # Cells agree on the order of an entity's nodes by weighing its vertices by their numbers.
-                vertices, weights = mesh.cells[:, entities], self._weights[dofs[..., None], entities[:, None]]
-                order = np.einsum("mev,env->men", np.pi ** topology.ranks(vertices), weights)
-                numbers = topology.number(vertices)[..., None] * dofs.shape[1] + topology.ranks(order)
-                self.cell_nodes[:, dofs], count = count + numbers, count + numbers.max() + 1
-        self.points = np.empty((count, mesh.dim))
+        self.cell_nodes = cell_nodes(mesh.cells, element)
+        self.points = np.empty((self.cell_nodes.max() + 1, mesh.dim))
         self.points[self.cell_nodes] = mesh.element.tabulate(element.nodes)[0] @ mesh.geometry
 
     def nodes(self, where: Where) -> np.ndarray:

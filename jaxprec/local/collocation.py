@@ -48,7 +48,7 @@ class Collocation:
         self.system, self.interpolant, self.devices = system, system.interpolant, devices
         self._equations = Collocated.of(system, devices, has_seams=False)
         grid, forms = self.interpolant.grid, [part.form for part in self._equations.parts]
-        layout = Layout(grid, forms[0].fields, forms[0].names)
+        layout = Layout(grid, forms[0].fields, forms[0].example)
         self._prolongation = _prolongation(grid, 1 if covers is None else 2)
         if covers is None:
             space, sizes = Space(mesh := self.interpolant.mesh, 1), layout.sizes

@@ -39,7 +39,9 @@ class Enriched:
         self.variational, own, fields = variational, variational.tests, variational.fields
         self.mesh, nothing = own.spaces[0].mesh, np.empty(0, int)
         spaces = [Space(self.mesh, space.degree + 1) for space in own.spaces]
-        constraints = Constraints.build(fields, spaces, nothing, nothing, tuple(variational.args))
+        constraints = Constraints.build(
+            fields, spaces, nothing, nothing, variational.discretisation.forms[0].example
+        )
         dirichlet = Dirichlet(fields, spaces, constraints, variational.args, None)
         self.tests = TestSpace(spaces, own.sizes, dirichlet, is_enriched=True)
         self.size = self.tests.starts[-1]

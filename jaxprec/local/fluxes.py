@@ -15,6 +15,7 @@ from jaxprec.fem.form import Form
 from jaxprec.local.sampling import Sample
 from jaxprec.mapping import Devices, pointwise, sharded
 from jaxprec.system import At, args_at
+from jaxprec.system.data import mesh_data
 from jaxprec.system.field import Values
 from jaxprec.tracing import forgetful_jit
 
@@ -41,9 +42,13 @@ class Fluxes:
         return self._in_chunks(_tangent, sample, rows, states, time, h)
 
     def at_point(self, time: jax.Array, z: jax.Array, place: jax.Array) -> jax.Array:
-        """`place` is x, h and on a facet the normal."""
-        x, h, normal = jnp.split(place, [self.form.dim, self.form.dim + 1])
-        at = At(x, time, normal if self.form.on_facets else None, h[0], args_at(self.args, x))
+        """`place` is x and h; on a facet the normal; and for data on the mesh the cell and ξ."""
+        dim = self.form.dim
+        x, h, normal, cell, xi = jnp.split(
+            place, np.cumsum([dim, 1, dim * self.form.on_facets, 1]).clip(0, len(place))
+        )
+        args = args_at(self.args, x, (cell[0].astype(int), xi) if len(cell) else None)
+        at = At(x, time, normal if self.form.on_facets else None, h[0], args)
         return self.form.flux([*z, *[jnp.zeros_like(z[0])] * (3 - len(z))], at)
 
     def _in_chunks(
@@ -57,6 +62,7 @@ class Fluxes:
     ) -> np.ndarray:
         shape, size = sample.x[0, rows].shape, POINTS // 8 if self.form.on_facets else POINTS
         parts = [*sample.x, h, *(() if sample.normal is None else sample.normal)]
+        parts += [sample.cells[:, None], *sample.xi.T] if mesh_data(self.args) else []
         places = np.stack([np.broadcast_to(part, sample.x.shape[1:])[rows].ravel() for part in parts])
         states, count = states[:, :, rows].reshape(*states.shape[:2], -1), places.shape[1]
 

@@ -18,16 +18,19 @@ from jaxprec.mesh import Mesh, topology
 
 DEPTH = 1 / 3  # of a probe, on the way from a facet's centre to its cell's
 ABRUPT = 8.0  # a jump is this many times what the flux changes by between those probes and the cells' centres
+CRUMB = {1: 2, 2: 8, 3: 24}  # by dimension, the most cells in a piece that is too small for a patch
+MANY = 16  # such pieces
 POINTS_AT_ONCE = 2**18
 
 
 def cut_corners(
     mesh: Mesh, discretisation: fem.Discretisation, fluxes: Fluxes, times: Sequence[float]
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
     """The vertices of each cell, (m, v), with separate numbers on the two sides of each interface.
 
     An interface is where the main form's coefficients jump at any of the `times`, where a term on a region
-    ends, and where a term or a Dirichlet value lies inside the mesh.
+    ends, and where a term or a Dirichlet value lies inside the mesh. Where interfaces would leave many pieces
+    too small for a patch, the mesh stays whole. The second result, (m,), marks those cells.
     """
     facets = mesh.reference_cell.facets
     numbers = topology.number(mesh.cells[:, facets])
@@ -47,12 +50,22 @@ def cut_corners(
             is_cut |= np.not_equal(*np.isin(cells, own))
         else:
             is_cut |= np.isin(numbers[cells[0], sides[0]], numbers[own, side])
+    is_crumb = _crumbs(cells[:, ~is_cut], len(mesh.cells), CRUMB[mesh.dim])
+    is_cut &= ~is_crumb[cells].all(axis=0)
     if not is_cut.any():
-        return mesh.cells
+        return mesh.cells, is_crumb
     corners = (cells[..., None] * mesh.cells.shape[1] + facets[sides])[:, ~is_cut]
     pairs = np.take_along_axis(corners, mesh.cells.ravel()[corners].argsort(axis=-1), -1).reshape(2, -1)
     graph = sp.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(mesh.cells.size,) * 2)
-    return connected_components(graph, directed=False)[1].reshape(mesh.cells.shape).astype(np.int64)
+    return connected_components(graph, directed=False)[1].reshape(mesh.cells.shape).astype(np.int64), is_crumb
+
+
+def _crumbs(neighbours: np.ndarray, count: int, most: int) -> np.ndarray:
+    """Whether each cell is in one of many pieces of at most `most` cells, joined by `neighbours` (2, k)."""
+    graph = sp.coo_array((np.ones(neighbours.shape[1], bool), tuple(neighbours)), shape=(count, count))
+    piece_of = connected_components(graph, directed=False)[1]
+    is_small = np.bincount(piece_of) <= most
+    return is_small[piece_of] & (is_small.sum() > MANY)
 
 
 @dataclass(frozen=True)

@@ -38,13 +38,14 @@ class Variational:
             [Space(mesh, f.element or f.degree) for f in self.fields],
             [f.size for f in self.fields],
         )
-        corners = cut_corners(mesh, self.discretisation, self.fluxes[0], times)
+        corners, is_crumb = cut_corners(mesh, self.discretisation, self.fluxes[0], times)
         # Above the elements' own rule, or its error would be the networks'. Points cost most in 3D.
         own = self.discretisation.integrals[0].degree
         degree = max(own, 2 * max(f.degree for f in self.fields) + {1: 7, 2: 3, 3: 1}[mesh.dim])
         jumps = InnerJumps.of(mesh, self.fluxes[0], times[0], degree + 2, own)
+        is_rough = jumps.is_rough | is_crumb
         self.covers = Covers(
-            [Cover(k, s, corners, jumps.is_rough, system.is_time_dependent) for k, s in enumerate(spaces)],
+            [Cover(k, s, corners, is_rough, system.is_time_dependent) for k, s in enumerate(spaces)],
             sizes,
         )
         self.quadrature = Quadrature(self.discretisation, self.fluxes, self.covers, degree, jumps)

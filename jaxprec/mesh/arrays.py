@@ -24,9 +24,12 @@ DIMS = {
 PLANE = 1e-9  # the thickness, relative to the extent, up to which cells of 4 or 8 nodes are quadrilaterals
 
 Parts = Mapping[str | int, ArrayLike] | None
+Data = Mapping[str, ArrayLike] | None
 
 
-def load(points: ArrayLike, cells: ArrayLike, boundaries: Parts, regions: Parts) -> Contents:
+def load(
+    points: ArrayLike, cells: ArrayLike, boundaries: Parts, regions: Parts, cell_data: Data, point_data: Data
+) -> Contents:
     """The arguments of `Mesh.from_arrays`, as if a file held them."""
     points, shape = as_coordinates(np.c_[points]), np.shape(cells)
     if len(shape) != 2 or shape[1] not in DIMS:
@@ -47,7 +50,19 @@ def load(points: ArrayLike, cells: ArrayLike, boundaries: Parts, regions: Parts)
         start = sum(len(block.data) for block in blocks if block.dim == lower)
         groups.append(Group(str(name), lower, start + np.arange(len(rows))))
         blocks.append(Block(NAMES[lower, widths[lower]], lower, rows))
-    return Contents(points, blocks, groups)
+    of_cells = {name: [values] for name, values in as_data("cell", cell_data, shape[0]).items()}
+    return Contents(points, blocks, groups, of_cells, point_data=as_data("point", point_data, len(points)))
+
+
+def as_data(kind: str, data: Data, count: int) -> dict[str, np.ndarray]:
+    arrays = {str(name): np.array(values) for name, values in (data or {}).items()}
+    for name, array in arrays.items():
+        if array.shape[:1] != (count,) or array.dtype.kind not in "biuf":
+            raise InputError(
+                f"The {kind} data {name!r} must be real numbers with a row for each of {count} {kind}s, not "
+                f"{array.dtype} of shape {array.shape}."
+            )
+    return arrays
 
 
 def as_coordinates(points: ArrayLike) -> np.ndarray:

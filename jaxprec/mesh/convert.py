@@ -1,5 +1,6 @@
 """From a file's contents to a Mesh: each cell once, the groups by name, and nothing that no cell uses."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 from unicodedata import normalize
@@ -44,7 +45,46 @@ def convert(raw: Contents, merge: bool) -> dict[str, Any]:
     groups, remainders = node_sets.resolve(cell, cells, groups, sets)
     names = label(groups, dim, len(cells))
     names["node_sets"] |= {g.name: g.members for g in remainders}
+    names["cell_data"] = {
+        name: _in_cells(parts, blocks, cell_of)
+        for name, arrays in raw.cell_data.items()
+        if (parts := _of_cells(raw, arrays, dim))
+    }
+    names["point_data"] = {
+        name: _narrowed(values)[vertices]
+        for name, values in raw.point_data.items()
+        if _fits(values, len(points))
+    }
     return {"points": points[vertices], "cells": cells, "midpoints": midpoints, **names}
+
+
+def _of_cells(raw: Contents, arrays: Sequence[np.ndarray | None], dim: int) -> dict[int, np.ndarray]:
+    """One entry of the cell data, by the place of each block of cells that has values."""
+    own = [(b, values) for b, values in zip(raw.blocks, arrays, strict=False) if b.dim == dim and len(b.data)]
+    return {k: _narrowed(values) for k, (block, values) in enumerate(own) if _fits(values, len(block.data))}
+
+
+def _in_cells(parts: dict[int, np.ndarray], blocks: list[Block], cell_of: np.ndarray) -> np.ndarray:
+    """The pieces of an element share its value. Of a cell's repeats, the first with a value counts."""
+    rows = np.split(cell_of, np.cumsum([len(block.data) for block in blocks]))
+    values, cells = np.concatenate(list(parts.values())), np.concatenate([rows[k] for k in parts])
+    has_value = ~np.isnan(values).reshape(len(values), -1).all(axis=1)
+    found, first = np.unique(cells[has_value], return_index=True)
+    known = values[has_value][first // cells.shape[1]]
+    if len(found) > cell_of.max():
+        return known
+    whole = np.full((cell_of.max() + 1, *values.shape[1:]), np.nan)
+    whole[found] = known
+    return whole
+
+
+def _fits(values: Any, count: int) -> bool:
+    return np.shape(values)[:1] == (count,) and np.asarray(values).dtype.kind in "biuf"
+
+
+def _narrowed(values: Any) -> np.ndarray:
+    """Files hold a number as a vector of one."""
+    return np.squeeze(values, 1) if np.shape(values)[1:] == (1,) else np.asarray(values)
 
 
 def _cell_blocks(raw: Contents, dim: int) -> list[Block]:

@@ -1,6 +1,6 @@
 """Groups of elements: what a reader hands over, and the boundaries and regions that they become."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,7 +41,8 @@ class Contents:
     Attributes:
         points: the nodes, (n, 1 to 3).
         blocks: the elements, with their nodes in VTK's order.
-        cell_data: for each name, an array for each block.
+        cell_data: for each name, an array for each block, or None for one that has no values.
+        point_data: for each name, a row for each node.
         structural: elements of a lower dimension may be beams or shells, and need not bound the cells.
         unread_tags: the cell data that could mark groups, and was not asked for.
         warnings: what was left out.
@@ -50,10 +51,11 @@ class Contents:
     points: np.ndarray
     blocks: list[Block]
     groups: list[Group] = field(default_factory=list)
-    cell_data: Mapping[str, list[np.ndarray]] = field(default_factory=dict)
+    cell_data: Mapping[str, Sequence[np.ndarray | None]] = field(default_factory=dict)
     structural: bool = False
     unread_tags: tuple[str, ...] = ()
     warnings: list[str] = field(default_factory=list)
+    point_data: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 def by_dimension(blocks: Iterable[Block], values: Iterable[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
@@ -63,10 +65,11 @@ def by_dimension(blocks: Iterable[Block], values: Iterable[np.ndarray]) -> Itera
         yield dim, np.concatenate([v for d, v in pairs if d == dim])
 
 
-def tagged(blocks: list[Block], tags: Iterable[np.ndarray], least: int = 1) -> list[Group]:
-    """Groups from one number for each element. Numbers below `least` mean no group."""
+def tagged(blocks: list[Block], tags: Iterable[np.ndarray | None], least: int = 1) -> list[Group]:
+    """Groups from one number for each element. Numbers below `least`, and NaN, mean no group."""
     groups = []
-    for dim, numbers in by_dimension(blocks, tags):
+    given = [np.full(len(b.data), -1) if own is None else own for b, own in zip(blocks, tags, strict=True)]
+    for dim, numbers in by_dimension(blocks, (np.nan_to_num(own, nan=-1) for own in given)):
         if len(numbers) != sum(len(block.data) for block in blocks if block.dim == dim):
             raise InputError("Its tags must be one number for each element, not a vector.")
         if (numbers % 1).any():

@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import permutations
 from numbers import Real
 from os import PathLike
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +18,7 @@ from jaxprec.elements import Lagrange, ReferenceCell, cube, quadrature, simplex
 from jaxprec.elements.cell import reference_cell
 from jaxprec.errors import InputError
 from jaxprec.mesh import arrays, conformity, curved, sheets, topology
-from jaxprec.mesh.arrays import Parts, as_coordinates, as_indices
+from jaxprec.mesh.arrays import Data, Parts, as_coordinates, as_data, as_indices
 from jaxprec.mesh.convert import convert
 from jaxprec.mesh.extrude import as_times, stack, sweep
 from jaxprec.mesh.grid import Grid
@@ -49,6 +50,8 @@ class Mesh:
         node_sets: for each name, vertices (k, 1) or the ends of edges (k, 2). They take Dirichlet values,
             together with a boundary of the same name. Vertices also take point terms.
         unread_tags: the file's cell data that could mark groups, for the message about an unknown name.
+        cell_data: for each name, a row for each cell, (m, ...), as for a `PerCell`.
+        point_data: for each name, a row for each vertex, (n, ...), as for a `PerNode`.
     """
 
     points: np.ndarray
@@ -59,6 +62,8 @@ class Mesh:
     numbers: Mapping[int, str] = field(default_factory=dict)
     node_sets: Mapping[str, np.ndarray] = field(default_factory=dict)
     unread_tags: tuple[str, ...] = ()
+    cell_data: Mapping[str, np.ndarray] = field(default_factory=dict)
+    point_data: Mapping[str, np.ndarray] = field(default_factory=dict)
     _outer: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
@@ -77,6 +82,8 @@ class Mesh:
         sets = {str(name): _node_set(name, rows, count) for name, rows in self.node_sets.items()}
         vars(self).update(points=points, cells=cells, midpoints=midpoints, node_sets=sets)  # being frozen
         vars(self).update(boundaries=boundaries, regions=regions, _outer=outer)
+        vars(self).update(cell_data=as_data("cell", self.cell_data, len(cells)))
+        vars(self).update(point_data=as_data("point", self.point_data, count))
 
     @classmethod
     def read(cls, path: File, *, tags: str | None = None, merge: bool = False, scale: float = 1.0) -> Mesh:
@@ -132,6 +139,8 @@ class Mesh:
         regions: Parts = None,
         *,
         merge: bool = False,
+        cell_data: Data = None,
+        point_data: Data = None,
     ) -> Mesh:
         """A mesh from another program's arrays. Unused points, repeated cells and a constant z are dropped.
 
@@ -142,12 +151,14 @@ class Mesh:
             boundaries: for each name, the vertices of its facets (k, j), of edges (k, 2) or points (k, 1).
             regions: for each name, its rows of `cells`, (k,).
             merge: as in `read`.
+            cell_data: for each name, a row for each of `cells`. It follows the tidying.
+            point_data: the same for `points`.
 
         Example:
             >>> Mesh.from_arrays([0, 1, 3], [[0, 1], [1, 2]], {"tip": [[2]]})
             Mesh(3 points, 2 intervals in [0, 3]; facets in 'boundary': 2, 'tip': 1)
         """
-        return cls._tidied(arrays.load(points, cells, boundaries, regions), merge)
+        return cls._tidied(arrays.load(points, cells, boundaries, regions, cell_data, point_data), merge)
 
     @classmethod
     def _tidied(cls, raw: Contents, merge: bool) -> Mesh:
@@ -199,6 +210,18 @@ class Mesh:
         sides = {name: outer[np.isin(outer, nodes).all(axis=1)] for name, nodes in grid.boundaries.items()}
         return cls(grid.points, cells, sides)
 
+    def save(self, path: File, *, overwrite: bool = False) -> None:
+        """Write a ".vtu" or a gmsh ".msh" file with the parts and the data, which `read` reads back.
+
+        Unless `overwrite` is set, a file already there is kept under a numbered name, with a warning.
+
+        Example:
+            `mesh.save("plate.vtu")`
+        """
+        from jaxprec.mesh.formats import write
+
+        write.save(self, Path(path), overwrite)
+
     def extrude(self, times: ArrayLike) -> Mesh:
         """The space-time mesh over the increasing `times` (k,), which become the last coordinate.
 
@@ -229,6 +252,8 @@ class Mesh:
             numbers=self.numbers,
             node_sets={name: swept(rows, count, steps) for name, rows in self.node_sets.items()},
             unread_tags=self.unread_tags,
+            cell_data={name: rows.repeat(pieces.shape[1], axis=0) for name, rows in self.cell_data.items()},
+            point_data={name: np.concatenate([rows] * len(levels)) for name, rows in self.point_data.items()},
         )
 
     @property
@@ -360,6 +385,8 @@ class Mesh:
         spans = " x ".join(f"[{x.min():.8g}, {x.max():.8g}]" for x in self.points.T)
         regions = f"; cells in {parts(self.regions)}" if self.regions else ""
         sets = f"; points or edges in {parts(self.node_sets)}" if self.node_sets else ""
+        sets += f"; cell data {listing(self.cell_data)}" if self.cell_data else ""
+        sets += f"; point data {listing(self.point_data)}" if self.point_data else ""
         return (
             f"{type(self).__name__}({len(self.points)} points, {len(self.cells)} {kind} in {spans}; "
             f"facets in {parts(self.boundaries)}{regions}{sets})"

@@ -82,6 +82,8 @@ def _summary(value: object, rounding: float = 1e-9) -> Summary:
     if isinstance(value, dict | list | tuple):
         items = value.items() if isinstance(value, dict) else value
         return [word for item in items for word in _summary(item)]
+    if isinstance(value, np.ndarray) and np.iscomplexobj(value):
+        return _summary([value.real, value.imag])
     if isinstance(value, np.ndarray | jax.Array | float | np.floating):
         x = np.nan_to_num(np.asarray(value, float).ravel(), posinf=0, neginf=0)
         weights = np.random.default_rng(0).uniform(1, 2, x.size) / max(x.size, 1)

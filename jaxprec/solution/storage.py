@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from numbers import Real
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,7 +17,8 @@ from jaxprec.local.function import LocalFunction  # noqa: F401 (and importing th
 from jaxprec.nets import Coefficient, Model
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.report import Report
-from jaxprec.system import DofMap, Range
+from jaxprec.system import DofMap, Range, trees
+from jaxprec.system.args import in_space
 from jaxprec.typing import Arrays, Header
 
 VERSION = 3
@@ -44,8 +46,10 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
             settings, weights = arg.model.to_arrays()
             header["args"][name] = settings | {"positive": arg.positive}
             arrays |= files.prefixed(f"arg{k}", weights)
-        else:
+        elif isinstance(arg, Range) or name in contents.ranges or isinstance(arg, Real):
             header["args"][name] = None if isinstance(arg, Range) else float(arg)
+        else:
+            header["args"][name] = trees.described(arg, f"arg{k}", arrays)
     with files.writing(path, overwrite) as draft:
         files.write_archive(draft, header, arrays)
 
@@ -68,6 +72,8 @@ def read(cls: type[C], path: Path, net: nnx.Module | None) -> C:
             arg = Coefficient(
                 Model.from_arrays(arg, files.under(f"arg{k}", arrays), Loader(path)), arg["positive"]
             )
+        elif isinstance(arg, list):
+            arg = in_space({name: trees.restored(arg, arrays)}, interpolant)[name]
         args[name] = ranges[name] if arg is None else arg
     return cls(report, arrays.get("times"), function, dofs, interpolant, args, ranges, arrays.get("values"))
 

@@ -1,11 +1,12 @@
 """Discrete systems: where the assemblers and the methods meet."""
 
 from jaxprec.functions import Interpolant
-from jaxprec.system.args import Args, Range, Unknown, UnknownField, checked_args
+from jaxprec.system.args import Args, Range, Unknown, UnknownField, checked_args, example_of
 from jaxprec.system.constraints import Constraints, Space
+from jaxprec.system.data import PerCell, PerNode, args_at
 from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
-from jaxprec.system.field import At, Field, args_at, as_fields
+from jaxprec.system.field import At, Field, as_fields
 from jaxprec.system.residual import ResidualArgs
 from jaxprec.system.system import System, linearised
 
@@ -17,6 +18,8 @@ __all__ = [
     "DofMap",
     "Field",
     "Interpolant",
+    "PerCell",
+    "PerNode",
     "Range",
     "ResidualArgs",
     "Space",
@@ -26,5 +29,6 @@ __all__ = [
     "args_at",
     "as_fields",
     "checked_args",
+    "example_of",
     "linearised",
 ]

@@ -1,8 +1,10 @@
-"""The named numbers and functions that a problem's forms and values read from `at.args`."""
+"""The named numbers, arrays and functions that a problem's forms and values read from `at.args`."""
 
+import reprlib
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from numbers import Real
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from numbers import Number, Real
 from typing import Any
 
 import jax
@@ -15,11 +17,16 @@ from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant
 from jaxprec.mesh import SpaceTimeMesh
 from jaxprec.nets import MLP, Coefficient
+from jaxprec.system.data import PerNode, is_data
 from jaxprec.system.field import Value, Values
 from jaxprec.tracing import frozen
-from jaxprec.typing import PyTree
+from jaxprec.typing import Numbers, PyTree
 
 SLACK = 1e-6  # of a range, by which a value may lie outside it: float32 rounds that far
+TAKES = (
+    "It takes names, each with a function of the point, a Range, an Unknown, an UnknownField, or a finite "
+    "number, an array, a PerCell, a PerNode or a pytree of those four."
+)
 
 
 @dataclass(frozen=True)
@@ -114,27 +121,78 @@ class UnknownField(Unknown):
             raise InputError(f"An unknown field's network must be a jp.MLP, not {self.net!r}.")
 
 
-Arg = float | Callable[[jax.Array], ArrayLike] | Range | Unknown
+Arg = float | Callable[[jax.Array], ArrayLike] | Range | Unknown | PyTree
 Args = Mapping[str, Arg]
-"""By name: a number, a function of the point (d,), a `Range`, an `Unknown` or an `UnknownField`."""
+"""By name: a function of the point (d,), a `Range`, an `Unknown`, an `UnknownField`, or a number, an array, a
+`PerCell`, a `PerNode` or any pytree of those four."""
 
 
 def checked_args(args: Args | None) -> dict[str, Arg]:
+    """With copies of the arrays, in double precision. A list of plain numbers is an array."""
     if not isinstance(args, Mapping | None):
         raise InputError(f'args={args!r} must map names to values, like {{"k": jp.Range(1, 2)}}.')
+
+    def checked(name: str, leaf: PyTree) -> PyTree:
+        if not is_data(leaf):
+            return _array(name, float(leaf) if isinstance(leaf, Real) else leaf)
+        if not (values := _array(name, leaf.values)).ndim:
+            raise InputError(f"The arg {name!r} is a {type(leaf).__name__} of one number. Give an array.")
+        return replace(leaf, values=values)
+
+    found: dict[str, Arg] = {}
     for name, arg in (args or {}).items():
-        if not (
-            isinstance(name, str) and (_is_number(arg) or callable(arg) or isinstance(arg, Range | Unknown))
-        ):
-            raise InputError(
-                f"args has {name!r}: {arg!r}. It takes names, each with a finite number, a function of the "
-                "point, a Range, an Unknown or an UnknownField."
+        if not isinstance(name, str) or arg is None:
+            raise InputError(f"args has {name!r}: {arg!r}. {TAKES}")
+        if _is_number(arg) or callable(arg) or isinstance(arg, Range | Unknown):
+            found[name] = arg
+        else:
+            found[name] = jax.tree.map(partial(checked, name), arg, is_leaf=_is_whole)
+    return found
+
+
+def example_of(args: Args) -> Values:
+    """Ones, in the shapes and types that `at.args` holds. Forms and values are traced with them."""
+
+    def ones(leaf: PyTree) -> np.ndarray:
+        array = 1.0 * leaf.values[:1] if isinstance(leaf, PerNode) else leaf.values if is_data(leaf) else leaf
+        return np.ones(array.shape[is_data(leaf) :], array.dtype)
+
+    return {
+        name: np.ones(()) if callable(arg) else jax.tree.map(ones, arg, is_leaf=is_data)
+        for name, arg in current(args).items()
+    }
+
+
+def replaced(args: Args, changes: Args, interpolant: Interpolant | None) -> dict[str, Arg]:
+    """`args` with other values, which must look the same to a form. A bare array replaces mesh data."""
+
+    def like(name: str, example: np.ndarray, old: PyTree, new: PyTree) -> PyTree:
+        if is_data(old) and not is_data(new) and np.ndim(new) == old.values.ndim:
+            new = replace(old, values=new)
+        array = new.values if is_data(new) else new
+        if (shape := np.shape(array)[is_data(new) :]) != example.shape:
+            hint = (
+                "" if is_data(new) else " For a value in each cell or at each node, use PerCell or PerNode."
             )
-    return dict(args or {})
+            raise InputError(f"At a point, the arg {name!r} has shape {example.shape}, not {shape}.{hint}")
+        if not isinstance(array, np.ndarray):
+            return new
+        array = array.astype(np.result_type(array, example))  # so that the same compiled code serves
+        return replace(new, values=array) if is_data(new) else array
+
+    examples, result = example_of(args), dict(args)
+    for name, new in checked_args(changes).items():
+        example, old = examples[name], args[name]
+        structure: PyTree = jax.tree.structure(example)
+        if structure != jax.tree.structure(example_of({name: new})[name]):
+            raise InputError(f"The arg {name!r} must keep its structure, {structure}.")
+        new = np.asarray(new) if _is_number(new) and np.iscomplexobj(example) else new
+        result |= in_space({name: jax.tree.map(partial(like, name), example, old, new)}, interpolant)
+    return result
 
 
 def in_space(args: Args, interpolant: Interpolant | None) -> dict[str, Arg]:
-    """Each function checked, and kept from the time if that is the domain's last coordinate."""
+    """Data put on the mesh, and each function checked and kept from a time that is the last coordinate."""
 
     def placed(name: str, function: PyTree) -> Arg:
         assert interpolant is not None
@@ -151,23 +209,53 @@ def in_space(args: Args, interpolant: Interpolant | None) -> dict[str, Arg]:
             function = frozen(lambda x: jnp.asarray(given(x), float), np.zeros(space))
         return function if space == interpolant.mesh.dim else lambda x: function(x[:space])
 
-    return {
-        name: placed(name, arg) if callable(arg) and not isinstance(arg, Coefficient) else arg
-        for name, arg in args.items()
-    }
+    def bound(name: str, arg: PyTree) -> Arg:
+        if callable(arg):
+            return arg if isinstance(arg, Coefficient) else placed(name, arg)
+        mesh = interpolant and interpolant.mesh
+        return jax.tree.map(lambda leaf: leaf.on(mesh, name) if is_data(leaf) else leaf, arg, is_leaf=is_data)
+
+    return {name: bound(name, arg) for name, arg in args.items()}
 
 
 def current(args: Args) -> Values:
-    """A pytree of numbers and functions. An unknown stands at its guess, and a range at its middle."""
+    """A pytree of arrays and functions. An unknown stands at its guess, and a range at its middle."""
 
     def value(arg: PyTree) -> PyTree:
         if callable(arg):
             return Partial(arg) if jax.tree.leaves(arg) == [arg] else arg
-        return np.float64(arg.value(0) if isinstance(arg, Range) else getattr(arg, "guess", arg))
+        if isinstance(arg, Range | Unknown):
+            return np.float64(arg.value(0) if isinstance(arg, Range) else arg.guess)
+        return np.float64(arg) if _is_number(arg) else arg
 
     return {name: value(arg) for name, arg in args.items()}
 
 
 def _is_number(value: PyTree) -> bool:
-    is_real = isinstance(value, Real) or (np.shape(value) == () and isinstance(value, np.ndarray | jax.Array))
-    return is_real and bool(np.isfinite(value))
+    is_array = isinstance(value, np.ndarray | jax.Array) and not isinstance(value, jax.core.Tracer)
+    is_real = isinstance(value, Real) or (is_array and value.shape == () and np.isrealobj(value))
+    return is_real and bool(np.isfinite(float(value)))
+
+
+def _is_whole(node: PyTree) -> bool:
+    """Whether a node of a pytree is one value: mesh data, or numbers in rows of one length."""
+    if type(node) not in (list, tuple):
+        return is_data(node)
+    rows = all(isinstance(x, Number) or (type(x) in (list, tuple) and _is_whole(x)) for x in node)
+    return rows and len({np.shape(x) for x in node}) == 1
+
+
+def _array(name: str, given: PyTree) -> Numbers:
+    if isinstance(given, jax.core.Tracer):
+        return given
+    try:
+        array = np.array(given)
+    except ValueError as error:
+        raise InputError(f"The arg {name!r} is no array: {error}") from error
+    if array.dtype.kind not in "biufc" or not (array.ndim or np.isfinite(array)):
+        raise InputError(f"args has {name!r}: {reprlib.repr(given)}. {TAKES}")
+    if len(bad := np.argwhere(~np.isfinite(np.atleast_1d(array)))):
+        raise InputError(
+            f"The arg {name!r} is NaN or infinite in {len(bad)} places, first at {bad[0].tolist()}."
+        )
+    return array.astype({"b": bool, "f": float, "c": complex}.get(array.dtype.kind, int))

@@ -22,9 +22,11 @@ from scipy.spatial import KDTree
 
 from jaxprec.errors import InputError
 from jaxprec.mesh import Where
-from jaxprec.system.field import At, Field, Value, Values, args_at
+from jaxprec.system.data import at_node
+from jaxprec.system.field import At, Field, Value, Values
 from jaxprec.system.residual import ResidualArgs
 from jaxprec.tracing import depends_on_input, frozen
+from jaxprec.typing import Numbers
 
 
 class Space(Protocol):
@@ -46,7 +48,10 @@ class Prescribed:
     value: jax.tree_util.Partial
 
     def at(self, inputs: ResidualArgs) -> jax.Array:
-        return jax.vmap(lambda x: self.value(args_at(inputs.args, x), x, inputs.end))(self.points)
+        def value(x: Numbers) -> jax.Array:
+            return at_node(lambda args: self.value(args, x, inputs.end), inputs.args, x, "A Dirichlet value")
+
+        return jax.vmap(value)(self.points)
 
 
 @jax.tree_util.register_dataclass
@@ -72,7 +77,7 @@ class Constraints:
         spaces: Sequence[Space],
         rows: np.ndarray,
         columns: np.ndarray,
-        names: Sequence[str],
+        example: Values,
     ) -> Constraints:
         """`rows` and `columns` place the Jacobian's contributions, with unknowns as in `DofMap.of`."""
         starts = np.cumsum([0, *(f.size * len(s.points) for f, s in zip(fields, spaces, strict=True))])
@@ -81,7 +86,7 @@ class Constraints:
         for field, space, start in zip(fields, spaces, starts, strict=False):
             numbers = start + np.arange(len(space.points) * field.size).reshape(-1, field.size)
             prescribed += [
-                _prescribe(field, *item, space, numbers, size, names) for item in _conditions(field, space)
+                _prescribe(field, *item, space, numbers, size, example) for item in _conditions(field, space)
             ]
             for sides in field.periodic:
                 pairs.append(np.stack([numbers[n].ravel() for n in _pair(space, *sides)], axis=1))
@@ -103,9 +108,8 @@ class Constraints:
         slot_of = slots[own.shape[1] :]
         return cls(prescribed, row_of, images, original[images], slot_of, constant, indices)
 
-    def depend_on_time(self, names: Sequence[str]) -> bool:
-        args = dict.fromkeys(names, 1.0)
-        return any(depends_on_input(partial(c.value, args, c.points[0]), 0.0) for c in self.prescribed)
+    def depend_on_time(self, example: Values) -> bool:
+        return any(depends_on_input(partial(c.value, example, c.points[0]), 0.0) for c in self.prescribed)
 
     def residual(self, inputs: ResidualArgs, residual: jax.Array) -> jax.Array:
         """The constrained residual, from the free one (N,)."""
@@ -157,7 +161,7 @@ def _prescribe(
     space: Space,
     numbers: np.ndarray,
     nowhere: int,
-    names: Sequence[str],
+    example: Values,
 ) -> Prescribed:
     free = np.zeros(field.size, bool)
 
@@ -166,7 +170,7 @@ def _prescribe(
         return given
 
     # Tracing also checks the shape, and finds the free components.
-    function = frozen(evaluate, dict.fromkeys(names, 1.0), space.points[0], 0.0)
+    function = frozen(evaluate, example, space.points[0], 0.0)
     unknowns = np.where(free, nowhere, numbers[nodes])
     return Prescribed(space.points[nodes], unknowns, jax.tree_util.Partial(function))
 

@@ -13,8 +13,9 @@ import numpy as np
 from jaxprec.errors import InputError
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.system.constraints import Constraints
+from jaxprec.system.data import at_node
 from jaxprec.system.dofmap import DofMap
-from jaxprec.system.field import At, Field, Value, Values, args_at
+from jaxprec.system.field import At, Field, Value, Values
 from jaxprec.system.source import Source
 from jaxprec.tracing import frozen
 from jaxprec.typing import Numbers
@@ -30,7 +31,7 @@ class Form(Protocol):
     def fields(self) -> Sequence[Field]: ...
 
     @property
-    def names(self) -> Sequence[str]: ...
+    def example(self) -> Values: ...
 
     def is_linear(self) -> bool: ...
 
@@ -55,7 +56,7 @@ class Evolution:
                     f"Field {field.name!r} has a time derivative but no initial value. Give the Field "
                     "initial=: a number, a function of `at` or a Solution. solve(start=) replaces it."
                 )
-        starts = tuple(_starts(f, n, dim, forms[0].names) for f, n in zip(fields, orders, strict=True))
+        starts = tuple(_starts(f, n, dim, forms[0].example) for f, n in zip(fields, orders, strict=True))
         return cls(tuple(fields), tuple(orders), _is_evolving(forms, constraints, any(orders)), starts)
 
     def start(self, dofs: DofMap, time: float, args: Values) -> Numbers:
@@ -90,17 +91,17 @@ def refuse_time(forms: Sequence[Form], constraints: Constraints) -> None:
 def _is_evolving(forms: Sequence[Form], constraints: Constraints, has_rates: bool) -> bool:
     return (
         has_rates
-        or constraints.depend_on_time(forms[0].names)
+        or constraints.depend_on_time(forms[0].example)
         or any(form.depends_on_time() for form in forms)
     )
 
 
-def _starts(field: Field, order: int, dim: int, names: Sequence[str]) -> tuple[Start, Start]:
+def _starts(field: Field, order: int, dim: int, example: Values) -> tuple[Start, Start]:
     """A march that gives the initial values gives their rate too, unless the field has its own."""
     value, rate = field.initial, field.initial_rate
     if order > 1 and isinstance(value, Source) and value.has_rate and isinstance(rate, float) and not rate:
         rate = value
-    return _start(field, rate, dim, names, True), _start(field, value, dim, names, False)
+    return _start(field, rate, dim, example, True), _start(field, value, dim, example, False)
 
 
 def _sampled(source: Source, name: str, is_rate: bool) -> Start:
@@ -114,7 +115,7 @@ def _sampled(source: Source, name: str, is_rate: bool) -> Start:
     return sample
 
 
-def _start(field: Field, value: Value | None, dim: int, names: Sequence[str], is_rate: bool) -> Start:
+def _start(field: Field, value: Value | None, dim: int, example: Values, is_rate: bool) -> Start:
     if isinstance(value, Source):
         name = value.matching(
             field.name, field.size, "initial_rate=" if is_rate else "initial=", by_name=False
@@ -122,8 +123,11 @@ def _start(field: Field, value: Value | None, dim: int, names: Sequence[str], is
         return _sampled(value, name, is_rate and value.has_rate)
     if value is None or isinstance(value, float):
         return lambda args, points, time: np.full(len(points) * field.size, value or 0.0)
-    example = dict.fromkeys(names, 1.0), np.zeros(dim), 0.0
-    function = frozen(lambda args, x, t: field.evaluate(value, At(x, t, _args=args))[0], *example)
-    return jax.jit(
-        lambda args, points, t: jax.vmap(lambda x: function(args_at(args, x), x, t))(points).ravel()
+    function = frozen(
+        lambda args, x, t: field.evaluate(value, At(x, t, _args=args))[0], example, np.zeros(dim), 0.0
     )
+
+    def sample(args: Values, x: jax.Array, t: jax.Array) -> jax.Array:
+        return at_node(lambda own: function(own, x, t), args, x, "An initial value")
+
+    return jax.jit(lambda args, points, t: jax.vmap(sample, (None, 0, None))(args, points, t).ravel())

@@ -15,10 +15,10 @@ from jaxprec.mesh import Where
 from jaxprec.typing import PyTree
 
 Values = dict[str, PyTree]
-"""The system's args as compiled code takes them: numbers, and functions of the point."""
+"""The system's args as compiled code takes them: functions of the point, and pytrees of arrays and data."""
 
 
-class _Named(dict[str, jax.Array]):
+class _Named(Values):
     def __missing__(self, name: str) -> jax.Array:
         raise InputError(
             f"at.args has no {name!r}, only {list(self)}. It holds the system's args=, or in a flux the "
@@ -38,8 +38,8 @@ class At:
     _args: Values = field(default_factory=dict)
 
     @property
-    def args(self) -> Mapping[str, jax.Array]:
-        """The system's `args` by name. Each is a number: a function or a field is taken at `x`."""
+    def args(self) -> Mapping[str, PyTree]:
+        """The system's `args` by name. A function, a `PerCell` or a `PerNode` is taken at `x`."""
         return _Named(self._args)
 
     @property
@@ -60,10 +60,6 @@ class At:
         """On a space-time mesh: the same place, with its last coordinate as the time."""
         normal = None if self._normal is None else self._normal[:-1]
         return At(self.x[:-1], self.x[-1], normal, self._h, self._args)
-
-
-def args_at(args: Values, x: jax.Array) -> Values:
-    return {name: jnp.reshape(arg(x), ()) if callable(arg) else arg for name, arg in args.items()}
 
 
 Value = Any | Callable[[At], Any]

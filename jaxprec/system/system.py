@@ -20,7 +20,7 @@ from jaxprec import linalg
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant
 from jaxprec.linalg.matrices import MatrixLike
-from jaxprec.system.args import Arg, Args, Range, Unknown, checked_args, current, in_space
+from jaxprec.system.args import Arg, Args, Range, Unknown, current, in_space, replaced
 from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.evolution import Evolution, refuse_time
@@ -141,14 +141,14 @@ class System:
         return self.dofs.components
 
     def at(self, /, **args: Arg) -> System:
-        """The system with other values for some of its `args`. For numbers, nothing is compiled again."""
+        """The system with other values for some of its `args`. New numbers or arrays compile nothing."""
         if strangers := args.keys() - self.args.keys():
             raise InputError(
                 f"The system has no arg {strangers.pop()!r}. It has {list(self.args) or 'none'}."
             )
         started = perf_counter()
         with jax.enable_x64(True):
-            other = replace(self, args=self.args | in_space(checked_args(args), self.interpolant))
+            other = replace(self, args=replaced(self.args, args, self.interpolant))
             other = other if self.is_time_dependent else other.linearised(other.guess()[0])
         return replace(other, seconds=perf_counter() - started)
 

@@ -56,7 +56,9 @@ def load(path: Path, tags: str | None) -> Contents:
 
 
 def _can_tag(values: np.ndarray | None) -> bool:
-    return values is not None and np.size(values) == len(values) and np.array_equal(values, np.round(values))
+    return values is None or (
+        np.size(values) == len(values) and np.array_equal(values, np.round(values), True)
+    )
 
 
 def _retagged(raw: Contents, tags: str) -> Contents:

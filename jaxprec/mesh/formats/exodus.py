@@ -39,7 +39,7 @@ def load(path: Path) -> Contents:
         file.set_auto_mask(False)
         file.set_auto_chartostring(False)
         data = {key: v[:] for key, v in file.variables.items() if not key.startswith("vals_")}
-        first = {key: v[0] for key, v in file.variables.items() if key.startswith("vals_elem") and len(v)}
+        first = {key: v[0] for key, v in file.variables.items() if key.startswith("vals_") and len(v)}
         types = {key: v.elem_type.upper() for key, v in file.variables.items() if key.startswith("connect")}
 
     def names(key: str) -> list[str]:
@@ -82,14 +82,17 @@ def load(path: Path) -> Contents:
             else:
                 add(Block(NAMES[dim - 1, facets.shape[1]], dim - 1, facets), name, number)
     cell_data = {
-        name: [
-            first.get(f"vals_elem_var{j}eb{k}", np.full(len(b.data), -1))
-            for k, b in zip(places, blocks, strict=False)
-        ]
+        name: [first.get(f"vals_elem_var{j}eb{k}") for k in places[: len(blocks)]]
         for places in [[k for k, _, _ in listed] + [0] * len(blocks)]
         for j, name in enumerate(names("name_elem_var"), 1)
     }
-    return Contents(np.transpose(coordinates), blocks, groups, cell_data, structural=True, warnings=left_out)
+    at_nodes = first.get("vals_nod_var", [v for key, v in first.items() if key.startswith("vals_nod_var")])
+    point_data = {
+        name: first.get(f"vals_nod_var{j}", values)
+        for j, (name, values) in enumerate(zip(names("name_nod_var"), at_nodes, strict=False), 1)
+    }
+    points = np.transpose(coordinates)
+    return Contents(points, blocks, groups, cell_data, True, warnings=left_out, point_data=point_data)
 
 
 def _sides(blocks: list[Block], faces: list[int], dim: int) -> np.ndarray:

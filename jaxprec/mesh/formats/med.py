@@ -48,7 +48,7 @@ def load(path: Path) -> Contents:
     raw = others.contents(mesh := meshio.med.read(copy))
     tags: dict[str, list[tuple[int | None, np.ndarray]]] = {
         "ELEME": list(by_dimension(raw.blocks, mesh.cell_data.pop("cell_tags"))),
-        "NOEUD": [(None, mesh.point_data.get("point_tags", []))],
+        "NOEUD": [(None, mesh.point_data.pop("point_tags", []))],
     }
     groups = [
         Group(name, dim, np.flatnonzero(np.isin(values, numbers)))

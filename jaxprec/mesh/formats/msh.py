@@ -12,7 +12,6 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
-from io import BytesIO
 from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,7 +20,7 @@ import meshio
 import numpy as np
 
 from jaxprec.errors import InputError
-from jaxprec.mesh.formats import text
+from jaxprec.mesh.formats import text, views
 from jaxprec.mesh.groups import Contents, Group, by_dimension, tagged
 
 HEADER = re.compile(rb"\$MeshFormat\s+(\S+)\s+([01])\s+(\d+)")
@@ -93,7 +92,7 @@ def _run_gmsh(path: Path, *meshing: str) -> Contents:
 
 
 def _read(content: bytes, header: re.Match[bytes]) -> Contents:
-    """A file of version 2.2 or 4.1. Its views and periodic links are of no use, and meshio fails on some."""
+    """A file of version 2.2 or 4.1. meshio fails on some views and periodic links, so it is shown none."""
 
     def section(name: bytes) -> bytes:
         if not (start := re.search(rb"(?m)^\$%b[ \r]*\n" % name, content)):
@@ -116,19 +115,19 @@ def _read(content: bytes, header: re.Match[bytes]) -> Contents:
             "are saved: set Mesh.SaveAll = 0, or Mesh.MshFileVersion = 4.1."
         )
     groups = [replace(g, name=names.get((g.dim or 0, int(g.name)), g.name)) for g in groups]
-    return Contents(mesh.points, mesh.cells, groups)
+    cell_data = views.of_elements(content, header, section(b"Elements"), mesh.cells)
+    point_data = views.of_nodes(content, header, section(b"Nodes"))
+    return Contents(mesh.points, mesh.cells, groups, cell_data, point_data=point_data)
 
 
 def _entity_groups(
     section: bytes, header: re.Match[bytes], entity_of: dict[int, np.ndarray], partitioned: bool
 ) -> list[Group]:
     """From $Entities or $PartitionedEntities, and the entity of each element of each dimension."""
-    stream, words, size = BytesIO(section), iter(section.split()), f"u{int(header[3])}"
+    read, size = views.reader(section, header[2] == b"1"), f"u{int(header[3])}"
 
     def take(dtype: str, count: int) -> list[int]:
-        if header[2] == b"1":
-            return np.frombuffer(stream.read(count * np.dtype(dtype).itemsize), dtype, count).tolist()
-        return np.array([next(words) for _ in range(count)], dtype).tolist()
+        return read(dtype, count).tolist()
 
     groups, partitions, partition_of = defaultdict(list), 0, {}
     if partitioned:

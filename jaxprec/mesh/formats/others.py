@@ -16,6 +16,7 @@ USUAL_TAGS = (
     *("gmsh:physical", "medit:ref", "CellEntityIds", "su2:tag", "nastran:ref"),
     *("netgen:index", "ugrid:ref", "tetgen:ref", "avsucd:material"),
 )
+FLAG = re.compile(r"(?s)part \dD(?: (?P<number>\d+))?: (?P<name>.*)")
 # VTK's cells of any order, where their number of nodes makes them one of ours. The nodes' order is the same.
 ALIASES = {
     ("VTK_LAGRANGE_CURVE", 2): "line",
@@ -56,7 +57,17 @@ def contents(mesh: meshio.Mesh) -> Contents:
         flags = [np.isin(range(len(block)), which) for block, which in zip(mesh.cells, members, strict=True)]
         groups += [Group(name, dim, np.flatnonzero(f)) for dim, f in by_dimension(blocks, flags)]
     groups += [Group(name, None, np.asarray(nodes, int)) for name, nodes in mesh.point_sets.items()]
-    return Contents(mesh.points, blocks, groups, mesh.cell_data, structural=usual not in USUAL_TAGS[:3])
+    for flag in filter(None, map(FLAG.fullmatch, list(mesh.cell_data))):
+        number = int(flag["number"]) if flag["number"] else None
+        own = tagged(blocks, mesh.cell_data.pop(flag.string))
+        groups += [replace(g, name=flag["name"], number=number) for g in own]
+    is_structural = usual not in USUAL_TAGS[:3]
+    return Contents(mesh.points, blocks, groups, mesh.cell_data, is_structural, point_data=mesh.point_data)
+
+
+def flag_of(group: Group) -> str:
+    """The name of the cell data by which `Mesh.save` marks a group."""
+    return f"part {group.dim}D{'' if group.number is None else f' {group.number}'}: {group.name}"
 
 
 def _check_complete(mesh: meshio.Mesh, content: bytes) -> None:

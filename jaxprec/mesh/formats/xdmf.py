@@ -26,20 +26,25 @@ def load(path: Path) -> Contents:
     if not grids or grids[0].find("Topology/DataItem") is None:
         raise InputError("It has no unstructured grid.")
     meshes = {grid: XdmfReader(path).read_xdmf3(_alone(grid, grids[0], root)) for grid in grids}
-    points, cells = meshes[grids[0]].points, []
+    points, cells, starts = meshes[grids[0]].points, [], []
     for mesh in meshes.values():
         shift = 0
         if not np.array_equal(mesh.points, meshes[grids[0]].points):
             shift, points = len(points), np.vstack([points, mesh.points])
+        starts.append(shift)
         cells += [(block.type, block.data.astype(int) + shift) for block in mesh.cells]
     data = {
-        key: [
-            v for m in meshes.values() for v in m.cell_data.get(key, [np.full(len(b), -1) for b in m.cells])
-        ]
+        key: [v for m in meshes.values() for v in m.cell_data.get(key, [None] * len(m.cells))]
         for mesh in meshes.values()
         for key in mesh.cell_data
     }
-    raw = others.contents(meshio.Mesh(points, cells, cell_data=data, field_data=meshes[grids[0]].field_data))
+    whole = meshio.Mesh(points, cells, field_data=meshes[grids[0]].field_data)
+    whole.cell_data = data
+    for mesh, start in reversed(list(zip(meshes.values(), starts, strict=True))):
+        for key, values in mesh.point_data.items():
+            rows = whole.point_data.setdefault(key, np.full((len(points), *values.shape[1:]), np.nan))
+            rows[start : start + len(values)] = values
+    raw = others.contents(whole)
     marks = [
         (meshes[grid].cells[0].dim, name)
         for grid in grids[1:]
@@ -66,8 +71,15 @@ def _alone(grid: ET.Element, first: ET.Element, root: ET.Element) -> ET.Element:
         kind = part.get("Type") or part.get(f"{tag}Type") or "XYZ"
         copy = ET.SubElement(alone, tag, Type=kind.title() if tag == "Topology" else kind.upper())
         copy.append(_data(part, root))
-    for attribute in grid.findall("Attribute[@Center='Cell']"):
-        ET.SubElement(alone, "Attribute", attribute.attrib).append(_data(attribute, root))
+    count = alone.findall("Geometry/DataItem")[0].get("Dimensions", "").split()[:1]
+    for attribute in grid.findall("Attribute[DataItem]"):
+        centre, item = attribute.get("Center", "Node"), _data(attribute, root)
+        # With an ItemType it holds the coefficients of an element, or a part of another array.
+        is_plain = not attribute.get("ItemType") and item.get("ItemType", "Uniform") == "Uniform"
+        if centre == "Cell" or (
+            centre == "Node" and is_plain and item.get("Dimensions", "").split()[:1] == count
+        ):
+            ET.SubElement(alone, "Attribute", attribute.attrib, Center=centre).append(item)
     alone.extend(part for part in grid.findall("Information") if (part.text or "").strip().startswith("<"))
     return document
 

@@ -1,0 +1,22 @@
+"""Numbering an element's nodes across a mesh."""
+
+import numpy as np
+
+from jaxprec.elements import Element, Lagrange
+from jaxprec.mesh import topology
+
+
+def cell_nodes(cells: np.ndarray, element: Element) -> np.ndarray:
+    """The nodes of `cells` (m, v), as (m, nodes): the vertices, then those inside edges, faces and cells."""
+    shares = Lagrange(element.cell, 1).tabulate(element.nodes)[0]  # of the vertices in each node
+    nodes, count = np.empty((len(cells), len(element.nodes)), int), 0
+    for entities, dofs in zip(element.cell.entities, element.entity_dofs, strict=True):
+        if dofs.size and entities.shape[1] == 1:
+            nodes[:, dofs[:, 0]], count = cells, cells.max() + 1
+        elif dofs.size:
+            # Cells agree on the order of an entity's nodes by weighing its vertices by their numbers.
+            vertices, weights = cells[:, entities], shares[dofs[..., None], entities[:, None]]
+            order = np.einsum("mev,env->men", np.pi ** topology.ranks(vertices), weights)
+            numbers = topology.number(vertices)[..., None] * dofs.shape[1] + topology.ranks(order)
+            nodes[:, dofs], count = count + numbers, count + numbers.max() + 1
+    return nodes
