@@ -3,7 +3,6 @@
 from jaxprec.functions.composed import Member, Trajectory, bracket
 from jaxprec.functions.function import FieldFunction, Loader, Places, Stack, differentiated, moved, stacked
 from jaxprec.functions.interpolant import Interpolant, Interpolated
-from jaxprec.functions.tabulated import Tabulated
 
 __all__ = [
     "FieldFunction",
@@ -13,7 +12,6 @@ __all__ = [
     "Member",
     "Places",
     "Stack",
-    "Tabulated",
     "Trajectory",
     "bracket",
     "differentiated",

@@ -14,7 +14,7 @@ from jaxprec.local.fluxes import Fluxes
 from jaxprec.local.interfaces import InnerJumps, cut_corners
 from jaxprec.local.patches import Cover
 from jaxprec.local.sampling import Sample
-from jaxprec.local.weak import Quadrature, TestSpace
+from jaxprec.local.weak import Jumps, Quadrature, TestSpace
 from jaxprec.mapping import Devices
 from jaxprec.system import System
 from jaxprec.system.args import current
@@ -67,7 +67,7 @@ class Variational:
 
     def residual(self, step: Step, levels: Sequence[Weights]) -> np.ndarray:
         """(N,) for one step, from its time levels, oldest first."""
-        (nodal, jumps), between = self.covers.at_nodes(levels[-1]), None
+        nodal, jumps = self.covers.at_nodes(levels[-1])
         rule, factors = self.quadrature, np.reshape(step.table[: self.quadrature.orders, -1], (-1, 1, 1, 1))
         if step is not self._step:  # the earlier levels' part is the same in all of a step's sweeps
             self._step, self._past = step, WeakKeyDictionary()
@@ -81,7 +81,14 @@ class Variational:
             return self._past[sample] + factors * new
 
         free = self.tests.free_residual(rule, states, float(step.time))
+        return self.constrained(free, levels[-1], (nodal, jumps), float(step.end))
+
+    def constrained(
+        self, free: np.ndarray, function: Weights, at_nodes: tuple[np.ndarray, Jumps], time: float
+    ) -> np.ndarray:
+        """The residual from the `free` one, for a function and what `Covers.at_nodes` gives of it."""
+        (nodal, jumps), between = at_nodes, None
         if (sample := self.tests.dirichlet.sample) is not None:
-            z = self.quadrature.states(sample, levels[-1:], [jumps])[0]
+            z = self.quadrature.states(sample, [function], [jumps])[0]
             between = np.vstack([jet[0].reshape(len(jet[0]), -1) for jet in self.tests.by_field(z)])
-        return self.tests.dirichlet.apply(free, nodal, between, float(step.end))
+        return self.tests.dirichlet.apply(free, nodal, between, time)

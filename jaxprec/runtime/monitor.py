@@ -74,4 +74,6 @@ class Monitor:
         }
         is_plain = iterate.times is None and not system.ranges and function.is_traceable
         parts = system.dofs, system.interpolant, fixed | args, system.ranges
-        return Solution(report, iterate.times, function, *parts, iterate.values[0] if is_plain else None)
+        given = {name: arg for name, arg in system.args.items() if callable(arg)}
+        nodal = iterate.values[0] if is_plain else None
+        return Solution(report, iterate.times, function, *parts, nodal, given=given)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from itertools import chain, count
+from collections.abc import Iterator, Mapping
+from itertools import chain, count, repeat
 from pathlib import Path
 
 import meshio
@@ -13,22 +14,36 @@ from jaxprec import files
 from jaxprec.elements import Lagrange, subdivision
 from jaxprec.errors import InputError
 from jaxprec.fem.space import Space
-from jaxprec.mesh import cell_types, topology
+from jaxprec.mesh import Mesh, cell_types, topology
 from jaxprec.solution import paraview
 from jaxprec.solution.contents import Contents
+from jaxprec.solution.derived import at_nodes
+from jaxprec.solution.laws import Law
 
 
-def export(solution: Contents, path: Path, overwrite: bool) -> None:
+def export(solution: Contents, path: Path, overwrite: bool, derived: Mapping[str, Law] | None) -> None:
     suffixes = [".vtu"] if solution.times is None else [".pvd", ".xdmf"]
     if path.suffix.lower() not in suffixes:
         kind = "A steady solution" if solution.times is None else "A march"
         raise InputError(f"{kind} is exported to a {' or '.join(suffixes)} file, not to {path.name!r}.")
-    points, cells = _cells(solution)
+    if solution.interpolant is None:
+        if derived:
+            raise InputError("The solution of a bare matrix has no cells in which to derive quantities.")
+        points = solution.dofs.nodes[0]
+        cells = "vertex", np.arange(len(points))[:, None]
+    else:
+        space, cells = _cells(solution.interpolant.mesh, np.bincount(solution.dofs.components).max())
+        points = space.points
+    further: Iterator[dict[str, np.ndarray]] = at_nodes(solution, space, derived) if derived else repeat({})
     in_space = np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
 
     def frame(*time: float) -> meshio.Mesh:
         shown = solution.by_name(np.c_[points, np.tile(time, (len(points), 1))])
-        return meshio.Mesh(in_space, [cells], {name: _as_vtk(values) for name, values in shown.items()})
+        if taken := shown.keys() & (own := next(further)):
+            raise InputError(
+                f"The derived quantity {taken.pop()!r} has the name of a field. Give it another."
+            )
+        return meshio.Mesh(in_space, [cells], {name: _as_vtk(a) for name, a in (shown | own).items()})
 
     if solution.times is None:
         with files.writing(path, overwrite) as draft:
@@ -37,15 +52,11 @@ def export(solution: Contents, path: Path, overwrite: bool) -> None:
         paraview.write_series(path, ((float(time), frame(time)) for time in solution.times), overwrite)
 
 
-def _cells(solution: Contents) -> tuple[np.ndarray, tuple[str, np.ndarray]]:
-    """Linear or quadratic cells, cut until they have as many nodes as any field; bare points without a mesh.
+def _cells(mesh: Mesh, most: int) -> tuple[Space, tuple[str, np.ndarray]]:
+    """Linear or quadratic cells, cut until they have `most` nodes, as many as any field.
 
     A mesh's cells may have either orientation, and VTK gives the mirrored ones a negative volume.
     """
-    if solution.interpolant is None:
-        locations = solution.dofs.nodes[0]
-        return locations, ("vertex", np.arange(len(locations))[:, None])
-    mesh, most = solution.interpolant.mesh, np.bincount(solution.dofs.components).max()
     cell = mesh.reference_cell
     spaces = (Space(mesh, Lagrange(cell, degree)) for degree in chain([mesh.degree], count(2, 2)))
     space = next(space for space in spaces if len(space.points) >= most)
@@ -57,11 +68,14 @@ def _cells(solution: Contents) -> tuple[np.ndarray, tuple[str, np.ndarray]]:
     local = KDTree(space.element.nodes).query([xi, mirrored])[1]  # (2, pieces, nodes of a piece)
     is_mirrored = topology.orientations(cell, mesh.points[mesh.cells]) < 0
     nodes = np.take_along_axis(space.cell_nodes[:, None], local[is_mirrored.astype(int)], axis=2)
-    return space.points, (name, nodes.reshape(-1, len(piece.nodes)))
+    return space, (name, nodes.reshape(-1, len(piece.nodes)))
 
 
 def _as_vtk(values: np.ndarray) -> np.ndarray:
-    """Scalars lose their axis, and plane vectors gain the third component that ParaView's arrows need."""
+    """Scalars lose their axis. Vectors and tensors are padded to three dimensions, as ParaView needs."""
+    if values.ndim == 3 and max(values.shape[1:]) <= 3:
+        values = np.pad(values, [(0, 0), *((0, 3 - size) for size in values.shape[1:])])
+    values = values.reshape(len(values), -1)
     return (
         values[:, 0] if values.shape[1] == 1 else np.pad(values, ((0, 0), (0, max(0, 3 - values.shape[1]))))
     )

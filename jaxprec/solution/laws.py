@@ -9,37 +9,51 @@ import numpy as np
 from jaxprec.errors import InputError
 from jaxprec.fem.form import Jet
 from jaxprec.mapping import pointwise
+from jaxprec.solution.batches import Batch
 from jaxprec.solution.contents import Contents
 from jaxprec.system import At, args_at
 from jaxprec.tracing import checked_indices
-from jaxprec.typing import Numbers, PyTree
+from jaxprec.typing import PyTree
 
 Law = Callable[[PyTree, At], PyTree]
 
 
 def over_points(solution: Contents, law: Law, space: int) -> Callable[..., PyTree]:
-    """`law` as a function of the jets (n, components, 1 + D), the points (n, D), and any normals and sizes.
+    """`law` as a function of the jets, the points (n, D), and of a `Batch` its normals, sizes and places.
 
-    The first `space` of the D coordinates are those of space, and another is the time.
+    The first `space` of the D coordinates are those of space, and another is the time. A jet (components,
+    ...) holds the value, the derivatives in space and any in time.
     """
     if not callable(law):
         raise InputError(f"Expected a function (u, at), such as `lambda u, at: u.val`, not {law!r}.")
-    sizes = list(solution.dofs.fields.values())
+    sizes, args = list(solution.dofs.fields.values()), solution.given | solution.args
     parts = [
         end - 1 if n == 1 else slice(end - n, end) for end, n in zip(np.cumsum(sizes), sizes, strict=True)
     ]
 
-    def at_point(jet: jax.Array, x: jax.Array, normal: jax.Array | None, h: jax.Array | None) -> PyTree:
+    def at_point(
+        jet: jax.Array, x: jax.Array, normal: PyTree = None, h: PyTree = None, place: PyTree = None
+    ) -> PyTree:
         u = [Jet(jet[k, 0], jet[k, 1 : 1 + space], tuple(jet[k, 1 + space :].T)) for k in parts]
-        at = At(x[:space], x[space:].sum(), normal, h, args_at(solution.args, x[:space]))
+        normal = None if normal is None else normal[:space]
+        at = At(x[:space], x[space:].sum(), normal, h, args_at(args, x[: solution.dofs.dim], place))
         if (result := law(tuple(u) if u[1:] else u[0], at)) is None:
             raise InputError("The function of (u, at) returned None.")
         return jax.tree.map(jnp.asarray, result)
 
-    def evaluate(
-        jets: Numbers, x: Numbers, normals: Numbers | None = None, h: Numbers | None = None
-    ) -> PyTree:
+    def evaluate(*rows: PyTree) -> PyTree:
         with checked_indices():
-            return pointwise(at_point, jets, x, None if normals is None else normals[:, :space], h)
+            return pointwise(at_point, *rows)
+
+    return evaluate
+
+
+def on_batches(solution: Contents, law: Law) -> Callable[[Batch, np.ndarray, np.ndarray], PyTree]:
+    """From a batch, its points with any time, and the jets there to `law`'s values, in NumPy's float64."""
+    compiled = jax.jit(over_points(solution, law, solution.space))
+
+    def evaluate(batch: Batch, x: np.ndarray, jets: np.ndarray) -> PyTree:
+        with jax.enable_x64(True):
+            return jax.device_get(compiled(jets, x, batch.normals, batch.h, batch.places))
 
     return evaluate

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
@@ -16,14 +16,13 @@ from flax import nnx
 from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
-from jaxprec.functions import Member, Places, Tabulated, Trajectory, differentiated
-from jaxprec.functions.tabulated import BLOCK
+from jaxprec.functions import Member, Places, Trajectory, differentiated
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.mesh import Where
-from jaxprec.solution import integrals, laws, storage, transfer
+from jaxprec.solution import integrals, laws, reaction, storage, transfer
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.laws import Law
-from jaxprec.system import Range
+from jaxprec.system import Range, System
 from jaxprec.system.source import Source
 from jaxprec.typing import Numbers, Points, PyTree
 
@@ -52,14 +51,7 @@ class Solution(Contents, Source):
     @cached_property
     def values(self) -> np.ndarray:
         """The value of each unknown in the matrix's order, (N,), or after a march (len(times), N)."""
-        if self.nodal is not None:
-            return np.asarray(self.nodal)
-        points, node = self.dofs.nodes
-        with jax.enable_x64(True):
-            if self.ranges:
-                return np.asarray(self(points))[node, self.components]
-            levels = self.function.at_dofs(points, node, self.components)
-        return levels[0] if self.times is None else levels
+        return self.level_values[0] if self.times is None else self.level_values
 
     @property
     def points(self) -> np.ndarray:
@@ -132,11 +124,16 @@ class Solution(Contents, Source):
 
         return convergence(self.report)
 
-    def export(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the fields on the mesh for ParaView: a ".vtu" file, or for a march ".pvd" or ".xdmf"."""
+    def export(
+        self, path: str | PathLike[str], *, overwrite: bool = False, derived: Mapping[str, Law] | None = None
+    ) -> None:
+        """Write the fields on the mesh for ParaView: a ".vtu" file, or for a march ".pvd" or ".xdmf".
+
+        `derived` names further quantities, such as `{"stress": law}`, each a function `(u, at)` as in `flux`.
+        """
         from jaxprec.solution.export import export  # meshio is imported only by those who need it
 
-        export(self, Path(path), overwrite)
+        export(self, Path(path), overwrite, derived)
 
     def grad(self, points: Points) -> Numbers:
         """The derivatives (n, components, d) at points (n, d). After a march, time is the last.
@@ -148,7 +145,7 @@ class Solution(Contents, Source):
         if self.function.is_traceable:
             gradients = jax.jacfwd(partial(self._evaluate, rows))(jnp.zeros(x.shape[-1]))
         else:
-            gradients = self._jets(np.asarray(rows))[..., 1:]
+            gradients = self.jets(np.asarray(rows))[..., 1:]
         return gradients if x.ndim == 2 else gradients[0]
 
     def flux(self, points: Points, law: Law) -> PyTree:
@@ -167,7 +164,7 @@ class Solution(Contents, Source):
         if self.function.is_traceable:
             return evaluate(jnp.dstack([self(x), self.grad(x)]), x)
         with jax.enable_x64(True):
-            return jax.device_get(evaluate(self._jets(np.asarray(x)), x))
+            return jax.device_get(evaluate(self.jets(np.asarray(x)), x))
 
     def integrate(
         self,
@@ -194,22 +191,7 @@ class Solution(Contents, Source):
         Example:
             >>> outflow = sol.integrate(lambda u, at: -u.grad @ at.normal, on="right")
         """
-        with jax.enable_x64(True):
-            return integrals.integrate(self, integrand, on, time, during, quadrature)
-
-    def tabulate(
-        self, points: np.ndarray, times: np.ndarray | None, places: Places | None = None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        if times is None:
-            yield points, self._jets(points, places)
-            return
-        size = BLOCK if 4 * len(times) > self.function.levels else 1
-        table = replace(self, function=Tabulated.of(self.function, points, places, size))
-        for time in times:
-            yield (x := np.c_[points, np.full(len(points), time)]), Solution._jets(table, x)
-
-    def last_values(self) -> np.ndarray:
-        return np.atleast_2d(self.values)[-1]
+        return integrals.integrate(self, integrand, on, time, during, quadrature)
 
     @property
     def has_rate(self) -> bool:
@@ -219,8 +201,11 @@ class Solution(Contents, Source):
         with jax.ensure_compile_time_eval():
             return transfer.final(self, name, points, is_rate)
 
-    def _jets(self, points: np.ndarray, places: Places | None = None) -> np.ndarray:
-        """The values and derivatives (n, components, 1 + D), in float64 on the host."""
+    def reaction_in(self, system: System, where: Where) -> np.ndarray:
+        with jax.enable_x64(True):
+            return reaction.reaction(system, self, where)
+
+    def jets(self, points: np.ndarray, places: Places | None = None) -> np.ndarray:
         if is_traced([self.args[name] for name in self.ranges]):
             raise InputError("This runs on the host, and takes a family's member outside jit, vmap and grad.")
         with jax.enable_x64(True):

@@ -1,10 +1,12 @@
-"""A solution as what another solve starts from."""
+"""A solution as a system sees it: as what to start from, and as what to find reactions for."""
 
 from abc import ABC, abstractmethod
 
 import numpy as np
 
 from jaxprec.errors import InputError
+from jaxprec.mesh import Where
+from jaxprec.typing import PyTree
 
 
 class Source(ABC):
@@ -23,6 +25,10 @@ class Source(ABC):
     @abstractmethod
     def final(self, name: str, points: np.ndarray, is_rate: bool) -> np.ndarray:
         """A field's last values, or their rate, (n, size) at the nodes of any mesh of about its domain."""
+
+    @abstractmethod
+    def reaction_in(self, system: PyTree, where: Where) -> np.ndarray:
+        """As `System.reaction`."""
 
     def matching(self, name: str, size: int, what: str, by_name: bool) -> str:
         """Which of its fields gives the values for another system's. A lone one may have any name."""

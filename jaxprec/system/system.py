@@ -20,6 +20,7 @@ from jaxprec import linalg
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant
 from jaxprec.linalg.matrices import MatrixLike
+from jaxprec.mesh import Where
 from jaxprec.system.args import Arg, Args, Range, Unknown, current, in_space, replaced
 from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
@@ -161,6 +162,28 @@ class System:
         """The Jacobian of F at `u`, in u's precision. Works under JAX's transformations."""
         with _precision_of(u) as dtype:
             return jacobian_at(self.linearise, self._inputs(u))[1].astype(dtype)
+
+    def reaction(self, solution: Source, where: Where) -> np.ndarray:
+        """The residual of a weak form, summed over the unknowns that Dirichlet values hold on `where`.
+
+        For the form σ : ∇v − f · v this is the force that the support exerts on the body, so reactions and
+        loads sum to zero. For k ∇u · ∇v − f v it is the heat that flows in. A flow's drag is its negative.
+
+        Args:
+            solution: of this system, by any method.
+            where: a boundary, a region or a named point that has Dirichlet values, or a part of one. Or the
+                point of a `pin`.
+
+        Returns:
+            (components,) over all the fields, with zero where one is free. For a march (times, components),
+            with the inertia.
+
+        Example:
+            >>> inflow = system.reaction(jp.solve(system, jp.Direct()), "boundary")
+        """
+        if not isinstance(solution, Source):
+            raise InputError(f"Expected a Solution and then a part, not {type(solution).__name__} first.")
+        return solution.reaction_in(self, where)
 
     def require_steady(self) -> tuple[BCOO, np.ndarray]:
         """`matrix` and `rhs`, or an error if the system depends on time."""

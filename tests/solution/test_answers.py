@@ -1,5 +1,7 @@
 """Gradients and integrals of every kind of solution, and one solution as the start of another."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -91,3 +93,51 @@ def test_newton_stays_on_the_branch_of_its_start(tmp_path):
     jp.solve(system, jp.Direct(), checkpoint=tmp_path)
     with pytest.raises(jp.InputError, match="another"):
         jp.solve(system, jp.Direct(), checkpoint=tmp_path, start=upper)
+
+
+def stress(u, at):
+    return u.grad + u.grad.T + 1.5 * jnp.trace(u.grad) * jnp.eye(2)
+
+
+@pytest.mark.filterwarnings("ignore:.*estimated error")
+def test_reactions_of_a_beam_are_those_of_statics():
+    """It rests on two points, and carries its weight and a load at three quarters of its length."""
+    box = jp.Mesh.box([0, 0], [8, 1], [16, 2])
+    at = {
+        name: np.flatnonzero((box.points == [x, 0]).all(axis=1))
+        for name, x in zip("abc", (0, 8, 6), strict=True)
+    }
+    mesh = replace(box, node_sets=at)
+    u = fem.Field("u", shape=(2,), degree=2, dirichlet={"a": 0.0, "b": (None, 0.0)})
+    beam = fem.system(
+        mesh,
+        u,
+        lambda u, v, at: jnp.vdot(stress(u, at), v.grad) + 0.5 * v.val[1],
+        on={"c": lambda u, v, at: -jnp.array([3.0, -4.0]) @ v.val},
+    )
+    for method in (jp.Direct(), None):
+        sol = jp.solve(beam, method)
+        np.testing.assert_allclose([beam.reaction(sol, k) for k in "ab"], [[-3, 3], [0, 5]], atol=1e-10)
+    assert sol.integrate(lambda u, at: u.val, on="c") == pytest.approx(np.array(sol([6, 0])), rel=1e-5)
+    with pytest.raises(jp.InputError, match=r"no reaction.*\['a', 'b'\]"):
+        beam.reaction(sol, "c")
+
+
+@pytest.mark.parametrize(("method", "tol"), [(jp.Direct(), 3e-5), (None, 1e-9)])
+def test_sides_that_meet_each_get_their_own_flux(harmonic, method, tol):
+    sol = jp.solve(harmonic, method)
+    found = [harmonic.reaction(sol, side)[0] for side in ("left", "right", "bottom", "top")]
+    along, across = 1 - np.cos(1), np.e - 1
+    np.testing.assert_allclose(found, [-along, np.e * along, -across, across * np.cos(1)], atol=tol)
+    assert abs(sum(found)) < 1e-12
+
+
+def test_a_march_has_the_reactions_of_its_scheme(string, plucked, heat):
+    np.testing.assert_allclose(string.reaction(plucked, "left")[:, 0], -np.cos(TIMES), atol=1e-3)
+    networks = jp.solve(string, jp.March(TIMES[:6]))
+    np.testing.assert_allclose(string.reaction(networks, "right")[:, 0], -np.cos(TIMES[:6]), atol=1e-4)
+    sol = jp.solve(heat, jp.March(TIMES, jp.Direct(), scheme="euler"))
+    stored = np.diff(sol.integrate(lambda u, at: u.val)) / np.diff(TIMES)
+    np.testing.assert_allclose(heat.reaction(sol, "left")[1:, 0], stored, atol=1e-11)
+    with pytest.raises(jp.InputError, match="not one of"):
+        string.reaction(sol, "left")
