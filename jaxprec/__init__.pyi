@@ -3,6 +3,7 @@ from . import fdm as fdm
 from . import fem as fem
 from .conditioning import PINN as PINN
 from .conditioning import condition_number as condition_number
+from .eigen import eigenmodes as eigenmodes
 from .errors import BackendError as BackendError
 from .errors import DivergenceError as DivergenceError
 from .errors import InputError as InputError

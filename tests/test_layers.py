@@ -20,7 +20,7 @@ LAYERS = [
     "objectives solution extend",
     "methods runtime",
     "inverse conditioning",
-    "solver",
+    "solver eigen",
     "problems",
     "studies",
     "bench",

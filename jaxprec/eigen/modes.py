@@ -1,0 +1,86 @@
+"""`eigenmodes`: from two Systems to their eigenvalues, and a Solution for each."""
+
+from numbers import Integral, Real
+
+import numpy as np
+
+from jaxprec.core import Clock
+from jaxprec.eigen.pencil import Pencil
+from jaxprec.eigen.subspace import nearest
+from jaxprec.errors import InputError
+from jaxprec.functions import Interpolated
+from jaxprec.solution import Report, Solution
+from jaxprec.system import System
+
+
+def eigenmodes(
+    stiffness: System, mass: System, k: int = 6, *, shift: float | None = None
+) -> tuple[np.ndarray, list[Solution]]:
+    """Solve K x = λ M x for the matrices of two steady systems, by sparse LU and ARPACK.
+
+    The modes vanish wherever the stiffness has a Dirichlet value or a pin, and are periodic where it is.
+    Loads play no part. A body may be free, the mass singular, and the matrices nonsymmetric.
+
+    Args:
+        stiffness: for vibrations, the form of the static problem. If it is nonlinear, its tangent at the
+            fields' `initial` values.
+        mass: on the same fields and mesh, such as `lambda u, v, at: rho * u.val @ v.val`.
+        k: how many to find.
+        shift: find those nearest to it. By default the lowest, or unless both matrices are symmetric and the
+            mass is positive, those nearest to zero.
+
+    Returns:
+        The eigenvalues (k,) in ascending order, which for vibrations are ω², and a direct `Solution` for
+        each. A mode has xᵀ M x = 1, and its largest value is positive.
+
+    Raises:
+        InputError: if the systems do not match, or one of the k eigenvalues is complex.
+        SingularError: if some function has neither stiffness nor mass.
+
+    Example:
+        >>> mesh, u = jp.Mesh.box(0, np.pi, 20), jp.fem.Field("u", degree=3, dirichlet={"boundary": 0.0})
+        >>> stiffness = jp.fem.system(mesh, u, lambda u, v, at: u.grad @ v.grad)
+        >>> mass = jp.fem.system(mesh, u, lambda u, v, at: u.val * v.val)
+        >>> values, modes = jp.eigenmodes(stiffness, mass, k=3)
+        >>> values.round(5).tolist()
+        [1.0, 4.0, 9.0]
+    """
+    if not (isinstance(k, Integral) and k > 0):
+        raise InputError(f"k must be a positive whole number of modes, not {k!r}.")
+    if not (
+        shift is None
+        or (np.ndim(shift) == 0 and isinstance(np.asarray(shift)[()], Real) and np.isfinite(shift))
+    ):
+        raise InputError(f"shift must be a finite real number, not {shift!r}.")
+    pencil = Pencil.of(stiffness, mass)
+    clock = Clock({"assembly": stiffness.seconds + mass.seconds})
+    with clock.phase("solving"):
+        values, vectors = _real(*nearest(pencil.K, pencil.M, int(k), None if shift is None else float(shift)))
+    vectors = pencil.basis @ (vectors / np.sqrt(abs((vectors * (pencil.product @ vectors)).sum(axis=0))))
+    report = Report(
+        stopped="direct",
+        steps=0,
+        residual=None,
+        unknowns=stiffness.size,
+        parameters=0,
+        seconds=clock.read(),
+        history=[],
+    )
+    args, order = mass.args | stiffness.args, np.argsort(values, kind="stable")
+    fixed, given = ({n: arg for n, arg in args.items() if callable(arg) == kind} for kind in (False, True))
+
+    def mode(x: np.ndarray) -> Solution:
+        sign = np.sign(x[np.argmax(abs(x) >= (1 - 1e-6) * abs(x).max())])  # of equal ones, the first
+        function = Interpolated(sign * x[None], stiffness.interpolant)
+        return Solution(report, None, function, stiffness.dofs, stiffness.interpolant, fixed, {}, given=given)
+
+    return values[order], [mode(x) for x in vectors.T[order]]
+
+
+def _real(values: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A double eigenvalue can come as a complex pair, whose vectors' two parts span its modes."""
+    if (abs(values.imag) > 1e-7 * abs(values).max()).any():
+        raise InputError(
+            f"Some eigenvalues are complex, and a mode must be real: {np.sort_complex(values).tolist()}."
+        )
+    return values.real, np.where(values.imag < 0, vectors.imag, vectors.real)

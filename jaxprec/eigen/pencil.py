@@ -1,0 +1,119 @@
+"""Two systems' matrices on the unknowns that their constraints leave free."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from jaxprec import fdm, linalg
+from jaxprec.errors import InputError
+from jaxprec.system import System
+
+
+@dataclass(frozen=True)
+class Pencil:
+    """K x = λ M x.
+
+    Attributes:
+        K: the stiffness, (n, n).
+        M: the mass.
+        basis: from x to all the unknowns, (N, n).
+        product: the matrix of the mass's inner product. On a grid it has the weights of the trapezoidal rule.
+    """
+
+    K: sp.csr_array
+    M: sp.csr_array
+    basis: sp.csr_array
+    product: sp.csr_array
+
+    @classmethod
+    def of(cls, stiffness: System, mass: System) -> Pencil:
+        """The stiffness's constraints hold. The mass may have the same, some of them, or none."""
+        _check(stiffness, mass)
+        mass = _without_conditions(mass)
+        K, M = linalg.to_scipy(stiffness.matrix), linalg.to_scipy(mass.matrix)
+        row_of, rows = _row_of(stiffness, K), np.arange(stiffness.size)
+        held = _row_of(mass, M) != rows
+        has_row, free = row_of < len(rows), np.flatnonzero(row_of == rows)
+        places = rows[has_row], np.searchsorted(free, row_of[has_row])
+        Z = sp.csr_array((np.ones(has_row.sum()), places), shape=(len(rows), len(free)))
+        if (M[held] @ Z).count_nonzero() or (_conditions(mass) & ~_conditions(stiffness)).any():
+            raise InputError(
+                "The mass has a Dirichlet, pinned, periodic or other condition that the stiffness lacks. "
+                "Build both from the same fields."
+            )
+        K, M = _rows(K, row_of == rows), _rows(M, ~held)
+        matrices = K, _rows(M, ~_conditions(stiffness)), _weighted(mass, M)
+        K, M, product = ((Z.T @ A @ Z).tocsr() for A in matrices)
+        if not M.count_nonzero():
+            raise InputError("The mass is zero on all the unknowns that are free.")
+        return cls(K, M, Z, product)
+
+
+def _check(stiffness: System, mass: System) -> None:
+    for name, system in (("stiffness", stiffness), ("mass", mass)):
+        if not isinstance(system, System):
+            raise InputError(
+                f"The {name} must be a System, not {type(system).__name__}. For a matrix, see "
+                "System.from_matrix."
+            )
+        if system.is_time_dependent:
+            raise InputError(
+                f"The {name} depends on time. State two steady forms: the stiffness without u.dt and u.dtt, "
+                "and the mass with u.val in their place."
+            )
+        if unset := [*system.ranges, *system.inferred]:
+            raise InputError(f"The {name} has no value for {unset}. Give them with system.at(name=value).")
+    if not (
+        np.array_equal(stiffness.points, mass.points)
+        and np.array_equal(stiffness.components, mass.components)
+    ):
+        raise InputError(
+            f"The stiffness and the mass need the same fields and mesh, not {stiffness} and {mass}."
+        )
+
+
+def _row_of(system: System, A: sp.csr_array) -> np.ndarray:
+    """As `Constraints.row_of`. In a bare matrix, unless diagonal, a row of the identity is a constraint."""
+    if system.discretisation is not None:
+        return system.discretisation.constraints.row_of
+    is_lone = (A != 0).sum(axis=1) <= 1
+    return np.where(is_lone & (A.diagonal() == 1) & ~is_lone.all(), system.size, np.arange(system.size))
+
+
+def _conditions(system: System) -> np.ndarray:
+    """Whether each row holds a boundary condition on a grid, and so has no mass."""
+    found = np.zeros(system.size + 1, bool)
+    if isinstance(system.discretisation, fdm.Discretisation):
+        for part in system.discretisation.equations[1:]:
+            found[part.rows] = True
+    return found[:-1]
+
+
+def _without_conditions(mass: System) -> System:
+    """On a grid they take the place of the boundary's mass, which the modes' norm needs."""
+    if not (_conditions(mass).any() and isinstance(grid := mass.interpolant, fdm.Interpolant)):
+        return mass
+    assert isinstance(mass.discretisation, fdm.Discretisation)
+    form = mass.discretisation.forms[0]
+    if any(any(orders) for _, orders, _ in form.terms):
+        return mass
+    fields = form.fields if form.several else form.fields[0]
+    return fdm.system(grid.grid, fields, form.function, accuracy=grid.accuracy, args=mass.args)
+
+
+def _weighted(mass: System, M: sp.csr_array) -> sp.csr_array:
+    if not isinstance(mass.interpolant, fdm.Interpolant):
+        return M
+    weights = np.ones(mass.size)
+    for axis, x in zip(mass.interpolant.grid.axes, mass.points.T, strict=True):
+        weights *= np.convolve(np.diff(axis), [0.5, 0.5])[np.searchsorted(axis, x)]
+    assert mass.discretisation is not None
+    weights = np.bincount(mass.discretisation.constraints.row_of, weights, mass.size + 1)[:-1]
+    return _rows(M, weights * ~_conditions(mass))
+
+
+def _rows(A: sp.csr_array, factors: np.ndarray) -> sp.csr_array:
+    return sp.diags_array(1.0 * factors).tocsr() @ A
