@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.functions import bracket
+from jaxprec.inverse.logger import Layout, Sensors, Stamps
 from jaxprec.inverse.table import read_columns
 from jaxprec.system import System
 from jaxprec.typing import Numbers
@@ -63,10 +64,14 @@ class Observations:
     def read(
         cls,
         path: str | PathLike[str],
-        points: Sequence[str],
-        values: Sequence[str | None],
+        points: Sequence[str] | None = None,
+        values: Sequence[str | None] | None = None,
         noise: ArrayLike | None = None,
         *,
+        sensors: Sensors | None = None,
+        time: str | None = None,
+        origin: str | None = None,
+        time_format: str | None = None,
         delimiter: str | None = None,
         decimal: str | None = None,
         encoding: str = "utf-8-sig",
@@ -74,25 +79,46 @@ class Observations:
         """From a CSV file. A value that is empty, a dash, NA, N/A, NaN, null or None is missing.
 
         The header is the first row that holds all the headings, in any letter case. Titles, units, comments
-        and a last row of totals are skipped.
+        and a last row of totals are skipped. Give `points` and `values` for a table with a row for each
+        reading, or `sensors` and `time` for a logger's, with a column for each sensor.
 
         Args:
             path: the file.
             points: the headings of the coordinates, with time last.
             values: the heading of each component of the solution, or None for one that was not measured.
             noise: as in the constructor.
+            sensors: the position of each sensor, by its heading. If the solution has several components, a
+                list with such a mapping, or None, for each.
+            time: the heading of the sensors' times. Without it each row repeats a steady measurement.
+            origin: if the times are dates or clock times, the one at which t = 0. They become seconds.
+            time_format: theirs, as for `datetime.strptime`, unless it is ISO 8601 or h:mm:ss.
             delimiter: by default whichever of comma, semicolon, tab, bar and space separates the headings.
             decimal: by default a point, or a comma where the numbers leave no doubt.
             encoding: the file's, such as "utf-16" or "cp1252".
 
         Returns:
-            Observations with a row for each line of numbers.
+            Observations with a row for each line of numbers, or for each sensor on each line.
 
         Example:
-            `Observations.read("sensors.csv", ["x", "y"], ["temperature"])`
+            `Observations.read("sensors.csv", ["x", "y"], ["temperature"])`, or
+            `Observations.read("log.csv", time="t", sensors={"T1": (0.2, 0.5), "T2": (0.7, 0.5)})`
         """
-        table = read_columns(Path(path), points, values, delimiter, decimal, encoding)
-        return cls(table[:, : len(points)], table[:, len(points) :], noise)
+        layout = None
+        if sensors is not None and points is None and values is None and isinstance(time, str | None):
+            layout = Layout.of(sensors, time)
+            points, values = [] if time is None else [time], layout.headings
+        elif points is None or values is None or sensors is not None or time is not None:
+            raise InputError(
+                "Give the headings of either points and values, or of a logger's time= and sensors=."
+            )
+        if (time_format is not None and origin is None) or (origin is not None and not points):
+            raise InputError(
+                "Dates and clock times need a column of times, and origin=, the one at which t = 0."
+            )
+        stamps = None if origin is None else Stamps(origin, time_format)
+        table = read_columns(Path(path), points, values, delimiter, decimal, encoding, stamps)
+        parts = table[:, : len(points)], table[:, len(points) :]
+        return cls(*(layout.lengthened(*parts) if layout else parts), noise)
 
     @property
     def missing(self) -> int:

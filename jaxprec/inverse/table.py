@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxprec.errors import InputError
+from jaxprec.inverse.logger import Stamps
 
+HALF_A_DAY = 43_200  # seconds
 DELIMITERS = ",;\t| "
 MISSING = ("", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")
 SUMMARY = re.compile(
@@ -19,6 +21,7 @@ SUMMARY = re.compile(
 )
 COMMENT = re.compile(r"[#%](\s|$)|[#%]+[a-z]{2}|```")  # but not a sensor called #1
 DATUM = re.compile(r"#|[-+−.,]*\d(?!/)")  # a number or a spreadsheet's error, but not a unit such as 1/s
+STAMP = re.compile(r"\d:\d\d|\d[-/.]\d+[-/.]\d")
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 
 
@@ -34,8 +37,12 @@ def read_columns(
     delimiter: str | None,
     decimal: str | None,
     encoding: str,
+    stamps: Stamps | None = None,
 ) -> np.ndarray:
-    """(rows, len(points) + len(values)). Only `values` may be missing, and are then NaN."""
+    """(rows, len(points) + len(values)). Only `values` may be missing, and are then NaN.
+
+    With `stamps`, the last of the `points` is a date or a clock time.
+    """
     if isinstance(points, str) or isinstance(values, str):
         raise InputError('points and values are lists of headings, like ["x", "y"] and ["temperature"].')
     for option, given in (("delimiter", delimiter), ("decimal", decimal)):
@@ -49,21 +56,38 @@ def read_columns(
     rows = _without_summaries(path, _data(path, header, rows, list(columns.values())))
     if not rows:
         raise InputError(f"{path} has no rows of numbers below its headings on line {header.line}.")
-    decimal = decimal or _decimal([row.cells[column] for row in rows for column in columns.values()])
+    stamped = points[-1] if stamps else None
+    decimal = decimal or _decimal(
+        [row.cells[columns[name]] for row in rows for name in names if name != stamped]
+    )
 
     def number(row: Row, name: str | None) -> float:
         cell = "" if name is None else row.cells[columns[name]]
         if cell.lower() in MISSING and name not in points:
             return np.nan
+        if stamps and name == stamped:
+            with contextlib.suppress(TypeError, ValueError):
+                return stamps.seconds(cell)
+            raise InputError(
+                f"Line {row.line} of {path} has {cell!r} for {name!r}: unlike origin=, or {stamps.complaint}"
+            )
         with contextlib.suppress(ValueError):
             plain = cell.translate({ord("."): "?", ord("_"): "?", ord("−"): "-", ord(decimal): "."})
             if np.isfinite(value := float(plain)):
                 return value
+        is_stamp = points and name == points[-1] and STAMP.search(cell)
+        hint = f" For dates and clock times, give the one at which t = 0, such as origin={cell!r}."
         raise InputError(
             f"Line {row.line} of {path} has {cell!r} for {name!r}: no number with decimal={decimal!r}."
+            + hint * bool(is_stamp)
         )
 
     table = np.array([[number(row, name) for name in (*points, *values)] for row in rows])
+    if stamps and not stamps.has_date:
+        for k in np.flatnonzero(np.diff(table[:, len(points) - 1]) < -HALF_A_DAY):
+            raise InputError(
+                f"The clock passes midnight on line {rows[k + 1].line} of {path}. Add the dates."
+            )
     for end in (0, -1) if len(table) > 4 else ():
         others = np.nansum(table, axis=0) - table[end]
         if table[end].any() and (np.isclose(table[end], others, 1e-3, 0) | np.isnan(table[end])).all():
