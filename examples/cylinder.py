@@ -5,7 +5,7 @@ from pathlib import Path
 import jaxprec as jp
 from jaxprec import fem
 
-HEIGHT, PEAK = 0.41, 0.3
+HEIGHT, DIAMETER, PEAK = 0.41, 0.1, 0.3
 
 
 def inflow(at):
@@ -28,3 +28,5 @@ if __name__ == "__main__":
     solution.plot().savefig("cylinder.png")
     front, back = solution([[0.15, 0.2], [0.25, 0.2]])[:, 2]
     print(f"The pressure drops by {front - back:.4f} across the cylinder; Schäfer and Turek give 0.1175.")
+    drag, lift = -system.reaction(solution, "cylinder")[:2] / (0.5 * (2 / 3 * PEAK) ** 2 * DIAMETER)
+    print(f"The coefficients of drag and lift are {drag:.4f} and {lift:.5f}; they give 5.5795 and 0.01062.")

@@ -22,3 +22,5 @@ if __name__ == "__main__":
     solution = jp.solve(system, jp.March(times))
     print(solution)
     solution.plot().savefig("membrane.png")
+    energy = solution.integrate(lambda u, at: (u.dt**2 + u.grad @ u.grad) / 2)
+    print(f"The energy is {energy.min():.5f} to {energy.max():.5f}; the strike gave {np.pi / 160:.5f}.")

@@ -17,4 +17,8 @@ if __name__ == "__main__":
     solution = jp.solve(system)
     print(solution)
     solution.plot().savefig("plate.png")
-    solution.export("plate.vtu")
+    solution.export("plate.vtu", derived={"heat flux": lambda u, at: -u.grad})
+    released = solution.integrate(lambda u, at: 5.0)
+    lost = {part: -system.reaction(solution, part)[0] for part in ("holes", "left")}
+    lost["right"] = solution.integrate(lambda u, at: 2 * (u.val - 0.5), on="right")
+    print(f"The plate releases {released:.4f}, and loses", *(f"{q:.4f} at {k!r}" for k, q in lost.items()))

@@ -1,4 +1,4 @@
-"""The examples on a mesh run as they are. The three that train an MLP for minutes are solved more briefly."""
+"""The examples run on coarser meshes and for fewer steps. Those that train an MLP do so briefly."""
 
 import runpy
 from pathlib import Path
@@ -9,14 +9,21 @@ import numpy as np
 import pytest
 
 import jaxprec as jp
+from jaxprec.solution import plot
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    def run(name, *written):
+    box, march = jp.Mesh.box, jp.March
+    monkeypatch.setattr(plot, "DETAIL", 100)
+    monkeypatch.setattr(jp.Mesh, "box", lambda lower, upper, cells: box(lower, upper, cells * 3 // 5))
+    monkeypatch.setattr(jp, "March", lambda times, *inner: march(times[:7], *inner))
+
+    def run(name, *written, size=None):
         monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(jp.Mesh, "read", lambda path: jp.Mesh.from_geo(path, size=size))
         example = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
         plt.close("all")
         assert {path.name for path in tmp_path.iterdir()} == set(written)
@@ -39,22 +46,26 @@ def distance(solution, direct):
 
 
 def test_the_plate_conserves_heat_and_meets_its_robin_condition(run):
-    solution = run("plate", "plate.png", "plate.vtu")["solution"]
+    example = run("plate", "plate.png", "plate.vtu")
+    solution = example["solution"]
+    assert sum(example["lost"].values()) == pytest.approx(example["released"], rel=1e-6)
     inner, edge = (solution.grad(across(x))[:, 0, 0] for x in (1.9, 2.0))
     assert inner.mean() - edge.mean() == pytest.approx(5 * 0.1, rel=1e-3)
     np.testing.assert_allclose(edge, -2 * (solution(across(2.0))[:, 0] - 0.5), atol=5e-3)
 
 
 def test_the_stresses_carry_the_load(run):
-    example = run("elasticity", "elasticity.png")
-    stress = example["solution"].flux(across(1.0), example["stress"])
+    example = run("elasticity", "elasticity.png", "elasticity.vtu", size=0.06)
+    np.testing.assert_allclose(example["force"], [0, 1e6], atol=1e-4)
+    stress = example["solution"].flux(across(1.0), example["steel"].stress)
     assert stress[:, 0, 1].mean() == pytest.approx(-1e6, rel=5e-3)
     assert (stress[:, 0, 0] * (across(1.0)[:, 1] - 0.5)).mean() == pytest.approx(1e6, rel=5e-3)
 
 
-def test_the_cylinder_has_schafer_and_tureks_pressure_drop(run):
-    example = run("cylinder", "cylinder.png")
-    assert example["front"] - example["back"] == pytest.approx(0.11752, rel=3e-3)
+def test_the_cylinder_has_schafer_and_tureks_pressure_drop_and_drag(run):
+    example = run("cylinder", "cylinder.png", size=0.1)
+    assert example["front"] - example["back"] == pytest.approx(0.11752, rel=1e-2)
+    assert example["drag"] == pytest.approx(5.5795, rel=3e-3)
 
 
 @pytest.mark.parametrize(
@@ -66,6 +77,8 @@ def test_a_march_stays_near_the_direct_one_and_knows_how_near(name, written, run
         example["solution"],
         jp.solve(example["system"], jp.March(example["times"], jp.Direct())),
     )
+    if name == "membrane":
+        np.testing.assert_allclose(example["energy"], np.pi / 160, rtol=0.03)
     assert distance(solution, direct) < 0.01
     assert solution.report.bound == pytest.approx(distance(solution, direct), rel=0.3)
 

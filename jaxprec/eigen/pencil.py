@@ -111,8 +111,8 @@ def _weighted(mass: System, M: sp.csr_array) -> sp.csr_array:
     for axis, x in zip(mass.interpolant.grid.axes, mass.points.T, strict=True):
         weights *= np.convolve(np.diff(axis), [0.5, 0.5])[np.searchsorted(axis, x)]
     assert mass.discretisation is not None
-    weights = np.bincount(mass.discretisation.constraints.row_of, weights, mass.size + 1)[:-1]
-    return _rows(M, weights * ~_conditions(mass))
+    folded = np.bincount(mass.discretisation.constraints.row_of, weights, mass.size + 1)[:-1]
+    return _rows(M, folded * ~_conditions(mass))
 
 
 def _rows(A: sp.csr_array, factors: np.ndarray) -> sp.csr_array:

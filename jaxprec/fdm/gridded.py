@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxprec.fdm.interpolant import Interpolant
 from jaxprec.fdm.layout import by_node
-from jaxprec.functions import FieldFunction, Loader
+from jaxprec.functions import FieldFunction, Interpolated, Loader, Places
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.typing import Arrays, Header, Numbers, PyTree
 
@@ -49,6 +49,9 @@ class Gridded(FieldFunction):
     def at_dofs(self, points: np.ndarray, node: np.ndarray, component: np.ndarray) -> np.ndarray:
         levels = (self._at(points, 0.0, np.full(len(points), k)) for k in range(self.levels))
         return np.stack([level[node, component] for level in levels])
+
+    def jets(self, points: np.ndarray, levels: np.ndarray, places: Places | None = None) -> np.ndarray:
+        return Interpolated(self.values, self.interpolant).jets(self.interpolant.reached(points), levels)
 
     def to_arrays(self) -> tuple[Header, Arrays]:
         return {}, {"values": self.values}

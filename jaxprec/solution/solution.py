@@ -19,10 +19,12 @@ from jaxprec.errors import InputError
 from jaxprec.functions import Member, Places, Trajectory, differentiated
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.mesh import Where
+from jaxprec.mesh.locate import nearest
 from jaxprec.solution import integrals, laws, reaction, storage, transfer
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.laws import Law
 from jaxprec.system import Range, System
+from jaxprec.system.data import mesh_data
 from jaxprec.system.source import Source
 from jaxprec.typing import Numbers, Points, PyTree
 
@@ -161,10 +163,13 @@ class Solution(Contents, Source):
         """
         x, evaluate = self._checked(points), laws.over_points(self, law, self.dofs.dim)
         x = x.reshape(-1, x.shape[-1])
+        places = None
+        if self.interpolant and mesh_data(self.args) and not is_traced(x) and np.isfinite(x).all():
+            places = nearest(self.interpolant.mesh, np.asarray(x[:, : self.dofs.dim]))  # far faster than JAX
         if self.function.is_traceable:
-            return evaluate(jnp.dstack([self(x), self.grad(x)]), x)
+            return evaluate(jnp.dstack([self(x), self.grad(x)]), x, None, None, places)
         with jax.enable_x64(True):
-            return jax.device_get(evaluate(self.jets(np.asarray(x)), x))
+            return jax.device_get(evaluate(self.jets(np.asarray(x)), x, None, None, places))
 
     def integrate(
         self,

@@ -94,3 +94,33 @@ def test_a_summary_is_no_sensor(summary, read):
 def test_the_cause_is_named(content, message, read):
     with pytest.raises(jp.InputError, match=message):
         read(content)
+
+
+LOG = "Logger 7\nwhen;A;spare;B\n;K;K;K\n{};1,5;9;\n{};;9;2,5\n"
+
+
+@pytest.mark.parametrize(
+    ("times", "options"),
+    [
+        (("10", "70,0"), {}),
+        (("23:58:10", "23:59:10"), {"origin": "23:58:00"}),
+        (("2024-02-29 23:59:40", "2024-03-01T00:00:40"), {"origin": "2024-02-29 23:59:30"}),
+        (("1.3.24 9:00:10", "1.3.24 9:01:10"), {"origin": "1.3.24 9:00:00", "time_format": "%d.%m.%y %X"}),
+    ],
+)
+def test_a_loggers_table(times, options, tmp_path):
+    (path := tmp_path / "log.csv").write_text(LOG.format(*times))
+    found = jp.Observations.read(path, time="when", sensors={"B": (3, 4), "A": (1, 2)}, **options)
+    np.testing.assert_array_equal(found.points, [[3, 4, 10], [1, 2, 10], [3, 4, 70], [1, 2, 70]])
+    np.testing.assert_array_equal(found.values[:, 0], [np.nan, 1.5, 2.5, np.nan])
+
+
+def test_a_loggers_components_and_doubtful_times(tmp_path):
+    (path := tmp_path / "log.csv").write_text(LOG.format("23:59:40", "00:00:40"))
+    found = jp.Observations.read(path, sensors=[{"A": 0.5}, None, {"spare": 0.5}])
+    np.testing.assert_array_equal(
+        np.c_[found.points, found.values], [[0.5, 1.5, np.nan, 9], [0.5, np.nan, np.nan, 9]]
+    )
+    for options, message in [({}, "origin='23:59:40'"), ({"origin": "23:00:00"}, "midnight on line 5")]:
+        with pytest.raises(jp.InputError, match=message):
+            jp.Observations.read(path, time="when", sensors={"A": 0.5}, **options)

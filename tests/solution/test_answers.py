@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import jax.numpy as jnp
+import meshio
 import numpy as np
 import pytest
 
 import jaxprec as jp
 from jaxprec import fdm, fem
+from jaxprec.elements import Lagrange
 
 SQUARE = jp.Mesh.box([0, 0], [1, 1], 6)
 TIMES = np.linspace(0, 1, 21)
@@ -141,3 +143,46 @@ def test_a_march_has_the_reactions_of_its_scheme(string, plucked, heat):
     np.testing.assert_allclose(heat.reaction(sol, "left")[1:, 0], stored, atol=1e-11)
     with pytest.raises(jp.InputError, match="not one of"):
         string.reaction(sol, "left")
+
+
+def test_regions_and_interfaces_of_a_curved_mesh_of_two_materials(tmp_path):
+    """Under the parabola y = 1 + x (1 − x), a flux of 3 crosses the conductivities 1 and 3."""
+    box = jp.Mesh.box([0, 0], 1, 2, cell="quad")
+    nodes = Lagrange(box.reference_cell, 1).tabulate(Lagrange(box.reference_cell, 2).nodes)[0] @ box.geometry
+    nodes[..., 1] *= 1 + nodes[..., 0] * (1 - nodes[..., 0])
+    points = np.empty_like(box.points)
+    points[box.cells] = nodes[:, :4]
+    mesh = jp.Mesh(points, box.cells, {"seam": [[3, 4], [4, 5]]}, {"soft": [0, 1]}, nodes[:, 4:])
+    u = fem.Field("u", degree=2, dirichlet={"boundary": lambda at: jnp.minimum(3 * at.x[0], 1 + at.x[0])})
+    args = {"k": jp.PerCell(np.array([1.0, 1, 3, 3]))}
+    sol = jp.solve(fem.system(mesh, u, fem.heat("k"), args=args), jp.Direct())
+    assert sol.integrate(lambda u, at: u.grad[0], on="soft") == pytest.approx(3 * 7 / 12)
+    across = sol.integrate(lambda u, at: (u.grad @ at.normal, at.args["k"]), on="seam")
+    assert across == pytest.approx((3 * 1.25, 1.25))
+    sol.export(tmp_path / "u.vtu", derived={"t": lambda u, at: at.args["k"] * jnp.outer(at.x, u.grad)})
+    written = meshio.read(tmp_path / "u.vtu")
+    expected = written.points[:, :, None] * [3, 0, 0]
+    np.testing.assert_allclose(written.point_data["t"], expected.reshape(-1, 9), atol=1e-8)
+
+
+def renamed(sol):
+    return replace(sol, dofs=replace(sol.dofs, fields={"p": 1}))
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda system, sol: sol.integrate(lambda u, at: u.val, time=1.5), "outside the solution's range"),
+        (lambda system, sol: sol.integrate(lambda u, at: at.normal), "only in a boundary term"),
+        (lambda system, sol: jp.solve(system, start=sol.values), "must be a Solution"),
+        (lambda system, sol: jp.solve(system, start=renamed(sol)), "field 'u'.*has 'p'"),
+    ],
+)
+def test_bad_input(harmonic, plucked, attempt, message):
+    with pytest.raises(jp.InputError, match=message):
+        attempt(harmonic, plucked)
+
+
+def test_a_start_that_cannot_matter_draws_a_warning(harmonic, plucked):
+    with pytest.warns(RuntimeWarning, match="does not depend on start="):
+        jp.solve(harmonic, jp.Direct(), start=plucked)

@@ -15,6 +15,7 @@ from flax import nnx
 
 import jaxprec as jp
 from jaxprec import fdm, fem
+from jaxprec.solution import plot
 
 POINTS = np.random.default_rng(0).uniform(0.1, 0.9, (20, 2))
 TIMES = np.linspace(0, 1, 8)
@@ -56,6 +57,7 @@ def test_saving_and_loading_lose_nothing(solutions, tmp_path):
         assert loaded.report == solution.report
 
 
+@pytest.mark.usefixtures("quick_subprocesses")
 def test_loading_in_a_fresh_process(solutions, tmp_path):
     solutions["marched"].save(tmp_path / "run")
     code = f"import sys, jaxprec; print(jaxprec.load(sys.argv[1])({POINTS.tolist()}).tolist())"
@@ -178,7 +180,8 @@ def test_export_to_a_time_series(solutions, tmp_path):
         solutions["marched"].export(tmp_path / "u.vtu")
 
 
-def test_plots_show_the_solution(solutions):
+def test_plots_show_the_solution(solutions, monkeypatch):
+    monkeypatch.setattr(plot, "DETAIL", 1000)
     x, y = linear_field(1).plot().axes[0].lines[0].get_data()
     np.testing.assert_allclose(x, y, atol=1e-9)
     slices = linear_field(3, r"$\bad{$").plot(at=[0.3, 1.0])
