@@ -49,6 +49,10 @@ class Contents(ABC):
                 return np.asarray(self(points))[None, node, self.dofs.components]
             return self.function.at_dofs(points, node, self.dofs.components)
 
+    def __getstate__(self) -> dict[str, object]:
+        """A user's functions would stop it from passing to another process."""
+        return vars(self) | {"given": {}}
+
     @property
     def space(self) -> int:
         """The dimensions of space, without a space-time mesh's time."""
