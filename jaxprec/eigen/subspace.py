@@ -61,8 +61,8 @@ def _below(K: sp.csr_array, M: sp.csr_array, scale: float) -> tuple[float, LU | 
     """A σ of zero or less with no eigenvalue below it: by Sylvester's law, one with no negative pivot."""
 
     def is_below(factors: LU | None) -> bool:
-        own = factors and factors.factors.superlu
-        return bool(own and (own.perm_r == own.perm_c).all() and (own.U.diagonal() > 0).all())
+        own = factors and factors.factors.superlu  # whose pivots tell nothing if it has exchanged rows
+        return bool(own and ((own.perm_r != own.perm_c).any() or (own.U.diagonal() > 0).all()))
 
     if is_below(at_zero := _factors(K)):
         return 0.0, at_zero

@@ -245,11 +245,12 @@ def _matched(system: System, solution: Contents) -> System:
     chosen = {
         name: solution.args[name] for name in [*system.ranges, *system.inferred] if name in solution.args
     }
-    for name, arg in system.args.items():
-        own = solution.args.get(name, arg)
-        if isinstance(arg, float | int) and isinstance(own, float | int) and own != arg:
+    for name in system.args.keys() & solution.args.keys() - chosen.keys():
+        own, its = (jax.tree.leaves(args[name]) for args in (system.args, solution.args))
+        if not callable(system.args[name]) and not (
+            len(own) == len(its) and all(map(np.array_equal, own, its))
+        ):
             raise InputError(
-                f"The solution is for {name}={own}, and the system has {name}={arg}. Use "
-                f"system.at({name}={own})."
+                f"The solution is for another {name!r} than the system's. Use the system that was solved."
             )
     return replace(system, args=system.args | chosen)

@@ -41,6 +41,8 @@ def support(system: System, spaces: list[Space], where: PyTree) -> tuple[np.ndar
     constraints, fields = system.discretisation.constraints, system.discretisation.forms[0].fields
     mesh, prescribed, shares, seams = spaces[0].mesh, iter(constraints.prescribed), [], []
     is_pin = isinstance(where, tuple | list | np.ndarray | float)
+    if is_pin and np.asarray(where).dtype.kind not in "fiu":
+        raise InputError(f"A reaction is of one part, or of the point of a pin, not of {where!r}.")
     asked, start = NONE if is_pin else _facets(mesh, where), 0
     keys = [name for field in fields for name in field.dirichlet]
     is_key = not is_pin and where in keys

@@ -86,13 +86,17 @@ def test_newton_stays_on_the_branch_of_its_start(tmp_path):
     """Bratu's problem at c = 2 has two solutions, whose maxima are 0.32895 and 2.89553."""
     upper = jp.solve(bratu(16, 0.97, initial=lambda at: 2 * jnp.sin(3.2 * at.x[0])), jp.Direct())
     system = bratu(40).at(c=2.0)
-    assert jp.solve(system, jp.Direct())([0.5]) == pytest.approx(0.32895, abs=1e-4)
     for method in (jp.Direct(), None):
         assert jp.solve(system, method, start=upper)([0.5]) == pytest.approx(2.89553, abs=1e-4)
     assert jp.solve(bratu(40, initial=upper).at(c=2.0), jp.Direct())([0.5]) == pytest.approx(
         2.89553, abs=1e-4
     )
-    jp.solve(system, jp.Direct(), checkpoint=tmp_path)
+    lower = jp.solve(system, jp.Direct(), checkpoint=tmp_path)
+    assert lower([0.5]) == pytest.approx(0.32895, abs=1e-4)
+    released = lower.integrate(lambda u, at: at.args["c"] * jnp.exp(u.val))
+    assert system.reaction(lower, "boundary") == pytest.approx([-released], rel=1e-9)
+    with pytest.raises(jp.InputError, match="another 'c'"):
+        system.at(c=1.0).reaction(lower, "boundary")
     with pytest.raises(jp.InputError, match="another"):
         jp.solve(system, jp.Direct(), checkpoint=tmp_path, start=upper)
 
