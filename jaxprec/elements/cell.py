@@ -41,6 +41,11 @@ class ReferenceCell:
     def centre(self) -> np.ndarray:
         return self.vertices.mean(axis=0)
 
+    @property
+    def metric(self) -> np.ndarray:
+        """The tensor (d, d) in which every edge has length 1, so that it favours no vertex."""
+        return self.normals.T @ self.normals / 2
+
     @cached_property
     def windings(self) -> np.ndarray:
         """For each facet, 1 if its vertices are listed anticlockwise as seen from outside, or else -1."""

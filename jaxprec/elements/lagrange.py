@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import roots_jacobi
 
 from jaxprec.elements.cell import ReferenceCell
+from jaxprec.elements.element import Element
 from jaxprec.errors import InputError
 
 
@@ -75,6 +76,16 @@ class Lagrange:
 def standard(cell: ReferenceCell, degree: int) -> Lagrange:
     """The element that a bare degree stands for. Even nodes do on a simplex up to degree 4."""
     return Lagrange(cell, degree, lobatto=degree > 4 or not cell.is_simplex)
+
+
+def hessians(element: Element, xi: np.ndarray) -> np.ndarray:
+    """The second derivatives (..., n, d, d) of any element's basis at the reference points `xi` (..., d).
+
+    Its gradients are polynomials, which a Lagrange element of its degree holds exactly.
+    """
+    whole = standard(element.cell, element.degree)
+    slopes = element.tabulate(whole.nodes)[1]
+    return np.moveaxis(np.tensordot(whole.tabulate(xi)[1], slopes - slopes[0], (-2, 0)), -3, -1)
 
 
 @cache

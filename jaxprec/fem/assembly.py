@@ -47,8 +47,9 @@ def system(
     Args:
         mesh: the domain.
         fields: one `Field`, or a list, in which case the forms get tuples of functions.
-        form: `(u, v, at)` to the integrand at one point, linear in the test function v. Both have `val`
-            and `grad`, and u has the time derivatives `dt` and `dtt`; `at.x` is the point, `at.t` the time.
+        form: `(u, v, at)` to the integrand at one point, linear in the test function v. Both have `val`,
+            `grad`, `hess` and `laplacian`, and u has the time derivatives `dt` and `dtt`; `at.x` is the
+            point, `at.t` the time.
         on: further integrands over boundaries (Neumann and Robin terms, with `at.normal`) or regions,
             and terms at named points (loads and springs), which are evaluated there.
         quadrature: the polynomial degree that is integrated exactly. By default 2 k + 1 for degree k.
@@ -115,7 +116,7 @@ def _discretise(
         if isinstance(mesh, SpaceTimeMesh):
             function = spacetime.form(function)
         form = Form(function, fields, not isinstance(given, Field), mesh.dim, on_facets, label, example)
-        return Integral.over(form, mesh, cell_unknowns, degree, cells, sides)
+        return Integral.over(form.traced(), mesh, cell_unknowns, degree, cells, sides)
 
     integrals = [integral(main, "The weak form", slice(None), None)]
     for where, function in (on or {}).items():
@@ -126,8 +127,8 @@ def _discretise(
             integrals.append(integral(function, label, *vertices))
         else:
             integrals.append(integral(function, label, *mesh.facets(where), on_facets=True))
-    rows, columns = map(np.concatenate, zip(*(i.couplings() for i in integrals), strict=True))
-    constraints = Constraints.build(fields, spaces, rows, columns, example)
+    unknowns = np.concatenate([integral.elements.unknowns for integral in integrals])
+    constraints = Constraints.build(fields, spaces, unknowns[:, :, None], unknowns[:, None], example)
     return Discretisation(integrals, constraints), DofMap.of(fields, [space.points for space in spaces])
 
 
@@ -145,4 +146,4 @@ def _cell_unknowns(fields: Sequence[Field], spaces: Sequence[Space]) -> np.ndarr
         numbers = start + space.cell_nodes[..., None] * field.size + np.arange(field.size)
         blocks.append(numbers.reshape(len(numbers), -1))
         start += len(space.points) * field.size
-    return np.concatenate(blocks, axis=1)
+    return np.concatenate(blocks, axis=1, dtype=np.int32)

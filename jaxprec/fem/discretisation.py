@@ -22,9 +22,9 @@ class Discretisation(system.Discretisation):
         return [integral.form for integral in self.integrals]
 
     def linearise(self, inputs: system.ResidualArgs) -> tuple[jax.Array, BCOO]:
-        residual, entries = jnp.zeros_like(inputs.new), []
+        constraints, start = self.constraints, 0
+        residual, data = jnp.zeros_like(inputs.new), constraints.own_entries(inputs, jnp.result_type(float))
         for integral in self.integrals:
-            residuals, matrices = integral.linearise(inputs)
-            residual = residual.at[integral.elements.unknowns].add(residuals)
-            entries.append(matrices.ravel())
-        return self.constraints.apply(inputs, residual, jnp.concatenate(entries))
+            slots = constraints.slot_of[start : (start := start + integral.entries)]
+            residual, data = integral.added(inputs, slots, residual, data)
+        return constraints.residual(inputs, residual), constraints.matrix(data)

@@ -1,4 +1,4 @@
-"""A user's weak form, as a function of one flat vector of values and gradients."""
+"""A user's weak form, as a function of one flat vector of values and derivatives."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from jaxprec.errors import InputError
 from jaxprec.fem.space import Field
 from jaxprec.mapping import pointwise
 from jaxprec.system import At
-from jaxprec.system.field import Values
+from jaxprec.system.field import Lacking, Values
 from jaxprec.tracing import calls_lapack, depends_on_input, frozen, switches_on_input
 
 
@@ -27,6 +27,19 @@ class Jet:
     val: jax.Array
     grad: jax.Array
     rates: tuple[jax.Array, ...] = ()
+    second: jax.Array | None = None  # `hess`, in the forms that read it
+
+    @property
+    def hess(self) -> jax.Array:
+        """The second derivatives in space, inside the cell: `hess[..., j, k]` is along x_j and x_k."""
+        if self.second is None:
+            raise Lacking("hess", "u.hess and u.laplacian exist only in a weak form.")
+        return self.second
+
+    @property
+    def laplacian(self) -> jax.Array:
+        """The trace of `hess`, in the field's shape."""
+        return jnp.trace(self.hess, axis1=-2, axis2=-1)
 
     @property
     def dt(self) -> jax.Array:
@@ -61,11 +74,27 @@ class Form:
     on_facets: bool
     label: str
     example: Values  # of what `at.args` holds
+    reads: frozenset[str] = frozenset()  # of "hess" and "metric", which cost the other forms nothing
+
+    @property
+    def width(self) -> int:
+        """The length of a component's jet: its value, its gradient, and if the form reads it its Hessian."""
+        return 1 + self.dim + self.dim**2 * ("hess" in self.reads)
 
     @property
     def size(self) -> int:
-        """The length of z: for each field, its value and then its derivative along each axis."""
-        return (1 + self.dim) * sum(f.size for f in self.fields)
+        """The length of z: field after field, each entry of the jet for all the field's components."""
+        return self.width * sum(f.size for f in self.fields)
+
+    def traced(self) -> Form:
+        """The form as it is now, provided with all that it asks for."""
+        try:
+            self._frozen  # noqa: B018
+        except Lacking as lack:
+            if lack.what in self.reads:
+                raise
+            return replace(self, reads=self.reads | {lack.what}).traced()
+        return self
 
     def __call__(self, zs: Sequence[Any], test: Any, at: At) -> jax.Array:
         return self._frozen(zs, test, at).astype(jnp.result_type(test))
@@ -105,9 +134,9 @@ class Form:
 
         def varied(field: int, order: int, rate: jax.Array) -> jax.Array:
             jets = self._jets(*self._ones())
-            val, grad, rates = jets[field].val, jets[field].grad, list(jets[field].rates)
+            rates = list(jets[field].rates)
             rates[order - 1] = rate
-            jets[field] = Jet(val, grad, tuple(rates))
+            jets[field] = replace(jets[field], rates=tuple(rates))
             return self._evaluate(jets, self._jets(self._ones()[0]), self._at())
 
         return [
@@ -155,13 +184,17 @@ class Form:
     def _at(self, x: Any = None, t: Any = 0.37) -> At:
         ones = jnp.ones(self.dim)
         normal, args = ones if self.on_facets else None, jax.tree.map(jnp.asarray, self.example)
-        return At(ones if x is None else x, jnp.asarray(t), normal, ones[0], args)
+        metric = jnp.eye(self.dim) if "metric" in self.reads else None
+        return At(ones if x is None else x, jnp.asarray(t), normal, ones[0], args, metric)
 
     def _jets(self, *zs: Any) -> list[Jet]:
         jets, start = [], 0
         for f in self.fields:
-            stop = start + (1 + self.dim) * f.size
-            own, *rates = (jnp.asarray(z)[start:stop].reshape(1 + self.dim, *f.shape) for z in zs)
-            jets.append(Jet(own[0], jnp.moveaxis(own[1:], 0, -1), tuple(rate[0] for rate in rates)))
+            stop = start + self.width * f.size
+            own, *rates = (jnp.asarray(z)[start:stop].reshape(self.width, *f.shape) for z in zs)
+            grad, second = jnp.moveaxis(own[1 : 1 + self.dim], 0, -1), None
+            if "hess" in self.reads:
+                second = jnp.moveaxis(own[1 + self.dim :], 0, -1).reshape(*grad.shape, self.dim)
+            jets.append(Jet(own[0], grad, tuple(rate[0] for rate in rates), second))
             start = stop
         return jets

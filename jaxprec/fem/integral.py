@@ -1,13 +1,13 @@
 """One integral of a weak form, over cells, facets or points, and its element residuals and matrices.
 
-At a point, the values and gradients of all fields form one vector z = B c, linear in the element's
+At a point, the values and derivatives of all fields form one vector z = B c, linear in the element's
 coefficients c. The form is linear in the test function's z, so its derivative with respect to that is a
 flux g(z). The element residual is the integral of Bᵀ g and the element matrix that of Bᵀ (dg/dz) B.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
@@ -18,8 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
 
-from jaxprec.elements import quadrature
-from jaxprec.elements.lagrange import standard
+from jaxprec.elements import Element, quadrature
+from jaxprec.elements.lagrange import hessians, standard
 from jaxprec.fem.form import Form
 from jaxprec.mapping import LAPACK_BATCH, determinant
 from jaxprec.mesh import Mesh
@@ -27,10 +27,12 @@ from jaxprec.system import At, ResidualArgs, args_at
 from jaxprec.system.data import at_node
 from jaxprec.typing import Numbers
 
-Table = tuple[np.ndarray, np.ndarray]
-"""A basis at the quadrature points of each side: values (sides, q, nodes), gradients (sides, q, nodes, d)."""
+Table = tuple[np.ndarray, ...]
+"""A basis at the quadrature points of each side: values (sides, q, nodes), gradients (sides, q, nodes, d),
+and for a form that reads them second derivatives (sides, q, nodes, d, d)."""
 
 NUMBERS_AT_ONCE = 2**19  # in the B of one batch of elements: bounds the memory, and keeps it in cache
+MANY = 2**14  # elements, from which it pays to compile for longer
 
 
 @jax.tree_util.register_dataclass
@@ -56,6 +58,7 @@ class Integral:
     geometry: Table
     bases: list[Table]
     normals: np.ndarray | None  # (facets, d) of the reference facets, each as long as Nanson's formula needs
+    metric: np.ndarray  # (d, d) of the reference cell
 
     @classmethod
     def over(
@@ -64,7 +67,7 @@ class Integral:
         """The integral over `cells`, or over the facet or vertex of each that `sides` gives."""
         if sides is None:
             xi, weights = quadrature.on_cell(mesh.reference_cell, degree)
-            xi, normals, sides = xi[None], None, np.zeros(len(unknowns[cells]), int)
+            xi, normals, sides = xi[None], None, np.zeros(len(unknowns[cells]), np.int32)
         elif not form.on_facets:
             xi, weights, normals = mesh.reference_cell.vertices[:, None], np.ones(1), None
         else:
@@ -72,15 +75,29 @@ class Integral:
             normals = mesh.reference_cell.normals
         nodes = mesh.geometry[cells]
         elements = Elements(
-            np.arange(len(unknowns))[cells], unknowns[cells], nodes[:, 0], nodes - nodes[:, :1], sides
+            np.arange(len(unknowns), dtype=np.int32)[cells],
+            unknowns[cells],
+            nodes[:, 0],
+            nodes - nodes[:, :1],
+            sides,
         )
-        bases = [(f.element or standard(mesh.reference_cell, f.degree)).tabulate(xi) for f in form.fields]
-        return cls(form, degree, elements, xi, weights, mesh.element.tabulate(xi), bases, normals)
+
+        def table(element: Element) -> Table:
+            return (*element.tabulate(xi), *([hessians(element, xi)] if "hess" in form.reads else []))
+
+        cell = mesh.reference_cell
+        bases = [table(f.element or standard(cell, f.degree)) for f in form.fields]
+        return cls(form, degree, elements, xi, weights, table(mesh.element), bases, normals, cell.metric)
 
     @property
     def at_points(self) -> bool:
         """Whether it is a plain sum of the form's values at some vertices."""
         return self.normals is None and len(self.geometry[0]) > 1
+
+    @property
+    def entries(self) -> int:
+        """How many the element matrices have in all."""
+        return self.elements.unknowns.size * self.elements.unknowns.shape[1]
 
     def couplings(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each entry of the element matrices, flattened."""
@@ -89,10 +106,36 @@ class Integral:
         return rows.ravel(), columns.ravel()
 
     def linearise(self, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array]:
-        """The element residuals (k, local) and matrices (k, local, local)."""
-        numbers = len(self.weights) * self.form.size * self.elements.unknowns.shape[1]
+        """The residual (N,), and the entries of the element matrices at their `couplings`."""
+        slots = jnp.arange(self.entries)
+        return self.added(inputs, slots, jnp.zeros_like(inputs.new), jnp.zeros(self.entries))
+
+    def added(
+        self, inputs: ResidualArgs, slots: Numbers, residual: jax.Array, data: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """`residual` (N,) plus the elements', and `data` plus their matrices' entries, each at its slot.
+
+        It goes batch by batch, so that the matrices of all elements never exist at once.
+        """
+        count, local = self.elements.unknowns.shape
+        numbers = len(self.weights) * self.form.size * local
         most = LAPACK_BATCH // len(self.weights) if self.form.calls_lapack else NUMBERS_AT_ONCE // numbers
-        return _map(lambda element: self._element(element, inputs), self.elements, 1 + most)
+        size = -(-count // (batches := -(-count // (1 + most))))
+
+        def add_batch(k: jax.Array, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            start = jnp.minimum(k * size, count - size)  # the last overlaps, so that all are of one size
+            batch, places = jax.tree.map(
+                lambda x: jax.lax.dynamic_slice_in_dim(x, start, size),
+                (self.elements, slots.reshape(count, -1)),
+            )
+            residuals, matrices = jax.vmap(self._element, (0, None))(batch, inputs)
+            is_new = (start + jnp.arange(size) >= k * size)[:, None]
+            return (
+                sums[0].at[jnp.where(is_new, batch.unknowns, len(residual))].add(residuals, mode="drop"),
+                sums[1].at[jnp.where(is_new, places, len(data))].add(matrices.reshape(size, -1), mode="drop"),
+            )
+
+        return jax.lax.fori_loop(0, batches, add_batch, (residual, data))
 
     def tabulate(self, inputs: ResidualArgs) -> tuple[jax.Array, At]:
         """B times the weights, (k, q, z, local), and the points with their args, as k q rows."""
@@ -109,14 +152,14 @@ class Integral:
         def at_point(weight: Any, xi: Any, geometry: Table, bases: Sequence[Table]) -> tuple[jax.Array, ...]:
             B, weight, at = self._point(element, inputs, weight, xi, geometry, bases)
             zs = [_dot(B, c) for c in coefficients]
-            return (
-                B,
-                weight * self.form.flux(zs, at),
-                _dot(weight * self.form.tangent(zs, inputs.derivatives, at), B),
-            )
+            tangent_B = _dot(weight * self.form.tangent(zs, inputs.derivatives, at), B)
+            return _dot(weight * self.form.flux(zs, at), B), B, tangent_B
 
-        B, flux, tangent_B = jax.vmap(at_point)(self.weights, *self._tables(element))
-        return (B * flux[..., None]).sum((0, 1)), jnp.einsum("qza,qzb->ab", B, tangent_B, precision="highest")
+        residuals, B, tangent_B = jax.vmap(at_point)(self.weights, *self._tables(element))
+        B, tangent_B = (x.reshape(-1, x.shape[-1]) for x in (B, tangent_B))
+        if len(B) <= 12 and len(self.elements.side) >= MANY:
+            return _dot(np.ones(len(residuals)), residuals), _dot(B.T, tangent_B, len(B))
+        return residuals.sum(axis=0), jnp.matmul(B.T, tangent_B, precision="highest")
 
     def _tables(self, element: Elements) -> tuple[Numbers, Table, list[Table]]:
         side = element.side if len(self.xi) > 1 else 0
@@ -132,7 +175,9 @@ class Integral:
         bases: Sequence[Table],
     ) -> tuple[jax.Array, jax.Array, At]:
         """B, the weight in the integral, and what the form is told of one quadrature point."""
-        volume, cofactors = jax.value_and_grad(determinant)(_dot(element.offsets.T, geometry[1]))
+        is_affine = len(element.offsets) == self.form.dim + 1  # so all its points share one Jacobian
+        slopes = self.geometry[1][0, 0] if is_affine else geometry[1]
+        volume, cofactors = jax.value_and_grad(determinant)(_dot(element.offsets.T, slopes))
         inverse, normal = cofactors.T / volume, None
         weight = weight if self.at_points else weight * jnp.abs(volume)
         if self.normals is not None:
@@ -140,30 +185,29 @@ class Integral:
             stretch = jnp.linalg.norm(normal)
             normal, weight = normal / stretch, weight * stretch
         x = element.origin + _dot(geometry[0], element.offsets)
-        at = At(x, inputs.time, normal, jnp.abs(volume) ** (1 / len(x)))
+        metric = _dot(inverse.T, _dot(self.metric, inverse)) if "metric" in self.form.reads else None
+        at = At(x, inputs.time, normal, jnp.abs(volume) ** (1 / len(x)), _metric=metric)
         if self.at_points:  # for its refusal of a PerCell
             at_node(partial(self.form.probe, at), inputs.args, x, self.form.label, (element.cell, xi))
         at = replace(at, _args=args_at(inputs.args, x, (element.cell, xi)))
+
+        def jets(values: Any, grads: Any, second: Any = None) -> jax.Array:
+            # A sum and no stack, so that it fuses.
+            first = np.eye(1 + len(x), 1) * values + _dot(jnp.pad(inverse.T, ((1, 0), (0, 0))), grads.T)
+            if second is None:
+                return first
+            bending = _dot(element.offsets.T, geometry[2].reshape(len(geometry[2]), -1))  # ∂²x / ∂ξ∂ξ
+            own = second.reshape(len(second), -1) - _dot(first[1:].T, bending)
+            return jnp.vstack([first, _dot(jnp.kron(inverse, inverse).T, own.T)])
+
         blocks = [
-            jnp.kron(jnp.vstack([values, _dot(grads, inverse).T]), jnp.eye(f.size))
-            for f, (values, grads) in zip(self.form.fields, bases, strict=True)
+            jnp.kron(jets(*basis), jnp.eye(f.size)) for f, basis in zip(self.form.fields, bases, strict=True)
         ]
-        return block_diag(*blocks), jnp.asarray(weight), at
+        return block_diag(*blocks) if blocks[1:] else blocks[0], jnp.asarray(weight), at
 
 
-def _dot(a: Any, b: Any) -> jax.Array:
+def _dot(a: Any, b: Any, short: int = 4) -> jax.Array:
     """`a @ b` for tiny operands. Written out, it fuses with its neighbours and never rounds to TF32."""
-    if len(b) <= 4:  # XLA's loop over so short an axis costs more than the sum
+    if len(b) <= short:  # XLA's loop over so short an axis costs more than the sum
         return reduce(add, ((a[..., k] if b.ndim == 1 else a[..., k, None]) * b[k] for k in range(len(b))))
     return (a * b).sum(-1) if b.ndim == 1 else (a[..., None] * b).sum(-2)
-
-
-def _map(function: Callable[[Elements], Any], elements: Elements, most: int) -> Any:
-    """`lax.map` in equal batches. Padding the last one, as `batch_size=` does not, halves the compiling."""
-    count = len(elements.side)
-    batches = -(-count // most)
-    chosen = np.minimum(np.arange(batches * -(-count // batches)), count - 1).reshape(batches, -1)
-    results = jax.lax.map(
-        lambda batch: jax.vmap(function)(jax.tree.map(lambda x: jnp.asarray(x)[batch], elements)), chosen
-    )
-    return jax.tree.map(lambda y: y.reshape(-1, *y.shape[2:])[:count], results)

@@ -70,8 +70,10 @@ class Space:
         self.mesh, self.element, self.degree = mesh, element, element.degree
         self._weights = Lagrange(cell, 1).tabulate(element.nodes)[0]  # of the vertices in each node
         self.cell_nodes = cell_nodes(mesh.cells, element)
-        self.points = np.empty((self.cell_nodes.max() + 1, mesh.dim))
-        self.points[self.cell_nodes] = mesh.element.tabulate(element.nodes)[0] @ mesh.geometry
+        self.points = mesh.points
+        if not np.array_equal(element.nodes, cell.vertices):
+            self.points = np.empty((self.cell_nodes.max() + 1, mesh.dim))
+            self.points[self.cell_nodes] = mesh.element.tabulate(element.nodes)[0] @ mesh.geometry
 
     def nodes(self, where: Where) -> np.ndarray:
         """The nodes (k,) in a region, on a boundary, or in a group of points or edges."""

@@ -35,4 +35,5 @@ def _value(given: Any) -> Any:
 def _jet(jet: Any) -> Any:
     if isinstance(jet, tuple):
         return tuple(map(_jet, jet))
-    return Jet(jet.val, jet.grad[..., :-1], (jet.grad[..., -1],))
+    second = None if jet.second is None else jet.second[..., :-1, :-1]
+    return Jet(jet.val, jet.grad[..., :-1], (jet.grad[..., -1],), second)

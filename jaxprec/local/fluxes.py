@@ -42,13 +42,19 @@ class Fluxes:
         return self._in_chunks(_tangent, sample, rows, states, time, h)
 
     def at_point(self, time: jax.Array, z: jax.Array, place: jax.Array) -> jax.Array:
-        """`place` is x and h; on a facet the normal; and for data on the mesh the cell and ξ."""
-        dim = self.form.dim
-        x, h, normal, cell, xi = jnp.split(
-            place, np.cumsum([dim, 1, dim * self.form.on_facets, 1]).clip(0, len(place))
+        """`place` is x and h; on a facet the normal; any metric; and for data on the mesh the cell and ξ."""
+        dim, has_data = self.form.dim, bool(mesh_data(self.args))
+        lengths = [dim, 1, dim * self.form.on_facets, dim**2 * ("metric" in self.form.reads), has_data]
+        x, h, normal, metric, cell, xi = jnp.split(place, np.cumsum(lengths))
+        args = args_at(self.args, x, (cell[0].astype(int), xi) if has_data else None)
+        at = At(
+            x,
+            time,
+            normal if len(normal) else None,
+            h[0],
+            args,
+            metric.reshape(dim, dim) if len(metric) else None,
         )
-        args = args_at(self.args, x, (cell[0].astype(int), xi) if len(cell) else None)
-        at = At(x, time, normal if self.form.on_facets else None, h[0], args)
         return self.form.flux([*z, *[jnp.zeros_like(z[0])] * (3 - len(z))], at)
 
     def _in_chunks(
@@ -62,6 +68,9 @@ class Fluxes:
     ) -> np.ndarray:
         shape, size = sample.x[0, rows].shape, POINTS // 8 if self.form.on_facets else POINTS
         parts = [*sample.x, h, *(() if sample.normal is None else sample.normal)]
+        if "metric" in self.form.reads:  # one h for all cells stands for cubes of that size
+            metric = sample.metric * (sample.h / h) ** 2 if np.ndim(h) else np.eye(self.form.dim) / h**2
+            parts += [entry for row in metric for entry in row]
         parts += [sample.cells[:, None], *sample.xi.T] if mesh_data(self.args) else []
         places = np.stack([np.broadcast_to(part, sample.x.shape[1:])[rows].ravel() for part in parts])
         states, count = states[:, :, rows].reshape(*states.shape[:2], -1), places.shape[1]

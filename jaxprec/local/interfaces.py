@@ -88,7 +88,9 @@ class InnerJumps:
     def of(cls, mesh: Mesh, fluxes: Fluxes, time: float, fine: int, own: int) -> InnerJumps:
         """`fine` and `own` are the degrees of the two quadratures."""
         (xi, weights), given = (quadrature.on_cell(mesh.reference_cell, degree) for degree in (fine, own))
-        of_gradients = np.hstack([np.arange((1 + mesh.dim) * f.size) >= f.size for f in fluxes.form.fields])
+        of_gradients = np.hstack(
+            [np.arange(fluxes.form.width * f.size) >= f.size for f in fluxes.form.fields]
+        )
         found = []
         for flux in _probed(mesh, fluxes, time, np.vstack([xi, given[0]])):
             finely, coarsely = np.split(np.linalg.norm(flux[of_gradients], axis=0), [len(xi)], axis=1)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxprec.elements import Element, Lagrange
+from jaxprec.elements.lagrange import hessians
 from jaxprec.local.blend import Support, Weights
 from jaxprec.local.patches import CellPatches
 from jaxprec.mesh import Mesh
@@ -30,7 +31,8 @@ class Sample:
     """The reference points `xi` (q, d), with `weights`, in each of the ascending `cells` (k,).
 
     Given a `side`, they lie on that facet. Arrays end in the axes (k, q), or (k, 1) if constant in a cell. A
-    jet is a value and its derivative along each axis, (1 + d, components, k, q).
+    jet is a value and its derivative along each axis, (1 + d, components, k, q). With `has_hessians`, the d²
+    second derivatives follow.
 
     Attributes:
         x: the points, (d, k, q).
@@ -47,6 +49,7 @@ class Sample:
         weights: np.ndarray,
         side: int | None = None,
         budget: Budget | None = None,
+        has_hessians: bool = False,
     ) -> None:
         self.cells, self.xi, self._budget = cells, xi, budget or Budget(0)
         values, gradients = mesh.element.tabulate(xi)
@@ -63,15 +66,25 @@ class Sample:
             normal = np.tensordot(mesh.reference_cell.normals[side], self._inverse, 1)
             stretch = np.linalg.norm(normal, axis=0)
             self.normal, self.weights = normal / stretch, self.weights * stretch
+        self._metric, self._bending = mesh.reference_cell.metric, None
+        if has_hessians:  # ∂²xᵢ / ∂ξ∂ξ, (d, d², k, q)
+            second = hessians(mesh.element, xi).reshape(len(xi), offsets.shape[-1], -1)
+            self._bending = np.einsum("ikn,qna->iakq", offsets, second)
         self._linear = Lagrange(mesh.reference_cell, 1)
         self._bases: dict[Element, np.ndarray] = {}
         self._tables: dict[Support, Table | None] = {}
+
+    @property
+    def metric(self) -> np.ndarray:
+        """The cell's metric tensor, (d, d, k, q)."""
+        return np.einsum("ai...,ab,bj...->ij...", self._inverse, self._metric, self._inverse)
 
     def basis(self, element: Element) -> np.ndarray:
         """The jets of an element's basis in the reference cell, (1 + d, nodes, q)."""
         if element not in self._bases:
             values, gradients = element.tabulate(self.xi)
-            self._bases[element] = np.concatenate([values.T[None], gradients.T])
+            second = [] if self._bending is None else hessians(element, self.xi).T
+            self._bases[element] = np.concatenate([values.T[None], gradients.T, *second])
         return self._bases[element]
 
     def interpolate(
@@ -79,15 +92,23 @@ class Sample:
     ) -> np.ndarray:
         """The jet of the finite-element function with the values `nodal` (components, k, nodes)."""
         jet = nodal @ self.basis(element)[:, None]
-        jet[1:] = sum(
-            row[:, None] * part for row, part in zip(self._inverse[:, :, rows], jet[1:], strict=True)
-        )
+        inverse = self._inverse[:, :, rows]
+        first, second = np.split(jet[1:], [len(inverse)])
+        first[:] = sum(row[:, None] * part for row, part in zip(inverse, first, strict=True))
+        if self._bending is not None:
+            own = second - np.einsum("iakq,ickq->ackq", self._bending[:, :, rows], first)
+            second[:] = np.einsum("abkq,ackq->bckq", _squared(inverse), own)
         return jet
 
     def pulled_back(self, flux: np.ndarray, rows: slice = np.s_[:]) -> np.ndarray:
         """What multiplies a jet (1 + d, ..., k, q), restated for the jet in the reference cell."""
-        parts = [sum(a * b for a, b in zip(row, flux[1:], strict=True)) for row in self._inverse[:, :, rows]]
-        return np.stack([flux[0], *parts])
+        inverse = self._inverse[:, :, rows]
+        first, second = np.split(flux[1:], [len(inverse)])
+        if self._bending is not None:
+            second = np.einsum("abkq,b...kq->a...kq", _squared(inverse), second)
+            first = first - np.einsum("iakq,a...kq->i...kq", self._bending[:, :, rows], second)
+        parts = [sum(a * b for a, b in zip(row, first, strict=True)) for row in inverse]
+        return np.stack([flux[0], *parts, *second])
 
     def tested(self, element: Element, flux: np.ndarray) -> np.ndarray:
         """The integral of `flux` times the jet of each basis function, (components, k, nodes)."""
@@ -97,7 +118,8 @@ class Sample:
     def jets(self, functions: Sequence[Weights], sizes: Sequence[int]) -> list[np.ndarray]:
         """For each field, the jets of all the `functions`, (1 + d, functions, components, k, q)."""
         dim, *shape = self.x.shape
-        jets = [np.zeros((1 + dim, len(functions), size, *shape)) for size in sizes]
+        width = 1 + dim + dim**2 * (self._bending is not None)
+        jets = [np.zeros((width, len(functions), size, *shape)) for size in sizes]
         for patch in dict.fromkeys(patch for function in functions for patch in function):
             if (table := self._table(patch)) is None:
                 continue
@@ -110,7 +132,10 @@ class Sample:
                 ]
                 own = self.interpolate(patch.cover.space.element, nodal, rows)
             else:
-                heads = (patch.basis.derivatives @ weights).swapaxes(1, 2).reshape(-1, len(weights))
+                heads = patch.basis.derivatives @ weights
+                if self._bending is not None:
+                    heads = np.concatenate([heads, *patch.basis.derivatives[1:, None] @ heads[1:]])
+                heads = heads.swapaxes(1, 2).reshape(-1, len(weights))
                 if features is None:
                     parts = np.array_split(
                         self.x[:, rows].reshape(dim, -1), 1 + window[0].size // IN_CACHE, axis=1
@@ -118,11 +143,8 @@ class Sample:
                     own = np.hstack([heads @ patch.basis.features(x) for x in parts])
                 else:
                     own = heads @ features
-            own = own.reshape(1 + dim, len(functions), -1, len(rows), shape[1])
-            own[1:] *= window[0]
-            own[1:] += window[1:, None, None] * own[0]
-            own[0] *= window[0]
-            jets[patch.field][..., rows, :] += own
+            own = own.reshape(width, len(functions), -1, len(rows), shape[1])
+            jets[patch.field][..., rows, :] += _product(window[:, None, None], own, dim)
         return jets
 
     def _table(self, patch: Support) -> Table | None:
@@ -140,3 +162,19 @@ class Sample:
         self._budget.left -= size
         features = patch.basis.features(self.x[:, rows].reshape(len(self.x), -1))
         return self._tables.setdefault(patch, (rows, window, features))
+
+
+def _product(window: np.ndarray, own: np.ndarray, dim: int) -> np.ndarray:
+    """Leibniz's rule for two jets. It overwrites `own`."""
+    mixed = window[1 : 1 + dim, None] * own[1 : 1 + dim] if len(own) > 1 + dim else None
+    own[1:] *= window[0]
+    own[1:] += window[1:] * own[0]
+    own[0] *= window[0]
+    if mixed is not None:
+        own[1 + dim :] += (mixed + mixed.swapaxes(0, 1)).reshape(-1, *own.shape[1:])
+    return own
+
+
+def _squared(inverse: np.ndarray) -> np.ndarray:
+    """The Kronecker square (d², d², k, q), which does to second derivatives what `inverse` does to first."""
+    return (inverse[:, None, :, None] * inverse[:, None]).reshape(len(inverse) ** 2, -1, *inverse.shape[2:])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -72,8 +72,9 @@ class Quadrature:
         on_facets, facet_weights = quadrature.on_facets(self.mesh.reference_cell, self.degree)
         for integral, fluxes in self._terms:
             cells, sides = np.asarray(integral.elements.cell), np.asarray(integral.elements.side)
+            sample = partial(Sample, self.mesh, budget=budget, has_hessians="hess" in fluxes.form.reads)
             if integral.at_points:
-                yield from ((fluxes, s) for s in self._at_vertices(cells, sides, budget))
+                yield from ((fluxes, s) for s in self._at_vertices(cells, sides, sample))
                 continue
             groups: list[tuple[np.ndarray, np.ndarray, np.ndarray, int | None]]
             if fluxes.form.on_facets:
@@ -87,13 +88,15 @@ class Quadrature:
             for own, xi, weights, side in (group for group in groups if len(group[0])):
                 own = own[np.argsort(owner[cover.corners[own, 0]], kind="stable")]  # neighbours together
                 for part in np.array_split(own, 1 + len(own) * len(xi) * fluxes.form.size // NUMBERS_AT_ONCE):
-                    yield fluxes, Sample(self.mesh, np.sort(part), xi, weights, side, budget)
+                    yield fluxes, sample(np.sort(part), xi, weights, side)
 
-    def _at_vertices(self, cells: np.ndarray, vertices: np.ndarray, budget: Budget) -> Iterator[Sample]:
+    def _at_vertices(
+        self, cells: np.ndarray, vertices: np.ndarray, made: Callable[..., Sample]
+    ) -> Iterator[Sample]:
         """For a term that is summed over points, each a local vertex of a cell."""
         for k in np.unique(vertices):
             xi = self.mesh.reference_cell.vertices[k, None]
-            sample = Sample(self.mesh, np.sort(cells[vertices == k]), xi, np.ones(1), budget=budget)
+            sample = made(np.sort(cells[vertices == k]), xi, np.ones(1))
             sample.weights = np.ones_like(sample.weights)
             yield sample
 
@@ -182,7 +185,7 @@ class TestSpace:
         return [np.concatenate([part.ravel() for part in parts]) for parts in zip(*found, strict=True)]
 
     def by_field(self, z: np.ndarray) -> list[np.ndarray]:
-        """(z, ...) to each field's jet (1 + d, components, ...)."""
-        jet = 1 + self.spaces[0].mesh.dim
+        """(z, ...) to each field's jet (width, components, ...)."""
+        jet = len(z) // sum(self.sizes)
         parts = np.split(z, jet * np.cumsum(self.sizes)[:-1])
         return [part.reshape(jet, -1, *z.shape[1:]) for part in parts]

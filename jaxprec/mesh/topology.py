@@ -60,7 +60,10 @@ def find(cells: np.ndarray, entities: np.ndarray, wanted: np.ndarray) -> np.ndar
         The cell and the local number of its first and of its last place, (2, k, 2). The cell is negative if
         it has none.
     """
-    places = np.argwhere(np.isin(cells, wanted)[:, entities].all(axis=-1))
+    is_wanted = np.isin(np.arange(cells.max() + 1), wanted)[cells]
+    near = np.unique(np.flatnonzero(is_wanted) // cells.shape[1])
+    places = np.argwhere(is_wanted[near][:, entities].all(axis=-1))
+    places[:, 0] = near[places[:, 0]]
     keys = number(np.vstack([wanted, cells[places[:, :1], entities[places[:, 1]]]]))
     first, last = found = np.full((2, keys.max() + 1), [[len(places)], [-1]])
     np.minimum.at(first, keys[len(wanted) :], np.arange(len(places)))

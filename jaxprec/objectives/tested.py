@@ -42,7 +42,7 @@ class Term:
 class Tested:
     """The forms against the system's test functions, and Dirichlet data along whole facets.
 
-    It works on jets: a function's value and gradient at the `points`, (points, 1 + d, components).
+    It works on jets: a function's value and derivatives at the `points`, (points, width, components).
     """
 
     derivatives: tuple[Orders, ...] = field(metadata={"static": True})
@@ -82,7 +82,9 @@ class Tested:
                 component = np.full(matrix.nnz, part.components.start + k)
                 entries.append((rows[matrix.row], first + matrix.col, component, matrix.data))
             points.append(part.data.points)
-        derivatives = tuple(map(tuple, np.eye(1 + mesh.dim, mesh.dim, -1, int).tolist()))
+        first = np.eye(1 + mesh.dim, mesh.dim, -1, int)
+        orders = np.vstack([first, *(first[1:, None] + first[1:])])[: max(i.form.width for i in given)]
+        derivatives = tuple(map(tuple, orders.tolist()))
         projection = tuple(map(np.concatenate, zip(*entries, strict=True)))
         return cls(derivatives, np.vstack(points), terms, constraints, args, projection), dirichlet
 
@@ -99,7 +101,7 @@ class Tested:
         inputs, free, start = replace(inputs, args=self.args), jnp.zeros(len(values)), 0
         ends = np.cumsum([f.size for f in self.terms[0].form.fields])[:-1]
         for term in self.terms:
-            own = np.s_[start : (start := start + len(term.at.x))]
+            own = np.s_[start : (start := start + len(term.at.x)), : term.form.width]
             zs = [
                 jnp.hstack([jet.reshape(len(jet), -1) for jet in jnp.split(state[own], ends, axis=-1)])
                 for state in inputs.states

@@ -107,14 +107,14 @@ class Residuals:
             space.mesh.reference_cell, self.discretisation.integrals[0].degree + 6
         )
         cells, sides = np.divmod(seam.facets, len(xi))
-        first = (1 + space.mesh.dim) * sum(self.sizes[: seam.field]) + seam.component
         for integral, fluxes in zip(self.discretisation.integrals, self._fluxes, strict=True):
-            is_inside = np.isin(cells, integral.elements.cell)
+            is_inside, width = np.isin(cells, integral.elements.cell), integral.form.width
+            first = width * sum(self.sizes[: seam.field]) + seam.component
             for side in () if integral.form.on_facets or integral.at_points else np.unique(sides[is_inside]):
                 chosen = is_inside & (sides == side)
                 sample = Sample(space.mesh, cells[chosen], xi[side], weights, side)
                 normal, sample.normal = sample.normal, None
-                flux = fluxes(sample, self._states(sample, time), time or 0.0, sample.h)
+                flux = fluxes(sample, self._states(sample, time, width), time or 0.0, sample.h)
                 traction = (normal * flux[first :: self.sizes[seam.field]][1 : 1 + space.mesh.dim]).sum(
                     axis=0
                 )
@@ -127,8 +127,8 @@ class Residuals:
     def _shares(self, time: float | None) -> tuple[np.ndarray, np.ndarray]:
         return (np.zeros(1, int), np.eye(3, 1)) if time is None else timeline.shares(self.solution, time)
 
-    def _states(self, sample: Sample, time: float | None) -> np.ndarray:
-        """The forms' z for u and its time derivatives, (3, z, k, q)."""
+    def _states(self, sample: Sample, time: float | None, width: int) -> np.ndarray:
+        """The forms' z for u and its time derivatives, (3, z, k, q). Second derivatives are left at zero."""
         shape, points = sample.weights.shape, sample.x.reshape(len(sample.x), -1).T
         places = Places(sample.cells.repeat(shape[1]), np.tile(sample.xi, (shape[0], 1)))
         if time is None:
@@ -136,6 +136,7 @@ class Residuals:
         else:
             levels, table = self._shares(time)
             jets = np.einsum("ol,plcj->ojcp", table, self.solution.function.jets(points, levels, places))
+        jets = np.pad(jets, [(0, 0), (0, width - jets.shape[1]), (0, 0), (0, 0)])
         return np.hstack(
             [jet.reshape(3, -1, *shape) for jet in np.split(jets, np.cumsum(self.sizes)[:-1], 2)]
         )
@@ -209,12 +210,8 @@ def _mass_inverse(M: sp.csr_array, dim: int) -> Callable[[np.ndarray], np.ndarra
 
 
 def _terms(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array]:
-    free, entries = jnp.zeros_like(inputs.new), []
-    for integral in discretisation.integrals:
-        residuals, matrices = integral.linearise(inputs)
-        free = free.at[integral.elements.unknowns].add(residuals)
-        entries.append(matrices.ravel())
-    return free, jnp.concatenate(entries)
+    residuals, entries = zip(*(i.linearise(inputs) for i in discretisation.integrals), strict=True)
+    return jnp.stack(residuals).sum(axis=0), jnp.concatenate(entries)
 
 
 @forgetful_jit

@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
+from jax.typing import DTypeLike
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
@@ -79,7 +80,7 @@ class Constraints:
         columns: np.ndarray,
         example: Values,
     ) -> Constraints:
-        """`rows` and `columns` place the Jacobian's contributions, with unknowns as in `DofMap.of`."""
+        """`rows` and `columns` broadcast to the places of the Jacobian's contributions, as in `DofMap.of`."""
         starts = np.cumsum([0, *(f.size * len(s.points) for f, s in zip(fields, spaces, strict=True))])
         size = int(starts[-1])
         prescribed, pairs = [], [np.empty((0, 2), int)]
@@ -102,10 +103,12 @@ class Constraints:
 
         ones = np.concatenate([np.flatnonzero(fixed), images])
         own = np.array([np.r_[ones, images], np.r_[ones, original[images]]])
-        indices, slots = _pattern(size, np.r_[own[0], row_of[rows]], np.r_[own[1], columns])
-        constant = np.zeros(len(indices))
-        constant[slots[: own.shape[1]]] = np.repeat([1.0, -1.0], [len(ones), len(images)])
-        slot_of = slots[own.shape[1] :]
+        indices, slots = _pattern(
+            size, *map(_joined, own, np.broadcast_arrays(row_of.astype(np.int32)[rows], columns))
+        )
+        constant = np.zeros(len(indices), np.int8)
+        constant[slots[: own.shape[1]]] = np.repeat([1, -1], [len(ones), len(images)])
+        slot_of = slots[own.shape[1] :].view(np.uint32)  # so that JAX looks for no negative ones
         return cls(prescribed, row_of, images, original[images], slot_of, constant, indices)
 
     def depend_on_time(self, example: Values) -> bool:
@@ -123,21 +126,35 @@ class Constraints:
 
     def apply(self, inputs: ResidualArgs, residual: jax.Array, entries: jax.Array) -> tuple[jax.Array, BCOO]:
         """The constrained residual and Jacobian, from the free `residual` (N,) and contributions."""
-        r = self.residual(inputs, residual)
-        constant = jnp.asarray(inputs.new_derivative * self.constant, entries.dtype)
-        data = constant.at[self.slot_of].add(entries, mode="drop")
-        matrix = BCOO((data, self.indices), shape=(len(r), len(r)), indices_sorted=True, unique_indices=True)
-        return r, matrix
+        data = self.own_entries(inputs, entries.dtype).at[self.slot_of].add(entries, mode="drop")
+        return self.residual(inputs, residual), self.matrix(data)
+
+    def own_entries(self, inputs: ResidualArgs, dtype: DTypeLike) -> jax.Array:
+        """The Jacobian's stored entries (nnz,), before any contribution."""
+        return jnp.asarray(inputs.new_derivative, dtype) * self.constant
+
+    def matrix(self, data: jax.Array) -> BCOO:
+        shape = (len(self.row_of),) * 2
+        return BCOO((data, self.indices), shape=shape, indices_sorted=True, unique_indices=True)
+
+
+def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Both, flat, with no copy between: fresh memory is much of the time of a large assembly."""
+    joined = np.empty(first.size + second.size, np.int32)
+    joined[: first.size], joined[first.size :].reshape(second.shape)[...] = first, second
+    return joined
 
 
 def _pattern(size: int, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted, distinct entries (nnz, 2), and the place of each given one there: nnz for row `size`."""
     if not len(rows):
         return np.zeros((0, 2), np.int32), np.zeros(0, np.int32)
-    entries = rows.astype(np.int32), columns.astype(np.int32)
+    entries = rows, columns
     matrix = csr_array((np.ones(len(rows), bool), entries), shape=(size + 1, size))
     matrix.data = np.arange(matrix.nnz, dtype=np.int32).clip(max=matrix.indptr[size])
-    return np.stack(matrix[:size].tocoo().coords, axis=1).astype(np.int32), matrix[entries]
+    return np.stack(matrix.tocoo(copy=False).coords, axis=1, dtype=np.int32)[: matrix.indptr[size]], matrix[
+        entries
+    ]
 
 
 def _conditions(field: Field, space: Space) -> list[tuple[np.ndarray, Value]]:
@@ -192,6 +209,8 @@ def _pair(space: Space, first: Where, second: Where) -> tuple[np.ndarray, np.nda
 def _representatives(pairs: np.ndarray, fixed: np.ndarray) -> np.ndarray:
     """For each unknown, the one that stands for all it is paired with: a fixed one if there is any."""
     size = len(fixed)
+    if not len(pairs):
+        return np.arange(size)
     graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(size, size))
     _, group = connected_components(graph, directed=False)
     order = np.argsort(~fixed, kind="stable")

@@ -18,6 +18,14 @@ Values = dict[str, PyTree]
 """The system's args as compiled code takes them: functions of the point, and pytrees of arrays and data."""
 
 
+class Lacking(InputError):
+    """A function has asked for `what`, which is computed only for the weak forms that do."""
+
+    def __init__(self, what: str, message: str) -> None:
+        super().__init__(message)
+        self.what = what
+
+
 class _Named(Values):
     def __missing__(self, name: str) -> jax.Array:
         raise InputError(
@@ -36,6 +44,7 @@ class At:
     _normal: jax.Array | None = None
     _h: jax.Array | None = None
     _args: Values = field(default_factory=dict)
+    _metric: jax.Array | None = None
 
     @property
     def args(self) -> Mapping[str, PyTree]:
@@ -50,6 +59,22 @@ class At:
         return self._h
 
     @property
+    def metric(self) -> jax.Array:
+        """The cell's metric tensor G, (d, d): its edges e have e G e = 1. In a box it is diag(1 / hᵢ²)."""
+        if self._metric is None:
+            raise Lacking("metric", "at.metric and at.h_along exist only in a weak form.")
+        return self._metric
+
+    def h_along(self, direction: PyTree) -> jax.Array:
+        """The size of the cell along `direction`, (d,): |b| / √(b G b). Along a zero vector it is `h`."""
+        b = jnp.asarray(direction, float)
+        if b.shape != self.x.shape:
+            raise InputError(f"at.h_along takes a direction of shape {self.x.shape}, not {b.shape}.")
+        is_zero = ~b.any()
+        b = jnp.where(is_zero, 1, b / jnp.where(is_zero, 1, abs(b).max()))  # so that derivatives stay finite
+        return jnp.where(is_zero, self.h, jnp.sqrt((b * b).sum() / (self.metric * b * b[:, None]).sum()))
+
+    @property
     def normal(self) -> jax.Array:
         """The unit normal, (d,): outward, or as docs/meshes.md#normals-inside-the-mesh describes."""
         if self._normal is None:
@@ -59,7 +84,8 @@ class At:
     def split_time(self) -> "At":
         """On a space-time mesh: the same place, with its last coordinate as the time."""
         normal = None if self._normal is None else self._normal[:-1]
-        return At(self.x[:-1], self.x[-1], normal, self._h, self._args)
+        metric = None if self._metric is None else self._metric[:-1, :-1]
+        return At(self.x[:-1], self.x[-1], normal, self._h, self._args, metric)
 
 
 Value = Any | Callable[[At], Any]

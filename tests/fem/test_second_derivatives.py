@@ -1,0 +1,84 @@
+"""`hess` and the cell's metric, and the stabilised methods that need them."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxprec as jp
+from jaxprec import fem
+from jaxprec.elements import Lagrange
+from jaxprec.linalg import to_scipy
+from jaxprec.local.sampling import Sample
+
+POINTS = np.random.default_rng(0).random((400, 2))
+WIND, NU = np.array([1.0, 0.3]), 1e-3
+
+
+def exact(x):
+    return jnp.sin(2 * x[0] + 3 * x[1])
+
+
+def supg(u, v, at):
+    source = WIND @ jax.grad(exact)(at.x) - NU * jnp.trace(jax.hessian(exact)(at.x))
+    h, convection = at.h_along(WIND), WIND @ u.grad - source
+    tau = 1 / (4 * np.linalg.norm(WIND) / h + 50 * NU * jnp.trace(at.metric))
+    return NU * u.grad @ v.grad + convection * v.val + tau * (convection - NU * u.laplacian) * (WIND @ v.grad)
+
+
+def transport(n):
+    """On cells eight times as long as they are high."""
+    u = fem.Field("u", degree=2, dirichlet={"boundary": lambda at: exact(at.x)})
+    return fem.system(jp.Mesh.box([0, 0], 1, [n, 8 * n]), u, supg)
+
+
+def error(sol):
+    with jax.enable_x64(True):
+        return np.sqrt(np.mean((np.asarray(sol(POINTS))[:, 0] - np.sin(POINTS @ [2, 3])) ** 2))
+
+
+def test_consistent_supg_keeps_its_order_on_a_stretched_mesh():
+    coarse, fine = (error(jp.solve(system, jp.Direct())) for system in (transport(12), transport(24)))
+    assert np.log2(coarse / fine) > 2.7
+
+
+def test_the_default_network_has_its_own_second_derivatives():
+    system = transport(6)
+    assert error(jp.solve(system)) < error(jp.solve(system, jp.Direct())) / 30
+
+
+@pytest.mark.parametrize("cell", [None, "quad"])
+def test_the_hessian_of_a_quadratic_is_exact_on_curved_cells(cell):
+    """Elements of degree 4 hold the quadratics on cells of degree 2."""
+    mesh, rng = jp.Mesh.box([0, 0], 1, 1, cell=cell), np.random.default_rng(0)
+    x = mesh.element.tabulate(Lagrange(mesh.reference_cell, 2).nodes)[0] @ mesh.geometry
+    x += 0.1 * np.sin(3 * x[..., ::-1] + x)
+    points = np.zeros_like(mesh.points)
+    points[mesh.cells] = x[:, : mesh.cells.shape[1]]
+    mesh, H = replace(mesh, points=points, midpoints=x[:, mesh.cells.shape[1] :]), np.array([[2, 3], [3, -5]])
+    system = fem.system(mesh, fem.Field("u", degree=4), lambda u, v, at: jnp.vdot(u.hess - H, v.hess))
+    values = (system.points @ H * system.points).sum(axis=1) / 2
+    np.testing.assert_allclose(to_scipy(system.matrix) @ values, system.rhs, atol=1e-8)
+    assert abs(system.rhs).max() > 1
+
+    space, xi = fem.space.Space(mesh, 4), rng.random((3, 2)) / 2
+    sample = Sample(mesh, np.arange(len(mesh.cells)), xi, np.ones(3), has_hessians=True)
+    jet = sample.interpolate(space.element, nodal := values[space.cell_nodes][None])
+    np.testing.assert_allclose(jet[3:].T, np.broadcast_to(H.ravel(), jet[3:].T.shape), atol=1e-9)
+    flux = rng.random(jet.shape)
+    assert np.vdot(sample.tested(space.element, flux), nodal) == pytest.approx(
+        (flux * jet * sample.weights).sum()
+    )
+
+
+@pytest.mark.parametrize("cell", [None, "quad"])
+def test_an_edge_is_the_size_along_itself(cell):
+    mesh = jp.Mesh.box([0, 0], [2, 0.1], 1, cell=cell)
+
+    def sizes(u, v, at):
+        return (u.val - jnp.array([*map(at.h_along, ([-3, 0], [0, 1e-200], [0, 0]))])) @ v.val
+
+    values = jp.solve(fem.system(mesh, fem.Field("h", shape=(3,)), sizes), jp.Direct()).values
+    np.testing.assert_allclose(values.reshape(-1, 3), np.tile([2, 0.1, 0.2**0.5], (4, 1)))
