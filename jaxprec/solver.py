@@ -23,6 +23,7 @@ from jaxprec.objectives import Nodal
 from jaxprec.runtime import Checkpoints, Monitor, drive
 from jaxprec.solution import Solution
 from jaxprec.system import System
+from jaxprec.system.complex_valued import ComplexSystem, Paired
 
 WARNINGS = {
     "diverged": "Training diverged after step {}: the loss became NaN or infinite, and the solution is the "
@@ -111,6 +112,12 @@ def solve(
         raise InputError(
             f"devices must be a list of distinct JAX devices, such as jax.devices(), not {devices!r}."
         )
+    if isinstance(system, ComplexSystem):
+        if system.inferred:
+            raise InputError(
+                "Unknowns are recovered in real problems only. State the two parts as real fields."
+            )
+        system = system.parts
     if start is not None:
         system = _started(system, start)
     logger.info("Solving %s", system)
@@ -146,7 +153,7 @@ def _started(system: System, start: Solution) -> System:
             f"start must be a Solution, not {type(start).__name__}. For a number or a function, see "
             "Field(initial=)."
         )
-    system = system.starting_from(start)
+    system = system.starting_from(Paired(start) if system.dofs.are_parts else start)
     if system.is_linear and not system.is_time_dependent:
         warnings.warn(UNUSED_START, RuntimeWarning, stacklevel=3)
     return system

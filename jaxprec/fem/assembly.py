@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from time import perf_counter
 
 import jax
@@ -11,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxprec import memory
 from jaxprec.errors import InputError
-from jaxprec.fem import spacetime
+from jaxprec.fem import complex_valued, spacetime
 from jaxprec.fem.discretisation import Discretisation
 from jaxprec.fem.form import Form, WeakForm
 from jaxprec.fem.integral import Integral
@@ -28,7 +29,8 @@ from jaxprec.system import (
     example_of,
     linearised,
 )
-from jaxprec.system.field import Values
+from jaxprec.system.complex_valued import ComplexSystem, recast
+from jaxprec.system.field import Lacking, Values
 
 BYTES_PER_ENTRY = 60  # of the element matrices, at the peak of sorting them
 
@@ -44,6 +46,8 @@ def system(
 ) -> System:
     """Discretise the problem whose weak residual is the integral of `form`, in float64.
 
+    If a form or a given value is complex, so are all the fields. The forms must then be linear.
+
     Args:
         mesh: the domain.
         fields: one `Field`, or a list, in which case the forms get tuples of functions.
@@ -57,12 +61,23 @@ def system(
             functions of the point, ranges and unknowns.
     """
     started, args = perf_counter(), checked_args(args)
-    with jax.enable_x64(True):
-        discretisation, dofs = _discretise(mesh, fields, form, on, quadrature, example_of(args))
+
+    def assembled(are_parts: bool) -> System:
+        discretisation, dofs = _discretise(mesh, fields, form, on, quadrature, example_of(args), are_parts)
         for integral in discretisation.integrals:
             integral.form.check_linear_in_test(integral.elements.origin)
+            if are_parts:
+                integral.form.check_linear_in_complex(integral.elements.origin)
         elements = tuple((f.element or f.degree, f.size) for f in discretisation.forms[0].fields)
         return System.assemble(discretisation, dofs, Interpolant(mesh, elements), args, started)
+
+    with jax.enable_x64(True):
+        try:
+            return assembled(False)
+        except Lacking as lack:
+            if lack.what != "complex":
+                raise
+        return recast(ComplexSystem, assembled(True))
 
 
 def assemble(
@@ -89,12 +104,16 @@ def _discretise(
     on: Mapping[Where, WeakForm] | None,
     degree: int | None,
     example: Values,
+    are_parts: bool = False,
 ) -> tuple[Discretisation, DofMap]:
     if not isinstance(mesh, Mesh):
         raise InputError(f"Finite elements need a Mesh, not {mesh!r}. See Mesh.read, .box and .from_grid.")
     fields = as_fields(given, Field)
     if isinstance(mesh, SpaceTimeMesh):
         fields = tuple(map(spacetime.field, fields))
+    stated = fields[0] if isinstance(given, Field) else fields
+    if are_parts:
+        fields = tuple(map(complex_valued.field, fields))
     if degree is None:
         degree = 2 * max(f.degree for f in fields) + 1
     elif not isinstance(degree, int) or degree < 0:
@@ -115,6 +134,8 @@ def _discretise(
             raise InputError(f"{label} must be a function (u, v, at), not {function!r}.")
         if isinstance(mesh, SpaceTimeMesh):
             function = spacetime.form(function)
+        if are_parts:
+            function = complex_valued.form(function, stated)
         form = Form(function, fields, not isinstance(given, Field), mesh.dim, on_facets, label, example)
         return Integral.over(form.traced(), mesh, cell_unknowns, degree, cells, sides)
 
@@ -129,7 +150,8 @@ def _discretise(
             integrals.append(integral(function, label, *mesh.facets(where), on_facets=True))
     unknowns = np.concatenate([integral.elements.unknowns for integral in integrals])
     constraints = Constraints.build(fields, spaces, unknowns[:, :, None], unknowns[:, None], example)
-    return Discretisation(integrals, constraints), DofMap.of(fields, [space.points for space in spaces])
+    dofs = DofMap.of(fields, [space.points for space in spaces])
+    return Discretisation(integrals, constraints), replace(dofs, are_parts=are_parts)
 
 
 def _nodes(mesh: Mesh, degree: int) -> int:

@@ -26,7 +26,7 @@ class Flow:
         inertia = (0 if self.steady else u.dt) + u.grad @ u.val
         if self.force is not None:
             inertia -= value("force", self.force, at, at.x.shape, (), (1,))
-        galerkin = inertia @ v.val + nu * jnp.vdot(u.grad, v.grad) - p.val * jnp.trace(v.grad)
+        galerkin = inertia @ v.val + nu * jnp.vdot(v.grad, u.grad) - p.val * jnp.trace(v.grad)
         galerkin += q.val * jnp.trace(u.grad)
         if not self.stabilised:
             return galerkin

@@ -15,7 +15,8 @@ from jaxprec.errors import InputError
 from jaxprec.fem.space import Field
 from jaxprec.mapping import pointwise
 from jaxprec.system import At
-from jaxprec.system.field import Lacking, Values
+from jaxprec.system.complex_valued import joined
+from jaxprec.system.field import STAYS_REAL, Lacking, Values
 from jaxprec.tracing import calls_lapack, depends_on_input, frozen, switches_on_input
 
 
@@ -91,7 +92,7 @@ class Form:
         try:
             self._frozen  # noqa: B018
         except Lacking as lack:
-            if lack.what in self.reads:
+            if lack.what not in {"hess", "metric"} - self.reads:
                 raise
             return replace(self, reads=self.reads | {lack.what}).traced()
         return self
@@ -160,6 +161,28 @@ class Form:
                 "factor exactly once: a source f enters as `- f * v.val`."
             )
 
+    def check_linear_in_complex(self, points: np.ndarray) -> None:
+        """For a form of alternating real and imaginary parts: at `points`, i u must give i times as much."""
+        if not self.is_linear():
+            raise InputError(
+                f"{self.label} is nonlinear in a complex problem, where only linear forms are supported. "
+                "State the real and the imaginary part as two real fields."
+            )
+        states = np.exp(1j * np.arange(3 * self.size // 2)).reshape(3, -1)
+
+        def misses(x: jax.Array) -> jax.Array:
+            def change(zs: Any) -> jax.Array:
+                return joined(jax.jvp(lambda zs: self.flux(list(zs), self._at(x)), (0 * zs,), (zs,))[1])
+
+            plain, turned = jax.vmap(change)(np.stack([states, 1j * states]).view(float))
+            return abs(turned - 1j * plain).max() > 1e-10 * abs(plain).max()
+
+        if np.any(np.asarray(jax.jit(partial(pointwise, misses))(points))):
+            raise InputError(
+                f"{self.label} conjugates the complex field, or takes a part of it. jnp.vdot conjugates its "
+                "first argument, so put the test function there: `jnp.vdot(v.grad, u.grad)`."
+            )
+
     @cached_property
     def _frozen(self) -> Callable[..., jax.Array]:
         def value(zs: Sequence[Any], test: Any, at: At) -> jax.Array:
@@ -170,12 +193,14 @@ class Form:
     def _evaluate(self, jets: Sequence[Jet], tests: Sequence[Jet], at: At) -> jax.Array:
         u, v = (tuple(jets), tuple(tests)) if self.several else (jets[0], tests[0])
         value = self.function(u, v, at)
-        if value is None or jnp.size(value := jnp.asarray(value)) != 1 or jnp.iscomplexobj(value):
+        if value is None or jnp.size(value := jnp.asarray(value)) != 1:
             got = "None" if value is None else f"{value.dtype} of shape {value.shape}"
             raise InputError(
-                f"{self.label} must return one real number for one point, but it returned {got}. Contract "
+                f"{self.label} must return one number for one point, but it returned {got}. Contract "
                 "vectors with `@` and matrices with `jnp.vdot`."
             )
+        if jnp.iscomplexobj(value):
+            raise Lacking("complex", f"{self.label} is complex. {STAYS_REAL}")
         return value.reshape(())
 
     def _ones(self) -> list[np.ndarray]:

@@ -25,7 +25,7 @@ class Solid:
     density: Coefficient | None
 
     def __call__(self, u: Any, v: Any, at: At) -> jax.Array:
-        total = jnp.vdot(self.stress(u, at), v.grad)
+        total = jnp.vdot(v.grad, self.stress(u, at))
         if self.density is not None:
             total += value("density", self.density, at) * u.dtt @ v.val
         if self.force is not None:

@@ -83,7 +83,7 @@ class Sample:
         """The jets of an element's basis in the reference cell, (1 + d, nodes, q)."""
         if element not in self._bases:
             values, gradients = element.tabulate(self.xi)
-            second = [] if self._bending is None else hessians(element, self.xi).T
+            second = () if self._bending is None else hessians(element, self.xi).T
             self._bases[element] = np.concatenate([values.T[None], gradients.T, *second])
         return self._bases[element]
 

@@ -82,8 +82,8 @@ class Tested:
                 component = np.full(matrix.nnz, part.components.start + k)
                 entries.append((rows[matrix.row], first + matrix.col, component, matrix.data))
             points.append(part.data.points)
-        first = np.eye(1 + mesh.dim, mesh.dim, -1, int)
-        orders = np.vstack([first, *(first[1:, None] + first[1:])])[: max(i.form.width for i in given)]
+        units = np.eye(1 + mesh.dim, mesh.dim, -1, int)
+        orders = np.vstack([units, *(units[1:, None] + units[1:])])[: max(i.form.width for i in given)]
         derivatives = tuple(map(tuple, orders.tolist()))
         projection = tuple(map(np.concatenate, zip(*entries, strict=True)))
         return cls(derivatives, np.vstack(points), terms, constraints, args, projection), dirichlet

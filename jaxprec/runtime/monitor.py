@@ -11,6 +11,7 @@ from tqdm import tqdm
 from jaxprec.core import Clock, Iterate
 from jaxprec.functions import Stack, stacked
 from jaxprec.solution import Report, Solution
+from jaxprec.solution.complex_valued import presented
 from jaxprec.solution.report import History
 from jaxprec.system import System
 
@@ -76,4 +77,4 @@ class Monitor:
         parts = system.dofs, system.interpolant, fixed | args, system.ranges
         given = {name: arg for name, arg in system.args.items() if callable(arg)}
         nodal = iterate.values[0] if is_plain else None
-        return Solution(report, iterate.times, function, *parts, nodal, given=given)
+        return presented(Solution(report, iterate.times, function, *parts, nodal, given=given))

@@ -261,21 +261,3 @@ class Solution(Contents, Source):
         )
         lines = [f"Solution of {', '.join(self.fields)} in {self.dofs.dim}D{span}", self.report]
         return "\n".join(map(str, lines + [f"{name:<16} {value}" for name, value in self.args.items()]))
-
-
-def load(path: str | PathLike[str], net: nnx.Module | None = None) -> Solution:
-    """Read what `Solution.save` wrote. No code from the file runs.
-
-    A solution with the user's own network needs `net`, a module of the same structure, which is not changed.
-
-    Args:
-        path: the file.
-        net: the user's own network, if the solution has one.
-
-    Returns:
-        The solution, with its mesh and its report.
-
-    Example:
-        >>> sol = jp.load("run")
-    """
-    return storage.read(Solution, Path(path), net)

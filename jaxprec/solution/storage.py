@@ -29,7 +29,7 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
     function, arrays = contents.function.stored()
     dofs, interpolant = contents.dofs, contents.interpolant
     header: Header = {"format": "solution", "version": VERSION, "function": function, "args": {}}
-    header |= {"report": asdict(contents.report), "fields": dofs.fields}
+    header |= {"report": asdict(contents.report), "fields": dofs.fields, "complex": dofs.are_parts}
     header["ranges"] = {name: asdict(span) for name, span in contents.ranges.items()}
     plain = {
         "points": dofs.points,
@@ -65,7 +65,7 @@ def read(cls: type[C], path: Path, net: nnx.Module | None) -> C:
         interpolant = Interpolant.kinds[kind].from_arrays(files.under("interpolant", arrays))
     function = Loader(path, net, interpolant).load(header["function"], files.under("function", arrays))
     report = Report(**header["report"] | {"history": list(map(tuple, header["report"]["history"]))})
-    dofs = DofMap(arrays["points"], arrays["components"], header["fields"])
+    dofs = DofMap(arrays["points"], arrays["components"], header["fields"], header.get("complex", False))
     ranges, args = {name: Range(**span) for name, span in header["ranges"].items()}, {}
     for k, (name, arg) in enumerate(header["args"].items()):
         if isinstance(arg, dict):

@@ -206,7 +206,7 @@ def in_space(args: Args, interpolant: Interpolant | None) -> dict[str, Arg]:
             raise InputError(f"{needs}, but it returned shape {shape}.")
         if jax.tree.leaves(function) == [function]:  # a pytree's arrays stay arguments of compiled code
             given = function
-            function = frozen(lambda x: jnp.asarray(given(x), float), np.zeros(space))
+            function = frozen(lambda x: jnp.asarray(given(x)) * np.float64(1), np.zeros(space))
         return function if space == interpolant.mesh.dim else lambda x: function(x[:space])
 
     def bound(name: str, arg: PyTree) -> Arg:

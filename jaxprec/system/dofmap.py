@@ -19,11 +19,13 @@ class DofMap:
         points: (N, d) coordinates.
         components: (N,) which output of the network each unknown is.
         fields: the number of components of each field, by name, in the outputs' order.
+        are_parts: whether the components are the real and imaginary parts, in turn, of complex ones.
     """
 
     points: np.ndarray
     components: np.ndarray
     fields: dict[str, int]
+    are_parts: bool = False
 
     @classmethod
     def of(cls, fields: Sequence[Field], nodes: Sequence[np.ndarray]) -> DofMap:

@@ -18,8 +18,14 @@ Values = dict[str, PyTree]
 """The system's args as compiled code takes them: functions of the point, and pytrees of arrays and data."""
 
 
+STAYS_REAL = (
+    "Only fem.system takes complex problems, and one that it built as real stays so: give it a complex "
+    "number where one will be."
+)
+
+
 class Lacking(InputError):
-    """A function has asked for `what`, which is computed only for the weak forms that do."""
+    """A function needs `what`, which only the problems that do are provided with."""
 
     def __init__(self, what: str, message: str) -> None:
         super().__init__(message)
@@ -152,7 +158,7 @@ class Field:
         """The number of components."""
         return math.prod(self.shape)
 
-    def evaluate(self, value: Value, at: At) -> tuple[jax.Array, np.ndarray]:
+    def evaluate(self, value: Value, at: At, dtype: type = float) -> tuple[jax.Array, np.ndarray]:
         """A value given for this field, checked and flat (size,), and which of its components are None."""
         given: Any = value(at) if callable(value) else value
         free = np.zeros(self.size, bool)
@@ -164,11 +170,9 @@ class Field:
             raise InputError(
                 f"Field {self.name!r} has shape {self.shape}, but a value given for it has {got}."
             )
-        if jnp.iscomplexobj(array):
-            raise InputError(
-                f"A value given for field {self.name!r} is complex; only real ones are supported."
-            )
-        return jnp.broadcast_to(array, self.shape).ravel().astype(float), free
+        if jnp.iscomplexobj(array) and dtype is float:
+            raise Lacking("complex", f"A value given for field {self.name!r} is complex. {STAYS_REAL}")
+        return jnp.broadcast_to(array, self.shape).ravel().astype(dtype), free
 
 
 def _is_pair(item: object) -> bool:

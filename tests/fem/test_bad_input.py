@@ -20,7 +20,7 @@ def laplace(u, v, at):
         (fem.Field("u", dirichlet={"left": (1.0, 2.0)}), laplace, r"shape \(\), but .* shape \(2,\)"),
         (FIXED, lambda u, v, at: u.grad @ v.grad - jnp.log(at.x[0] - 0.5) * v.val, "source .* is NaN"),
         (FIXED, lambda u, v, at: jnp.sqrt(at.x[0] - 0.5) * u.grad @ v.grad, "coefficient is NaN"),
-        (FIXED, lambda u, v, at: u.grad * v.grad, r"one real number .* shape \(2,\)"),
+        (FIXED, lambda u, v, at: u.grad * v.grad, r"one number .* shape \(2,\)"),
         (FIXED, lambda u, v, at: u.grad @ v.grad - 1.0, "not linear in the test function"),
         (FIXED, lambda u, v, at: u.dt * v.val, "no initial value"),
         (FIXED, lambda u, v, at: u.val * v.dt, "Mesh.extrude"),

@@ -1,6 +1,7 @@
 """`hess` and the cell's metric, and the stabilised methods that need them."""
 
 from dataclasses import replace
+from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -14,24 +15,22 @@ from jaxprec.linalg import to_scipy
 from jaxprec.local.sampling import Sample
 
 POINTS = np.random.default_rng(0).random((400, 2))
-WIND, NU = np.array([1.0, 0.3]), 1e-3
-
-
-def exact(x):
-    return jnp.sin(2 * x[0] + 3 * x[1])
+WIND = np.array([1.0, 0.3])
 
 
 def supg(u, v, at):
-    source = WIND @ jax.grad(exact)(at.x) - NU * jnp.trace(jax.hessian(exact)(at.x))
-    h, convection = at.h_along(WIND), WIND @ u.grad - source
-    tau = 1 / (4 * np.linalg.norm(WIND) / h + 50 * NU * jnp.trace(at.metric))
-    return NU * u.grad @ v.grad + convection * v.val + tau * (convection - NU * u.laplacian) * (WIND @ v.grad)
+    """For the solution sin(2 x + 3 y). With "whole" at 0 its residual lacks the diffusion."""
+    phase, h, nu = at.x @ np.array([2, 3]), at.h_along(WIND), at.args["nu"]
+    convection = WIND @ u.grad - 2.9 * jnp.cos(phase) - 13 * nu * jnp.sin(phase)
+    residual, tau = convection - at.args["whole"] * nu * u.laplacian, 1 / (4 / h + 48 * nu / h**2)
+    return nu * u.grad @ v.grad + convection * v.val + tau * residual * (WIND @ v.grad)
 
 
+@cache
 def transport(n):
     """On cells eight times as long as they are high."""
-    u = fem.Field("u", degree=2, dirichlet={"boundary": lambda at: exact(at.x)})
-    return fem.system(jp.Mesh.box([0, 0], 1, [n, 8 * n]), u, supg)
+    u = fem.Field("u", degree=2, dirichlet={"boundary": lambda at: jnp.sin(at.x @ np.array([2, 3]))})
+    return fem.system(jp.Mesh.box([0, 0], 1, [n, 8 * n]), u, supg, args={"nu": 1e-3, "whole": 1.0})
 
 
 def error(sol):
@@ -40,12 +39,13 @@ def error(sol):
 
 
 def test_consistent_supg_keeps_its_order_on_a_stretched_mesh():
-    coarse, fine = (error(jp.solve(system, jp.Direct())) for system in (transport(12), transport(24)))
-    assert np.log2(coarse / fine) > 2.7
+    errors = [[error(jp.solve(transport(n).at(whole=c), jp.Direct())) for c in (1, 0)] for n in (8, 32)]
+    consistent, inconsistent = np.log2(np.divide(*errors)) / 2
+    assert consistent > 2.8 and inconsistent < 2
 
 
 def test_the_default_network_has_its_own_second_derivatives():
-    system = transport(6)
+    system = transport(8).at(nu=0.03)
     assert error(jp.solve(system)) < error(jp.solve(system, jp.Direct())) / 30
 
 

@@ -1,0 +1,28 @@
+"""Reading a stored solution."""
+
+from os import PathLike
+from pathlib import Path
+
+from flax import nnx
+
+from jaxprec.solution import storage
+from jaxprec.solution.complex_valued import presented
+from jaxprec.solution.solution import Solution
+
+
+def load(path: str | PathLike[str], net: nnx.Module | None = None) -> Solution:
+    """Read what `Solution.save` wrote. No code from the file runs.
+
+    A solution with the user's own network needs `net`, a module of the same structure, which is not changed.
+
+    Args:
+        path: the file.
+        net: the user's own network, if the solution has one.
+
+    Returns:
+        The solution, with its mesh and its report.
+
+    Example:
+        >>> sol = jp.load("run")
+    """
+    return presented(storage.read(Solution, Path(path), net))
