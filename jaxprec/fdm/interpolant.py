@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import permutations
 from typing import ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxprec import system
@@ -15,6 +18,7 @@ from jaxprec.fdm.layout import by_node
 from jaxprec.fdm.stencils import weights
 from jaxprec.functions import Places
 from jaxprec.mesh import Grid, Mesh
+from jaxprec.system.data import locators
 
 REACH = 1e-6  # how far outside the grid, relative to its extent, a rounded point may lie
 
@@ -30,7 +34,8 @@ class Interpolant(system.Interpolant):
 
     @cached_property
     def mesh(self) -> Mesh:
-        return Mesh.from_grid(self.grid)
+        locators[mesh := Mesh.from_grid(self.grid)] = partial(_place, self.grid)
+        return mesh
 
     def stencils(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         return self._by_component(*self._stencil(points, None))
@@ -74,3 +79,16 @@ class Interpolant(system.Interpolant):
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Interpolant:
         grid = Grid(*(arrays[key] for key in sorted(arrays) if key.startswith("axis_")))
         return cls(grid, tuple(arrays["sizes"].tolist()), int(arrays["accuracy"]))
+
+
+def _place(grid: Grid, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """In `Mesh.from_grid`, whose simplices each walk along a box's axes in one order."""
+    box, shares = jnp.zeros((), int), []
+    for axis, own in zip(map(jnp.asarray, grid.axes), x, strict=True):
+        k = (jnp.searchsorted(axis, own) - 1).clip(0, len(axis) - 2)
+        box = box * (len(axis) - 1) + k
+        shares.append((own - axis[k]) / (axis[k + 1] - axis[k]))
+    orders = np.array(list(permutations(range(grid.dim))))
+    xi = -jnp.diff(jnp.stack(shares)[orders], append=0)
+    which = xi[:, :-1].min(axis=1, initial=1).argmax()
+    return box * len(orders) + which, xi[which]

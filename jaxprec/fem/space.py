@@ -82,3 +82,10 @@ class Space:
             for cells, corners in self.mesh.entities(where)
         ]
         return np.unique(np.concatenate(found))
+
+    def places(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A cell (k,) that holds each of `nodes`, and the node's reference coordinates (k, d) there."""
+        last = np.empty(len(self.points), int)
+        last[self.cell_nodes.ravel()] = np.arange(self.cell_nodes.size)
+        cells, local = np.divmod(last[nodes], len(self.element.nodes))
+        return cells, self.element.nodes[local]

@@ -91,12 +91,13 @@ class Dirichlet:
             points, matrix = _projection(spaces[k], cells, sides, xi, weights)
             if at_kinks:
                 matrix = sp.diags_array(1.0 - at_kinks[k]).tocsr() @ matrix
+            in_cells = cells.repeat(len(weights)), xi[sides].reshape(points.shape)
             self.projections.append(
                 Projection(
                     place,
                     slice(starts[k], starts[k + 1]),
                     (places + np.arange(len(weights))).ravel(),
-                    replace(constraints.prescribed[place], points=points),
+                    replace(constraints.prescribed[place], points=points, places=in_cells),
                     matrix[spaces[k].nodes(where)],
                 )
             )

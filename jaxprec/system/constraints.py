@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from scipy.spatial import KDTree
 
 from jaxprec.errors import InputError
 from jaxprec.mesh import Where
-from jaxprec.system.data import at_node
+from jaxprec.system.data import Place, at_node
 from jaxprec.system.field import At, Field, Value, Values
 from jaxprec.system.residual import ResidualArgs
 from jaxprec.tracing import depends_on_input, frozen
@@ -39,6 +39,13 @@ class Space(Protocol):
     def nodes(self, where: Where) -> np.ndarray: ...
 
 
+@runtime_checkable
+class Located(Protocol):
+    """A `Space` whose nodes lie in cells."""
+
+    def places(self, nodes: np.ndarray) -> Place: ...
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Prescribed:
@@ -47,12 +54,15 @@ class Prescribed:
     points: np.ndarray  # (k, d)
     unknowns: np.ndarray  # (k, size); N where the component is free or a later condition wins
     value: jax.tree_util.Partial
+    places: Place | None = None  # of the points in a mesh, which saves searching it for a `PerNode`
 
     def at(self, inputs: ResidualArgs) -> jax.Array:
-        def value(x: Numbers) -> jax.Array:
-            return at_node(lambda args: self.value(args, x, inputs.end), inputs.args, x, "A Dirichlet value")
+        def value(x: Numbers, place: Place | None) -> jax.Array:
+            return at_node(
+                lambda args: self.value(args, x, inputs.end), inputs.args, x, "A Dirichlet value", place
+            )
 
-        return jax.vmap(value)(self.points)
+        return jax.vmap(value)(self.points, self.places)
 
 
 @jax.tree_util.register_dataclass
@@ -189,7 +199,8 @@ def _prescribe(
     # Tracing also checks the shape, and finds the free components.
     function = frozen(evaluate, example, space.points[0], 0.0)
     unknowns = np.where(free, nowhere, numbers[nodes])
-    return Prescribed(space.points[nodes], unknowns, jax.tree_util.Partial(function))
+    places = space.places(nodes) if example and isinstance(space, Located) else None
+    return Prescribed(space.points[nodes], unknowns, jax.tree_util.Partial(function), places)
 
 
 def _pair(space: Space, first: Where, second: Where) -> tuple[np.ndarray, np.ndarray]:

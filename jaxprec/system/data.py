@@ -15,6 +15,7 @@ import numpy as np
 from jaxprec.elements.lagrange import standard
 from jaxprec.errors import InputError
 from jaxprec.mesh import Mesh, SpaceTimeMesh
+from jaxprec.mesh.locate import nearest
 from jaxprec.mesh.nodes import cell_nodes
 from jaxprec.nets.cell_tree import CellTree, Polynomials
 from jaxprec.system.field import Values
@@ -26,7 +27,9 @@ Place = tuple[Numbers, Numbers]
 
 HIGHEST = 8  # degree of a PerNode
 
-_trees = WeakKeyDictionary[Mesh, CellTree]()
+locators = WeakKeyDictionary[Mesh, Callable[[jax.Array], tuple[jax.Array, ...]]]()
+"""For each mesh, what finds a point's `Place` in pure JAX: a tree of its cells, unless one is put here."""
+
 _nodes = WeakKeyDictionary[Mesh, dict[int, np.ndarray]]()
 
 
@@ -121,14 +124,20 @@ def mesh_data(args: Values) -> list[MeshData]:
     return list(filter(is_data, jax.tree.leaves(args, is_data)))
 
 
+def places(args: Values, points: Numbers) -> Place | None:
+    """Those of points (n, d), if the args need them and the host can find them, which is much the faster."""
+    mesh = next((data.mesh for data in mesh_data(args)), None)
+    return nearest(mesh, points) if mesh and isinstance(points, np.ndarray) else None
+
+
 def args_at(args: Values, x: Numbers, place: Place | None = None) -> Values:
     """What `at.args` holds at the point `x`. Unless its `place` is given, the mesh is searched for it."""
     if place is None and (data := mesh_data(args)):
         mesh = data[0].mesh
         assert mesh is not None
-        if mesh not in _trees:
-            _trees[mesh] = CellTree.of(mesh.geometry, mesh.element)
-        place = _trees[mesh](jnp.asarray(x))[:2]
+        if mesh not in locators:
+            locators[mesh] = CellTree.of(mesh.geometry, mesh.element)
+        place = locators[mesh](jnp.asarray(x))[:2]
 
     def value(leaf: PyTree) -> PyTree:
         return leaf.at(*place) if place and is_data(leaf) else leaf

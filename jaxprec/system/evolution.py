@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import jax
@@ -13,7 +14,7 @@ import numpy as np
 from jaxprec.errors import InputError
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.system.constraints import Constraints
-from jaxprec.system.data import at_node
+from jaxprec.system.data import Place, at_node, places
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.field import At, Field, Value, Values
 from jaxprec.system.source import Source
@@ -127,7 +128,9 @@ def _start(field: Field, value: Value | None, dim: int, example: Values, is_rate
         lambda args, x, t: field.evaluate(value, At(x, t, _args=args))[0], example, np.zeros(dim), 0.0
     )
 
-    def sample(args: Values, x: jax.Array, t: jax.Array) -> jax.Array:
-        return at_node(lambda own: function(own, x, t), args, x, "An initial value")
+    @jax.jit
+    @partial(jax.vmap, in_axes=(None, 0, None, 0))
+    def sample(args: Values, x: jax.Array, t: jax.Array, place: Place | None) -> jax.Array:
+        return at_node(lambda own: function(own, x, t), args, x, "An initial value", place)
 
-    return jax.jit(lambda args, points, t: jax.vmap(sample, (None, 0, None))(args, points, t).ravel())
+    return lambda args, points, t: sample(args, points, t, places(args, points)).ravel()

@@ -25,11 +25,14 @@ STAYS_REAL = (
 
 
 class Lacking(InputError):
-    """A function needs `what`, which only the problems that do are provided with."""
+    """`Lacking(what, message)`: a function needs something that a problem gets only once it asks."""
 
-    def __init__(self, what: str, message: str) -> None:
-        super().__init__(message)
-        self.what = what
+    @property
+    def what(self) -> str:
+        return self.args[0]
+
+    def __str__(self) -> str:
+        return self.args[1]
 
 
 class _Named(Values):

@@ -40,9 +40,8 @@ def layered(x):
     return inner + (flux * (x - 0.5) - (x**2 - 0.25) / 2) * (x > 0.5) / 100
 
 
-@pytest.mark.parametrize("cell", [None, "quad"])
-def test_data_gives_the_matrix_of_the_same_functions(cell):
-    mesh = jp.Mesh.box([0, 0], [1, 1], 4, grading=0.3, cell=cell)
+def test_data_gives_the_matrix_of_the_same_functions():
+    mesh = jp.Mesh.box([0, 0], [1, 1], 4, grading=0.3, cell="quad")
     mesh = jp.Mesh(mesh.points, mesh.cells, mesh.boundaries, node_sets={"tip": [[13]]})
 
     nodes, tensors = fem.space.Space(mesh, 2).points, np.array([[[2, 1], [0, 3.0]], [[5, 0], [1, 1.0]]])

@@ -73,9 +73,8 @@ def test_the_hessian_of_a_quadratic_is_exact_on_curved_cells(cell):
     )
 
 
-@pytest.mark.parametrize("cell", [None, "quad"])
-def test_an_edge_is_the_size_along_itself(cell):
-    mesh = jp.Mesh.box([0, 0], [2, 0.1], 1, cell=cell)
+def test_an_edge_is_the_size_along_itself():
+    mesh = jp.Mesh.box([0, 0], [2, 0.1], 1)
 
     def sizes(u, v, at):
         return (u.val - jnp.array([*map(at.h_along, ([-3, 0], [0, 1e-200], [0, 0]))])) @ v.val

@@ -50,13 +50,18 @@ def _contents(mesh: Any) -> Contents:
     numbers = {g.name: int(g.name) for g in groups if g.name.isdecimal()}
     numbers |= {name: number for number, name in mesh.numbers.items()}
     shares, point_data = Lagrange(cell, 1).tabulate(mesh.element.nodes)[0], {}
-    for name, values in mesh.point_data.items():  # a curved cell's other nodes get the linear interpolant
+    for name, values in _untagged(mesh.point_data):  # a curved cell's other nodes get the linear interpolant
         point_data[name] = np.zeros((len(points), *values.shape[1:]), values.dtype)
         point_data[name][nodes] = np.einsum("nv,mv...->mn...", shares, values[mesh.cells])
         point_data[name][: len(values)] = values
     groups = [replace(group, number=numbers.get(group.name)) for group in groups]
-    cell_data = {name: [values] for name, values in mesh.cell_data.items()}
+    cell_data = {name: [values] for name, values in _untagged(mesh.cell_data)}
     return Contents(points, blocks, groups, cell_data, point_data=point_data)
+
+
+def _untagged(data: Mapping[str, np.ndarray]) -> list[tuple[str, np.ndarray]]:
+    """Without another format's tags. They have become parts, and would be read as such again."""
+    return [item for item in data.items() if not item[0].startswith(("gmsh:", *others.USUAL_TAGS))]
 
 
 def _with_flags(raw: Contents) -> meshio.Mesh:
