@@ -17,17 +17,17 @@ Coefficient = ArrayLike | tuple[Any, ...] | list[Any] | str | Callable[[At], Any
 
 
 def check(name: str, given: Coefficient | None, holds: Callable[[np.ndarray], Any], demand: str) -> None:
-    """Refuse what is no coefficient, and a constant of which `holds` is false."""
+    """Refuse what is no coefficient, and a constant of whose real part `holds` is false."""
     if given is None or isinstance(given, str) or callable(given) or is_traced(given):
         return
     try:
-        value = np.asarray(given, float)
+        value = np.asarray(given, complex)
     except (TypeError, ValueError):
         raise InputError(
             f"The {name} must be a number, an array, a function of `at` or the name of an arg, not "
             f'{given!r}. Give anything else to fem.system as args={{"c": ...}}, and "c" here.'
         ) from None
-    if not (np.isfinite(value).all() and np.all(holds(value))):
+    if not (np.isfinite(value).all() and np.all(holds(value.real))):
         raise InputError(f"The {name} must be {demand}, not {given}.")
 
 
