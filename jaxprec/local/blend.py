@@ -16,7 +16,7 @@ Support = Patch | CellPatches
 Weights = dict[Support, np.ndarray]
 """The function Σ window · (features @ weights), with weights (K, components of the patch's field)."""
 
-FAILED = 0.15  # of the elements' error: a smallest patch that misses by more would do worse than they
+FAILED = 0.4  # of the elements' error: a smallest patch that misses by more would do worse than they
 NEGLIGIBLE = 0.3  # of the elements' typical error, which counts as their error wherever that is smaller
 
 

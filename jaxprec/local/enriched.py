@@ -26,6 +26,7 @@ from jaxprec.system import Constraints, DofMap
 Solve = Callable[[np.ndarray], np.ndarray]
 
 FACTORED = {1: np.inf, 2: 200_000, 3: 10_000}  # by dimension, the most unknowns for which an LU is cheapest
+HIGH_ORDER = 35  # the nodes of a cell, from which an ILU makes a poor smoother
 CELLS_AT_ONCE = 2**15
 
 
@@ -98,7 +99,7 @@ class Enriched:
         """From a free residual, the constrained unknowns' errors and a guess to the error, (N,) or (N, k).
 
         Large systems take a Krylov iteration on two levels: `coarse`, which is P, and an ILU of the unknowns
-        that are new.
+        that are new, or at a high degree a solve in each cell.
         """
         Z = self._basis
         A, solve = (Z.T @ matrix @ Z).tocsr(), cast(Solve, np.copy)
@@ -156,9 +157,6 @@ class Enriched:
     def _two_level(self, A: sp.csr_array, coarse: Solve | None) -> Solve:
         free, basis = _free_basis(self.variational.discretisation.constraints)
         up = (self.prolongation @ basis)[self._free].tocsc()
-        new = np.setdiff1d(np.arange(A.shape[0]), up.indices[_largest_entries(up)])
-        rows = A[new]
-        smoother = spilu(rows[:, new].tocsc(), 5e-2, 3, "basic", "NATURAL", 0.0, relax=1, panel_size=1).solve
 
         def on_free(b: np.ndarray) -> np.ndarray:
             assert coarse is not None
@@ -166,17 +164,25 @@ class Enriched:
 
         correct = on_free if coarse else partial(linalg.solve_on_host, linalg.ilu(up.T @ A @ up))
 
-        def cycle(b: np.ndarray) -> np.ndarray:
-            x = np.zeros_like(b)
-            x[new] = smoother(b[new])
-            x += up @ correct(up.T @ (b - A @ x))
-            x[new] += smoother(b[new] - rows @ x)
-            return x
+        def on_coarse(b: np.ndarray) -> np.ndarray:
+            return up @ correct(up.T @ b)
+
+        if max(len(space.element.nodes) for space in self.tests.spaces) >= HIGH_ORDER:
+            cycle = _schwarz(A, self._by_cell(), on_coarse)
+        else:
+            cycle = _hierarchical(A, up.indices[_largest_entries(up)], on_coarse)
 
         def solve(b: np.ndarray) -> np.ndarray:
             return np.apply_along_axis(lambda b: krylov.solve(lambda x: cycle(A @ x), cycle(b), 1e-3), 0, b)
 
         return solve
+
+    def _by_cell(self) -> list[np.ndarray]:
+        """The free unknowns of each cell."""
+        cells, place = np.arange(len(self.mesh.cells)), np.full(self.size, -1)
+        place[self._free] = np.arange(len(self._free))
+        parts = [part for k in range(len(self.tests.spaces)) for part in self.tests.unknowns(k, cells)]
+        return [own[own >= 0] for own in place[np.hstack(parts)]]
 
     def _node_samples(self, is_wanted: np.ndarray, budget: Budget) -> list[tuple[int, Sample]]:
         samples = []
@@ -212,6 +218,35 @@ class Norms:
     variances: np.ndarray
     means: np.ndarray
     cells: np.ndarray
+
+
+def _hierarchical(A: sp.csr_array, old: np.ndarray, coarse: Solve) -> Solve:
+    """A cycle with an ILU of the unknowns that are not `old`, before and after the `coarse` solve."""
+    new = np.setdiff1d(np.arange(A.shape[0]), old)
+    rows = A[new]
+    smoother = spilu(rows[:, new].tocsc(), 5e-2, 3, "basic", "NATURAL", 0.0, relax=1, panel_size=1).solve
+
+    def cycle(b: np.ndarray) -> np.ndarray:
+        x = np.zeros_like(b)
+        x[new] = smoother(b[new])
+        x += coarse(b - A @ x)
+        x[new] += smoother(b[new] - rows @ x)
+        return x
+
+    return cycle
+
+
+def _schwarz(A: sp.csr_array, blocks: Sequence[np.ndarray], coarse: Solve) -> Solve:
+    """A cycle of the `coarse` solve, and then an exact one in each of the overlapping `blocks` in turn."""
+    parts = [(own, rows := A[own], np.linalg.inv(rows[:, own].toarray())) for own in blocks]
+
+    def cycle(b: np.ndarray) -> np.ndarray:
+        x = coarse(b)
+        for own, rows, inverse in parts:
+            x[own] += inverse @ (b[own] - rows @ x)
+        return x
+
+    return cycle
 
 
 def _largest_entries(matrix: sp.csc_array) -> np.ndarray:

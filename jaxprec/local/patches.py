@@ -30,6 +30,8 @@ CHILDREN = 3  # of a patch that is split
 SMALLEST = {1: 4, 2: 12, 3: 20}  # by dimension, the nodes of a patch
 DETERMINED = 0.6  # the most features for each node under a window, so that a misfit shows
 SAMPLES = 3  # points for each node, at which a patch's features are measured between the nodes
+SMOOTHINGS = np.r_[0, np.logspace(-6, 4, 61)]  # Tikhonov's parameter, for a poor fit
+SWING = 0.2  # the share of such a fit's swings between the nodes that counts as its misfit
 
 
 class Style(IntEnum):
@@ -226,10 +228,18 @@ class Patch(Window):
         return self.basis.table @ weights
 
     def errors(self, values: np.ndarray) -> tuple[float, float]:
-        """The root mean square misfit of `values`, and the error that the elements would make of the fit."""
+        """The root mean square misfit of `values`, and the error that the elements would make of them.
+
+        That is their error of the fit. But a poor fit swings between the nodes, and would pass its own swings
+        off as the elements' error, so it is smoothed first.
+        """
         weights = self.fitted(values)
-        misfit = np.sqrt(self._masses @ np.square(self.at_nodes(weights) - values).sum(axis=1))
-        return float(misfit), float(np.linalg.norm(self.basis.surplus[:, 1:] @ weights[1:]))
+        misfit = float(np.sqrt(self._masses @ np.square(self.at_nodes(weights) - values).sum(axis=1)))
+        error = float(np.linalg.norm(self.basis.surplus[:, 1:] @ weights[1:]))
+        if misfit * self.basis.gain <= error / 2:
+            return misfit, error
+        smooth = self.basis.least_surplus(weights, misfit)
+        return max(misfit, SWING * (error - smooth)), smooth
 
 
 class Basis:
@@ -246,7 +256,7 @@ class Basis:
     def __init__(self, patch: Window, masses: np.ndarray) -> None:
         cover, mesh = patch.cover, patch.cover.space.mesh
         x = cover.space.points[cover.node_of[patch.nodes]]
-        self.centre, self.axes = _frame(x)
+        (self.centre, self.axes), self._masses = _frame(x), masses
         linear, geometry, element = cover.between
         total = len(patch.cells) * len(linear)
         cell, point = np.divmod(np.arange(0, total, (total // max(SAMPLES * len(x), 200)) | 1), len(linear))
@@ -287,6 +297,27 @@ class Basis:
     def features(self, x: np.ndarray) -> np.ndarray:
         """Points (d, n) to (K, n)."""
         return np.asarray(chebyshev.features(self.axes.T @ (x - self.centre[:, None]), self.degrees))
+
+    def least_surplus(self, weights: np.ndarray, misfit: float) -> float:
+        """Of the functions within `misfit` of this one at the nodes (Morozov's discrepancy principle)."""
+        gains, to_modes = self._modes
+        amplitudes = np.linalg.norm(to_modes[:, 1:] @ weights[1:], axis=1)
+        kept = 1 / (1 + SMOOTHINGS[:, None] * gains**2)
+        is_near = np.linalg.norm((1 - kept) * amplitudes, axis=1) <= misfit
+        return float(np.linalg.norm(kept[is_near] * gains * amplitudes, axis=1).min())
+
+    @cached_property
+    def gain(self) -> float:
+        """At least the largest `surplus` of a function whose norm at the nodes is one."""
+        inside = self._masses > 0
+        return float(np.linalg.norm(self.surplus @ self.fit[:, inside] / np.sqrt(self._masses[inside])))
+
+    @cached_property
+    def _modes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of functions that are orthonormal at the nodes and in `surplus`: its size, and the map to them."""
+        at_nodes = np.linalg.qr(np.sqrt(self._masses)[:, None] * self.table, mode="r")
+        _, gains, modes = np.linalg.svd(np.linalg.solve(at_nodes.T, self.surplus.T).T, full_matrices=False)
+        return gains, modes @ at_nodes
 
     @cached_property
     def derivatives(self) -> np.ndarray:

@@ -17,7 +17,7 @@ from jaxprec.local.blend import Covers, Support, Weights
 from jaxprec.local.patches import Style
 from jaxprec.system import DofMap
 
-ROUGH = 0.5  # of the elements' error: what a patch may miss by while the targets have the mesh's own noise
+ROUGH = 1.0  # of the elements' error: what a patch may miss by while the targets have the mesh's own noise
 CONVERGED = 0.03  # of P⁻¹F: a smaller change leaves nothing that the networks could fit
 ROUND_OFF = 1e-11  # of a field's spread
 SWEEPS = 50  # the most on one choice of patches
@@ -26,6 +26,7 @@ ROUNDS = 3  # the most choices of patches
 NEWTON_STEPS = 100
 CLOSE = 2e-2  # the length of Newton's last step, after which its Jacobian is kept
 HALVINGS = 10
+DIVERGED = 1e8  # times the length of Newton's first step
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Sweeper:
         """A target near the discrete solution, by damped Newton steps on the networks' nodal values."""
         if self.equations.is_linear:
             return self.sweep(self.covers.largest(self.style), target, is_own=False).following
-        is_damped, dofs = True, self.equations.dofs
+        is_damped, dofs, first = True, self.equations.dofs, 0.0
         for step in range(NEWTON_STEPS):
             patches = self.adapted(target, ROUGH)
             if step:
@@ -102,6 +103,9 @@ class Sweeper:
                 break
             if (lengths < CLOSE * self.scales(sweep.following)).all() or self.left <= 1:
                 return sweep.following
+            length = float(np.linalg.norm(sweep.change))
+            if length > DIVERGED * (first := first or length):
+                break
             damping = self._damping(target, sweep.change) if is_damped else None
             # Out of a hollow of the residual only full steps lead.
             is_damped, target = damping is not None, target + (damping or 1.0) * sweep.change

@@ -236,7 +236,7 @@ def or_none(
     try:
         with np.errstate(all="ignore"):
             found = function(*arguments)
-    except (JaxprecError, RuntimeError):
+    except (JaxprecError, RuntimeError, np.linalg.LinAlgError):
         return None
     return found if found and np.isfinite(found.errors).all() else None
 

@@ -146,16 +146,16 @@ def test_a_corner_that_the_mesh_misses_is_pointed_out():
         assert jp.solve(system, jp.Auto(1e-5)).report.stopped == "stalled"
 
 
-def test_three_dimensions_with_the_estimate_of_large_systems(monkeypatch):
+@pytest.mark.parametrize(("cell", "cells", "degree"), [(None, 5, 1), ("hex", 3, 2)])
+def test_three_dimensions_with_the_estimate_of_large_systems(cell, cells, degree, monkeypatch):
     monkeypatch.setitem(enriched.FACTORED, 3, 0)
 
     def exact(x):
         return jnp.sin(2 * x[0] + x[1]) * jnp.cos(2 * x[2])
 
-    u = fem.Field("u", dirichlet={"boundary": lambda at: exact(at.x)})
-    system = fem.system(
-        jp.Mesh.box([0, 0, 0], [1, 1, 1], 5), u, lambda u, v, at: u.grad @ v.grad - 9 * exact(at.x) * v.val
-    )
+    u = fem.Field("u", degree=degree, dirichlet={"boundary": lambda at: exact(at.x)})
+    mesh = jp.Mesh.box([0, 0, 0], [1, 1, 1], cells, cell=cell)
+    system = fem.system(mesh, u, lambda u, v, at: u.grad @ v.grad - 9 * exact(at.x) * v.val)
     assert min(gains(system, exact, inside(3))[1:]) > 20
 
 
