@@ -1,0 +1,49 @@
+"""Schäfer and Turek's case 2D-2: the same channel at Reynolds number 100, where the cylinder sheds vortices.
+
+It turns for a moment at the start, so that it sheds soon. The forces are those of the last period.
+"""
+
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+import jaxprec as jp
+from jaxprec import fem
+
+PUBLISHED = {"Largest drag": "3.22 to 3.24", "Largest lift": "0.98 to 1.01", "Strouhal": "0.295 to 0.305"}
+HEIGHT, DIAMETER, MEAN = 0.41, 0.1, 1.0
+
+
+def inflow(at):
+    y = at.x[1] / HEIGHT
+    return 6 * MEAN * y * (1 - y), 0.0
+
+
+def spin(at):
+    return 30 * jnp.sin(jnp.pi * jnp.minimum(at.t / 0.2, 1)) * jnp.array([0.2 - at.x[1], at.x[0] - 0.2])
+
+
+def system(size=0.06, degree=3):
+    walls = {"inlet": inflow, "walls": 0.0, "cylinder": spin}
+    velocity = fem.Field("u", shape=(2,), degree=degree, dirichlet=walls, initial=inflow)
+    mesh = jp.Mesh.from_geo(Path(__file__).with_name("channel.geo"), size=size)
+    return fem.system(
+        mesh, [velocity, fem.Field("p", degree=degree - 1)], fem.navier_stokes(1e-3, steady=False)
+    )
+
+
+def run(**mesh):
+    channel, sol = system(**mesh), None
+    for times, scheme in [
+        (np.linspace(0, 0.2, 11), "bdf2"),
+        (np.linspace(0.2, 3.2, 201), "crank-nicolson"),
+        (np.linspace(3.2, 4.0, 121), "crank-nicolson"),
+    ]:
+        sol = jp.solve(channel, jp.March(times, jp.Direct(), scheme=scheme), start=sol)
+    drag, lift = -2 * channel.reaction(sol, "cylinder")[:, :2].T / (MEAN**2 * DIAMETER)
+    start, _, end = CubicSpline(times, lift).roots(extrapolate=False)[-3:]
+    period = np.linspace(start, end, 1000)
+    largest = [CubicSpline(times, force)(period).max() for force in (drag, lift)]
+    return sol, [*largest, DIAMETER / MEAN / (end - start)]
