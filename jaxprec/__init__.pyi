@@ -4,6 +4,8 @@ from . import fem as fem
 from .conditioning import PINN as PINN
 from .conditioning import condition_number as condition_number
 from .eigen import eigenmodes as eigenmodes
+from .equations.runge_kutta import GaussLegendre as GaussLegendre
+from .equations.runge_kutta import RadauIIA as RadauIIA
 from .errors import BackendError as BackendError
 from .errors import DivergenceError as DivergenceError
 from .errors import InputError as InputError

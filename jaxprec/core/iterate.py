@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxprec.equations import ForwardSubstitution
-from jaxprec.functions import FieldFunction
+from jaxprec.functions import FieldFunction, Pieces
 from jaxprec.linalg import Preconditioner
 from jaxprec.system import DofMap, System
 from jaxprec.system.field import Values
@@ -43,6 +43,7 @@ class Iterate:
         args: what an inverse problem has recovered.
         times: of a march, those of the levels of `field`. `values` are then the last window's, and
         system: the system that it is on.
+        pieces: of a Runge-Kutta march, how its levels make the solution. `times` are then the kept ones.
         is_interim: whether it solves only a part of the problem, such as one window. It is then not shown.
     """
 
@@ -61,6 +62,7 @@ class Iterate:
     args: Values = dataclasses.field(default_factory=dict, metadata=TRANSIENT)
     times: np.ndarray | None = dataclasses.field(default=None, metadata=TRANSIENT)
     system: System | None = dataclasses.field(default=None, metadata=TRANSIENT)
+    pieces: Pieces | None = dataclasses.field(default=None, metadata=TRANSIENT)
     is_interim: bool = dataclasses.field(default=False, metadata=TRANSIENT)
 
     def unmeasured(self, **changes: PyTree) -> Iterate:

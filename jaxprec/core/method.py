@@ -13,6 +13,7 @@ from jaxprec import linalg
 from jaxprec.core import estimate
 from jaxprec.core.iterate import Iterate
 from jaxprec.core.problem import Problem, State
+from jaxprec.core.runge_kutta import RungeKuttaMarch
 from jaxprec.equations import LinearEquations, Solver, Step
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
@@ -72,6 +73,10 @@ class Method(ABC):
     def specialised(self, problem: Problem) -> Method:
         """What stands in for it if it has the whole problem, or the whole of a march, to itself."""
         return self
+
+    def by_stages(self, march: RungeKuttaMarch, state: State) -> Steps | None:
+        """A march by Runge-Kutta steps, which it runs with a `Stepper` of its own. None if it has none."""
+        return None
 
     def rough(self) -> Method:
         """The method for the trials of an inversion, which need little accuracy."""

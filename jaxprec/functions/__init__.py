@@ -1,8 +1,9 @@
 """What a solution is made of: functions of the point, at one time level or several."""
 
-from jaxprec.functions.composed import Member, Trajectory, bracket
+from jaxprec.functions.composed import Member, Trajectory
 from jaxprec.functions.function import FieldFunction, Loader, Places, Stack, differentiated, moved, stacked
 from jaxprec.functions.interpolant import Interpolant, Interpolated
+from jaxprec.functions.pieces import Pieces, bracket
 
 __all__ = [
     "FieldFunction",
@@ -10,6 +11,7 @@ __all__ = [
     "Interpolated",
     "Loader",
     "Member",
+    "Pieces",
     "Places",
     "Stack",
     "Trajectory",

@@ -17,6 +17,7 @@ Weights = dict[Support, np.ndarray]
 """The function Σ window · (features @ weights), with weights (K, components of the patch's field)."""
 
 FAILED = 0.4  # of the elements' error: a smallest patch that misses by more would do worse than they
+RESTLESS = 1e-3  # of the elements' error: a larger misfit may be a mode that is growing
 NEGLIGIBLE = 0.3  # of the elements' typical error, which counts as their error wherever that is smaller
 
 
@@ -96,6 +97,17 @@ class Covers:
             for cover, part, floor in parts
             for patch in _adapted(cover.roots(style), part, share, floor)
         ]
+
+    def for_waves(self, values: np.ndarray, floors: np.ndarray, style: Style) -> Style:
+        """`style`, for as long as its patches fit a wave closely. A misfit is the first sign of growth."""
+        if style >= Style.CELLS:
+            return style
+        for cover, part, floor in zip(self.covers, self._on_both_sides(values), floors, strict=True):
+            errors = [patch.errors(part[patch.nodes]) for patch in cover.roots(style)]
+            misfit, error = np.sqrt(np.mean(np.square(errors), axis=0))
+            if misfit > max(RESTLESS * error, floor):
+                return Style.WAVES
+        return style
 
     @cached_property
     def _ends(self) -> np.ndarray:

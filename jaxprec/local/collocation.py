@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from jaxprec import fdm
 from jaxprec.equations import Step
+from jaxprec.equations.stages import Stages
 from jaxprec.fdm.collocated import Collocated, Orders
 from jaxprec.fdm.layout import Layout
 from jaxprec.fdm.stencils import bridge, derivative
@@ -68,6 +69,17 @@ class Collocation:
         """(N,) for one step, from its time levels, oldest first."""
         sampled = list(map(self.sampled, levels))
         return self.residual_of(step.inputs([jets for _, jets in sampled]), sampled[-1][0])
+
+    def of_stages(self, stages: Stages, past: Sequence[Weights]) -> Callable[[Sequence[Weights]], np.ndarray]:
+        """As `Variational.of_stages`."""
+        known = list(map(self.sampled, past))
+
+        def residuals(levels: Sequence[Weights]) -> np.ndarray:
+            values, jets = zip(*known, *map(self.sampled, levels), strict=True)
+            inputs = [stages.step(k).inputs([*jets, own]) for k, own in enumerate(jets[2:])]
+            return np.stack(list(map(self.residual_of, inputs, values[2:])))
+
+        return residuals
 
     def residual_of(self, inputs: ResidualArgs, values: np.ndarray) -> np.ndarray:
         """As `Collocated.residual`."""

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from jaxprec import fem
 from jaxprec.elements import quadrature
+from jaxprec.equations.runge_kutta import MOST_STAGES
 from jaxprec.fem.space import Space
 from jaxprec.local.sampling import Budget, Sample
 from jaxprec.mesh import Mesh, Where
@@ -112,7 +113,8 @@ class Dirichlet:
         if time not in self._data:
             conditions = [*constraints.prescribed, *(projection.data for projection in self.projections)]
             inputs = replace(ResidualArgs.steady(np.zeros(0)), end=np.array(time), args=self._args)
-            self._data = {time: jax.device_get(_given(conditions, inputs))}
+            recent = dict(list(self._data.items())[-MOST_STAGES:])
+            self._data = recent | {time: jax.device_get(_given(conditions, inputs))}
         data = self._data[time]
         for condition, given in zip(constraints.prescribed, data, strict=False):
             residual[condition.unknowns] = values[condition.unknowns] - given

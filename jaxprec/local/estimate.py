@@ -48,7 +48,7 @@ def steady(
     rich, step, dofs = Enriched(variational), Step.steady(), variational.system.dofs
     residual = rich.residual(step, [function])
     error = rich.solver(rich.matrices(step, [function])[0], coarse)(*residual)
-    found = _estimate(variational, [norms := rich.norms(error, function)], [function], floors)
+    found = of_norms(variational, [norms := rich.norms(error, function)], [function], floors)
     least = np.maximum(dofs.rms(variational.covers.at_nodes(function)[0] - discrete) / 10, 1e3 * floors)
     if (np.sqrt(norms.errors) < least).all():  # the discrete solution is far further off
         return found
@@ -105,8 +105,8 @@ def marched(
             replace(rich.norms(history[-1].sum(axis=1), own[-1]), cells=rich.indicators(history[-1][:, 0]))
         )
         of_time.append(rich.norms(history[-1][:, 1], own[-1]))
-    part = _estimate(variational, of_time, [], floors).errors.max()
-    return replace(_estimate(variational, norms, levels, floors, part), of_time=float(part))
+    part = of_norms(variational, of_time, [], floors).errors.max()
+    return replace(of_norms(variational, norms, levels, floors, part), of_time=float(part))
 
 
 def time_derivatives(times: np.ndarray, time: float) -> np.ndarray:
@@ -116,7 +116,7 @@ def time_derivatives(times: np.ndarray, time: float) -> np.ndarray:
     return np.pad(powers, ((0, 1), (0, 0)))[:3] * np.array([1, 1 / span, 2 / span**2])[:, None]
 
 
-def _estimate(
+def of_norms(
     variational: Variational,
     norms: Sequence[Norms],
     levels: Sequence[Weights],

@@ -57,8 +57,8 @@ class Halved:
         )
         rough = not isinstance(function, dict) or is_rough(function)
         row = Assembler(self.system).linearise(step, values[None])[0]
-        error = self._solver(row)(self.fine.residual_of(step.inputs([jets]), values))
-        return self._estimate(iter([(values, error, 0 * error, theirs[0])]), rough, floors)
+        error = self.solver(row)(self.fine.residual_of(step.inputs([jets]), values))
+        return self.estimate(iter([(values, error, 0 * error, theirs[0])]), rough, floors)
 
     def marched(
         self,
@@ -80,7 +80,7 @@ class Halved:
             return self.interpolated(discrete[k]) if levels is None else self.fine.sampled(levels[k])
 
         rough = levels is None or any(map(is_rough, levels))
-        return self._estimate(self._carried(steps, level, discrete, times), rough, floors)
+        return self.estimate(self._carried(steps, level, discrete, times), rough, floors)
 
     def _carried(
         self, steps: Sequence[Step], level: Callable[[int], Sampled], discrete: np.ndarray, times: np.ndarray
@@ -96,7 +96,7 @@ class Halved:
             values, jets = zip(*map(level, range(n, n + depth + 1)), strict=True)
             if n % every == 0 or not np.array_equal(table, step.table):
                 row, table = Assembler(system).linearise(step, np.stack(values))[0], step.table
-                solve = partial(np.apply_along_axis, self._solver(row), 0)
+                solve = partial(np.apply_along_axis, self.solver(row), 0)
             near = np.arange(width) + np.clip(n + 1 - width // 2, 0, len(times) - width)
             better = time_derivatives(times[near], float(step.time))
             states = np.tensordot(better, [level(k)[1] for k in (near + depth - 1).tolist()], 1)
@@ -112,15 +112,13 @@ class Halved:
                 self.interpolated(discrete[n + depth])[0],
             )
 
-    def _solver(self, row: Jacobians) -> Callable[[np.ndarray], np.ndarray]:
+    def solver(self, row: Jacobians) -> Callable[[np.ndarray], np.ndarray]:
         if self.grid.dim < 3:
             return linalg.lu(row.matrix).solve
         solve = partial(linalg.solve_on_host, linalg.ilu(row.matrix))
         return lambda b: krylov.solve(lambda x: solve(row.matrix @ x), solve(b), 1e-4)
 
-    def _estimate(
-        self, levels: Iterator[tuple[np.ndarray, ...]], rough: bool, floors: np.ndarray
-    ) -> Estimate:
+    def estimate(self, levels: Iterator[tuple[np.ndarray, ...]], rough: bool, floors: np.ndarray) -> Estimate:
         """From each level's values, their error, the time step's part of it, and the stencils' values."""
         dofs, squares, means = self.system.dofs, np.zeros((4, len(self.masses))), []
         for values, error, of_time, theirs in levels:

@@ -21,6 +21,7 @@ W = TypeVar("W", bound="Window")
 
 # By dimension, a largest patch's P1 nodes and its degree. A small mesh can afford the rich ones.
 SHAPES, RICH_SHAPES = {1: (20, 11), 2: (110, 11), 3: (200, 7)}, {1: (20, 11), 2: (130, 14), 3: (300, 9)}
+WAVE_SHAPES = {2: (110, 7), 3: (200, 5)}
 SMALL_MESH = 4000
 KEPT = 0.6  # the share of a vertex that stays with its own patch; the rest goes to its neighbours' patches
 # How much larger a feature may be between the nodes than at them: in a largest patch, in one that was split
@@ -41,6 +42,9 @@ class Style(IntEnum):
     RICH = 1  # more features
     CAUTIOUS = 2  # fewer, for equations that amplify wiggles, as convection does
     CELLS = 3  # `CellPatches`
+    # Tested against the elements, the networks' operator is not quite symmetric, and so the shortest waves
+    # that they hold can grow. At a lower degree, with no patch split, they do so some 30 times more slowly.
+    WAVES = 4
 
     @property
     def more_careful(self) -> Style:
@@ -96,6 +100,8 @@ class Cover:
         space = self.space
         is_rich = style == Style.RICH or self._is_small
         size, degree = (RICH_SHAPES if is_rich else SHAPES)[space.mesh.dim]
+        if style == Style.WAVES:
+            size, degree = WAVE_SHAPES[space.mesh.dim]
         return max(size * (space.degree + 1) / 2 / space.degree**space.mesh.dim, 4), degree + space.degree - 1
 
     def roots(self, style: Style = Style.STANDARD) -> list[Patch]:
@@ -202,7 +208,7 @@ class Patch(Window):
     def children(self) -> list[Patch]:
         """Smaller patches whose windows sum to this one's. None if it is as small as patches get."""
         own, cover = self.vertices, self.cover
-        if len(own) < 2 * cover.smallest:
+        if len(own) < 2 * cover.smallest or self.style == Style.WAVES:
             return []
         groups = partition(
             cover.vertices[own], cover.graph[own][:, own], max(len(own) / CHILDREN, cover.smallest)

@@ -1,12 +1,13 @@
 """A finite-element system, prepared for local networks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from jaxprec import fem
 from jaxprec.equations import Step
+from jaxprec.equations.stages import Stages
 from jaxprec.fem.space import Space
 from jaxprec.local.blend import Covers, Weights, combined
 from jaxprec.local.dirichlet import Dirichlet
@@ -82,6 +83,25 @@ class Variational:
 
         free = self.tests.free_residual(rule, states, float(step.time))
         return self.constrained(free, levels[-1], (nodal, jumps), float(step.end))
+
+    def of_stages(self, stages: Stages, past: Sequence[Weights]) -> Callable[[Sequence[Weights]], np.ndarray]:
+        """From the s levels of a Runge-Kutta step to its residuals (s, N), given its first rate and level."""
+        rule, known = self.quadrature, WeakKeyDictionary[Sample, np.ndarray]()
+        table, jumps = stages.table[: rule.orders], [self.covers.at_nodes(level)[1] for level in past]
+
+        def residuals(levels: Sequence[Weights]) -> np.ndarray:
+            at_nodes = list(map(self.covers.at_nodes, levels))
+
+            def states(sample: Sample) -> Iterator[np.ndarray]:
+                if sample not in known:
+                    known[sample] = rule.states(sample, past, jumps)
+                z = np.r_[known[sample], rule.states(sample, levels, [own for _, own in at_nodes])]
+                return (np.tensordot(rows, z, 1) for rows in table.swapaxes(0, 1))
+
+            free = self.tests.free_residuals(rule, states, stages.times.tolist())
+            return np.stack(list(map(self.constrained, free, levels, at_nodes, stages.ends.tolist())))
+
+        return residuals
 
     def constrained(
         self, free: np.ndarray, function: Weights, at_nodes: tuple[np.ndarray, Jumps], time: float

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
@@ -133,16 +133,21 @@ class TestSpace:
         self, rule: Quadrature, states: Callable[[Sample], np.ndarray], time: float
     ) -> np.ndarray:
         """(N,) before the constraints, given the `states` of u and its time derivatives on each sample."""
-        residual = np.zeros(self.starts[-1])
+        return self.free_residuals(rule, lambda sample: [states(sample)], [time])[0]
+
+    def free_residuals(
+        self, rule: Quadrature, states: Callable[[Sample], Iterable[np.ndarray]], times: Sequence[float]
+    ) -> np.ndarray:
+        """As `free_residual`, at several times, (n, N)."""
+        residuals = np.zeros((len(times), self.starts[-1]))
         for fluxes, sample in rule:
             h, softening = self._changes(rule, fluxes, sample)
-            flux = softening * fluxes(sample, states(sample), time, h)
-            for field, own in enumerate(self.by_field(flux)):
-                tested = sample.tested(self.spaces[field].element, own)
-                residual += np.bincount(
-                    self.unknowns(field, sample.cells).ravel(), tested.ravel(), len(residual)
-                )
-        return residual
+            unknowns = [self.unknowns(field, sample.cells).ravel() for field in range(len(self.spaces))]
+            for residual, z, time in zip(residuals, states(sample), times, strict=True):
+                for field, own in enumerate(self.by_field(softening * fluxes(sample, z, time, h))):
+                    tested = sample.tested(self.spaces[field].element, own)
+                    residual += np.bincount(unknowns[field], tested.ravel(), len(residual))
+        return residuals
 
     def matrices(
         self, rule: Quadrature, functions: Sequence[Weights], jumps: Sequence[Jumps], time: float

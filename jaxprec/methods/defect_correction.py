@@ -12,17 +12,20 @@ import numpy as np
 from jaxprec import fem
 from jaxprec.core import Iterate, Method, Problem, State, Steps, interim
 from jaxprec.core.iterate import ratio
-from jaxprec.equations import ForwardSubstitution, Step, first_history
-from jaxprec.errors import NEWTON_REMEDY, DivergenceError, JaxprecError, SingularError
+from jaxprec.core.runge_kutta import RungeKuttaMarch
+from jaxprec.equations import ForwardSubstitution, Jacobians, Solver, Step, first_history
+from jaxprec.errors import NEWTON_REMEDY, DivergenceError, InputError, JaxprecError, SingularError
 from jaxprec.functions import FieldFunction, stacked
-from jaxprec.linalg import Preconditioning
+from jaxprec.linalg import Preconditioning, krylov
 from jaxprec.local import advice, estimate
 from jaxprec.local.blend import Weights
 from jaxprec.local.collocation import Collocation
 from jaxprec.local.function import LocalFunction
-from jaxprec.local.patches import Style
+from jaxprec.local.patches import SMALL_MESH, Style
 from jaxprec.local.sweeps import Sweep, Sweeper, Sweeps, round_off
 from jaxprec.local.variational import Variational
+from jaxprec.methods import carried
+from jaxprec.methods.steppers import NetworkStepper, is_wave
 from jaxprec.nets.local import Heads
 from jaxprec.system import System
 from jaxprec.typing import Header
@@ -35,6 +38,7 @@ STALE = 6  # a nonlinear time step that takes more sweeps has the next one facto
 MOVED = 0.2  # and so does one that is this many spreads from where the Jacobian was taken
 ENOUGH = 6e-3  # of the error of a time step's extrapolated start, which is about that of the step itself
 EXTRAPOLATED = 4  # the most levels that it is extrapolated from
+PROMISED = 10  # times a march's tol, within which its error ends unless the mesh is the limit
 
 Prepared = Variational | Collocation
 
@@ -74,11 +78,48 @@ class DefectCorrection(Method):
             *starting_levels(problem, variational, answer.times[0], depth),
             *map(variational.covers.weights, function.heads[1:]),
         ]
-        floors = round_off(problem.system.dofs, answer.values, np.finfo(float).eps * answer.values)
+        floors = rounding(problem, answer)
         with problem.clock.phase("estimating"):
             found = or_none(estimate.marched, variational, steps, levels, answer.times, floors)
-        answer = self._judged(variational, answer, found)
+        answer = self.judged(variational, answer, found)
         return answer if self.tol is not None else replace(answer, stopped="steps")
+
+    def by_stages(self, march: RungeKuttaMarch, state: State) -> Steps:
+        problem, stepper = march.problem, self._stepper(march.problem)
+        answer = yield from march.run(stepper, self._stage_solver(problem), state.child("networks"))
+        with problem.clock.phase("estimating"):
+            marched = carried.Marched.of(march, stepper, state["networks"])
+            found = or_none(carried.on_mesh, self._prepared(problem), marched, rounding(problem, answer))
+        return self._judged_stages(march, answer, found)
+
+    def _stepper(self, problem: Problem) -> NetworkStepper:
+        if self.steps is not None:
+            raise InputError("Auto takes no steps= in a Runge-Kutta march, whose sweeps must converge.")
+        prepared = self._prepared(problem)
+        style = Style.RICH if problem.system.size <= SMALL_MESH else Style.STANDARD
+        return NetworkStepper(prepared, partial(_fitted, prepared), SHARE, style)
+
+    def _stage_solver(self, problem: Problem) -> Solver:
+        """P⁻¹, iterated with if it is weak."""
+        solve = self.solver(problem)
+
+        def inverse(row: Jacobians, b: np.ndarray) -> np.ndarray:
+            error = problem.factors.preconditioner(self.preconditioner, row).error
+            if error is not None and error <= WEAK:
+                return solve(row, b)
+            return krylov.solve(lambda x: solve(row, row.matrix @ x), solve(row, b), 1e-6)
+
+        return inverse
+
+    def _judged_stages(
+        self, march: RungeKuttaMarch, answer: Iterate, found: estimate.Estimate | None
+    ) -> Iterate:
+        """With the time steps' error added. A `tol` of the march is missed at ten times itself."""
+        of_time = answer.report["time_error"]
+        found = found and replace(found, errors=np.hypot(found.errors, of_time), of_time=of_time)
+        judge, slack = (self, 1) if self.tol or not march.tol else (replace(self, tol=march.tol), PROMISED)
+        answer = judge.judged(self._prepared(march.problem), answer, found, slack=slack)
+        return (answer if judge.tol else replace(answer, stopped="steps")).reporting(time_error=of_time)
 
     def initial_level(self, problem: Problem, values: np.ndarray, first: Iterate, state: State) -> Steps:
         yield from ()
@@ -104,7 +145,7 @@ class DefectCorrection(Method):
                 found = or_none(
                     estimate.steady, variational, sweep.function, discrete, coarse, sweeper.floors(target)
                 )
-            iterate = self._judged(variational, iterate, found, sweeper.left <= 0).reporting(
+            iterate = self.judged(variational, iterate, found, sweeper.left <= 0).reporting(
                 distance=float(ratio(dofs.rms(miss), scales).max()),
                 bound=float(1.1 * ratio(np.linalg.norm(miss), np.linalg.norm(discrete))),
             )
@@ -130,6 +171,8 @@ class DefectCorrection(Method):
             inverse = self._invert(problem, equations.history[-1])
         sweeper = self._sweeper(problem, variational, history, inverse)
         sweeper.style = max((p.style for p in history[-1] if p.style != Style.CELLS), default=Style.STANDARD)
+        if is_wave(problem.system):
+            sweeper.style = variational.covers.for_waves(target, 100 * sweeper.floors(target), sweeper.style)
 
         def sweeps() -> Sweeps:
             if done:
@@ -204,15 +247,16 @@ class DefectCorrection(Method):
         P = problem.factors.preconditioner(self.preconditioner, inverse.equations.jacobians[0])
         return iterate.preconditioned(P, inverse, is_accurate=True)
 
-    def _judged(
+    def judged(
         self,
         variational: Prepared,
         iterate: Iterate,
         found: estimate.Estimate | None,
         is_spent: bool = False,
+        slack: float = 1.0,
     ) -> Iterate:
         """With the estimate in its report, why it stopped, and a warning if it misses the user's `tol`."""
-        tol, dofs = TOL if self.tol is None else self.tol, variational.system.dofs
+        tol, dofs = TOL if self.tol is None else slack * self.tol, variational.system.dofs
         is_met = found is not None and self.margin * found.errors.max() <= tol
         iterate = iterate.with_errors(dofs, found.errors if found else None).reporting(
             time_error=found and found.of_time,
@@ -257,9 +301,13 @@ def starting_levels(problem: Problem, variational: Prepared, time: float, depth:
     return cache["history"]
 
 
-def _fitted(variational: Prepared, values: np.ndarray) -> Weights:
+def rounding(problem: Problem, answer: Iterate) -> np.ndarray:
+    return round_off(problem.system.dofs, answer.values, np.finfo(float).eps * answer.values)
+
+
+def _fitted(variational: Prepared, values: np.ndarray, style: Style = Style.STANDARD) -> Weights:
     floors = round_off(variational.system.dofs, values, np.finfo(float).eps * values)
-    return variational.covers.fit(variational.covers.adapted(values, SHARE, 100 * floors), values)
+    return variational.covers.fit(variational.covers.adapted(values, SHARE, 100 * floors, style), values)
 
 
 def _heads(level: FieldFunction) -> Heads:

@@ -1,17 +1,19 @@
 """The classical solve: the oracle that tells mesh error from training error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import linalg
 from jaxprec.core import Iterate, Method, Problem, State, Steps
+from jaxprec.core.runge_kutta import RungeKuttaMarch
 from jaxprec.equations import Equations, ForwardSubstitution, Solver
 from jaxprec.errors import NEWTON_REMEDY, DivergenceError, InputError, SingularError
 from jaxprec.functions import Interpolated
 from jaxprec.linalg import Preconditioner, krylov, singular, solve_on_host
 from jaxprec.methods.newton import Newton
+from jaxprec.methods.steppers import NodalStepper
 
 TOLERANCE = 1e-10
 ITERATIONS = 100
@@ -65,6 +67,11 @@ class Direct(Method):
             return P
 
         return lambda row, b: _iterate(row.matrix, factors.cached(self, row, incomplete), b)
+
+    def by_stages(self, march: RungeKuttaMarch, state: State) -> Steps:
+        stepper = NodalStepper(march.equations, Interpolated)
+        answer = yield from march.run(stepper, self.solver(march.problem), state)
+        return replace(answer, stopped="direct", steps=0, residual=None).reporting(distance=None, bound=None)
 
     def _nonlinear(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         cache, key = problem.context.cache, ("chord", problem.equations.history.shape, iterate.values.shape)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxprec.core import Iterate, Problem, State, Steps, finish
+from jaxprec.core import Iterate, Problem, State, Steps, finish, interim
 from jaxprec.core.iterate import ratio
+from jaxprec.core.runge_kutta import RungeKuttaMarch
 from jaxprec.equations import Assembler, Step, first_history
 from jaxprec.fdm.gridded import Gridded
 from jaxprec.functions import stacked
@@ -18,9 +19,10 @@ from jaxprec.local.estimate import Estimate
 from jaxprec.local.function import LocalFunction
 from jaxprec.local.halved import Halved, is_rough
 from jaxprec.local.patches import Style
-from jaxprec.local.sweeps import round_off
-from jaxprec.methods.defect_correction import SHARE, DefectCorrection, or_none, starting_levels
+from jaxprec.methods import carried
+from jaxprec.methods.defect_correction import SHARE, DefectCorrection, or_none, rounding, starting_levels
 from jaxprec.methods.direct import Direct
+from jaxprec.methods.steppers import NodalStepper
 
 # The most that the networks' estimated error may be, as a share of the stencils'. Less is allowed where the
 # estimate sees a part only: next to a place that nothing fits, and against stencils of higher accuracy.
@@ -43,7 +45,7 @@ class GridCorrection(DefectCorrection):
         depth = steps[0].table.shape[1] - 1
         levels = starting_levels(problem, collocation, times[0], depth)
         levels = [*levels, *map(collocation.covers.weights, function.heads[1:])]
-        floors = round_off(problem.system.dofs, answer.values, np.finfo(float).eps * answer.values)
+        floors = rounding(problem, answer)
         with problem.clock.phase("estimating"):
             discrete, halved = _marched(problem, steps), Halved.of(collocation)
             found = or_none(halved.marched, steps, levels, discrete, times, floors) if halved else None
@@ -54,8 +56,30 @@ class GridCorrection(DefectCorrection):
                 values[0, bare] = function.level(0).at_dofs(*dofs.nodes, dofs.components)[0, bare]
                 answer = replace(answer, values=values[-1:], field=Gridded(values, collocation.interpolant))
                 answer = answer.reporting(distance=0.0, bound=None)
-        answer = self._advised(collocation, answer, found, halved is None)
+        answer = self._in_terms_of_a_grid(self.judged(collocation, answer, found), halved is None)
         return answer if self.tol is not None else replace(answer, stopped="steps")
+
+    def by_stages(self, march: RungeKuttaMarch, state: State) -> Steps:
+        """The stencils march too, unless the networks are surely closer to the PDE's solution than they."""
+        problem, collocation = march.problem, self._prepared(march.problem)
+        stepper, solver = self._stepper(problem), self._stage_solver(problem)
+        answer = yield from march.run(stepper, solver, state.child("networks"))
+        floors, marched = rounding(problem, answer), carried.Marched.of(march, stepper, state["networks"])
+        with problem.clock.phase("estimating"):
+            halved, rough = Halved.of(collocation), any(map(is_rough, marched.levels))
+            found = halved and or_none(carried.on_grid, halved, marched, halved.fine.sampled, rough, floors)
+        is_sure = found and found.errors.max() < max(answer.report["distance"] / 3, march.tol or 0)
+        if not is_sure and (found or _is_worse(collocation, None, marched.levels)):
+            nodal = NodalStepper(march.equations, Gridded)
+            plain = yield from interim(march.run(nodal, solver, state.child("stencils")))
+            with problem.clock.phase("estimating"):
+                own = carried.Marched.of(march, nodal, state["stencils"])
+                theirs = halved and or_none(carried.on_grid, halved, own, halved.interpolated, True, floors)
+            if found and theirs:
+                found = replace(found, excess=float(ratio(found.errors, theirs.errors).max()))
+            if _is_worse(collocation, found, marched.levels):
+                answer, found = plain, theirs
+        return self._in_terms_of_a_grid(self._judged_stages(march, answer, found), halved is None)
 
     def _prepared(self, problem: Problem) -> Collocation:
         if "collocation" not in (cache := problem.context.cache):
@@ -82,24 +106,19 @@ class GridCorrection(DefectCorrection):
             sweeper.style, target = Style.CELLS, discrete
         if is_settled:
             iterate = replace(iterate, field=Gridded(iterate.values, collocation.interpolant))
-        return self._advised(collocation, iterate, found, halved is None, sweeper.left <= 0).reporting(
+        iterate = self.judged(collocation, iterate, found, sweeper.left <= 0)
+        return self._in_terms_of_a_grid(iterate, halved is None).reporting(
             distance=float(ratio(dofs.rms(miss), sweeper.scales(sweep.values)).max()),
             bound=float(1.1 * ratio(np.linalg.norm(miss), np.linalg.norm(discrete))),
         )
 
-    def _advised(
-        self,
-        collocation: Collocation,
-        iterate: Iterate,
-        found: Estimate | None,
-        is_too_large: bool,
-        is_spent: bool = False,
-    ) -> Iterate:
-        """`_judged`, with advice in the terms of a grid."""
-        iterate = self._judged(collocation, iterate, found, is_spent)
+    def _in_terms_of_a_grid(self, iterate: Iterate, is_too_large: bool) -> Iterate:
+        """With its advice reworded."""
         given = iterate.report["advice"] or ""
         own = TOO_LARGE if is_too_large else given.replace("mesh", "grid").replace("degree", "accuracy")
-        text = " ".join(filter(None, [SETTLED * isinstance(iterate.field, Gridded), own]))
+        text = " ".join(
+            filter(None, [SETTLED * isinstance(iterate.field and iterate.field.level(0), Gridded), own])
+        )
         warnings = tuple(warning.replace(given, text) for warning in iterate.warnings)
         return replace(iterate, warnings=warnings).reporting(advice=text or None)
 

@@ -4,23 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Real
 
 import jax
 import numpy as np
 
 from jaxprec import memory
 from jaxprec.core import Iterate, Method, Methods, Problem, State, Steps, as_method, interim
+from jaxprec.core.runge_kutta import RungeKuttaMarch
 from jaxprec.equations import SCHEMES, Assembler, Equations, Scheme, first_history
+from jaxprec.equations.runge_kutta import GaussLegendre, RadauIIA, RungeKutta
 from jaxprec.errors import DivergenceError, InputError
 from jaxprec.functions import FieldFunction, Stack
 from jaxprec.mesh.extrude import as_times
 from jaxprec.methods.auto import Auto
 from jaxprec.methods.family import NO_MARCH
 from jaxprec.system import System
+from jaxprec.system.evolution import Evolution
 from jaxprec.typing import Header, PyTree
 
 EARLIER = 4  # the levels that a method is shown, to extrapolate from
+WINDOWED = "first", "window", "causality", "coupled", "remesh"
+RUNGE_KUTTA: dict[PyTree, type[RungeKutta]] = {"radau": RadauIIA, "gauss": GaussLegendre}
 
+NO_STAGES = (
+    "Runge-Kutta steps, and so March(tol=), are taken by Direct() and by the default local networks. An MLP, "
+    "float32, the nodal objective and Invert need steps that are known in advance: give times, and a "
+    "multistep scheme."
+)
 DRIFTED = (
     "The march has drifted from the discrete solution, by an estimated {:.0%}. Train each window further, or "
     "use long windows with coupled=True, as waves need."
@@ -57,25 +68,49 @@ class March(Method):
     inner: Methods | None = None
     _: KW_ONLY
     first: Methods | None = None
-    scheme: str | Scheme | None = None
+    scheme: str | Scheme | RungeKutta | None = None
     window: int | None = None
     causality: float | None = None
     coupled: bool | None = None
     remesh: Callable[[float], System | None] | None = None
+    tol: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "times", as_times(self.times))
         for methods in (self.inner, self.first):
             if methods is not None:
                 as_method(methods, "March")
-        if not isinstance(self.scheme, Scheme) and self.scheme not in (None, *SCHEMES):
-            raise InputError(f"There is no time scheme {self.scheme!r}; choose from {', '.join(SCHEMES)}.")
+        names = *SCHEMES, *RUNGE_KUTTA
+        if not isinstance(self.scheme, Scheme | RungeKutta) and self.scheme not in (None, *names):
+            raise InputError(f"There is no time scheme {self.scheme!r}; choose from {', '.join(names)}.")
+        if self.tol is not None and not (isinstance(self.tol, Real) and 1e-12 <= self.tol < 1):
+            raise InputError(f"tol must be a relative error, from 1e-12 to below 1, not {self.tol!r}.")
+        if self.has_stages and (self.scheme in SCHEMES or isinstance(self.scheme, Scheme)):
+            raise InputError(
+                f"The scheme {self.scheme!r} takes fixed steps. With tol=, choose " + " or ".join(RUNGE_KUTTA)
+            )
+        if self.has_stages and (given := [name for name in WINDOWED if getattr(self, name) is not None]):
+            raise InputError(f"{given[0]}= is for windows of fixed steps, and Runge-Kutta steps have none.")
         if not (self.window is None or (isinstance(self.window, int | np.integer) and self.window > 0)):
             raise InputError(f"window must be a positive whole number of steps, not {self.window!r}.")
         if not 0 <= (self.causality or 0) < np.inf:
             raise InputError(f"causality must be 0 or more, not {self.causality!r}.")
 
+    @property
+    def has_stages(self) -> bool:
+        """Whether it takes Runge-Kutta steps."""
+        return self.tol is not None or isinstance(self.scheme, RungeKutta) or self.scheme in RUNGE_KUTTA
+
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        if not self.has_stages:
+            return self._by_windows(problem, iterate, state)
+        problem = replace(problem, start_time=float(self.times[0]))
+        march = RungeKuttaMarch(problem, self._runge_kutta(problem.system), self.times, self.tol)
+        if (steps := as_method(self.inner or Auto()).by_stages(march, state)) is None:
+            raise InputError(NO_STAGES)
+        return steps
+
+    def _by_windows(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         """Its state is that of the last window that is `done`, and its children's in the next."""
         system, times, inner = problem.system, self.times, as_method(self.inner or Auto(budget=(7e-4, 2000)))
         steps, history = list(self._scheme(system).steps(times)), self._history(system)
@@ -117,7 +152,7 @@ class March(Method):
 
     def specialised(self, problem: Problem) -> Method:
         """The other settings are for a network that is trained in windows, and so ask for one."""
-        if any(s is not None for s in (self.first, self.window, self.causality, self.coupled, self.remesh)):
+        if any(getattr(self, name) is not None for name in WINDOWED):
             return self
         inner = as_method(self.inner or Auto())
         return self if (special := inner.specialised(problem)) is inner else replace(self, inner=special)
@@ -195,12 +230,23 @@ class March(Method):
         depth = self._scheme(system).depth
         return first_history(system.start(self.times[0]), depth)
 
+    def _runge_kutta(self, system: System) -> RungeKutta:
+        orders, scheme = _evolution(system).orders, self.scheme
+        if not isinstance(scheme, RungeKutta):
+            name = str(scheme or ("gauss" if min(orders) == 2 else "radau"))
+            scheme = RUNGE_KUTTA[name](5 if (self.tol or 1) > 3e-7 else 7)
+        if not scheme.damps and min(orders) == 0:
+            raise InputError(
+                f"Field {system.evolution.fields[orders.index(0)].name!r} has no time derivative, "
+                'so this scheme would let its errors pile up. Choose scheme="radau".'
+            )
+        return scheme
+
     def _scheme(self, system: System) -> Scheme:
-        evolution = system.evolution
-        if system.ranges:
-            raise InputError(NO_MARCH)
-        if not system.is_time_dependent:
-            raise InputError("March needs a system that uses u.dt, u.dtt or at.t, on a mesh in space alone.")
+        if self.has_stages:
+            raise InputError(NO_STAGES)
+        assert not isinstance(self.scheme, RungeKutta)
+        evolution = _evolution(system)
         order = max(*evolution.orders, 1)
         name = self.scheme or ("bdf2" if order == 1 else "newmark")
         scheme = SCHEMES[name] if isinstance(name, str) else name
@@ -215,6 +261,14 @@ class March(Method):
                 f"needs initial= too. Or choose {[key for key in fitting if not SCHEMES[key].averages]}."
             )
         return scheme
+
+
+def _evolution(system: System) -> Evolution:
+    if system.ranges:
+        raise InputError(NO_MARCH)
+    if not system.is_time_dependent:
+        raise InputError("March needs a system that uses u.dt, u.dtt or at.t, on a mesh in space alone.")
+    return system.evolution
 
 
 def _latest(segments: Sequence[FieldFunction], depth: int) -> tuple[FieldFunction | None, ...]:

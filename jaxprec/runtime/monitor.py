@@ -77,4 +77,7 @@ class Monitor:
         parts = system.dofs, system.interpolant, fixed | args, system.ranges
         given = {name: arg for name, arg in system.args.items() if callable(arg)}
         nodal = iterate.values[0] if is_plain else None
-        return presented(Solution(report, iterate.times, function, *parts, nodal, given=given))
+        solution = Solution(
+            report, iterate.times, function, *parts, nodal, given=given, pieces=iterate.pieces
+        )
+        return presented(solution)

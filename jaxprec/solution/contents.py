@@ -7,7 +7,7 @@ from functools import cached_property
 import jax
 import numpy as np
 
-from jaxprec.functions import FieldFunction, Interpolant, Places
+from jaxprec.functions import FieldFunction, Interpolant, Pieces, Places
 from jaxprec.mesh import SpaceTimeMesh
 from jaxprec.solution.report import Report
 from jaxprec.system import DofMap, Range
@@ -26,6 +26,7 @@ class Contents(ABC):
     ranges: dict[str, Range]
     nodal: np.ndarray | None = None  # the values (N,) that a steady network had in its training
     given: Values = field(default_factory=dict, kw_only=True)  # the args that are functions, and not stored
+    pieces: Pieces | None = field(default=None, kw_only=True)  # of a Runge-Kutta march
 
     @abstractmethod
     def by_name(self, points: np.ndarray) -> dict[str, np.ndarray]:

@@ -49,6 +49,7 @@ class Report:
             to compute it with. It covers a march's levels after the first, and a family's training members.
         distance: from the discrete solution, for a method whose `error` is against the PDE's.
         time_error: the part of such an `error` that is the time step's.
+        time_steps: how many a Runge-Kutta march took.
         advice: on how to get a better answer.
         members: of a family, how many were trained on.
         observations: of an inverse problem, how many values were used,
@@ -73,6 +74,7 @@ class Report:
     bound: float | None = None
     distance: float | None = None
     time_error: float | None = None
+    time_steps: int | None = None
     advice: str | None = None
     members: int | None = None
     observations: int | None = None

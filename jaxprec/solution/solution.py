@@ -53,6 +53,8 @@ class Solution(Contents, Source):
     @cached_property
     def values(self) -> np.ndarray:
         """The value of each unknown in the matrix's order, (N,), or after a march (len(times), N)."""
+        if self.pieces is not None and self.times is not None:
+            return self.pieces.combined(self.level_values, self.times)
         return self.level_values[0] if self.times is None else self.level_values
 
     @property
@@ -243,7 +245,7 @@ class Solution(Contents, Source):
     def _evaluate(self) -> Callable[[Numbers, Numbers], Numbers]:
         """From points and a shift of them to the values: see `FieldFunction.__call__`."""
         if self.times is not None:
-            return Trajectory(self.function, self.times)
+            return Trajectory(self.function, self.times, self.pieces)
         if not self.ranges:
             return self.function
         if left := [name for name in self.ranges if isinstance(self.args[name], Range)]:

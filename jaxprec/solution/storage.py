@@ -12,7 +12,7 @@ from flax import nnx
 
 from jaxprec import fdm, fem, files  # noqa: F401 (importing them registers their interpolants)
 from jaxprec.errors import InputError
-from jaxprec.functions import Interpolant, Loader
+from jaxprec.functions import Interpolant, Loader, Pieces
 from jaxprec.local.function import LocalFunction  # noqa: F401 (and importing this, its kind)
 from jaxprec.nets import Coefficient, Model
 from jaxprec.solution.contents import Contents
@@ -36,7 +36,7 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
         "components": dofs.components,
         "times": contents.times,
         "values": contents.nodal,
-    }
+    } | (asdict(contents.pieces) if contents.pieces else {})
     arrays = files.prefixed("function", arrays) | {name: a for name, a in plain.items() if a is not None}
     if interpolant is not None:
         header["interpolant"] = interpolant.kind
@@ -75,7 +75,9 @@ def read(cls: type[C], path: Path, net: nnx.Module | None) -> C:
         elif isinstance(arg, list):
             arg = in_space({name: trees.restored(arg, arrays)}, interpolant)[name]
         args[name] = ranges[name] if arg is None else arg
-    return cls(report, arrays.get("times"), function, dofs, interpolant, args, ranges, arrays.get("values"))
+    pieces = Pieces(arrays["breaks"], arrays["knots"]) if "breaks" in arrays else None
+    parts = function, dofs, interpolant, args, ranges, arrays.get("values")
+    return cls(report, arrays.get("times"), *parts, pieces=pieces)
 
 
 def _upgraded(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:

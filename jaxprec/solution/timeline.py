@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import jax
@@ -11,14 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxprec.errors import InputError
-from jaxprec.functions import FieldFunction, Loader, Places
+from jaxprec.functions import Places, bracket
 from jaxprec.functions.composed import SLACK
 from jaxprec.local.estimate import time_derivatives
 from jaxprec.solution.contents import Contents
-from jaxprec.typing import Arrays, Header, Numbers
 
 NEAR = 5  # times, through which a polynomial gives the derivatives
-CLOSE = 1 / 64  # of a mean step: their spacing where the solution is smooth
 
 
 def checked(kept: np.ndarray, given: ArrayLike | None) -> np.ndarray:
@@ -37,23 +34,19 @@ def shares(solution: Contents, time: float) -> tuple[np.ndarray, np.ndarray]:
     A march that is linear between its levels has a kink at each. There u_t is that of the polynomial through
     the nearest levels, and u_tt is so everywhere.
     """
-    kept, count = solution.times, solution.function.levels
+    if solution.pieces is not None:
+        levels, table = solution.pieces.shares(np.array([time]))
+        return levels[0], table[:, 0]
+    kept = solution.times
     assert kept is not None
-    indicators = replace(solution, function=_Indicators(count, range(count)))
-
-    def at(times: np.ndarray) -> np.ndarray:
-        return np.asarray(indicators(np.c_[np.zeros((len(times), solution.dofs.dim)), times]))
-
-    step = np.clip(np.searchsorted(kept, time) - 1, 0, len(kept) - 2)
-    reach = min(CLOSE * np.ptp(kept) / count * NEAR, kept[step + 1] - kept[step])
-    close = np.clip(time - reach / 2, kept[step], kept[step + 1] - reach) + np.linspace(0, reach, NEAR)
-    table = np.vstack([at(np.array([time])), time_derivatives(close, time)[1:] @ at(close)])
-    if count == len(kept):
-        nearest = abs(kept - time).argmin()
-        near = kept[np.clip(nearest - NEAR // 2, 0, max(len(kept) - NEAR, 0)) :][:NEAR]
-        rows = np.s_[1:] if abs(kept[nearest] - time) <= SLACK * reach else np.s_[2:]
-        table[rows] = time_derivatives(near, time)[rows] @ at(near)
-    return (levels := np.flatnonzero(table.any(axis=0))), table[:, levels]
+    (step,), (share,) = bracket(kept, np.array([time]))
+    nearest, length = abs(kept - time).argmin(), kept[step + 1] - kept[step]
+    levels = np.arange(len(kept))[np.clip(nearest - NEAR // 2, 0, max(len(kept) - NEAR, 0)) :][:NEAR]
+    table = time_derivatives(kept[levels], time)
+    table[0] = (1 - share) * (levels == step) + share * (levels == step + 1)
+    if abs(kept[nearest] - time) > SLACK * length:
+        table[1] = ((levels == step + 1) - 1.0 * (levels == step)) / length
+    return levels, table
 
 
 def jets(
@@ -83,37 +76,3 @@ def jets(
         jet = sum(share * level for share, level in zip(table[0], own, strict=True) if share)
         rates = np.stack([level[..., 0] for level in own], axis=-1) @ table[1:].T
         yield np.c_[points, np.full(len(points), time)], np.dstack([jet, rates])
-
-
-@dataclass(frozen=True, eq=False)
-class _Indicators(FieldFunction):
-    """Level k is the k-th unit vector, so a solution made of it tells how it combines its levels."""
-
-    is_traceable = False
-    count: int
-    numbers: range
-
-    @property
-    def levels(self) -> int:  # type: ignore[override]
-        return len(self.numbers)
-
-    @property
-    def size(self) -> int:
-        return 0
-
-    def level(self, k: int) -> _Indicators:
-        return replace(self, numbers=range(self.numbers[k], self.numbers[k] + 1))
-
-    def __call__(self, points: Numbers, shift: Numbers | float = 0.0) -> Numbers:
-        return np.tile(1.0 * (np.arange(self.count) == self.numbers[-1]), (len(points), 1))
-
-    def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> Numbers:
-        after = np.arange(self.count) - step[:, None]
-        return (after == 0) * (1 - share[:, None]) + (after == 1) * share[:, None]
-
-    def to_arrays(self) -> tuple[Header, Arrays]:
-        raise TypeError("It is not stored.")
-
-    @classmethod
-    def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader) -> FieldFunction:
-        raise TypeError("It is not stored.")

@@ -1,0 +1,155 @@
+"""Runge-Kutta steps of nodal values, and of local networks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxprec.core.stepper import Attempt, Solved, Stepper
+from jaxprec.equations import Step
+from jaxprec.equations.stages import Semidiscrete
+from jaxprec.functions import FieldFunction
+from jaxprec.local.blend import Covers, Support, Weights, combined
+from jaxprec.local.collocation import Collocation
+from jaxprec.local.function import LocalFunction
+from jaxprec.local.patches import Style
+from jaxprec.local.sweeps import CONVERGED, ROUGH, ROUNDS
+from jaxprec.local.variational import Variational
+from jaxprec.system import System
+from jaxprec.typing import PyTree
+
+Sweep = Callable[[np.ndarray], Solved[Weights]]
+
+
+def is_wave(system: System) -> bool:
+    """Whether its networks may grow modes of their own. On a line no two modes are close enough to."""
+    return max(system.evolution.orders) == 2 and system.dofs.dim > 1
+
+
+@dataclass(frozen=True)
+class NodalStepper(Stepper[np.ndarray]):
+    """Simplified Newton iteration. `kind` makes a function of values (n, N) and the system's interpolant."""
+
+    equations: Semidiscrete
+    kind: Callable[[np.ndarray, PyTree], FieldFunction]
+
+    def fitted(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def values(self, levels: Sequence[np.ndarray]) -> np.ndarray:
+        return np.stack(levels)
+
+    def function(self, levels: Sequence[np.ndarray]) -> FieldFunction:
+        return self.kind(np.stack(levels), self.equations.system.interpolant)
+
+    def levels(self, function: PyTree) -> list[np.ndarray]:
+        return list(function.values)
+
+    def solve(self, attempt: Attempt, past: Sequence[np.ndarray]) -> Solved[np.ndarray] | None:
+        def sweep(values: np.ndarray) -> Solved[np.ndarray]:
+            values = values - attempt.inverse(self.equations.of_stages(attempt.stages, np.r_[past, values]))
+            return Solved(list(values), values, values, np.zeros(len(attempt.tols)))
+
+        solved = attempt.converge(sweep)
+        if solved is None or self.equations.orders < 3:
+            return solved
+        return replace(solved, rate=attempt.stages.last_rate @ np.r_[past, solved.values])
+
+
+@dataclass(frozen=True)
+class NetworkStepper(Stepper[Weights]):
+    """Defect correction, as `local.sweeps` has it, of all of a step's levels at once. They share patches.
+
+    Attributes:
+        prepared: the system.
+        fitted_to: makes a level of values, on patches of its own.
+        share: of the elements' error, that a patch may miss by.
+        style: of the patches, unless the iteration fails with it.
+    """
+
+    is_network = True
+    prepared: Variational | Collocation
+    fitted_to: Callable[[np.ndarray, Style], Weights]
+    share: float
+    style: Style
+
+    def fitted(self, values: np.ndarray) -> Weights:
+        return self.fitted_to(values, self.style)
+
+    def values(self, levels: Sequence[Weights]) -> np.ndarray:
+        return np.stack([self.prepared.covers.at_nodes(level)[0] for level in levels])
+
+    def function(self, levels: Sequence[Weights]) -> FieldFunction:
+        return LocalFunction.stack(list(map(self.prepared.covers.function, levels)))
+
+    def levels(self, function: PyTree) -> list[Weights]:
+        return list(map(self.prepared.covers.weights, function.heads))
+
+    def solve(self, attempt: Attempt, past: Sequence[Weights]) -> Solved[Weights] | None:
+        covers, has_inertia = self.prepared.covers, max(self.prepared.system.evolution.orders) == 2
+        style = max((patch.style for patch in past[1] if patch.style != Style.CELLS), default=self.style)
+        for _ in range(attempt.failures // 2):
+            style = style.more_careful
+        patches = self._adapted(attempt, attempt.guess, ROUGH, style) if attempt.failures else list(past[1])
+        sweeps = self._of_changes if has_inertia else self._of_values
+        iterations, share = 0, CONVERGED / (100 if any(cover.is_cut for cover in covers.covers) else 1)
+        for choice in range(ROUNDS):
+            if (solved := attempt.converge(sweeps(attempt, past, patches), share)) is None:
+                return None
+            iterations += solved.iterations
+            chosen, before = self._adapted(attempt, solved.following, self.share, style), set(patches)
+            moved = sum(len(patch.vertices) for patch in chosen if patch not in before)
+            if moved <= (0.02 * sum(len(patch.vertices) for patch in chosen) if choice else 0):
+                break
+            patches, attempt = chosen, replace(attempt, guess=solved.following)
+        return replace(solved, iterations=iterations)
+
+    def _of_values(self, attempt: Attempt, past: Sequence[Weights], patches: Sequence[Support]) -> Sweep:
+        covers, residuals = self.prepared.covers, self.prepared.of_stages(attempt.stages, past)
+
+        def sweep(targets: np.ndarray) -> Solved[Weights]:
+            levels = [covers.fit(patches, target) for target in targets]
+            return self._corrected(attempt, levels, residuals(levels))
+
+        return sweep
+
+    def _of_changes(self, attempt: Attempt, past: Sequence[Weights], patches: Sequence[Support]) -> Sweep:
+        """Only the change in the step is fitted, and only the change in the constraints is imposed.
+
+        To fit or to constrain the start again would move it a little in no time, and so give a wave a kick.
+        """
+        covers, stages, (rate, start) = self.prepared.covers, attempt.stages, self.values(past)
+        if set(patches) != set(past[0]) or set(patches) != set(past[1]):
+            past = [covers.fit(patches, rate), covers.fit(patches, start)]
+        residuals, start, time = (
+            self.prepared.of_stages(stages, past),
+            self.values(past)[1],
+            np.array(stages.start),
+        )
+        missed = self.prepared.residual(Step(np.eye(3, 2)[:, ::-1], time, time), past)
+        missed = missed * attempt.inverse.tangent.is_held * (stages.scheme.stages > 1)
+
+        def sweep(targets: np.ndarray) -> Solved[Weights]:
+            levels = [combined([1, 1], [past[1], covers.fit(patches, target - start)]) for target in targets]
+            solved = self._corrected(attempt, levels, residuals(levels) - missed)
+            return replace(solved, rate=combined(stages.last_rate, [*past, *levels]))
+
+        return sweep
+
+    def _corrected(self, attempt: Attempt, levels: list[Weights], residuals: np.ndarray) -> Solved[Weights]:
+        values, correction = self.values(levels), attempt.inverse(residuals)
+        return Solved(levels, values, values - correction, attempt.sizes.dofs.rms(correction))
+
+    def _adapted(self, attempt: Attempt, targets: np.ndarray, share: float, style: Style) -> list[Support]:
+        """Patches that fit all the levels, which count as further components."""
+        covers, sizes = self.prepared.covers, attempt.sizes
+        wide = Covers(covers.covers, [size * len(targets) for size in covers.sizes])
+        values = np.concatenate(
+            [np.hstack(f).ravel() for f in zip(*map(covers.by_field, targets), strict=True)]
+        )
+        floors = np.maximum(attempt.tols.clip(1e-9, 1) * sizes.scales(targets), 1e3 * sizes.noise)
+        if is_wave(self.prepared.system):
+            style = wide.for_waves(values, 1e3 * sizes.noise, style)
+        return wide.adapted(values, share, np.sqrt(len(targets)) * floors, style)
