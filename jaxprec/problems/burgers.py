@@ -27,7 +27,9 @@ def shock(cells: int, *, grading: float = 0.0, degree: int = 1, time_cells: int 
     )
 
 
-def periodic(length: float, cells: int, smoothing: float = 0.0) -> jp.System:
+def periodic(
+    length: float, cells: int, smoothing: float = 0.0, degree: int = 1, cell: str | None = None
+) -> jp.System:
     """w_t + (w·∇)w = 0.001 Δw on a periodic square, from random waves of period 1.
 
     No mesh here resolves the shocks. `smoothing` adds that multiple of h² |∇w| to the viscosity.
@@ -43,8 +45,10 @@ def periodic(length: float, cells: int, smoothing: float = 0.0) -> jp.System:
         return 2 * (A * jnp.sin(phases) + B * jnp.cos(phases)).sum(axis=(1, 2)) / m + c
 
     return fem.system(
-        jp.Mesh.box([0, 0], length, cells),
-        fem.Field("w", shape=(2,), initial=initial, periodic=[("left", "right"), ("bottom", "top")]),
+        jp.Mesh.box([0, 0], length, cells, cell=cell),
+        fem.Field(
+            "w", shape=(2,), degree=degree, initial=initial, periodic=[("left", "right"), ("bottom", "top")]
+        ),
         form,
     )
 

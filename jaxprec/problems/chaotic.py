@@ -1,6 +1,7 @@
 """The Gray-Scott and Kuramoto-Sivashinsky equations."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import jax.numpy as jnp
@@ -28,7 +29,7 @@ SPECIES = [
 ]
 
 
-def gray_scott(cells: int, grading: float = 0.0) -> jp.System:
+def gray_scott(cells: int, grading: float = 0.0, degree: int = 1, cell: str | None = None) -> jp.System:
     """Two reacting species, with no flux through the boundary."""
 
     def form(fields: Sequence[Jet], tests: Sequence[Jet], at: At) -> Array:
@@ -37,10 +38,14 @@ def gray_scott(cells: int, grading: float = 0.0) -> jp.System:
         first = (u.dt - 0.04 * (1 - u.val) + reaction) * p.val + 1e-5 * u.grad @ p.grad
         return first + (v.dt + 0.1 * v.val - reaction) * q.val + 5e-6 * v.grad @ q.grad
 
-    return fem.system(jp.Mesh.box([-1, -1], [1, 1], cells, grading=grading), SPECIES, form)
+    return fem.system(
+        jp.Mesh.box([-1, -1], [1, 1], cells, grading=grading, cell=cell),
+        [replace(field, degree=degree) for field in SPECIES],
+        form,
+    )
 
 
-def gray_scott_by_differences(cells: int) -> jp.System:
+def gray_scott_by_differences(cells: int, accuracy: int = 4) -> jp.System:
     """The spots start at the centre. On each side `cells` even cells reach 0.4, and then they widen."""
     step = 0.4 / cells
     outer = np.linspace(0, 1, 15)[1:]
@@ -58,7 +63,7 @@ def gray_scott_by_differences(cells: int) -> jp.System:
     def no_flux(fields: Sequence[NodalJet], at: At) -> list[Array]:
         return [field.grad @ at.normal for field in fields]
 
-    return fdm.system(jp.Grid(axis, axis), SPECIES, equations, on={"boundary": no_flux}, accuracy=4)
+    return fdm.system(jp.Grid(axis, axis), SPECIES, equations, on={"boundary": no_flux}, accuracy=accuracy)
 
 
 def flame(cells: int, accuracy: int) -> jp.System:

@@ -19,23 +19,28 @@ def _parabola(s: Array) -> tuple[Array, float]:
     return 4 * s * (1 - s), 0.0
 
 
-def cavity(cells: int, grading: float = 0.0) -> jp.System:
+def cavity(cells: int, grading: float = 0.0, degree: int = 2, cell: str | None = None) -> jp.System:
     """The lid-driven cavity."""
     walls = {"boundary": 0.0, "top": lambda at: _parabola(at.x[0])}
-    fields = [fem.Field("u", shape=(2,), degree=2, dirichlet=walls), fem.Field("p", pin=((0, 0), 0.0))]
+    fields = [
+        fem.Field("u", shape=(2,), degree=degree, dirichlet=walls),
+        fem.Field("p", degree=degree - 1, pin=((0, 0), 0.0)),
+    ]
     return fem.system(
-        jp.Mesh.box([0, 0], [1, 1], cells, grading=grading), fields, fem.navier_stokes(VISCOSITY)
+        jp.Mesh.box([0, 0], [1, 1], cells, grading=grading, cell=cell), fields, fem.navier_stokes(VISCOSITY)
     )
 
 
-def step(mesh_name: str) -> jp.System:
+def step(mesh_name: str, degree: int = 2) -> jp.System:
     """Flow over a backward-facing step, with a free outlet."""
     walls = {"wall": 0.0, "inlet": lambda at: _parabola(at.x[1])}
-    fields = [fem.Field("u", shape=(2,), degree=2, dirichlet=walls), fem.Field("p")]
+    fields = [fem.Field("u", shape=(2,), degree=degree, dirichlet=walls), fem.Field("p", degree=degree - 1)]
     return fem.system(mesh(mesh_name), fields, fem.navier_stokes(VISCOSITY))
 
 
-def channel(cells: int | list[int], grading: float = 0.0) -> jp.System:
+def channel(
+    cells: int | list[int], grading: float = 0.0, degree: int = 2, cell: str | None = None
+) -> jp.System:
     """A channel, at rest at first, whose inflow goes back and forth."""
 
     def inflow(at: At) -> tuple[Array, float]:
@@ -46,8 +51,11 @@ def channel(cells: int | list[int], grading: float = 0.0) -> jp.System:
 
     walls = {"left": inflow, "bottom": 0.0, "top": 0.0}
     return fem.system(
-        jp.Mesh.box([0, 0], [2, 1], cells, grading=grading),
-        [fem.Field("u", shape=(2,), degree=2, initial=0.0, dirichlet=walls), fem.Field("p")],
+        jp.Mesh.box([0, 0], [2, 1], cells, grading=grading, cell=cell),
+        [
+            fem.Field("u", shape=(2,), degree=degree, initial=0.0, dirichlet=walls),
+            fem.Field("p", degree=degree - 1),
+        ],
         fem.navier_stokes(VISCOSITY, force, steady=False),
     )
 

@@ -15,12 +15,19 @@ from jaxprec.problems.random_data import PIXEL_EDGES, two_phases
 from jaxprec.system import At
 
 
-def _square(cells: int | list[int] | jp.Grid, time_cells: int | None) -> jp.Mesh:
-    square = jp.Mesh.from_grid(cells) if isinstance(cells, jp.Grid) else jp.Mesh.box([0, 0], [1, 1], cells)
+def _square(cells: int | list[int] | jp.Grid, time_cells: int | None, cell: str | None = None) -> jp.Mesh:
+    grid = cells if isinstance(cells, jp.Grid) else jp.Grid.box([0, 0], [1, 1], cells)
+    square = jp.Mesh.from_grid(grid, cell=cell)
     return square.extrude(np.linspace(0, 5, time_cells + 1)) if time_cells else square
 
 
-def varying(cells: int | list[int] | jp.Grid, *, degree: int = 1, time_cells: int | None = None) -> jp.System:
+def varying(
+    cells: int | list[int] | jp.Grid,
+    *,
+    degree: int = 1,
+    time_cells: int | None = None,
+    cell: str | None = None,
+) -> jp.System:
     """u_t − ∇·(a∇u) = f, where a is 2 or 1 by the sign of a random field."""
 
     def form(u: Jet, v: Jet, at: At) -> Array:
@@ -28,10 +35,12 @@ def varying(cells: int | list[int] | jp.Grid, *, degree: int = 1, time_cells: in
         return (u.dt - f) * v.val + two_phases(at.x, 2) * u.grad @ v.grad
 
     u = fem.Field("u", degree=degree, initial=0.0, dirichlet={"boundary": 0.0})
-    return fem.system(_square(cells, time_cells), u, form)
+    return fem.system(_square(cells, time_cells, cell), u, form)
 
 
-def anisotropic(cells: int | list[int], *, degree: int = 1, time_cells: int | None = None) -> jp.System:
+def anisotropic(
+    cells: int | list[int], *, degree: int = 1, time_cells: int | None = None, cell: str | None = None
+) -> jp.System:
     """u_t = u_xx/(500π)² + u_yy/π², from sin(20πx) sin(πy)."""
 
     def initial(at: At) -> Array:
@@ -39,7 +48,7 @@ def anisotropic(cells: int | list[int], *, degree: int = 1, time_cells: int | No
 
     diffusivity = (np.pi * np.array([500, 1])) ** -2.0
     return fem.system(
-        _square(cells, time_cells),
+        _square(cells, time_cells, cell),
         fem.Field("u", degree=degree, initial=initial, dirichlet={"boundary": 0.0}),
         lambda u, v, at: u.dt * v.val + (diffusivity * u.grad) @ v.grad,
     )
@@ -68,11 +77,11 @@ def _source(u: Array, at: At) -> Array:
     return 5 * jnp.sin(u**2) * (1 + 2 * jnp.sin(jnp.pi * at.t / 4)) * _mode(at, 2)
 
 
-def long_time(cells: int) -> jp.System:
+def long_time(cells: int | list[int], degree: int = 1, cell: str | None = None) -> jp.System:
     """u_t = 0.001 Δu + 5 sin(u²) f, which settles on a cycle of period 8."""
     return fem.system(
-        _square(cells, None),
-        fem.Field("u", initial=_mode, dirichlet={"boundary": 0.0}),
+        _square(cells, None, cell),
+        fem.Field("u", degree=degree, initial=_mode, dirichlet={"boundary": 0.0}),
         lambda u, v, at: (u.dt - _source(u.val, at)) * v.val + 0.001 * u.grad @ v.grad,
     )
 

@@ -61,7 +61,9 @@ def block(a: np.ndarray, c: np.ndarray, x: Array) -> tuple[Array, Array]:
     return jnp.asarray(a)[*index], source[0, 0] + source[1, 1] * bump
 
 
-def blocks(a: np.ndarray, c: np.ndarray, cells: int, grading: float, degree: int) -> jp.System:
+def blocks(
+    a: np.ndarray, c: np.ndarray, cells: int, grading: float, degree: int, cell: str | None = None
+) -> jp.System:
     """−∇·(a∇u) = f on 5 x 5 blocks with ∂u/∂n + u = 0. Each block has `cells` cells along a side."""
 
     def form(u: Jet, v: Jet, at: At) -> Array:
@@ -72,7 +74,7 @@ def blocks(a: np.ndarray, c: np.ndarray, cells: int, grading: float, degree: int
         return block(a, c, at.x)[0] * u.val * v.val
 
     axis = np.unique(np.arange(-10, 10, 4)[:, None] + jp.Grid.box(0, 4, cells, grading=grading).axes[0])
-    domain = jp.Mesh.from_grid(jp.Grid(axis, axis))
+    domain = jp.Mesh.from_grid(jp.Grid(axis, axis), cell=cell)
     return fem.system(domain, fem.Field("u", degree=degree), form, on={"boundary": robin})
 
 

@@ -22,10 +22,10 @@ def _plucked(degree: int) -> fem.Field:
     return fem.Field("u", degree=degree, initial=initial, dirichlet={"boundary": 0.0})
 
 
-def string(cells: int) -> jp.System:
+def string(cells: int, degree: int = 2) -> jp.System:
     """u_tt = 4 u_xx, from rest."""
     return fem.system(
-        jp.Mesh.box(0, 1, cells), _plucked(2), lambda u, v, at: u.dtt * v.val + 4 * u.grad @ v.grad
+        jp.Mesh.box(0, 1, cells), _plucked(degree), lambda u, v, at: u.dtt * v.val + 4 * u.grad @ v.grad
     )
 
 
@@ -35,14 +35,16 @@ def string_in_space_time() -> jp.System:
     return fem.system(domain, _plucked(1), lambda u, v, at: 4 * u.grad @ v.grad - u.dt * v.dt)
 
 
-def rough_medium(axis: np.ndarray) -> jp.System:
+def rough_medium(axis: np.ndarray, degree: int = 1, cell: str | None = None) -> jp.System:
     """u_tt = ∇·(c∇u) with no flux through the boundary. The stand-in c is 12 or 1, at random."""
 
     def form(u: Jet, v: Jet, at: At) -> Array:
         return u.dtt * v.val + two_phases((at.x + 1) / 2, 12) * u.grad @ v.grad
 
-    u = fem.Field("u", initial=lambda at: jnp.exp(-((at.x[0] + 0.5) ** 2 + at.x[1] ** 2) / 0.18))
-    return fem.system(jp.Mesh.from_grid(jp.Grid(axis, axis)), u, form)
+    u = fem.Field(
+        "u", degree=degree, initial=lambda at: jnp.exp(-((at.x[0] + 0.5) ** 2 + at.x[1] ** 2) / 0.18)
+    )
+    return fem.system(jp.Mesh.from_grid(jp.Grid(axis, axis), cell=cell), u, form)
 
 
 def _given(x: Array, y: Array, t: Array | float) -> Array:
