@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from jaxprec.core.clock import Clock
 from jaxprec.equations import Jacobians, Solver
 from jaxprec.linalg import Preconditioner, PreconditionerFactory, Preconditioning, as_factory, solve_on_host
+from jaxprec.linalg.lineage import Lineage
 from jaxprec.linalg.quality import defect, tightened
 from jaxprec.linalg.shared import SharedFactory
 
@@ -28,11 +29,13 @@ class Factors:
         clock: which is charged for the factoring.
         tolerances: by kind of factory, the drop tolerance that it has had to be tightened to.
         sharing: of a family, the number of members and of the factorisations that they share.
+        lineage: through which a matrix is factored on the pattern of an earlier one.
     """
 
     clock: Clock
     tolerances: dict[str, float] = field(default_factory=dict)
     sharing: tuple[int, int] | None = None
+    lineage: Lineage = field(default_factory=Lineage)
 
     def cached(self, key: object, row: Jacobians, make: Callable[[sp.csr_array], T]) -> T:
         """`make(row.matrix)`, which is made once."""
@@ -89,7 +92,7 @@ class Factors:
             new.cache[id(choice)] = made
 
     def _factory(self, choice: Preconditioning) -> PreconditionerFactory:
-        factory = as_factory(choice)
+        factory = as_factory(choice, self.lineage)
         return SharedFactory(factory, *self.sharing) if self.sharing else factory
 
 

@@ -1,6 +1,5 @@
 """The native CPU backend. native/format.h describes its storage."""
 
-import ctypes
 import dataclasses
 from typing import ClassVar, NamedTuple, Self
 
@@ -148,7 +147,4 @@ def _streams(sweeps: list[tuple[sp.csr_array, _Schedule]]) -> tuple[np.ndarray, 
 def _call(name: str, T: sp.csr_array, *arguments: int | np.ndarray) -> int:
     """Call a routine of layout.cc on the pattern of T, and on integers and contiguous arrays."""
     pattern = T.shape[0], np.ascontiguousarray(T.indptr, np.int32), np.ascontiguousarray(T.indices, np.int32)
-    passed = [a if isinstance(a, int) else ctypes.c_void_p(a.ctypes.data) for a in (*pattern, *arguments)]
-    if (result := getattr(native.library("cpu"), name)(*passed)) < 0:
-        raise MemoryError("out of memory while laying out a triangle")
-    return result
+    return native.routine(name, *pattern, *arguments)

@@ -42,10 +42,18 @@ class Diagonal(Measured):
 class Jacobi(Diagonal):
     """P = diag(A)."""
 
+    def update(self, A: MatrixLike) -> "Jacobi":
+        self._require_shape((P := jacobi(A)).shape[0])
+        return P
+
 
 @jax.tree_util.register_dataclass
 class Identity(Diagonal):
     """P = I."""
+
+    def update(self, A: MatrixLike) -> "Identity":
+        self._require_shape((P := identity(A)).shape[0])
+        return P
 
 
 def jacobi(A: MatrixLike) -> Jacobi:

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +13,8 @@ from jaxprec import memory
 from jaxprec.errors import InputError, SingularError, TooLargeError
 from jaxprec.linalg import singular
 from jaxprec.linalg.matrices import MatrixLike, entry_rows, to_scipy
+from jaxprec.linalg.quality import HostSolve
+from jaxprec.linalg.refactor import Pattern, Refactored
 from jaxprec.typing import Numbers
 
 # Tried in turn. Minimum degree with diagonal pivots has about half the fill of SuperLU's defaults on
@@ -32,6 +35,14 @@ class ScaledFactors:
     rows: np.ndarray
     columns: np.ndarray
 
+    @property
+    def nnz(self) -> int:
+        return int(self.superlu.nnz)
+
+    @property
+    def pattern(self) -> Pattern:
+        return Pattern.of(self.superlu)
+
     def solve(self, b: np.ndarray) -> np.ndarray:
         return (self.superlu.solve((b.T * self.rows).T).T * self.columns).T
 
@@ -39,16 +50,19 @@ class ScaledFactors:
         return (self.superlu.solve((b.T * self.columns).T, "T").T * self.rows).T
 
 
+Host = TypeVar("Host", ScaledFactors, Refactored)
+
+
 @dataclasses.dataclass(frozen=True)
-class LU:
+class LU(Generic[Host]):
     """An exact factorisation, in float64 on the host."""
 
     matrix: sp.csr_array
-    factors: ScaledFactors
+    factors: Host
 
     @property
     def nnz(self) -> int:
-        return int(self.factors.superlu.nnz)
+        return self.factors.nnz
 
     def solve(self, b: Numbers) -> np.ndarray:
         """A⁻¹b for b of shape (n,) or (n, k), with one step of iterative refinement."""
@@ -58,8 +72,20 @@ class LU:
         x = self.factors.solve(b)
         return x + self.factors.solve(b - self.matrix @ x)
 
+    def refactored(self, A: sp.csr_array) -> "LU[Any] | None":
+        """The factors of A with these pivots and on this pattern, if they are as exact as new ones."""
+        if (factors := Refactored.of(self.factors.pattern, A := to_scipy(A))) is None:
+            return None
+        try:
+            singular.check_factors(A, factors.solve, factors.solve_transposed)
+        except SingularError:  # which a fresh factorisation may clear it of, and else explains better
+            return None
+        rows, columns = equilibration(A)
+        is_exact = _is_exact(scaled(A, rows, columns), lambda b: factors.solve(b / rows) / columns)
+        return LU(A, factors) if is_exact else None
 
-def lu(A: MatrixLike) -> LU:
+
+def lu(A: MatrixLike) -> LU[ScaledFactors]:
     """The exact factorisation of a square matrix. Raises `SingularError` if it has no inverse."""
     matrix = factorable(A)
     return LU(matrix, exact_factors(matrix))
@@ -77,7 +103,6 @@ def exact_factors(A: sp.csr_array) -> ScaledFactors:
     memory.require_factors(A)
     rows, columns = equilibration(A)
     matrix = scaled(A, rows, columns).tocsc()
-    probe = matrix @ np.random.default_rng(0).standard_normal(A.shape[0])
     for settings in SETTINGS if suits_diagonal_pivots(A) else SETTINGS[1:]:
         try:
             superlu = factor(splu, matrix, **settings, **SUPERNODES)
@@ -85,11 +110,16 @@ def exact_factors(A: sp.csr_array) -> ScaledFactors:
             if settings is SETTINGS[-1]:
                 raise
             continue
-        x = superlu.solve(probe)
-        if np.abs(matrix @ x - probe).max() <= 1e-11 * (abs(matrix) @ np.abs(x)).max():
+        if _is_exact(matrix, superlu.solve):
             break
     singular.check_factors(matrix, superlu.solve, lambda b: superlu.solve(b, "T"))
     return ScaledFactors(superlu, rows, columns)
+
+
+def _is_exact(A: sp.sparray, solve: HostSolve) -> bool:
+    """Whether a solve with the levelled matrix A has a small backward error."""
+    x = solve(probe := A @ np.random.default_rng(0).standard_normal(A.shape[0]))
+    return bool(np.abs(A @ x - probe).max() <= 1e-11 * (abs(A) @ np.abs(x)).max())
 
 
 def factor(routine: Callable[..., SuperLU], matrix: sp.csc_array, **options: object) -> SuperLU:

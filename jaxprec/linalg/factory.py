@@ -4,12 +4,16 @@ import abc
 import dataclasses
 import inspect
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import jax
 import scipy.sparse as sp
 
 from jaxprec.errors import InputError
 from jaxprec.linalg.diagonal import identity
+from jaxprec.linalg.incomplete import ILU, ilu
+from jaxprec.linalg.lineage import Lineage
 from jaxprec.linalg.preconditioner import Preconditioner
 
 
@@ -53,11 +57,20 @@ class _Checked(PreconditionerFactory):
         return P
 
 
-def as_factory(given: Preconditioning) -> PreconditionerFactory:
-    """A function is adjustable if it leaves a parameter `drop_tol` at None, as `ilu` and its partials do."""
+def as_factory(given: Preconditioning, lineage: Lineage | None = None) -> PreconditionerFactory:
+    """A function is adjustable if it leaves a parameter `drop_tol` at None, as `ilu` and its partials do.
+
+    Those alone are updated along a `lineage`. Any other function may factor something else than its matrix.
+    """
     if isinstance(given, PreconditionerFactory):
         return _Checked(given.build, given.adjustable)
     if not callable(given):
         return _Checked(identity if given is None else lambda A: given, False)
     tolerance = inspect.signature(given).parameters.get("drop_tol")
+    if lineage and (bound := partial(given)).func is ilu and not bound.args:
+        given = partial(_updated, lineage, **bound.keywords)
     return _Checked(given, tolerance is not None and tolerance.default is None)
+
+
+def _updated(lineage: Lineage, A: sp.csr_array, **options: Any) -> ILU:
+    return lineage.factored(f"ilu {sorted(options.items())}", partial(ilu, **options), A)

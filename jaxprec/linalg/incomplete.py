@@ -1,9 +1,10 @@
 """Incomplete LU: factored by SuperLU on the host, applied on the device."""
 
 import dataclasses
+import json
 import numbers
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -14,21 +15,108 @@ from scipy.sparse.linalg import SuperLU, spilu
 from jaxprec import memory
 from jaxprec.errors import InputError, SingularError, TooLargeError
 from jaxprec.linalg import backends, exact, singular
-from jaxprec.linalg.arrays import check_pivots, precision
+from jaxprec.linalg.arrays import capacity, check_pivots, joined, precision
 from jaxprec.linalg.factored import Factored
 from jaxprec.linalg.factors import Factors, inverse_order, with_data
-from jaxprec.linalg.matrices import MatrixLike, check_square
+from jaxprec.linalg.matrices import MatrixLike, check_square, is_traced, to_scipy
 from jaxprec.linalg.preconditioner import pack_statistics
 from jaxprec.linalg.quality import smooth_error, tightened
+from jaxprec.linalg.refactor import Pattern, Refactored
+from jaxprec.typing import Numbers
 
 TARGET_ERROR = 1e-2
+DECAY, ROUNDING = 2, 1e-10  # an update may have this many times the fresh factors' error, or this error
 ORDERINGS = ("MMD_AT_PLUS_A", "COLAMD", "MMD_ATA", "NATURAL")
 DROP_RULES = "basic, prows, column, area, secondary, dynamic and interp"
 
 
 @jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Origin:
+    """What an update needs, on the host.
+
+    It is in arrays of few shapes, so that it survives `device_put` and causes no compilation.
+    """
+
+    settings: Numbers  # the bytes of some JSON
+    lines: Numbers  # the `Pattern`'s starts and orders, end to end
+    indices: Numbers
+
+    @classmethod
+    def of(cls, pattern: Pattern, **settings: object) -> Self:
+        text = np.frombuffer(
+            json.dumps(settings, default=lambda number: number.item()).ljust(512).encode(), np.uint8
+        )
+        indices = joined(list(map(np.asarray, pattern.indices)), capacity(sum(map(len, pattern.indices))))
+        return cls(text, np.concatenate([*pattern.starts, pattern.rows, pattern.columns]), indices)
+
+    def __getitem__(self, name: str) -> Any:
+        return json.loads(np.asarray(self.settings).tobytes())[name]
+
+    @property
+    def pattern(self) -> Pattern:
+        n = len(self.lines) // 4
+        L, U, rows, columns = np.split(np.asarray(self.lines), [n + 1, 2 * n + 2, 3 * n + 2])
+        indices = np.split(np.asarray(self.indices), [L[-1], L[-1] + U[-1]])
+        return Pattern((L, U), tuple(indices[:2]), rows, columns)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ILU(Factored):
     """P = LU, with the rows and columns in SuperLU's order."""
+
+    origin: _Origin
+    is_transposed: Numbers
+
+    @property
+    def T(self) -> Self:
+        return dataclasses.replace(super().T, is_transposed=self.is_transposed ^ True)
+
+    def update(self, A: MatrixLike) -> "ILU":
+        """P for a matrix with new values, factored on this one's pattern and with its pivots.
+
+        That is several times faster than `ilu`, and code that was compiled for this P takes the result.
+        If its `error` would be over twice that of SuperLU's last factors, or the native kernel is missing,
+        A is factored afresh with the same settings.
+
+        Args:
+            A: a SciPy, BCOO or dense matrix of P's shape. Neither it nor P may be traced.
+
+        Returns:
+            A new preconditioner. This one is unchanged.
+
+        Example:
+            >>> P = ilu(np.array([[2.0, 0.0], [1.0, 4.0]]))
+            >>> P.update(np.array([[4.0, 0.0], [1.0, 2.0]])).solve(np.array([4.0, 3.0])).tolist()
+            [1.0, 1.0]
+        """
+        if is_traced(self):
+            raise InputError("update runs on the host: call it outside jit, vmap and grad, and pass P in")
+        if self.is_transposed:
+            return self.T.update(to_scipy(A).T).T
+        return self.refactored(A) or ilu(A, backend=self.backend, dtype=self._dtype, **self.origin["options"])
+
+    def refactored(self, A: MatrixLike) -> Self | None:
+        """`update` of a P that is not transposed, with None in place of fresh factors."""
+        matrix = to_scipy(A)
+        self._require_shape(matrix.shape[0])
+        if (made := Refactored.of(self.origin.pattern, matrix)) is None:
+            return None
+        error = smooth_error(matrix, made.solve)
+        if error > self.origin["allowed"] or singular.looks_singular(matrix, made.solve):
+            return None
+        if error > TARGET_ERROR:  # too weak to show that the matrix is singular
+            exact.factorable(A)
+        product = made.factors
+        check_pivots(product.triangles[1].diagonal(), self._dtype)
+        forward, backward = backends.choose(self.backend).solves(product, self._dtype)
+        statistics = pack_statistics(self.nnz, self.drop_tol, error)
+        return dataclasses.replace(self, statistics=statistics, forward=forward, backward=backward)
+
+    @property
+    def _dtype(self) -> np.dtype:
+        return np.dtype(jax.dtypes.canonicalize_dtype(self.origin["dtype"]))
 
 
 def ilu(
@@ -59,7 +147,8 @@ def ilu(
     `permc_spec="COLAMD", fill_factor=10, equilibrate=False` gives exactly the factors of SciPy's defaults.
 
     Returns:
-        A `Preconditioner`. `P.solve(b)` is P⁻¹b for b of shape (n,) or (n, k), and `P.T` the transpose.
+        A `Preconditioner`. `P.solve(b)` is P⁻¹b for b of shape (n,) or (n, k), `P.T` the transpose, and
+        `P.update(A)` the factors of a matrix with new values.
 
     Raises:
         SingularError: if A has no inverse.
@@ -71,14 +160,18 @@ def ilu(
         [1.0, 1.0]
     """
     chosen, dtype = backends.choose(backend), precision(dtype)
+    given: dict[str, object]
     if isinstance(A, SuperLU):
         if drop_tol is not None:
             raise InputError("drop_tol cannot be applied to factors that are already computed")
         if (permc_spec, diag_pivot_thresh, fill_factor, drop_rule) != (None,) * 4:
             warnings.warn("SuperLU's options do not apply to factors that are already computed", stacklevel=2)
         factors, error = exact.ScaledFactors(A, np.ones(A.shape[0]), np.ones(A.shape[0])), None
+        given, allowed = {}, TARGET_ERROR
     else:
         _check_options(drop_tol, permc_spec, diag_pivot_thresh, fill_factor)
+        given = dict(drop_tol=drop_tol, permc_spec=permc_spec, diag_pivot_thresh=diag_pivot_thresh)
+        given |= dict(fill_factor=fill_factor, drop_rule=drop_rule, equilibrate=bool(equilibrate))
         matrix = exact.factorable(A)
         options = _options(matrix, permc_spec, diag_pivot_thresh, fill_factor, drop_rule)
         ones = np.ones(matrix.shape[0])
@@ -87,10 +180,13 @@ def ilu(
         factors, drop_tol, error = problem.tighten() if drop_tol is None else problem.factor(drop_tol)
         if drop_tol > 0 and singular.looks_singular(matrix, factors.solve):
             exact.exact_factors(matrix)  # raises if it is
+        allowed = min(max(DECAY * error, ROUNDING), TARGET_ERROR if given["drop_tol"] is None else np.inf)
     product = _triangles(factors)
     check_pivots(product.triangles[1].diagonal(), dtype)
     statistics = pack_statistics(sum(triangle.nnz for triangle in product.triangles), drop_tol, error)
-    return ILU(statistics, *chosen.solves(product, dtype))
+    forward, backward = chosen.solves(product, dtype)
+    origin = _Origin.of(factors.pattern, options=given, allowed=allowed, dtype=dtype.name)
+    return ILU(statistics, forward, backward, origin, np.array(False))
 
 
 class _Attempt(NamedTuple):

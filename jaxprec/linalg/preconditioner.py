@@ -8,8 +8,9 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxprec.errors import InputError
 from jaxprec.linalg.arrays import on_device
-from jaxprec.linalg.matrices import is_traced
+from jaxprec.linalg.matrices import MatrixLike, is_traced
 
 
 class Preconditioner(abc.ABC):
@@ -35,6 +36,16 @@ class Preconditioner(abc.ABC):
     @abc.abstractmethod
     def shape(self) -> tuple[int, int]:
         """(n, n)."""
+
+    def update(self, A: MatrixLike) -> "Preconditioner":
+        """The same kind of preconditioner for a new matrix, reusing what it can. This one is unchanged."""
+        raise InputError(f"{type(self).__name__} has no update. Build a new one for the new matrix.")
+
+    def _require_shape(self, n: int) -> None:
+        if (n, n) != self.shape:
+            raise InputError(
+                f"update needs a matrix of the preconditioner's shape {self.shape}, not {(n, n)}"
+            )
 
     @property
     def backend(self) -> str:

@@ -40,6 +40,9 @@ class Triangular(Factored):
     def T(self) -> Self:
         return dataclasses.replace(super().T, row=self.column, column=self.row, symbolic=self.symbolic[::-1])
 
+    def update(self, A: MatrixLike) -> Self:
+        raise InputError("a triangle takes new entries through T.with_values(values)")
+
     def with_values(self, values: ArrayLike) -> Self:
         """The same pattern with other `values`, in which `solve` is differentiable. It can be traced.
 

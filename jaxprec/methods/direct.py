@@ -1,6 +1,7 @@
 """The classical solve: the oracle that tells mesh error from training error."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -57,11 +58,12 @@ class Direct(Method):
     def solver(self, problem: Problem) -> Solver:
         factors = problem.factors
         if not self.drop_tol:
-            return lambda row, b: factors.cached("lu", row, linalg.lu).solve(b)
+            exact = partial(factors.lineage.factored, "lu", linalg.lu)
+            return lambda row, b: factors.cached("lu", row, exact).solve(b)
         probes = problem.context.cache.setdefault("probes", [_require_unique])
 
         def incomplete(A: sp.csr_array) -> Preconditioner:
-            P = linalg.ilu(A, self.drop_tol)
+            P = linalg.as_factory(linalg.ilu, factors.lineage).build(A, self.drop_tol)
             if probes:  # of the run's first matrix alone, as it costs a solve
                 probes.pop()(A, P)
             return P

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import BackendError
+from jaxprec.typing import Numbers
 
 HANDLERS = {"cpu": ("jaxprec_sweeps", "jaxprec_multiply"), "cuda": ("jaxprec_products",)}
 COMPILERS = {"cpu": "a C++17 compiler", "cuda": "nvcc"}
@@ -34,6 +35,15 @@ def library(backend: str) -> ctypes.CDLL:
     except (OSError, AttributeError, RuntimeError) as error:
         raise BackendError(f"jaxprec's {backend} kernel does not load ({error}); {remedy}") from error
     return loaded
+
+
+def routine(name: str, *arguments: int | Numbers) -> int:
+    """Call a host routine of the CPU library on 32-bit integers and contiguous arrays."""
+    held = [a if isinstance(a, int) else np.asarray(a) for a in arguments]
+    passed = [a if isinstance(a, int) else ctypes.c_void_p(a.ctypes.data) for a in held]
+    if (result := getattr(library("cpu"), name)(*passed)) < 0:
+        raise MemoryError(f"out of memory in {name}")
+    return int(result)
 
 
 def call(handler: str, home: str, *operands: jax.Array, work: int = 0) -> jax.Array:

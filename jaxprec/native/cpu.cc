@@ -30,24 +30,20 @@ struct Kernels {
   }
 
 JAXPREC_KERNELS(Portable, 16, );
-#if defined(__x86_64__) && !defined(JAXPREC_EVERY_WIDTH)
-JAXPREC_KERNELS(Avx2, 32, __attribute__((target("avx2,fma"))));
-JAXPREC_KERNELS(Avx512, 64, __attribute__((target("avx512f,avx512vl,fma"))));
+JAXPREC_KERNELS(Avx2, 32, JAXPREC_AVX2);
+JAXPREC_KERNELS(Avx512, 64, JAXPREC_AVX512);
+
 int WidestVector() {
+#if defined(JAXPREC_X86)
   __builtin_cpu_init();
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl")) return 64;
   return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? 32 : 16;
+#elif defined(JAXPREC_EVERY_WIDTH)
+  return 64;
+#else
+  return 16;
+#endif
 }
-#else
-JAXPREC_KERNELS(Avx2, 32, );
-JAXPREC_KERNELS(Avx512, 64, );
-#ifdef JAXPREC_EVERY_WIDTH  // the compiler splits the wide vectors, so that any processor can test that
-                            // source
-int WidestVector() { return 64; }
-#else
-int WidestVector() { return 16; }
-#endif
-#endif
 
 std::atomic<int> vector_bytes = WidestVector();
 std::atomic<size_t> most_threads = SIZE_MAX;
@@ -184,7 +180,6 @@ auto WithPool() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Indices>().
 
 }  // namespace
 
-// Caps the width of the vectors at `bytes` if that is positive. Returns the width in use: 16, 32 or 64.
 JAXPREC_EXPORT int jaxprec_vector_bytes(int bytes) {
   if (bytes > 0) vector_bytes = std::min(bytes >= 64 ? 64 : bytes >= 32 ? 32 : 16, WidestVector());
   return vector_bytes;

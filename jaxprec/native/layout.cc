@@ -6,36 +6,12 @@
 #include <vector>
 
 #include "format.h"
+#include "pattern.h"
 
 namespace jaxprec {
 namespace {
 
 constexpr int32_t kWindow = 2048;  // rows are reordered only among this many neighbours, which stay in cache
-
-struct Csr {
-  int32_t n;
-  const int32_t *start, *column;
-  int32_t Length(int32_t row) const { return start[row + 1] - start[row]; }
-  template <class F>
-  void ForColumns(int32_t row, F f) const {
-    for (const int32_t *j = column + start[row], *end = column + start[row + 1]; j < end; ++j) f(*j);
-  }
-};
-
-// The elimination tree of a lower triangle, rooted at n. A row depends only on its descendants.
-std::vector<int32_t> Parents(const Csr& L) {
-  std::vector<int32_t> parent(L.n, L.n), top(L.n);
-  for (int32_t i = 0; i < L.n; ++i) {
-    top[i] = i;
-    L.ForColumns(i, [&](int32_t j) {
-      for (int32_t above; (above = top[j]) != i; j = above) {
-        top[j] = i;
-        if (above == j) parent[j] = i;
-      }
-    });
-  }
-  return parent;
-}
 
 // Sorts the rows into phases by the weight of their subtrees, and each phase into postorder. The subtrees of
 // a phase are independent, so it can be cut into tasks after any of their roots. Returns the number of tasks.

@@ -4,20 +4,9 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "format.h"
-
-#define JAXPREC_INLINE inline __attribute__((always_inline))
-#define JAXPREC_EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
+#include "instructions.h"
 
 namespace jaxprec {
-
-template <class T, int Bytes>
-struct Simd {
-  typedef T Vector __attribute__((vector_size(Bytes), aligned(sizeof(T)), may_alias));
-  static constexpr int kSize = Bytes / sizeof(T);
-  static JAXPREC_INLINE const Vector& At(const T* p) { return *reinterpret_cast<const Vector*>(p); }
-  static JAXPREC_INLINE Vector& At(T* p) { return *reinterpret_cast<Vector*>(p); }
-};
 
 // Asks for a stream well ahead of its use: the processor's own prefetcher stops at each page.
 JAXPREC_INLINE void Prefetch(const void* stream) {

@@ -1,7 +1,8 @@
 """Checkpoints: a method's `State`, in a folder.
 
 `LATEST` holds the state and is replaced at each save. The state's functions, such as a march's finished
-windows, are written once each, to numbered parts that `LATEST` refers to.
+windows, are written once each, to numbered parts that `LATEST` refers to. So are the matrices whose factors'
+patterns are in use.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from jaxprec.core import Iterate, Method, Problem, State
 from jaxprec.core.problem import DEFAULTS
 from jaxprec.errors import InputError
 from jaxprec.functions import FieldFunction, Loader
+from jaxprec.linalg.lineage import Base, Lineage
 from jaxprec.runtime import fingerprint, migration
 from jaxprec.solution.report import History
 from jaxprec.typing import Arrays, Header, PyTree
@@ -41,7 +43,7 @@ class Checkpoints:
     def __init__(self, folder: Path | None, interval: float) -> None:
         self._folder, self._interval, self._saved_at = folder, interval, monotonic()
         self._stored: tuple[Header, Arrays] | None = None
-        self._unsaved: tuple[State, History, dict[str, float]] | None = None
+        self._unsaved: tuple[State, History, dict[str, float], Lineage] | None = None
         self._written: Written = {}
         self._parts, self.defaults = 0, DEFAULTS
         if folder is not None:
@@ -72,6 +74,8 @@ class Checkpoints:
             )
             state = self._decode(header["state"], arrays, loader, {})
             problem.factors.tolerances.update(header["tolerances"])
+            if "lineage" in header:
+                self._restore(problem.factors.lineage, header["lineage"])
         history[:] = map(tuple, header["history"])
         problem.clock.resume(header["seconds"])
         if header["version"] < 3:
@@ -81,18 +85,25 @@ class Checkpoints:
     def keep(self, state: State, history: History) -> None:
         """Note how far the run has come, and save that if it is time to."""
         if self._folder is not None:
-            self._unsaved = state.snapshot(), list(history), dict(self._problem.factors.tolerances)
+            factors = self._problem.factors
+            self._unsaved = (
+                state.snapshot(),
+                list(history),
+                dict(factors.tolerances),
+                factors.lineage.snapshot(),
+            )
             if monotonic() - self._saved_at >= self._interval:
                 self.save()
 
     def save(self) -> None:
         if self._folder is None or self._unsaved is None or jax.process_index():
             return
-        (state, history, tolerances), clock = self._unsaved, self._problem.clock
+        (state, history, tolerances, lineage), clock = self._unsaved, self._problem.clock
         with clock.phase("checkpoints"):
             arrays: Arrays = {}
             used: Written = {}
             header = {"state": self._encode(state, arrays, used), "fingerprint": self._fingerprint}
+            header["lineage"] = self._store(lineage)
             new = [(k, *function.stored()) for function, (part, k) in used.values() if part == self._parts]
             weights = {f"{k}/{name}": array for k, _, own in new for name, array in own.items()}
             if new:
@@ -106,7 +117,25 @@ class Checkpoints:
                 self._part(p) for _, (p, _) in used.values()
             }:
                 path.unlink()
+            for path in set(self._folder.glob("*.matrix")) - set(map(self._base, lineage.bases)):
+                path.unlink()
             self._written, self._unsaved, self._saved_at = used, None, monotonic()
+
+    def _store(self, lineage: Lineage) -> Header:
+        for name, base in lineage.bases.items():
+            if not self._base(name).exists():
+                _write(self._base(name), {"kind": base.kind}, base.arrays)
+        return {"bases": list(lineage.bases), "parents": lineage.parents}
+
+    def _restore(self, lineage: Lineage, stored: Header) -> None:
+        lineage.parents = stored["parents"]
+        for name in stored["bases"]:
+            header, arrays = files.read_archive(self._base(name), "checkpoint", VERSION)
+            lineage.bases[name] = Base.of(header["kind"], arrays)
+
+    def _base(self, name: str) -> Path:
+        assert self._folder is not None
+        return self._folder / f"{name}.matrix"
 
     def _part(self, number: int) -> Path:
         assert self._folder is not None

@@ -1,0 +1,85 @@
+"""LU factors of a new matrix on the pattern and in the order of earlier ones, by native/refactor.cc."""
+
+import dataclasses
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import SuperLU
+
+from jaxprec import native
+from jaxprec.errors import BackendError
+from jaxprec.linalg.arrays import untouched
+from jaxprec.linalg.factors import Factors, inverse_order
+from jaxprec.typing import Numbers
+
+
+@dataclasses.dataclass(frozen=True)
+class Pattern:
+    """Where L and U have entries, in compressed columns, and the orders of `Factors`. All are int32.
+
+    A column of L starts with its diagonal, and one of U ends with it.
+    """
+
+    starts: tuple[Numbers, ...]
+    indices: tuple[Numbers, ...]
+    rows: Numbers
+    columns: Numbers
+
+    @classmethod
+    def of(cls, superlu: SuperLU) -> "Pattern":
+        L, U, diagonal = superlu.L, superlu.U, np.arange(superlu.shape[0])
+        if (L.indices[L.indptr[:-1]] != diagonal).any() or (U.indices[U.indptr[1:] - 1] != diagonal).any():
+            L, U = L.sorted_indices(), U.sorted_indices()
+        orders = (inverse_order(order).astype(np.int32) for order in (superlu.perm_r, superlu.perm_c))
+        indices = tuple(T.indices[: T.nnz].astype(np.int32, copy=False) for T in (L, U))
+        return cls((L.indptr.astype(np.int32), U.indptr.astype(np.int32)), indices, *orders)
+
+
+@dataclasses.dataclass(frozen=True)
+class Refactored:
+    """L and U in float64, on the host. A zero pivot has left inf or NaN in them."""
+
+    pattern: Pattern
+    values: tuple[np.ndarray, ...]
+
+    @classmethod
+    def of(cls, pattern: Pattern, A: sp.csr_array) -> "Refactored | None":
+        """Factors whose product is A wherever they have an entry. None without the native kernel."""
+        try:
+            native.library("cpu").jaxprec_refactor  # noqa: B018
+        except (BackendError, AttributeError):  # none, or one built from older sources
+            return None
+        self, C = cls(pattern, tuple(untouched(len(i), np.float64) for i in pattern.indices)), A.tocsc()
+        matrix = C.indptr.astype(np.int32, copy=False), C.indices.astype(np.int32, copy=False), C.data
+        self._call("jaxprec_refactor", *matrix, pattern.columns, inverse_order(np.asarray(pattern.rows)))
+        return self
+
+    @property
+    def nnz(self) -> int:
+        return sum(map(len, self.values))
+
+    @property
+    def factors(self) -> Factors:
+        p = self.pattern
+        triangle = partial(sp.csc_array, shape=(len(p.rows),) * 2)
+        triangles = tuple(map(triangle, zip(self.values, p.indices, p.starts, strict=True)))
+        return Factors(triangles, (True, False), np.asarray(p.rows), np.asarray(p.columns))
+
+    def solve(self, b: np.ndarray) -> np.ndarray:
+        return self._substitute(b, self.pattern.rows, self.pattern.columns, False)
+
+    def solve_transposed(self, b: np.ndarray) -> np.ndarray:
+        return self._substitute(b, self.pattern.columns, self.pattern.rows, True)
+
+    def _substitute(self, b: np.ndarray, first: Numbers, last: Numbers, transposed: bool) -> np.ndarray:
+        columns, x = np.ascontiguousarray(b[first].T, np.float64), np.empty(b.shape)
+        for column in np.atleast_2d(columns):
+            self._call("jaxprec_substitute", transposed, column)
+        x[last] = columns.T
+        return x
+
+    def _call(self, name: str, *arguments: int | Numbers) -> None:
+        p = self.pattern
+        L, U = zip(p.starts, p.indices, self.values, strict=True)
+        native.routine(name, len(p.rows), *L, *U, *arguments)

@@ -1,0 +1,160 @@
+"""`P.update`: against SuperLU, against the definition of an ILU on a pattern, and when it starts afresh."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.sparse.linalg import spilu, splu
+
+import jaxprec as jp
+from jaxprec import linalg, native
+from jaxprec.linalg import incomplete
+from jaxprec.linalg.factors import with_data
+from jaxprec.linalg.lineage import Lineage
+from jaxprec.linalg.refactor import Pattern, Refactored
+
+
+def jittered(A, seed, share=0.2):
+    A = sp.csr_array(A, copy=True)
+    A.data *= np.random.default_rng(seed).uniform(1 - share, 1 + share, A.nnz)
+    return A
+
+
+def by_definition(A, *patterns):
+    """Each column is eliminated in full by those before it, and then cut to the pattern."""
+    in_L, in_U = (with_data(T, np.ones(T.nnz)).toarray() for T in patterns)
+    L, U = np.eye(len(A)), 0 * A
+    for j in range(len(A)):
+        x = np.linalg.solve(L, A[:, j])
+        L[:, j], U[:, j] = in_L[:, j] * x / x[j], in_U[:, j] * x
+    return L, U
+
+
+@pytest.fixture
+def fresh(cpu, monkeypatch):
+    """The matrices that SuperLU is given."""
+    seen, factor = [], incomplete.exact.factor
+    monkeypatch.setattr(incomplete.exact, "factor", lambda f, A, **k: (seen.append(A), factor(f, A, **k))[1])
+    return seen
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+def test_every_instruction_set_refactors_on_a_pattern(vector_bytes, cpu, random_matrix, assert_close):
+    if cpu.jaxprec_vector_bytes(vector_bytes) != vector_bytes:
+        pytest.skip(f"this processor has no vectors of {vector_bytes} bytes")
+    for seed, n in enumerate([1, 2, 7, 8, 9, 16, *range(21, 120, 7)]):
+        A, b = random_matrix(seed, n), np.random.default_rng(seed).standard_normal((n, 2))
+        B = jittered(A, seed)
+        exact = Refactored.of(Pattern.of(splu(A)), B)
+        assert_close(exact.solve(b), splu(B.tocsc()).solve(b), 2000)
+        assert_close(exact.solve_transposed(b[:, 0]), splu(B.tocsc()).solve(b[:, 0], "T"), 2000)
+        made = Refactored.of(Pattern.of(spilu(A, 0.03, drop_rule="basic")), B).factors
+        expected = by_definition(B[made.rows][:, made.columns].toarray(), *made.triangles)
+        for T, dense in zip(made.triangles, expected, strict=True):
+            np.testing.assert_allclose(T.toarray(), dense, atol=1e-12)
+
+
+def test_the_same_matrix_gets_superlus_error(cpu, laplacian):
+    """Dropping U's entries before they are used would make it five times larger."""
+    P = jp.ilu(A := laplacian(40), 1e-4)
+    assert P.refactored(A).error == pytest.approx(P.error, rel=0.15)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_update_solves_the_new_matrix_in_the_old_program(
+    backend, dtype, fresh, x64, random_matrix, assert_close
+):
+    traces = []
+
+    @jax.jit
+    def both(P, b):
+        traces.append(None)
+        return P.solve(b), P.T.solve(b)
+
+    for seed in range(4):
+        A, b = random_matrix(seed, 90), np.random.default_rng(seed).standard_normal((90, 3), dtype)
+        P, B = jp.ilu(A, 0, backend=backend, dtype=dtype), jittered(A, seed)
+        fresh.clear()
+        for Q, M in [(jax.device_put(P).update(B), B), (P.T.update(B.T).update(2 * B.T).T, 2 * B), (P, A)]:
+            (x, y), reference = both(Q, b), splu(M.tocsc())
+            assert_close(x, reference.solve(b), 2000), assert_close(y, reference.solve(b, "T"), 2000)
+            assert (Q.backend, Q.nnz, Q.drop_tol) == (backend, P.nnz, 0) and Q.error < 1e-13
+        assert not fresh
+    assert len(traces) == 1
+
+
+def test_it_starts_afresh_with_the_same_settings_when_the_error_has_doubled(fresh, laplacian):
+    K, eye = laplacian(30), sp.eye_array(900)
+    make = partial(jp.ilu, drop_tol=np.float32(1e-3), permc_spec="COLAMD")
+    P, counts = make(K + eye), []
+    for shift in 0.9 ** np.arange(1, 30):
+        fresh.clear()
+        P = P.update(K + shift * eye)
+        counts.append(len(fresh))
+        new = make(K + shift * eye)
+        assert P.error < 2.5 * new.error and (not counts[-1] or (P.nnz, P.error) == (new.nnz, new.error))
+    assert 1 < sum(counts) < 12
+
+
+def test_a_lost_pivot_or_a_new_entry_is_noticed(cpu, x64, assert_close):
+    swap, b = np.array([[0.0, 1], [1, 0]]), np.array([1.0, 2])
+    for A, B in [(np.eye(2) * 2 + swap, swap), (np.eye(2), np.eye(2) + swap / 2)]:
+        for P in jp.ilu(A), jp.ilu(splu(sp.csc_array(A))):
+            assert_close(P.update(B).solve(b), np.linalg.solve(B, b))
+        assert linalg.lu(A).refactored(sp.csr_array(B)) is None
+
+
+def test_what_cannot_be_updated_is_refused(laplacian):
+    A = laplacian(12)
+    floating = A - sp.diags_array(A.sum(axis=1))
+    for P in jp.ilu(A), jp.ilu(A, 0.1):
+        with pytest.raises(jp.SingularError, match="Neumann"):
+            P.update(floating)
+    assert linalg.lu(A).refactored(floating) is None
+    for bad, message in [
+        (np.eye(3), r"shape \(144, 144\), not \(3, 3\)"),
+        (A * np.nan, "NaN"),
+        (A * 1j, "complex"),
+    ]:
+        for Q in P, jp.jacobi(A):
+            with pytest.raises(jp.InputError, match=message):
+                Q.update(bad)
+    with pytest.raises(jp.InputError, match="range of float32"):
+        P.update(A * 1e50)
+    with pytest.raises(jp.InputError, match="outside jit"):
+        jax.jit(lambda P: P.update(A))(P)
+    with pytest.raises(jp.InputError, match="with_values"):
+        jp.triangular(np.eye(2)).update(np.eye(2))
+    assert jp.jacobi(A).update(2 * A).solve(np.ones(144))[0] == 1 / 8
+
+
+def test_without_the_kernel_it_factors_afresh(laplacian, monkeypatch):
+    def missing(name):
+        raise jp.BackendError("no kernel")
+
+    monkeypatch.setattr(native, "library", missing)
+    A = laplacian(8)
+    assert jp.ilu(A, backend="dense").update(2 * A).error == jp.ilu(2 * A, backend="dense").error
+
+
+def test_a_resumed_lineage_makes_the_same_factors(fresh, laplacian, x64):
+    matrices = [sp.csr_array(laplacian(12) + 0.8**k * sp.eye_array(144)) for k in range(12)]
+
+    def run(lineage, matrices):
+        build = linalg.as_factory(partial(jp.ilu, drop_tol=1e-2), lineage).build
+        return [(np.asarray(build(A).solve(np.ones(144))), lineage.snapshot()) for A in matrices]
+
+    unbroken = run(Lineage(), matrices)
+    assert 1 < len(fresh) < 6
+    for k, (_, resumed) in enumerate(unbroken[1:]):
+        for (x, _), (expected, _) in zip(run(resumed, matrices[k:]), unbroken[k:], strict=True):
+            np.testing.assert_array_equal(x, expected)
+
+
+def test_a_function_of_the_users_is_called_for_every_matrix(fresh, laplacian):
+    factory = linalg.as_factory(lambda A: jp.ilu(A + sp.eye_array(64), 1e-3), Lineage())
+    for scale in (1, 1.01):
+        factory.build(sp.csr_array(scale * laplacian(8)))
+    assert len(fresh) == 2
