@@ -12,6 +12,7 @@ from .errors import InputError as InputError
 from .errors import JaxprecError as JaxprecError
 from .errors import SingularError as SingularError
 from .errors import TooLargeError as TooLargeError
+from .implicit import differentiable as differentiable
 from .inverse import Invert as Invert
 from .inverse import JointTrain as JointTrain
 from .inverse import Observations as Observations

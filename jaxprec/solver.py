@@ -112,6 +112,11 @@ def solve(
         raise InputError(
             f"devices must be a list of distinct JAX devices, such as jax.devices(), not {devices!r}."
         )
+    if system.geometry and (free := system.geometry.reads(system.args, [*system.ranges, *system.inferred])):
+        raise InputError(
+            f"geometry= reads {free[0]!r}, but a family or an inversion stays on one mesh. Fix it with "
+            "system.at, or vary the shape through jp.differentiable."
+        )
     if isinstance(system, ComplexSystem):
         if system.inferred:
             raise InputError(

@@ -19,6 +19,7 @@ LAYERS = [
     "core local",
     "objectives solution extend",
     "methods runtime",
+    "implicit",
     "inverse conditioning",
     "solver eigen",
     "problems",

@@ -15,6 +15,7 @@ from jaxprec.errors import InputError
 from jaxprec.fem import complex_valued, spacetime
 from jaxprec.fem.discretisation import Discretisation
 from jaxprec.fem.form import Form, WeakForm
+from jaxprec.fem.geometry import Geometry, Map
 from jaxprec.fem.integral import Integral
 from jaxprec.fem.interpolant import Interpolant
 from jaxprec.fem.space import Field, Space, isoparametric
@@ -43,6 +44,7 @@ def system(
     on: Mapping[Where, WeakForm] | None = None,
     quadrature: int | None = None,
     args: Args | None = None,
+    geometry: Map | None = None,
 ) -> System:
     """Discretise the problem whose weak residual is the integral of `form`, in float64.
 
@@ -59,10 +61,12 @@ def system(
         quadrature: the polynomial degree that is integrated exactly. By default 2 k + 1 for degree k.
         args: what `at.args[name]` reads: numbers, arrays, `PerCell`s, `PerNode`s and pytrees of them,
             functions of the point, ranges and unknowns.
+        geometry: `(x, args)` to where the mesh's point x, (d,), lies. `at.x` is then the moved point.
+            Predicates, pins and periodic sides refer to the mesh as it is given.
     """
     started, args = perf_counter(), checked_args(args)
 
-    def assembled(are_parts: bool) -> System:
+    def assembled(mesh: Mesh, are_parts: bool) -> System:
         discretisation, dofs = _discretise(mesh, fields, form, on, quadrature, example_of(args), are_parts)
         for integral in discretisation.integrals:
             integral.form.check_linear_in_test(integral.elements.origin)
@@ -72,12 +76,15 @@ def system(
         return System.assemble(discretisation, dofs, Interpolant(mesh, elements), args, started)
 
     with jax.enable_x64(True):
+        shape = None if geometry is None else Geometry.of(_checked(mesh), geometry, args)
+        mesh = shape.moved_mesh(args) if shape else mesh
+        shape = shape if args else None  # which could not move it again
         try:
-            return assembled(False)
+            return replace(assembled(mesh, False), geometry=shape)
         except Lacking as lack:
             if lack.what != "complex":
                 raise
-        return recast(ComplexSystem, assembled(True))
+        return recast(ComplexSystem, replace(assembled(mesh, True), geometry=shape))
 
 
 def assemble(
@@ -106,9 +113,7 @@ def _discretise(
     example: Values,
     are_parts: bool = False,
 ) -> tuple[Discretisation, DofMap]:
-    if not isinstance(mesh, Mesh):
-        raise InputError(f"Finite elements need a Mesh, not {mesh!r}. See Mesh.read, .box and .from_grid.")
-    fields = as_fields(given, Field)
+    mesh, fields = _checked(mesh), as_fields(given, Field)
     if isinstance(mesh, SpaceTimeMesh):
         fields = tuple(map(spacetime.field, fields))
     stated = fields[0] if isinstance(given, Field) else fields
@@ -125,7 +130,7 @@ def _discretise(
         BYTES_PER_ENTRY * len(mesh.cells) * local**2, what, "Use a coarser mesh or a lower degree."
     )
     spaces = [Space(mesh, f.element or f.degree) for f in fields]
-    cell_unknowns = _cell_unknowns(fields, spaces)
+    numbers = cell_unknowns(fields, spaces)
 
     def integral(
         function: WeakForm, label: str, cells: object, sides: np.ndarray | None, on_facets: bool = False
@@ -137,7 +142,7 @@ def _discretise(
         if are_parts:
             function = complex_valued.form(function, stated)
         form = Form(function, fields, not isinstance(given, Field), mesh.dim, on_facets, label, example)
-        return Integral.over(form.traced(), mesh, cell_unknowns, degree, cells, sides)
+        return Integral.over(form.traced(), mesh, numbers, degree, cells, sides)
 
     integrals = [integral(main, "The weak form", slice(None), None)]
     for where, function in (on or {}).items():
@@ -154,6 +159,12 @@ def _discretise(
     return Discretisation(integrals, constraints), replace(dofs, are_parts=are_parts)
 
 
+def _checked(mesh: Mesh) -> Mesh:
+    if not isinstance(mesh, Mesh):
+        raise InputError(f"Finite elements need a Mesh, not {mesh!r}. See Mesh.read, .box and .from_grid.")
+    return mesh
+
+
 def _nodes(mesh: Mesh, degree: int) -> int:
     """Those of a Lagrange element, counted without building one that is too large."""
     return (
@@ -161,7 +172,7 @@ def _nodes(mesh: Mesh, degree: int) -> int:
     )
 
 
-def _cell_unknowns(fields: Sequence[Field], spaces: Sequence[Space]) -> np.ndarray:
+def cell_unknowns(fields: Sequence[Field], spaces: Sequence[Space]) -> np.ndarray:
     """The unknowns of each cell, (m, local), in the order of `DofMap.of`."""
     blocks, start = [], 0
     for field, space in zip(fields, spaces, strict=True):

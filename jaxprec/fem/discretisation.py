@@ -28,3 +28,9 @@ class Discretisation(system.Discretisation):
             slots = constraints.slot_of[start : (start := start + integral.entries)]
             residual, data = integral.added(inputs, slots, residual, data)
         return constraints.residual(inputs, residual), constraints.matrix(data)
+
+    def residual(self, inputs: system.ResidualArgs) -> jax.Array:
+        residual = jnp.zeros_like(inputs.new)
+        for integral in self.integrals:
+            residual = integral.residual(inputs, residual)
+        return self.constraints.residual(inputs, residual)

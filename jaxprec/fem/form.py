@@ -134,11 +134,11 @@ class Form:
         """The highest time derivative of each field that the form uses."""
 
         def varied(field: int, order: int, rate: jax.Array) -> jax.Array:
-            jets = self._jets(*self._ones())
+            jets = self.jets(*self._ones())
             rates = list(jets[field].rates)
             rates[order - 1] = rate
             jets[field] = replace(jets[field], rates=tuple(rates))
-            return self._evaluate(jets, self._jets(self._ones()[0]), self._at())
+            return self._evaluate(jets, self.jets(self._ones()[0]), self._at())
 
         return [
             next((n for n in (2, 1) if depends_on_input(partial(varied, k, n), np.ones(f.shape))), 0)
@@ -186,7 +186,7 @@ class Form:
     @cached_property
     def _frozen(self) -> Callable[..., jax.Array]:
         def value(zs: Sequence[Any], test: Any, at: At) -> jax.Array:
-            return self._evaluate(self._jets(*zs), self._jets(test), at)
+            return self._evaluate(self.jets(*zs), self.jets(test), at)
 
         return frozen(value, self._ones(), self._ones()[0], self._at())
 
@@ -212,7 +212,8 @@ class Form:
         metric = jnp.eye(self.dim) if "metric" in self.reads else None
         return At(ones if x is None else x, jnp.asarray(t), normal, ones[0], args, metric)
 
-    def _jets(self, *zs: Any) -> list[Jet]:
+    def jets(self, *zs: Any) -> list[Jet]:
+        """Each field's, from z and from those of any time derivatives."""
         jets, start = [], 0
         for f in self.fields:
             stop = start + self.width * f.size

@@ -7,11 +7,11 @@ flux g(z). The element residual is the integral of Bᵀ g and the element matrix
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,9 @@ from jaxprec.mapping import LAPACK_BATCH, determinant
 from jaxprec.mesh import Mesh
 from jaxprec.system import At, ResidualArgs, args_at
 from jaxprec.system.data import at_node
-from jaxprec.typing import Numbers
+from jaxprec.typing import Numbers, PyTree
+
+T = TypeVar("T")
 
 Table = tuple[np.ndarray, ...]
 """A basis at the quadrature points of each side: values (sides, q, nodes), gradients (sides, q, nodes, d),
@@ -99,6 +101,11 @@ class Integral:
         """How many the element matrices have in all."""
         return self.elements.unknowns.size * self.elements.unknowns.shape[1]
 
+    def moved(self, nodes: Numbers) -> Integral:
+        """On cells that have these `nodes` (m, nodes, d). Straight cells take only the vertices."""
+        own = nodes[self.elements.cell, : self.elements.offsets.shape[1]]
+        return replace(self, elements=replace(self.elements, origin=own[:, 0], offsets=own - own[:, :1]))
+
     def couplings(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each entry of the element matrices, flattened."""
         unknowns = self.elements.unknowns
@@ -117,40 +124,100 @@ class Integral:
 
         It goes batch by batch, so that the matrices of all elements never exist at once.
         """
-        count, local = self.elements.unknowns.shape
-        numbers = len(self.weights) * self.form.size * local
-        most = LAPACK_BATCH // len(self.weights) if self.form.calls_lapack else NUMBERS_AT_ONCE // numbers
-        size = -(-count // (batches := -(-count // (1 + most))))
 
-        def add_batch(k: jax.Array, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            start = jnp.minimum(k * size, count - size)  # the last overlaps, so that all are of one size
-            batch, places = jax.tree.map(
-                lambda x: jax.lax.dynamic_slice_in_dim(x, start, size),
-                (self.elements, slots.reshape(count, -1)),
-            )
+        def add_both(sums: PyTree, rows: PyTree, is_new: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+            batch, places = rows
             residuals, matrices = jax.vmap(self._element, (0, None))(batch, inputs)
-            is_new = (start + jnp.arange(size) >= k * size)[:, None]
-            return (
-                sums[0].at[jnp.where(is_new, batch.unknowns, len(residual))].add(residuals, mode="drop"),
-                sums[1].at[jnp.where(is_new, places, len(data))].add(matrices.reshape(size, -1), mode="drop"),
+            return _added(sums[0], batch.unknowns, residuals, is_new), _added(
+                sums[1], places, matrices, is_new
             )
 
-        return jax.lax.fori_loop(0, batches, add_batch, (residual, data))
+        count, local = self.elements.unknowns.shape
+        rows = self.elements, slots.reshape(count, -1)
+        return self._in_batches(add_both, (residual, data), rows, self.form.size * local)
+
+    def residual(self, inputs: ResidualArgs, total: jax.Array) -> jax.Array:
+        """`total` (N,) plus the elements' residuals. Its gradient keeps one batch in memory."""
+
+        @partial(jax.checkpoint, prevent_cse=False)
+        def residuals(batch: Elements, inputs: ResidualArgs) -> jax.Array:
+            return jax.vmap(self._residual, (0, None))(batch, inputs)
+
+        def add_own(total: jax.Array, batch: Elements, is_new: jax.Array | None) -> jax.Array:
+            return _added(total, batch.unknowns, residuals(batch, inputs), is_new)
+
+        return self._in_batches(add_own, total, self.elements, self._numbers)
+
+    def sampled(self, inputs: ResidualArgs) -> tuple[list[jax.Array], jax.Array, At]:
+        """The z of each state, the weights, and the points with their args, as k q rows."""
+
+        @partial(jax.checkpoint, prevent_cse=False)
+        def points(element: Elements) -> tuple[list[jax.Array], jax.Array, At]:
+            coefficients = [state[element.unknowns] for state in inputs.states]
+
+            def at_point(*point: Any) -> tuple[list[jax.Array], jax.Array, At]:
+                jets, weight, at = self._point(element, inputs, *point)
+                return [self._z(jets, c) for c in coefficients], weight, at
+
+            return jax.vmap(at_point)(self.weights, *self._tables(element))
+
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.vmap(points)(self.elements))
 
     def tabulate(self, inputs: ResidualArgs) -> tuple[jax.Array, At]:
         """B times the weights, (k, q, z, local), and the points with their args, as k q rows."""
 
-        def points(element: Elements) -> tuple[jax.Array, jax.Array, At]:
+        def points(element: Elements) -> tuple[list[jax.Array], jax.Array, At]:
             return jax.vmap(partial(self._point, element, inputs))(self.weights, *self._tables(element))
 
-        B, weights, at = jax.vmap(points)(self.elements)
+        jets, weights, at = jax.vmap(points)(self.elements)
+        B = jax.vmap(jax.vmap(self._B))(jets)
         return B * weights[..., None, None], jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), at)
+
+    @property
+    def _numbers(self) -> int:
+        """Those in the basis's jets at one point."""
+        return self.form.width * sum(values.shape[-1] for values, *_ in self.bases)
+
+    def _in_batches(self, step: Callable[..., T], sums: T, rows: PyTree, numbers: int) -> T:
+        """`step(sums, some rows, which of them are new)`, over all. A point takes so many `numbers`."""
+        count, points = len(self.elements.side), len(self.weights)
+        most = (LAPACK_BATCH if self.form.calls_lapack else NUMBERS_AT_ONCE // numbers) // points
+        size = -(-count // (batches := -(-count // (1 + most))))
+
+        def add_batch(k: jax.Array, sums: T) -> T:
+            start = jnp.minimum(k * size, count - size)  # the last overlaps, so that all are of one size
+            batch = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), rows)
+            return step(sums, batch, start + jnp.arange(size) >= k * size)
+
+        return step(sums, rows, None) if batches == 1 else jax.lax.fori_loop(0, batches, add_batch, sums)
+
+    def _residual(self, element: Elements, inputs: ResidualArgs) -> jax.Array:
+        """As `_element`'s, with no B."""
+        coefficients = [state[element.unknowns] for state in inputs.states]
+
+        def at_point(*point: Any) -> jax.Array:
+            jets, weight, at = self._point(element, inputs, *point)
+            flux = weight * self.form.flux([self._z(jets, c) for c in coefficients], at)
+            fluxes = _split(flux, [(self.form.width, f.size) for f in self.form.fields])
+            return jnp.concatenate([_dot(own.T, g).ravel() for own, g in zip(jets, fluxes, strict=True)])
+
+        return jax.vmap(at_point)(self.weights, *self._tables(element)).sum(axis=0)
+
+    def _z(self, jets: Sequence[jax.Array], coefficients: jax.Array) -> jax.Array:
+        shapes = [(own.shape[1], f.size) for own, f in zip(jets, self.form.fields, strict=True)]
+        pairs = zip(jets, _split(coefficients, shapes), strict=True)
+        return jnp.concatenate([_dot(own, c).ravel() for own, c in pairs])
+
+    def _B(self, jets: Sequence[jax.Array]) -> jax.Array:
+        blocks = [jnp.kron(own, jnp.eye(f.size)) for own, f in zip(jets, self.form.fields, strict=True)]
+        return block_diag(*blocks) if blocks[1:] else blocks[0]
 
     def _element(self, element: Elements, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array]:
         coefficients = [state[element.unknowns] for state in inputs.states]
 
         def at_point(weight: Any, xi: Any, geometry: Table, bases: Sequence[Table]) -> tuple[jax.Array, ...]:
-            B, weight, at = self._point(element, inputs, weight, xi, geometry, bases)
+            jets, weight, at = self._point(element, inputs, weight, xi, geometry, bases)
+            B = self._B(jets)
             zs = [_dot(B, c) for c in coefficients]
             tangent_B = _dot(weight * self.form.tangent(zs, inputs.derivatives, at), B)
             return _dot(weight * self.form.flux(zs, at), B), B, tangent_B
@@ -173,8 +240,8 @@ class Integral:
         xi: Numbers,
         geometry: Table,
         bases: Sequence[Table],
-    ) -> tuple[jax.Array, jax.Array, At]:
-        """B, the weight in the integral, and what the form is told of one quadrature point."""
+    ) -> tuple[list[jax.Array], jax.Array, At]:
+        """Each field's basis as jets (width, nodes), the weight, and what the form is told of one point."""
         is_affine = len(element.offsets) == self.form.dim + 1  # so all its points share one Jacobian
         slopes = self.geometry[1][0, 0] if is_affine else geometry[1]
         volume, cofactors = jax.value_and_grad(determinant)(_dot(element.offsets.T, slopes))
@@ -200,10 +267,18 @@ class Integral:
             own = second.reshape(len(second), -1) - _dot(first[1:].T, bending)
             return jnp.vstack([first, _dot(jnp.kron(inverse, inverse).T, own.T)])
 
-        blocks = [
-            jnp.kron(jets(*basis), jnp.eye(f.size)) for f, basis in zip(self.form.fields, bases, strict=True)
-        ]
-        return block_diag(*blocks) if blocks[1:] else blocks[0], jnp.asarray(weight), at
+        return [jets(*basis) for basis in bases], jnp.asarray(weight), at
+
+
+def _added(total: jax.Array, places: Numbers, terms: jax.Array, is_new: jax.Array | None) -> jax.Array:
+    """`total` plus the new rows of `terms`, each entry at its place."""
+    places = places if is_new is None else jnp.where(is_new[:, None], places, len(total))
+    return jnp.asarray(total).at[places].add(terms.reshape(places.shape), mode="drop")
+
+
+def _split(vector: jax.Array, shapes: Sequence[tuple[int, int]]) -> list[jax.Array]:
+    parts = jnp.split(vector, np.cumsum(np.prod(shapes, axis=1))[:-1]) if shapes[1:] else [vector]
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def _dot(a: Any, b: Any, short: int = 4) -> jax.Array:

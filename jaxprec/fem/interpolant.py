@@ -28,13 +28,14 @@ class Interpolant(system.Interpolant):
     fields: tuple[tuple[Element | int, int], ...]
 
     @cached_property
-    def _spaces(self) -> list[tuple[Space, int]]:
+    def spaces(self) -> list[tuple[Space, int]]:
+        """That of each field, and its number of components."""
         return [(Space(self.mesh, element), size) for element, size in self.fields]
 
     @cached_property
     def cells(self) -> Mesh:
         """The mesh that the elements are mapped to: `mesh`, or for degree 1 its straight cells."""
-        return isoparametric(self.mesh, (space.degree for space, _ in self._spaces))
+        return isoparametric(self.mesh, (space.degree for space, _ in self.spaces))
 
     def locate(self, points: np.ndarray, places: Places | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The cell (n,) of each point, and its reference coordinates (n, d) in that one of `cells`."""
@@ -45,12 +46,12 @@ class Interpolant(system.Interpolant):
 
     def stencils(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         cells, xi = self.locate(points)
-        return self._by_component(cells, [space.element.tabulate(xi)[0] for space, _ in self._spaces])
+        return self._by_component(cells, [space.element.tabulate(xi)[0] for space, _ in self.spaces])
 
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
         cells, xi = self.locate(points, places)
         inverse = np.linalg.inv(curved.jacobians(self.cells.element, self.cells.geometry[cells], xi))
-        tables = (space.element.tabulate(xi) for space, _ in self._spaces)
+        tables = (space.element.tabulate(xi) for space, _ in self.spaces)
         return self._by_component(cells, [np.dstack([values, slopes @ inverse]) for values, slopes in tables])
 
     def reached(self, points: np.ndarray) -> np.ndarray:
@@ -64,17 +65,17 @@ class Interpolant(system.Interpolant):
         self, cells: np.ndarray, tables: list[np.ndarray]
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         found, start = [], 0
-        for (space, size), shares in zip(self._spaces, tables, strict=True):
+        for (space, size), shares in zip(self.spaces, tables, strict=True):
             found += [(start + space.cell_nodes[cells] * size + k, shares) for k in range(size)]
             start += len(space.points) * size
         return found
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        elements = [space.element for space, _ in self._spaces if type(space.element) is Lagrange]
+        elements = [space.element for space, _ in self.spaces if type(space.element) is Lagrange]
         if len(elements) < len(self.fields):
             raise InputError("Only Lagrange elements can be saved. Export the solution, or keep its values.")
         return store.to_arrays(self.mesh) | {
-            "fields": np.array([(space.degree, size) for space, size in self._spaces]),
+            "fields": np.array([(space.degree, size) for space, size in self.spaces]),
             "lobatto": np.array([element.lobatto for element in elements]),
         }
 

@@ -38,6 +38,19 @@ class Field(system.Field):
         object.__setattr__(self, "degree", self.element.degree if self.element else int(self.degree))
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MovedMesh(Mesh):
+    """What `geometry=` has made of a mesh. Predicates, pins and periodic sides still refer to `unmoved`."""
+
+    unmoved: Mesh
+
+    def facets(self, where: Where) -> tuple[np.ndarray, np.ndarray]:
+        return self.unmoved.facets(where)
+
+    def entities(self, where: Where) -> list[tuple[np.ndarray, np.ndarray]]:
+        return self.unmoved.entities(where)
+
+
 def isoparametric(mesh: Mesh, degrees: Iterable[int]) -> Mesh:
     """The cells that elements of these `degrees` are mapped to: straight ones, if all are of degree 1.
 
@@ -74,6 +87,13 @@ class Space:
         if not np.array_equal(element.nodes, cell.vertices):
             self.points = np.empty((self.cell_nodes.max() + 1, mesh.dim))
             self.points[self.cell_nodes] = mesh.element.tabulate(element.nodes)[0] @ mesh.geometry
+
+    @property
+    def unmoved(self) -> np.ndarray:
+        """`points`, before any `geometry=`."""
+        return (
+            Space(self.mesh.unmoved, self.element).points if isinstance(self.mesh, MovedMesh) else self.points
+        )
 
     def nodes(self, where: Where) -> np.ndarray:
         """The nodes (k,) in a region, on a boundary, or in a group of points or edges."""

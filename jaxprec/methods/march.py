@@ -113,7 +113,7 @@ class March(Method):
     def _by_windows(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         """Its state is that of the last window that is `done`, and its children's in the next."""
         system, times, inner = problem.system, self.times, as_method(self.inner or Auto(budget=(7e-4, 2000)))
-        steps, history = list(self._scheme(system).steps(times)), self._history(system)
+        steps, history = list(self.multistep(system).steps(times)), self._history(system)
         most, coupled = inner.preferred_window(problem)
         length = self.window or -(-len(steps) // -(-len(steps) // most))
         causality = 1.0 if self.causality is None else self.causality
@@ -205,7 +205,7 @@ class March(Method):
     def whole(self, system: System) -> Equations:
         """All the steps as one slab."""
         history = self._history(system)
-        return Assembler(system, history[-1]).slab(history, list(self._scheme(system).steps(self.times)))
+        return Assembler(system, history[-1]).slab(history, list(self.multistep(system).steps(self.times)))
 
     def completed(self, problem: Problem, inner: Method, iterate: Iterate, state: State) -> Steps:
         """The march that an iterate on the `whole` slab stands for."""
@@ -227,7 +227,7 @@ class March(Method):
         return replace(initial, field=jax.device_get(initial.field))
 
     def _history(self, system: System) -> np.ndarray:
-        depth = self._scheme(system).depth
+        depth = self.multistep(system).depth
         return first_history(system.start(self.times[0]), depth)
 
     def _runge_kutta(self, system: System) -> RungeKutta:
@@ -242,7 +242,8 @@ class March(Method):
             )
         return scheme
 
-    def _scheme(self, system: System) -> Scheme:
+    def multistep(self, system: System) -> Scheme:
+        """Its scheme of fixed steps, or an error if that does not suit the system."""
         if self.has_stages:
             raise InputError(NO_STAGES)
         assert not isinstance(self.scheme, RungeKutta)

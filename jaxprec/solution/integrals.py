@@ -32,22 +32,12 @@ def integrate(
 ) -> PyTree:
     if solution.interpolant is None:
         raise InputError("The solution of a bare matrix has no mesh to integrate over.")
-    if not (degree is None or (isinstance(degree, Integral) and 0 <= degree <= 60)):
-        raise InputError(f"quadrature={degree!r} must be a polynomial degree, from 0 to 60.")
-    mesh, (times, shares) = solution.interpolant.mesh, _instants(solution.times, time, during)
-    cells, sides, are_points = _selected(mesh, on)
-    cell, on_facets = mesh.reference_cell, sides is not None and not are_points
-    degree = _degree(solution, mesh.dim - on_facets, len(cells)) if degree is None else degree
-    if sides is None:
-        xi, weights = quadrature.on_cell(cell, degree)
-        xi, sides = xi[None], np.zeros(len(cells), int)
-    else:
-        xi, weights = (
-            quadrature.on_facets(cell, degree) if on_facets else (cell.vertices[:, None], np.ones(1))
-        )
+    mesh, (times, shares) = solution.interpolant.mesh, instants(solution.times, time, during)
+    cells, sides, are_points = selected(mesh, on)
+    points = rule(solution.interpolant, cells, sides, are_points, degree)
     evaluate, total = laws.on_batches(solution, integrand), None
     block = BLOCK if times is not None and 4 * len(times) > solution.function.levels else 1
-    for batch in batches(mesh, cells, xi, weights, sides, on_facets):
+    for batch in batches(mesh, cells, *points):
         own = batch.counts if are_points else batch.weights
         rows = [
             jax.tree.map(lambda y, w=own: np.tensordot(w, y, 1), evaluate(batch, x, jets))
@@ -58,7 +48,20 @@ def integrate(
     return jax.tree.map(lambda y: y if shares is None else np.tensordot(shares, y, 1)[()], total)
 
 
-def _instants(
+def rule(
+    interpolant: PyTree, cells: np.ndarray, sides: np.ndarray | None, are_points: bool, degree: int | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
+    """For what is `selected`, the last four arguments of `batches`."""
+    cell, on_facets = interpolant.mesh.reference_cell, sides is not None and not are_points
+    degree = degree_of(interpolant, cell.dim - on_facets, len(cells), degree)
+    if sides is None:
+        xi, weights = quadrature.on_cell(cell, degree)
+        return xi[None], weights, np.zeros(len(cells), int), False
+    xi, weights = quadrature.on_facets(cell, degree) if on_facets else (cell.vertices[:, None], np.ones(1))
+    return xi, weights, sides, on_facets
+
+
+def instants(
     kept: np.ndarray | None, time: ArrayLike | None, during: PyTree
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
     """The times at which to integrate over space, and their shares in the result if that is their sum."""
@@ -84,7 +87,7 @@ def _instants(
     return (knots[:-1, None] + halves * (1 + roots)).ravel(), (halves * weights).ravel()
 
 
-def _selected(mesh: Mesh, on: Where | None) -> tuple[np.ndarray, np.ndarray | None, bool]:
+def selected(mesh: Mesh, on: Where | None) -> tuple[np.ndarray, np.ndarray | None, bool]:
     """The cells, which facet or vertex of each if not all of it, and whether those are vertices."""
     if on is None:
         return np.arange(len(mesh.cells)), None, False
@@ -96,9 +99,12 @@ def _selected(mesh: Mesh, on: Where | None) -> tuple[np.ndarray, np.ndarray | No
     return *(vertices or mesh.facets(on)), vertices is not None
 
 
-def _degree(solution: Contents, dim: int, count: int) -> int:
-    """Above that of the elements' squares, since a network is far more accurate than they."""
-    interpolant: PyTree = solution.interpolant
+def degree_of(interpolant: PyTree, dim: int, count: int, given: int | None) -> int:
+    """By default above that of the elements' squares, since a network is far more accurate than they."""
+    if given is not None:
+        if not (isinstance(given, Integral) and 0 <= given <= 60):
+            raise InputError(f"quadrature={given!r} must be a polynomial degree, from 0 to 60.")
+        return given
     if isinstance(interpolant, fdm.Interpolant):
         own = interpolant.accuracy - 1
     else:

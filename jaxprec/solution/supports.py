@@ -103,4 +103,4 @@ def _facet_nodes(space: Space) -> np.ndarray:
 def _pinned(pins: list[PyTree], space: Space, point: PyTree) -> np.ndarray:
     """The node of the pin that was given at this point, if there is one."""
     is_pinned = any(np.array_equal(np.ravel(given), np.ravel(point)) for given, _ in pins)
-    return np.linalg.norm(space.points - point, axis=1).argmin(keepdims=True) if is_pinned else NONE
+    return np.linalg.norm(space.unmoved - point, axis=1).argmin(keepdims=True) if is_pinned else NONE

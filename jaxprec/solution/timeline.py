@@ -37,8 +37,12 @@ def shares(solution: Contents, time: float) -> tuple[np.ndarray, np.ndarray]:
     if solution.pieces is not None:
         levels, table = solution.pieces.shares(np.array([time]))
         return levels[0], table[:, 0]
-    kept = solution.times
-    assert kept is not None
+    assert solution.times is not None
+    return linear_shares(solution.times, time)
+
+
+def linear_shares(kept: np.ndarray, time: float) -> tuple[np.ndarray, np.ndarray]:
+    """`shares` for a march that is linear between the `kept` times."""
     (step,), (share,) = bracket(kept, np.array([time]))
     nearest, length = abs(kept - time).argmin(), kept[step + 1] - kept[step]
     levels = np.arange(len(kept))[np.clip(nearest - NEAR // 2, 0, max(len(kept) - NEAR, 0)) :][:NEAR]

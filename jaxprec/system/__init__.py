@@ -8,7 +8,7 @@ from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.field import At, Field, as_fields
 from jaxprec.system.residual import ResidualArgs
-from jaxprec.system.system import System, linearised
+from jaxprec.system.system import Geometry, System, linearised
 
 __all__ = [
     "Args",
@@ -17,6 +17,7 @@ __all__ = [
     "Discretisation",
     "DofMap",
     "Field",
+    "Geometry",
     "Interpolant",
     "PerCell",
     "PerNode",

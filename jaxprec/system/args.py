@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant
-from jaxprec.mesh import SpaceTimeMesh
+from jaxprec.mesh import Mesh, SpaceTimeMesh
 from jaxprec.nets import MLP, Coefficient
 from jaxprec.system.data import PerNode, is_data
 from jaxprec.system.field import Value, Values
@@ -209,13 +209,22 @@ def in_space(args: Args, interpolant: Interpolant | None) -> dict[str, Arg]:
             function = frozen(lambda x: jnp.asarray(given(x)) * np.float64(1), np.zeros(space))
         return function if space == interpolant.mesh.dim else lambda x: function(x[:space])
 
-    def bound(name: str, arg: PyTree) -> Arg:
-        if callable(arg):
-            return arg if isinstance(arg, Coefficient) else placed(name, arg)
-        mesh = interpolant and interpolant.mesh
-        return jax.tree.map(lambda leaf: leaf.on(mesh, name) if is_data(leaf) else leaf, arg, is_leaf=is_data)
+    return {
+        name: placed(name, arg) if callable(arg) and not isinstance(arg, Coefficient) else arg
+        for name, arg in on_mesh(args, interpolant.mesh if interpolant else None).items()
+    }
 
-    return {name: bound(name, arg) for name, arg in args.items()}
+
+def on_mesh(args: Args, mesh: Mesh | None) -> dict[str, Arg]:
+    """With each `PerCell` and `PerNode` put on the mesh."""
+
+    def bound(name: str, leaf: PyTree) -> PyTree:
+        return leaf.on(mesh, name) if is_data(leaf) else leaf
+
+    return {
+        name: arg if callable(arg) else jax.tree.map(partial(bound, name), arg, is_leaf=is_data)
+        for name, arg in args.items()
+    }
 
 
 def current(args: Args) -> Values:

@@ -27,7 +27,7 @@ from jaxprec.system.data import Place, at_node
 from jaxprec.system.field import At, Field, Value, Values
 from jaxprec.system.residual import ResidualArgs
 from jaxprec.tracing import depends_on_input, frozen
-from jaxprec.typing import Numbers
+from jaxprec.typing import Numbers, PyTree
 
 
 class Space(Protocol):
@@ -41,7 +41,10 @@ class Space(Protocol):
 
 @runtime_checkable
 class Located(Protocol):
-    """A `Space` whose nodes lie in cells."""
+    """A `Space` whose nodes lie in cells, which `geometry=` may have moved."""
+
+    @property
+    def unmoved(self) -> np.ndarray: ...
 
     def places(self, nodes: np.ndarray) -> Place: ...
 
@@ -51,7 +54,7 @@ class Located(Protocol):
 class Prescribed:
     """One Dirichlet or pinned value, and the unknowns that take it."""
 
-    points: np.ndarray  # (k, d)
+    points: PyTree  # (k, d), traced if `geometry=` moves them
     unknowns: np.ndarray  # (k, size); N where the component is free or a later condition wins
     value: jax.tree_util.Partial
     places: Place | None = None  # of the points in a mesh, which saves searching it for a `PerNode`
@@ -167,17 +170,22 @@ def _pattern(size: int, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarr
     ]
 
 
+def _unmoved(space: Space) -> np.ndarray:
+    """The nodes, where the user's pins and periodic sides take them to be."""
+    return space.unmoved if isinstance(space, Located) else space.points
+
+
 def _conditions(field: Field, space: Space) -> list[tuple[np.ndarray, Value]]:
     """The nodes and the value of each of a field's Dirichlet conditions, and then of its pins."""
     conditions = [(space.nodes(where), value) for where, value in field.dirichlet.items()]
     for given, value in field.pins:
-        point = np.atleast_1d(np.asarray(given, float))
-        low, high = space.points.min(axis=0), space.points.max(axis=0)
+        point, points = np.atleast_1d(np.asarray(given, float)), _unmoved(space)
+        low, high = points.min(axis=0), points.max(axis=0)
         if point.shape != low.shape or not (abs(2 * point - low - high) <= 1.02 * (high - low)).all():
             raise InputError(
                 f"Field {field.name!r} is pinned at {point}, but the domain spans {low} to {high}."
             )
-        conditions.append((np.linalg.norm(space.points - point, axis=1).argmin(keepdims=True), value))
+        conditions.append((np.linalg.norm(points - point, axis=1).argmin(keepdims=True), value))
     return conditions
 
 
@@ -205,10 +213,10 @@ def _prescribe(
 
 def _pair(space: Space, first: Where, second: Where) -> tuple[np.ndarray, np.ndarray]:
     """The nodes of two boundaries, in matching order."""
-    one, other = space.nodes(first), space.nodes(second)
-    x, y = (space.points[nodes] - space.points[nodes].mean(axis=0) for nodes in (one, other))
+    one, other, points = space.nodes(first), space.nodes(second), _unmoved(space)
+    x, y = (points[nodes] - points[nodes].mean(axis=0) for nodes in (one, other))
     gap, match = KDTree(x).query(y)
-    if len(one) != len(other) or gap.max() > 1e-7 * np.ptp(space.points, axis=0).max():
+    if len(one) != len(other) or gap.max() > 1e-7 * np.ptp(points, axis=0).max():
         raise InputError(
             f"The periodic boundaries {first!r} ({len(one)} nodes) and {second!r} ({len(other)} nodes) are "
             "not translates of each other. In gmsh, mesh them alike with `Periodic Curve` or `Periodic "

@@ -27,3 +27,7 @@ class Discretisation(ABC):
     @abstractmethod
     def linearise(self, inputs: ResidualArgs) -> tuple[jax.Array, BCOO]:
         """The constrained residual (N,) and its Jacobian, in pure JAX."""
+
+    def residual(self, inputs: ResidualArgs) -> jax.Array:
+        """The residual alone, for those who differentiate it."""
+        return self.linearise(inputs)[0]

@@ -21,8 +21,8 @@ from jaxprec.system.source import Source
 from jaxprec.tracing import frozen
 from jaxprec.typing import Numbers
 
-Start = Callable[[Values, np.ndarray, float], Numbers]
-"""From the args, nodes (n, d) and a time to a field's values there, flat."""
+Start = Callable[..., Numbers]
+"""From the args, nodes (n, d), a time and optionally where those nodes have moved, to a field's values."""
 
 
 class Form(Protocol):
@@ -60,12 +60,15 @@ class Evolution:
         starts = tuple(_starts(f, n, dim, forms[0].example) for f, n in zip(fields, orders, strict=True))
         return cls(tuple(fields), tuple(orders), _is_evolving(forms, constraints, any(orders)), starts)
 
-    def start(self, dofs: DofMap, time: float, args: Values) -> Numbers:
-        """The initial rates and values, (2, N), differentiable in `args`. Those not given are zero."""
-        parts = [
-            [sample(args, dofs.points[dofs.field_of_unknown == k][:: field.size], time) for sample in pair]
-            for k, (field, pair) in enumerate(zip(self.fields, self.starts, strict=True))
-        ]
+    def start(self, dofs: DofMap, time: float, args: Values, moved: Sequence[Numbers] = ()) -> Numbers:
+        """The initial rates and values, (2, N). Those not given are zero.
+
+        They are differentiable in `args`, and in where each field's nodes have `moved`.
+        """
+        parts = []
+        for k, (field, pair) in enumerate(zip(self.fields, self.starts, strict=True)):
+            points = dofs.points[dofs.field_of_unknown == k][:: field.size]
+            parts.append([sample(args, points, time, moved[k] if moved else None) for sample in pair])
         xp: Any = jnp if is_traced(parts) else np
         return xp.hstack(list(map(xp.stack, parts))) if parts else np.zeros((2, len(dofs)))
 
@@ -108,7 +111,7 @@ def _starts(field: Field, order: int, dim: int, example: Values) -> tuple[Start,
 def _sampled(source: Source, name: str, is_rate: bool) -> Start:
     known: dict[bytes, np.ndarray] = {}  # a run asks again and again, at one or two sets of nodes
 
-    def sample(args: Values, points: np.ndarray, time: float) -> np.ndarray:
+    def sample(args: Values, points: np.ndarray, time: float, moved: Numbers | None = None) -> np.ndarray:
         if (key := points.tobytes()) not in known:
             known[key] = source.final(name, points, is_rate).ravel()
         return known[key]
@@ -123,7 +126,7 @@ def _start(field: Field, value: Value | None, dim: int, example: Values, is_rate
         )
         return _sampled(value, name, is_rate and value.has_rate)
     if value is None or isinstance(value, float):
-        return lambda args, points, time: np.full(len(points) * field.size, value or 0.0)
+        return lambda args, points, *_: np.full(len(points) * field.size, value or 0.0)
     function = frozen(
         lambda args, x, t: field.evaluate(value, At(x, t, _args=args))[0], example, np.zeros(dim), 0.0
     )
@@ -133,4 +136,7 @@ def _start(field: Field, value: Value | None, dim: int, example: Values, is_rate
     def sample(args: Values, x: jax.Array, t: jax.Array, place: Place | None) -> jax.Array:
         return at_node(lambda own: function(own, x, t), args, x, "An initial value", place)
 
-    return lambda args, points, t: sample(args, points, t, places(args, points)).ravel()
+    def start(args: Values, points: np.ndarray, time: float, moved: Numbers | None = None) -> jax.Array:
+        return sample(args, points if moved is None else moved, time, places(args, points)).ravel()
+
+    return start

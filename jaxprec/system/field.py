@@ -35,7 +35,9 @@ class Lacking(InputError):
         return self.args[1]
 
 
-class _Named(Values):
+class Named(Values):
+    """Args that name the known ones when asked for another."""
+
     def __missing__(self, name: str) -> jax.Array:
         raise InputError(
             f"at.args has no {name!r}, only {list(self)}. It holds the system's args=, or in a flux the "
@@ -58,7 +60,7 @@ class At:
     @property
     def args(self) -> Mapping[str, PyTree]:
         """The system's `args` by name. A function, a `PerCell` or a `PerNode` is taken at `x`."""
-        return _Named(self._args)
+        return Named(self._args)
 
     @property
     def h(self) -> jax.Array:

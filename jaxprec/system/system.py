@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -29,6 +30,18 @@ from jaxprec.system.residual import ResidualArgs, checked, jacobian_at, residual
 from jaxprec.system.source import Source
 
 
+class Geometry(ABC):
+    """How the args move a system's mesh."""
+
+    @abstractmethod
+    def placed(self, given: System) -> System:
+        """The system with its mesh where its args now put that."""
+
+    @abstractmethod
+    def reads(self, args: Args, names: Iterable[str]) -> list[str]:
+        """Those of `names` that move it."""
+
+
 @dataclass(frozen=True, eq=False)
 class System:
     """The discrete equations F(u) = 0, or F(u, u_t, u_tt, t) = 0.
@@ -44,6 +57,7 @@ class System:
         is_linear: whether F is affine in u and its time derivatives.
         seconds: the time that assembly took.
         args: the named numbers, functions, ranges and unknowns that the forms read.
+        geometry: how they move the mesh, if they do. All else here is on the mesh as they have moved it.
 
     Example:
         >>> A, b = system.matrix, system.rhs
@@ -59,6 +73,7 @@ class System:
     is_linear: bool
     seconds: float
     args: dict[str, Arg] = field(default_factory=dict)
+    geometry: Geometry | None = None
 
     @classmethod
     def assemble(
@@ -150,6 +165,7 @@ class System:
         started = perf_counter()
         with jax.enable_x64(True):
             other = replace(self, args=replaced(self.args, args, self.interpolant))
+            other = self.geometry.placed(other) if self.geometry else other
             other = other if self.is_time_dependent else other.linearised(other.guess()[0])
         return replace(other, seconds=perf_counter() - started)
 

@@ -1,0 +1,172 @@
+"""A mesh whose points are a function of the args."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxprec import system
+from jaxprec.errors import InputError
+from jaxprec.fem.discretisation import Discretisation
+from jaxprec.fem.interpolant import Interpolant
+from jaxprec.fem.space import MovedMesh, Space
+from jaxprec.mapping import determinant, pointwise
+from jaxprec.mesh import Mesh, SpaceTimeMesh, curved
+from jaxprec.system import System, example_of
+from jaxprec.system.args import Args, current, on_mesh
+from jaxprec.system.data import Place, at_node
+from jaxprec.system.field import Named, Values
+from jaxprec.tracing import depends_on_input, forgetful_jit, frozen
+from jaxprec.typing import Numbers, PyTree
+
+Map = Callable[[jax.Array, Values], PyTree]
+"""From a point (d,) of the given mesh, and the args there, to where that point lies."""
+
+INSIDE = 0.999  # how far from a cell's centre to its nodes it is examined: at a node a sound cell may be flat
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Geometry(system.Geometry):
+    """It moves the nodes that shape the cells, so straight cells stay straight."""
+
+    function: Callable[..., jax.Array] = field(metadata={"static": True})
+    mesh: Mesh = field(metadata={"static": True})  # as it was given
+    points: Numbers  # (n, d) those nodes, unmoved
+    places: Place
+    cell_nodes: Numbers  # (m, nodes)
+    slopes: Numbers  # (p, nodes, d) of the cell's basis, where it is examined for folds
+    signs: Numbers  # (m, p) of the unmoved cells' volumes there
+
+    @classmethod
+    def of(cls, mesh: Mesh, given: Map, args: Args) -> Geometry:
+        if not callable(given):
+            raise InputError(f"geometry={given!r} must be a function (x, args) that returns the moved point.")
+        if isinstance(mesh, SpaceTimeMesh):
+            raise InputError("geometry= cannot move a space-time mesh. Give the mesh in space, and march.")
+
+        def mapped(x: jax.Array, own: Values) -> jax.Array:
+            found = given(x, Named(own))
+            if found is None or (found := jnp.asarray(found)).size != mesh.dim or jnp.iscomplexobj(found):
+                got = "None" if found is None else f"{found.dtype} of shape {found.shape}"
+                raise InputError(f"geometry= must return one real point, of shape ({mesh.dim},), not {got}.")
+            return found.reshape(mesh.dim).astype(float)
+
+        element, centre = mesh.element, mesh.reference_cell.centre
+        space, xi = Space(mesh, element), centre + INSIDE * (element.nodes - centre)
+        xi = xi[:1] if len(xi) == mesh.dim + 1 else np.vstack([xi, centre])
+        return cls(
+            frozen(mapped, space.points[0], example_of(args)),
+            mesh,
+            space.points,
+            space.places(np.arange(len(space.points))),
+            space.cell_nodes.astype(np.int32),
+            element.tabulate(xi)[1],
+            np.sign(curved.determinants(element, mesh.geometry, xi)).astype(np.int8),
+        )
+
+    def nodes(self, args: Values) -> jax.Array:
+        """Those of each cell, (m, nodes, d), in pure JAX."""
+
+        def moved(x: jax.Array, place: Place) -> jax.Array:
+            return at_node(lambda own: self.function(x, own), args, x, "geometry=", place)
+
+        return pointwise(moved, self.points, self.places)[self.cell_nodes]
+
+    def folded(self, nodes: jax.Array) -> jax.Array:
+        """Whether each cell, (m,), has turned over anywhere, or is flat, or not finite."""
+        offsets = (nodes - nodes[:, :1])[:, None, :, :, None]
+        volumes = jax.vmap(jax.vmap(determinant))((offsets * self.slopes[:, :, None]).sum(axis=2))
+        return ~((volumes * self.signs > 0) & jnp.isfinite(volumes)).all(axis=1)
+
+    def moved_mesh(self, args: Args) -> MovedMesh:
+        """On the host, and refused if it folds."""
+        nodes, is_folded = jax.device_get(_examined(self, current(on_mesh(args, self.mesh))))
+        if is_folded.any():
+            raise folding(self.mesh, is_folded.sum(), is_folded.argmax())
+        mesh, points = self.mesh, np.empty_like(self.mesh.points)
+        points[mesh.cells], midpoints = np.split(nodes, mesh.cells.shape[1:], axis=1)
+        parts = {f.name: getattr(mesh, f.name) for f in fields(Mesh) if f.init}
+        parts |= {"points": points, "midpoints": midpoints if midpoints.size else None}
+        return MovedMesh(**parts, unmoved=mesh)
+
+    def reads(self, args: Args, names: Iterable[str]) -> list[str]:
+        example, x = example_of(args), self.points[0]
+        return [
+            name
+            for name in names
+            if depends_on_input(lambda own: self.function(x, example | own), {name: example[name]})
+        ]
+
+    def placed(self, given: System) -> System:
+        old, discretisation = given.interpolant, given.discretisation
+        assert isinstance(old, Interpolant) and isinstance(discretisation, Discretisation)
+        mesh = self.moved_mesh(given.args)
+        if np.array_equal(mesh.geometry, old.mesh.geometry):
+            return given
+        discretisation = Followers.of(discretisation, old).moved(discretisation, mesh.geometry)
+        interpolant = replace(old, mesh=mesh)
+        points = np.concatenate([space.points.repeat(size, axis=0) for space, size in interpolant.spaces])
+        return replace(
+            given,
+            function=Partial(Discretisation.linearise, discretisation),
+            dofs=replace(given.dofs, points=points),
+            interpolant=interpolant,
+            discretisation=discretisation,
+            args=on_mesh(given.args, mesh),
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Followers:
+    """The points that move with the cells. Each set has its cells (k,) and their nodes' shares."""
+
+    held: list[tuple[Numbers, Numbers]]  # those of each Dirichlet condition
+    fields: list[tuple[Numbers, Numbers]]  # the nodes of each field
+
+    @classmethod
+    def of(cls, discretisation: Discretisation, interpolant: Interpolant) -> Followers:
+        def shares(place: PyTree) -> tuple[Numbers, Numbers]:
+            return place[0], interpolant.cells.element.tabulate(place[1])[0]
+
+        return cls(
+            [shares(condition.places) for condition in discretisation.constraints.prescribed],
+            [shares(space.places(np.arange(len(space.points)))) for space, _ in interpolant.spaces],
+        )
+
+    def moved(self, discretisation: Discretisation, nodes: Numbers) -> Discretisation:
+        """The discretisation on cells with these `nodes`, on the host or in JAX."""
+        pairs = zip(discretisation.constraints.prescribed, self.held, strict=True)
+        prescribed = [replace(condition, points=_among(nodes, *own)) for condition, own in pairs]
+        return Discretisation(
+            [integral.moved(nodes) for integral in discretisation.integrals],
+            replace(discretisation.constraints, prescribed=prescribed),
+        )
+
+    def points(self, nodes: Numbers) -> list[Numbers]:
+        """The nodes of each field, (n, d)."""
+        return [_among(nodes, *own) for own in self.fields]
+
+
+def folding(mesh: Mesh, count: int, first: int) -> InputError:
+    """The error for so many folded cells of the given mesh."""
+    return InputError(
+        f"geometry= folds {count} of the {len(mesh.cells)} cells at these args: they turn over, collapse or "
+        f"get a NaN. The first is cell {first}, at {mesh.geometry[first].mean(axis=0)} in the given mesh. "
+        "Move the points less, or spread the motion over more cells."
+    )
+
+
+def _among(nodes: Numbers, cells: Numbers, shares: Numbers) -> Numbers:
+    return (nodes[cells, : shares.shape[1]] * shares[..., None]).sum(axis=1)
+
+
+@forgetful_jit
+def _examined(geometry: Geometry, args: Values) -> tuple[jax.Array, jax.Array]:
+    return (nodes := geometry.nodes(args)), geometry.folded(nodes)

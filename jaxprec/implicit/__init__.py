@@ -1,0 +1,5 @@
+"""The discrete solution as a pure function of the args, with derivatives by the implicit function theorem."""
+
+from jaxprec.implicit.function import differentiable
+
+__all__ = ["differentiable"]

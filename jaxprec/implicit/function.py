@@ -1,0 +1,151 @@
+"""`differentiable`: from a System to a pure function of its args."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxprec.equations import Scheme
+from jaxprec.errors import InputError
+from jaxprec.implicit import levels
+from jaxprec.implicit.equations import Equations, has_fixed_jacobians, tabulated
+from jaxprec.implicit.host import Host
+from jaxprec.implicit.model import Model, Parts, placed
+from jaxprec.implicit.result import Result
+from jaxprec.implicit.sampling import Sampler
+from jaxprec.methods import March
+from jaxprec.system import Args, System
+from jaxprec.system.field import Values
+from jaxprec.system.source import Source
+from jaxprec.typing import PyTree
+
+
+def differentiable(
+    system: System,
+    times: ArrayLike | None = None,
+    *,
+    scheme: str | Scheme | None = None,
+    keep: ArrayLike | None = None,
+    throw: bool = True,
+) -> Solve:
+    """The discrete solution as a pure function of the args, for jit, vmap, grad, jvp and hessian.
+
+    It is what `Direct()` finds, in the caller's precision. Derivatives come from the implicit function
+    theorem, so a gradient costs one more linear solve for each time step, however many numbers the args hold.
+
+    Args:
+        system: from `fem.system` or `fdm.system`, linear or not.
+        times: of the steps, if it depends on time. The initial values hold at the first.
+        scheme: a multistep scheme, as for `March`.
+        keep: those of `times` whose values the result holds; by default all. A gradient then stores about
+            2 √n of the n levels, and takes each step twice.
+        throw: whether a solve that fails raises an error. Otherwise its values and derivatives are NaN.
+
+    Returns:
+        `solve(args, start=None)`. `args` replaces some of the system's, as in `System.at`. `start` is an
+        earlier result or values (N,), from which a steady nonlinear solve begins. The result has `values`,
+        `points`, `grad(points)` and `integrate(law, on=)` as a `Solution` does, and is called on points.
+
+    Example:
+        >>> solve = jp.differentiable(system)
+        >>> slope = jax.grad(lambda k: solve({"k": k}).integrate(lambda u, at: u.val))(2.0)
+    """
+    return Solve(Model(system, "jp.differentiable"), times, scheme, keep, throw)
+
+
+class Solve:
+    """What `differentiable` returns."""
+
+    def __init__(self, model: Model, times: PyTree, scheme: PyTree, keep: PyTree, throw: bool) -> None:
+        system = model.system
+        self._model, self._host, self._times = model, Host(system, throw), None
+        if times is not None:
+            self._march(March(times, scheme=scheme), keep)
+        elif system.is_time_dependent:
+            raise InputError(
+                "The system depends on time. Give the times too: jp.differentiable(system, times)."
+            )
+        elif scheme is not None or keep is not None:
+            raise InputError("scheme= and keep= are for a march, and need times.")
+        self._is_fixed = has_fixed_jacobians(system)
+        self._sampler = Sampler(model, None if self._times is None else self._times[self._kept])
+        self._compiled = jax.jit(self._values)
+
+    def __call__(self, args: Args | None = None, *, start: Result | ArrayLike | None = None) -> Result:
+        changes = self._model.checked(args)
+        with self._host.raising():
+            values = self._compiled(self._model.parts, changes, self._guess(start))
+            return Result(jax.block_until_ready(values), changes, self._sampler)
+
+    def __repr__(self) -> str:
+        return f"differentiable({self._model.system})"
+
+    def _march(self, march: March, keep: ArrayLike | None) -> None:
+        system, times = self._model.system, march.times
+        if march.has_stages:
+            raise InputError(
+                'jp.differentiable takes a multistep scheme, such as "bdf2", and no Runge-Kutta one.'
+            )
+        if not system.is_time_dependent:
+            raise InputError("The system is steady, so it takes no times.")
+        if system.geometry and any(
+            isinstance(given, Source)
+            for f in system.evolution.fields
+            for given in (f.initial, f.initial_rate)
+        ):
+            raise InputError(
+                "A Solution as initial= cannot follow geometry=. Give a function or a PerNode arg."
+            )
+        scheme = march.multistep(replace(system, args={}))  # for which a Range is a number
+        self._times, self._depth, self._steps = times, scheme.depth, tabulated(list(scheme.steps(times)))
+        wanted = times if keep is None else np.atleast_1d(np.asarray(keep, float))
+        self._kept = np.searchsorted((times[1:] + times[:-1]) / 2, wanted.ravel())
+        is_off = ~(abs(times[self._kept] - wanted.ravel()) <= 1e-3 * np.diff(times).min())
+        if wanted.ndim > 1 or not wanted.size or is_off.any() or (np.diff(self._kept) <= 0).any():
+            raise InputError(f"keep must be some of the times, in their order, not {keep!r}.")
+
+    def _guess(self, start: PyTree) -> jax.Array | None:
+        system = self._model.system
+        if start is None:
+            return None
+        if system.is_linear or system.is_time_dependent:
+            raise InputError(
+                "start= is where Newton's method begins in a steady nonlinear problem. To vary the initial "
+                "values of a march, let initial= read an arg."
+            )
+        guess = jnp.asarray(getattr(start, "values", start), float)
+        if guess.shape != (system.size,):
+            raise InputError(f"start has shape {guess.shape}, but the system has ({system.size},) unknowns.")
+        return guess
+
+    def _values(self, parts: Parts, changes: Values, guess: jax.Array | None) -> jax.Array:
+        system, times = self._model.system, self._times
+        discretisation, args, points = self._model.at(parts, changes, self._host)
+        equations = Equations(discretisation, args, self._host, system.is_linear)
+        if self._is_fixed:
+            equations = equations.assembled(None if times is None else max(system.evolution.orders))
+        if times is None and system.is_linear:
+            return levels.steady(equations, jnp.zeros(system.size))
+        start = jnp.asarray(
+            system.evolution.start(system.dofs, 0.0 if times is None else times[0], args, points)
+        )
+        if times is None:
+            return levels.steady(equations, start[1] if guess is None else guess)
+        history = jnp.pad(start, ((self._depth, 0), (0, 0)))[-self._depth :]
+        is_bare = np.isin(system.dofs.field_of_unknown, system.evolution.without_initial())
+        needed = np.union1d(self._kept, [1, 2] if is_bare.any() and not self._kept[0] else []).astype(int)
+        needed = needed[(needed > 0) & (needed < len(times))]
+        march = levels.marched if len(needed) == len(times) - 1 else partial(levels.kept, which=needed - 1)
+        later = march(equations, placed(self._steps), history)
+        first = start[1]
+        if is_bare.any() and not self._kept[0]:  # extrapolated, as in `March`
+            slope = (later[1] - later[0]) / (times[2] - times[1]) if len(later) > 1 else 0
+            first = jnp.where(is_bare, later[0] - slope * (times[1] - times[0]), first)
+        if not np.array_equal(needed, after := self._kept[self._kept > 0]):
+            later = later[np.searchsorted(needed, after)]
+        return later if self._kept[0] else jnp.vstack([first, later])

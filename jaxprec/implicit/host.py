@@ -1,0 +1,111 @@
+"""What compiled code asks of the host: to solve with a Jacobian, and to raise an error."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprec.errors import InputError, JaxprecError
+from jaxprec.implicit.inverses import Inverse, Pattern
+from jaxprec.system import System
+from jaxprec.typing import Numbers
+
+KEPT = 2**25  # stored numbers, beyond which only the latest matrix keeps its factors
+
+
+class Host:
+    """Factors each matrix that it is sent, unless it has just seen the very same one.
+
+    So no answer depends on an earlier call, and an adjoint solve finds the factors of the solve before it.
+    Nothing here calls JAX from inside a callback, which could wait for ever.
+    """
+
+    def __init__(self, system: System, throw: bool = True) -> None:
+        assert system.discretisation is not None
+        self.dofs, self.throw = system.dofs, throw
+        self._pattern = Pattern(system.discretisation.constraints, system.dofs)
+        self._kept: list[tuple[np.ndarray, Inverse]] = []  # the latest first
+        self._room = 1
+        self._lock = threading.Lock()
+        self._failure: JaxprecError | None = None
+
+    def solve(self, entries: jax.Array, b: jax.Array, transposed: bool = False) -> jax.Array:
+        """A⁻¹b, (N,), for the matrix that stores these `entries`. A batch of b shares one factorisation."""
+        answer = jax.eval_shape(_bits, b)
+        solve = partial(self._solve, b.dtype, transposed)
+        bits = jax.pure_callback(solve, answer, _bits(entries), _bits(b), vmap_method="expand_dims")
+        return jax.lax.bitcast_convert_type(bits if b.dtype == np.float64 else bits[:, 0], b.dtype)
+
+    def require(
+        self, holds: Numbers, x: jax.Array, error: Callable[..., JaxprecError], *details: Numbers
+    ) -> jax.Array:
+        """`x` if the condition `holds`. Otherwise `error(*details)`, or without `throw` NaN."""
+
+        def check(holds: np.ndarray, *details: np.ndarray) -> np.ndarray:
+            if not (holds := np.asarray(holds)).all():
+                self._fail(error(*(np.asarray(own)[~holds][0] for own in details)))
+            return holds
+
+        if self.throw:
+            given = jax.lax.stop_gradient((holds, *map(jnp.asarray, details)))
+            holds = jax.pure_callback(check, np.True_, *given, vmap_method="broadcast_all")
+        return x * jnp.where(holds, 1, np.nan).astype(x.dtype)
+
+    @contextmanager
+    def raising(self) -> Iterator[None]:
+        """Outside `jit`, raise our own error in place of the runtime's account of it."""
+        self._failure = None
+        try:
+            yield
+        except (jax.errors.JaxRuntimeError, ValueError):
+            if self._failure is None:
+                raise
+            raise self._failure from None
+
+    def _solve(self, dtype: np.dtype, transposed: bool, *bits: np.ndarray) -> np.ndarray:
+        """Each `vmap` has given both arrays a leading axis, of length 1 in one that it does not map."""
+        entries, b = (np.asarray(own).view(dtype)[..., 0] for own in bits)
+        members = entries.shape[:-1]
+        b = np.broadcast_to(b, np.broadcast_shapes((*members, 1), b.shape))
+        x = np.full(b.shape, np.nan, dtype)
+        with self._lock, np.errstate(all="ignore"):
+            self._room = max(self._room, math.prod(members))
+            for member in np.ndindex(members):
+                rows = tuple(k if n > 1 else slice(None) for k, n in zip(member, members, strict=True))
+                try:
+                    inverse, columns = self._inverse(entries[member]), b[rows].reshape(-1, b.shape[-1]).T
+                    x[rows] = inverse.solve(columns.astype(float), transposed).T.reshape(b[rows].shape)
+                except JaxprecError as error:
+                    self._fail(error)
+        return x[..., None].view(np.uint32)
+
+    def _inverse(self, entries: np.ndarray) -> Inverse:
+        for kept, inverse in self._kept:
+            if kept.dtype == entries.dtype and np.array_equal(kept, entries):
+                return inverse
+        if len(bad := np.flatnonzero(~np.isfinite(entries))):
+            where = self.dofs.describe(self._pattern.rows[bad[0]])
+            raise InputError(
+                f"A coefficient is NaN or infinite at these args, first in the equation of {where}."
+            )
+        sizes = np.cumsum([inverse.size for _, inverse in self._kept])
+        del self._kept[min(self._room - 1, int(np.searchsorted(sizes, KEPT))) :]  # first, to lower the peak
+        self._kept.insert(0, (entries.copy(), self._pattern.inverse(entries)))
+        return self._kept[0][1]
+
+    def _fail(self, error: JaxprecError) -> None:
+        if self.throw:
+            self._failure = error
+            raise error
+
+
+def _bits(x: jax.Array) -> jax.Array:
+    """A callback may run in a thread that `jax.enable_x64` does not reach, where float64 would be rounded."""
+    return jax.lax.bitcast_convert_type(x, np.uint32).reshape(len(x), -1)

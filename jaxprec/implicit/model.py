@@ -1,0 +1,133 @@
+"""A system's discretisation at other args, in pure JAX and in the caller's precision."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
+from jax.tree_util import Partial
+
+from jaxprec import fem
+from jaxprec.errors import InputError
+from jaxprec.fem.geometry import Followers, Geometry, folding
+from jaxprec.implicit.host import Host
+from jaxprec.linalg.arrays import on_device
+from jaxprec.mesh import SpaceTimeMesh
+from jaxprec.system import Args, Discretisation, Range, System, Unknown, example_of
+from jaxprec.system.args import current, replaced
+from jaxprec.system.complex_valued import ComplexSystem
+from jaxprec.system.field import Values
+from jaxprec.typing import Numbers, PyTree
+
+
+class Parts(NamedTuple):
+    """A system's arrays, which compiled code takes as arguments."""
+
+    discretisation: Discretisation
+    args: Values
+    geometry: Geometry | None
+    followers: Followers | None
+
+
+class Model:
+    def __init__(self, system: System, name: str) -> None:
+        if not isinstance(system, System):
+            raise InputError(f"{name} takes a System, not {type(system).__name__}.")
+        if system.discretisation is None or system.interpolant is None:
+            raise InputError(f"{name} needs fem.system or fdm.system: a bare matrix has no args to vary.")
+        self.system = system.parts if isinstance(system, ComplexSystem) else system
+        self.interpolant: PyTree = system.interpolant
+        geometry: PyTree = system.geometry
+        followers = None
+        if isinstance(system.discretisation, fem.Discretisation) and geometry:
+            followers = Followers.of(system.discretisation, cast(fem.Interpolant, system.interpolant))
+        self._parts = Parts(system.discretisation, current(system.args), geometry, followers)
+        self._by_precision: dict[np.dtype, Parts] = {}
+
+    @property
+    def parts(self) -> Parts:
+        """On the device, in the present precision."""
+        if (dtype := jnp.result_type(float)) not in self._by_precision:
+            self._by_precision[dtype] = placed(self._parts)
+        return self._by_precision[dtype]
+
+    def checked(self, given: Args | None) -> Values:
+        """The args that a caller changes, as arrays of the types that the system's own have."""
+        args, given = self.system.args, {} if given is None else given
+        if not isinstance(given, Mapping):
+            raise InputError(
+                f'The args must map names to values, like {{"k": k}}, not be {type(given).__name__}.'
+            )
+        if strangers := given.keys() - args.keys():
+            raise InputError(f"The system has no arg {strangers.pop()!r}. It has {list(args) or 'none'}.")
+        if open_ := [name for name, arg in given.items() if isinstance(arg, Range | Unknown)]:
+            raise InputError(f"The arg {open_[0]!r} needs a value here, and not {given[open_[0]]}.")
+        arrays = {name: arg for name, arg in given.items() if not callable(arg)}
+        values, examples = current(replaced(args, arrays, self.interpolant)), example_of(args)
+        return {
+            name: self._function(name, arg, examples[name])
+            if callable(arg)
+            else _typed(values[name], examples[name])
+            for name, arg in given.items()
+        }
+
+    def at(self, parts: Parts, changes: Values, host: Host) -> tuple[Discretisation, Values, list[Numbers]]:
+        """The discretisation, all the args, and with a geometry the nodes of each field."""
+        # Under the caller's jit they are constants, and XLA would spend long on folding them.
+        discretisation, args, geometry, followers = jax.lax.optimization_barrier(parts)
+        args = args | changes
+        if geometry is None:
+            return discretisation, args, []
+        is_folded = geometry.folded(jax.lax.stop_gradient(nodes := geometry.nodes(args)))
+        assert followers is not None
+        fold = partial(folding, geometry.mesh)
+        nodes = host.require(~is_folded.any(), nodes, fold, is_folded.sum(), is_folded.argmax())
+        return followers.moved(discretisation, nodes), args, followers.points(nodes)
+
+    def _function(self, name: str, function: PyTree, example: PyTree) -> _Function:
+        mesh = self.interpolant.mesh
+        space = mesh.dim - isinstance(mesh, SpaceTimeMesh)
+        if not isinstance(example, np.ndarray) or example.shape:
+            raise InputError(f"The arg {name!r} is not one number at a point, so it cannot be a function.")
+        traced = jax.make_jaxpr(lambda x: jnp.asarray(function(x), float))(jnp.zeros(space))
+        if traced.out_avals[0].size != 1:
+            raise InputError(
+                f"The arg {name!r} must map a point to one number, not to {traced.out_avals[0]}."
+            )
+        if jax.tree_util.all_leaves([function]):
+            function = Partial(partial(_run, traced.jaxpr), traced.consts)
+        return _Function(function, space)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Function:
+    """A function of the point as a pytree, whose leaves are the arrays that it holds or closes over."""
+
+    function: Callable[[jax.Array], PyTree]
+    space: int = field(metadata={"static": True})
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return jnp.asarray(self.function(x[: self.space]), float)
+
+
+def placed(tree: PyTree) -> PyTree:
+    """On the device, as copies: JAX takes an array that one of its traces holds to have that precision."""
+    return on_device(jax.tree.map(np.array, tree))
+
+
+def _run(program: Jaxpr, constants: list[jax.Array], x: jax.Array) -> jax.Array:
+    return jaxpr_as_fun(ClosedJaxpr(program, constants))(x)[0]
+
+
+def _typed(arg: PyTree, example: PyTree) -> PyTree:
+    """So that 2, 2.0 and an array of either precision all run the same compiled code."""
+    leaves, structure = jax.tree.flatten(arg)
+    pairs = zip(leaves, jax.tree.leaves(example), strict=True)
+    return jax.tree.unflatten(structure, [jnp.asarray(x, jnp.result_type(x, like)) for x, like in pairs])
