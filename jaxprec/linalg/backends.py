@@ -4,6 +4,7 @@ import functools
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
+from typing import Any
 
 import jax
 import numpy as np
@@ -26,6 +27,12 @@ def choose(name: str) -> ModuleType:
         raise InputError(f"backend must be one of auto, {', '.join(BACKENDS)}, not {name!r}")
     require(name)
     return BACKENDS[name]
+
+
+def refilled(plans: tuple[Any, ...], factors: Factors, dtype: np.dtype) -> tuple[Plan, ...]:
+    """The `solves` of factors on the pattern that `plans` have. Stages depend on values, and start anew."""
+    name = plans[0].backend
+    return cpu.refilled(plans, factors, dtype) if name == "cpu" else choose(name).solves(factors, dtype)
 
 
 def require(name: str) -> None:

@@ -1,7 +1,8 @@
 """The native CPU backend. native/format.h describes its storage."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple, Self
+from collections.abc import Sequence
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,9 @@ import scipy.sparse as sp
 
 from jaxprec import native
 from jaxprec.linalg.arrays import capacity, joined, on_device, rounded, untouched
-from jaxprec.linalg.factors import Compressed, Factors, coefficients, numbered, with_data
+from jaxprec.linalg.factors import Factors, coefficients, inverse_order
 
-MOST_TASKS = 80  # of a triangle: 64 of full weight, and a remainder in each phase
+TASK, VALUE_BEGIN = 8, 3  # the words of a task, and which of them that is
 
 
 @jax.tree_util.register_dataclass
@@ -20,23 +21,23 @@ MOST_TASKS = 80  # of a triangle: 64 of full weight, and a remainder in each pha
 class Sweeps:
     """Substitution through one or more triangles, between two permutations."""
 
-    gather: jax.Array
-    scatter: jax.Array
+    orders: jax.Array  # (3, n): each row's place in b and in x, and the inverse of the latter
     tasks: jax.Array
     index: jax.Array
+    source: jax.Array  # the number of the entry that each value is
     value: jax.Array
     backend: ClassVar[str] = "cpu"
 
     @property
     def n(self) -> int:
-        return len(self.gather)
+        return self.orders.shape[1]
 
     def apply(self, b: jax.Array) -> jax.Array:
-        indices = self.gather, self.scatter, self.tasks, self.index
+        indices = self.orders, self.tasks, self.index
         return native.call("jaxprec_sweeps", "cpu", *indices, jnp.asarray(self.value, b.dtype), b)
 
     def filled(self, coefficients: jax.Array) -> Self:
-        return dataclasses.replace(self, value=coefficients[self.value])
+        return dataclasses.replace(self, value=coefficients[self.source])
 
 
 @jax.tree_util.register_dataclass
@@ -74,77 +75,44 @@ def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Rows, ...]:
 
 def solves(factors: Factors, dtype: np.dtype) -> tuple[Sweeps, ...]:
     """The plans of P⁻¹ and of its transpose."""
-    return _plans(factors, [with_data(T, rounded(coefficients(T), dtype)) for T in factors.triangles])
+    L, *others = factors.triangles
+    return refilled(_laid_out(factors, bool(others and (L.diagonal() == 1).all())), factors, dtype)
 
 
 def symbolic(factors: Factors) -> tuple[Sweeps, ...]:
     """Plans for one triangle that are `filled` later."""
-    return _plans(factors, [numbered(*factors.triangles)])
+    return _laid_out(factors, False)
 
 
-class _Schedule(NamedTuple):
-    """An order in which to solve the rows, cut into tasks. Tasks of the same phase are independent."""
-
-    order: np.ndarray
-    ends: np.ndarray
-    phases: np.ndarray
-
-    def reversed(self) -> "_Schedule":
-        ends = len(self.order) - np.append(0, self.ends[:-1])[::-1]
-        return _Schedule(self.order[::-1].copy(), ends.astype(np.int32), -self.phases[::-1])
+def refilled(plans: Sequence[Sweeps], factors: Factors, dtype: np.dtype) -> tuple[Sweeps, ...]:
+    """`solves`, given the plans of factors on the same pattern."""
+    entries, result = coefficients(factors.triangles, dtype), []
+    for plan in plans:
+        value, length = untouched(len(plan.source), dtype), np.asarray(plan.tasks)[:, VALUE_BEGIN].max()
+        native.routine("jaxprec_gather", int(length), dtype.itemsize, entries, plan.source, value)
+        result.append(dataclasses.replace(plan, value=on_device(value, "cpu")))
+    return tuple(result)
 
 
-def _plans(factors: Factors, triangles: list[Compressed]) -> tuple[Sweeps, ...]:
-    forward: list[tuple[sp.csr_array, _Schedule]] = []
-    backward: list[tuple[sp.csr_array, _Schedule]] = []
-    for T, lower in zip(triangles, factors.lower, strict=True):
-        L = T if lower else T.T
-        schedule = _schedule(by_row := L.tocsr())
-        down, up = (by_row, schedule), (L.T.tocsr(), schedule.reversed())
-        forward.append(down if lower else up)
-        backward.insert(0, up if lower else down)
-    ways = _streams(forward), _streams(backward)
-    size = capacity(max(length for *_, length in ways))
-    return tuple(
-        Sweeps(*on_device((gather, scatter, tasks, index[:size], value[:size]), "cpu"))
-        for (gather, scatter), (tasks, index, value, _) in zip(factors.orders(np.uint32), ways, strict=True)
-    )
-
-
-def _schedule(L: sp.csr_array) -> _Schedule:
-    order, ends, phases = (np.empty(size, np.int32) for size in (L.shape[0], MOST_TASKS, MOST_TASKS))
-    count = _call("jaxprec_partition", L, order, ends, phases)
-    return _Schedule(order, ends[:count], phases[:count])
-
-
-def _streams(sweeps: list[tuple[sp.csr_array, _Schedule]]) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """The table of tasks, the two streams, and the length that the longer of them uses."""
-    room = 2 * sum(4 * T.nnz + 16 * T.shape[0] for T, _ in sweeps) + capacity(
-        0
-    )  # twice the worst case, to pad in
-    index, value = untouched(room, np.uint32), untouched(room, sweeps[0][0].dtype)
-    tasks = np.zeros((MOST_TASKS * len(sweeps), 4), np.uint32)
-    written, done = np.zeros((len(tasks) + 1, 2), np.int64), 0
-    for T, (order, ends, phases) in sweeps:
-        _call(
-            "jaxprec_lay_out",
-            T,
-            T.data,
-            T.data.itemsize,
-            order,
-            len(ends),
-            ends,
-            index,
-            value,
-            written[done:],
-        )
-        tasks[done : done + len(ends), 3] = done + np.searchsorted(phases, phases)
-        done += len(ends)
-    tasks[:done, :3] = np.column_stack([written[:done, 0], written[1 : done + 1, 0], written[:done, 1]])
-    return tasks, index, value, int(written.max())
-
-
-def _call(name: str, T: sp.csr_array, *arguments: int | np.ndarray) -> int:
-    """Call a routine of layout.cc on the pattern of T, and on integers and contiguous arrays."""
-    pattern = T.shape[0], np.ascontiguousarray(T.indptr, np.int32), np.ascontiguousarray(T.indices, np.int32)
-    return native.routine(name, *pattern, *arguments)
+def _laid_out(factors: Factors, is_first_unit: bool) -> tuple[Sweeps, ...]:
+    n, entries, count = factors.n, sum(T.nnz for T in factors.triangles), len(factors.triangles)
+    capacity(entries)  # which refuses too many
+    room = 2 * (4 * entries + 40 * count * n) + capacity(0)  # twice the worst case, to pad in
+    ways = [[untouched(size, np.uint32) for size in (room // 4, room, room)] for _ in range(2)]
+    patterns = [[np.ascontiguousarray(a, np.int32) for a in (T.indptr, T.indices)] for T in factors.triangles]
+    given = [
+        [*(a.ctypes.data for a in pattern), T.format == "csr", lower, is_first_unit and t == 0]
+        for t, (pattern, T, lower) in enumerate(zip(patterns, factors.triangles, factors.lower, strict=True))
+    ]
+    streams = np.array([a.ctypes.data for way in ways for a in way], np.intp)
+    place, lengths = np.empty(n, np.int32), np.empty((2, 3), np.int64)
+    native.routine("jaxprec_lay_out", n, count, np.array(given, np.intp), streams, place, lengths)
+    size, most = capacity(lengths[:, 1:].max()), capacity(lengths[:, 0].max() + 1, 512)
+    rows, columns = (order[inverse_order(place)] for order in (factors.rows, factors.columns))
+    plans = []
+    for (tasks, index, source), (first, last) in zip(ways, [(rows, columns), (columns, rows)], strict=True):
+        orders = np.array([first, last, inverse_order(last)], np.uint32)
+        arrays = orders, tasks[: TASK * most].reshape(most, TASK), index[:size], source[:size]
+        *indices, numbers = on_device(arrays, "cpu")
+        plans.append(Sweeps(*indices, source=numbers, value=numbers))
+    return tuple(plans)

@@ -1,11 +1,14 @@
 """A product of sparse triangles on the host: what every backend starts from."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Protocol, TypeAlias
 
 import jax
 import numpy as np
 import scipy.sparse as sp
+
+from jaxprec.linalg.arrays import rounded, untouched
 
 Compressed: TypeAlias = sp.csr_array | sp.csc_array
 
@@ -62,11 +65,16 @@ def numbered(T: Compressed) -> Compressed:
     return with_data(T, np.arange(1, T.nnz + 1, dtype=np.int32))
 
 
-def coefficients(T: Compressed) -> np.ndarray:
-    """What substitution multiplies by: the negated entries, and the reciprocals of those on the diagonal."""
-    result, diagonal = -T.data, numbered(T).diagonal() - 1
-    result[diagonal] = 1 / T.data[diagonal]
-    return result
+def coefficients(triangles: Sequence[Compressed], dtype: np.dtype) -> np.ndarray:
+    """A zero, then what substitution multiplies by: the negated entries, and the diagonal's reciprocals."""
+    ends = np.cumsum([1] + [T.nnz for T in triangles])
+    result = untouched(ends[-1], dtype)
+    for T, part in zip(triangles, np.split(result, ends)[1:], strict=False):
+        diagonal = numbered(T).diagonal() - 1
+        with np.errstate(over="ignore"):
+            np.negative(T.data, out=part)
+            part[diagonal] = 1 / T.data[diagonal]
+    return rounded(result, dtype)
 
 
 def inverse_order(order: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from scipy.sparse.linalg import SuperLU, spilu
 from jaxprec import memory
 from jaxprec.errors import InputError, SingularError, TooLargeError
 from jaxprec.linalg import backends, exact, singular
-from jaxprec.linalg.arrays import capacity, check_pivots, joined, precision
+from jaxprec.linalg.arrays import capacity, check_pivots, default_platform, joined, on_device, precision
 from jaxprec.linalg.factored import Factored
 from jaxprec.linalg.factors import Factors, inverse_order, with_data
 from jaxprec.linalg.matrices import MatrixLike, check_square, is_traced, to_scipy
@@ -48,7 +48,8 @@ class _Origin:
             json.dumps(settings, default=lambda number: number.item()).ljust(512).encode(), np.uint8
         )
         indices = joined(list(map(np.asarray, pattern.indices)), capacity(sum(map(len, pattern.indices))))
-        return cls(text, np.concatenate([*pattern.starts, pattern.rows, pattern.columns]), indices)
+        self = cls(text, np.concatenate([*pattern.starts, pattern.rows, pattern.columns]), indices)
+        return on_device(self) if default_platform() == "cpu" else self  # there `jit` takes it faster
 
     def __getitem__(self, name: str) -> Any:
         return json.loads(np.asarray(self.settings).tobytes())[name]
@@ -67,11 +68,11 @@ class ILU(Factored):
     """P = LU, with the rows and columns in SuperLU's order."""
 
     origin: _Origin
-    is_transposed: Numbers
+    turns: tuple[jax.Array, jax.Array]  # whether this is the transpose of what was factored, and the opposite
 
     @property
     def T(self) -> Self:
-        return dataclasses.replace(super().T, is_transposed=self.is_transposed ^ True)
+        return dataclasses.replace(super().T, turns=self.turns[::-1])
 
     def update(self, A: MatrixLike) -> "ILU":
         """P for a matrix with new values, factored on this one's pattern and with its pivots.
@@ -93,7 +94,7 @@ class ILU(Factored):
         """
         if is_traced(self):
             raise InputError("update runs on the host: call it outside jit, vmap and grad, and pass P in")
-        if self.is_transposed:
+        if np.asarray(self.turns[0]):
             return self.T.update(to_scipy(A).T).T
         return self.refactored(A) or ilu(A, backend=self.backend, dtype=self._dtype, **self.origin["options"])
 
@@ -110,7 +111,7 @@ class ILU(Factored):
             exact.factorable(A)
         product = made.factors
         check_pivots(product.triangles[1].diagonal(), self._dtype)
-        forward, backward = backends.choose(self.backend).solves(product, self._dtype)
+        forward, backward = backends.refilled((self.forward, self.backward), product, self._dtype)
         statistics = pack_statistics(self.nnz, self.drop_tol, error)
         return dataclasses.replace(self, statistics=statistics, forward=forward, backward=backward)
 
@@ -186,7 +187,7 @@ def ilu(
     statistics = pack_statistics(sum(triangle.nnz for triangle in product.triangles), drop_tol, error)
     forward, backward = chosen.solves(product, dtype)
     origin = _Origin.of(factors.pattern, options=given, allowed=allowed, dtype=dtype.name)
-    return ILU(statistics, forward, backward, origin, np.array(False))
+    return ILU(statistics, forward, backward, origin, on_device((np.array(False), np.array(True))))
 
 
 class _Attempt(NamedTuple):

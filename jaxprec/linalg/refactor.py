@@ -47,8 +47,8 @@ class Refactored:
     def of(cls, pattern: Pattern, A: sp.csr_array) -> "Refactored | None":
         """Factors whose product is A wherever they have an entry. None without the native kernel."""
         try:
-            native.library("cpu").jaxprec_refactor  # noqa: B018
-        except (BackendError, AttributeError):  # none, or one built from older sources
+            native.library("cpu")
+        except BackendError:
             return None
         self, C = cls(pattern, tuple(untouched(len(i), np.float64) for i in pattern.indices)), A.tocsc()
         matrix = C.indptr.astype(np.int32, copy=False), C.indices.astype(np.int32, copy=False), C.data

@@ -12,6 +12,7 @@ import numpy as np
 from jaxprec.errors import BackendError
 from jaxprec.typing import Numbers
 
+FORMAT = 2  # as in format.h
 HANDLERS = {"cpu": ("jaxprec_sweeps", "jaxprec_multiply"), "cuda": ("jaxprec_products",)}
 COMPILERS = {"cpu": "a C++17 compiler", "cuda": "nvcc"}
 LOWERINGS = {"cpu": "cpu", "gpu": "cuda"}
@@ -28,6 +29,8 @@ def library(backend: str) -> ctypes.CDLL:
         raise BackendError(f"jaxprec was installed without its {backend} kernel; to add it, {remedy}")
     try:
         loaded = ctypes.CDLL(str(path))
+        if backend == "cpu" and getattr(loaded, "jaxprec_format", int)() != FORMAT:
+            raise OSError("it was built from other sources")
         jax.devices(backend)  # until XLA has started, it would put off the handlers and their errors
         for name in HANDLERS[backend]:
             handler = jax.ffi.pycapsule(getattr(loaded, name))

@@ -58,7 +58,7 @@ Kernels<T> Chosen() {
 // How many threads `entries` entries and `bytes` of right-hand sides keep busy for longer than it takes to
 // wake them.
 size_t Workers(ffi::ThreadPool& pool, size_t entries, size_t bytes) {
-  const size_t worth = std::min<size_t>(entries * (1 + bytes / 32) / 300000, most_threads);
+  const size_t worth = std::min<size_t>(entries * (1 + bytes / 32) / 50000, most_threads);
   return worth < 2 ? 1 : std::clamp<size_t>(pool.num_threads(), 1, worth);
 }
 
@@ -66,75 +66,75 @@ size_t Ceil(size_t a, size_t b) { return (a + b - 1) / b; }
 
 template <class T>
 struct Solver {
-  const uint32_t *gather, *scatter, *index;
+  const uint32_t *from, *to, *of_result;  // each row's in b and in x; and the inverse of the latter
+  const uint32_t* index;
   const Task* tasks;
   const T *value, *value_end, *b;
   T* x;
-  size_t count, n, k;
+  size_t n, k;
+  std::vector<size_t> ends;  // of the phases
 
-  // Gathers b's columns from `first` on into the panel, sweeps it in place, and gathers it into x.
+  // Loads b's columns from `first` on into the panel, sweeps it in place, and stores it in x. Tasks store
+  // their own rows if those fill cache lines, which threads would otherwise fight over.
   void SolvePanel(ffi::ThreadPool& pool, size_t workers, Panel<T> panel, size_t first) const {
     const Kernels<T> kernels = Chosen<T>();
-    const size_t width = panel.width, columns = std::min(width, k - first), pieces = 4 * workers;
-    auto after = [&](size_t step) {
-      return step < pieces ? 0 : pieces + (step < pieces + count ? tasks[step - pieces].after : count);
-    };
-    ShareTasks(pool, workers, pieces + count + pieces, after, [&](size_t step, size_t) {
-      if (step < pieces) {
-        const size_t begin = n * step / pieces, end = n * (step + 1) / pieces;
-        if (columns < width) std::fill(panel.x + begin * width, panel.x + end * width, 0);
-        kernels.copy({gather, b + first, panel.x, n, k, width, columns, begin, end});
-      } else if ((step -= pieces) < count) {
-        const Task& t = tasks[step];
-        kernels.sweep({index + t.index_begin, index + t.index_end, value + t.value_begin, value_end}, panel);
-      } else {
+    const size_t width = panel.width, columns = std::min(width, k - first), count = ends.back();
+    const size_t pieces = k * sizeof(T) < 64 ? 2 * workers : 0;
+    std::vector<size_t> phases = ends;
+    phases.push_back(count + pieces);
+    ShareTasks(pool, workers, phases, [&](size_t step, size_t) {
+      if (step >= count) {
         const size_t begin = n * (step - count) / pieces, end = n * (step - count + 1) / pieces;
-        kernels.copy({scatter, panel.x, x + first, n, width, k, columns, begin, end});
+        return kernels.copy({of_result, panel.x, x + first, n, width, k, columns, begin, end, false});
       }
+      const Task& t = tasks[step];
+      if (t.loads && columns < width) std::fill(panel.x + t.first * width, panel.x + t.last * width, 0);
+      if (t.loads) kernels.copy({from, b + first, panel.x, n, k, width, columns, t.first, t.last, false});
+      kernels.sweep({index + t.index_begin, index + t.index_end, value + t.value_begin, value_end}, panel);
+      if (t.stores && !pieces)
+        kernels.copy({to, panel.x, x + first, n, width, k, columns, t.first, t.last, true});
     });
   }
 
   // A panel is up to two cache lines wide. Threads take whole panels if there are enough, else share each.
   ffi::Error Solve(ffi::ThreadPool& pool, size_t workers) const {
-    const size_t line = 64 / sizeof(T), lines = Ceil(k, line), apart = lines >= workers ? workers : 1;
-    const size_t width = k == 1 ? 1 : k <= line / 2 ? line / 2 : line * std::min<size_t>(2, lines / apart);
-    size_t rows = 64;
-    while (rows < n) rows *= 2;
-    const Workspace workspace(apart * rows * width * sizeof(T));
+    const size_t line = 64 / sizeof(T), width = k == 1          ? 1
+                                                : k <= line / 2 ? line / 2
+                                                : k <= line     ? line
+                                                                : 2 * line;
+    const size_t panels = Ceil(k, width), apart = panels % workers && panels < 4 * workers ? 1 : workers;
+    const size_t size = Ceil(n + kNarrow, line) * line * width;
+    const Workspace workspace(apart * size * sizeof(T));
     T* const memory = static_cast<T*>(workspace.data());
     if (!memory) return ffi::Error(ffi::ErrorCode::kResourceExhausted, "jaxprec: out of memory");
-    ShareTasks(pool, apart, Ceil(k, width), Independent, [&](size_t panel, size_t worker) {
-      SolvePanel(pool, workers / apart, {memory + worker * rows * width, rows - 1, width}, panel * width);
+    ShareTasks(pool, apart, {panels}, [&](size_t panel, size_t worker) {
+      SolvePanel(pool, workers / apart, {memory + worker * size, n - 1, width}, panel * width);
     });
     return ffi::Error::Success();
   }
 };
 
 template <class T>
-ffi::Error SolveAs(ffi::ThreadPool pool, Indices gather, Indices scatter, Indices table, Indices index,
-                   ffi::AnyBuffer value, ffi::AnyBuffer b, ffi::AnyBuffer x) {
+ffi::Error SolveAs(ffi::ThreadPool pool, Indices orders, Indices table, Indices index, ffi::AnyBuffer value,
+                   ffi::AnyBuffer b, ffi::AnyBuffer x) {
   const size_t n = b.dimensions()[0], k = b.dimensions()[1], values = value.element_count();
   const Task* tasks = reinterpret_cast<const Task*>(table.typed_data());
-  size_t count = 0, entries = 0;
-  for (; count < table.size_bytes() / sizeof(Task) && tasks[count].index_end; ++count) {
-    const Task& t = tasks[count];
-    if (t.index_begin > t.index_end || t.index_end > index.element_count() || t.value_begin > values)
+  std::vector<size_t> ends = {0};
+  size_t entries = 0;
+  for (size_t i = 0; i < table.size_bytes() / sizeof(Task) && tasks[i].phase; ends.back() = ++i) {
+    const Task& t = tasks[i];
+    if (t.index_begin > t.index_end || t.index_end > index.element_count() || t.value_begin > values ||
+        t.first > t.last || t.last > n)
       return ffi::Error::InvalidArgument("jaxprec: the factors' arrays have been altered");
-    entries = std::max(t.value_begin, t.index_end);
+    if (i && t.phase != tasks[i - 1].phase) ends.emplace_back();
+    entries = t.value_begin;
   }
   const T* first = value.typed_data<T>();
-  const Solver<T> solver = {gather.typed_data(),
-                            scatter.typed_data(),
-                            index.typed_data(),
-                            tasks,
-                            first,
-                            first + values,
-                            b.typed_data<T>(),
-                            x.typed_data<T>(),
-                            count,
-                            n,
-                            k};
-  return solver.Solve(pool, Workers(pool, entries, k * sizeof(T)));
+  const uint32_t* order = orders.typed_data();
+  const Solver<T> solver = {order, order + n,      order + 2 * n,     index.typed_data(), tasks,
+                            first, first + values, b.typed_data<T>(), x.typed_data<T>(),  n,
+                            k,     std::move(ends)};
+  return solver.Solve(pool, Workers(pool, entries + 4 * n, k * sizeof(T)));
 }
 
 template <class T>
@@ -144,7 +144,7 @@ ffi::Error MultiplyAs(ffi::ThreadPool pool, Indices start, Indices column, ffi::
   const size_t entries =
       std::min<size_t>({start.typed_data()[n], column.element_count(), value.element_count()});
   const size_t workers = Workers(pool, entries, k * sizeof(T)), pieces = 4 * workers;
-  ShareTasks(pool, workers, pieces, Independent, [&](size_t piece, size_t) {
+  ShareTasks(pool, workers, {pieces}, [&](size_t piece, size_t) {
     Chosen<T>().multiply({start.typed_data(), column.typed_data(), value.typed_data<T>(), x.typed_data<T>(),
                           y.typed_data<T>(), entries, n, k, n * piece / pieces, n * (piece + 1) / pieces});
   });
@@ -161,12 +161,11 @@ bool Fit(size_t n, ffi::AnyBuffer value, ffi::AnyBuffer in, ffi::AnyBuffer out) 
 
 ffi::Error Misfit() { return ffi::Error::InvalidArgument("jaxprec: the operand does not fit the matrix"); }
 
-ffi::Error Solve(ffi::ThreadPool pool, Indices gather, Indices scatter, Indices tasks, Indices index,
-                 ffi::AnyBuffer value, ffi::AnyBuffer b, ffi::Result<ffi::AnyBuffer> x) {
-  if (!Fit(gather.element_count(), value, b, *x) || scatter.element_count() != gather.element_count())
-    return Misfit();
-  return (b.element_type() == ffi::F32 ? SolveAs<float> : SolveAs<double>)(pool, gather, scatter, tasks,
-                                                                           index, value, b, *x);
+ffi::Error Solve(ffi::ThreadPool pool, Indices orders, Indices tasks, Indices index, ffi::AnyBuffer value,
+                 ffi::AnyBuffer b, ffi::Result<ffi::AnyBuffer> x) {
+  if (!Fit(orders.element_count() / 3, value, b, *x)) return Misfit();
+  return (b.element_type() == ffi::F32 ? SolveAs<float> : SolveAs<double>)(pool, orders, tasks, index, value,
+                                                                           b, *x);
 }
 
 ffi::Error Times(ffi::ThreadPool pool, Indices start, Indices column, ffi::AnyBuffer value, ffi::AnyBuffer x,
@@ -189,13 +188,9 @@ JAXPREC_EXPORT int jaxprec_vector_bytes(int bytes) {
 JAXPREC_EXPORT void jaxprec_most_threads(int threads) { most_threads = threads > 0 ? threads : SIZE_MAX; }
 
 #pragma GCC visibility push(default)
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxprec_sweeps, Solve,
-                              WithPool()
-                                  .Arg<Indices>()
-                                  .Arg<Indices>()
-                                  .Arg<ffi::AnyBuffer>()
-                                  .Arg<ffi::AnyBuffer>()
-                                  .Ret<ffi::AnyBuffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    jaxprec_sweeps, Solve,
+    WithPool().Arg<Indices>().Arg<ffi::AnyBuffer>().Arg<ffi::AnyBuffer>().Ret<ffi::AnyBuffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxprec_multiply, Times,
                               WithPool().Arg<ffi::AnyBuffer>().Arg<ffi::AnyBuffer>().Ret<ffi::AnyBuffer>());
 #pragma GCC visibility pop

@@ -1,200 +1,218 @@
-// Lays a triangle out for sweep.h: orders its rows, cuts them into groups of four and the groups into tasks.
+// Lays triangles out for sweep.h: numbers their rows along the elimination tree, and cuts it into tasks.
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <new>
 #include <vector>
 
-#include "format.h"
+#include "groups.h"
 #include "pattern.h"
 
 namespace jaxprec {
 namespace {
 
-constexpr int32_t kWindow = 2048;  // rows are reordered only among this many neighbours, which stay in cache
+// One triangle in compressed rows or columns, whose entries are numbered from `first`.
+struct Triangle {
+  int32_t n;
+  const int32_t *start, *index;
+  bool by_rows, lower, unit;
+  uint32_t first;
 
-// Sorts the rows into phases by the weight of their subtrees, and each phase into postorder. The subtrees of
-// a phase are independent, so it can be cut into tasks after any of their roots. Returns the number of tasks.
-int32_t Partition(const Csr& L, int32_t* order, int32_t* ends, int32_t* phases) {
-  const std::vector<int32_t> parent = Parents(L);
-  std::vector<int64_t> weight(L.n + 1);
-  std::vector<int32_t> size(L.n + 1), next(L.n + 1), postorder(L.n);
-  for (int32_t i = 0; i < L.n; ++i) {
-    weight[parent[i]] += weight[i] += L.Length(i);
-    size[parent[i]] += ++size[i];
+  Triangle Transposed() const { return {n, start, index, !by_rows, !lower, unit, first}; }
+
+  template <class F>
+  void ForEntries(F f) const {  // f(row, column, number)
+    for (int32_t i = 0; i < n; ++i)
+      for (int32_t e = start[i], end = start[i + 1]; e < end; ++e)
+        by_rows ? f(i, index[e], first + e) : f(index[e], i, first + e);
   }
-  next[L.n] = L.n;
-  for (int32_t i = L.n; i--;) {
-    postorder[next[i] = next[parent[i]] - 1] = i;
-    next[parent[i]] -= size[i];
-  }
-  const int64_t total = weight[L.n], grain = std::max<int64_t>(total / 64, 20000);
-  int32_t placed = 0, tasks = 0, phase = 0;
-  for (int64_t low = 0, high = grain; low < total; low = high, high *= 3, ++phase) {
-    int64_t load = 0;
-    auto cut = [&] { ends[tasks] = placed, phases[tasks++] = phase, load = 0; };
-    for (int32_t i : postorder) {
-      if (weight[i] <= low || weight[i] > high) continue;
-      order[placed++] = i, load += L.Length(i);
-      if (load >= grain && weight[parent[i]] > high) cut();
+};
+
+using Phase = std::vector<std::vector<int32_t>>;  // the rows of each of some independent tasks, ascending
+
+// The elimination tree of all the triangles together. Rows are renumbered in its postorder, so that a subtree
+// is a range of rows and most columns lie near their row.
+struct Tree {
+  std::vector<int32_t> place;  // the new number of each row
+  std::vector<Phase> phases;   // of ever heavier subtrees, less those of earlier phases
+  std::vector<int32_t> crown;  // the rest, where too few subtrees are left to keep threads busy
+
+  Tree(int32_t n, const std::vector<Triangle>& triangles) : place(n) {
+    const Rows<int32_t> lower(n, [&](auto put) {
+      for (const Triangle& T : triangles)
+        T.ForEntries([&](int32_t i, int32_t j, uint32_t) { put(std::max(i, j), std::min(i, j)); });
+    });
+    const std::vector<int32_t> parent = Parents(lower);
+    std::vector<int64_t> own(n), weight(n + 1);  // entries in a row and its column; and in its subtree
+    std::vector<int32_t> size(n + 1), next(n + 1), postorder(n);
+    for (int32_t i = 0; i < n; ++i) {
+      own[i] += lower.end(i) - lower.begin(i);
+      for (const int32_t* j = lower.begin(i); j < lower.end(i); ++j) ++own[*j];
     }
-    if (load) cut();
-  }
-  return tasks;
-}
-
-// Appends to the two streams, which are zero beyond their ends. It only moves the values, as `Word`s.
-template <class Word>
-class Writer {
- public:
-  Writer(const Csr& T, const Word* data, uint32_t* index, Word* value)
-      : index(index), value(value), T(T), data(data), count(T.n), level(T.n) {}
-
-  // Writes `rows`, which are in an order that solves the triangle.
-  void Window(const int32_t* rows, int32_t size) {
-    header = nullptr;
-    FindUnits(rows, size);
-    for (Unit& unit : units) {
-      const int32_t* last = unit.rows + unit.size;
-      for (auto* row = unit.rows; row < last; ++row)
-        T.ForColumns(*row, [&](int32_t j) { unit.level = std::max(unit.level, level[j] + 1); });
-      for (auto* row = unit.rows; row < last; ++row) level[*row] = unit.level;
+    for (int32_t i = 0; i < n; ++i) weight[parent[i]] += weight[i] += own[i], size[parent[i]] += ++size[i];
+    next[n] = n;
+    for (int32_t i = n; i--;) {
+      postorder[place[i] = next[i] = next[parent[i]] - 1] = i;
+      next[parent[i]] -= size[i];
     }
-    // Rows of one level are independent. With equal lengths side by side they need no padding, and the
-    // processor predicts where their loops end.
-    auto key = [](const Unit& u) { return int64_t{u.level} << 40 | int64_t{u.size} << 32 | u.length; };
-    std::stable_sort(units.begin(), units.end(), [&](auto& a, auto& b) { return key(a) < key(b); });
-    std::array<int32_t, kLanes> waiting;
-    int lanes = 0;
-    auto flush = [&] { Group(waiting.data(), lanes, kLanes + 1), lanes = 0; };
-    for (const Unit& unit : units) {
-      if (unit.size == 1) {
-        waiting[lanes++] = *unit.rows;
-        if (lanes == kLanes) flush();
-        continue;
+    const int64_t total = weight[n], grain = std::clamp<int64_t>(total / 64, 16000, 100000);
+    int64_t low = 0;
+    for (int64_t high = grain; !low || high <= total / 5; low = high, high *= 3) {
+      Phase& phase = phases.emplace_back(1);
+      int64_t load = 0;
+      for (int32_t i : postorder) {
+        if (weight[i] <= low || weight[i] > high) continue;
+        if (load < 0) phase.emplace_back(), load = 0;
+        phase.back().push_back(place[i]), load += own[i];
+        if (load >= grain && weight[parent[i]] > high) load = -1;
       }
-      if (lanes && level[waiting[0]] < unit.level) flush();
-      Group(unit.rows, kLanes, 2);
     }
-    if (lanes) flush();
-    for (int32_t i = 0; i < size; ++i) level[rows[i]] = 0;
+    for (int32_t i : postorder)
+      if (weight[i] > low) crown.push_back(place[i]);
+  }
+};
+
+// The tasks and the streams of one direction.
+class Plan {
+ public:
+  Plan(const Tree& tree, Task* tasks, uint32_t* index, uint32_t* value)
+      : tree(tree), n(tree.place.size()), tasks(tasks), index(index), value(value), writer(n, index, value) {}
+
+  // Rows are loaded and stored by the tasks of the lightest subtrees, if those come first or last.
+  void Sweep(const Triangle& T, bool is_first, bool is_last) {
+    std::vector<uint32_t> scale(n);
+    const Rows<Entry> entries(n, [&](auto put) {
+      T.ForEntries([&, place = tree.place.data()](int32_t i, int32_t j, uint32_t number) {
+        i == j ? void(scale[place[i]] = T.unit ? 0 : number) : put(place[i], Entry{place[j], number});
+      });
+    });
+    auto rows = [&](const std::vector<int32_t>& ids) {
+      std::vector<Row> result;
+      for (int32_t i : ids) result.push_back({i, scale[i], entries.begin(i), entries.end(i)});
+      if (!T.lower) std::reverse(result.begin(), result.end());
+      return result;
+    };
+    auto nothing = [](const std::vector<int32_t>&) { return std::vector<Row>(); };
+    if (T.lower) {
+      for (size_t p = 0; p < tree.phases.size(); ++p) Subtrees(p, rows, is_first && !p, false);
+      Crown(rows(tree.crown));
+      if (is_last) Subtrees(0, nothing, false, true);
+    } else {
+      if (is_first) Subtrees(0, nothing, true, false);
+      Crown(rows(tree.crown));
+      for (size_t p = tree.phases.size(); p--;) Subtrees(p, rows, false, is_last && !p);
+    }
   }
 
-  uint32_t* index;
-  Word* value;
+  void Finish(int64_t* lengths) const {
+    tasks[count].value_begin = writer.value - value;
+    lengths[0] = count, lengths[1] = writer.index - index, lengths[2] = writer.value - value;
+  }
 
  private:
-  struct Unit {
-    const int32_t* rows;
-    int32_t size, length, level;
-  };
+  static constexpr size_t kBlock = 24000, kPiece = 4000;  // entries
 
-  // Four successive rows with much the same columns are one unit; any other row is a unit by itself.
-  void FindUnits(const int32_t* rows, int32_t size) {
-    units.clear();
-    int64_t entries = 0, distinct = 0;
-    for (int32_t first = 0, last = 0; first < size;) {
-      for (; last < std::min(size, first + kLanes); entries += T.Length(rows[last++]))
-        T.ForColumns(rows[last], [&](int32_t j) { distinct += !count[j]++; });
-      const bool alike = last - first == kLanes && entries >= 16 && entries >= 2 * distinct;
-      units.push_back(
-          {rows + first, alike ? kLanes : 1, alike ? int32_t(distinct) : T.Length(rows[first]), 0});
-      for (const int32_t end = first + units.back().size; first < end; entries -= T.Length(rows[first++]))
-        T.ForColumns(rows[first], [&](int32_t j) { distinct -= !--count[j]; });
+  template <class F>
+  void Subtrees(size_t p, F rows, bool loads, bool stores) {
+    ++phase;
+    uint32_t first = 0;
+    for (const auto& ids : tree.phases[p]) {
+      Task& task = Add(rows(ids));
+      task.loads = loads, task.stores = stores;
+      task.first = first, task.last = first = &ids == &tree.phases[p].back() ? n : ids.back() + 1;
     }
   }
 
-  // Writes one group. A column is stored once if at least `sharers` of its rows have it.
-  void Group(const int32_t* rows, int lanes, int sharers) {
-    constexpr int32_t kInside = 2 * kLanes;  // counted from here, a row of the group never reaches `sharers`
-    std::array<uint32_t, kLanes> alone = {};
-    uint32_t shared = 0;
-    for (int r = 0; r < lanes; ++r) count[rows[r]] = kInside;
-    for (int r = 0; r < lanes; ++r)
-      T.ForColumns(rows[r], [&](int32_t j) { shared += ++count[j] == sharers; });
-    bool coupled = false;
-    for (int r = 0; r < lanes; ++r) {
-      uint32_t rare = 0;
-      T.ForColumns(rows[r], [&](int32_t j) { rare += count[j] < sharers; });
-      alone[r] = rare, coupled |= count[rows[r]] > kInside + 1;
+  // The crown is solved in blocks. While one thread finishes a block, others apply to the next one the
+  // columns that are already known. A block with few of those is left whole.
+  void Crown(const std::vector<Row>& rows) {
+    std::vector<bool> is_pending(n);
+    for (const Row& row : rows) is_pending[row.id] = true;
+    std::vector<Row> older, previous;
+    for (auto next = rows.begin(); next < rows.end();) {
+      std::vector<Row> whole, near, far;
+      size_t entries = 0, known = 0;
+      while (next < rows.end() && (entries < kBlock || whole.size() < 16 || whole.size() % kLanes)) {
+        const Row& row = whole.emplace_back(*next++);
+        Entry* cut = std::partition(row.first, row.last, [&](Entry e) { return !is_pending[e.column]; });
+        far.push_back({row.id, 0, row.first, cut}), near.push_back({row.id, row.scale, cut, row.last});
+        entries += row.size(), known += far.back().size();
+      }
+      for (const Row& row : previous) is_pending[row.id] = false;
+      if (known < 2 * kPiece) {
+        older.insert(older.end(), previous.begin(), previous.end()), previous = whole;
+        continue;
+      }
+      if (!older.empty()) ++phase, Add(older), older.clear();
+      ++phase, Add(previous), previous = near;
+      for (auto first = far.begin(), last = first; first < far.end(); first = last) {
+        for (size_t load = 0; last < far.end() && (load < kPiece || (last - first) % kLanes);)
+          load += last++->size();
+        Add({first, last});
+      }
     }
-    // What the longest row has beyond the second longest is cheaper to store as if it were shared.
-    std::sort(alone.begin(), alone.end());
-    const uint32_t own = alone[kLanes - 2];
-    shared += alone[kLanes - 1] - own;
-    shared += shared % 2;
-
-    if (!header || header[1] != (shared | coupled) || header[2] != own)
-      header = index, index += kHeader, header[1] = shared | coupled, header[2] = own;
-    ++header[0];
-    std::fill_n(index, kLanes + shared + kLanes * own, rows[0]);
-    std::copy_n(rows, lanes, index);
-    uint32_t* column = index + kLanes;
-    // From here a negative count is the complement of the column's place among the group's vectors.
-    for (int r = 0; r < lanes; ++r) count[rows[r]] = ~(shared + own + 1 + r);
-    for (int r = 0, placed = 0; r < lanes; ++r) {
-      uint32_t mine = 0;
-      T.ForColumns(rows[r], [&](const int32_t& j) {
-        uint32_t place = j == rows[r] ? shared + own : ~count[j];
-        if (count[j] > 0 && count[j] < sharers && mine < own) {
-          column[shared + kLanes * mine + r] = j, place = shared + mine++;
-        } else if (count[j] > 0) {
-          column[place = placed++] = j, count[j] = ~place;
-        }
-        value[size_t{kLanes} * place + r] = data[&j - T.column];
-      });
-    }
-    for (int r = 0; r < lanes; ++r) T.ForColumns(rows[r], [&](int32_t j) { count[j] = 0; });
-    index = column + shared + kLanes * own;
-    value += kLanes * (shared + own + (coupled ? kLanes : 1));
+    older.insert(older.end(), previous.begin(), previous.end());
+    if (!older.empty()) ++phase, Add(older);
   }
 
-  const Csr T;
-  const Word* data;
-  uint32_t* header = nullptr;  // of the run that the last group belongs to
-  std::vector<int32_t> count;  // how many of the rows at hand have each column
-  std::vector<int32_t> level;  // of each row in the window, else 0
-  std::vector<Unit> units;
+  Task& Add(std::vector<Row> rows) {
+    rows.erase(std::remove_if(rows.begin(), rows.end(), [](Row& row) { return !row.size() && !row.scale; }),
+               rows.end());
+    Task& task = tasks[count++];
+    task.phase = phase, task.index_begin = writer.index - index, task.value_begin = writer.value - value;
+    writer.Write(rows.data(), rows.size());
+    task.index_end = writer.index - index;
+    return task;
+  }
+
+  const Tree& tree;
+  const int32_t n;
+  Task* const tasks;
+  uint32_t *const index, *const value;
+  Writer writer;
+  uint32_t count = 0, phase = 0;
 };
 
 template <class Word>
-void LayOut(const Csr& T, const void* data, const int32_t* order, int32_t tasks, const int32_t* ends,
-            uint32_t* index, void* values, int64_t* written) {
-  Word* value = static_cast<Word*>(values);
-  Writer<Word> writer(T, static_cast<const Word*>(data), index + written[0], value + written[1]);
-  for (int32_t task = 0, row = 0; task < tasks; ++task) {
-    for (int32_t size; (size = std::min(kWindow, ends[task] - row)); row += size)
-      writer.Window(order + row, size);
-    written += 2;
-    written[0] = writer.index - index, written[1] = writer.value - value;
-  }
+void Gather(const void* from, const uint32_t* numbers, size_t count, void* to) {
+  for (size_t i = 0; i < count; ++i) static_cast<Word*>(to)[i] = static_cast<const Word*>(from)[numbers[i]];
 }
 
 }  // namespace
-}  // namespace jaxprec
 
-using namespace jaxprec;
+JAXPREC_EXPORT int32_t jaxprec_format() { return kFormat; }
 
-// Both routines return -1 if memory runs out. Every row must store its diagonal, and no column twice.
-
-// Splits a lower triangle into tasks: task t has the rows of `order` up to ends[t]. Reversed, they solve its
-// transpose.
-JAXPREC_EXPORT int32_t jaxprec_partition(int32_t n, const int32_t* start, const int32_t* column,
-                                         int32_t* order, int32_t* ends, int32_t* phases) try {
-  return Partition({n, start, column}, order, ends, phases);
-} catch (const std::bad_alloc&) {
-  return -1;
-}
-
-// Appends the groups of each task to the streams. `data` and `value` have items of `bytes`, 4 or 8. Row t of
-// `written` is the length of both streams before task t; the caller sets the first.
-JAXPREC_EXPORT int32_t jaxprec_lay_out(int32_t n, const int32_t* start, const int32_t* column,
-                                       const void* data, int32_t bytes, const int32_t* order, int32_t tasks,
-                                       const int32_t* ends, uint32_t* index, void* value,
-                                       int64_t* written) try {
-  (bytes == 4 ? LayOut<uint32_t> : LayOut<uint64_t>)({n, start, column}, data, order, tasks, ends, index,
-                                                     value, written);
+// Lays out the solve with a product of `count` triangles, and the solve with its transpose. Every row must
+// store its diagonal, and no column twice. Each triangle has five items in `given`: the addresses of its
+// starts and its indices, and whether it is by rows, is lower and has a unit diagonal. Each direction has
+// three in `streams`, the addresses of zeros for its tasks, indices and values, and gets their three
+// `lengths`. Returns -1 if memory runs out.
+JAXPREC_EXPORT int32_t jaxprec_lay_out(int32_t n, int32_t count, const intptr_t* given,
+                                       const intptr_t* streams, int32_t* place, int64_t* lengths) try {
+  std::vector<Triangle> triangles;
+  for (uint32_t first = 1; count--; given += 5, first += triangles.back().start[n])
+    triangles.push_back({n, reinterpret_cast<const int32_t*>(given[0]),
+                         reinterpret_cast<const int32_t*>(given[1]), given[2] != 0, given[3] != 0,
+                         given[4] != 0, first});
+  const Tree tree(n, triangles);
+  std::copy_n(tree.place.data(), n, place);
+  for (int way = 0; way < 2; ++way, streams += 3, lengths += 3) {
+    Plan plan(tree, reinterpret_cast<Task*>(streams[0]), reinterpret_cast<uint32_t*>(streams[1]),
+              reinterpret_cast<uint32_t*>(streams[2]));
+    for (const Triangle& T : triangles)
+      plan.Sweep(way ? T.Transposed() : T, &T == &triangles.front(), &T == &triangles.back());
+    plan.Finish(lengths);
+    std::reverse(triangles.begin(), triangles.end());
+  }
   return 0;
 } catch (const std::bad_alloc&) {
   return -1;
 }
+
+// to = from[numbers], for items of `bytes`, 4 or 8.
+JAXPREC_EXPORT int32_t jaxprec_gather(int32_t count, int32_t bytes, const void* from, const uint32_t* numbers,
+                                      void* to) {
+  (bytes == 4 ? Gather<uint32_t> : Gather<uint64_t>)(from, numbers, count, to);
+  return 0;
+}
+
+}  // namespace jaxprec

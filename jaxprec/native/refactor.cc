@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <cstring>
 #include <new>
-#include <numeric>
 #include <vector>
 
 #include "instructions.h"
@@ -33,12 +32,10 @@ struct alignas(64) Line {
 
 // A tree in which the rows of each column of L are among its ancestors: the elimination tree of L + Lᵀ.
 std::vector<int32_t> Parents(int32_t n, Csc L) {
-  std::vector<int32_t> start(n + 2), column(L.start[n]);
-  for (int32_t e = 0; e < L.start[n]; ++e) ++start[L.row[e] + 2];
-  std::partial_sum(start.begin(), start.end(), start.begin());
-  for (int32_t c = 0; c < n; ++c)
-    for (int32_t e = L.start[c]; e < L.start[c + 1]; ++e) column[start[L.row[e] + 1]++] = c;
-  return Parents(Csr{n, start.data(), column.data()});
+  return Parents(Rows<int32_t>(n, [&](auto put) {
+    for (int32_t c = 0; c < n; ++c)
+      for (int32_t e = L.start[c]; e < L.start[c + 1]; ++e) put(L.row[e], c);
+  }));
 }
 
 // Left-looking elimination. Neighbouring columns need much the same columns of L, so each of those is applied
@@ -111,7 +108,8 @@ void Subtract(Csc T, int32_t begin, int32_t end, double factor, double* x) {
 
 double Dot(Csc T, int32_t begin, int32_t end, const double* x) {
   double sum[2] = {};
-  for (; begin + 1 < end; begin += 2) JAXPREC_EACH(i, 2) sum[i] += T.value[begin + i] * x[T.row[begin + i]];
+  for (; begin + 1 < end; begin += 2)
+    JAXPREC_EACH(i, 2) sum[i] += T.value[begin + i] * x[T.row[begin + i]];
   return sum[0] + sum[1] + (begin < end ? T.value[begin] * x[T.row[begin]] : 0);
 }
 
@@ -124,9 +122,10 @@ JAXPREC_EXPORT int32_t jaxprec_refactor(int32_t n, const int32_t* l_start, const
                                         const int32_t* a_start, const int32_t* a_row, double* a,
                                         const int32_t* columns, const int32_t* places) try {
   const int bytes = jaxprec_vector_bytes(0);
-  (bytes == 64   ? Avx512
-   : bytes == 32 ? Avx2
-                 : Portable)(n, {l_start, l_row, l}, {u_start, u_row, u}, {a_start, a_row, a}, columns, places);
+  (bytes == 64 ? Avx512
+   : bytes == 32
+       ? Avx2
+       : Portable)(n, {l_start, l_row, l}, {u_start, u_row, u}, {a_start, a_row, a}, columns, places);
   return 0;
 } catch (const std::bad_alloc&) {
   return -1;

@@ -9,16 +9,16 @@
 
 namespace jaxprec {
 
-// Copies `columns` numbers from row order[i] of `from` to row i of `to`, for i in [begin, end).
+// For i in [begin, end), copies `columns` numbers from row order[i] of `from` to row i of `to`; or if it
+// `scatters`, from row i to row order[i].
 template <class T>
 struct Copy {
   const uint32_t* order;
   const T* from;
   T* to;
   size_t n, from_stride, to_stride, columns, begin, end;
-  JAXPREC_INLINE const T* Source(size_t i) const {
-    return from + std::min<size_t>(order[i], n - 1) * from_stride;
-  }
+  bool scatters;
+  JAXPREC_INLINE size_t Other(size_t i) const { return std::min<size_t>(order[i], n - 1); }
 };
 
 constexpr size_t kAhead = 16;  // rows
@@ -28,13 +28,12 @@ constexpr size_t kAhead = 16;  // rows
 template <class T>
 JAXPREC_INLINE bool StreamRows(const Copy<T>& c) {
   const size_t offsets = reinterpret_cast<uintptr_t>(c.to) | (c.to_stride | c.columns) * sizeof(T);
-  if (offsets % 64 || c.to_stride == c.columns || c.n * c.to_stride * sizeof(T) < 8 << 20) return false;
+  if (!c.scatters || offsets % 64 || c.n * c.to_stride * sizeof(T) < 2 << 20) return false;
   for (size_t i = c.begin; i < c.end; ++i) {
-    const T *from = c.Source(i), *ahead = c.Source(std::min(i + kAhead, c.end - 1));
-    __builtin_prefetch(ahead), __builtin_prefetch(ahead + c.columns - 1);
+    const T* from = c.from + i * c.from_stride;
+    T* to = c.to + c.Other(i) * c.to_stride;
     for (size_t j = 0; j < c.columns; j += 16 / sizeof(T))
-      _mm_stream_ps(reinterpret_cast<float*>(c.to + i * c.to_stride + j),
-                    _mm_loadu_ps(reinterpret_cast<const float*>(from + j)));
+      _mm_stream_ps(reinterpret_cast<float*>(to + j), _mm_loadu_ps(reinterpret_cast<const float*>(from + j)));
   }
   _mm_sfence();
   return true;
@@ -45,19 +44,22 @@ template <class T, int Bytes>
 JAXPREC_INLINE void CopyRows(Copy<T> c) {
   using S = Simd<T, Bytes>;
   constexpr size_t kLine = 64 / sizeof(T);
-  if (c.from_stride == 1 && c.to_stride == 1) {
-    for (size_t i = c.begin; i < c.end; ++i) c.to[i] = c.from[std::min<size_t>(c.order[i], c.n - 1)];
+  if (c.from_stride == 1 && c.to_stride == 1 && !c.scatters) {
+#pragma GCC unroll 4
+    for (size_t i = c.begin; i < c.end; ++i) c.to[i] = c.from[c.Other(i)];
     return;
   }
 #ifdef __x86_64__
   if (StreamRows(c)) return;
 #endif
+  auto source = [&](size_t i) { return c.from + (c.scatters ? i : c.Other(i)) * c.from_stride; };
+  auto target = [&](size_t i) { return c.to + (c.scatters ? c.Other(i) : i) * c.to_stride; };
   for (size_t i = c.begin; i < c.end; ++i) {
     const size_t ahead = std::min(i + kAhead, c.end - 1);
     for (size_t j = 0; j < c.columns; j += kLine)
-      __builtin_prefetch(c.Source(ahead) + j), __builtin_prefetch(c.to + ahead * c.to_stride + j, 1);
-    const T* from = c.Source(i);
-    T* to = c.to + i * c.to_stride;
+      __builtin_prefetch(source(ahead) + j), __builtin_prefetch(target(ahead) + j, 1);
+    const T* from = source(i);
+    T* to = target(i);
     size_t j = 0;
     for (; j + S::kSize <= c.columns; j += S::kSize) S::At(to + j) = S::At(from + j);
     for (; j < c.columns; ++j) to[j] = from[j];

@@ -3,155 +3,169 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 
 #include "instructions.h"
 
 namespace jaxprec {
 
 // Asks for a stream well ahead of its use: the processor's own prefetcher stops at each page.
-JAXPREC_INLINE void Prefetch(const void* stream) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(stream) + 2560));
+JAXPREC_INLINE void Prefetch(const void* stream, uintptr_t ahead = 2560) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(stream) + ahead));
 }
 
-// The unknowns, `width` right-hand sides to a row. There are mask + 1 rows, a power of two, so that one
-// instruction keeps any index inside.
+// The unknowns, `width` right-hand sides to a row. Past the `last` row there is room for kNarrow more, so
+// that no narrow index leads outside.
 template <class T>
 struct Panel {
   T* x;
-  size_t mask, width;
-};
-
-template <class T>
-struct Run {
-  const uint32_t *index, *index_end;
-  const T* value;
-  size_t shared, own;
-  bool coupled;
-  size_t Indices() const { return kLanes + shared + kLanes * own; }  // of one group
-  size_t Values() const { return kLanes * (shared + own + (coupled ? kLanes : 1)); }
+  size_t last, width;
 };
 
 template <class T>
 struct Stream {
   const uint32_t *index, *index_end;
   const T *value, *value_end;
-
-  // Steps to the next run, unless it would end outside the stream.
-  JAXPREC_INLINE bool Next(Run<T>& run) {
-    if (index_end - index < kHeader) return false;
-    const size_t groups = index[0] & 0xffff;  // a run stays within a window; this keeps the products small
-    Run<T> next = {index + kHeader, nullptr, value, index[1] & ~1u, index[2], (index[1] & 1) != 0};
-    const ptrdiff_t indices = kHeader + groups * next.Indices(), values = groups * next.Values();
-    if (indices > index_end - index || values > value_end - value) return false;
-    next.index_end = index += indices, value += values;
-    run = next;
-    return true;
-  }
 };
+
+// Groups of one shape, with indices of 16 or 32 bits.
+template <class T, class Index>
+struct Run {
+  typedef Index __attribute__((may_alias)) Stored;
+  Header shape;
+  const Stored* index;
+  const T* value;
+  T* x;
+  size_t last;
+
+  JAXPREC_INLINE size_t Row(const Stored* c) const {
+    return sizeof(Index) == 2 ? *c : std::min<size_t>(*c, last);
+  }
+  JAXPREC_INLINE size_t Indices() const { return shape.Words() * (4 / sizeof(Index)); }  // of one group
+};
+
+// Solves each run with Kernel, up to one that would end outside the stream.
+template <class Kernel, class T>
+JAXPREC_INLINE void ForRuns(Stream<T> s, Panel<T> panel) {
+  while (s.index_end - s.index >= kHeader) {
+    const Header h = *reinterpret_cast<const Header*>(s.index);
+    const ptrdiff_t words = h.groups * h.Words(), values = h.groups * h.Values();
+    s.index += kHeader;
+    if (words > s.index_end - s.index || values > s.value_end - s.value) return;
+    if (h.wide) {
+      Kernel::Solve(Run<T, uint32_t>{h, s.index, s.value, panel.x, panel.last}, panel.width);
+    } else {
+      T* const x = panel.x + std::min<size_t>(h.base * kBaseUnit, panel.last) * panel.width;
+      Kernel::Solve(Run<T, uint16_t>{h, reinterpret_cast<const uint16_t*>(s.index), s.value, x, 0},
+                    panel.width);
+    }
+    s.index += words, s.value += values;
+  }
+}
 
 // One right-hand side: a vector holds the four rows.
-template <class T>
-JAXPREC_INLINE void SweepOne(Stream<T> stream, Panel<T> panel) {
-  using S = Simd<T, kLanes * sizeof(T)>;
-  using V = typename S::Vector;
-  T* const x = panel.x;
-  const uint32_t m = panel.mask;
-  for (Run<T> run; stream.Next(run);) {
+struct OneColumn {
+  template <class T, class Index>
+  static JAXPREC_INLINE void Solve(const Run<T, Index> run, size_t) {
+    using S = Simd<T, kLanes * sizeof(T)>;
+    using V = typename S::Vector;
+    T* const x = run.x;
     const T* v = run.value;
-    for (const uint32_t* c = run.index; c < run.index_end; v += kLanes) {
-      T* const rows[] = {x + (c[0] & m), x + (c[1] & m), x + (c[2] & m), x + (c[3] & m)};
-      V sum = {*rows[0], *rows[1], *rows[2], *rows[3]}, other = {};
+    const size_t stride = run.Indices(), own = run.shape.own, shared = run.shape.shared;
+    for (auto *group = run.index, *stop = group + stride * run.shape.groups; group < stop; group += stride) {
+      auto* c = group;
+      const size_t rows[] = {run.Row(c), run.Row(c + 1), run.Row(c + 2), run.Row(c + 3)};
+      V sum = {x[rows[0]], x[rows[1]], x[rows[2]], x[rows[3]]}, other = {};
       c += kLanes;
-      Prefetch(c), Prefetch(v);
-      for (const uint32_t* end = c + run.shared; c < end; c += 2, v += 2 * kLanes) {
+      Prefetch(c, 1024), Prefetch(v);
+      for (auto* end = c + kLanes * own; c < end; c += kLanes, v += kLanes) {
         Prefetch(v);
-        sum += S::At(v) * x[c[0] & m];
-        other += S::At(v + kLanes) * x[c[1] & m];
+        other += S::At(v) * V{x[run.Row(c)], x[run.Row(c + 1)], x[run.Row(c + 2)], x[run.Row(c + 3)]};
       }
-      for (const uint32_t* end = c + kLanes * run.own; c < end; c += kLanes, v += kLanes) {
+      for (auto* end = c + (shared & ~size_t{1}); c < end; c += 2, v += 2 * kLanes) {
         Prefetch(v);
-        other += S::At(v) * V{x[c[0] & m], x[c[1] & m], x[c[2] & m], x[c[3] & m]};
+        sum += S::At(v) * x[run.Row(c)];
+        other += S::At(v + kLanes) * x[run.Row(c + 1)];
       }
+      if (shared % 2) sum += S::At(v) * x[run.Row(c)], v += kLanes;
       sum += other;
-      const V scale = S::At(v);
-      if (run.coupled)
-        JAXPREC_EACH(j, kLanes - 1) sum += S::At(v += kLanes) * scale[j] * sum[j];
-      sum *= scale;
-      JAXPREC_EACH(j, kLanes) *rows[kLanes - 1 - j] = sum[kLanes - 1 - j];  // the first row last
+      V scale = {1, 1, 1, 1};
+      if (run.shape.scaled) sum *= scale = S::At(v), v += kLanes;
+      T solved[] = {sum[0], sum[1], sum[2], sum[3]};
+      if (run.shape.coupled)
+        JAXPREC_EACH(r, kLanes)
+          JAXPREC_EACH(j, r) solved[r] += *v++ * scale[r] * solved[j];
+      JAXPREC_EACH(j, kLanes) x[rows[kLanes - 1 - j]] = solved[kLanes - 1 - j];  // the first row last
     }
-  }
-}
-
-// Many right-hand sides: one group, with four rows of `Count` vectors held in registers.
-template <class T, int Bytes, int Count>
-JAXPREC_INLINE void SolveGroup(const Run<T>& run, Panel<T> panel) {
-  using S = Simd<T, Bytes>;
-  using V = typename S::Vector;
-  auto x = [&](uint32_t row, int i) { return panel.x + (row & panel.mask) * panel.width + i * S::kSize; };
-  const uint32_t *rows = run.index, *c = rows + kLanes;
-  const T* v = run.value;
-  V sum[kLanes][Count];
-  Prefetch(c), Prefetch(v);
-  JAXPREC_EACH(r, kLanes)
-    JAXPREC_EACH(i, Count) sum[r][i] = S::At(x(rows[r], i));
-  for (const uint32_t* end = c + run.shared; c < end; ++c, v += kLanes) {
-    V known[Count];
-    JAXPREC_EACH(i, Count) known[i] = S::At(x(*c, i));
-    JAXPREC_EACH(r, kLanes)
-      JAXPREC_EACH(i, Count) sum[r][i] += v[r] * known[i];
-  }
-  for (const uint32_t* end = c + kLanes * run.own; c < end; c += kLanes, v += kLanes)
-    JAXPREC_EACH(r, kLanes)
-      JAXPREC_EACH(i, Count) sum[r][i] += v[r] * S::At(x(c[r], i));
-  JAXPREC_EACH(j, kLanes) {
-    JAXPREC_EACH(i, Count) sum[j][i] *= v[j];
-    JAXPREC_EACH(r, kLanes)
-      if (run.coupled && r > j)
-        JAXPREC_EACH(i, Count) sum[r][i] += v[kLanes * (1 + j) + r] * sum[j][i];
-  }
-  JAXPREC_EACH(j, kLanes)  // the first row last
-    JAXPREC_EACH(i, Count) S::At(x(rows[kLanes - 1 - j], i)) = sum[kLanes - 1 - j][i];
-}
-
-// Steps through a stream one group at a time. `run` starts at the current group.
-template <class T>
-struct Cursor {
-  Stream<T> stream;
-  Run<T> run = {};
-
-  JAXPREC_INLINE bool Step() {
-    if (run.index != run.index_end) run.index += run.Indices(), run.value += run.Values();
-    while (run.index == run.index_end)
-      if (!stream.Next(run)) return false;
-    return true;
   }
 };
 
-template <class T, int Bytes, int Count>
-JAXPREC_INLINE void SweepMany(Stream<T> stream, Panel<T> panel) {
-  Cursor<T> cursor = {stream}, scout = {stream};  // the scout fetches rows, which are seldom in cache yet
-  for (int i = 0; i < 4; ++i) scout.Step();
-  while (cursor.Step()) {
-    if (scout.Step())
-      JAXPREC_EACH(r, kLanes) {
-        const T* row = panel.x + (scout.run.index[r] & panel.mask) * panel.width;
-        __builtin_prefetch(row), __builtin_prefetch(row + panel.width - 1);
-      }
-    for (size_t j = 0; j < panel.width; j += Count * Bytes / sizeof(T))
-      SolveGroup<T, Bytes, Count>(cursor.run, {panel.x + j, panel.mask, panel.width});
+// Many right-hand sides: four rows of `Count` vectors are held in registers. A row of the panel has `Width`
+// bytes.
+template <int Bytes, int Count, int Width>
+struct ManyColumns {
+  template <class T, class Index>
+  static JAXPREC_INLINE void Solve(Run<T, Index> run, size_t) {
+    const size_t stride = run.Indices(), values = run.shape.Values();
+    for (size_t left = run.shape.groups; left--; run.index += stride, run.value += values) {
+      if (left >= 2)  // rows are seldom in the nearest cache yet
+        JAXPREC_EACH(r, kLanes)
+          JAXPREC_EACH(line, (Width + 63) / 64)
+            Prefetch(run.x + run.Row(run.index + 2 * stride + r) * (Width / sizeof(T)), 64 * line);
+      for (int j = 0; j < Width; j += Count * Bytes) Group(run, run.x + j / sizeof(T));
+    }
   }
-}
 
-// The panel is one number wide, or 32 bytes, or a multiple of 64 bytes. Vectors have at most `Bytes`.
+  template <class T, class Index>
+  static JAXPREC_INLINE void Group(const Run<T, Index>& run, T* x) {
+    using S = Simd<T, Bytes>;
+    using V = typename S::Vector;
+    constexpr size_t kWidth = Width / sizeof(T);
+    auto* c = run.index + kLanes;
+    const T* v = run.value;
+    V sum[kLanes][Count];
+    T* rows[kLanes];
+    Prefetch(c, 1024), Prefetch(v);
+    JAXPREC_EACH(r, kLanes) {
+      rows[r] = x + run.Row(run.index + r) * kWidth;
+      JAXPREC_EACH(i, Count) sum[r][i] = S::At(rows[r] + i * S::kSize);
+    }
+    for (auto* end = c + size_t{kLanes} * run.shape.own; c < end; c += kLanes, v += kLanes) {
+      Prefetch(v);
+      JAXPREC_EACH(r, kLanes) {
+        const T* known = x + run.Row(c + r) * kWidth;
+        JAXPREC_EACH(i, Count) sum[r][i] += v[r] * S::At(known + i * S::kSize);
+      }
+    }
+    for (auto* end = c + run.shape.shared; c < end; ++c, v += kLanes) {
+      Prefetch(v);
+      V known[Count];
+      JAXPREC_EACH(i, Count) known[i] = S::At(x + run.Row(c) * kWidth + i * S::kSize);
+      JAXPREC_EACH(r, kLanes)
+        JAXPREC_EACH(i, Count) sum[r][i] += v[r] * known[i];
+    }
+    const T* coupling = v + kLanes * run.shape.scaled;
+    JAXPREC_EACH(r, kLanes) {
+      if (run.shape.coupled)
+        JAXPREC_EACH(j, r)
+          JAXPREC_EACH(i, Count) sum[r][i] += coupling[r * (r - 1) / 2 + j] * sum[j][i];
+      if (run.shape.scaled)
+        JAXPREC_EACH(i, Count) sum[r][i] *= v[r];
+    }
+    JAXPREC_EACH(j, kLanes)  // the first row last
+      JAXPREC_EACH(i, Count) S::At(rows[kLanes - 1 - j] + i * S::kSize) = sum[kLanes - 1 - j][i];
+  }
+};
+
+// The panel is one number wide, or 32, 64 or 128 bytes. Vectors have at most `Bytes`.
 template <class T, int Bytes>
 JAXPREC_INLINE void Sweep(Stream<T> stream, Panel<T> panel) {
-  constexpr int kNarrow = std::min(Bytes, 32);
+  constexpr int kHalf = std::min(Bytes, 32);
   const size_t bytes = panel.width * sizeof(T);
-  if (panel.width == 1) return SweepOne(stream, panel);
-  if (bytes == 32) return SweepMany<T, kNarrow, 32 / kNarrow>(stream, panel);
-  if constexpr (Bytes == 64)
-    if (bytes % 128) return SweepMany<T, Bytes, 1>(stream, panel);
-  SweepMany<T, Bytes, 2>(stream, panel);
+  if (panel.width == 1) return ForRuns<OneColumn>(stream, panel);
+  if (bytes == 32) return ForRuns<ManyColumns<kHalf, 32 / kHalf, 32>>(stream, panel);
+  if (bytes == 64) return ForRuns<ManyColumns<Bytes, Bytes == 64 ? 1 : 2, 64>>(stream, panel);
+  ForRuns<ManyColumns<Bytes, 2, 128>>(stream, panel);
 }
 
 }  // namespace jaxprec

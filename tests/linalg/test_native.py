@@ -12,6 +12,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from scipy.sparse.linalg import spilu, spsolve_triangular
 
 import jaxprec as jp
@@ -33,11 +34,41 @@ def test_every_instruction_set_and_panel_width(vector_bytes, dtype, cpu, x64, ra
         assert_close(linalg.sparse(L, backend="cpu", dtype=dtype) @ b, L @ b)
 
 
+def large_triangle(seed):
+    """Shapes that small ones lack: a dense top, columns beyond 16 bits away, and a row longer than that."""
+    rng = np.random.default_rng(seed)
+    n, top = [(900, 900), (4000, 600), (90_000, 300), (140_000, 1)][seed % 4]
+    rows = rng.integers(1, n, 2 * n)
+    reach = np.where(rng.random(2 * n) < rng.choice([1e-3, 0.2]), n, 40)
+    columns = (rows - 1 - rng.integers(0, reach)).clip(0)
+    i, j = np.nonzero(np.tril(rng.random((top, top)) < rng.uniform(0.3, 1), -1))
+    last = np.flatnonzero(rng.random(n - 1) < 0.6)
+    where = np.r_[rows, i + n - top, 0 * last + n - 1], np.r_[columns, j + n - top, last]
+    L = sp.csr_array((rng.standard_normal(len(where[0])), where), (n, n))
+    return L + sp.diags_array((1 + abs(L).sum(axis=1)) * rng.choice([-1, 1], n))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_large_random_triangles_match_superlu(seed, cpu, x64, assert_close):
+    L, lower = large_triangle(seed), seed % 3 > 0
+    T = jp.triangular(L if lower else L.T, lower, backend="cpu")
+    for k in (1, (3, 8, 17, 32)[seed]):
+        b = np.random.default_rng(k).standard_normal((L.shape[0], k))
+        assert_close((T if lower else T.T).solve(b), spsolve_triangular(L, b))
+        assert_close((T.T if lower else T).solve(b), spsolve_triangular(L.T, b, lower=False), 2000)
+
+
+def test_a_library_from_other_sources_is_to_be_rebuilt(cpu, monkeypatch):
+    monkeypatch.setattr(native, "FORMAT", native.FORMAT + 1)
+    with pytest.raises(jp.BackendError, match=r"other sources.*jaxprec\.native\.build cpu"):
+        native.library.__wrapped__("cpu")
+
+
 def test_threads_give_the_same_bits_every_time(cpu, laplacian, assert_close):
     """Large enough to be shared among threads, and called from several at once."""
     factors = spilu(laplacian(150), 1e-4, drop_rule="basic", permc_spec="MMD_AT_PLUS_A", relax=1)
     P = jp.ilu(factors, backend="cpu")
-    assert len(np.unique(P.forward.tasks[:, 3])) > 4  # phases
+    assert len(np.unique(P.forward.tasks[:, 0])) > 8  # phases
     for Q, k, transposed in [(P, 1, "N"), (P.T, 5, "T"), (P, 96, "N")]:
         b = np.random.default_rng(k).standard_normal((22500, k), np.float32)
         first = np.asarray(Q.solve(b))
@@ -51,8 +82,8 @@ def test_tasks_of_one_phase_are_independent(cpu, laplacian, x64):
     P, b = jp.ilu(laplacian(100), 1e-4, backend="cpu"), np.arange(10_000.0)
     for Q in (P, P.T):
         tasks = np.array(Q.forward.tasks)
-        used = tasks[tasks[:, 1] > 0]
-        order = np.lexsort((-np.arange(len(used)), used[:, 3]))
+        used = tasks[tasks[:, 0] > 0]
+        order = np.lexsort((-np.arange(len(used)), used[:, 0]))
         assert (order != np.arange(len(used))).sum() > 4
         tasks[: len(used)] = used[order]
         reordered = dataclasses.replace(Q, forward=dataclasses.replace(Q.forward, tasks=tasks))
@@ -76,8 +107,9 @@ def test_damaged_indices_stay_in_bounds(backend, random_matrix, assert_close):
             with contextlib.suppress(jax.errors.JaxRuntimeError, ValueError):
                 np.asarray(jax.tree.map(damage, S) @ x), np.asarray(jax.tree.map(damage, P).solve(x))
     assert_close(P.solve(S @ b), b)
+    name = "orders" if backend == "cpu" else "scatter"
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="does not fit"):
-        np.asarray(dataclasses.replace(P.forward, scatter=P.forward.scatter[:5]).apply(b))
+        np.asarray(dataclasses.replace(P.forward, **{name: getattr(P.forward, name)[..., :5]}).apply(b))
 
 
 @pytest.fixture
