@@ -1,7 +1,8 @@
-"""Refusing what cannot fit in memory, before any of it is allocated."""
+"""Refusing what cannot fit in memory, before any of it is allocated, and bounding caches."""
 
 import contextlib
 import functools
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -58,3 +59,15 @@ def require_factors(A: sp.csr_array) -> None:
         entries = A.nnz + 4 * float(np.bincount(levels[np.isfinite(levels)].astype(int)).max()) ** 2
         what = f"Factoring {A.shape[0]} unknowns, with {entries:.0e} entries or more,"
         require(12 * entries, what, SMALLER_FACTORS)
+
+
+@dataclass
+class Budget:
+    """How many more numbers a cache may keep. What it may not is computed again at each use."""
+
+    left: int = 2**26
+
+    def grants(self, count: int) -> bool:
+        is_granted = count <= self.left
+        self.left -= count * is_granted
+        return is_granted

@@ -38,7 +38,7 @@ RECIPES = {
     "poisson2d-c": Recipe("poisson2d-c", 0.01),
     "poisson2d-cg": Recipe("poisson2d-cg", 0.02),
     "poisson3d-cg": Recipe("poisson3d-cg", 0.04),
-    "poisson2d-c-curved": Recipe("poisson2d-c", 0.045, order=2, per_turn=28),
+    "poisson2d-c-curved": Recipe("poisson2d-c", 0.03, order=2, per_turn=60),
     "poisson2d-cg-curved": Recipe("poisson2d-cg", 0.04, order=2, per_turn=36),
     "poisson3d-cg-curved": Recipe("poisson3d-cg", 0.055, order=2, constants={"split": 1}),
     "poisson2d-c-coarse": Recipe("poisson2d-c", 0.08, order=2),

@@ -99,12 +99,12 @@ def test_the_conductivity_is_recovered():
 
 
 def test_the_design_meets_its_goal_in_a_direct_solve(run, monkeypatch):
-    net = jp.Separable(jp.MLP(2, 8, width=16, depth=2), jp.MLP(4, 8, width=8, depth=1, frequency=0.7))
+    net = jp.Separable(jp.MLP(2, 8, width=16, depth=2), jp.MLP(4, 8, width=16, depth=2, frequency=0.7))
     solve = jp.solve
     monkeypatch.setattr(
-        jp, "solve", lambda system: solve(system, jp.Family(jp.Train(600), members=16), net=net)
+        jp, "solve", lambda system: solve(system, jp.Family(jp.Train(1000), members=64), net=net)
     )
-    example = run("design", "design.png")
+    example = run("design", "design.png", size=0.15)
     chosen = example["system"].at(cooling=float(example["cooling"]), **example["others"])
     assert solve(chosen, jp.Direct())(example["edge"]).mean() == pytest.approx(0.7, abs=0.06)
     assert example["temperature"](example["cooling"])[0] == pytest.approx(0.7, abs=1e-4)

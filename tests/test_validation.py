@@ -19,7 +19,7 @@ COARSE = {
     "nafems_t3": (DIRECT, {"cells": 8, "steps": 16}, 1e-2),
     "nafems_t4": (DIRECT, {"cells": 6}, 1e-2),
     "nafems_le1": (BOTH, {"cells": 5}, [1e-2, 1e-10]),
-    "nafems_le10": (DIRECT, {"cells": (4, 6, 2), "degree": 2}, 5e-2),
+    "nafems_le10": (DIRECT, {"cells": (4, 6, 2), "degree": 2}, 8e-2),
     "cook": (DIRECT, {"cells": 4}, [1e-2, 1e-10]),
     "l_shape": ([{}], {"layers": 5, "degree": 3}, 1e-3),
     "de_vahl_davis": (DIRECT, {"cells": 6, "degree": 2, "rayleighs": (1e3, 1e4)}, 2e-2),

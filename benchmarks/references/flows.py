@@ -161,7 +161,7 @@ def _graded(low: float, high: float, pieces: int, layers: tuple[int, int]) -> np
 
 
 CASES = {
-    "ns2d-c": Case([(0, 1), (0, 1)], cavity, (4, 5)),
+    "ns2d-c": Case([(0, 1), (0, 1)], cavity, (7, 8)),
     "ns2d-cg": Case([(0, 4), (0, 2)], backward_step, (4, 5), lambda points: _beside_step(*points.T)),
     "ns2d-lt": Case([(0, 2), (0, 1), (0, 5)], pulsed_channel, ((4, 1.25e-3), (5, 8e-4))),
 }

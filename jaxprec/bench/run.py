@@ -65,11 +65,13 @@ class Job:
         if isinstance(method, jp.March):
             if isinstance(method.inner, jp.Newton) and method.inner.iterations == 1:
                 direct = jp.Newton(1, direct)  # the scheme is linearly implicit, for both alike
-            direct = jp.March(method.times, direct, scheme=method.scheme)
+            direct = jp.March(method.times, direct, scheme=method.scheme, tol=method.tol)
         jax.clear_caches()
         solution = jp.solve(self.recipe.system(), direct)
         scores = {
-            name: errors(solution(np.c_[x[:, :-1] % period, x[:, -1]] if period else x), values)["l2re"]
+            name: errors(_read(solution, np.c_[x[:, :-1] % period, x[:, -1]] if period else x), values)[
+                "l2re"
+            ]
             for name, (x, values) in self.references.items()
         }
         return scores, sum(solution.report.seconds.values()), solution.values
@@ -79,7 +81,7 @@ class Job:
         return self.recipe.method
 
     def predict(self, solution: jp.Solution, points: np.ndarray) -> np.ndarray:
-        return np.asarray(solution(points))
+        return _read(solution, points)
 
     def scores(self, solution: jp.Solution, seed: int) -> Result:
         """The errors on each reference, beside the classical method's."""
@@ -141,10 +143,10 @@ class Job:
 
         jax.clear_caches()  # so that every run pays for its own compilation
         recipe, method = self.recipe, shortened(self.method(seed), self.fraction)
-        system, net = recipe.system(), recipe.net(seed=seed)
-        solution = jp.solve(
-            system, method, net=net, seed=seed, dtype=recipe.dtype, callback=score, checkpoint=checkpoint
-        )
+        if self.fraction < 1 and recipe.net is None:
+            print("The default method has no training steps to shorten, and runs in full.", file=sys.stderr)
+        system, net = recipe.system(), recipe.net and recipe.net(seed=seed)
+        solution = jp.solve(system, method, net=net, seed=seed, callback=score, checkpoint=checkpoint)
         if solution.report.stopped == "interrupted":
             raise KeyboardInterrupt
         if solution.report.stopped == "diverged" and solution.times is not None:
@@ -160,16 +162,23 @@ class Job:
             "seed": seed,
             "stand_in": self.case.stand_in,
             **self.scores(solution, seed),
+            "reference_accuracy": self.case.accuracy,
+            "estimate": report.error,
             "seconds": sum(report.seconds.values()),
             "phases": report.seconds,
             **{
                 name: getattr(report, name)
-                for name in ("unknowns", "parameters", "steps", "stopped", "bound")
+                for name in ("unknowns", "parameters", "steps", "time_steps", "stopped", "bound")
             },
             **{name: getattr(report, name) for name in ("backend", "drop_tol", "preconditioner_error")},
             "device": f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores",
             "versions": {name: version(name) for name in ("jaxprec", "jax")},
         }
+
+
+def _read(solution: jp.Solution, points: np.ndarray) -> np.ndarray:
+    with jax.enable_x64(True):
+        return np.asarray(solution(points))
 
 
 def shortened(method: Any, fraction: float) -> Any:
@@ -178,5 +187,7 @@ def shortened(method: Any, fraction: float) -> Any:
         return [shortened(phase, fraction) for phase in method]
     settings = vars(method)
     changes = {name: shortened(settings[name], fraction) for name in ("inner", "first") if settings.get(name)}
-    counts = {name: math.ceil(fraction * settings[name]) for name in ("steps", "warmup") if name in settings}
+    counts = {
+        name: math.ceil(fraction * settings[name]) for name in ("steps", "warmup") if settings.get(name)
+    }
     return replace(method, **changes, **counts)

@@ -25,6 +25,7 @@ INSTANT = 2.0**-36  # of the span: the implicit Euler step that makes the initia
 FADED = 0.01  # of a field's largest size, below which its error is no longer relative
 SLOWER = 3  # iterations more than with a fresh Jacobian, after which it is taken anew
 FORCED = 12  # steps in a row at the deepest rung, after which the solution has no continuation
+INHERITED = 3  # times the relative error of the rates, which a field with no rate may have
 RETRIES = 4  # of a step that cannot be shortened
 
 
@@ -175,10 +176,17 @@ class _Run(Generic[L]):
         return Attempt(inverse, guess, sizes, tols, failures)
 
     def _errors(self, attempt: Attempt, levels: np.ndarray, solved: Solved[L]) -> np.ndarray:
-        """Each field's, relative. What the levels cannot represent, no shorter step would mend."""
+        """Each field's, relative. What the levels cannot represent, no shorter step would mend.
+
+        A misfit is also an error in the rates, which a shorter step makes larger. A pressure inherits that.
+        """
+        sizes, share = attempt.sizes, attempt.stages.length / np.ptp(self.times)
         with np.errstate(all="ignore"):
             errors = defect_errors(self.equations, attempt.inverse, levels, self.times)
-        return np.nan_to_num(attempt.sizes.relative(errors - solved.misfit, solved.values), nan=np.inf)
+            errors = sizes.relative(errors - solved.misfit, solved.values)
+            change = np.maximum(sizes.dofs.rms(levels[2:] - levels[1]), share * sizes.scales(solved.values))
+            inherited = INHERITED * ratio(solved.misfit, change)[self.has_rate].max(initial=0)
+        return np.nan_to_num((errors - inherited * ~self.has_rate).clip(0), nan=np.inf)
 
     def _accept(self, attempt: Attempt, start: np.ndarray, solved: Solved[L], errors: np.ndarray) -> None:
         state, stepper, stages, dofs = self.state, self.stepper, attempt.stages, self.system.dofs

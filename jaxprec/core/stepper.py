@@ -60,6 +60,7 @@ class Solved(Generic[L]):
         misfit: for each field, how far the levels are from solving the equations however long one iterates.
         rate: at the step's end, if the equations are of second order in time.
         iterations: taken so far.
+        change: each field's, in the last of them.
     """
 
     levels: Sequence[L]
@@ -68,6 +69,7 @@ class Solved(Generic[L]):
     misfit: np.ndarray
     rate: L | None = None
     iterations: int = 1
+    change: np.ndarray | float = np.inf
 
 
 @dataclass(frozen=True)
@@ -92,19 +94,25 @@ class Attempt:
     def stages(self) -> Stages:
         return self.inverse.stages
 
+    def is_converged(self, solved: Solved[L], share: float, slack: float = 1.0) -> bool:
+        """A change within a `share` of the misfit is small enough too."""
+        excess = solved.change - slack * share * solved.misfit
+        return bool((self.sizes.relative(excess, solved.following) <= slack * self.tols).all())
+
     def converge(self, sweep: Callable[[np.ndarray], Solved[L]], share: float = 0.0) -> Solved[L] | None:
-        """Anderson's acceleration of `sweep`. A change within a `share` of the misfit is small enough too."""
+        """Anderson's acceleration of `sweep`."""
         dofs, target, followings, changes = self.sizes.dofs, self.guess, [], []
         best, least = None, [np.inf] * PATIENCE
         for count in range(1, ITERATIONS + 1):
             with np.errstate(all="ignore"):
                 solved = sweep(target)
-                sizes = dofs.rms(change := solved.following - target)
-            if not np.isfinite(sizes).all():
+                solved = replace(
+                    solved, iterations=count, change=dofs.rms(change := solved.following - target)
+                )
+            if not np.isfinite(solved.change).all():
                 break
-            excess = (sizes - share * solved.misfit).clip(0)
-            if (self.sizes.relative(excess, solved.following) <= self.tols).all():
-                return replace(solved, iterations=count)
+            if self.is_converged(solved, share):
+                return solved
             if count == 1:
                 weights = (np.isfinite(self.tols) / (self.sizes.scales(solved.following) + 1e-150))[
                     dofs.field_of_unknown
@@ -112,11 +120,7 @@ class Attempt:
             followings.append(solved.following)
             changes.append((weights * change).ravel())
             if (length := float(np.linalg.norm(changes[-1]))) < least[-1]:
-                is_near = (
-                    self.sizes.relative(sizes - NEARLY * share * solved.misfit, solved.following)
-                    <= NEARLY * self.tols
-                )
-                best = solved if is_near.all() else None
+                best = solved if self.is_converged(solved, share, NEARLY) else None
             least.append(min(length, least[-1]))
             if least[-1] > least[-1 - PATIENCE] / 2 or length > 100 * least[-1]:
                 break

@@ -53,6 +53,18 @@ class Covers:
         parts = self._on_both_sides(values)
         return {patch: patch.fitted(parts[patch.field][patch.nodes]) for patch in patches}
 
+    def fit_each(self, patches: Iterable[Support], levels: np.ndarray) -> list[Weights]:
+        """`fit` for each of some levels (n, N)."""
+        wide, values = self.side_by_side(levels)
+        parts = {p: w.reshape(len(w), len(levels), -1) for p, w in wide.fit(patches, values).items()}
+        return [{patch: weights[:, k] for patch, weights in parts.items()} for k in range(len(levels))]
+
+    def side_by_side(self, levels: np.ndarray) -> tuple["Covers", np.ndarray]:
+        """Levels (n, N) as one function, whose fields have n times as many components."""
+        fields = zip(*map(self.by_field, levels), strict=True)
+        wide = Covers(self.covers, [size * len(levels) for size in self.sizes])
+        return wide, np.concatenate([np.hstack(field).ravel() for field in fields])
+
     def function(self, weights: Weights) -> LocalFunction:
         """As a solution holds it."""
         elements = [cover.space.element for cover in self.covers]

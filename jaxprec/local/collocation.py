@@ -18,8 +18,8 @@ from jaxprec.fdm.stencils import bridge, derivative
 from jaxprec.fem.space import Space
 from jaxprec.local.blend import Covers, Support, Weights
 from jaxprec.local.patches import CellPatches, Cover
-from jaxprec.local.sampling import Budget
 from jaxprec.mapping import Devices
+from jaxprec.memory import Budget
 from jaxprec.mesh import Grid
 from jaxprec.nets import chebyshev
 from jaxprec.system import ResidualArgs, System
@@ -142,8 +142,7 @@ class Collocation:
             )
             tables[-1][:, 0] = 0  # an offset costs no digits
         table = window[:, None] * np.stack(tables)
-        if table.size <= self._budget.left:
-            self._budget.left -= table.size
+        if self._budget.grants(table.size):
             self._tables[patch] = rows, table
         return rows, table
 

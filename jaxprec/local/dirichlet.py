@@ -11,7 +11,8 @@ from jaxprec import fem
 from jaxprec.elements import quadrature
 from jaxprec.equations.runge_kutta import MOST_STAGES
 from jaxprec.fem.space import Space
-from jaxprec.local.sampling import Budget, Sample
+from jaxprec.local.sampling import Sample
+from jaxprec.memory import Budget
 from jaxprec.mesh import Mesh, Where
 from jaxprec.system import Constraints, ResidualArgs
 from jaxprec.system.constraints import Prescribed

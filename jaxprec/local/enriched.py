@@ -18,9 +18,11 @@ from jaxprec.fem.space import Space
 from jaxprec.linalg import krylov
 from jaxprec.local.blend import Weights
 from jaxprec.local.dirichlet import Dirichlet
-from jaxprec.local.sampling import Budget, Sample
+from jaxprec.local.enclosed import even_source, total
+from jaxprec.local.sampling import Sample
 from jaxprec.local.variational import Variational
 from jaxprec.local.weak import Quadrature, TestSpace
+from jaxprec.memory import Budget
 from jaxprec.system import Constraints, DofMap
 
 Solve = Callable[[np.ndarray], np.ndarray]
@@ -56,6 +58,7 @@ class Enriched:
         )
         self._free, self._basis = _free_basis(constraints)
         self._constraints = constraints
+        self._sources = {own.field: even_source(self.tests, own.field) for own in variational.enclosed}
         self.prolongation = sp.block_diag(
             [
                 sp.kron(_prolongation(*pair), sp.eye_array(n))
@@ -110,7 +113,10 @@ class Enriched:
 
         def error(residual: np.ndarray, held: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
             start = held if guess is None else held + Z @ guess[self._free]
-            return start + Z @ solve(Z.T @ (residual - matrix @ start))
+            load = residual - matrix @ start
+            for field, source in self._sources.items():
+                load -= np.multiply.outer(source, total(self.tests, field, load))
+            return start + Z @ solve(Z.T @ load)
 
         return error
 

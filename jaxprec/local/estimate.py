@@ -14,7 +14,7 @@ from jaxprec.local.enriched import Enriched, Norms, Solve
 from jaxprec.local.patches import CellPatches, Style
 from jaxprec.local.variational import Variational
 
-# Where no smooth patch fits, one more degree removes only a part of the error, and so finds only that part.
+# At a singularity, one more degree removes only a part of the error, and so finds only that part.
 SINGULAR = 1.3
 OFFSET = 2.0  # a field's norm counts as at most this many times its spread
 ASSEMBLIES = 12  # the most in a march whose Jacobian changes
@@ -134,10 +134,11 @@ def of_norms(
         is_constant, np.maximum(sizes, 1e8 * floors), np.minimum(sizes, OFFSET * spreads)
     )
     cover = variational.covers.covers[int(relative.argmax())]
-    if any(isinstance(patch, CellPatches) for level in levels for patch in level):
+    spots = worst_spots(cover.vertices[cover.corners], np.asarray(sum(n.cells[cover.field] for n in norms)))
+    is_rough = any(isinstance(patch, CellPatches) for level in levels for patch in level)
+    if is_rough or (levels and spots is not None):
         relative += (SINGULAR - 1) * (relative - exact).clip(0)
-    indicators = sum(n.cells[cover.field] for n in norms)
-    return Estimate(relative, worst_spots(cover.vertices[cover.corners], np.asarray(indicators)))
+    return Estimate(relative, spots)
 
 
 def worst_spots(corners: np.ndarray, indicators: np.ndarray) -> np.ndarray | None:

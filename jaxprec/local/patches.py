@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from jaxprec.elements import Lagrange, quadrature
 from jaxprec.fem.space import Space
 from jaxprec.local.partition import partition
+from jaxprec.memory import Budget
 from jaxprec.mesh import curved
 from jaxprec.nets import chebyshev
 from jaxprec.nets.local import LocalBasis
@@ -94,6 +95,7 @@ class Cover:
         self._made: dict[tuple[type, int, bytes], Window] = {}
         self._is_small = len(space.points) <= SMALL_MESH and not is_marched
         self._groups: dict[float, list[np.ndarray]] = {}
+        self.budget = Budget()
 
     def shape(self, style: Style) -> tuple[float, int]:
         """A largest patch's vertices, and its degree."""
@@ -239,12 +241,14 @@ class Patch(Window):
         That is their error of the fit. But a poor fit swings between the nodes, and would pass its own swings
         off as the elements' error, so it is smoothed first.
         """
-        weights = self.fitted(values)
-        misfit = float(np.sqrt(self._masses @ np.square(self.at_nodes(weights) - values).sum(axis=1)))
-        error = float(np.linalg.norm(self.basis.surplus[:, 1:] @ weights[1:]))
-        if misfit * self.basis.gain <= error / 2:
+        is_new, weights, basis = "basis" not in vars(self), self.fitted(values), self.basis
+        if is_new and not self.cover.budget.grants(basis.table.size + basis.fit.size):
+            del self.basis  # few of the patches that are tried are chosen
+        misfit = float(np.sqrt(self._masses @ np.square(basis.table @ weights - values).sum(axis=1)))
+        error = float(np.linalg.norm(basis.surplus[:, 1:] @ weights[1:]))
+        if misfit * basis.gain <= error / 2:
             return misfit, error
-        smooth = self.basis.least_surplus(weights, misfit)
+        smooth = basis.least_surplus(weights, misfit)
         return max(misfit, SWING * (error - smooth)), smooth
 
 

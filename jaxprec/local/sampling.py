@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,16 +10,10 @@ from jaxprec.elements import Element, Lagrange
 from jaxprec.elements.lagrange import hessians
 from jaxprec.local.blend import Support, Weights
 from jaxprec.local.patches import CellPatches
+from jaxprec.memory import Budget
 from jaxprec.mesh import Mesh
 
 IN_CACHE = 512  # points whose features are computed at once
-
-
-@dataclass
-class Budget:
-    """How many more numbers may be kept in tables of features. The others are computed again at each use."""
-
-    left: int = 2**26
 
 
 Table = tuple[np.ndarray, np.ndarray, np.ndarray | None]
@@ -157,9 +150,8 @@ class Sample:
         window = self.interpolate(self._linear, patch.window[None, inside], rows)[:, 0]
         if isinstance(patch, CellPatches):
             return rows, window, None
-        if (size := window.size + window[0].size * len(patch.basis.degrees)) > self._budget.left:
+        if not self._budget.grants(window.size + window[0].size * len(patch.basis.degrees)):
             return rows, window, None
-        self._budget.left -= size
         features = patch.basis.features(self.x[:, rows].reshape(len(self.x), -1))
         return self._tables.setdefault(patch, (rows, window, features))
 

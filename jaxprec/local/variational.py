@@ -11,6 +11,7 @@ from jaxprec.equations.stages import Stages
 from jaxprec.fem.space import Space
 from jaxprec.local.blend import Covers, Weights, combined
 from jaxprec.local.dirichlet import Dirichlet
+from jaxprec.local.enclosed import Enclosed
 from jaxprec.local.fluxes import Fluxes
 from jaxprec.local.interfaces import InnerJumps, cut_corners
 from jaxprec.local.patches import Cover
@@ -57,6 +58,7 @@ class Variational:
         self.tests = TestSpace(
             spaces, sizes, Dirichlet(self.fields, spaces, constraints, self.args, degree + 2, at_kinks)
         )
+        self.enclosed = Enclosed.all(self.discretisation, self.tests, self.quadrature, times[0])
 
     def states(
         self, step: Step, levels: Sequence[Weights]
@@ -111,4 +113,5 @@ class Variational:
         if (sample := self.tests.dirichlet.sample) is not None:
             z = self.quadrature.states(sample, [function], [jumps])[0]
             between = np.vstack([jet[0].reshape(len(jet[0]), -1) for jet in self.tests.by_field(z)])
-        return self.tests.dirichlet.apply(free, nodal, between, time)
+        residual = self.tests.dirichlet.apply(free, nodal, between, time)
+        return residual - sum(own.excess(self.tests, free, residual) for own in self.enclosed)

@@ -17,7 +17,8 @@ from jaxprec.local.blend import Covers, Weights
 from jaxprec.local.dirichlet import Dirichlet
 from jaxprec.local.fluxes import Fluxes
 from jaxprec.local.interfaces import InnerJumps
-from jaxprec.local.sampling import Budget, Sample
+from jaxprec.local.sampling import Sample
+from jaxprec.memory import Budget
 
 NUMBERS_AT_ONCE = 2**21  # in the jets of one sample
 POINTS_KEPT = 2**23  # a larger quadrature is laid out again at each use

@@ -42,25 +42,29 @@ DRIFTED = (
 class March(Method):
     """Solve a time-dependent system from `times[0]`, where its initial values hold, to `times[-1]`.
 
-    Each window of steps has one network per step, and they share all but the last layer. It starts from the
-    weights of the window before. With `window=1` this is Algorithm 2, and otherwise Algorithm 3.
+    With `tol`, it takes Runge-Kutta steps of its own choosing, and is as accurate between `times` as at them.
+
+    An MLP goes through windows of steps. Each has one network per step, which share all but the last layer,
+    and starts from the window before. With `window=1` this is Algorithm 2, and otherwise Algorithm 3.
 
     Attributes:
-        times: increasing, evenly spaced or not.
-        inner: the method for each window, or a list. By default `Auto()`: local networks, step by
-            step. Any setting below but `scheme` makes that an MLP, trained by `Auto(7e-4, steps=2000)`.
+        times: increasing, evenly spaced or not. The steps end there, unless `tol` chooses them.
+        inner: the method for each window, or a list. By default `Auto()`: local networks, step by step. Any
+            setting below but `scheme` and `tol` makes that an MLP, trained by `Auto(7e-4, steps=2000)`.
         first: the method for the first window, which starts cold. By default `inner`.
         scheme: "euler", "crank-nicolson" or "bdf2", the default; for equations with `u.dtt`, "three-level"
-            or "newmark", the default; or a `Scheme` of your own.
+            or "newmark", the default; or a `Scheme` of your own. Of high order, and the defaults with `tol`,
+            are "radau" and for `u.dtt` "gauss", or `RadauIIA(stages)` and `GaussLegendre(stages)`.
         window: the number of steps that are trained together. By default 1, unless `inner` is an `Auto`.
         causality: ε in the steps' weights, w_k ∝ exp(−ε Σ_{j<k} L_j). By default 1.
         coupled: whether to precondition each window as a whole, so that the loss is its accumulated error and
             not each step's own. By default only if `inner` is an `Auto`.
         remesh: called with the time at which each window after the first starts. It may return a System with
             the same fields on another mesh, to which the networks carry the state.
+        tol: the relative L2 error that the time steps may leave in each field.
 
     Example:
-        >>> sol = jp.solve(heat, jp.March(np.linspace(0, 1, 51), scheme="crank-nicolson"))
+        >>> sol = jp.solve(heat, jp.March(np.linspace(0, 1, 11), tol=1e-6))
     """
 
     handles = "time"

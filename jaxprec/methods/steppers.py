@@ -11,7 +11,7 @@ from jaxprec.core.stepper import Attempt, Solved, Stepper
 from jaxprec.equations import Step
 from jaxprec.equations.stages import Semidiscrete
 from jaxprec.functions import FieldFunction
-from jaxprec.local.blend import Covers, Support, Weights, combined
+from jaxprec.local.blend import Support, Weights, combined
 from jaxprec.local.collocation import Collocation
 from jaxprec.local.function import LocalFunction
 from jaxprec.local.patches import Style
@@ -21,6 +21,9 @@ from jaxprec.system import System
 from jaxprec.typing import PyTree
 
 Sweep = Callable[[np.ndarray], Solved[Weights]]
+
+LOOSE = 0.5  # of P⁻¹F: the change at which the levels are good enough to choose patches by
+SETTLED = 0.3  # the share of the mesh whose patches may change in the last choice
 
 
 def is_wave(system: System) -> bool:
@@ -95,14 +98,19 @@ class NetworkStepper(Stepper[Weights]):
         patches = self._adapted(attempt, attempt.guess, ROUGH, style) if attempt.failures else list(past[1])
         sweeps = self._of_changes if has_inertia else self._of_values
         iterations, share = 0, CONVERGED / (100 if any(cover.is_cut for cover in covers.covers) else 1)
+        is_final = False
         for choice in range(ROUNDS):
-            if (solved := attempt.converge(sweeps(attempt, past, patches), share)) is None:
+            solved = attempt.converge(sweeps(attempt, past, patches), share if is_final else LOOSE)
+            if solved is None:
                 return None
             iterations += solved.iterations
+            if is_final:
+                break
             chosen, before = self._adapted(attempt, solved.following, self.share, style), set(patches)
             moved = sum(len(patch.vertices) for patch in chosen if patch not in before)
-            if moved <= (0.02 * sum(len(patch.vertices) for patch in chosen) if choice else 0):
+            if not moved and attempt.is_converged(solved, share):
                 break
+            is_final = moved <= SETTLED * sum(len(patch.vertices) for patch in chosen) or choice == ROUNDS - 2
             patches, attempt = chosen, replace(attempt, guess=solved.following)
         return replace(solved, iterations=iterations)
 
@@ -110,7 +118,7 @@ class NetworkStepper(Stepper[Weights]):
         covers, residuals = self.prepared.covers, self.prepared.of_stages(attempt.stages, past)
 
         def sweep(targets: np.ndarray) -> Solved[Weights]:
-            levels = [covers.fit(patches, target) for target in targets]
+            levels = covers.fit_each(patches, targets)
             return self._corrected(attempt, levels, residuals(levels))
 
         return sweep
@@ -132,7 +140,7 @@ class NetworkStepper(Stepper[Weights]):
         missed = missed * attempt.inverse.tangent.is_held * (stages.scheme.stages > 1)
 
         def sweep(targets: np.ndarray) -> Solved[Weights]:
-            levels = [combined([1, 1], [past[1], covers.fit(patches, target - start)]) for target in targets]
+            levels = [combined([1, 1], [past[1], part]) for part in covers.fit_each(patches, targets - start)]
             solved = self._corrected(attempt, levels, residuals(levels) - missed)
             return replace(solved, rate=combined(stages.last_rate, [*past, *levels]))
 
@@ -143,12 +151,8 @@ class NetworkStepper(Stepper[Weights]):
         return Solved(levels, values, values - correction, attempt.sizes.dofs.rms(correction))
 
     def _adapted(self, attempt: Attempt, targets: np.ndarray, share: float, style: Style) -> list[Support]:
-        """Patches that fit all the levels, which count as further components."""
-        covers, sizes = self.prepared.covers, attempt.sizes
-        wide = Covers(covers.covers, [size * len(targets) for size in covers.sizes])
-        values = np.concatenate(
-            [np.hstack(f).ravel() for f in zip(*map(covers.by_field, targets), strict=True)]
-        )
+        """Patches that fit all the levels."""
+        sizes, (wide, values) = attempt.sizes, self.prepared.covers.side_by_side(targets)
         floors = np.maximum(attempt.tols.clip(1e-9, 1) * sizes.scales(targets), 1e3 * sizes.noise)
         if is_wave(self.prepared.system):
             style = wide.for_waves(values, 1e3 * sizes.noise, style)

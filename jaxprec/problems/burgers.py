@@ -10,7 +10,7 @@ import jaxprec as jp
 from jaxprec import fem
 from jaxprec.fem.form import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, linearised, stepwise, wide
+from jaxprec.problems.case import Case, Recipe, linearised, march, stepwise, wide
 from jaxprec.problems.random_data import burgers_modes
 from jaxprec.system import At
 
@@ -65,11 +65,7 @@ CASES = [
             jp.Newton(10, paper.train(1e-4, 2000), tol=0),
             paper.mlp([2, 1], paper.SMALL),
         ),
-        tuned=Recipe(
-            partial(shock, 600, degree=2),
-            linearised(np.linspace(0, 1, 101), jp.Refit()),
-            wide(1, 1, 800, 350),
-        ),
+        tuned=Recipe(partial(shock, 120, grading=-0.95, degree=3), march(1, 1e-7)),
         quick=Recipe(
             partial(shock, 60, grading=-0.95, time_cells=12),
             jp.Newton(5, jp.Train(200)),

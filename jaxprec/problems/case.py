@@ -26,19 +26,17 @@ class Recipe:
     Attributes:
         system: builds the discrete system.
         method: for `solve`.
-        net: makes the network, given `seed=`.
+        net: makes an MLP, given `seed=`. Without it the default's local networks are trained.
         direct: the classical solve of the same system, to set beside it.
         period: if the system covers one period of the domain, its length along each axis of space.
-        dtype: the network's precision.
     """
 
     system: Callable[[], jp.System]
-    method: Methods | Callable[[jp.Observations], Method]
-    net: Callable[..., nnx.Module]
+    method: Methods | Callable[[jp.Observations], Method] = field(default_factory=jp.Auto)
+    net: Callable[..., nnx.Module] | None = None
     _: KW_ONLY
     direct: jp.Direct = field(default_factory=jp.Direct)
     period: float | None = None
-    dtype: type = np.float32
 
 
 @dataclass(frozen=True)
@@ -69,6 +67,16 @@ class Case:
         arrays = _shipped("references", self.name)
         return arrays["points"], arrays["values"]
 
+    @property
+    def accuracy(self) -> float:
+        """The reference's relative error. One for other tables is taken to have the shipped one's."""
+        return 0.0 if self.inverse else float(_shipped("references", self.name)["accuracy"])
+
+
+def march(end: float, tol: float) -> jp.March:
+    """The default method, with values kept at every tenth of the span."""
+    return jp.March(np.linspace(0, end, 11), tol=tol)
+
 
 def linearised(
     times: np.ndarray, inner: Methods, first: Methods | None = None, scheme: str = "crank-nicolson"
@@ -95,6 +103,12 @@ def windowed(times: np.ndarray, window: int, training: int, scheme: str | None =
     """For linear equations: coupled windows, with the last layers fitted before and after training."""
     fit, train = jp.LeastSquares(), jp.Train(training)
     return jp.March(times, [fit, train, fit], first=[train, fit], scheme=scheme, window=window, coupled=True)
+
+
+def layered(low: float, high: float, cells: int, layers: tuple[int, int], ratio: float = 0.5) -> np.ndarray:
+    """An even axis, whose first and last cells are cut into `layers` that shrink towards the ends."""
+    first, last = ((high - low) / cells * ratio ** np.arange(1, count + 1) for count in layers)
+    return np.sort(np.r_[np.linspace(low, high, cells + 1), low + first, high - last])
 
 
 def mesh(name: str) -> jp.Mesh:

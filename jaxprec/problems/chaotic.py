@@ -13,7 +13,7 @@ from jaxprec import fdm, fem
 from jaxprec.fdm.form import Jet as NodalJet
 from jaxprec.fem.form import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, linearised, stepwise, wide
+from jaxprec.problems.case import Case, Recipe, linearised, march, stepwise, wide
 from jaxprec.system import At
 
 ALPHA, BETA, GAMMA = 100 / 16, 100 / 16**2, 100 / 16**4
@@ -110,12 +110,7 @@ CASES = [
             paper.march(1, 1, 250, paper.train(1e-4, 15_000), first=15_000),
             paper.mlp([2 * np.pi], paper.LARGE),
         ),
-        tuned=Recipe(
-            partial(flame, 256, 8),
-            linearised(np.linspace(0, 1, 1001), jp.Refit(partial(jp.ilu, drop_tol=1e-12))),
-            partial(wide(1, 1, 500, 60), features=jp.Fourier.periodic(1, [0])),
-            dtype=np.float64,
-        ),
+        tuned=Recipe(partial(flame, 1152, 4), march(1, 1e-9)),
         quick=Recipe(
             partial(flame, 128, 6),
             linearised(np.linspace(0, 1, 251), jp.Refit()),

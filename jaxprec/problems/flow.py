@@ -3,13 +3,12 @@
 from functools import partial
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, mesh, stepwise, wide
+from jaxprec.problems.case import Case, Recipe, layered, mesh, stepwise
 from jaxprec.system import At
 
 VISCOSITY = 0.01
@@ -19,16 +18,14 @@ def _parabola(s: Array) -> tuple[Array, float]:
     return 4 * s * (1 - s), 0.0
 
 
-def cavity(cells: int, grading: float = 0.0, degree: int = 2, cell: str | None = None) -> jp.System:
+def cavity(square: jp.Grid, degree: int = 2, cell: str | None = None) -> jp.System:
     """The lid-driven cavity."""
     walls = {"boundary": 0.0, "top": lambda at: _parabola(at.x[0])}
     fields = [
         fem.Field("u", shape=(2,), degree=degree, dirichlet=walls),
         fem.Field("p", degree=degree - 1, pin=((0, 0), 0.0)),
     ]
-    return fem.system(
-        jp.Mesh.box([0, 0], [1, 1], cells, grading=grading, cell=cell), fields, fem.navier_stokes(VISCOSITY)
-    )
+    return fem.system(jp.Mesh.from_grid(square, cell=cell), fields, fem.navier_stokes(VISCOSITY))
 
 
 def step(mesh_name: str, degree: int = 2) -> jp.System:
@@ -68,21 +65,22 @@ CASES = [
         "ns2d-c",
         "The lid-driven cavity at Reynolds number 100",
         file="lid_driven_a4.dat",
-        paper=Recipe(partial(cavity, 50), NEWTON, paper.mlp([1, 1], paper.SMALL, 3)),
+        paper=Recipe(partial(cavity, jp.Grid.box([0, 0], 1, 50)), NEWTON, paper.mlp([1, 1], paper.SMALL, 3)),
         tuned=Recipe(
-            partial(cavity, 60, 0.4),
-            jp.Newton(4, jp.Refit(partial(jp.ilu, drop_tol=1e-7)), tol=0),
-            wide(2, 3, 3100, 38),
-            dtype=np.float64,
+            partial(cavity, jp.Grid(layered(0, 1, 16, (8, 8)), layered(0, 1, 16, (0, 8))), 3, "quad")
         ),
-        quick=Recipe(partial(cavity, 10, 0.5), jp.Newton(4, jp.Train(200)), partial(NET, depth=3)),
+        quick=Recipe(
+            partial(cavity, jp.Grid.box([0, 0], 1, 10, grading=0.5)),
+            jp.Newton(4, jp.Train(200)),
+            partial(NET, depth=3),
+        ),
     ),
     Case(
         "ns2d-cg",
         "Flow over a backward-facing step",
         file="ns_0_obstacle.dat",
         paper=Recipe(partial(step, "ns2d-cg"), NEWTON, paper.mlp([4, 2], paper.SMALL, 3)),
-        tuned=Recipe(partial(step, "ns2d-cg-graded"), jp.Auto(1e-3, steps=2000), NET),
+        tuned=Recipe(partial(step, "ns2d-cg-graded")),
         quick=Recipe(
             partial(step, "ns2d-cg-coarse"), jp.Newton(8, jp.Train(150), damping=None), partial(NET, depth=3)
         ),

@@ -10,7 +10,7 @@ import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.fem.form import Jet, WeakForm
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, linearised, mesh, wide, windowed
+from jaxprec.problems.case import Case, Recipe, linearised, march, mesh, wide, windowed
 from jaxprec.problems.random_data import PIXEL_EDGES, two_phases
 from jaxprec.system import At
 
@@ -131,11 +131,7 @@ CASES = [
             paper.mlp([1, 1, 5], paper.LARGE),
             direct=jp.Direct(1e-2),
         ),
-        tuned=Recipe(
-            partial(anisotropic, [160, 8], degree=2),
-            windowed(5 * np.linspace(0, 1, 61), 60, 600, "crank-nicolson"),
-            partial(jp.MLP, 2, 1, width=48, depth=2, features=STRIPES, frequency=1.0),
-        ),
+        tuned=Recipe(partial(anisotropic, [80, 4], degree=3, cell="quad"), march(5, 1e-7)),
         quick=Recipe(
             partial(anisotropic, [120, 8]),
             jp.March(np.linspace(0, 5, 21), jp.Train(300), window=20, coupled=True),
@@ -152,12 +148,7 @@ CASES = [
             paper.mlp([16, 24, 3], paper.LARGE),
             direct=jp.Direct(1e-2),
         ),
-        tuned=Recipe(
-            partial(exchanger, "heat2d-cg-curved", degree=2),
-            jp.March(3 * np.linspace(0, 1, 61) ** 2, jp.Refit()),
-            wide(2, 1, 7000, 60),
-            dtype=np.float64,
-        ),
+        tuned=Recipe(partial(exchanger, "heat2d-cg-curved", degree=2), march(3, 1e-5)),
         quick=Recipe(
             partial(exchanger, "heat2d-cg-coarse", degree=2),
             jp.March(np.linspace(0, 3, 11), jp.Train(300), window=10, coupled=True),

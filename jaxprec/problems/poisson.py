@@ -14,7 +14,7 @@ import jaxprec as jp
 from jaxprec import fem, files
 from jaxprec.fem.form import Jet
 from jaxprec.problems import multiscale_reference, paper, pinnacle
-from jaxprec.problems.case import Case, Recipe, Sample, mesh, wide
+from jaxprec.problems.case import Case, Recipe, Sample, layered, mesh
 from jaxprec.system import At
 
 
@@ -61,10 +61,8 @@ def block(a: np.ndarray, c: np.ndarray, x: Array) -> tuple[Array, Array]:
     return jnp.asarray(a)[*index], source[0, 0] + source[1, 1] * bump
 
 
-def blocks(
-    a: np.ndarray, c: np.ndarray, cells: int, grading: float, degree: int, cell: str | None = None
-) -> jp.System:
-    """−∇·(a∇u) = f on 5 x 5 blocks with ∂u/∂n + u = 0. Each block has `cells` cells along a side."""
+def blocks(a: np.ndarray, c: np.ndarray, side: np.ndarray, degree: int, cell: str | None = None) -> jp.System:
+    """−∇·(a∇u) = f on 5 x 5 blocks with ∂u/∂n + u = 0. `side` cuts a block's, from 0 to 4."""
 
     def form(u: Jet, v: Jet, at: At) -> Array:
         conductivity, f = block(a, c, at.x)
@@ -73,7 +71,7 @@ def blocks(
     def robin(u: Jet, v: Jet, at: At) -> Array:
         return block(a, c, at.x)[0] * u.val * v.val
 
-    axis = np.unique(np.arange(-10, 10, 4)[:, None] + jp.Grid.box(0, 4, cells, grading=grading).axes[0])
+    axis = np.unique(np.arange(-10, 10, 4)[:, None] + side)
     domain = jp.Mesh.from_grid(jp.Grid(axis, axis), cell=cell)
     return fem.system(domain, fem.Field("u", degree=degree), form, on={"boundary": robin})
 
@@ -84,12 +82,7 @@ CASES = [
         "Laplace's equation on a plate with four holes",
         file="poisson1_cg_data.dat",
         paper=Recipe(partial(classic, "poisson2d-c", 1), paper.train(1e-3), paper.mlp([1, 1], paper.SMALL)),
-        tuned=Recipe(
-            partial(classic, "poisson2d-c-curved", 2),
-            [jp.Refit(), jp.Refit()],
-            wide(2, 1, 2000, 8, activation="tanh"),
-            dtype=np.float64,
-        ),
+        tuned=Recipe(partial(classic, "poisson2d-c-curved", 2)),
         quick=Recipe(
             partial(classic, "poisson2d-c-coarse", 2),
             jp.GaussNewton(60),
@@ -103,12 +96,7 @@ CASES = [
         paper=Recipe(
             partial(boltzmann, "poisson2d-cg", 1), paper.train(1e-3), paper.mlp([2, 2], paper.SMALL)
         ),
-        tuned=Recipe(
-            partial(boltzmann, "poisson2d-cg-curved", 2),
-            [jp.Refit(), jp.Refit()],
-            wide(2, 1, 4000, 10, activation="tanh"),
-            dtype=np.float64,
-        ),
+        tuned=Recipe(partial(boltzmann, "poisson2d-cg-curved", 2)),
         quick=Recipe(
             partial(boltzmann, "poisson2d-cg-coarse", 2), jp.Train(500), partial(jp.MLP, 2, 1, depth=3)
         ),
@@ -141,9 +129,15 @@ def multiscale(data: Path | None) -> Case:
         "poisson2d-ms",
         "Diffusion through 25 blocks whose conductivities span three decades",
         stand_in=True,
-        paper=Recipe(partial(blocks, a, c, 20, 0, 1), paper.train(1e-3), paper.fourier_mlp([20, 20])),
-        tuned=Recipe(partial(blocks, a, c, 12, 0.9, 2), jp.Train(2500), partial(jp.MLP, 2, 1)),
-        quick=Recipe(partial(blocks, a, c, 8, 0.8, 1), jp.Train(500), partial(jp.MLP, 2, 1, depth=3)),
+        paper=Recipe(
+            partial(blocks, a, c, np.linspace(0, 4, 21), 1), paper.train(1e-3), paper.fourier_mlp([20, 20])
+        ),
+        tuned=Recipe(partial(blocks, a, c, layered(0, 4, 4, (6, 6), 0.2), 2, "quad")),
+        quick=Recipe(
+            partial(blocks, a, c, *jp.Grid.box(0, 4, 8, grading=0.8).axes, 1),
+            jp.Train(500),
+            partial(jp.MLP, 2, 1, depth=3),
+        ),
     )
     if not given:
         return case

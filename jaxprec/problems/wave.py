@@ -10,8 +10,8 @@ import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.fem.form import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, wide, windowed
-from jaxprec.problems.random_data import PIXEL_EDGES, two_phases
+from jaxprec.problems.case import Case, Recipe, march, windowed
+from jaxprec.problems.random_data import two_phases
 from jaxprec.system import At
 
 
@@ -66,6 +66,16 @@ def slab() -> jp.System:
     )
 
 
+def slab_in_three_dimensions(cells: list[int], degree: int) -> jp.System:
+    """The same, with time as the third axis of a mesh of hexahedra."""
+    sides = dict.fromkeys(["left", "right", "bottom", "top", "back"], lambda at: _given(*at.x))
+    return fem.system(
+        jp.Mesh.box([0, 0, 0], [1, 1, 100], cells, cell="hex"),
+        fem.Field("u", degree=degree, dirichlet=sides),
+        lambda u, v, at: (np.array([1, 2, 1]) * u.grad) @ v.grad,
+    )
+
+
 def slab_by_differences(cells: list[int], accuracy: int) -> jp.System:
     """The same, with time as the grid's third axis."""
     sides = dict.fromkeys(["left", "right", "bottom", "top", "back"], lambda at: _given(*at.x))
@@ -89,9 +99,7 @@ CASES = [
         "wave1d-c",
         "A vibrating string",
         paper=Recipe(string_in_space_time, paper.train(1e-3), paper.mlp([1, 1], paper.SMALL)),
-        tuned=Recipe(
-            partial(string, 50), windowed(np.linspace(0, 1, 2001), 250, 200), partial(jp.MLP, 1, 1, depth=2)
-        ),
+        tuned=Recipe(partial(string, 40), march(1, 1e-8)),
         quick=Recipe(
             partial(string, 20), windowed(np.linspace(0, 1, 201), 100, 100), partial(jp.MLP, 1, 1, depth=2)
         ),
@@ -105,12 +113,7 @@ CASES = [
             paper.march(5, 50, 5, paper.train(1e-4, 1000), first=500_000, scheme="three-level"),
             paper.mlp([2, 2], paper.LARGE),
         ),
-        tuned=Recipe(
-            partial(rough_medium, 2 * PIXEL_EDGES - 1),
-            jp.March(np.linspace(0, 5, 1001), jp.Refit(), window=50, coupled=True),
-            wide(2, 1, 3200, 36),
-            dtype=np.float64,
-        ),
+        tuned=Recipe(partial(rough_medium, np.linspace(-1, 1, 41)), march(5, 1e-3)),
         quick=Recipe(
             partial(rough_medium, np.linspace(-1, 1, 25)),
             windowed(np.linspace(0, 5, 101), 20, 100),

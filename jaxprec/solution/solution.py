@@ -256,10 +256,10 @@ class Solution(Contents, Source):
         return Member(self.function, (jnp if is_traced(chosen) else np).array(chosen))
 
     def __repr__(self) -> str:
-        span = (
-            ""
-            if self.times is None
-            else f", {len(self.times) - 1} steps from t = {self.times[0]:g} to {self.times[-1]:g}"
-        )
+        span = ""
+        if (times := self.times) is not None:
+            span = (
+                f", {self.report.time_steps or len(times) - 1} steps from t = {times[0]:g} to {times[-1]:g}"
+            )
         lines = [f"Solution of {', '.join(self.fields)} in {self.dofs.dim}D{span}", self.report]
         return "\n".join(map(str, lines + [f"{name:<16} {value}" for name, value in self.args.items()]))

@@ -170,7 +170,7 @@ def test_kovasznays_flow_at_atmospheric_pressure():
 
     velocity = fem.Field("u", shape=(2,), degree=2, dirichlet={"boundary": lambda at: exact(at.x)[:2]})
     fields = [velocity, fem.Field("p", pin=((0, 0), 101324.5))]
-    system = fem.system(jp.Mesh.box([0, 0], [1, 1], 8), fields, fem.navier_stokes(1 / 40))
+    system = fem.system(jp.Mesh.box([0, 0], [1, 1], 6), fields, fem.navier_stokes(1 / 40))
     ours, direct, x = jp.solve(system), jp.solve(system, jp.Direct()), inside(2)
     for name, part in (("u", np.s_[:, :2]), ("p", np.s_[:, 2:])):
         true = jax.vmap(exact)(x)[part]

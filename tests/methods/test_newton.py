@@ -104,7 +104,7 @@ def test_a_switch_on_the_field_is_nonlinear(switch):
 
 
 def test_an_ilu_gets_the_level_of_a_pinned_pressure_right():
-    system = cavity(24)
+    system = cavity(jp.Grid.box([0, 0], 1, 24))
     expected = lu(system.matrix).solve(system.rhs)
     with jax.enable_x64(True):
         guess = np.asarray(jp.ilu(system.matrix, 1e-4).solve(system.rhs))

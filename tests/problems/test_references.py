@@ -26,7 +26,7 @@ SAMPLES = {
     "heat2d-ms": (3, 1, 0),
     "heat2d-cg": (3, 1, 1e-5),
     "heat2d-lt": (3, 1, 1e-5),
-    "ns2d-c": (2, 3, 2e-4),
+    "ns2d-c": (2, 3, 2e-6),
     "ns2d-cg": (2, 3, 5e-5),
     "ns2d-lt": (3, 3, 1e-4),
     "wave1d-c": (2, 1, 0),
