@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument(
         "--cases", nargs="+", choices=names, default=names, metavar="CASE", help=", ".join(names)
     )
-    parser.add_argument("--columns", nargs="+", type=int, choices=(1, 16, 256), default=(1, 16, 256))
+    parser.add_argument("--columns", nargs="+", type=int, choices=(1, 16, 256), default=(1, 16))
     parser.add_argument("--out", type=Path, help="path without a suffix; runs/triangular-<device> by default")
     parser.add_argument("--resume", action="store_true", help="keep the cases that the JSON file already has")
     parser.add_argument("--huge", action="store_true", help="add 256 columns of 1e6 unknowns, 2 GB an array")

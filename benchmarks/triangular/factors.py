@@ -1,4 +1,4 @@
-"""The twelve incomplete factorisations that every figure is taken over. They need only SciPy."""
+"""The incomplete factorisations that every figure is taken over. They need only SciPy."""
 
 import dataclasses
 import functools
@@ -54,11 +54,37 @@ def mesh(m: int) -> sp.sparray:
     return sp.diags_array(1.0 * inside) @ A + sp.diags_array(1.0 - inside)
 
 
+def tetrahedra(m: int) -> sp.sparray:
+    """The graph Laplacian of an unstructured mesh of m³ nodes, numbered at random, with a small shift."""
+    cells = Delaunay(np.random.default_rng(0).random((m**3, 3))).simplices
+    where = np.repeat(cells, 4, axis=1).ravel(), np.tile(cells, 4).ravel()
+    W = sp.csr_array((np.ones(len(where[0])), where))
+    return sp.diags_array(1.001 * W.sum(axis=1)) - W
+
+
+def elasticity(m: int) -> sp.sparray:
+    """−Δu − 2.5 ∇(∇·u) on a square grid, times h²: Poisson's ratio is 0.3."""
+    backward = sp.diags_array([-1.0, 1.0], offsets=[-1, 0], shape=(m, m))
+    divergence = sp.hstack([along(axis, backward, m, 2) for axis in range(2)])
+    return sp.block_diag([poisson(m, 2)] * 2) + 2.5 * divergence.T @ divergence
+
+
+def layers(m: int) -> sp.sparray:
+    """A short time step of diffusion through a rough medium, ten times as fast along its layers."""
+    rng, backward = np.random.default_rng(0), sp.diags_array([-1.0, 1.0], offsets=[-1, 0], shape=(m, m))
+    k, (dx, dy) = (
+        sp.diags_array(rng.lognormal(0, 1, m * m)),
+        (along(axis, backward, m, 2) for axis in range(2)),
+    )
+    return 10 * dx.T @ k @ dx + dy.T @ k @ dy + 0.01 * sp.eye_array(m * m)
+
+
 @dataclasses.dataclass(frozen=True)
 class Case:
     name: str
     matrix: Callable[[], sp.sparray]
     drop_tol: float
+    held_out: bool = False  # whether the kernels were tuned without it
 
     def factor(self, A: sp.csc_array) -> SuperLU:
         """SuperLU's factors with `jaxprec.ilu`'s default options, in the precision of `A`."""
@@ -79,4 +105,7 @@ CASES = (
     Case("convection2d-40k", lambda: convection(200, 2), 1e-3),
     Case("convection3d-30k", lambda: convection(31, 3), 1e-1),
     Case("oseen2d-20k", lambda: oseen(80), 1e-4),
+    Case("mesh3d-20k", lambda: tetrahedra(27), 1e-2, held_out=True),
+    Case("elasticity2d-45k", lambda: elasticity(150), 1e-3, held_out=True),
+    Case("layers2d-200k", lambda: layers(450), 1e-2, held_out=True),
 )

@@ -23,8 +23,7 @@ from benchmarks.triangular import contenders, mkl
 from benchmarks.triangular.contenders import Contender, Problem
 from benchmarks.triangular.factors import Case
 from jaxprec import native
-from jaxprec.linalg import stages
-from jaxprec.linalg.factors import Factors
+from jaxprec.linalg.cpu import Sweeps
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 TOLERANCE = {"float32": 3e-3, "float64": 1e-10}  # of the difference from SuperLU; the flow is ill-conditioned
@@ -58,17 +57,13 @@ def case(case: Case, columns: list[int], as_intel: bool, huge: bool) -> dict[str
     columns = [k for k in columns if huge or k * A.shape[0] < 1e8]
     for dtype in (np.float32, np.float64):
         superlu, set_up = timed(functools.partial(case.factor, A.astype(dtype)))
-        record = {"unknowns": A.shape[0], "drop_tol": case.drop_tol, "set_up": {"spilu": set_up}, "rows": []}
-        built = {}
+        record = {"unknowns": A.shape[0], "drop_tol": case.drop_tol, "held_out": case.held_out}
+        record, built = record | {"set_up": {"spilu": set_up}, "rows": []}, {}
         for backend in ("cuda" if jax.default_backend() == "gpu" else "cpu", "xla"):
-            with recording_stages(record):
-                built[backend], record["set_up"][backend] = timed(
-                    functools.partial(jp.ilu, superlu, backend=backend, dtype=dtype)
-                )
+            make = functools.partial(jp.ilu, superlu, backend=backend, dtype=dtype)
+            built[backend], record["set_up"][backend] = timed(make)
         record["entries"] = built["xla"].nnz
-        record["xla_slots"] = (
-            int(built["xla"].forward.chunks.bounds[-1]) * built["xla"].forward.chunks.value[0].size
-        )
+        record["bytes"] = streamed(next(iter(built.values())).forward)
         for transposed in (False, True):
             problem = Problem(superlu, transposed)
             record["rows"] += rows(
@@ -76,6 +71,14 @@ def case(case: Case, columns: list[int], as_intel: bool, huge: bool) -> dict[str
             )
         result[np.dtype(dtype).name] = record
     return result
+
+
+def streamed(plan: Any) -> int:
+    """The bytes of indices and values that a native solve reads."""
+    if isinstance(plan, Sweeps):
+        _, _, words, values, *_ = np.asarray(plan.tasks).max(axis=0).tolist()
+        return 4 * (words + 2 * plan.n) + values * plan.value.itemsize
+    return 8 * (int(plan.bounds.max()) + plan.n) + int(plan.start.max()) * (4 + plan.value.itemsize)
 
 
 def rows(problem: Problem, built: dict[str, Any], columns: list[int], as_intel: bool) -> list[dict[str, Any]]:
@@ -189,21 +192,3 @@ def resident(field: str) -> int | None:
     status = Path("/proc/self/status")
     found = re.search(rf"{field}:\s*(\d+) kB", status.read_text()) if status.exists() else None
     return 1024 * int(found[1]) if found else None
-
-
-@contextlib.contextmanager
-def recording_stages(record: dict[str, Any]) -> Any:
-    """Notes the stages that a set-up finds, which its plans do not keep."""
-    merged = stages.merged
-
-    def recording(factors: Factors, dtype: np.dtype) -> list[stages.Stages]:
-        result = merged(factors, dtype)
-        record["stages"] = [int(triangle.stage.max()) + 1 for triangle in result]
-        record["staged_entries"] = sum(triangle.nnz for triangle in result)
-        return result
-
-    stages.merged = recording
-    try:
-        yield
-    finally:
-        stages.merged = merged

@@ -70,12 +70,18 @@ def speedups(results: Results) -> Iterator[tuple[str, str, int, list[tuple[float
 def summary(results: Results) -> str:
     machine = dict(results["machine"])
     machine["memory bandwidth"] = f"{machine.pop('bytes_per_second') / 1e9:.0f} GB/s"
-    lines = []
+    header = ["Backend", "Against", "Right-hand sides", "Times faster (geometric mean)", "Worst"]
+    header, lines = [*header, "On the held-out cases", "Worst"], []
     for ours, peer, k, ratios in speedups(results):
-        worst, row = min(ratios, key=lambda pair: pair[0])
-        lines.append(
-            [ours, peer, k, f"{geometric_mean(r for r, _ in ratios):.2f}", f"{worst:.2f} ({row['label']})"]
-        )
+        line = [ours, peer, k]
+        for held_out in (False, True):
+            part = [(ratio, row["label"]) for ratio, row in ratios if row["held_out"] == held_out]
+            line += (
+                [f"{geometric_mean(r for r, _ in part):.2f}", "{:.2f} ({})".format(*min(part))]
+                if part
+                else ["", ""]
+            )
+        lines.append(line)
     cases = [record["set_up"] for case in results["cases"].values() for record in case.values()]
     set_up = {
         name: [c[name]["seconds"] / c["spilu"]["seconds"] for c in cases]
@@ -86,7 +92,7 @@ def summary(results: Results) -> str:
         "# Sparse triangular solves\n\n"
         + "".join(f"- {key}: {value or 'not installed'}\n" for key, value in machine.items())
         + "\n"
-        + table(["Backend", "Against", "Right-hand sides", "Times faster (geometric mean)", "Worst"], lines)
+        + table(header, lines)
         + table(
             ["Backend", "Set-up over spilu's time (geometric mean)", "Worst"],
             (
@@ -101,14 +107,13 @@ def details(results: Results) -> str:
     every = list(rows(results))
     ours = "cuda" if "gpu" in results["machine"] else "cpu"
     peer = "cusparse" if ours == "cuda" else "mkl"
-    header = ["Case", "Type", "Unknowns", "Entries", "Stages (L, U)", "Staged entries", "With xla's padding"]
+    header = ["Case", "Type", "Unknowns", "Entries", "Stored bytes per entry"]
     header += [f"{name}, ns and peak bytes per entry" for name in ("spilu", ours, "xla")]
     header += [f"{NAMES[peer]}'s analysis for one direction, ns per entry"]
     set_up = []
     for row in {(row["case"], row["dtype"]): row for row in reversed(every)}.values():
         entries, analysis = row["entries"], min(row["analysis"].values(), default=None)
-        line = [row["case"], row["dtype"], row["unknowns"], entries, ", ".join(map(str, row["stages"]))]
-        line += [f"{row[key] / entries:.2f}x" for key in ("staged_entries", "xla_slots")]
+        line = [row["case"], row["dtype"], row["unknowns"], entries, f"{row['bytes'] / entries:.1f}"]
         line += [
             f"{c['seconds'] / entries * 1e9:.0f}, {(c['peak_bytes'] or 0) / entries:.0f}"
             for c in row["set_up"].values()
@@ -126,7 +131,7 @@ def details(results: Results) -> str:
     return (
         "## Set-up\n\n"
         + table(header, set_up)
-        + "## Solves\n\nMilliseconds for both triangles. GB/s counts the factors in compressed rows, "
+        + "## Solves\n\nMilliseconds for both triangles. GB/s counts the factors as stored, "
         + f"b and x, once each, over {ours}'s time. "
         + "The last column is the largest difference of any contender from SuperLU.\n\n"
         + table(
@@ -137,7 +142,7 @@ def details(results: Results) -> str:
 
 def traffic(row: dict[str, Any]) -> int:
     size = 4 if row["dtype"] == "float32" else 8
-    return row["entries"] * (size + 4) + 2 * row["unknowns"] * row["columns"] * size
+    return row["bytes"] + 2 * row["unknowns"] * row["columns"] * size
 
 
 def table(header: list[str], lines: Iterable[list[Any]]) -> str:

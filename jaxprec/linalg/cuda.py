@@ -1,6 +1,7 @@
 """The CUDA backend: the products of `stages`, all run by one launch of native/products.h."""
 
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar, NamedTuple, Self
 
 import jax
@@ -63,7 +64,7 @@ def solves(factors: Factors, dtype: np.dtype) -> tuple[Products, ...]:
 
 def symbolic(factors: Factors) -> tuple[Products, ...]:
     """Plans for one triangle that are `filled` later."""
-    return _plans([stages.unmerged(factors)], factors, np.dtype(np.int32))
+    return _plans([stages.symbolic(factors)], factors, np.dtype(np.int32))
 
 
 class _Rows(NamedTuple):
@@ -74,8 +75,9 @@ class _Rows(NamedTuple):
 
 def _plans(chain: list[stages.Stages], factors: Factors, dtype: np.dtype) -> tuple[Products, ...]:
     chains = chain, [triangle.T for triangle in chain[::-1]]
-    ways = [[_rows(triangle, part) for part, triangle in enumerate(way)] for way in chains]
-    return _packed(ways, factors.orders(), dtype)
+    with ThreadPoolExecutor() as pool:
+        ways = [pool.map(_rows, way, range(len(way))) for way in chains]
+    return _packed(list(map(list, ways)), factors.orders(), dtype)
 
 
 def _rows(triangle: stages.Stages, part: int) -> _Rows:

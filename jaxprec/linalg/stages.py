@@ -5,7 +5,7 @@ are merged into a stage by inverting their diagonal block, as long as that adds 
 """
 
 import dataclasses
-from itertools import pairwise
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import scipy.sparse as sp
@@ -37,51 +37,91 @@ class Stages:
 
 
 def merged(factors: Factors, dtype: np.dtype) -> list[Stages]:
-    """Stages that are accurate in `dtype`, and together have at most twice the entries of the triangles."""
-    result, spare = [], 0
+    """Stages that are accurate in `dtype`, and have at most twice the entries of their triangles."""
+
+    def stages(T: Compressed, lower: bool) -> Stages:
+        return _accurate(T.tocsr(), dtype) if lower else _accurate(T.T.tocsr(), dtype).T
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(stages, factors.triangles, factors.lower))
+
+
+def serial(factors: Factors) -> list[Stages]:
+    """A stage for each row, which is plain substitution."""
+    result = []
     for T, lower in zip(factors.triangles, factors.lower, strict=True):
-        stages = _accurate((T if lower else T.T).tocsr(), dtype, T.nnz + spare)
-        spare += 2 * T.nnz - stages.nnz
-        result.append(stages if lower else stages.T)
+        diagonal, rest = _split(T)
+        rest.data *= -1
+        result.append(Stages(_turns(T, lower), sp.diags_array(1 / diagonal, format="csr"), rest, lower))
     return result
 
 
-def unmerged(factors: Factors) -> Stages:
-    """A stage for each level of one triangle, with the number of each coefficient in its place.
+def symbolic(factors: Factors, is_serial: bool = False) -> Stages:
+    """A stage for each level or row of one triangle, with the number of each coefficient in its place.
 
     This is for values that come later. Which blocks are safe to invert would depend on them.
     """
     (T,), (lower,) = factors.triangles, factors.lower
-    L = numbered(T if lower else T.T).tocsr()
-    entries = L.tocoo()
-    diagonal = entries.row == entries.col
-    stages = Stages(_levels(L), _part(entries, diagonal), _part(entries, ~diagonal))
-    return stages if lower else stages.T
+    diagonal, rest = _split(numbered(T))
+    stage = _turns(T, lower) if is_serial else _levels(T.tocsc())
+    return Stages(stage, sp.diags_array(diagonal, format="csr", dtype=diagonal.dtype), rest, lower)
 
 
-def _levels(L: sp.csr_array) -> np.ndarray:
-    """The length of the longest chain of rows that each row of a lower triangle waits for."""
-    level, columns = [-1] * L.shape[0], np.ascontiguousarray(L.indices).data
-    for row, (begin, end) in enumerate(pairwise(L.indptr.tolist())):
-        level[row] = 1 + max(map(level.__getitem__, columns[begin:end]))
-    return np.array(level)
+def _turns(T: Compressed, lower: bool) -> np.ndarray:
+    return np.arange(T.shape[0])[:: 1 if lower else -1]
+
+
+def _split(T: Compressed) -> tuple[np.ndarray, Compressed]:
+    """A triangle's diagonal, and a copy of its other entries."""
+    places, is_other = numbered(T).diagonal() - 1, np.ones(T.nnz, bool)
+    is_other[places] = False
+    start = T.indptr - np.arange(len(T.indptr), dtype=T.indptr.dtype)
+    return T.data[places], type(T)((T.data[is_other], T.indices[is_other], start), T.shape)
+
+
+def _levels(T: Compressed) -> np.ndarray:
+    """The length of the longest chain of lines that leads to each, where a line leads to its indices."""
+    start, lengths, follower = T.indptr, np.diff(T.indptr), T.indices.astype(np.intp)
+    awaited = np.bincount(follower) - 1  # a line's own diagonal takes this on to -1
+    level, ready, depth = np.empty(len(awaited), np.int32), np.flatnonzero(awaited == 0), 0
+    while len(ready):
+        level[ready], depth = depth, depth + 1
+        if len(ready) < 8:  # as in most levels, where NumPy's fixed costs are what counts
+            freed = []
+            for line in ready.tolist():
+                reached = follower[start[line] : start[line + 1]]
+                awaited[reached] = left = awaited[reached] - 1
+                freed.append(reached[left == 0])
+            ready = np.concatenate(freed)
+        else:
+            reached = follower[ranges(start[ready], lengths[ready])]
+            np.subtract.at(awaited, reached, 1)
+            reached = reached[awaited[reached] == 0]
+            level[reached] = turn = np.arange(len(reached))
+            ready = reached[level[reached] == turn]  # each once
+    return level
+
+
+def ranges(first: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges from first[i] of lengths[i], end to end."""
+    result = (first - np.cumsum(lengths) + lengths).repeat(lengths)
+    result += np.arange(len(result))
+    return result
 
 
 def _spread_levels(L: sp.csr_array) -> np.ndarray:
     """Levels that stretch every chain to the length of the longest, so that less of it falls in one stage."""
-    U = L.T.tocsr()
-    flipped = sp.csr_array((U.data, U.shape[0] - 1 - U.indices[::-1], U.nnz - U.indptr[::-1]), U.shape)
-    before, after = _levels(L), _levels(flipped)[::-1]
+    before, after = _levels(L.tocsc()).astype(int), _levels(L)
     return before.max() * before // np.maximum(before + after, 1)
 
 
-def _accurate(L: sp.csr_array, dtype: np.dtype, budget: int) -> Stages:
+def _accurate(L: sp.csr_array, dtype: np.dtype) -> Stages:
     """Merge the levels. Wherever that proves inexact, keep more cuts between them and merge again."""
     level, entries = _spread_levels(L), L.tocoo()
     kept = np.zeros(level.max(), bool)  # whether the cut after each level has to stay
     while True:
         with np.errstate(all="ignore"):
-            kept, inverse = _merge(entries, level, kept, budget)
+            kept, inverse = _merge(entries, level, kept)
             stage_of_level = np.append(0, np.cumsum(kept)).astype(np.int32)
             stage = stage_of_level[level]
             inside = stage[entries.row] == stage[entries.col]
@@ -96,9 +136,7 @@ def _accurate(L: sp.csr_array, dtype: np.dtype, budget: int) -> Stages:
         kept |= cuts
 
 
-def _merge(
-    L: sp.coo_array, level: np.ndarray, kept: np.ndarray, budget: int
-) -> tuple[np.ndarray, Compressed]:
+def _merge(L: sp.coo_array, level: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, Compressed]:
     """The cuts that remain, `kept` among them, and the inverse of the diagonal blocks between them.
 
     Each round tries to remove every other undecided cut, all in one pair of sparse products: the blocks A and
@@ -106,7 +144,7 @@ def _merge(
     """
     row, column = L.row.astype(np.intp), L.col.astype(np.intp)
     inverse = sp.diags_array(1 / L.diagonal(), format="csr")
-    effort, remains = EFFORT * L.nnz + 100_000, np.ones_like(kept)
+    budget, effort, remains = L.nnz, EFFORT * L.nnz + 100_000, np.ones_like(kept)
     for price, enough in zip(PRICES, (1, FEW), strict=True):
         undecided = remains & ~kept
         while undecided.any() and remains.sum() >= enough:

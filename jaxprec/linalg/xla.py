@@ -1,7 +1,11 @@
-"""The XLA backend, for any device: the products of `stages`, as gathers and scatters on one array."""
+"""The XLA backend, for any device: the products of `stages`, as gathers and scatters on one array.
+
+On a CPU it is plain substitution instead, in a loop that is small enough for XLA to compile as a whole.
+"""
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Self
 
 import jax
@@ -10,10 +14,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec.linalg import stages
-from jaxprec.linalg.arrays import capacity, default_platform, joined, on_device, rounded
+from jaxprec.linalg.arrays import capacity, default_platform, on_device, rounded, untouched
 from jaxprec.linalg.factors import Factors, with_data
 
 WIDTH = 8  # entries in a segment
+PANEL = 64  # bytes of columns. XLA compiles a loop as a whole if a pass touches less than 1 KiB.
 
 
 @jax.tree_util.register_dataclass
@@ -30,23 +35,40 @@ class Chunks:
     column: jax.Array
     value: jax.Array
 
+    @property
+    def is_serial(self) -> bool:
+        return self.target.shape[1] == 1
+
     def add(self, run: int, y: jax.Array, x: jax.Array | None = None) -> jax.Array:
         """y with one run of chunks added to it in turn. They read x, or else y as it then is."""
         arrays = self.target, self.column, jnp.asarray(self.value, y.dtype)
 
         def add_chunk(c: jax.Array, y: jax.Array) -> jax.Array:
-            target, column, value = (
-                jax.lax.dynamic_index_in_dim(a, c, keepdims=False, allow_negative_indices=False)
-                for a in arrays
-            )
-            terms = (
-                v[:, None] * _rows(y if x is None else x, j) for v, j in zip(value.T, column.T, strict=True)
-            )
-            return y.at[target].add(
-                functools.reduce(jnp.add, terms), mode="drop", wrap_negative_indices=False
-            )
+            target, column, value = (_item(a, c) for a in arrays)
+            known = y if x is None else x
+            total = _sum([v[:, None] * _rows(known, j) for v, j in zip(value.T, column.T, strict=True)])
+            return y.at[target].add(total, mode="drop", wrap_negative_indices=False)
 
-        return jax.lax.fori_loop(self.bounds[run], self.bounds[run + 1], add_chunk, y)
+        def add_segment(c: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+            y = _stored(*state)  # a pass late, or XLA would first copy each row that the sum reads
+            (target,), (column,), (value,) = (_item(a, c) for a in arrays)
+            known = y if x is None else x
+            total = _sum([value[j] * _item(known, column[j]) for j in range(WIDTH)])
+            return y, _item(y, target) + total, target
+
+        first, last = self.bounds[run], self.bounds[run + 1]
+        if not self.is_serial:
+            return jax.lax.fori_loop(first, last, add_chunk, y)
+        return _stored(*jax.lax.fori_loop(first, last, add_segment, (y, y[0], 0 * first)))
+
+    def by_panels(self, apply: Callable[[jax.Array], jax.Array], b: jax.Array) -> jax.Array:
+        """`apply(b)`, on no more columns at a time than `add` runs fast with."""
+        k = b.shape[1]
+        if not self.is_serial or (count := -(-k * b.dtype.itemsize // PANEL)) == 1:
+            return apply(b)
+        panels = jnp.pad(b, ((0, 0), (0, -k % count))).reshape(len(b), count, -1)
+        x = jax.lax.map(apply, panels.swapaxes(0, 1)).swapaxes(0, 1)
+        return x.reshape(len(x), -1)[:, :k]
 
 
 @jax.tree_util.register_dataclass
@@ -68,6 +90,9 @@ class Staged:
         return len(self.gather)
 
     def apply(self, b: jax.Array) -> jax.Array:
+        return self.chunks.by_panels(self._solve, b)
+
+    def _solve(self, b: jax.Array) -> jax.Array:
         x = _rows(b, self.gather)
         for t, scale in enumerate(jnp.asarray(self.scale, b.dtype)):
             x = self.chunks.add(t, scale[:, None] * x)
@@ -87,7 +112,19 @@ class Product:
     backend: ClassVar[str] = "xla"
 
     def apply(self, b: jax.Array) -> jax.Array:
-        return self.chunks.add(0, jnp.zeros_like(b), b)
+        return self.chunks.by_panels(
+            lambda x: self.chunks.add(0, jnp.zeros_like(x, shape=(self.n, x.shape[1])), x), b
+        )
+
+
+_item = functools.partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+_stored = functools.partial(jax.lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
+
+
+def _sum(terms: list[jax.Array]) -> jax.Array:
+    """In pairs, so that few additions wait for one another."""
+    half = len(terms) // 2
+    return _sum(terms[:half]) + _sum(terms[half:]) if half else terms[0]
 
 
 def _rows(x: jax.Array, rows: jax.Array) -> jax.Array:
@@ -96,86 +133,96 @@ def _rows(x: jax.Array, rows: jax.Array) -> jax.Array:
 
 def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Product, ...]:
     """The plans of A and of its transpose."""
-    n = A.shape[0]
-    ways = [_Products(matrix, np.arange(n), np.zeros(n, int)) for matrix in (A, A.T.tocsr())]
-    return tuple(Product(chunks, n) for chunks in _chunks([[way] for way in ways], dtype))
+    ways = [[_Run(M, np.arange(M.shape[0]), np.zeros(M.shape[0], int))] for M in (A, A.T.tocsr())]
+    return tuple(map(Product, _chunks(ways, A.shape, dtype), A.shape))
 
 
 def solves(factors: Factors, dtype: np.dtype) -> tuple[Staged, ...]:
     """The plans of P⁻¹ and of its transpose."""
-    return _plans(stages.merged(factors, dtype), factors, dtype)
+    return _plans(stages.serial(factors) if is_serial() else stages.merged(factors, dtype), factors, dtype)
 
 
 def symbolic(factors: Factors) -> tuple[Staged, ...]:
     """Plans for one triangle that are `filled` later."""
-    return _plans([stages.unmerged(factors)], factors, np.dtype(np.int32))
+    return _plans([stages.symbolic(factors, is_serial())], factors, np.dtype(np.int32))
 
 
-class _Products(NamedTuple):
-    matrix: sp.csr_array  # the rows in the order they run
-    target: np.ndarray
-    product: np.ndarray  # of each row, ascending
+def is_serial() -> bool:
+    """Whether new plans take one segment at a time."""
+    return default_platform() == "cpu"
+
+
+class _Run(NamedTuple):
+    matrix: sp.csr_array  # its row r adds to r % n, for a result of n rows
+    rows: np.ndarray  # in the order they run
+    product: np.ndarray  # of each of them, ascending
 
 
 def _plans(chain: list[stages.Stages], factors: Factors, dtype: np.dtype) -> tuple[Staged, ...]:
     chains = chain, [triangle.T for triangle in chain[::-1]]
     ways = [[_in_place(triangle) for triangle in way] for way in chains]
     scales = [rounded(np.array([triangle.inverse.diagonal() for triangle in way]), dtype) for way in chains]
-    parts = zip(factors.orders(), scales, _chunks(ways, dtype), strict=True)
+    parts = zip(factors.orders(), scales, _chunks(ways, (factors.n,) * 2, dtype), strict=True)
     return tuple(
         Staged(*on_device((gather, scatter, scale, chunks))) for (gather, scatter), scale, chunks in parts
     )
 
 
-def _in_place(triangle: stages.Stages) -> _Products:
+def _in_place(triangle: stages.Stages) -> _Run:
     """Each stage's coupling, then its inverse without the diagonal, for rows scaled to a unit diagonal."""
-    n, coupling, inverse = len(triangle.stage), triangle.coupling.tocsr(), triangle.inverse.tocsr()
-    if np.issubdtype(coupling.dtype, np.floating):  # numbered entries are scaled when they are filled in
+    n, matrix, inverse = len(triangle.stage), triangle.coupling.tocsr(), triangle.inverse.tocsr()
+    if np.issubdtype(matrix.dtype, np.floating):  # numbered entries are scaled when they are filled in
         scale = inverse.diagonal()
-        coupling = with_data(coupling, coupling.data * scale.repeat(np.diff(coupling.indptr)))
+        matrix = with_data(matrix, matrix.data * scale.repeat(np.diff(matrix.indptr)))
         inverse = with_data(inverse, inverse.data / scale[inverse.indices])
-    inverse = inverse - sp.diags_array(inverse.diagonal(), dtype=inverse.dtype)
-    matrix = sp.vstack([coupling, inverse], format="csr")
+    if inverse.nnz > n:
+        matrix = sp.vstack([matrix, inverse - sp.diags_array(inverse.diagonal())], format="csr")
     # A row of the inverse must read the rows it depends on before they change, so it comes before them.
     rows = np.flatnonzero(np.diff(matrix.indptr))[:: -1 if triangle.lower else 1]
     product = 2 * triangle.stage[rows % n] + rows // n
-    rows = rows[np.argsort(product, kind="stable")]
-    return _Products(matrix[rows], rows % n, np.sort(product))
+    order = np.argsort(product, kind="stable")
+    return _Run(matrix, rows[order], product[order])
 
 
-def _chunks(ways: list[list[_Products]], dtype: np.dtype) -> list[Chunks]:
-    """One `Chunks` for each list of runs, all of the same shapes."""
-    segments = sum(run.matrix.nnz // WIDTH + len(run.target) for run in ways[0])
-    products = sum(len(np.unique(run.product)) for run in ways[0])
-    # A pass of the loop has a fixed cost, far higher on an accelerator; but a product pads its last chunk.
-    size = 512 if default_platform() == "cpu" else max(512, capacity(segments) // 64)
-    while size > 1 and size * products > 2 * segments + 2**16:
-        size = max(size // 8, 1)
-    tables = [[_cut(run, size, dtype) for run in way] for way in ways]
-    count = capacity(max(sum(len(target) for target, _, _ in table) for table in tables), 32)
-    result = []
-    for table in tables:
-        bounds = np.cumsum([0] + [len(target) for target, _, _ in table], dtype=np.int32)
-        target, column, value = (joined(parts, count) for parts in zip(*table, strict=True))
-        result.append(Chunks(*on_device((bounds, target, column, value))))
+def _size(runs: list[_Run]) -> int:
+    """The segments of a chunk. Each pass of the loop costs much, but a product pads its last chunk."""
+    if is_serial():
+        return 1
+    segments = sum(run.matrix.nnz // WIDTH + len(run.rows) for run in runs)
+    products = sum(np.count_nonzero(np.diff(run.product, prepend=-1)) for run in runs)
+    size = max(512, capacity(segments) // 64)
+    while size > 2 and size * products > 2 * segments + 2**16:
+        size = max(size // 8, 2)
+    return size
+
+
+def _chunks(ways: list[list[_Run]], heights: tuple[int, ...], dtype: np.dtype) -> list[Chunks]:
+    """One `Chunks` for each list of runs and its result's number of rows n, all of the same shapes.
+
+    Padding has the value 0, and a segment of nothing else the target n.
+    """
+    size, result = _size(ways[0]), []
+    cuts = [[_cut(run, size) for run in way] for way in ways]
+    count = capacity(max(sum(chunks for *_, chunks in cut) for cut in cuts), max(32, 2**13 // size))
+    for way, cut, n in zip(ways, cuts, heights, strict=True):
+        bounds = np.cumsum([0] + [chunks for *_, chunks in cut], dtype=np.uint32)
+        target = untouched(count * size, np.uint32)
+        column, value = (untouched(count * size * WIDTH, kind) for kind in (np.uint32, dtype))
+        target[: bounds[-1] * size] = n
+        for (matrix, rows, _), (first, counts, _), begin in zip(way, cut, bounds.tolist(), strict=False):
+            target[stages.ranges(begin * size + first, counts)] = (rows % n).repeat(counts)
+            slot = np.zeros(matrix.shape[0], int)
+            slot[rows] = WIDTH * (begin * size + first)
+            place = stages.ranges(slot, np.diff(matrix.indptr))
+            column[place], value[place] = matrix.indices.astype(np.uint32), rounded(matrix.data, dtype)
+        entries = (a.reshape(count, size, WIDTH) for a in (column, value))
+        result.append(Chunks(*on_device((bounds, target.reshape(count, size), *entries))))
     return result
 
 
-def _cut(run: _Products, size: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`target`, `column` and `value`. Padding has the value 0, and a segment of nothing else the target n."""
-    matrix, lengths = run.matrix, np.diff(run.matrix.indptr)
-    counts = -(-lengths // WIDTH)
+def _cut(run: _Run, size: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each row's first segment and its number of them, and the number of chunks."""
+    counts = -(-np.diff(run.matrix.indptr)[run.rows] // WIDTH)
     padding = -np.bincount(run.product, counts).astype(int) % size
-    first = np.cumsum(counts) - counts + (np.cumsum(padding) - padding)[run.product]  # each row's segment
-    total = counts.sum() + padding.sum()
-    target = np.full(total, matrix.shape[1], np.int32)
-    target[_ranges(first, counts)] = run.target.repeat(counts)
-    column, value = np.zeros(WIDTH * total, np.int32), np.zeros(WIDTH * total, dtype)
-    place = _ranges(WIDTH * first, lengths)
-    column[place], value[place] = matrix.indices, rounded(matrix.data, dtype)
-    return target.reshape(-1, size), column.reshape(-1, size, WIDTH), value.reshape(-1, size, WIDTH)
-
-
-def _ranges(first: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges from first[i] of lengths[i], end to end."""
-    return np.arange(lengths.sum()) + (first - np.cumsum(lengths) + lengths).repeat(lengths)
+    first = np.cumsum(counts) - counts + (np.cumsum(padding) - padding)[run.product]
+    return first, counts, int(counts.sum() + padding.sum()) // size

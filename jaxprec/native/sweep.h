@@ -28,11 +28,14 @@ struct Stream {
   const T *value, *value_end;
 };
 
-// Groups of one shape, with indices of 16 or 32 bits.
+// Groups of one shape, with indices of 16 or 32 bits. Most runs are short, so the header is taken apart once:
+// copies of its bit fields would go through memory, and stall.
 template <class T, class Index>
 struct Run {
   typedef Index __attribute__((may_alias)) Stored;
-  Header shape;
+  size_t groups, own, shared;
+  bool scaled, coupled;
+  size_t indices, values;  // of one group
   const Stored* index;
   const T* value;
   T* x;
@@ -41,60 +44,65 @@ struct Run {
   JAXPREC_INLINE size_t Row(const Stored* c) const {
     return sizeof(Index) == 2 ? *c : std::min<size_t>(*c, last);
   }
-  JAXPREC_INLINE size_t Indices() const { return shape.Words() * (4 / sizeof(Index)); }  // of one group
 };
 
-// Solves each run with Kernel, up to one that would end outside the stream.
+// Solves the run that the stream starts with, and passes over it. False if it would end outside the stream.
+template <class Kernel, class Index, class T>
+JAXPREC_INLINE bool SolveRun(Stream<T>& s, T* x, size_t last) {
+  const Header& h = *reinterpret_cast<const Header*>(s.index);
+  const size_t groups = h.groups, words = h.Words(), values = h.Values();
+  s.index += kHeader;
+  if (ptrdiff_t(groups * words) > s.index_end - s.index || ptrdiff_t(groups * values) > s.value_end - s.value)
+    return false;
+  const Index* const index = reinterpret_cast<const Index*>(s.index);
+  const T* const value = s.value;
+  s.index += groups * words, s.value += groups * values;
+  Kernel::Solve(Run<T, Index>{groups, h.own, h.shared, h.scaled != 0, h.coupled != 0,
+                              words * (4 / sizeof(Index)), values, index, value, x, last});
+  return true;
+}
+
 template <class Kernel, class T>
 JAXPREC_INLINE void ForRuns(Stream<T> s, Panel<T> panel) {
   while (s.index_end - s.index >= kHeader) {
-    const Header h = *reinterpret_cast<const Header*>(s.index);
-    const ptrdiff_t words = h.groups * h.Words(), values = h.groups * h.Values();
-    s.index += kHeader;
-    if (words > s.index_end - s.index || values > s.value_end - s.value) return;
-    if (h.wide) {
-      Kernel::Solve(Run<T, uint32_t>{h, s.index, s.value, panel.x, panel.last}, panel.width);
-    } else {
-      T* const x = panel.x + std::min<size_t>(h.base * kBaseUnit, panel.last) * panel.width;
-      Kernel::Solve(Run<T, uint16_t>{h, reinterpret_cast<const uint16_t*>(s.index), s.value, x, 0},
-                    panel.width);
-    }
-    s.index += words, s.value += values;
+    const Header& h = *reinterpret_cast<const Header*>(s.index);
+    T* const base = panel.x + std::min<size_t>(h.base * kBaseUnit, panel.last) * panel.width;
+    if (!(h.wide ? SolveRun<Kernel, uint32_t>(s, panel.x, panel.last) : SolveRun<Kernel, uint16_t>(s, base, 0)))
+      return;
   }
 }
 
 // One right-hand side: a vector holds the four rows.
 struct OneColumn {
   template <class T, class Index>
-  static JAXPREC_INLINE void Solve(const Run<T, Index> run, size_t) {
+  static JAXPREC_INLINE void Solve(const Run<T, Index> run) {
     using S = Simd<T, kLanes * sizeof(T)>;
     using V = typename S::Vector;
     T* const x = run.x;
     const T* v = run.value;
-    const size_t stride = run.Indices(), own = run.shape.own, shared = run.shape.shared;
-    for (auto *group = run.index, *stop = group + stride * run.shape.groups; group < stop; group += stride) {
-      auto* c = group;
-      const size_t rows[] = {run.Row(c), run.Row(c + 1), run.Row(c + 2), run.Row(c + 3)};
-      V sum = {x[rows[0]], x[rows[1]], x[rows[2]], x[rows[3]]}, other = {};
-      c += kLanes;
+    auto each = [&](auto* c) __attribute__((always_inline)) {
+      return V{x[run.Row(c)], x[run.Row(c + 1)], x[run.Row(c + 2)], x[run.Row(c + 3)]};
+    };
+    for (auto *group = run.index, *stop = group + run.indices * run.groups; group < stop; group += run.indices) {
+      auto* c = group + kLanes;
+      V sum = each(group), other = {};
       Prefetch(c, 1024), Prefetch(v);
-      for (auto* end = c + kLanes * own; c < end; c += kLanes, v += kLanes) {
-        Prefetch(v);
-        other += S::At(v) * V{x[run.Row(c)], x[run.Row(c + 1)], x[run.Row(c + 2)], x[run.Row(c + 3)]};
-      }
-      for (auto* end = c + (shared & ~size_t{1}); c < end; c += 2, v += 2 * kLanes) {
+      for (auto* end = c + kLanes * run.own; c < end; c += kLanes, v += kLanes)
+        Prefetch(v), other += S::At(v) * each(c);
+      for (auto* end = c + (run.shared & ~size_t{1}); c < end; c += 2, v += 2 * kLanes) {
         Prefetch(v);
         sum += S::At(v) * x[run.Row(c)];
         other += S::At(v + kLanes) * x[run.Row(c + 1)];
       }
-      if (shared % 2) sum += S::At(v) * x[run.Row(c)], v += kLanes;
+      if (run.shared % 2) sum += S::At(v) * x[run.Row(c)], v += kLanes;
       sum += other;
       V scale = {1, 1, 1, 1};
-      if (run.shape.scaled) sum *= scale = S::At(v), v += kLanes;
+      if (run.scaled) sum *= scale = S::At(v), v += kLanes;
       T solved[] = {sum[0], sum[1], sum[2], sum[3]};
-      if (run.shape.coupled)
+      if (run.coupled)
         JAXPREC_EACH(r, kLanes)
           JAXPREC_EACH(j, r) solved[r] += *v++ * scale[r] * solved[j];
+      const size_t rows[] = {run.Row(group), run.Row(group + 1), run.Row(group + 2), run.Row(group + 3)};
       JAXPREC_EACH(j, kLanes) x[rows[kLanes - 1 - j]] = solved[kLanes - 1 - j];  // the first row last
     }
   }
@@ -105,9 +113,9 @@ struct OneColumn {
 template <int Bytes, int Count, int Width>
 struct ManyColumns {
   template <class T, class Index>
-  static JAXPREC_INLINE void Solve(Run<T, Index> run, size_t) {
-    const size_t stride = run.Indices(), values = run.shape.Values();
-    for (size_t left = run.shape.groups; left--; run.index += stride, run.value += values) {
+  static JAXPREC_INLINE void Solve(Run<T, Index> run) {
+    const size_t stride = run.indices, values = run.values;
+    for (size_t left = run.groups; left--; run.index += stride, run.value += values) {
       if (left >= 2)  // rows are seldom in the nearest cache yet
         JAXPREC_EACH(r, kLanes)
           JAXPREC_EACH(line, (Width + 63) / 64)
@@ -130,26 +138,26 @@ struct ManyColumns {
       rows[r] = x + run.Row(run.index + r) * kWidth;
       JAXPREC_EACH(i, Count) sum[r][i] = S::At(rows[r] + i * S::kSize);
     }
-    for (auto* end = c + size_t{kLanes} * run.shape.own; c < end; c += kLanes, v += kLanes) {
+    for (auto* end = c + size_t{kLanes} * run.own; c < end; c += kLanes, v += kLanes) {
       Prefetch(v);
       JAXPREC_EACH(r, kLanes) {
         const T* known = x + run.Row(c + r) * kWidth;
         JAXPREC_EACH(i, Count) sum[r][i] += v[r] * S::At(known + i * S::kSize);
       }
     }
-    for (auto* end = c + run.shape.shared; c < end; ++c, v += kLanes) {
+    for (auto* end = c + run.shared; c < end; ++c, v += kLanes) {
       Prefetch(v);
       V known[Count];
       JAXPREC_EACH(i, Count) known[i] = S::At(x + run.Row(c) * kWidth + i * S::kSize);
       JAXPREC_EACH(r, kLanes)
         JAXPREC_EACH(i, Count) sum[r][i] += v[r] * known[i];
     }
-    const T* coupling = v + kLanes * run.shape.scaled;
+    const T* coupling = v + kLanes * run.scaled;
     JAXPREC_EACH(r, kLanes) {
-      if (run.shape.coupled)
+      if (run.coupled)
         JAXPREC_EACH(j, r)
           JAXPREC_EACH(i, Count) sum[r][i] += coupling[r * (r - 1) / 2 + j] * sum[j][i];
-      if (run.shape.scaled)
+      if (run.scaled)
         JAXPREC_EACH(i, Count) sum[r][i] *= v[r];
     }
     JAXPREC_EACH(j, kLanes)  // the first row last

@@ -1,5 +1,8 @@
 """The merged levels behind the XLA and CUDA backends, and the CUDA kernel's schedule."""
 
+import os
+import subprocess
+import sys
 from itertools import pairwise
 
 import numpy as np
@@ -8,10 +11,17 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import spilu, spsolve_triangular
 
 import jaxprec as jp
-from jaxprec.linalg import stages
+from jaxprec import linalg
+from jaxprec.linalg import stages, xla
 from jaxprec.linalg.factors import Factors
 
 SINGLE = np.dtype(np.float32)
+
+
+@pytest.fixture
+def staged(monkeypatch):
+    """Makes backend="xla" plan as it does for an accelerator."""
+    monkeypatch.setattr(xla, "is_serial", lambda: False)
 
 
 def merged(*triangles):
@@ -41,7 +51,7 @@ def test_stages_are_block_substitution(random_triangle):
     assert rows.size and (result.stage[rows] > result.stage[columns]).all()
 
 
-def test_a_chain_takes_more_stages_and_not_more_fill(assert_close):
+def test_a_chain_takes_more_stages_and_not_more_fill(staged, assert_close):
     L = chain(5000, -0.9)
     (result,) = merged(L)
     assert result.nnz <= 2 * L.nnz and 500 < result.stage.max() < 2500
@@ -61,7 +71,7 @@ def test_an_arrow_is_not_filled_in():
     assert merged(L)[0].nnz <= 2 * L.nnz
 
 
-def test_an_ill_conditioned_triangle_gets_more_stages(monkeypatch):
+def test_an_ill_conditioned_triangle_gets_more_stages(staged, monkeypatch):
     rng = np.random.default_rng(0)
     L = sp.csr_array(
         np.tril(rng.standard_normal((48, 48)), -1) + np.eye(48)
@@ -75,6 +85,28 @@ def test_an_ill_conditioned_triangle_gets_more_stages(monkeypatch):
     assert residual() < 2e-5 and merged(L)[0].stage.max() > 0
     monkeypatch.setattr(stages, "TOLERANCE", np.inf)
     assert residual() > 2e-4
+
+
+def test_xla_in_stages_matches_superlu(staged, laplacian, random_triangle, assert_close):
+    factors, b = spilu(A := laplacian(14), 1e-4), np.random.default_rng(0).standard_normal((196, 3))
+    P, L = jp.ilu(factors, backend="xla"), random_triangle(0, 196)
+    assert not P.forward.chunks.is_serial
+    assert_close(P.solve(b), factors.solve(b)), assert_close(P.T.solve(b), factors.solve(b, "T"))
+    assert_close(linalg.sparse(A @ L, backend="xla").T @ b, (A @ L).T @ b)
+    T = jp.triangular(L, backend="xla")
+    assert_close(T.with_values(2 * T.values).solve(b), spsolve_triangular(2 * L, b))
+
+
+def test_on_a_cpu_xla_compiles_substitution_as_one_loop():
+    """Dispatched operation by operation it would take a hundred times as long. This needs XLA's optimiser."""
+    script = """
+import jax, numpy as np, jaxprec as jp
+for dtype in (np.float32, np.float64):
+    P, b = jp.ilu(np.eye(25), backend="xla", dtype=dtype), np.ones((25, 32), dtype)
+    assert jax.jit(type(P).solve).lower(P, b).compile().as_text().count("xla_cpu_small_call") >= 2
+"""
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_ENABLE_X64": "1"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 
 def test_no_row_of_a_cuda_product_touches_what_another_writes(emulator, laplacian):
