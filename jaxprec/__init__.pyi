@@ -17,6 +17,7 @@ from .inverse import Invert as Invert
 from .inverse import JointTrain as JointTrain
 from .inverse import Observations as Observations
 from .linalg import Preconditioner as Preconditioner
+from .linalg import amg as amg
 from .linalg import ilu as ilu
 from .linalg import jacobi as jacobi
 from .linalg import triangular as triangular

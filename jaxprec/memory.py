@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import dijkstra
 from jaxprec.errors import TooLargeError
 
 UNITS = 2**30
-SMALLER_FACTORS = "Use a coarser mesh, or drop more: jp.ilu(A, drop_tol=1e-2), jp.Direct(drop_tol=1e-2)."
+SMALLER_FACTORS = "Use a coarser mesh, jp.amg, or jp.ilu(A, drop_tol=1e-2), or jp.Direct(drop_tol=1e-2)."
 
 
 def limit() -> float:
@@ -45,20 +45,26 @@ def require(size: float, what: str, remedy: str) -> None:
 
 
 def require_factors(A: sp.csr_array) -> None:
-    """For a complete or nearly complete LU.
+    """For a complete or nearly complete LU."""
+    if factor_bytes(A, A.shape[0]) > limit():
+        size = factor_bytes(A, cut_width(A))
+        require(
+            size, f"Factoring {A.shape[0]} unknowns, with {size / 12:.0e} entries or more,", SMALLER_FACTORS
+        )
 
-    The widest level of a breadth-first search is about the size w of a cut through the mesh. Factors in a
-    good order have 4 w² entries or more, and in two dimensions several times that.
-    """
-    if 12 * 4 * A.shape[0] ** 2 <= limit():
-        return
-    levels = dijkstra(abs(A), directed=False, indices=0, unweighted=True)
-    if (
-        np.diff(A.indptr).max() < 1000 > A.count_nonzero(axis=0).max()
-    ):  # one dense line makes every level wide
-        entries = A.nnz + 4 * float(np.bincount(levels[np.isfinite(levels)].astype(int)).max()) ** 2
-        what = f"Factoring {A.shape[0]} unknowns, with {entries:.0e} entries or more,"
-        require(12 * entries, what, SMALLER_FACTORS)
+
+def cut_width(A: sp.csr_array) -> float:
+    """About the unknowns in a cut through the mesh: the widest level of a breadth-first search."""
+    if not np.diff(A.indptr).max() < 1000 > np.bincount(A.indices).max():
+        return 0.0  # one dense line makes every level wide
+    graph = sp.csr_array((np.ones(A.nnz), A.indices, A.indptr), A.shape)
+    levels = dijkstra(graph, directed=False, indices=0)
+    return float(np.bincount(levels[np.isfinite(levels)].astype(int)).max())
+
+
+def factor_bytes(A: sp.csr_array, width: float) -> float:
+    """Factors in a good order have 4 `width`² entries or more, and in two dimensions several times that."""
+    return 12 * (A.nnz + 4.0 * width**2)
 
 
 @dataclass

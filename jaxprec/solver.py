@@ -3,6 +3,8 @@
 import logging
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -11,6 +13,7 @@ import jax
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from jaxprec.core import Clock, Context, Method, Methods, ObjectiveBuilder, Problem, as_method
@@ -131,14 +134,16 @@ def solve(
     context = Context(
         clock, seed, np.float32 if dtype is None else dtype, tuple(devices or ()), checkpoints.defaults
     )
-    problem = Problem(system, context, Factors(clock), Nodal.build, net)
+    problem = Problem(system, context, Factors(clock, system.dofs), Nodal.build, net)
     is_double = dtype is None or np.dtype(dtype) == np.float64  # as the local networks are
     special = chosen.specialised(problem) if is_double and objective in (None, "variational") else chosen
+    # Patches are small matrices, on which BLAS's threads gain nothing, and stall if the cores are shared.
+    threads = nullcontext if special is chosen else partial(threadpool_limits, 1, "blas")
     chosen = with_objective(chosen, system, objective) if special is chosen else special
     hidden = None if progress is None else not progress
     with tqdm(desc="training", total=_length(method), unit=" steps", disable=hidden, leave=False) as bar:
         monitor = Monitor(system, clock, bar, callback, jax.config.values["jax_enable_x64"])
-        with jax.enable_x64(True), jax.default_matmul_precision(PRECISION):
+        with jax.enable_x64(True), jax.default_matmul_precision(PRECISION), threads():
             solution = monitor.solution(iterate := drive(chosen, problem, monitor, checkpoints))
     logger.info("Finished\n%s", solution.report)
     messages = [WARNINGS.get(iterate.stopped, "").format(iterate.steps), *iterate.warnings]

@@ -58,7 +58,7 @@ def norms(system: System, preconditioner: Preconditioning, eliminate: bool) -> N
     if free_args := [*system.ranges, *system.inferred]:
         raise InputError(f"The system leaves {free_args} open. Choose values with system.at(name=value).")
     with jax.enable_x64(True):
-        problem = Problem(system, Context(clock := Clock({})), Factors(clock), Nodal.build)
+        problem = Problem(system, Context(clock := Clock({})), Factors(clock, system.dofs), Nodal.build)
         equations = problem.equations
         values = finish(Direct().run(problem, Iterate(system.guess()), State())).values
         A = equations.linearise(values).jacobians[0].matrix

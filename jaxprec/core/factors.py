@@ -3,17 +3,27 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
 
 from jaxprec.core.clock import Clock
 from jaxprec.equations import Jacobians, Solver
-from jaxprec.linalg import Preconditioner, PreconditionerFactory, Preconditioning, as_factory, solve_on_host
+from jaxprec.linalg import (
+    Preconditioner,
+    PreconditionerFactory,
+    Preconditioning,
+    amg,
+    as_factory,
+    solve_on_host,
+)
+from jaxprec.linalg.cheapest import CHEAPEST, multigrid_if_cheaper
 from jaxprec.linalg.lineage import Lineage
 from jaxprec.linalg.quality import defect, tightened
 from jaxprec.linalg.shared import SharedFactory
+from jaxprec.system import DofMap
+from jaxprec.typing import PyTree
 
 T = TypeVar("T")
 
@@ -27,12 +37,14 @@ class Factors:
 
     Attributes:
         clock: which is charged for the factoring.
+        dofs: of the system, which multigrid asks for.
         tolerances: by kind of factory, the drop tolerance that it has had to be tightened to.
         sharing: of a family, the number of members and of the factorisations that they share.
         lineage: through which a matrix is factored on the pattern of an earlier one.
     """
 
     clock: Clock
+    dofs: DofMap
     tolerances: dict[str, float] = field(default_factory=dict)
     sharing: tuple[int, int] | None = None
     lineage: Lineage = field(default_factory=Lineage)
@@ -48,11 +60,18 @@ class Factors:
         """P for a step's matrix. `choice` is a method's `preconditioner`."""
 
         def build(A: sp.csr_array) -> tuple[Preconditioner, Preconditioning]:
+            if choice is CHEAPEST and (P := self.multigrid(A)):
+                return P, choice
             factory = self._factory(choice)
             drop_tol = self.tolerances.get(_kind(choice)) if factory.adjustable else None
             return factory.build(A, drop_tol), choice  # whose id must stay its own
 
         return self.cached(id(choice), row, build)[0]
+
+    def multigrid(self, A: sp.csr_array) -> Preconditioner | None:
+        """Where that is cheaper than factors."""
+        layout = self._layout(A)
+        return multigrid_if_cheaper(A, **layout) if layout else None
 
     def solver(self, choice: Preconditioning) -> Solver:
         """P⁻¹ on the host."""
@@ -92,8 +111,20 @@ class Factors:
             new.cache[id(choice)] = made
 
     def _factory(self, choice: Preconditioning) -> PreconditionerFactory:
-        factory = as_factory(choice, self.lineage)
+        def with_layout(A: sp.csr_array) -> Preconditioner:
+            return amg(A, **self._layout(A) | partial(cast(Callable, choice)).keywords)
+
+        is_multigrid = getattr(choice, "func", choice) is amg
+        factory = as_factory(with_layout if is_multigrid else choice, self.lineage)
         return SharedFactory(factory, *self.sharing) if self.sharing else factory
+
+    def _layout(self, A: sp.csr_array) -> dict[str, PyTree]:
+        """A Runge-Kutta stage has a real and an imaginary part for each unknown."""
+        if A.shape[0] not in (len(self.dofs), 2 * len(self.dofs)):
+            return {}
+        parts = A.shape[0] // len(self.dofs)
+        components = parts * self.dofs.components[:, None] + np.arange(parts)
+        return {"points": self.dofs.points.repeat(parts, axis=0), "components": components.ravel()}
 
 
 def _kind(choice: Preconditioning) -> str:

@@ -5,6 +5,7 @@ from jaxprec.linalg.exact import lu
 from jaxprec.linalg.factory import PreconditionerFactory, Preconditioning, as_factory
 from jaxprec.linalg.incomplete import ilu
 from jaxprec.linalg.matrices import to_scipy
+from jaxprec.linalg.multigrid import amg
 from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
 from jaxprec.linalg.product import Sparse, sparse
 from jaxprec.linalg.triangle import triangular
@@ -14,6 +15,7 @@ __all__ = [
     "PreconditionerFactory",
     "Preconditioning",
     "Sparse",
+    "amg",
     "as_factory",
     "identity",
     "ilu",

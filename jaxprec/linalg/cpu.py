@@ -56,7 +56,7 @@ class Rows:
 
     def apply(self, b: jax.Array) -> jax.Array:
         value = jnp.asarray(self.value, b.dtype)
-        return native.call("jaxprec_multiply", "cpu", self.start, self.column, value, b)
+        return native.call("jaxprec_multiply", "cpu", self.start, self.column, value, b, rows=self.n)
 
 
 def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Rows, ...]:

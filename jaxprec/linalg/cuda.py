@@ -10,9 +10,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import native
-from jaxprec.linalg import stages
+from jaxprec.linalg import stages, xla
 from jaxprec.linalg.arrays import capacity, joined, on_device, rounded
-from jaxprec.linalg.factors import Factors
+from jaxprec.linalg.factors import Factors, Plan
 
 PLATFORM = "gpu"
 
@@ -50,8 +50,10 @@ class Products:
         return dataclasses.replace(self, value=coefficients[self.value])
 
 
-def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Products, ...]:
-    """The plans of A and of its transpose."""
+def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Plan, ...]:
+    """The plans of A and of its transpose. The kernel takes only square ones."""
+    if A.shape[0] != A.shape[1]:
+        return xla.products(A, dtype)
     n, order = A.shape[0], np.arange(A.shape[0])
     ways = [[_Rows(matrix, n + order, np.array([n]))] for matrix in (A, A.T.tocsr())]
     return _packed(ways, [(order, order)] * 2, dtype)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import eigh_tridiagonal
-from scipy.sparse.linalg import LinearOperator, gcrotmk
+from scipy.sparse.linalg import LinearOperator, gcrotmk, gmres
 
 from jaxprec.errors import DivergenceError
 from jaxprec.linalg.diagonal import Diagonal
@@ -31,6 +31,15 @@ def solve(product: Product, b: np.ndarray, tol: float, rough: bool = False) -> n
     if failed and not rough:
         raise DivergenceError("The preconditioner is too weak to iterate with. Lower its drop tolerance.")
     return x
+
+
+def converges(product: Product, n: int) -> bool:
+    """Whether a few steps of GMRES make headway on a solution with both smooth and rough parts."""
+    given = 1 + np.random.default_rng(0).standard_normal(n)
+    x = gmres(LinearOperator((n, n), product, dtype=float), product(given), rtol=1e-3, restart=25, maxiter=1)[
+        0
+    ]
+    return bool(np.linalg.norm(x - given) < 0.1 * np.linalg.norm(given))
 
 
 def inverse_times(A: sp.csr_array, P: Preconditioner, tol: float) -> LinearOperator:

@@ -20,6 +20,7 @@ from jaxprec.local.estimate import ASSEMBLIES, OFFSET, Estimate, time_derivative
 from jaxprec.local.patches import CellPatches
 
 MOST = {1: 4_000_000, 2: 500_000, 3: 125_000}  # by dimension, the unknowns of the finer grid
+FACTORED = 20_000  # of those unknowns, in a march
 # The finer grid has an error of its own, which it cannot see, and more so where no smooth patch fits.
 UNSEEN, ROUGH = 1.25, 1.3
 
@@ -113,9 +114,11 @@ class Halved:
             )
 
     def solver(self, row: Jacobians) -> Callable[[np.ndarray], np.ndarray]:
-        if self.grid.dim < 3:
+        """A large march takes many matrices, whose short steps make rough factors enough."""
+        is_long = self.system.is_time_dependent and self.grid.dim > 1 and self.system.size > FACTORED
+        if self.grid.dim < 3 and not is_long:
             return linalg.lu(row.matrix).solve
-        solve = partial(linalg.solve_on_host, linalg.ilu(row.matrix))
+        solve = partial(linalg.solve_on_host, linalg.ilu(row.matrix, 1e-4 if is_long else None))
         return lambda b: krylov.solve(lambda x: solve(row.matrix @ x), solve(b), 1e-4)
 
     def estimate(self, levels: Iterator[tuple[np.ndarray, ...]], rough: bool, floors: np.ndarray) -> Estimate:

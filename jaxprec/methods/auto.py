@@ -7,6 +7,7 @@ from jaxprec.core import Iterate, Method, Problem, State, Steps
 from jaxprec.core.estimate import meets
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
+from jaxprec.linalg.cheapest import CHEAPEST
 from jaxprec.methods.defect_correction import DefectCorrection, is_supported
 from jaxprec.methods.grid_correction import GridCorrection
 from jaxprec.methods.least_squares import LeastSquares, has_affine_head
@@ -37,7 +38,7 @@ class Auto(Method):
     Attributes:
         tol: the error to reach. By default 5e-4, and missing it draws no warning.
         steps: the most sweeps for a steady system or a time step, or optimiser steps for a linear system.
-        preconditioner: as for `Train`.
+        preconditioner: as for `Train`. By default `ilu`, or for local networks `amg` if that is cheaper.
         budget: the `tol` and the `steps` that stand in for None.
 
     Example:
@@ -47,7 +48,7 @@ class Auto(Method):
     tol: float | None = None
     _: KW_ONLY
     steps: int | None = None
-    preconditioner: Preconditioning = linalg.ilu
+    preconditioner: Preconditioning = CHEAPEST
     budget: tuple[float, int] = field(default=(5e-4, 60_500), repr=False)
 
     def __post_init__(self) -> None:
@@ -77,9 +78,14 @@ class Auto(Method):
         return replace(self, tol=None, steps=None, budget=(1e-2, 2000))
 
     @property
+    def preconditioning(self) -> Preconditioning:
+        """An MLP's, whose loss needs a tight P."""
+        return linalg.ilu if self.preconditioner is CHEAPEST else self.preconditioner
+
+    @property
     def _rounds(self) -> "_Rounds":
         tol = self.budget[0] if self.tol is None else self.tol
-        return _Rounds(tol, self.budget[1] if self.steps is None else self.steps, self.preconditioner)
+        return _Rounds(tol, self.budget[1] if self.steps is None else self.steps, self.preconditioning)
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ import scipy.sparse as sp
 from jaxprec import linalg
 from jaxprec.core import Iterate, Method, Problem, State, Steps
 from jaxprec.core.runge_kutta import RungeKuttaMarch
-from jaxprec.equations import Equations, ForwardSubstitution, Solver
+from jaxprec.equations import Equations, ForwardSubstitution, Jacobians, Solver
 from jaxprec.errors import NEWTON_REMEDY, DivergenceError, InputError, SingularError
 from jaxprec.functions import Interpolated
 from jaxprec.linalg import Preconditioner, krylov, singular, solve_on_host
 from jaxprec.methods.newton import Newton
 from jaxprec.methods.steppers import NodalStepper
+from jaxprec.typing import Header
 
 TOLERANCE = 1e-10
 ITERATIONS = 100
@@ -24,11 +25,11 @@ ITERATIONS = 100
 class Direct(Method):
     """Solve exactly, by sparse LU. The solution interpolates as the discretisation does.
 
+    Where the LU would be costly, as in a large solid, it iterates with `amg`, and the report says so.
     A nonlinear system takes damped Newton steps. When marching, the last step's factors are tried first.
 
     Attributes:
-        drop_tol: if given, a Krylov iteration with an ILU of this tolerance replaces the LU, for large 3D
-            systems.
+        drop_tol: if given, a Krylov iteration with an ILU of this tolerance replaces the LU.
 
     Example:
         >>> values = jp.solve(system, jp.Direct()).values
@@ -43,7 +44,9 @@ class Direct(Method):
         if "values" not in state:
             with problem.clock.phase("solving"), np.errstate(all="ignore"):
                 values = inverse(-equations.residuals(0 * iterate.values))
-                if self.drop_tol and dofs.offsets(values, 100 * dofs.spreads(values)).any():
+                if (self.drop_tol or _cycled(problem)) and dofs.offsets(
+                    values, 100 * dofs.spreads(values)
+                ).any():
                     values -= inverse(equations.residuals(values))  # or the tolerance would be the offset's
             if not np.isfinite(values).all():
                 raise DivergenceError("The solution has grown to infinity. Check the signs in the equations.")
@@ -58,8 +61,7 @@ class Direct(Method):
     def solver(self, problem: Problem) -> Solver:
         factors = problem.factors
         if not self.drop_tol:
-            exact = partial(factors.lineage.factored, "lu", linalg.lu)
-            return lambda row, b: factors.cached("lu", row, exact).solve(b)
+            return partial(_exactly, problem)
         probes = problem.context.cache.setdefault("probes", [_require_unique])
 
         def incomplete(A: sp.csr_array) -> Preconditioner:
@@ -73,7 +75,8 @@ class Direct(Method):
     def by_stages(self, march: RungeKuttaMarch, state: State) -> Steps:
         stepper = NodalStepper(march.equations, Interpolated)
         answer = yield from march.run(stepper, self.solver(march.problem), state)
-        return replace(answer, stopped="direct", steps=0, residual=None).reporting(distance=None, bound=None)
+        answer = replace(answer, stopped="direct", steps=0, residual=None)
+        return answer.reporting(distance=None, bound=None, **_cycled(march.problem))
 
     def _nonlinear(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         cache, key = problem.context.cache, ("chord", problem.equations.history.shape, iterate.values.shape)
@@ -94,7 +97,24 @@ class Direct(Method):
 
 def _solved(problem: Problem, start: Iterate, values: np.ndarray, inverse: ForwardSubstitution) -> Iterate:
     function = Interpolated(values, problem.system.interpolant)
-    return Iterate(values, function, "direct", start.steps, inverse=inverse)
+    return Iterate(values, function, "direct", start.steps, inverse=inverse).reporting(**_cycled(problem))
+
+
+def _exactly(problem: Problem, row: Jacobians, b: np.ndarray) -> np.ndarray:
+    factors = problem.factors
+    if P := factors.cached("amg", row, factors.multigrid):
+        try:
+            x = krylov.solve(lambda x: solve_on_host(P, row.matrix @ x), solve_on_host(P, b), TOLERANCE)
+            _cycled(problem).update(preconditioner="AMG", preconditioner_error=P.error, backend=P.backend)
+            return x
+        except DivergenceError:
+            row.cache["amg"] = None
+    return factors.cached("lu", row, partial(factors.lineage.factored, "lu", linalg.lu)).solve(b)
+
+
+def _cycled(problem: Problem) -> Header:
+    """For the report, if multigrid has taken the LU's place."""
+    return problem.context.cache.setdefault("cycled", {})
 
 
 def _iterate(A: sp.csr_array, P: Preconditioner, b: np.ndarray) -> np.ndarray:

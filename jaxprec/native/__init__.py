@@ -12,7 +12,7 @@ import numpy as np
 from jaxprec.errors import BackendError
 from jaxprec.typing import Numbers
 
-FORMAT = 2  # as in format.h
+FORMAT = 3  # as in format.h
 HANDLERS = {"cpu": ("jaxprec_sweeps", "jaxprec_multiply"), "cuda": ("jaxprec_products",)}
 COMPILERS = {"cpu": "a C++17 compiler", "cuda": "nvcc"}
 LOWERINGS = {"cpu": "cpu", "gpu": "cuda"}
@@ -49,16 +49,17 @@ def routine(name: str, *arguments: int | Numbers) -> int:
     return int(result)
 
 
-def call(handler: str, home: str, *operands: jax.Array, work: int = 0) -> jax.Array:
-    """A kernel's result, which is shaped like its last operand, (n, k). It gets `work` more rows as scratch.
+def call(handler: str, home: str, *operands: jax.Array, rows: int = 0, work: int = 0) -> jax.Array:
+    """A kernel's result, shaped like its last operand, (n, k), or with `rows` rows. It has `work` as scratch.
 
     The kernel exists on one platform, its `home`: "cpu" or "gpu". A program that is compiled for another
     sends the operands there through a callback.
     """
 
+    shape = rows or len(operands[-1]), operands[-1].shape[1]
+
     def at_home(*operands: jax.Array) -> jax.Array:
-        b = operands[-1]
-        shapes = [jax.typeof(b).update(shape=(rows, b.shape[1])) for rows in (len(b), work) if rows]
+        shapes = [jax.typeof(operands[-1]).update(shape=(n, shape[1])) for n in (shape[0], work) if n]
         return jax.ffi.ffi_call(handler, shapes)(*operands)[0]
 
     def sent_home(*operands: jax.Array) -> np.ndarray:
@@ -67,8 +68,8 @@ def call(handler: str, home: str, *operands: jax.Array, work: int = 0) -> jax.Ar
 
     def abroad(*operands: jax.Array) -> jax.Array:
         b = operands[-1]  # adding to its zeros keeps its type, which in shard_map names mesh axes
-        return jnp.zeros_like(b) + jax.pure_callback(
-            sent_home, jax.ShapeDtypeStruct(b.shape, b.dtype), *operands
+        return jnp.zeros_like(b, shape=shape) + jax.pure_callback(
+            sent_home, jax.ShapeDtypeStruct(shape, b.dtype), *operands
         )
 
     return jax.lax.platform_dependent(*operands, **{LOWERINGS[home]: at_home}, default=abroad)

@@ -140,30 +140,32 @@ ffi::Error SolveAs(ffi::ThreadPool pool, Indices orders, Indices table, Indices 
 template <class T>
 ffi::Error MultiplyAs(ffi::ThreadPool pool, Indices start, Indices column, ffi::AnyBuffer value,
                       ffi::AnyBuffer x, ffi::AnyBuffer y) {
-  const size_t n = x.dimensions()[0], k = x.dimensions()[1];
+  const size_t n = y.dimensions()[0], k = x.dimensions()[1];
   const size_t entries =
       std::min<size_t>({start.typed_data()[n], column.element_count(), value.element_count()});
   const size_t workers = Workers(pool, entries, k * sizeof(T)), pieces = 4 * workers;
   ShareTasks(pool, workers, {pieces}, [&](size_t piece, size_t) {
     Chosen<T>().multiply({start.typed_data(), column.typed_data(), value.typed_data<T>(), x.typed_data<T>(),
-                          y.typed_data<T>(), entries, n, k, n * piece / pieces, n * (piece + 1) / pieces});
+                          y.typed_data<T>(), entries, size_t(x.dimensions()[0]), k, n * piece / pieces,
+                          n * (piece + 1) / pieces});
   });
   return ffi::Error::Success();
 }
 
-// Whether `in` and `out` are (n, k) arrays of the same floats as `value`.
+// Whether `in` is an (m, k) and `out` an (n, k) array of the same floats as `value`.
 bool Fit(size_t n, ffi::AnyBuffer value, ffi::AnyBuffer in, ffi::AnyBuffer out) {
   const ffi::DataType type = value.element_type();
   return (type == ffi::F32 || type == ffi::F64) && in.element_type() == type && out.element_type() == type &&
-         in.dimensions().size() == 2 && size_t(in.dimensions()[0]) == n && in.element_count() > 0 &&
-         out.element_count() == in.element_count();
+         in.dimensions().size() == 2 && out.dimensions().size() == 2 && size_t(out.dimensions()[0]) == n &&
+         in.element_count() > 0 && out.dimensions()[1] == in.dimensions()[1];
 }
 
 ffi::Error Misfit() { return ffi::Error::InvalidArgument("jaxprec: the operand does not fit the matrix"); }
 
 ffi::Error Solve(ffi::ThreadPool pool, Indices orders, Indices tasks, Indices index, ffi::AnyBuffer value,
                  ffi::AnyBuffer b, ffi::Result<ffi::AnyBuffer> x) {
-  if (!Fit(orders.element_count() / 3, value, b, *x)) return Misfit();
+  if (!Fit(orders.element_count() / 3, value, b, *x) || b.element_count() != x->element_count())
+    return Misfit();
   return (b.element_type() == ffi::F32 ? SolveAs<float> : SolveAs<double>)(pool, orders, tasks, index, value,
                                                                            b, *x);
 }

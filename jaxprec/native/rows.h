@@ -66,7 +66,7 @@ JAXPREC_INLINE void CopyRows(Copy<T> c) {
   }
 }
 
-// Rows [begin, end) of y = A x, for A in compressed rows and x of shape (n, k).
+// Rows [begin, end) of y = A x, for A in compressed rows and x of shape (n, k). A need not be square.
 template <class T>
 struct Product {
   const uint32_t *start, *column;

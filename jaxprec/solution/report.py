@@ -84,7 +84,9 @@ class Report:
 
     def __repr__(self) -> str:
         lines = {"stopped": REASONS[self.stopped], "size": f"{self.unknowns} unknowns"}
-        if self.preconditioner:
+        if self.preconditioner and self.stopped == "direct":
+            lines["stopped"] = f"iterated to 1e-10 with {self.preconditioner}, backend {self.backend}"
+        elif self.preconditioner:
             facts = {"drop tolerance": self.drop_tol, "error": self.preconditioner_error}
             quality = [f"{name} {value:.1e}" for name, value in facts.items() if value is not None]
             lines["stopped"] += f", after {self.steps} steps"

@@ -74,7 +74,7 @@ def test_vmapped_heads_equal_a_loop_over_them(coefficient, solves):
         system, clock = diffusion(coefficient), Clock({})
         slab = Assembler(system).slab(START[None], list(SCHEMES["euler"].steps(times)))
         context = Context(clock, dtype=np.float64)
-        problem = Problem(system, context, Factors(clock), Nodal.build, NET, slab, causality=0.7)
+        problem = Problem(system, context, Factors(clock, system.dofs), Nodal.build, NET, slab, causality=0.7)
         loss, _ = problem.objective(Iterate(np.tile(START, (4, 1))), EXACT)
         model = loss.model
         params = jax.tree.map(lambda w: w + 0.1 * rng.standard_normal(w.shape), model.params)

@@ -1,0 +1,88 @@
+"""Sums and products of a backend's plans, each with its transpose."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import scipy.sparse as sp
+
+from jaxprec.linalg import backends, dense
+from jaxprec.linalg.factors import Factors, Plan
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Pair:
+    first: Plan
+    second: Plan
+
+    @property
+    def n(self) -> int:
+        return self.second.n
+
+    @property
+    def backend(self) -> str:
+        """The sparse plans', as a small dense matrix is the same on all."""
+        return self.first.backend if self.second.backend == "dense" else self.second.backend
+
+
+@jax.tree_util.register_dataclass
+class _Product(_Pair):
+    def apply(self, b: jax.Array) -> jax.Array:
+        return self.second.apply(self.first.apply(b))
+
+
+@jax.tree_util.register_dataclass
+class _Sum(_Pair):
+    def apply(self, b: jax.Array) -> jax.Array:
+        return self.first.apply(b) + self.second.apply(b)
+
+
+@jax.tree_util.register_dataclass
+class _Update(_Pair):
+    def apply(self, b: jax.Array) -> jax.Array:
+        return b + self.second.apply(self.first.apply(b))
+
+
+class Operator(NamedTuple):
+    """A linear map, not always square."""
+
+    forward: Plan
+    backward: Plan
+
+    @property
+    def T(self) -> Operator:
+        return Operator(self.backward, self.forward)
+
+    def __matmul__(self, other: Operator) -> Operator:
+        return Operator(_Product(other.forward, self.forward), _Product(self.backward, other.backward))
+
+    def plus(self, other: Operator) -> Operator:
+        return Operator(*map(_Sum, self, other))
+
+
+def identity_plus(left: Operator, right: Operator) -> Operator:
+    """I + left @ right."""
+    return Operator(_Update(right.forward, left.forward), _Update(left.backward, right.backward))
+
+
+@dataclasses.dataclass(frozen=True)
+class Planner:
+    """Makes operators of SciPy's matrices."""
+
+    backend: str
+    dtype: np.dtype
+
+    def product(self, A: sp.sparray) -> Operator:
+        return Operator(*backends.choose(self.backend).products(sp.csr_array(A), self.dtype))
+
+    def in_full(self, A: np.ndarray) -> Operator:
+        return Operator(*dense.products(sp.csr_array(A), self.dtype))
+
+    def substitution(self, T: sp.csr_array, lower: bool) -> Operator:
+        order = np.arange(T.shape[0])
+        factors = Factors((T,), (lower,), order, order)
+        return Operator(*backends.choose(self.backend).solves(factors, self.dtype))
