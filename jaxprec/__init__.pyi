@@ -13,6 +13,7 @@ from .errors import JaxprecError as JaxprecError
 from .errors import SingularError as SingularError
 from .errors import TooLargeError as TooLargeError
 from .implicit import differentiable as differentiable
+from .implicit import preconditioned_loss as preconditioned_loss
 from .inverse import Invert as Invert
 from .inverse import JointTrain as JointTrain
 from .inverse import Observations as Observations

@@ -40,7 +40,7 @@ RECIPES = {
     "poisson3d-cg": Recipe("poisson3d-cg", 0.04),
     "poisson2d-c-curved": Recipe("poisson2d-c", 0.03, order=2, per_turn=60),
     "poisson2d-cg-curved": Recipe("poisson2d-cg", 0.04, order=2, per_turn=36),
-    "poisson3d-cg-curved": Recipe("poisson3d-cg", 0.055, order=2, constants={"split": 1}),
+    "poisson3d-cg-curved": Recipe("poisson3d-cg", 0.075, order=2, constants={"split": 1}),
     "poisson2d-c-coarse": Recipe("poisson2d-c", 0.08, order=2),
     "poisson2d-cg-coarse": Recipe("poisson2d-cg", 0.16, order=2),
     "poisson3d-cg-coarse": Recipe("poisson3d-cg", 0.095),
@@ -48,7 +48,7 @@ RECIPES = {
     "ns2d-cg-graded": Recipe("ns2d-cg", 0.095, constants={"corner": 0.004}),
     "ns2d-cg-coarse": Recipe("ns2d-cg", 0.2),
     "heat2d-cg": Recipe("heat2d-cg", 0.15),
-    "heat2d-cg-curved": Recipe("heat2d-cg", 0.5, order=2, per_turn=20),
+    "heat2d-cg-curved": Recipe("heat2d-cg", 1.2, order=2, per_turn=14),
     "heat2d-cg-coarse": Recipe("heat2d-cg", 2.7, order=2),
 }
 

@@ -108,3 +108,9 @@ def test_the_design_meets_its_goal_in_a_direct_solve(run, monkeypatch):
     chosen = example["system"].at(cooling=float(example["cooling"]), **example["others"])
     assert solve(chosen, jp.Direct())(example["edge"]).mean() == pytest.approx(0.7, abs=0.06)
     assert example["temperature"](example["cooling"])[0] == pytest.approx(0.7, abs=1e-4)
+
+
+def test_the_mbb_beam_starts_at_the_published_compliance_and_stiffens():
+    density, history = stated("mbb_beam")["optimised"]("density", steps=4)
+    assert history[0] == pytest.approx(1007.022, rel=1e-6) and history[-1] < 0.4 * history[0]
+    assert density.mean() == pytest.approx(0.5)

@@ -14,23 +14,29 @@ from jaxprec.linalg.preconditioner import solve_on_host
 
 CHEAPEST = partial(ilu)  # `ilu`, unless `multigrid_if_cheaper` finds one
 
+UNSUITED = InputError, SingularError, np.linalg.LinAlgError
 WIDE = 1200  # unknowns in a cut, below which factoring takes a second or two
 COSTLY = 1500  # times A's entries: the cube of a cut for which factoring costs twice what multigrid does
 
 
-def multigrid_if_cheaper(A: sp.csr_array, points: np.ndarray, components: np.ndarray) -> AMG | None:
-    """If factors would cost more, as in a bulky solid, or not fit, and if a short trial of it converges."""
-    if A.shape[0] < 10 * WIDE or (points.shape[1] < 3 and 200 * A.nnz < memory.limit()):
-        return None
+def factors_are_costly(A: sp.csr_array, dim: int) -> bool:
+    """Whether they would cost more than multigrid, as in a bulky solid, or would hardly fit."""
+    if A.shape[0] < 5 * WIDE or (dim < 3 and 200 * A.nnz < memory.limit()):
+        return False
     width = memory.cut_width(A)
-    is_costly = points.shape[1] == 3 and width > WIDE and width**3 > COSTLY * A.nnz
-    if not is_costly and memory.factor_bytes(A, width) < memory.limit() / 2:
+    is_bulky = dim == 3 and width > WIDE and width**3 > COSTLY * A.nnz
+    return is_bulky or memory.factor_bytes(A, width) > memory.limit() / 2
+
+
+def multigrid_if_cheaper(A: sp.csr_array, points: np.ndarray, components: np.ndarray) -> AMG | None:
+    """It must also pass a short trial. Factors know better whether A is singular, if they fit."""
+    if not factors_are_costly(A, points.shape[1]):
         return None
     try:
         with np.errstate(all="ignore"):
             P = amg(A, points=points, components=components)
             return P if krylov.converges(lambda x: solve_on_host(P, A @ x), A.shape[0]) else None
-    except (InputError, SingularError, np.linalg.LinAlgError):
-        if memory.factor_bytes(A, width) > memory.limit() / 2:
+    except UNSUITED:
+        if memory.factor_bytes(A, memory.cut_width(A)) > memory.limit():
             raise
-        return None  # factors know better whether it is singular
+        return None

@@ -96,16 +96,21 @@ class ILU(Factored):
             raise InputError("update runs on the host: call it outside jit, vmap and grad, and pass P in")
         if np.asarray(self.turns[0]):
             return self.T.update(to_scipy(A).T).T
-        return self.refactored(A) or ilu(A, backend=self.backend, dtype=self._dtype, **self.origin["options"])
+        made = self.refactored(A, enough=0.0)
+        return made or ilu(A, backend=self.backend, dtype=self._dtype, **self.origin["options"])
 
-    def refactored(self, A: MatrixLike) -> Self | None:
-        """`update` of a P that is not transposed, with None in place of fresh factors."""
+    def refactored(self, A: MatrixLike, enough: float = TARGET_ERROR / 10) -> Self | None:
+        """`update` of a P that is not transposed, with None in place of fresh factors.
+
+        If no drop tolerance was given, an error of `enough` passes, however much smaller the first one's was.
+        """
         matrix = to_scipy(A)
         self._require_shape(matrix.shape[0])
         if (made := Refactored.of(self.origin.pattern, matrix)) is None:
             return None
         error = smooth_error(matrix, made.solve)
-        if error > self.origin["allowed"] or singular.looks_singular(matrix, made.solve):
+        allowed = max(self.origin["allowed"], enough * (self.origin["options"].get("drop_tol", 0) is None))
+        if error > allowed or singular.looks_singular(matrix, made.solve):
             return None
         if error > TARGET_ERROR:  # too weak to show that the matrix is singular
             exact.factorable(A)

@@ -19,7 +19,7 @@ from jaxprec.linalg.aggregation import Level, Unknowns
 from jaxprec.linalg.arrays import on_device, precision
 from jaxprec.linalg.factored import Factored
 from jaxprec.linalg.matrices import MatrixLike, entry_rows, is_traced, to_scipy
-from jaxprec.linalg.operators import Operator, Planner, identity_plus
+from jaxprec.linalg.operators import OnDevice, OnHost, Operator, identity_plus
 from jaxprec.linalg.preconditioner import pack_statistics, solve_on_host
 from jaxprec.linalg.quality import smooth_error
 
@@ -79,14 +79,9 @@ def amg(
         [1.0, 1.0]
     """
     backends.choose(backend)
-    matrix, builder = exact.factorable(A), _Builder(Planner(backend, precision(dtype)))
+    matrix, builder = exact.factorable(A), Builder(OnDevice(backend, precision(dtype)))
     x, kinds = _checked(matrix.shape[0], points, components)
-    reduced = Reduced.of(matrix)
-    inverse = builder.planner.product(reduced.direct)
-    if len(free := reduced.free):
-        inner = builder.inverse(reduced.matrix, None if x is None else x[free], kinds[free])
-        up, down = map(builder.planner.product, (reduced.prolongation, reduced.restriction))
-        inverse = inverse.plus(up @ inner @ down)
+    inverse = builder.whole(matrix, x, kinds)
     kept = on_device((x, kinds, (np.array(False), np.array(True))))
     P = AMG(pack_statistics(0), *inverse, *kept)
     with jax.ensure_compile_time_eval():
@@ -124,9 +119,20 @@ class Reduced:
 
 
 @dataclasses.dataclass
-class _Builder:
-    planner: Planner
+class Builder:
+    """Makes approximate inverses."""
+
+    planner: OnDevice | OnHost
     entries: int = 0  # of all levels' matrices
+
+    def whole(self, A: sp.csr_array, points: np.ndarray | None, components: np.ndarray) -> Operator:
+        reduced, product = Reduced.of(A), self.planner.product
+        if not len(free := reduced.free):
+            return product(reduced.direct)
+        inner = self.inverse(reduced.matrix, None if points is None else points[free], components[free])
+        return product(reduced.direct).plus(
+            product(reduced.prolongation) @ inner @ product(reduced.restriction)
+        )
 
     def inverse(self, A: sp.csr_array, points: np.ndarray | None, components: np.ndarray) -> Operator:
         is_pressure = A.diagonal() == 0

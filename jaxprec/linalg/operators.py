@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import scipy.sparse as sp
+from pyamg.amg_core import gauss_seidel
 
 from jaxprec.linalg import backends, dense
 from jaxprec.linalg.factors import Factors, Plan
@@ -70,8 +72,8 @@ def identity_plus(left: Operator, right: Operator) -> Operator:
 
 
 @dataclasses.dataclass(frozen=True)
-class Planner:
-    """Makes operators of SciPy's matrices."""
+class OnDevice:
+    """Makes operators of SciPy's matrices, for a backend."""
 
     backend: str
     dtype: np.dtype
@@ -86,3 +88,28 @@ class Planner:
         order = np.arange(T.shape[0])
         factors = Factors((T,), (lower,), order, order)
         return Operator(*backends.choose(self.backend).solves(factors, self.dtype))
+
+
+class OnHost:
+    """The same for NumPy's vectors (n,), where JAX may not be called."""
+
+    def product(self, A: Any) -> Operator:
+        return Operator(_Function(A.__matmul__, A.shape[0]), _Function(A.T.__matmul__, A.shape[1]))
+
+    in_full = product
+
+    def substitution(self, T: sp.csr_array, lower: bool) -> Operator:
+        ways = (T, lower), (T.T.tocsr(), not lower)
+        return Operator(*(_Function(partial(_substituted, *way), T.shape[0]) for way in ways))
+
+
+class _Function(NamedTuple):
+    apply: Any
+    n: int
+    backend: str = "host"
+
+
+def _substituted(T: sp.csr_array, lower: bool, b: np.ndarray) -> np.ndarray:
+    x, n = np.zeros(len(b)), len(b)
+    gauss_seidel(T.indptr, T.indices, T.data, x, b, *((0, n, 1) if lower else (n - 1, -1, -1)))
+    return x

@@ -10,7 +10,7 @@ import jaxprec as jp
 from jaxprec import fem
 from jaxprec.fem.form import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, linearised, march, stepwise, wide
+from jaxprec.problems.case import Case, Recipe, march, stepwise
 from jaxprec.problems.random_data import burgers_modes
 from jaxprec.system import At
 
@@ -81,12 +81,7 @@ CASES = [
             paper.march(1, 50, 10, paper.train(1e-1, 2000), first=40_000),
             paper.mlp([4, 4], paper.LARGE, 2),
         ),
-        tuned=Recipe(
-            partial(periodic, 1, 128, 0.15),
-            linearised(np.linspace(0, 1, 201), jp.Refit(), scheme="bdf2"),
-            partial(wide(2, 2, 6000, 16, activation="tanh"), features=jp.Fourier.periodic(2, [0, 1])),
-            period=1,
-        ),
+        tuned=Recipe(partial(periodic, 1, 32, 0.03, 2, "quad"), march(1, 1e-2), period=1),
         quick=Recipe(
             partial(periodic, 1, 24, 0.3),
             stepwise(1, 20, 1e-2, 30, "euler"),

@@ -94,11 +94,7 @@ CASES = [
             paper.march(5, 50, 1, paper.train_flow(1000), first=100_000),
             paper.mlp([2, 1], paper.LARGE, 3),
         ),
-        tuned=Recipe(
-            partial(channel, [16, 12], 0.6),
-            stepwise(5, 400, 1e-3, 50, "bdf2"),
-            partial(NET, width=64, depth=2),
-        ),
+        tuned=Recipe(partial(channel, [12, 8], 0.6, 2, "quad"), march(5, 1e-3)),
         quick=Recipe(
             partial(channel, [8, 6], 0.5), stepwise(5, 100, 1e-2, 20, "bdf2"), partial(NET, depth=2)
         ),

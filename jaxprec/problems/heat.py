@@ -148,7 +148,7 @@ CASES = [
             paper.mlp([16, 24, 3], paper.LARGE),
             direct=jp.Direct(1e-2),
         ),
-        tuned=Recipe(partial(exchanger, "heat2d-cg-curved", degree=2), march(3, 1e-5)),
+        tuned=Recipe(partial(exchanger, "heat2d-cg-curved", degree=3), march(3, 1e-4)),
         quick=Recipe(
             partial(exchanger, "heat2d-cg-coarse", degree=2),
             jp.March(np.linspace(0, 3, 11), jp.Train(300), window=10, coupled=True),

@@ -108,12 +108,7 @@ CASES = [
         paper=Recipe(
             partial(two_media, "poisson3d-cg", 1), paper.train(1e-3), paper.mlp([1, 1, 1], paper.LARGE)
         ),
-        tuned=Recipe(
-            partial(two_media, "poisson3d-cg-curved", 2),
-            jp.Train(5000, preconditioner=partial(jp.ilu, drop_tol=1e-3)),
-            partial(jp.MLP, 3, 1, depth=4),
-            direct=jp.Direct(1e-2),
-        ),
+        tuned=Recipe(partial(two_media, "poisson3d-cg-curved", 2)),
         quick=Recipe(
             partial(two_media, "poisson3d-cg-coarse", 1), jp.Train(300), partial(jp.MLP, 3, 1, depth=3)
         ),

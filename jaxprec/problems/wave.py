@@ -113,7 +113,7 @@ CASES = [
             paper.march(5, 50, 5, paper.train(1e-4, 1000), first=500_000, scheme="three-level"),
             paper.mlp([2, 2], paper.LARGE),
         ),
-        tuned=Recipe(partial(rough_medium, np.linspace(-1, 1, 41)), march(5, 1e-3)),
+        tuned=Recipe(partial(rough_medium, np.linspace(-1, 1, 49), 2, "quad"), march(5, 2e-2)),
         quick=Recipe(
             partial(rough_medium, np.linspace(-1, 1, 25)),
             windowed(np.linspace(0, 5, 101), 20, 100),

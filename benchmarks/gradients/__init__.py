@@ -1,0 +1,1 @@
+"""The cost of `jp.differentiable`: `python -m benchmarks.gradients`."""

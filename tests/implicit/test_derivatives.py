@@ -1,0 +1,152 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.test_util import check_grads
+
+import jaxprec as jp
+from jaxprec import fem
+from jaxprec.implicit.inverses import Pattern
+from jaxprec.linalg import cheapest
+
+LINE, SQUARE = jp.Mesh.box(0, 1, 4), jp.Mesh.box([0, 0], [1, 1], 2)
+TIMES = np.array([0, 0.1, 0.25, 0.3, 0.5, 0.6])
+
+
+@pytest.fixture(autouse=True)
+def _double():
+    with jax.enable_x64(True):
+        yield
+
+
+def steady():
+    """Not symmetric, so that an adjoint without its transpose would show."""
+    u = fem.Field("u", dirichlet={"left": lambda at: at.args["g"]})
+    args = {"k": jp.PerCell([1.0, 2, 3, 4]), "f": jp.PerNode(np.ones(5)), "g": 0.5}
+    return fem.system(
+        LINE,
+        u,
+        lambda u, v, at: at.args["k"] * u.grad @ v.grad + (u.grad[0] - at.args["f"]) * v.val,
+        args=args,
+    )
+
+
+def nonlinear():
+    u = fem.Field("u", dirichlet={"left": 0.0})
+    return fem.system(
+        LINE, u, lambda u, v, at: (1 + at.args["c"] * u.val**2) * u.grad @ v.grad - 3 * v.val, args={"c": 1.0}
+    )
+
+
+def marched():
+    u = fem.Field(
+        "u", dirichlet={"left": lambda at: at.args["g"] * at.t}, initial=lambda at: at.args["h"] * at.x[0]
+    )
+    args = {"k": 0.3, "g": 1.0, "h": 2.0}
+    return fem.system(LINE, u, lambda u, v, at: u.dt * v.val + at.args["k"] * u.grad @ v.grad, args=args)
+
+
+def shape():
+    return fem.system(
+        SQUARE,
+        fem.Field("u", dirichlet={"left": lambda at: at.x[1]}),
+        lambda u, v, at: u.grad @ v.grad - at.x[0] * v.val,
+        args={"bend": 0.3},
+        geometry=lambda x, args: x + args["bend"] * x[::-1] ** 2,
+    )
+
+
+@pytest.mark.parametrize("stated", [steady, nonlinear, marched, shape])
+def test_the_values_are_directs_and_their_derivatives_match_differences(stated):
+    system = stated()
+    times = TIMES if system.is_time_dependent else None
+    solve = jp.differentiable(system, times)
+    args = {name: 1.1 * jnp.asarray(getattr(arg, "values", arg)) for name, arg in system.args.items()}
+    direct = jp.solve(system.at(**args), jp.Direct() if times is None else jp.March(times, jp.Direct()))
+    np.testing.assert_allclose(solve(args).values, direct.values, atol=1e-10)
+    check_grads(lambda args: solve(args).values, (args,), 2, atol=1e-6, rtol=1e-6, eps=1e-5)
+
+
+def test_vmap_equals_a_loop_and_a_second_call_compiles_nothing(caplog):
+    solve, batch = jp.differentiable(nonlinear()), jnp.array([0.0, 1, 30])
+    looped = [solve({"c": c}).values for c in batch]
+    np.testing.assert_allclose(jax.vmap(lambda c: solve({"c": c}).values)(batch), looped, rtol=1e-12)
+    with jax.log_compiles():
+        solve({"c": 2.0})
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 0.123)(batch)
+        assert "Compiling" in caplog.text
+
+
+def test_a_bar_in_series_has_its_closed_form_over_nine_decades():
+    """Its end moves by Σ h/k. The same function takes both sets of args, so its factors must follow."""
+    u = fem.Field("u", dirichlet={"left": 0.0})
+    system = fem.system(
+        LINE, u, fem.heat("k"), on={"right": lambda u, v, at: -v.val}, args={"k": jp.PerCell(np.ones(4))}
+    )
+    solve = jp.differentiable(system)
+    end = jax.jit(jax.value_and_grad(lambda k: solve({"k": k})([1.0])[0]))
+    for k in np.array([[1.0, 2, 3, 4], [1, 1, 1e-9, 1e-9]]):
+        value, slopes = end(k)
+        np.testing.assert_allclose([value, *slopes], [(0.25 / k).sum(), *(-0.25 / k**2)], rtol=1e-6)
+    with pytest.raises(Exception, match="singular"):
+        jax.block_until_ready(end(np.array([1.0, 1, 1, 0])))
+    assert np.isnan(jp.differentiable(system, throw=False)({"k": np.zeros(4)}).values).all()
+
+
+def test_an_area_follows_the_shape_and_a_fold_is_named():
+    solve = jp.differentiable(shape())
+    slope = jax.grad(lambda bend: solve({"bend": bend}).integrate(lambda u, at: 1.0))(0.3)
+    assert slope == pytest.approx(-0.6)  # the area is 1 − bend²
+    with pytest.raises(jp.InputError, match="fold"):
+        solve({"bend": 2.0})
+
+
+def test_a_long_march_that_keeps_its_end_stores_few_levels():
+    def gradient(steps, **keep):
+        solve = jp.differentiable(marched(), np.linspace(0, 1, steps + 1), **keep)
+        return jax.jit(jax.grad(lambda k: solve({"k": k}).values[-1].sum())).lower(0.3).compile()
+
+    whole, kept = gradient(2000), gradient(2000, keep=[1.0])
+    assert float(kept(0.3)) == pytest.approx(float(whole(0.3)), rel=1e-10)
+    assert kept.memory_analysis().temp_size_in_bytes < whole.memory_analysis().temp_size_in_bytes
+
+
+def test_multigrid_gives_the_same_gradient(monkeypatch):
+    system = fem.system(
+        jp.Mesh.box([0, 0, 0], 1, 8),
+        fem.Field("u", dirichlet={"left": 1.0}),
+        lambda u, v, at: at.args["k"] * u.grad @ v.grad + (u.grad[0] - 1) * v.val,
+        args={"k": 1.0},
+    )
+    solve, A = jp.differentiable(system), np.asarray(system.matrix.todense())
+    expected = -np.linalg.solve(A, (system.at(k=2.0).matrix.todense() - A) @ np.linalg.solve(A, system.rhs))
+    monkeypatch.setattr(cheapest, "factors_are_costly", lambda A, dim: True)
+    monkeypatch.setattr(Pattern, "factored", None)
+    assert jax.grad(lambda k: solve({"k": k}).values.sum())(1.0) == pytest.approx(expected.sum(), rel=1e-8)
+
+
+@pytest.mark.parametrize("is_double", [True, False])
+def test_the_loss_is_the_distance_from_the_solution(is_double):
+    system, k = steady(), np.array([[1.0, 2, 3, 4], [2, 1, 2, 5]])
+    exact = np.stack([jp.solve(system.at(k=own), jp.Direct()).values for own in k])
+    with jax.enable_x64(is_double):
+        loss = jp.preconditioned_loss(system)
+        assert max(jax.vmap(lambda u, k: loss(u, {"k": k}))(exact, k)) < 1e-10
+        np.testing.assert_allclose(jax.grad(loss)(exact[0] + np.arange(5)), 0.4 * np.arange(5), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: jp.differentiable(marched()), "Give the times"),
+        (lambda: jp.differentiable(marched(), TIMES, scheme="radau"), "multistep"),
+        (lambda: jp.differentiable(marched(), TIMES, keep=[0.2]), "some of the times"),
+        (lambda: jp.differentiable(nonlinear())({"d": 1.0}), "no arg 'd'"),
+        (lambda: jp.preconditioned_loss(marched()), "steady"),
+        (lambda: jp.preconditioned_loss(nonlinear())(np.ones((2, 5))), "vmap"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(jp.InputError, match=message):
+        call()
