@@ -8,7 +8,7 @@ from jax import Array
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, layered, mesh, stepwise
+from jaxprec.problems.case import Case, Recipe, layered, march, mesh, stepwise
 from jaxprec.system import At
 
 VISCOSITY = 0.01
