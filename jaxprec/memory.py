@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import scipy.sparse as sp
-from scipy.sparse.csgraph import dijkstra
+from scipy.sparse.csgraph import connected_components, dijkstra
 
 from jaxprec.errors import TooLargeError
 
@@ -58,7 +58,8 @@ def cut_width(A: sp.csr_array) -> float:
     if not np.diff(A.indptr).max() < 1000 > np.bincount(A.indices).max():
         return 0.0  # one dense line makes every level wide
     graph = sp.csr_array((np.ones(A.nnz), A.indices, A.indptr), A.shape)
-    levels = dijkstra(graph, directed=False, indices=0)
+    parts = connected_components(graph, directed=False)[1]  # a corner that is held is one of its own
+    levels = dijkstra(graph, directed=False, indices=np.argmax(parts == np.bincount(parts).argmax()))
     return float(np.bincount(levels[np.isfinite(levels)].astype(int)).max())
 
 

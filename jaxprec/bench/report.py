@@ -21,7 +21,8 @@ NOTE = (
     "Errors are means ± deviations over the seeds, against our converged references. The paper's figures "
     "were scored on PINNacle's files, which have errors of their own; 'on PINNacle' is our score on those. "
     "'Direct' is a classical solve of the same discrete system, or the regularised adjoint method. "
-    "'Paper's grid' is that for the paper's recipe. Times include assembly and compilation."
+    "'Paper's grid' is that for the paper's recipe. An error below the reference's own counts as that. "
+    "Times include assembly and compilation."
 )
 HEADLINE = "The tuned recipes against the paper"
 STYLE = """
@@ -88,6 +89,8 @@ def _errors(runs: list[Result], metric: str) -> dict[str, str]:
     row["paper"] = f"{entry.paper:.2e}" if entry else ""
     row["best baseline"] = f"{entry.baseline:.2e} {entry.baseline_name}" if entry else ""
     if metric == "l2re":
+        if (accuracy := runs[0].get("reference_accuracy", 0)) > np.mean([run[metric] for run in runs]):
+            row["L2RE"] = f"below {accuracy:.1e}"
         row |= {
             "direct": _summary(runs if "l2re_a" in runs[0] else runs[:1], "direct_l2re"),
             "velocity": _summary(runs, "l2re_velocity"),
@@ -107,17 +110,33 @@ def _headline(runs: list[Result], found: Sequence[Result]) -> dict[str, str]:
     compares = not runs[0]["stand_in"] and name not in INCOMPARABLE
 
     def gain(scored: list[Result]) -> str:
-        return f"{paper / np.mean([run['l2re'] for run in scored]):.1f}" if scored and compares else ""
+        return f"{paper / _counted(scored):.1f}" if scored and compares else ""
 
-    shown = ("case", "seeds", "unknowns", "weights", "L2RE", "seconds", "direct", "direct seconds")
+    shown = (
+        "case",
+        "seeds",
+        "unknowns",
+        "time steps",
+        "weights",
+        "L2RE",
+        "seconds",
+        "direct",
+        "direct seconds",
+    )
     return {
         **{key: (errors | cost)[key] for key in shown},
+        "reference": _summary(runs[:1], "reference_accuracy"),
         "paper's grid": _summary(papers[:1], "direct_l2re"),
         "on PINNacle": errors["on PINNacle"].partition(" ±")[0],
         "paper": errors["paper"],
         "times better on PINNacle": gain([run["pinnacle"] for run in runs if "pinnacle" in run]),
         "times better on ours": gain(runs) or "not comparable",
     }
+
+
+def _counted(runs: list[Result]) -> float:
+    """The mean error, but no less than the reference's own."""
+    return max(float(np.mean([run["l2re"] for run in runs])), runs[0].get("reference_accuracy", 0))
 
 
 def _inverse(runs: list[Result]) -> dict[str, str]:
@@ -133,6 +152,7 @@ def _cost(runs: list[Result]) -> dict[str, str]:
         "seconds": f"{np.mean([run['seconds'] for run in runs]):.0f}",
         "direct seconds": f"{np.mean([run['direct_seconds'] for run in runs]):.1f}",
         "unknowns": str(run["unknowns"]),
+        "time steps": str(run.get("time_steps") or ""),
         "weights": str(run["parameters"]),
         "drop tol": "" if run["drop_tol"] is None else f"{run['drop_tol']:.0e}",
         "P's error": "" if run["preconditioner_error"] is None else f"{run['preconditioner_error']:.0e}",

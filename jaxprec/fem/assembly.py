@@ -33,7 +33,7 @@ from jaxprec.system import (
 from jaxprec.system.complex_valued import ComplexSystem, recast
 from jaxprec.system.field import Lacking, Values
 
-BYTES_PER_ENTRY = 60  # of the element matrices, at the peak of sorting them
+BYTES_PER_ENTRY = 15  # of the element matrices: its place in the matrix, and its share of that
 
 
 def system(

@@ -79,7 +79,7 @@ class Integral:
         elements = Elements(
             np.arange(len(unknowns), dtype=np.int32)[cells],
             unknowns[cells],
-            nodes[:, 0],
+            nodes[:, 0].copy(),
             nodes - nodes[:, :1],
             sides,
         )

@@ -12,7 +12,8 @@ ITERATIONS = 24  # of Newton's method, which is slow only at a corner of 180 deg
 
 def jacobians(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -> np.ndarray:
     """dxᵢ/dξⱼ (m, d, d) in the cells `geometry` (m, nodes, d), at one point `xi` (d,) or one each (m, d)."""
-    return (geometry - geometry[:, :1]).swapaxes(1, 2) @ element.tabulate(xi)[1]
+    offsets, slopes = (geometry - geometry[:, :1]).swapaxes(1, 2), element.tabulate(xi)[1]
+    return np.tensordot(offsets, slopes, 1) if slopes.ndim == 2 else offsets @ slopes  # one product is faster
 
 
 def determinants(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -> np.ndarray:

@@ -398,7 +398,7 @@ class SpaceTimeMesh(Mesh):
 
 
 def _check_cells(cell: ReferenceCell, points: np.ndarray, cells: np.ndarray) -> None:
-    if unused := np.setdiff1d(np.arange(len(points)), cells).tolist():
+    if unused := np.flatnonzero(np.bincount(cells.ravel(), minlength=len(points)) == 0).tolist():
         raise InputError(f"Point {unused[0]} of the mesh belongs to no cell ({len(unused)} such points).")
     linear, corners = Lagrange(cell, 1), points[cells]
     if not cell.is_simplex:

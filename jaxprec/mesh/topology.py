@@ -47,10 +47,11 @@ def directions(vertices: np.ndarray) -> np.ndarray:
 def outer_facets(cell: ReferenceCell, cells: np.ndarray) -> np.ndarray:
     """The vertices (k, j) of the facets that belong to one of `cells` (m, v) only."""
     facets = cells[:, cell.facets].reshape(-1, cell.facets.shape[1])
-    _, first, sharing = np.unique(number(facets), return_index=True, return_counts=True)
+    sharing = np.bincount(numbers := number(facets))
     if sharing.max() > 2:
         raise InputError("A facet of the mesh belongs to more than two cells: some cells overlap or repeat.")
-    return facets[first[sharing == 1]]
+    outer = np.flatnonzero((sharing == 1)[numbers])
+    return facets[outer[numbers[outer].argsort()]]
 
 
 def find(cells: np.ndarray, entities: np.ndarray, wanted: np.ndarray) -> np.ndarray:

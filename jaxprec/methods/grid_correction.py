@@ -89,10 +89,12 @@ class GridCorrection(DefectCorrection):
     def _steady(self, problem: Problem, iterate: Iterate) -> Steps:
         collocation, dofs = self._prepared(problem), problem.system.dofs
         sweeper = self._sweeper(problem, collocation, [], self._invert(problem, iterate.values[0]))
-        with problem.clock.phase("training"):
-            target = sweeper.approach(iterate.values[0])
         with problem.clock.phase("estimating"):
             halved = Halved.of(collocation)
+        if halved is None and _is_worse(collocation, None, []):  # whatever the networks would find
+            sweeper.style = Style.CELLS
+        with problem.clock.phase("training"):
+            target = sweeper.approach(iterate.values[0])
         while True:
             sweeps = sweeper.settle(target, SHARE)
             sweep, iterate = yield from self._watched(problem, collocation, sweeper, sweeps, iterate)

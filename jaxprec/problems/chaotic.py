@@ -88,13 +88,7 @@ CASES = [
             paper.march(200, 200, 1, paper.train(1e-1, 1000), first=20_000),
             paper.mlp([2, 2], paper.LARGE, 2),
         ),
-        tuned=Recipe(
-            partial(gray_scott_by_differences, 44),
-            linearised(
-                200 * np.linspace(0, 1, 61) ** 1.6, jp.GaussNewton(15, tol=8e-4), jp.GaussNewton(80, tol=4e-4)
-            ),
-            partial(jp.MLP, 2, 2, width=24, depth=4, frequency=4.0, activation="tanh"),
-        ),
+        tuned=Recipe(partial(gray_scott_by_differences, 32), march(200, 3e-4)),
         quick=Recipe(
             partial(gray_scott, 28, -0.8),
             stepwise(200, 60, 1e-2, 20),

@@ -11,7 +11,7 @@ from jaxprec import fdm, fem
 from jaxprec.fem.form import Jet, WeakForm
 from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, linearised, march, mesh, wide, windowed
-from jaxprec.problems.random_data import PIXEL_EDGES, two_phases
+from jaxprec.problems.random_data import two_phases
 from jaxprec.system import At
 
 
@@ -109,17 +109,7 @@ CASES = [
             paper.fourier_mlp([1, 1, 5]),
             direct=jp.Direct(1e-2),
         ),
-        tuned=Recipe(
-            partial(varying, jp.Grid(PIXEL_EDGES, PIXEL_EDGES)),
-            jp.March(
-                np.linspace(0, 5, 401),
-                jp.Refit(),
-                first=[jp.Train(3500), jp.Refit()],
-                window=10,
-                coupled=True,
-            ),
-            partial(jp.MLP, 2, 1, width=48, depth=5, frequency=6.0),
-        ),
+        tuned=Recipe(partial(varying, 80, degree=2, cell="quad"), march(5, 1e-3)),
         quick=Recipe(partial(varying, 30), windowed(np.linspace(0, 5, 41), 40, 100), SMALL),
     ),
     Case(
@@ -165,9 +155,9 @@ CASES = [
             paper.mlp([1, 1], paper.LARGE),
         ),
         tuned=Recipe(
-            partial(long_time_by_differences, 72, 4),
+            partial(long_time_by_differences, 60, 4),
             linearised(np.linspace(0, 100, 2001), jp.Refit()),
-            wide(2, 1, 5000, 30, activation="tanh"),
+            wide(2, 1, 3500, 25, activation="tanh"),
         ),
         quick=Recipe(
             partial(long_time_by_differences, 24, 2),

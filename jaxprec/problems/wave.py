@@ -66,16 +66,6 @@ def slab() -> jp.System:
     )
 
 
-def slab_in_three_dimensions(cells: list[int], degree: int) -> jp.System:
-    """The same, with time as the third axis of a mesh of hexahedra."""
-    sides = dict.fromkeys(["left", "right", "bottom", "top", "back"], lambda at: _given(*at.x))
-    return fem.system(
-        jp.Mesh.box([0, 0, 0], [1, 1, 100], cells, cell="hex"),
-        fem.Field("u", degree=degree, dirichlet=sides),
-        lambda u, v, at: (np.array([1, 2, 1]) * u.grad) @ v.grad,
-    )
-
-
 def slab_by_differences(cells: list[int], accuracy: int) -> jp.System:
     """The same, with time as the grid's third axis."""
     sides = dict.fromkeys(["left", "right", "bottom", "top", "back"], lambda at: _given(*at.x))
@@ -124,12 +114,7 @@ CASES = [
         "wave2d-ms",
         "Boundary values that swing fifty times, in an equation that is elliptic in space-time",
         paper=Recipe(slab, paper.train(1e-1), paper.fourier_mlp([1, 1, 100]), direct=jp.Direct(1e-2)),
-        tuned=Recipe(
-            partial(slab_by_differences, [16, 12, 500], 4),
-            jp.Train(1500, preconditioner=partial(jp.ilu, drop_tol=1e-3)),
-            _plane_by_time,
-            direct=jp.Direct(1e-2),
-        ),
+        tuned=Recipe(partial(slab_by_differences, [14, 10, 400], 8)),
         quick=Recipe(partial(slab_by_differences, [7, 6, 300], 2), jp.Train(300), _plane_by_time),
     ),
 ]

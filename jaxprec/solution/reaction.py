@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -18,8 +17,9 @@ from jaxprec.errors import InputError, SingularError
 from jaxprec.fem.space import Space
 from jaxprec.functions import Places
 from jaxprec.linalg import krylov, solve_on_host
+from jaxprec.linalg.cheapest import multigrid_if_cheaper
 from jaxprec.local.blend import combined
-from jaxprec.local.enriched import FACTORED
+from jaxprec.local.enriched import FACTORED, Solve
 from jaxprec.local.fluxes import Fluxes
 from jaxprec.local.function import LocalFunction
 from jaxprec.local.sampling import Sample
@@ -185,25 +185,25 @@ class Residuals:
         places = tuple(
             map(np.concatenate, zip(*(i.couplings() for i in self.discretisation.integrals), strict=True))
         )
-        A, dim = linalg.to_scipy(matrix), self.system.dofs.dim
-        solve = _inverse(A, dim) if self._slopes[0] else _mass_inverse(A, dim)
+        A, dofs = linalg.to_scipy(matrix), self.system.dofs
+        solve = (_inverse if self._slopes[0] else _mass_inverse)(A, dofs.points, dofs.components)
         self._last.update(
             entries=entries, free=sp.coo_array((np.asarray(entries), places), A.shape), solve=solve
         )
 
 
-def _inverse(A: sp.csr_array, dim: int) -> Callable[[np.ndarray], np.ndarray]:
-    if A.shape[0] <= FACTORED[dim]:
+def _inverse(A: sp.csr_array, points: np.ndarray, components: np.ndarray) -> Solve:
+    if A.shape[0] <= FACTORED[points.shape[1]]:
         return linalg.lu(A).solve
-    P = linalg.ilu(A)
+    P = multigrid_if_cheaper(A, points, components) or linalg.ilu(A)
     return lambda b: krylov.solve(lambda x: solve_on_host(P, A @ x), solve_on_host(P, b), 1e-10)
 
 
-def _mass_inverse(M: sp.csr_array, dim: int) -> Callable[[np.ndarray], np.ndarray]:
+def _mass_inverse(M: sp.csr_array, points: np.ndarray, components: np.ndarray) -> Solve:
     """On the unknowns that have inertia. If the equations do not determine their rates, nothing changes."""
     own = sp.eye_array(M.shape[0], format="csr")[M.diagonal() != 0]
     try:
-        solve = _inverse((own @ M @ own.T).tocsr(), dim)
+        solve = _inverse((own @ M @ own.T).tocsr(), points[own.indices], components[own.indices])
     except SingularError:
         return np.zeros_like
     return lambda b: own.T @ solve(own @ b)

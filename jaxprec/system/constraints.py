@@ -7,7 +7,7 @@ Columns are left alone.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
@@ -28,6 +28,8 @@ from jaxprec.system.field import At, Field, Value, Values
 from jaxprec.system.residual import ResidualArgs
 from jaxprec.tracing import depends_on_input, frozen
 from jaxprec.typing import Numbers, PyTree
+
+ENTRIES_AT_ONCE = 2**24
 
 
 class Space(Protocol):
@@ -116,9 +118,7 @@ class Constraints:
 
         ones = np.concatenate([np.flatnonzero(fixed), images])
         own = np.array([np.r_[ones, images], np.r_[ones, original[images]]])
-        indices, slots = _pattern(
-            size, *map(_joined, own, np.broadcast_arrays(row_of.astype(np.int32)[rows], columns))
-        )
+        indices, slots = _pattern(own, row_of.astype(np.int32)[rows], columns, size)
         constant = np.zeros(len(indices), np.int8)
         constant[slots[: own.shape[1]]] = np.repeat([1, -1], [len(ones), len(images)])
         slot_of = slots[own.shape[1] :].view(np.uint32)  # so that JAX looks for no negative ones
@@ -151,23 +151,30 @@ class Constraints:
         return BCOO((data, self.indices), shape=shape, indices_sorted=True, unique_indices=True)
 
 
-def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Both, flat, with no copy between: fresh memory is much of the time of a large assembly."""
-    joined = np.empty(first.size + second.size, np.int32)
-    joined[: first.size], joined[first.size :].reshape(second.shape)[...] = first, second
-    return joined
+def _pattern(
+    own: np.ndarray, rows: np.ndarray, columns: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted, distinct entries (nnz, 2), and the place there of each of `own` (2, k) and of the others.
 
+    That is nnz for row `size`. The others are taken in chunks, as they are many times the distinct ones.
+    """
+    rows, columns = np.broadcast_arrays(rows, columns)
+    step = 1 + ENTRIES_AT_ONCE * len(rows) // max(rows.size, 1)
 
-def _pattern(size: int, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted, distinct entries (nnz, 2), and the place of each given one there: nnz for row `size`."""
-    if not len(rows):
-        return np.zeros((0, 2), np.int32), np.zeros(0, np.int32)
-    entries = rows, columns
-    matrix = csr_array((np.ones(len(rows), bool), entries), shape=(size + 1, size))
+    def chunks() -> Iterator[tuple[np.ndarray, ...]]:
+        yield tuple(own.astype(np.int32))
+        for k in range(0, len(rows), step):
+            yield tuple(part[k : k + step].astype(np.int32).ravel() for part in (rows, columns))
+
+    matrix = csr_array((size + 1, size), dtype=bool)
+    for entries in chunks():
+        matrix += csr_array((np.ones(len(entries[0]), bool), entries), shape=matrix.shape)
     matrix.data = np.arange(matrix.nnz, dtype=np.int32).clip(max=matrix.indptr[size])
-    return np.stack(matrix.tocoo(copy=False).coords, axis=1, dtype=np.int32)[: matrix.indptr[size]], matrix[
-        entries
-    ]
+    slots, start = np.empty(own.shape[1] + rows.size, np.int32), 0
+    for entries in chunks():
+        if count := len(entries[0]):
+            slots[start : (start := start + count)] = matrix[entries]
+    return np.stack(matrix.tocoo(copy=False).coords, axis=1, dtype=np.int32)[: matrix.indptr[size]], slots
 
 
 def _unmoved(space: Space) -> np.ndarray:
