@@ -57,8 +57,32 @@ def diffusivity(draws: int) -> None:
         )
 
 
+def coverage(draws: int) -> None:
+    """Of the 95% band of a rod's conductivity, from 100 temperatures, over ten times as many draws."""
+    u = fem.Field("u", degree=2, dirichlet={"left": 0.0})
+    system = fem.system(
+        jp.Mesh.box(0, 1, 30),
+        u,
+        fem.heat("k"),
+        on={"right": lambda u, v, at: -v.val},
+        args={"k": jp.UnknownField(1.0, positive=True)},
+    )
+    x, misses, widths = np.linspace(0.01, 1, 100)[:, None], [], []
+    resistance, temperature = 1 + 0.4 * np.sin(5 * x[:, 0]), x[:, 0] + 0.08 * (1 - np.cos(5 * x[:, 0]))
+    for seed in range(10 * draws):
+        data = jp.Observations(x, temperature + 0.005 * np.random.default_rng(seed).standard_normal(100))
+        k = jp.solve(system, jp.Invert(data, jp.Direct())).args["k"]
+        misses.append(k(x) - 1 / resistance)
+        widths.append(k.deviation(x))
+    share, ratio = (
+        np.mean(np.abs(misses) < 1.96 * np.array(widths)),
+        np.linalg.norm(widths) / np.linalg.norm(misses),
+    )
+    print(f"The band holds {share:.1%} of the true values, and is {ratio:.2f} times as wide as the errors.")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=5, help="of the noise")
-    for measure in (other_field, diffusivity):
+    for measure in (other_field, diffusivity, coverage):
         measure(parser.parse_args().draws)

@@ -60,7 +60,7 @@ class Job:
     @cached_property
     def direct(self) -> tuple[dict[str, float], float, np.ndarray]:
         """The classical solve's error on each reference, its time, and its values."""
-        method, period = self.recipe.method, self.recipe.period
+        method = self.recipe.method
         direct: Method = self.recipe.direct
         if isinstance(method, jp.March):
             if isinstance(method.inner, jp.Newton) and method.inner.iterations == 1:
@@ -69,10 +69,7 @@ class Job:
         jax.clear_caches()
         solution = jp.solve(self.recipe.system(), direct)
         scores = {
-            name: errors(_read(solution, np.c_[x[:, :-1] % period, x[:, -1]] if period else x), values)[
-                "l2re"
-            ]
-            for name, (x, values) in self.references.items()
+            name: errors(self._read(solution, x), u)["l2re"] for name, (x, u) in self.references.items()
         }
         return scores, sum(solution.report.seconds.values()), solution.values
 
@@ -81,7 +78,12 @@ class Job:
         return self.recipe.method
 
     def predict(self, solution: jp.Solution, points: np.ndarray) -> np.ndarray:
-        return _read(solution, points)
+        return self._read(solution, points)
+
+    def _read(self, solution: jp.Solution, x: np.ndarray) -> np.ndarray:
+        period = self.recipe.period
+        with jax.enable_x64(True):
+            return np.asarray(solution(np.c_[x[:, :-1] % period, x[:, -1]] if period else x))
 
     def scores(self, solution: jp.Solution, seed: int) -> Result:
         """The errors on each reference, beside the classical method's."""
@@ -174,11 +176,6 @@ class Job:
             "device": f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores",
             "versions": {name: version(name) for name in ("jaxprec", "jax")},
         }
-
-
-def _read(solution: jp.Solution, points: np.ndarray) -> np.ndarray:
-    with jax.enable_x64(True):
-        return np.asarray(solution(points))
 
 
 def shortened(method: Any, fraction: float) -> Any:

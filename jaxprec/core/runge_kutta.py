@@ -26,6 +26,7 @@ FADED = 0.01  # of a field's largest size, below which its error is no longer re
 SLOWER = 3  # iterations more than with a fresh Jacobian, after which it is taken anew
 FORCED = 12  # steps in a row at the deepest rung, after which the solution has no continuation
 INHERITED = 3  # times the relative error of the rates, which a field with no rate may have
+KICK = 30  # times its misfit: the most of a step's error that may be put down to that
 RETRIES = 4  # of a step that cannot be shortened
 
 
@@ -91,12 +92,12 @@ class _Run(Generic[L]):
             breaks=(start,), segments=(stepper.function([past[1], level]),), rates=(stepper.function([rate]),)
         )
         self.state.update(ladder=asdict(Ladder()), trend=None, point=None, fresh=0, forced=0, iterations=0)
-        self.state.update(squares=np.zeros((2, len(nothing))), drift=nothing, apart=0 * given)
+        self.state.update(squares=np.zeros((2, len(nothing))), drift=nothing, apart=0 * given, kick=1.0)
 
     def step(self) -> None:
         state, stepper, ladder, failures = self.state, self.stepper, Ladder(**self.state["ladder"]), 0
         past = [stepper.levels(state[name][-1])[-1] for name in ("rates", "segments")]
-        start = stepper.values(past)
+        start, before = stepper.values(past), np.inf
         while True:
             stages, is_forced = self._stages(ladder), self.tol is None or ladder.rung == DEEPEST
             attempt, solved = self._solve(stages, ladder, past, start, failures)
@@ -114,6 +115,9 @@ class _Run(Generic[L]):
                     )
                 if excess <= 1 or is_forced:
                     break
+                if errors.max() > before / 2:  # a shorter step has not helped
+                    state["kick"] = min(3 * state["kick"], KICK)
+                before = errors.max()
             ladder = ladder.after_rejection(self.scheme, excess)
         state["forced"] = (state["forced"] + 1) * (excess > 1)
         if state["forced"] > FORCED:
@@ -183,7 +187,7 @@ class _Run(Generic[L]):
         sizes, share = attempt.sizes, attempt.stages.length / np.ptp(self.times)
         with np.errstate(all="ignore"):
             errors = defect_errors(self.equations, attempt.inverse, levels, self.times)
-            errors = sizes.relative(errors - solved.misfit, solved.values)
+            errors = sizes.relative(errors - self.state["kick"] * solved.misfit, solved.values)
             change = np.maximum(sizes.dofs.rms(levels[2:] - levels[1]), share * sizes.scales(solved.values))
             inherited = INHERITED * ratio(solved.misfit, change)[self.has_rate].max(initial=0)
         return np.nan_to_num((errors - inherited * ~self.has_rate).clip(0), nan=np.inf)

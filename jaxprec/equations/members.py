@@ -27,10 +27,17 @@ def sample(dim: int, count: int, seed: int) -> np.ndarray:
     return -np.cos(np.pi * even)
 
 
+def args(system: System, parameters: np.ndarray) -> dict[str, float]:
+    """The values of the system's ranges, for a point of [-1, 1]^p."""
+    return {
+        name: float(span.value(x)) for (name, span), x in zip(system.ranges.items(), parameters, strict=True)
+    }
+
+
 def stacked(system: System, parameters: np.ndarray) -> tuple[System, np.ndarray]:
     """The members at `parameters` (m, parameters), with a block-diagonal Jacobian, and their first guess."""
     count, one, block = len(parameters), system.dofs, system.matrix
-    what = f"A family of {count} members of {system.size} unkngivens"
+    what = f"A family of {count} members of {system.size} unknowns"
     memory.require(BYTES_PER_ENTRY * count * block.nse, what, "Use fewer members or a coarser mesh.")
     varied = {
         name: span.value(column)

@@ -16,6 +16,7 @@ from jaxprec.inverse.observations import Observations
 from jaxprec.inverse.parameters import Number, Parameters, ends, is_unbounded, largest_change, with_weights
 from jaxprec.inverse.prior import Prior
 from jaxprec.methods import Auto, March
+from jaxprec.system.field import Values
 
 CONVERGED = 0.2  # the length of the last step, in standard deviations of the answer
 SHARES = 3.0 ** -np.arange(15)  # of a step, to try in turn
@@ -72,13 +73,13 @@ class Invert(Method):
             first = as_method(march.first) if march and march.first and not march.window else rough
             trial = yield from forward.solve(prior.start(), None, first, state.child("first"))
         stopped: Stop = "steps"
-        deviations = state.get("deviations", prior.deviations)
+        deviations, spread = state.get("deviations", prior.deviations), state.get("spread")
         for iteration in range(state.get("iteration", 0), self.iterations):
             with problem.clock.phase("inverting"):
                 data = forward.linearised(trial)
                 prior = prior.widened(data, is_unbounded(forward.parameters)).tuned(data, least)
                 target, root = prior.posterior(data)
-                deviations = np.linalg.norm(np.linalg.inv(root), axis=1)
+                deviations = np.linalg.norm(spread := np.linalg.inv(root), axis=1)
             length = float(np.linalg.norm(root @ (target - trial.weights)))
             logger.debug(
                 "Step %d of the inversion: %.1e deviations long, noise %s", iteration, length, prior.noise
@@ -90,11 +91,13 @@ class Invert(Method):
             answer = yield from forward.answer(trial := better, rough, state.child("answer"))
             tuning = {"shapes": prior.shapes, "noise": prior.noise, "widths": prior.widths}
             state.advance(iteration=iteration + 1, weights=trial.weights, iterate=trial.iterate, prior=tuning)
-            state["deviations"] = deviations
+            state.update(deviations=deviations, spread=spread)
             yield answer.reporting(noise=prior.noise.tolist(), **self.observations.counts)
         last = yield from forward.solve(trial.weights, trial, method, state.child("last"))
         answer = yield from forward.answer(forward.assessed(last, method), method, state.child("last answer"))
         doubts = _doubts(forward, last, stopped, deviations / prior.deviations)
+        if spread is not None:
+            answer = replace(answer, args=_with_error_bars(forward.parameters, answer.args, spread))
         return replace(answer, stopped=stopped, warnings=(*answer.warnings, *doubts)).reporting(
             noise=prior.noise.tolist(),
             deviations=_in_units(forward.parameters, last.weights, deviations),
@@ -159,6 +162,12 @@ def _doubts(forward: ForwardModel, last: Trial, stopped: str, remaining: np.ndar
     for (name, unknown), end in zip(forward.parameters.items(), ends(forward.parameters), strict=True):
         if isinstance(unknown, Number) and remaining[end - 1] > 0.1:
             yield f"The observations do not determine {name!r}: other values fit them as well."
+
+
+def _with_error_bars(parameters: Parameters, args: Values, spread: np.ndarray) -> Values:
+    """`spread` is a root of the covariance of all the weights."""
+    parts = zip(parameters, np.split(spread, ends(parameters)), strict=False)
+    return args | {name: replace(args[name], root=rows) for name, rows in parts if callable(args[name])}
 
 
 def _in_units(parameters: Parameters, weights: np.ndarray, deviations: np.ndarray) -> dict[str, float]:

@@ -104,6 +104,10 @@ class Dirichlet:
                 )
             )
 
+    def forget(self) -> None:
+        """The data, once the args have changed."""
+        self._data = {}
+
     def apply(
         self, free: np.ndarray, nodal: np.ndarray, between: np.ndarray | None, time: float
     ) -> np.ndarray:

@@ -78,6 +78,13 @@ class LocalFunction(FieldFunction):
             return self._traced(points, shift, level)[:, 0]
         return moved(self._jets(np.asarray(points, float), level, is_traced(shift))[:, 0], shift)
 
+    def every_level(self, points: Numbers, shift: Numbers) -> jax.Array:
+        """The values (n, levels, components)."""
+        levels = np.tile(np.arange(self.levels), (len(points), 1))
+        if is_traced(points):
+            return self._traced(points, shift, levels)
+        return moved(self._jets(np.asarray(points, float), levels, is_traced(shift)), shift)
+
     def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> jax.Array:
         levels = step[:, None] + np.arange(2)
         if is_traced(points):

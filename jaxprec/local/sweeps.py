@@ -69,6 +69,7 @@ class Sweeper:
         inverse: the latest that it made.
         left: how many more sweeps may be taken.
         style: of the patches that it chooses.
+        enough: each field's change at which sweeps may stop.
     """
 
     covers: Covers
@@ -78,6 +79,7 @@ class Sweeper:
     inverse: ForwardSubstitution
     left: int
     style: Style = Style.STANDARD
+    enough: np.ndarray | float = 0.0
 
     def sweep(self, patches: Sequence[Support], target: np.ndarray, *, is_own: bool) -> Sweep:
         """A nodal sweep iterates with P, as from afar P's error of an offset would swamp the rest."""
@@ -123,7 +125,7 @@ class Sweeper:
         scales = (dofs.spreads(sweep.following) + 1e4 * floors) * np.sqrt(np.bincount(dofs.field_of_unknown))
         weights, floors = (
             1 / scales[dofs.field_of_unknown],
-            np.maximum(floors, enough * dofs.rms(sweep.change)),
+            np.maximum(floors, self.enough + enough * dofs.rms(sweep.change)),
         )
         # Beyond an interface the field can vary a thousand times less, and its flux as much.
         share = CONVERGED / (100 if any(cover.is_cut for cover in self.covers.covers) else 1)

@@ -20,6 +20,7 @@ from jaxprec.local.weak import Jumps, Quadrature, TestSpace
 from jaxprec.mapping import Devices
 from jaxprec.system import System
 from jaxprec.system.args import current
+from jaxprec.system.field import Values
 
 
 class Variational:
@@ -59,6 +60,11 @@ class Variational:
             spaces, sizes, Dirichlet(self.fields, spaces, constraints, self.args, degree + 2, at_kinks)
         )
         self.enclosed = Enclosed.all(self.discretisation, self.tests, self.quadrature, times[0])
+
+    def take(self, args: Values) -> None:
+        """Go on with other args, but with the interfaces that the first had."""
+        self.args.update(args)  # which the fluxes and the constraints share
+        self.tests.dirichlet.forget()
 
     def states(
         self, step: Step, levels: Sequence[Weights]

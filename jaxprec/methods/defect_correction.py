@@ -65,7 +65,7 @@ class DefectCorrection(Method):
         if problem.equations.is_steady:
             return iterate, carried
         if iterate.inverse is None:  # after a checkpoint
-            iterate = self._preconditioned(problem, iterate, self._invert(problem, iterate.values[0]))
+            iterate = self._preconditioned(problem, iterate, self.invert(problem, iterate.values[0]))
         iterate, carried = super().assess(problem, iterate, carried)
         return iterate.reporting(distance=iterate.report["error"], error=None, errors=None), carried
 
@@ -132,23 +132,14 @@ class DefectCorrection(Method):
     def _steady(self, problem: Problem, iterate: Iterate) -> Steps:
         """Another style is tried if the elements would do better, or if more features could meet `tol`."""
         variational, dofs = _variational(problem, 0.0), problem.system.dofs
-        sweeper = self._sweeper(problem, variational, [], self._invert(problem, iterate.values[0]))
+        sweeper = self.sweeper(problem, variational, [], self.invert(problem, iterate.values[0]))
         with problem.clock.phase("training"):
             target, tried = sweeper.approach(iterate.values[0]), list[tuple[float, Iterate]]()
         while True:
             sweeps = sweeper.settle(target, SHARE / 2 if sweeper.style == Style.RICH else SHARE)
             sweep, iterate = yield from self._watched(problem, variational, sweeper, sweeps, iterate)
-            inverse, scales = sweeper.inverse, sweeper.scales(sweep.values)
-            with problem.clock.phase("estimating"):
-                miss = inverse.iterated(1e-3, rough=True)(problem.equations.residuals(sweep.values[None]))[0]
-                coarse, discrete = partial(inverse.solve, inverse.equations.jacobians[0]), sweep.values - miss
-                found = or_none(
-                    estimate.steady, variational, sweep.function, discrete, coarse, sweeper.floors(target)
-                )
-            iterate = self.judged(variational, iterate, found, sweeper.left <= 0).reporting(
-                distance=float(ratio(dofs.rms(miss), scales).max()),
-                bound=float(1.1 * ratio(np.linalg.norm(miss), np.linalg.norm(discrete))),
-            )
+            iterate, found = self.estimated(problem, variational, sweeper, sweep, iterate)
+            scales = sweeper.scales(sweep.values)
             is_worse = found is not None and found.excess > WORSE and sweeper.style != Style.CELLS
             tried.append((np.inf if is_worse or not found else found.errors.max(), iterate))
             is_fittable = found and ratio(dofs.rms(sweep.correction), scales).max() > 0.3 * found.errors.max()
@@ -159,6 +150,20 @@ class DefectCorrection(Method):
             else:
                 return replace(min(tried[::-1], key=lambda pair: pair[0])[1], steps=iterate.steps)
 
+    def estimated(
+        self, problem: Problem, variational: Variational, sweeper: Sweeper, sweep: Sweep, iterate: Iterate
+    ) -> tuple[Iterate, estimate.Estimate | None]:
+        """A steady iterate, `judged`, and with its distance from the discrete solution."""
+        inverse, floors = sweeper.inverse, sweeper.floors(sweep.values)
+        with problem.clock.phase("estimating"):
+            miss = inverse.iterated(1e-3, rough=True)(problem.equations.residuals(sweep.values[None]))[0]
+            coarse, discrete = partial(inverse.solve, inverse.equations.jacobians[0]), sweep.values - miss
+            found = or_none(estimate.steady, variational, sweep.function, discrete, coarse, floors)
+        return self.judged(variational, iterate, found, sweeper.left <= 0).reporting(
+            distance=float(ratio(problem.system.dofs.rms(miss), sweeper.scales(sweep.values)).max()),
+            bound=float(1.1 * ratio(np.linalg.norm(miss), np.linalg.norm(discrete))),
+        ), found
+
     def _time_step(self, problem: Problem, iterate: Iterate) -> Steps:
         equations, cache, start = problem.equations, problem.context.cache, problem.start_time
         variational, depth = self._prepared(problem), len(equations.history)
@@ -168,8 +173,8 @@ class DefectCorrection(Method):
         target, enough = _extrapolated(recent), ENOUGH * (len(done) >= EXTRAPOLATED)
         key = "inverse", equations.steps[0].table[:, -1].tobytes()
         if (inverse := None if equations.is_linear else cache.pop(key, None)) is None:
-            inverse = self._invert(problem, equations.history[-1])
-        sweeper = self._sweeper(problem, variational, history, inverse)
+            inverse = self.invert(problem, equations.history[-1])
+        sweeper = self.sweeper(problem, variational, history, inverse)
         sweeper.style = max((p.style for p in history[-1] if p.style != Style.CELLS), default=Style.STANDARD)
         if is_wave(problem.system):
             sweeper.style = variational.covers.for_waves(target, 100 * sweeper.floors(target), sweeper.style)
@@ -189,7 +194,7 @@ class DefectCorrection(Method):
                 cache[key] = sweeper.inverse
         return replace(after, stopped="steps")
 
-    def _sweeper(
+    def sweeper(
         self,
         problem: Problem,
         variational: Prepared,
@@ -201,20 +206,16 @@ class DefectCorrection(Method):
         def own(function: Weights) -> np.ndarray:
             return variational.residual(equations.steps[0], [*history, function])
 
-        return Sweeper(variational.covers, equations, own, partial(self._invert, problem), inverse, left)
+        return Sweeper(variational.covers, equations, own, partial(self.invert, problem), inverse, left)
 
     def _watched(
         self, problem: Problem, variational: Prepared, sweeper: Sweeper, sweeps: Sweeps, start: Iterate
     ) -> Generator[Iterate, None, tuple[Sweep, Iterate]]:
         """The sweeps as iterates, on the clock."""
-        left, dofs = sweeper.left, problem.system.dofs
+        left = sweeper.left
 
         def iterate(sweep: Sweep) -> Iterate:
-            scales = dofs.spreads(sweep.values)
-            loss = float(np.mean(ratio(dofs.rms(sweep.correction), scales) ** 2))
-            function, steps = variational.covers.function(sweep.function), start.steps + left - sweeper.left
-            own = Iterate(sweep.values[None], function, steps=steps, loss=loss)
-            return self._preconditioned(problem, own.measured(dofs, sweep.correction), sweeper.inverse)
+            return self.measured(problem, variational, sweeper, sweep, start.steps + left - sweeper.left)
 
         while True:
             try:
@@ -224,7 +225,15 @@ class DefectCorrection(Method):
                 return stop.value, iterate(stop.value)
             yield iterate(sweep)
 
-    def _invert(self, problem: Problem, values: np.ndarray) -> ForwardSubstitution:
+    def measured(
+        self, problem: Problem, variational: Prepared, sweeper: Sweeper, sweep: Sweep, steps: int
+    ) -> Iterate:
+        dofs = problem.system.dofs
+        loss = float(np.mean(ratio(dofs.rms(sweep.correction), dofs.spreads(sweep.values)) ** 2))
+        own = Iterate(sweep.values[None], variational.covers.function(sweep.function), steps=steps, loss=loss)
+        return self._preconditioned(problem, own.measured(dofs, sweep.correction), sweeper.inverse)
+
+    def invert(self, problem: Problem, values: np.ndarray) -> ForwardSubstitution:
         with problem.clock.phase("assembly"):
             equations = problem.equations
             is_start = equations.is_steady and np.array_equal(values, problem.system.guess()[0])

@@ -9,6 +9,8 @@ from jaxprec.core.estimate import discrete_error, relative_errors
 from jaxprec.equations import Assembler, Solver, members
 from jaxprec.errors import InputError
 from jaxprec.methods.auto import Auto
+from jaxprec.methods.defect_correction import DefectCorrection
+from jaxprec.methods.reduced_basis import ReducedBasis
 from jaxprec.nets import MLP, Separable
 from jaxprec.system import System
 
@@ -17,9 +19,11 @@ NO_MARCH = "A family cannot be marched. State it on a space-time mesh, mesh.extr
 
 @dataclass(frozen=True)
 class Family(Method):
-    """Train on the residuals of some members of a family at once. None of them is solved beforehand.
+    """Train on the residuals of some members of a family. The report's error is measured on others.
 
-    The network takes the point and then the parameters. The report's error is measured on other members.
+    On a mesh the default is a small basis of local networks, whose coefficients are polynomials in the
+    parameters. Any `inner` but `Auto`, either setting below, a grid or `net=` trains one network instead,
+    on all members at once. It takes the point and then the parameters.
 
     Attributes:
         inner: the method for the members' joint system, or a list. By default `Auto(7e-4, steps=6500)`.
@@ -44,6 +48,14 @@ class Family(Method):
         for name, count, least in (("members", self.members, 2), ("factorisations", self.factorisations, 1)):
             if not (count is None or (isinstance(count, int | np.integer) and count >= least)):
                 raise InputError(f"A family needs a whole number of {name}, {least} or more, not {count!r}.")
+
+    def specialised(self, problem: Problem) -> Method:
+        """`members` and `factorisations` are settings of an MLP's joint system, and so ask for one."""
+        system, special = problem.system, as_method(self.inner or Auto()).specialised(problem)
+        is_plain = self.members is None and self.factorisations == Family.factorisations
+        if is_plain and type(special) is DefectCorrection and system.ranges and not system.is_time_dependent:
+            return ReducedBasis(**vars(special))
+        return self
 
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         system, seed = problem.system, problem.context.seed

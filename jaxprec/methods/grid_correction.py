@@ -88,7 +88,7 @@ class GridCorrection(DefectCorrection):
 
     def _steady(self, problem: Problem, iterate: Iterate) -> Steps:
         collocation, dofs = self._prepared(problem), problem.system.dofs
-        sweeper = self._sweeper(problem, collocation, [], self._invert(problem, iterate.values[0]))
+        sweeper = self.sweeper(problem, collocation, [], self.invert(problem, iterate.values[0]))
         with problem.clock.phase("estimating"):
             halved = Halved.of(collocation)
         if halved is None and _is_worse(collocation, None, []):  # whatever the networks would find

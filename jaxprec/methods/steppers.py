@@ -98,9 +98,11 @@ class NetworkStepper(Stepper[Weights]):
         patches = self._adapted(attempt, attempt.guess, ROUGH, style) if attempt.failures else list(past[1])
         sweeps = self._of_changes if has_inertia else self._of_values
         iterations, share = 0, CONVERGED / (100 if any(cover.is_cut for cover in covers.covers) else 1)
-        is_final = False
+        is_final, fallback = False, None
         for choice in range(ROUNDS):
             solved = attempt.converge(sweeps(attempt, past, patches), share if is_final else LOOSE)
+            if solved is None and fallback:  # new patches are no reason to shorten the step
+                solved, is_final = attempt.converge(sweeps(attempt, past, fallback), share), True
             if solved is None:
                 return None
             iterations += solved.iterations
@@ -111,7 +113,7 @@ class NetworkStepper(Stepper[Weights]):
             if not moved and attempt.is_converged(solved, share):
                 break
             is_final = moved <= SETTLED * sum(len(patch.vertices) for patch in chosen) or choice == ROUNDS - 2
-            patches, attempt = chosen, replace(attempt, guess=solved.following)
+            fallback, patches, attempt = patches, chosen, replace(attempt, guess=solved.following)
         return replace(solved, iterations=iterations)
 
     def _of_values(self, attempt: Attempt, past: Sequence[Weights], patches: Sequence[Support]) -> Sweep:

@@ -88,7 +88,10 @@ CASES = [
             paper.march(200, 200, 1, paper.train(1e-1, 1000), first=20_000),
             paper.mlp([2, 2], paper.LARGE, 2),
         ),
-        tuned=Recipe(partial(gray_scott_by_differences, 32), march(200, 3e-4)),
+        tuned=Recipe(
+            partial(gray_scott_by_differences, 42),
+            jp.March(200 * np.linspace(0, 1, 61) ** 1.6, scheme="crank-nicolson"),
+        ),
         quick=Recipe(
             partial(gray_scott, 28, -0.8),
             stepwise(200, 60, 1e-2, 20),

@@ -109,7 +109,7 @@ CASES = [
             paper.fourier_mlp([1, 1, 5]),
             direct=jp.Direct(1e-2),
         ),
-        tuned=Recipe(partial(varying, 80, degree=2, cell="quad"), march(5, 1e-3)),
+        tuned=Recipe(partial(varying, 76, degree=2, cell="quad"), march(5, 1e-3)),
         quick=Recipe(partial(varying, 30), windowed(np.linspace(0, 5, 41), 40, 100), SMALL),
     ),
     Case(

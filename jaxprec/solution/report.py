@@ -92,7 +92,11 @@ class Report:
             lines["stopped"] += f", after {self.steps} steps"
             lines["size"] += f", {self.parameters} weights"
             lines |= self._errors()
-            if self.members:
+            if self.members and self.distance is not None:
+                lines["family"] = (
+                    f"trained on {self.members} members; the errors are those of the worst checked"
+                )
+            elif self.members:
                 lines["family"] = f"the upper estimate is for {self.members} training members, not the error"
             lines["preconditioner"] = ", ".join([self.preconditioner, *quality, f"backend {self.backend}"])
         if self.observations is not None:

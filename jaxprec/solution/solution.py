@@ -227,7 +227,12 @@ class Solution(Contents, Source):
             for name, arg in self.args.items()
             if callable(arg)
         }
-        return dict(zip(self.fields, parts, strict=True)) | recovered
+        deviations = {
+            f"{name} deviation": np.asarray(arg.deviation(points), float)[:, None]
+            for name, arg in self.args.items()
+            if getattr(arg, "root", None) is not None
+        }
+        return dict(zip(self.fields, parts, strict=True)) | recovered | deviations
 
     def _checked(self, points: Points) -> Numbers:
         traced = is_traced(points)

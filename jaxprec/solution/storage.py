@@ -13,7 +13,7 @@ from flax import nnx
 from jaxprec import fdm, fem, files  # noqa: F401 (importing them registers their interpolants)
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant, Loader, Pieces
-from jaxprec.local.function import LocalFunction  # noqa: F401 (and importing this, its kind)
+from jaxprec.local import expansion  # noqa: F401 (and importing this, the kinds of local networks)
 from jaxprec.nets import Coefficient, Model
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.report import Report
@@ -46,6 +46,7 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
             settings, weights = arg.model.to_arrays()
             header["args"][name] = settings | {"positive": arg.positive}
             arrays |= files.prefixed(f"arg{k}", weights)
+            arrays |= {} if arg.root is None else {f"root{k}": np.asarray(arg.root)}
         elif isinstance(arg, Range) or name in contents.ranges or isinstance(arg, Real):
             header["args"][name] = None if isinstance(arg, Range) else float(arg)
         else:
@@ -70,7 +71,9 @@ def read(cls: type[C], path: Path, net: nnx.Module | None) -> C:
     for k, (name, arg) in enumerate(header["args"].items()):
         if isinstance(arg, dict):
             arg = Coefficient(
-                Model.from_arrays(arg, files.under(f"arg{k}", arrays), Loader(path)), arg["positive"]
+                Model.from_arrays(arg, files.under(f"arg{k}", arrays), Loader(path)),
+                arg["positive"],
+                arrays.get(f"root{k}"),
             )
         elif isinstance(arg, list):
             arg = in_space({name: trees.restored(arg, arrays)}, interpolant)[name]

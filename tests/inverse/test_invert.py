@@ -42,8 +42,11 @@ def test_a_field_is_recovered_and_stored(rod, tmp_path):
     loaded = jp.load(tmp_path / "run")
     np.testing.assert_array_equal(loaded.args["a"](x), solution.args["a"](x))
     assert vars(loaded.report) == vars(report)
+    misses = (loaded.args["a"](x) - 1 - X) / loaded.args["a"].deviation(x)
+    assert 0.25 < np.sqrt(np.mean(misses**2)) < 3
     loaded.export(tmp_path / "run.vtu")
     written = meshio.read(tmp_path / "run.vtu")
+    assert 0 < written.point_data["a deviation"].max() < 0.02
     np.testing.assert_allclose(written.point_data["a"], 1 + written.points[:, 0], rtol=0.02)
 
 

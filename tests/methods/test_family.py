@@ -117,3 +117,59 @@ def test_a_function_in_args_sees_no_time_on_a_space_time_mesh():
     np.testing.assert_allclose(by_name.rhs, stated(lambda at: at.x[0] ** 2).rhs, atol=1e-14)
     with pytest.raises(jp.InputError, match=r"must map the point x, of shape \(1,\)"):
         by_name.at(f=lambda at: at.x[0])
+
+
+@pytest.fixture(scope="module")
+def basis(system):
+    return jp.solve(system)
+
+
+def test_the_default_is_exact_between_the_nodes_and_has_the_parameters_derivatives(basis, tmp_path):
+    x = np.random.default_rng(0).uniform(size=(20, 1))
+    basis.save(tmp_path / "family")
+    for family in basis, jp.load(tmp_path / "family"):
+        np.testing.assert_allclose(family(x, k=0.23, top=0.9), 0.9 * x + x * (1 - x) / 0.46, atol=1e-5)
+    slopes = jax.jit(jax.grad(lambda x, k: basis(x, k=k, top=0.5)[0], (0, 1)))(np.array([0.3]), 0.5)
+    np.testing.assert_allclose(np.hstack(slopes), [0.5 + 0.4, -0.21 / 0.5], rtol=1e-3)
+    assert basis.at(k=0.5, top=0.5).integrate(lambda u, at: u.val) == pytest.approx(0.25 + 1 / 6, rel=1e-5)
+    assert basis.report.members < 25 and basis.report.error < 1e-5 and basis.function.modes.levels == 2
+
+
+def test_the_default_finds_an_interface_that_equal_ranges_would_hide():
+    """A bar of two halves, each of whose conductivities has the same range."""
+    span = jp.Range(0.5, 2)
+    system = fem.system(
+        jp.Mesh.box(0, 1, 24),
+        fem.Field("u", dirichlet={"left": 0.0}),
+        fem.heat(lambda at: jax.numpy.where(at.x[0] < 0.5, at.args["a"], at.args["b"]), source=1.0),
+        args={"a": span, "b": span},
+    )
+    family, x = jp.solve(system, jp.Auto(tol=1e-4)), np.linspace(0, 1, 40)[:, None]
+    whole = x - x**2 / 2
+    expected = whole.clip(max=0.375) / 0.6 + (whole - 0.375).clip(0) / 1.7
+    np.testing.assert_allclose(family(x, a=0.6, b=1.7), expected, atol=2e-5)
+    assert family.report.stopped == "tolerance"
+
+
+def test_the_default_on_a_nonlinear_family_keeps_its_result(tmp_path):
+    """u + c u³ / 3 is linear in x."""
+    system = fem.system(
+        jp.Mesh.box(0, 1, 40),
+        fem.Field("u", dirichlet={"left": 0.0, "right": 1.0}),
+        lambda u, v, at: (1 + at.args["c"] * u.val**2) * u.grad @ v.grad,
+        args={"c": jp.Range(0, 3)},
+    )
+    for _ in range(2):
+        u = jp.solve(system, checkpoint=tmp_path)(X + 0.01 * (X < 1), c=2.4)
+        np.testing.assert_allclose(u + 0.8 * u**3, 1.8 * (X + 0.01 * (X < 1)), atol=2e-5)
+
+
+def test_a_kink_in_a_parameter_is_reported():
+    system = fem.system(
+        jp.Mesh.box(0, 1, 8),
+        fem.Field("u", dirichlet={"boundary": 0.0}),
+        lambda u, v, at: u.grad @ v.grad - (1 + abs(at.args["c"])) * v.val,
+        args={"c": jp.Range(-1, 1)},
+    )
+    with pytest.warns(RuntimeWarning, match="kink"):
+        assert 1e-4 < jp.solve(system, jp.Auto(tol=1e-5)).report.error < 0.1

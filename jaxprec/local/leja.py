@@ -1,0 +1,72 @@
+"""Adaptive sparse interpolation at Leja points (Chkifa, Cohen and Schwab), of vectors on [-1, 1]^p."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxprec.nets import chebyshev
+
+Index = tuple[int, ...]
+
+HIGHEST = 48  # degree in one parameter
+
+
+class Leja:
+    """A polynomial that grows one term at a time. Each term is the surplus at its node over those before."""
+
+    def __init__(self, parameters: int) -> None:
+        # Each starts off the centre and apart from the others, so that no symmetry hides a parameter.
+        self._knots = np.array([_sequence(0.1 + 0.3 * (0.618 * k % 1)) for k in range(parameters)])
+        self.surpluses: dict[Index, np.ndarray] = {}
+        self.frontier: dict[Index, float] = {}  # the sizes of the terms that have not been built on
+
+    @property
+    def origin(self) -> Index:
+        return (0,) * len(self._knots)
+
+    def node(self, index: Index) -> np.ndarray:
+        return self._knots[range(len(index)), index]
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return sum(w * term for w, term in zip(self._basis(x), self.surpluses.values(), strict=True))
+
+    def add(self, index: Index, surplus: np.ndarray, size: float) -> None:
+        self.surpluses[index], self.frontier[index] = surplus, size
+
+    def successors(self, goal: float) -> Iterator[Index]:
+        """The terms to `add`, each next to the largest so far, until the frontier is smaller than `goal`."""
+        while np.linalg.norm(list(self.frontier.values())) > goal:
+            del self.frontier[largest := max(self.frontier, key=self.frontier.__getitem__)]
+            for index in _neighbours(largest, 1):
+                is_ready = all(k in self.surpluses and k not in self.frontier for k in _neighbours(index, -1))
+                if is_ready and index not in self.surpluses:
+                    yield index
+
+    def in_chebyshev(self) -> tuple[np.ndarray, np.ndarray]:
+        """The degrees (M, p) of its terms as products of Chebyshev polynomials, and their factors (M, N)."""
+        degrees, nodes = np.array(list(self.surpluses)), np.array(list(map(self.node, self.surpluses)))
+        change = np.linalg.solve(chebyshev.features(nodes.T, degrees).T, list(map(self._basis, nodes)))
+        return degrees, change @ np.array(list(self.surpluses.values()))
+
+    def _basis(self, x: np.ndarray) -> np.ndarray:
+        """Newton's polynomials, each 1 at its own node."""
+        knots, is_earlier = self._knots, np.tri(HIGHEST + 1, k=-1, dtype=bool)
+        gaps = np.where(is_earlier, knots[:, :, None] - knots[:, None], 1)
+        table = np.where(is_earlier, (x[:, None] - knots)[:, None] / gaps, 1).prod(axis=-1)
+        return table[range(len(x)), np.array(list(self.surpluses))].prod(axis=1)
+
+
+def _sequence(first: float) -> np.ndarray:
+    """Each point is the one with the largest product of distances from those before."""
+    candidates, points = np.cos(np.linspace(0, np.pi, 2000)), [first]
+    while len(points) <= HIGHEST:
+        points.append(candidates[abs(candidates[:, None] - points).prod(axis=1).argmax()])
+    return np.array(points)
+
+
+def _neighbours(index: Index, step: int) -> Iterator[Index]:
+    for k, degree in enumerate(index):
+        if 0 <= degree + step <= HIGHEST:
+            yield (*index[:k], degree + step, *index[k + 1 :])
