@@ -35,6 +35,7 @@ class Halved:
         masses = np.prod(np.meshgrid(*widths, indexing="ij"), axis=0).ravel()
         self.masses = np.concatenate([masses.repeat(size) for size in coarse.covers.sizes]) / masses.sum()
         self._stencils = coarse.interpolant.stencils(self.grid.points)
+        self._factored: tuple[np.ndarray, linalg.Preconditioner] | None = None  # and its matrix's diagonal
 
     @classmethod
     def of(cls, coarse: Collocation) -> Halved | None:
@@ -114,11 +115,14 @@ class Halved:
             )
 
     def solver(self, row: Jacobians) -> Callable[[np.ndarray], np.ndarray]:
-        """A large march takes many matrices, whose short steps make rough factors enough."""
+        """A large march takes many matrices. It iterates with rough factors, which similar ones share."""
         is_long = self.system.is_time_dependent and self.grid.dim > 1 and self.system.size > FACTORED
         if self.grid.dim < 3 and not is_long:
             return linalg.lu(row.matrix).solve
-        solve = partial(linalg.solve_on_host, linalg.ilu(row.matrix, 1e-4 if is_long else None))
+        diagonal = row.matrix.diagonal()
+        if not (self._factored and (abs(diagonal - self._factored[0]) <= abs(diagonal) / 2).all()):
+            self._factored = diagonal, linalg.ilu(row.matrix, 1e-3 if is_long else None)
+        solve = partial(linalg.solve_on_host, self._factored[1])
         return lambda b: krylov.solve(lambda x: solve(row.matrix @ x), solve(b), 1e-4)
 
     def estimate(self, levels: Iterator[tuple[np.ndarray, ...]], rough: bool, floors: np.ndarray) -> Estimate:

@@ -89,7 +89,7 @@ CASES = [
             paper.mlp([2, 2], paper.LARGE, 2),
         ),
         tuned=Recipe(
-            partial(gray_scott_by_differences, 42),
+            partial(gray_scott_by_differences, 40),
             jp.March(200 * np.linspace(0, 1, 61) ** 1.6, scheme="crank-nicolson"),
         ),
         quick=Recipe(
