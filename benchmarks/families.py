@@ -14,18 +14,21 @@ import numpy as np
 import jaxprec as jp
 from jaxprec import fem
 
-QUERIES = 100
+QUERIES, CONVERGED = 100, 10  # and how many of them are solved on the same mesh at degree 4
 
 
-def plate() -> jp.System:
-    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / "design.py"))["system"]
+def plate(degree: int = 1) -> jp.System:
+    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / "design.py"))["plate"](degree)
 
 
-def cavity() -> jp.System:
+def cavity(degree: int = 2) -> jp.System:
     walls = {"boundary": 0.0, "top": lambda at: (4 * at.x[0] * (1 - at.x[0]), 0.0)}
     return fem.system(
         jp.Mesh.box([0, 0], [1, 1], 20, grading=0.5),
-        [fem.Field("u", shape=(2,), degree=2, dirichlet=walls), fem.Field("p", pin=((0, 0), 0.0))],
+        [
+            fem.Field("u", shape=(2,), degree=degree, dirichlet=walls),
+            fem.Field("p", degree=degree - 1, pin=((0, 0), 0.0)),
+        ],
         fem.navier_stokes(lambda at: 1 / at.args["reynolds"]),
         args={"reynolds": jp.Range(10, 400, log=True)},
     )
@@ -43,7 +46,7 @@ def timed(
     return answers, float(np.median(seconds))
 
 
-def measure(name: str, system: jp.System) -> None:
+def measure(name: str, system: jp.System, finer: jp.System) -> None:
     family, rng = jp.solve(system), np.random.default_rng(1)
 
     def draw(span: jp.Range) -> float:
@@ -56,6 +59,13 @@ def measure(name: str, system: jp.System) -> None:
     _, elsewhere = timed(partial(jax.jit(lambda x, query: family(x, **query)), points), queries)
     direct, direct_seconds = timed(lambda query: jp.solve(system.at(**query), jp.Direct()).values, queries)
     errors = np.linalg.norm(np.subtract(ours, direct), axis=1) / np.linalg.norm(direct, axis=1)
+    x = np.random.default_rng(2).dirichlet(np.ones(3), len(cells := family.interpolant.mesh.geometry))
+    x, gaps = np.einsum("cv,cvi->ci", x, cells), []
+    for query in queries[:CONVERGED]:
+        truth = jp.solve(finer.at(**query), jp.Direct())(x)
+        rivals = family(x, **query), jp.solve(system.at(**query), jp.Direct())(x)
+        gaps.append([np.linalg.norm(own - truth) / np.linalg.norm(truth) for own in rivals])
+    print("Worst errors between the nodes, the family's and Direct()'s:", np.max(gaps, axis=0))
     training = sum(family.report.seconds.values())
     print(
         f"{family}\n{name}: {system.size} unknowns, distance {errors.mean():.1e} on average and "
@@ -71,7 +81,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(families))
     for name in parser.parse_args().names:
-        measure(name, families[name]())
+        measure(name, families[name](), families[name](4))
 
 
 if __name__ == "__main__":

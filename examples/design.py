@@ -14,21 +14,27 @@ def form(u, v, at):
     return conductivity * u.grad @ v.grad - at.args["heating"] * v.val
 
 
-system = fem.system(
-    jp.Mesh.read(Path(__file__).with_name("plate.geo")),
-    fem.Field("temperature", dirichlet={"holes": 0.0, "left": lambda at: at.args["inlet"] * at.x[1]}),
-    form,
-    on={"right": lambda u, v, at: at.args["cooling"] * (u.val - 0.5) * v.val},
-    args={
-        "conductivity": jp.Range(0.5, 4, log=True),  # at the right edge
-        "heating": jp.Range(1, 10),
-        "cooling": jp.Range(0.2, 20, log=True),
-        "inlet": jp.Range(0, 2),
-    },
-)
+def plate(degree=1):
+    return fem.system(
+        jp.Mesh.read(Path(__file__).with_name("plate.geo")),
+        fem.Field(
+            "temperature",
+            degree=degree,
+            dirichlet={"holes": 0.0, "left": lambda at: at.args["inlet"] * at.x[1]},
+        ),
+        form,
+        on={"right": lambda u, v, at: at.args["cooling"] * (u.val - 0.5) * v.val},
+        args={
+            "conductivity": jp.Range(0.5, 4, log=True),  # at the right edge
+            "heating": jp.Range(1, 10),
+            "cooling": jp.Range(0.2, 20, log=True),
+            "inlet": jp.Range(0, 2),
+        },
+    )
+
 
 if __name__ == "__main__":
-    solution = jp.solve(system)
+    solution = jp.solve(system := plate())
     print(solution)
     others = {"conductivity": 2.0, "heating": 8.0, "inlet": 1.0}
     edge = np.linspace([2, 0], [2, 1])

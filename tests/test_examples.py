@@ -98,15 +98,10 @@ def test_the_conductivity_is_recovered():
     assert np.linalg.norm(found - true) < 0.05 * np.linalg.norm(true)
 
 
-def test_the_design_meets_its_goal_in_a_direct_solve(run, monkeypatch):
-    net = jp.Separable(jp.MLP(2, 8, width=16, depth=2), jp.MLP(4, 8, width=16, depth=2, frequency=0.7))
-    solve = jp.solve
-    monkeypatch.setattr(
-        jp, "solve", lambda system: solve(system, jp.Family(jp.Train(1000), members=64), net=net)
-    )
+def test_the_design_meets_its_goal_in_a_direct_solve(run):
     example = run("design", "design.png", size=0.15)
     chosen = example["system"].at(cooling=float(example["cooling"]), **example["others"])
-    assert solve(chosen, jp.Direct())(example["edge"]).mean() == pytest.approx(0.7, abs=0.06)
+    assert jp.solve(chosen, jp.Direct())(example["edge"]).mean() == pytest.approx(0.7, abs=0.02)
     assert example["temperature"](example["cooling"])[0] == pytest.approx(0.7, abs=1e-4)
 
 
@@ -114,3 +109,13 @@ def test_the_mbb_beam_starts_at_the_published_compliance_and_stiffens():
     density, history = stated("mbb_beam")["optimised"]("density", steps=4)
     assert history[0] == pytest.approx(1007.022, rel=1e-6) and history[-1] < 0.4 * history[0]
     assert density.mean() == pytest.approx(0.5)
+
+
+def test_the_operator_learns_without_examples():
+    example = stated("darcy_operator")
+    example["trained"].__globals__["STEPS"] = 60
+    system, k = example["system"], example["media"](9, np.random.default_rng(0))
+    loss = jp.preconditioned_loss(system)
+    model = example["trained"](lambda u, k: loss(u, {"k": k}), k[:8])
+    answer = jp.solve(system.at(k=k[8]), jp.Direct()).values
+    assert np.linalg.norm(model(k[8]) - answer) < 0.5 * np.linalg.norm(answer)

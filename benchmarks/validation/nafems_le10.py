@@ -13,7 +13,7 @@ PUBLISHED = {"σ_yy at (2, 0, 0.3), MPa": "-5.38"}
 steel = fem.elasticity(210e9, 0.3)
 
 
-def system(cells=(4, 8, 2), degree=3):
+def system(cells=(4, 8, 4), degree=3):
     box = jp.Mesh.box([0, 0, -0.3], [1, 1, 0.3], cells, grading=(0.5, 0.6, 0), cell="hex")
     rim = np.flatnonzero((box.points[:, 0] == 1) & (box.points[:, 2] == 0))
     box = replace(box, node_sets={"mid_line": np.c_[rim[:-1], rim[1:]]})

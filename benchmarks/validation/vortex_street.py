@@ -25,7 +25,7 @@ def spin(at):
     return 30 * jnp.sin(jnp.pi * jnp.minimum(at.t / 0.2, 1)) * jnp.array([0.2 - at.x[1], at.x[0] - 0.2])
 
 
-def system(size=0.06, degree=3):
+def system(degree, size=0.06):
     walls = {"inlet": inflow, "walls": 0.0, "cylinder": spin}
     velocity = fem.Field("u", shape=(2,), degree=degree, dirichlet=walls, initial=inflow)
     mesh = jp.Mesh.from_geo(Path(__file__).with_name("channel.geo"), size=size)
@@ -34,14 +34,15 @@ def system(size=0.06, degree=3):
     )
 
 
-def run(**mesh):
-    channel, sol = system(**mesh), None
-    for times, scheme in [
-        (np.linspace(0, 0.2, 11), "bdf2"),
-        (np.linspace(0.2, 3.2, 201), "crank-nicolson"),
-        (np.linspace(3.2, 4.0, 121), "crank-nicolson"),
+def run():
+    coarse, channel, sol = system(degree=3), system(degree=4), None
+    for flow, times, scheme in [
+        (coarse, np.linspace(0, 0.2, 11), "bdf2"),
+        (coarse, np.linspace(0.2, 3.6, 281), "crank-nicolson"),
+        (channel, np.linspace(3.6, 3.61, 4), "bdf2"),  # which damps what the change of degree has left
+        (channel, np.linspace(3.61, 4.81, 241), "crank-nicolson"),
     ]:
-        sol = jp.solve(channel, jp.March(times, jp.Direct(), scheme=scheme), start=sol)
+        sol = jp.solve(flow, jp.March(times, jp.Newton(1, jp.Direct()), scheme=scheme), start=sol)
     drag, lift = -2 * channel.reaction(sol, "cylinder")[:, :2].T / (MEAN**2 * DIAMETER)
     start, _, end = CubicSpline(times, lift).roots(extrapolate=False)[-3:]
     period = np.linspace(start, end, 1000)
