@@ -53,7 +53,7 @@ def compare(name: str, peer: list[dict[str, float]], runs: list[list[dict[str, f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=600, help="for DeepXDE, on each case")
-    parser.add_argument("--seeds", type=int, default=3, help="of our recipe")
+    parser.add_argument("--seeds", type=int, default=1, help="of our recipe")
     parser.add_argument("--out", type=Path, default=Path("runs"))
     options, figure = parser.parse_args(), Figure(figsize=(12, 3.5), layout="constrained")
     for name, axes in zip(NAMES, figure.subplots(1, len(NAMES)), strict=True):
