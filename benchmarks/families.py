@@ -14,7 +14,7 @@ import numpy as np
 import jaxprec as jp
 from jaxprec import fem
 
-QUERIES, CONVERGED = 100, 10  # and how many of them are solved on the same mesh at degree 4
+QUERIES, CONVERGED = 100, 4  # and how many of them are solved on the same mesh at degree 4
 
 
 def plate(degree: int = 1) -> jp.System:

@@ -1,6 +1,7 @@
 """Schäfer and Turek's case 2D-2: the same channel at Reynolds number 100, where the cylinder sheds vortices.
 
-It turns for a moment at the start, so that it sheds soon. The forces are those of the last period.
+It turns for a moment at the start, so that it sheds soon. The forces are those of the last period. The
+abrupt start is too much for one Newton step, which draws a warning and is soon forgotten.
 """
 
 from pathlib import Path

@@ -164,7 +164,7 @@ def interim(steps: Generator[Iterate, None, T]) -> Generator[Iterate, None, T]:
         yield replace(iterate, is_interim=True)
 
 
-def finish(steps: Generator[Iterate, None, T]) -> T:
+def finish(steps: Generator[object, None, T]) -> T:
     """Run a method to its end, unwatched, and return its result."""
     while True:
         try:

@@ -85,7 +85,7 @@ class Semidiscrete:
         times, ends = (times, ends) if self.reads_time else np.full((2, len(new)), self._time)
         loads = np.stack(list(map(self._load, times.tolist(), ends.tolist())))
         parts = zip((self.fixed.constraints, *self.fixed.matrices), (new, *states), strict=False)
-        return loads + sum(matrix @ x.T for matrix, x in parts).T
+        return loads + sum((matrix @ x.T).T for matrix, x in parts)
 
     def of_stages(self, stages: Stages, levels: np.ndarray) -> np.ndarray:
         """(s, N)."""

@@ -16,7 +16,7 @@ def bracket(times: np.ndarray, t: Numbers) -> tuple[Numbers, Numbers]:
     return step, (t - knots[step]) / xp.asarray(np.diff(times))[step]
 
 
-def lagrange(knots: np.ndarray, at: Numbers) -> Numbers:
+def lagrange(knots: np.ndarray, at: Numbers) -> PyTree:
     """The Lagrange polynomials of some knots and their first two derivatives, (3, len(at), len(knots))."""
     xp: PyTree = np if isinstance(at, np.ndarray) else jnp
     is_own = np.eye(len(knots), dtype=bool)

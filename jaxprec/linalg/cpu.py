@@ -113,6 +113,6 @@ def _laid_out(factors: Factors, is_first_unit: bool) -> tuple[Sweeps, ...]:
     for (tasks, index, source), (first, last) in zip(ways, [(rows, columns), (columns, rows)], strict=True):
         orders = np.array([first, last, inverse_order(last)], np.uint32)
         arrays = orders, tasks[: TASK * most].reshape(most, TASK), index[:size], source[:size]
-        *indices, numbers = on_device(arrays, "cpu")
-        plans.append(Sweeps(*indices, source=numbers, value=numbers))
+        placed = on_device(arrays, "cpu")
+        plans.append(Sweeps(*(*placed, placed[-1])))  # the sources stand in for the values
     return tuple(plans)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +10,6 @@ from flax import nnx
 
 from jaxprec import files
 from jaxprec.functions import FieldFunction, Loader
-from jaxprec.linalg.matrices import is_traced
 from jaxprec.local.function import LocalFunction
 from jaxprec.nets import chebyshev
 from jaxprec.typing import Arrays, Header, Numbers
@@ -46,12 +45,7 @@ class Expansion(FieldFunction):
         return (self.modes.every_level(points[:, :dim], shift[:dim]) * c[..., None]).sum(axis=1)
 
     def at_parameters(self, points: Numbers, parameters: Numbers, shift: Numbers) -> Numbers:
-        c = self._factors(parameters[:, None])[0]
-        if is_traced((points, parameters)):
-            return jnp.einsum("nrc,r->nc", self.modes.every_level(points, shift), c, precision="highest")
-        heads = self.modes.heads
-        member = {basis: np.tensordot(c, [level[basis] for level in heads], 1) for basis in heads[0]}
-        return replace(self.modes, heads=[member])(points, shift)
+        return self.modes.mixed(points, shift, self._factors(parameters[:, None])[0])
 
     def to_arrays(self) -> tuple[Header, Arrays]:
         header, arrays = self.modes.to_arrays()

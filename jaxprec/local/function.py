@@ -85,6 +85,26 @@ class LocalFunction(FieldFunction):
             return self._traced(points, shift, levels)
         return moved(self._jets(np.asarray(points, float), levels, is_traced(shift)), shift)
 
+    def mixed(self, points: Numbers, shift: Numbers, factors: Numbers) -> jax.Array:
+        """The sum of the levels times these `factors`, if all have the same patches."""
+        if not is_traced((points, factors)):
+            own = {basis: np.tensordot(factors, heads, 1) for basis, (_, heads) in self._by_basis.items()}
+            return replace(self, heads=[own])(points, shift)
+        if not is_traced(points):  # so that compiled code is left with one product
+            return jnp.einsum("nrc,r->nc", self.every_level(points, shift), factors, precision="highest")
+        graph, state = self._module()
+        heads, fixed = nnx.split_state(state, nnx.Param, ...)
+        heads = jax.tree.map(
+            lambda w: jnp.tensordot(factors, w.reshape(self.levels, -1, w.shape[1]), 1, precision="highest"),
+            heads,
+        )
+        inputs, outputs = (Scaling(s.offset.copy(), s.factor.copy()) for s in self._scalings)
+        x, level = inputs.undo(points) + shift / inputs.factor, np.zeros(len(points), int)
+        return (
+            outputs.factor * _evaluate(graph, nnx.merge_state(heads, fixed), x, level)
+            + outputs.offset * factors.sum()
+        )
+
     def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> jax.Array:
         levels = step[:, None] + np.arange(2)
         if is_traced(points):

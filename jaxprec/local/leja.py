@@ -30,7 +30,8 @@ class Leja:
         return self._knots[range(len(index)), index]
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return sum(w * term for w, term in zip(self._basis(x), self.surpluses.values(), strict=True))
+        terms = zip(self._basis(x), self.surpluses.values(), strict=True)
+        return np.asarray(sum(w * term for w, term in terms))
 
     def add(self, index: Index, surplus: np.ndarray, size: float) -> None:
         self.surpluses[index], self.frontier[index] = surplus, size

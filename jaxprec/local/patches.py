@@ -325,7 +325,7 @@ class Basis:
     @cached_property
     def _modes(self) -> tuple[np.ndarray, np.ndarray]:
         """Of functions that are orthonormal at the nodes and in `surplus`: its size, and the map to them."""
-        at_nodes = np.linalg.qr(np.sqrt(self._masses)[:, None] * self.table, mode="r")
+        at_nodes = np.asarray(np.linalg.qr(np.sqrt(self._masses)[:, None] * self.table, mode="r"))
         _, gains, modes = np.linalg.svd(np.linalg.solve(at_nodes.T, self.surplus.T).T, full_matrices=False)
         return gains, modes @ at_nodes
 

@@ -103,7 +103,7 @@ def on_mesh(variational: Variational, march: Marched[Weights], floors: np.ndarra
             if k != 1:
                 matrices = rich.matrices(short.stage, short.levels)
             solve = rich.solver(sum(f * A for f, A in zip(short.step.table[:, -1], matrices, strict=False)))
-        past = zip(matrices, short.step.table[:, :-1] @ history, strict=False)
+        past = zip(matrices, np.matmul(short.step.table[:, :-1], history), strict=False)
         error = solve(short.load[0] - sum(A @ x for A, x in past), short.load[1], history[-1])
         history = [history[-1], error]
         if short.is_sampled:

@@ -67,14 +67,22 @@ class GridCorrection(DefectCorrection):
         floors, marched = rounding(problem, answer), carried.Marched.of(march, stepper, state["networks"])
         with problem.clock.phase("estimating"):
             halved, rough = Halved.of(collocation), any(map(is_rough, marched.levels))
-            found = halved and or_none(carried.on_grid, halved, marched, halved.fine.sampled, rough, floors)
+            found = (
+                or_none(carried.on_grid, halved, marched, halved.fine.sampled, rough, floors)
+                if halved
+                else None
+            )
         is_sure = found and found.errors.max() < max(answer.report["distance"] / 3, march.tol or 0)
         if not is_sure and (found or _is_worse(collocation, None, marched.levels)):
             nodal = NodalStepper(march.equations, Gridded)
             plain = yield from interim(march.run(nodal, solver, state.child("stencils")))
             with problem.clock.phase("estimating"):
                 own = carried.Marched.of(march, nodal, state["stencils"])
-                theirs = halved and or_none(carried.on_grid, halved, own, halved.interpolated, True, floors)
+                theirs = (
+                    or_none(carried.on_grid, halved, own, halved.interpolated, True, floors)
+                    if halved
+                    else None
+                )
             if found and theirs:
                 found = replace(found, excess=float(ratio(found.errors, theirs.errors).max()))
             if _is_worse(collocation, found, marched.levels):

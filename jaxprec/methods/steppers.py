@@ -114,7 +114,7 @@ class NetworkStepper(Stepper[Weights]):
                 break
             is_final = moved <= SETTLED * sum(len(patch.vertices) for patch in chosen) or choice == ROUNDS - 2
             fallback, patches, attempt = patches, chosen, replace(attempt, guess=solved.following)
-        return replace(solved, iterations=iterations)
+        return solved and replace(solved, iterations=iterations)
 
     def _of_values(self, attempt: Attempt, past: Sequence[Weights], patches: Sequence[Support]) -> Sweep:
         covers, residuals = self.prepared.covers, self.prepared.of_stages(attempt.stages, past)

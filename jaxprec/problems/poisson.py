@@ -129,7 +129,7 @@ def multiscale(data: Path | None) -> Case:
         ),
         tuned=Recipe(partial(blocks, a, c, layered(0, 4, 4, (6, 6), 0.2), 2, "quad")),
         quick=Recipe(
-            partial(blocks, a, c, *jp.Grid.box(0, 4, 8, grading=0.8).axes, 1),
+            partial(blocks, a, c, jp.Grid.box(0, 4, 8, grading=0.8).axes[0], 1),
             jp.Train(500),
             partial(jp.MLP, 2, 1, depth=3),
         ),

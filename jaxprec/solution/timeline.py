@@ -36,7 +36,7 @@ def shares(solution: Contents, time: float) -> tuple[np.ndarray, np.ndarray]:
     """
     if solution.pieces is not None:
         levels, table = solution.pieces.shares(np.array([time]))
-        return levels[0], table[:, 0]
+        return np.asarray(levels[0]), np.asarray(table[:, 0])
     assert solution.times is not None
     return linear_shares(solution.times, time)
 

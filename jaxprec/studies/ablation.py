@@ -79,7 +79,7 @@ def measure(case: Case, build: Callable[[], Discrete], tol: float | None, full: 
     def score(solution: jp.Solution) -> None:
         curve.append((solution.report.steps, distance(solution(points), values)))
 
-    net = case.paper.net() if full else jp.MLP(points.shape[1], 1, depth=3)
+    net = case.paper.net() if full and case.paper.net else jp.MLP(points.shape[1], 1, depth=3)
     solution = jp.solve(system, jp.Train(20_000 if full else STEPS, paper.ADAM, P), net=net, callback=score)
     return {
         "case": case.name,

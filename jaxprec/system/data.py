@@ -137,7 +137,8 @@ def args_at(args: Values, x: Numbers, place: Place | None = None) -> Values:
         assert mesh is not None
         if mesh not in locators:
             locators[mesh] = CellTree.of(mesh.geometry, mesh.element)
-        place = locators[mesh](jnp.asarray(x))[:2]
+        cell, xi, _ = locators[mesh](jnp.asarray(x))
+        place = cell, xi
 
     def value(leaf: PyTree) -> PyTree:
         return leaf.at(*place) if place and is_data(leaf) else leaf

@@ -131,6 +131,7 @@ def test_the_default_is_exact_between_the_nodes_and_has_the_parameters_derivativ
         np.testing.assert_allclose(family(x, k=0.23, top=0.9), 0.9 * x + x * (1 - x) / 0.46, atol=1e-5)
     slopes = jax.jit(jax.grad(lambda x, k: basis(x, k=k, top=0.5)[0], (0, 1)))(np.array([0.3]), 0.5)
     np.testing.assert_allclose(np.hstack(slopes), [0.5 + 0.4, -0.21 / 0.5], rtol=1e-3)
+    np.testing.assert_allclose(jax.jit(lambda x: basis(x, k=0.5, top=0.5))(X), exact(0.5, 0.5), atol=1e-5)
     assert basis.at(k=0.5, top=0.5).integrate(lambda u, at: u.val) == pytest.approx(0.25 + 1 / 6, rel=1e-5)
     assert basis.report.members < 25 and basis.report.error < 1e-5 and basis.function.modes.levels == 2
 
