@@ -28,7 +28,7 @@ def mesh_cube(nodes: float, path: Path) -> None:
     gmsh.initialize(readConfigFiles=False)
     gmsh.model.occ.addBox(0, 0, 0, 1, 1, 1)
     gmsh.model.occ.synchronize()
-    size = (0.75 / nodes) ** (1 / 3)
+    size = (0.64 / nodes) ** (1 / 3)
     for name, value in {"MeshSizeMin": size, "MeshSizeMax": size, "Algorithm3D": 10}.items():
         gmsh.option.setNumber(f"Mesh.{name}", value)
     gmsh.option.setNumber("General.Verbosity", 1)
