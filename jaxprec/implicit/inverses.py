@@ -61,8 +61,7 @@ class Inverse:
         if isinstance(self.made, Operator):
             cycle: Any = self.made[transposed].apply
             with suppress(DivergenceError):
-                columns = [cycle(np.ascontiguousarray(own)) for own in b.T]
-                return krylov.solve(lambda x: cycle(A @ x), np.stack(columns, axis=1), TOLERANCE)
+                return krylov.checked(A, cycle, b, TOLERANCE)
             self.made = self.pattern.factored(self.matrix)
         solve = self.made.factors.solve_transposed if transposed else self.made.factors.solve
         x = solve(b)

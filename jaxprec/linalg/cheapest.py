@@ -29,14 +29,19 @@ def factors_are_costly(A: sp.csr_array, dim: int) -> bool:
 
 
 def multigrid_if_cheaper(A: sp.csr_array, points: np.ndarray, components: np.ndarray) -> AMG | None:
-    """It must also pass a short trial. Factors know better whether A is singular, if they fit."""
+    """If factors fit, it must pass a short trial, and they are left to judge whether A is singular."""
     if not factors_are_costly(A, points.shape[1]):
         return None
     try:
         with np.errstate(all="ignore"):
             P = amg(A, points=points, components=components)
-            return P if krylov.converges(lambda x: solve_on_host(P, A @ x), A.shape[0]) else None
+            is_good = krylov.converges(lambda x: solve_on_host(P, A @ x), A.shape[0])
     except UNSUITED:
-        if memory.factor_bytes(A, memory.cut_width(A)) > memory.limit():
+        if _cannot_factor(A):
             raise
         return None
+    return P if is_good or _cannot_factor(A) else None
+
+
+def _cannot_factor(A: sp.csr_array) -> bool:
+    return memory.factor_bytes(A, memory.cut_width(A)) > memory.limit()

@@ -33,13 +33,21 @@ def solve(product: Product, b: np.ndarray, tol: float, rough: bool = False) -> n
     return x
 
 
+def checked(A: sp.sparray, inverse: Product, b: np.ndarray, tol: float) -> np.ndarray:
+    """A⁻¹b with a rough `inverse`. One that blows up could hide the residual, so that is looked at too."""
+    x = solve(lambda x: inverse(A @ x), np.apply_along_axis(lambda own: inverse(own.copy()), 0, b), tol)
+    if (abs(b - A @ x).T > 1e4 * tol * np.multiply.outer(abs(x).max(axis=0), abs(A).sum(axis=1))).any():
+        raise DivergenceError("The preconditioner does not suit the matrix.")
+    return x
+
+
 def converges(product: Product, n: int) -> bool:
-    """Whether a few steps of GMRES make headway on a solution with both smooth and rough parts."""
+    """Whether 40 steps of GMRES find most entries of a solution. A pressure's level may take longer."""
     given = 1 + np.random.default_rng(0).standard_normal(n)
-    x = gmres(LinearOperator((n, n), product, dtype=float), product(given), rtol=1e-3, restart=25, maxiter=1)[
-        0
-    ]
-    return bool(np.linalg.norm(x - given) < 0.1 * np.linalg.norm(given))
+    x, failed = gmres(
+        LinearOperator((n, n), product, dtype=float), product(given), rtol=1e-3, restart=40, maxiter=1
+    )
+    return bool(not failed and np.median(abs(x - given)) < 0.03)
 
 
 def inverse_times(A: sp.csr_array, P: Preconditioner, tol: float) -> LinearOperator:

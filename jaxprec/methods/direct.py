@@ -104,7 +104,7 @@ def _exactly(problem: Problem, row: Jacobians, b: np.ndarray) -> np.ndarray:
     factors = problem.factors
     if P := factors.cached("amg", row, factors.multigrid):
         try:
-            x = krylov.solve(lambda x: solve_on_host(P, row.matrix @ x), solve_on_host(P, b), TOLERANCE)
+            x = krylov.checked(row.matrix, partial(solve_on_host, P), b, TOLERANCE)
             _cycled(problem).update(preconditioner="AMG", preconditioner_error=P.error, backend=P.backend)
             return x
         except DivergenceError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -25,6 +26,9 @@ from jaxprec.system.args import current
 GOAL = 1e-5  # for the error of interpolating in the parameters, unless there is a tol or the mesh's is larger
 MEMBERS = 600  # the most that are trained on
 CHECKS = 32  # other members, at which the residual is measured
+MISSED = 3  # times the goal, by which the worst of them may miss
+# A term that is small by chance can hide large ones. So while they miss, ever smaller terms are followed up.
+SMALLEST = 4.0 ** -np.arange(6)
 FADED = 0.05  # of the largest member's size, below which a member's error is no longer relative
 
 VARIED = (
@@ -85,15 +89,24 @@ class _Members:
         goal = GOAL if self.method.tol is None else self.method.tol / 10
         self.goals = sizes * np.maximum(goal, found.errors / 3 if found else 0) + self.floors
         self.polynomial.add(self.polynomial.origin, targets[0], np.inf)
-        for count, index in zip(range(2, MEMBERS + 1), self.polynomial.successors(1.0), strict=False):
-            with clock.phase("training"):
-                guess = self.polynomial(node := self.polynomial.node(index))
-                if (sweep := self._solved(node, guess)) is None:
-                    return None
-                self.polynomial.add(index, surplus := sweep.following - guess, self._size(surplus))
-            is_shown = count & (count - 1) == 0
-            yield self._answer(iterate) if is_shown else replace(iterate, steps=self.steps, is_interim=True)
-        return self._checked(iterate)
+        random = np.random.default_rng(self.problem.context.seed)
+        for smallest in SMALLEST:
+            for index in islice(
+                self.polynomial.successors(smallest), MEMBERS - len(self.polynomial.surpluses)
+            ):
+                with clock.phase("training"):
+                    guess = self.polynomial(node := self.polynomial.node(index))
+                    if (sweep := self._solved(node, guess)) is None:
+                        return None
+                    self.polynomial.add(index, surplus := sweep.following - guess, self._size(surplus))
+                is_shown = len(self.polynomial.surpluses).bit_count() == 1
+                yield (
+                    self._answer(iterate) if is_shown else replace(iterate, steps=self.steps, is_interim=True)
+                )
+            node, miss = self._worst(-np.cos(np.pi * random.random((CHECKS, len(self.first)))))
+            if miss <= MISSED or len(self.polynomial.surpluses) == MEMBERS:
+                break
+        return self._answer(self._judged(iterate, node, miss))
 
     def _probed(self) -> np.ndarray | None:
         """Choose the patches, to suit the first member and some near the corners. Returns their targets."""
@@ -111,20 +124,20 @@ class _Members:
             targets[:count] = [sweep.following for sweep in sweeps if sweep]
         return np.array(targets)
 
-    def _checked(self, iterate: Iterate) -> Iterate:
-        """With the error of the worst of some members that it was not trained on."""
-        others = -np.cos(
-            np.pi * np.random.default_rng(self.problem.context.seed).random((CHECKS, len(self.first)))
-        )
+    def _worst(self, nodes: np.ndarray) -> tuple[np.ndarray, float]:
+        """The one at which a sweep would change the polynomial most, and by how many times the goal."""
         with self.problem.clock.phase("checking"):
-            misses = [self.dofs.rms(self._swept(node, self.polynomial(node))[2].change) for node in others]
-            node = others[np.nan_to_num(ratio(np.array(misses), self.goals), nan=np.inf).max(axis=1).argmax()]
+            misses = [self._size(self._swept(node, self.polynomial(node))[2].change) for node in nodes]
+        return nodes[np.argmax(misses)], float(np.max(misses))
+
+    def _judged(self, first: Iterate, node: np.ndarray, miss: float) -> Iterate:
+        """With the error of the first member or of the one at `node`, whichever is worse."""
         worst = self._assessed(node, self.polynomial(node))[0]
-        worst = max(worst, iterate, key=lambda own: np.inf if (e := own.report["error"]) is None else e)
-        if worst.stopped != "tolerance" and (np.max(misses, axis=0) > 10 * self.goals).any():
-            warnings = tuple(text.replace(worst.report["advice"], VARIED) for text in worst.warnings)
-            worst = replace(worst, warnings=warnings).reporting(advice=VARIED)
-        return self._answer(worst)
+        worst = max(worst, first, key=lambda own: np.inf if (e := own.report["error"]) is None else e)
+        if worst.stopped == "tolerance" or miss <= 2 * MISSED:
+            return worst
+        warnings = tuple(text.replace(worst.report["advice"], VARIED) for text in worst.warnings)
+        return replace(worst, warnings=warnings).reporting(advice=VARIED)
 
     def _answer(self, iterate: Iterate) -> Iterate:
         """With the polynomial's terms compressed to a few modes."""
