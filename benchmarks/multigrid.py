@@ -129,7 +129,7 @@ def cycles(path: str) -> dict[str, Any]:
     plan = multigrid.Builder(operators.OnDevice("cpu", np.dtype(float))).cycle(iter(hierarchy)).forward
     for matrix, P in hierarchy:
         levels.append(MultilevelSolver.Level())
-        levels[-1].A, levels[-1].P, levels[-1].R = matrix, P, None if P is None else P.T.tocsr()
+        vars(levels[-1]).update({"A": matrix} | ({} if P is None else {"P": P, "R": P.T.tocsr()}))
     theirs, ours = MultilevelSolver(levels), jax.jit(lambda plan, b: plan.apply(b))
     change_smoothers(theirs, *(("gauss_seidel", {"sweep": way}) for way in ("forward", "backward")))
     found, cycle = {"unknowns": A.shape[0]}, theirs.aspreconditioner()

@@ -36,7 +36,7 @@ def solve(product: Product, b: np.ndarray, tol: float, rough: bool = False) -> n
 def checked(A: sp.sparray, inverse: Product, b: np.ndarray, tol: float) -> np.ndarray:
     """A⁻¹b with a rough `inverse`. One that blows up could hide the residual, so that is looked at too."""
     x = solve(lambda x: inverse(A @ x), np.apply_along_axis(lambda own: inverse(own.copy()), 0, b), tol)
-    if (abs(b - A @ x).T > 1e4 * tol * np.multiply.outer(abs(x).max(axis=0), abs(A).sum(axis=1))).any():
+    if (1e4 * tol * np.multiply.outer(abs(x).max(axis=0), abs(A).sum(axis=1)) < abs(b - A @ x).T).any():
         raise DivergenceError("The preconditioner does not suit the matrix.")
     return x
 
