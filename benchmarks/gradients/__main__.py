@@ -39,7 +39,9 @@ def run(python: str, limit: float, *arguments: object) -> dict[str, Any] | None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", default=sys.executable, help="a Python that has feax and torch-fem")
+    parser.add_argument(
+        "--peers", default=sys.executable, help="a Python with feax, torch-fem and scikit-sparse 0.5"
+    )
     parser.add_argument("--limit", type=float, default=90, help="seconds for one setting")
     options = parser.parse_args()
     print("| Case | Unknowns | Package | Cold, s | Warm, s | Settings |\n" + "|---" * 6 + "|")
