@@ -137,7 +137,7 @@ def args_at(args: Values, x: Numbers, place: Place | None = None) -> Values:
         assert mesh is not None
         if mesh not in locators:
             locators[mesh] = CellTree.of(mesh.geometry, mesh.element)
-        cell, xi, _ = locators[mesh](jnp.asarray(x))
+        cell, xi, *_ = locators[mesh](jnp.asarray(x))
         place = cell, xi
 
     def value(leaf: PyTree) -> PyTree:

@@ -118,7 +118,7 @@ def test_what_cannot_fit_in_memory_is_refused(monkeypatch, heat):
     system = steady()
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10_000))
     with pytest.raises(jp.TooLargeError, match=r"Assembling 20 cells.*GiB.*coarser mesh"):
-        fem.system(MESH, fem.Field("u", degree=2), lambda u, v, at: u.val * v.val)
+        fem.system(MESH, fem.Field("u", degree=6), lambda u, v, at: u.val * v.val)
     with pytest.raises(jp.TooLargeError, match="smaller network"):
         jp.solve(system, jp.Train(50, ADAM), net=jp.MLP(1, 1))
     with pytest.raises(jp.TooLargeError, match="fewer steps"):
