@@ -23,7 +23,7 @@ KEPT = 2**25  # stored numbers, beyond which only the latest matrix keeps its fa
 class Host:
     """Factors each matrix that it is sent, unless it has just seen the very same one.
 
-    So no answer depends on an earlier call, and an adjoint solve finds the factors of the solve before it.
+    So an earlier call changes an answer only by rounding, and an adjoint solve finds the last factors.
     Nothing here calls JAX from inside a callback, which could wait for ever.
     """
 

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 
 SEED = 20220722
-PIXEL_EDGES = np.r_[0, np.arange(0.5, 255) / 255, 1]  # of the random field, on [0, 1]
 
 
 @cache
