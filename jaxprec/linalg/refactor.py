@@ -8,7 +8,6 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import SuperLU
 
 from jaxprec import native
-from jaxprec.errors import BackendError
 from jaxprec.linalg.arrays import untouched
 from jaxprec.linalg.factors import Factors, inverse_order
 from jaxprec.typing import Numbers
@@ -46,9 +45,7 @@ class Refactored:
     @classmethod
     def of(cls, pattern: Pattern, A: sp.csr_array) -> "Refactored | None":
         """Factors whose product is A wherever they have an entry. None without the native kernel."""
-        try:
-            native.library("cpu")
-        except BackendError:
+        if not native.has_routines():
             return None
         self, C = cls(pattern, tuple(untouched(len(i), np.float64) for i in pattern.indices)), A.tocsc()
         matrix = C.indptr.astype(np.int32, copy=False), C.indices.astype(np.int32, copy=False), C.data

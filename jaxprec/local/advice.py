@@ -31,7 +31,8 @@ def warning(report: Header, tol: float | None) -> str:
 def _limit(found: Estimate | None) -> str:
     if found is None:
         return (
-            "The error could not be estimated. That takes three time steps, or in a large system a tight P."
+            "The error could not be estimated. That takes three time steps, or in a large system a tight P "
+            "and the memory for elements of one degree more."
         )
     if (found.of_time or 0) > found.errors.max() / 2:
         return "The time step limits the accuracy. Take shorter ones."

@@ -52,7 +52,7 @@ class Projection:
 
 
 class Dirichlet:
-    """The rows of the constraints, for a function known at the nodes, and between them on `sample`."""
+    """The rows of the constraints, for a function known at the nodes, and between them on `samples`."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Dirichlet:
         """
         self._constraints, self._args, mesh = constraints, args, spaces[0].mesh
         self.projections, self._data = list[Projection](), dict[float, list[np.ndarray]]()
-        self.sample: Sample | None = None
+        self.samples: list[Sample] = []
         conditions = [(k, w) for k, f in enumerate(fields) for w in [*f.dirichlet, *[None] * len(f.pins)]]
         held = [
             (place, k, where, cells, sides)
@@ -81,15 +81,16 @@ class Dirichlet:
         if not held:
             return
         xi, weights = quadrature.on_facets(mesh.reference_cell, degree or 0)
-        touching, starts = (
-            np.unique(np.hstack([h[3] for h in held])),
-            np.cumsum([0, *(f.size for f in fields)]),
-        )
-        self.sample = Sample(
-            mesh, touching, np.vstack(list(xi)), np.ones(xi[..., 0].size), budget=Budget(2**24)
-        )
+        count, starts = len(mesh.cells), np.cumsum([0, *(f.size for f in fields)])
+        facets, budget = np.unique(np.hstack([h[4] * count + h[3] for h in held])), Budget(2**24)
+        self.samples = [
+            Sample(
+                mesh, facets[facets // count == side] % count, xi[side], np.ones(len(weights)), budget=budget
+            )
+            for side in np.unique(facets // count)
+        ]
         for place, k, where, cells, sides in held:
-            places = (np.searchsorted(touching, cells) * len(xi) + sides)[:, None] * len(weights)
+            places = np.searchsorted(facets, sides * count + cells)[:, None] * len(weights)
             points, matrix = _projection(spaces[k], cells, sides, xi, weights)
             if at_kinks:
                 matrix = sp.diags_array(1.0 - at_kinks[k]).tocsr() @ matrix

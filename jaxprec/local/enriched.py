@@ -9,10 +9,11 @@ from typing import cast
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import spilu
 
-from jaxprec import linalg
-from jaxprec.elements import quadrature
+from jaxprec import linalg, memory
+from jaxprec.elements import Lagrange, quadrature
 from jaxprec.equations import Step
 from jaxprec.fem.space import Space
 from jaxprec.linalg import krylov
@@ -30,6 +31,7 @@ Solve = Callable[[np.ndarray], np.ndarray]
 FACTORED = {1: np.inf, 2: 200_000, 3: 10_000}  # by dimension, the most unknowns for which an LU is cheapest
 HIGH_ORDER = 35  # the nodes of a cell, from which an ILU makes a poor smoother
 CELLS_AT_ONCE = 2**15
+BYTES = 50  # for each entry of an element matrix: twice what the estimate takes, to leave the networks room
 
 
 class Enriched:
@@ -41,6 +43,9 @@ class Enriched:
     def __init__(self, variational: Variational) -> None:
         self.variational, own, fields = variational, variational.tests, variational.fields
         self.mesh, nothing = own.spaces[0].mesh, np.empty(0, int)
+        elements = [Lagrange(self.mesh.reference_cell, space.degree + 1) for space in own.spaces]
+        entries = len(self.mesh.cells) * np.dot([len(e.nodes) for e in elements], own.sizes) ** 2
+        memory.require(BYTES * float(entries), "The estimate", "")
         spaces = [Space(self.mesh, space.degree + 1) for space in own.spaces]
         constraints = Constraints.build(
             fields, spaces, nothing, nothing, variational.discretisation.forms[0].example
@@ -229,6 +234,7 @@ class Norms:
 def _hierarchical(A: sp.csr_array, old: np.ndarray, coarse: Solve) -> Solve:
     """A cycle with an ILU of the unknowns that are not `old`, before and after the `coarse` solve."""
     new = np.setdiff1d(np.arange(A.shape[0]), old)
+    new = new[reverse_cuthill_mckee(A[new][:, new], True)]  # a mesher's order slows SuperLU tenfold
     rows = A[new]
     smoother = spilu(rows[:, new].tocsc(), 5e-2, 3, "basic", "NATURAL", 0.0, relax=1, panel_size=1).solve
 

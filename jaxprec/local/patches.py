@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TypeVar, cast
 
 import numpy as np
@@ -12,28 +12,26 @@ from scipy.sparse.csgraph import connected_components
 
 from jaxprec.elements import Lagrange, quadrature
 from jaxprec.fem.space import Space
+from jaxprec.local.basis import Basis
 from jaxprec.local.partition import partition
 from jaxprec.memory import Budget
-from jaxprec.mesh import curved
-from jaxprec.nets import chebyshev
+from jaxprec.mesh import Mesh, curved
 from jaxprec.nets.local import LocalBasis
 
 W = TypeVar("W", bound="Window")
 
 # By dimension, a largest patch's P1 nodes and its degree. A small mesh can afford the rich ones.
 SHAPES, RICH_SHAPES = {1: (20, 11), 2: (110, 11), 3: (200, 7)}, {1: (20, 11), 2: (130, 14), 3: (300, 9)}
-WAVE_SHAPES = {2: (110, 7), 3: (200, 5)}
-SMALL_MESH = 4000
+LEAN_SHAPES = {2: (110, 7), 3: (200, 5)}  # for waves, and for a solid whose tables would fill the memory
+SMALL_MESH, LARGE_SOLID = 4000, 200_000
 KEPT = 0.6  # the share of a vertex that stays with its own patch; the rest goes to its neighbours' patches
 # How much larger a feature may be between the nodes than at them: in a largest patch, in one that was split
 # for want of smoothness, and in a cautious one.
 STABILITY, SPLIT, CAUTION = 15.0, 5.0, 2.5
 CHILDREN = 3  # of a patch that is split
 SMALLEST = {1: 4, 2: 12, 3: 20}  # by dimension, the nodes of a patch
-DETERMINED = 0.6  # the most features for each node under a window, so that a misfit shows
 SAMPLES = 3  # points for each node, at which a patch's features are measured between the nodes
-SMOOTHINGS = np.r_[0, np.logspace(-6, 4, 61)]  # Tikhonov's parameter, for a poor fit
-SWING = 0.2  # the share of such a fit's swings between the nodes that counts as its misfit
+SWING = 0.2  # the share of a poor fit's swings between the nodes that counts as its misfit
 
 
 class Style(IntEnum):
@@ -94,6 +92,7 @@ class Cover:
         self.smallest = max(2, SMALLEST[mesh.dim] / space.degree**mesh.dim)  # in vertices
         self._made: dict[tuple[type, int, bytes], Window] = {}
         self._is_small = len(space.points) <= SMALL_MESH and not is_marched
+        self._is_large = len(space.points) > LARGE_SOLID and mesh.dim == 3
         self._groups: dict[float, list[np.ndarray]] = {}
         self.budget = Budget()
 
@@ -102,15 +101,19 @@ class Cover:
         space = self.space
         is_rich = style == Style.RICH or self._is_small
         size, degree = (RICH_SHAPES if is_rich else SHAPES)[space.mesh.dim]
-        if style == Style.WAVES:
-            size, degree = WAVE_SHAPES[space.mesh.dim]
+        if style == Style.WAVES or (self._is_large and not is_rich):
+            size, degree = LEAN_SHAPES[space.mesh.dim]
         return max(size * (space.degree + 1) / 2 / space.degree**space.mesh.dim, 4), degree + space.degree - 1
 
     def roots(self, style: Style = Style.STANDARD) -> list[Patch]:
         """The largest patches."""
+        return [self.patch(Patch, own, style) for own in self.groups(style)]
+
+    def groups(self, style: Style = Style.STANDARD) -> list[np.ndarray]:
+        """The vertices of each largest patch. Neighbours are mostly near each other in the list."""
         if (size := self.shape(style)[0]) not in self._groups:
             self._groups[size] = partition(self.vertices, self.graph, size)
-        return [self.patch(Patch, own, style) for own in self._groups[size]]
+        return self._groups[size]
 
     def patch(self, kind: type[W], vertices: np.ndarray, style: Style = Style.CELLS) -> W:
         """The one patch of its kind with these vertices."""
@@ -151,7 +154,6 @@ class Window:
         cells: where it is not zero, ascending, (k,).
         window: its values at their corners, (k, v). It is linear in each cell.
         nodes: those of the cover in these cells, (n,), with its values `shares` there.
-        local: which of them each cell has, (k, nodes of a cell).
     """
 
     def __init__(self, cover: Cover, vertices: np.ndarray, style: Style) -> None:
@@ -159,12 +161,10 @@ class Window:
         near, counts = np.unique(_entries(cover.graph, vertices), return_counts=True)
         heights = KEPT * np.isin(near, vertices) + (1 - KEPT) * counts / cover.valences[near]
         self.cells = np.unique(_entries(cover.cells_of, near))
-        corners = cover.corners[self.cells]
+        corners, self.box = cover.corners[self.cells], box_of(cover.space.mesh, self.cells)
         places = np.searchsorted(near, corners).clip(max=len(near) - 1)
         self.window = heights[places] * (near[places] == corners)
-        self.nodes, self._first, self.local = np.unique(
-            cover.cell_nodes[self.cells], return_index=True, return_inverse=True
-        )
+        self.nodes, self._first = np.unique(cover.cell_nodes[self.cells], return_index=True)
         self.shares = (self.window @ cover.at_nodes.T).ravel()[self._first]
 
     def _stored(self, centre: np.ndarray, axes: np.ndarray, degrees: np.ndarray) -> LocalBasis:
@@ -180,6 +180,11 @@ class CellPatches(Window):
     do as well as the elements, and no better. The weights are (k nodes of a cell, components).
     """
 
+    @cached_property
+    def local(self) -> np.ndarray:
+        """Which of its `nodes` each cell has, (k, nodes of a cell)."""
+        return np.searchsorted(self.nodes, self.cover.cell_nodes[self.cells])
+
     def fitted(self, values: np.ndarray) -> np.ndarray:
         return values[self.local.ravel()]
 
@@ -193,7 +198,7 @@ class CellPatches(Window):
 
 
 class Patch(Window):
-    """The support of one local network, whose weights are (K, components).
+    """The support of one local network, whose weights are (K, components). Its `nodes` have a share.
 
     The window also weighs the fit, which makes fitting and blending a symmetric contraction. With other
     weights, a wave that is fitted at every step blows up.
@@ -201,6 +206,7 @@ class Patch(Window):
 
     def __init__(self, cover: Cover, vertices: np.ndarray, style: Style) -> None:
         super().__init__(cover, vertices, style)
+        self.nodes, self.shares = self.nodes[self.shares > 0], self.shares[self.shares > 0]
         self.piece = cover.piece_of[vertices[0]]
         self.is_rough = bool(cover.is_rough[self.cells].any())
         self.mass = self.shares @ cover.masses[self.nodes]
@@ -219,7 +225,29 @@ class Patch(Window):
 
     @cached_property
     def basis(self) -> Basis:
-        return Basis(self, self._masses)
+        cover, (linear, geometry, element) = self.cover, self.cover.between
+        nodes, total = np.unique(cover.cell_nodes[self.cells]), len(self.cells) * len(linear)
+        place, point = np.divmod(
+            np.arange(0, total, (total // max(SAMPLES * len(nodes), 200)) | 1), len(linear)
+        )
+        cells = self.cells[place]
+        volumes = cover.volumes[cells] * (self.window[place] * linear[point]).sum(axis=1)
+        pattern = (
+            np.searchsorted(nodes, cover.cell_nodes[cells]).ravel(),
+            element.shape[1] * np.arange(len(cells) + 1),
+        )
+        size, degree = cover.shape(self.style)
+        stability = STABILITY if len(self.vertices) > size / 2 else SPLIT
+        return Basis(
+            cover.space.points[cover.node_of[nodes]],
+            np.searchsorted(nodes, self.nodes),
+            self._masses,
+            np.einsum("pn,pni->pi", geometry[point], cover.space.mesh.geometry[cells]),
+            np.sqrt(volumes / volumes.sum())[:, None],
+            sp.csr_array((element[point].ravel(), *pattern), shape=(len(cells), len(nodes))),
+            degree,
+            CAUTION if self.style == Style.CAUTIOUS else stability,
+        )
 
     @cached_property
     def stored(self) -> LocalBasis:
@@ -252,87 +280,10 @@ class Patch(Window):
         return max(misfit, SWING * (error - smooth)), smooth
 
 
-class Basis:
-    """The features of a patch: those that its nodes, weighted by `masses`, determine.
-
-    Attributes:
-        centre: with `axes`, the map to the features' coordinates, z = (x − centre) @ axes.
-        degrees: of the features, (K, d).
-        table: the features at the nodes, (n, K).
-        fit: from values at the nodes to the weights of their least-squares fit, (K, n).
-        surplus: its product with weights is as long as the error of their interpolation by the elements.
-    """
-
-    def __init__(self, patch: Window, masses: np.ndarray) -> None:
-        cover, mesh = patch.cover, patch.cover.space.mesh
-        x = cover.space.points[cover.node_of[patch.nodes]]
-        (self.centre, self.axes), self._masses = _frame(x), masses
-        linear, geometry, element = cover.between
-        total = len(patch.cells) * len(linear)
-        cell, point = np.divmod(np.arange(0, total, (total // max(SAMPLES * len(x), 200)) | 1), len(linear))
-        volumes = cover.volumes[patch.cells[cell]] * (patch.window[cell] * linear[point]).sum(axis=1)
-        roots = np.sqrt(volumes / volumes.sum())[:, None]
-        y = np.einsum("pn,pni->pi", geometry[point], mesh.geometry[patch.cells[cell]])
-        inside = masses > 0
-        size, degree = cover.shape(patch.style)
-        self.degrees = chebyshev.exponents(mesh.dim, degree)[
-            : max(2 * np.count_nonzero(inside), mesh.dim + 1)
-        ]
-        at_nodes, between = self.features(x.T).T, self.features(y.T).T
-        most = max(int(DETERMINED * np.count_nonzero(inside)), element.shape[1])
-        chosen, fit = _stable_fit(
-            at_nodes[inside],
-            masses[inside],
-            roots * between,
-            _parents(mesh.dim, degree),
-            most,
-            CAUTION
-            if patch.style == Style.CAUTIOUS
-            else STABILITY
-            if len(patch.vertices) > size / 2
-            else SPLIT,
-        )
-        self.degrees, self.table, self.fit = (
-            self.degrees[chosen],
-            at_nodes[:, chosen],
-            np.zeros((len(fit), len(x))),
-        )
-        self.fit[:, inside] = fit
-        pattern = patch.local[cell].ravel(), element.shape[1] * np.arange(len(cell) + 1)
-        interpolation = sp.csr_array((element[point].ravel(), *pattern), shape=(len(cell), len(x)))
-        self.surplus = np.asarray(
-            np.linalg.qr(roots * (between[:, chosen] - interpolation @ self.table), mode="r")
-        )
-
-    def features(self, x: np.ndarray) -> np.ndarray:
-        """Points (d, n) to (K, n)."""
-        return np.asarray(chebyshev.features(self.axes.T @ (x - self.centre[:, None]), self.degrees))
-
-    def least_surplus(self, weights: np.ndarray, misfit: float) -> float:
-        """Of the functions within `misfit` of this one at the nodes (Morozov's discrepancy principle)."""
-        gains, to_modes = self._modes
-        amplitudes = np.linalg.norm(to_modes[:, 1:] @ weights[1:], axis=1)
-        kept = 1 / (1 + SMOOTHINGS[:, None] * gains**2)
-        is_near = np.linalg.norm((1 - kept) * amplitudes, axis=1) <= misfit
-        return float(np.linalg.norm(kept[is_near] * gains * amplitudes, axis=1).min())
-
-    @cached_property
-    def gain(self) -> float:
-        """At least the largest `surplus` of a function whose norm at the nodes is one."""
-        inside = self._masses > 0
-        return float(np.linalg.norm(self.surplus @ self.fit[:, inside] / np.sqrt(self._masses[inside])))
-
-    @cached_property
-    def _modes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of functions that are orthonormal at the nodes and in `surplus`: its size, and the map to them."""
-        at_nodes = np.asarray(np.linalg.qr(np.sqrt(self._masses)[:, None] * self.table, mode="r"))
-        _, gains, modes = np.linalg.svd(np.linalg.solve(at_nodes.T, self.surplus.T).T, full_matrices=False)
-        return gains, modes @ at_nodes
-
-    @cached_property
-    def derivatives(self) -> np.ndarray:
-        """From the weights of a function to its own and those of its gradient, (1 + d, K, K)."""
-        return chebyshev.jets(self.degrees, self.axes)
+def box_of(mesh: Mesh, cells: np.ndarray) -> np.ndarray:
+    """(2, d) around the first corners of some cells. Sets whose boxes are apart have no cell in common."""
+    x = mesh.points[mesh.cells[cells, 0]].T.copy()
+    return np.array([x.min(axis=1, initial=np.inf), x.max(axis=1, initial=-np.inf)])
 
 
 def _entries(matrix: sp.csr_array, rows: np.ndarray) -> np.ndarray:
@@ -341,48 +292,3 @@ def _entries(matrix: sp.csr_array, rows: np.ndarray) -> np.ndarray:
     return matrix.indices[
         np.repeat(starts + lengths - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
     ]
-
-
-def _frame(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The map of a box around `x` onto [-1, 1]^d: along the coordinate or the principal axes, if smaller."""
-    offsets = x - (mean := x.mean(axis=0))
-    choices = np.eye(x.shape[1]), np.linalg.eigh(offsets.T @ offsets)[1]
-    axes = choices[int(np.prod(np.ptp(offsets @ choices[1], axis=0) / np.ptp(offsets, axis=0)) < 0.9)]
-    low, high = (offsets @ axes).min(axis=0), (offsets @ axes).max(axis=0)
-    return mean + axes @ (high + low) / 2, axes * 2 / (high - low)
-
-
-@cache
-def _parents(dim: int, degree: int) -> list[list[int]]:
-    """For each feature, those that have one degree less along an axis."""
-    degrees = chebyshev.exponents(dim, degree)
-    lower, totals = (degrees[:, None] >= degrees).all(axis=-1), degrees.sum(axis=1)
-    return [np.flatnonzero(row).tolist() for row in lower & (totals[:, None] == totals + 1)]
-
-
-def _stable_fit(
-    at_nodes: np.ndarray,
-    masses: np.ndarray,
-    between: np.ndarray,
-    parents: list[list[int]],
-    most: int,
-    stability: float,
-) -> tuple[list[int], np.ndarray]:
-    """The features that the nodes determine, and the matrix of the weighted least-squares fit with them.
-
-    Gram-Schmidt at the nodes, which passes over a feature whose new part is large only between them. So a fin
-    two cells thick gets a high degree along it, and degree two across.
-    """
-    (count, size), roots = at_nodes.shape, np.sqrt(masses)
-    columns = np.vstack([roots[:, None] * at_nodes, np.linalg.qr(between, mode="r"), np.eye(size)]).T.copy()
-    basis, chosen = np.empty_like(columns), dict[int, None]()
-    for k, column in enumerate(columns):
-        if len(chosen) < most and all(parent in chosen for parent in parents[k]):
-            known, whole = basis[: len(chosen)], column[:count] @ column[:count]
-            for _ in range(2):
-                column = column - (known[:, :count] @ column[:count]) @ known
-            seen, unseen = column[:count] @ column[:count], column[count:-size] @ column[count:-size]
-            if stability**2 * seen > unseen and seen > 1e-11 * whole:
-                basis[len(chosen)], chosen[k] = column / np.sqrt(seen), None
-    known = basis[: len(chosen)]
-    return list(chosen), known[:, -size:][:, list(chosen)].T @ known[:, :count] * roots

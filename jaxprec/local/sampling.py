@@ -6,18 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxprec import native
 from jaxprec.elements import Element, Lagrange
 from jaxprec.elements.lagrange import hessians
 from jaxprec.local.blend import Support, Weights
-from jaxprec.local.patches import CellPatches
+from jaxprec.local.patches import CellPatches, box_of
 from jaxprec.memory import Budget
 from jaxprec.mesh import Mesh
 
 IN_CACHE = 512  # points whose features are computed at once
-
-
-Table = tuple[np.ndarray, np.ndarray, np.ndarray | None]
-"""A patch's cells among a sample's, its window's jet there, and its features if they are kept."""
 
 
 class Sample:
@@ -49,11 +46,11 @@ class Sample:
         # From a node of the facet, so that a facet in the plane x = c has points with exactly that x.
         origin = mesh.geometry[cells, values.mean(axis=0).argmax()]
         offsets = (mesh.geometry[cells] - origin[:, None]).transpose(2, 0, 1)
-        self.x = origin.T[..., None] + offsets @ np.where(abs(values) < 1e-14, 0, values).T
+        self.x = np.ascontiguousarray(
+            origin.T[..., None] + offsets @ np.where(abs(values) < 1e-14, 0, values).T
+        )
         gradients = gradients[:1] if (gradients == gradients[0]).all() else gradients
-        jacobians = np.tensordot(offsets, gradients, (2, 1)).transpose(1, 2, 0, 3)
-        volumes = abs(np.linalg.det(jacobians))
-        self._inverse = np.ascontiguousarray(np.linalg.inv(jacobians).transpose(2, 3, 0, 1))  # dξ_i / dx_j
+        self._inverse, volumes = _inverted(np.tensordot(gradients, offsets, (1, 2)).transpose(2, 1, 3, 0))
         self.weights, self.h, self.normal = volumes * weights, volumes ** (1 / mesh.dim), None
         if side is not None:
             normal = np.tensordot(mesh.reference_cell.normals[side], self._inverse, 1)
@@ -65,7 +62,9 @@ class Sample:
             self._bending = np.einsum("ikn,qna->iakq", offsets, second)
         self._linear = Lagrange(mesh.reference_cell, 1)
         self._bases: dict[Element, np.ndarray] = {}
-        self._tables: dict[Support, Table | None] = {}
+        self._box = box_of(mesh, cells)
+        self._overlaps: dict[Support, tuple[np.ndarray, np.ndarray] | None] = {}
+        self._features: dict[Support, np.ndarray] = {}
 
     @property
     def metric(self) -> np.ndarray:
@@ -77,7 +76,7 @@ class Sample:
         if element not in self._bases:
             values, gradients = element.tabulate(self.xi)
             second = () if self._bending is None else hessians(element, self.xi).T
-            self._bases[element] = np.concatenate([values.T[None], gradients.T, *second])
+            self._bases[element] = np.concatenate([values.T[None], gradients.T, *second]).copy()
         return self._bases[element]
 
     def interpolate(
@@ -114,46 +113,59 @@ class Sample:
         width = 1 + dim + dim**2 * (self._bending is not None)
         jets = [np.zeros((width, len(functions), size, *shape)) for size in sizes]
         for patch in dict.fromkeys(patch for function in functions for patch in function):
-            if (table := self._table(patch)) is None:
+            if (overlap := self._overlap(patch)) is None:
                 continue
-            rows, window, features = table
             zero = 0 * next(function[patch] for function in functions if patch in function)
             weights = np.hstack([function.get(patch, zero) for function in functions])
-            if isinstance(patch, CellPatches):
-                nodal = weights.T.reshape(-1, *patch.local.shape)[
-                    :, np.searchsorted(patch.cells, self.cells[rows])
-                ]
-                own = self.interpolate(patch.cover.space.element, nodal, rows)
-            else:
-                heads = patch.basis.derivatives @ weights
-                if self._bending is not None:
-                    heads = np.concatenate([heads, *patch.basis.derivatives[1:, None] @ heads[1:]])
-                heads = heads.swapaxes(1, 2).reshape(-1, len(weights))
-                if features is None:
-                    parts = np.array_split(
-                        self.x[:, rows].reshape(dim, -1), 1 + window[0].size // IN_CACHE, axis=1
-                    )
-                    own = np.hstack([heads @ patch.basis.features(x) for x in parts])
-                else:
-                    own = heads @ features
-            own = own.reshape(width, len(functions), -1, len(rows), shape[1])
-            jets[patch.field][..., rows, :] += _product(window[:, None, None], own, dim)
+            if not self._add_natively(patch, weights, *overlap, jets[patch.field]):
+                rows, window = overlap[0], self.interpolate(self._linear, overlap[1][None], overlap[0])
+                own = self._local_jets(patch, weights, rows).reshape(
+                    width, len(functions), -1, *window.shape[2:]
+                )
+                jets[patch.field][..., rows, :] += _product(window[:, None], own, dim)
         return jets
 
-    def _table(self, patch: Support) -> Table | None:
-        if patch in self._tables:
-            return self._tables[patch]
-        rows = np.searchsorted(self.cells, patch.cells).clip(max=len(self.cells) - 1)
-        if not (inside := self.cells[rows] == patch.cells).any():
-            return self._tables.setdefault(patch, None)
-        rows = rows[inside]
-        window = self.interpolate(self._linear, patch.window[None, inside], rows)[:, 0]
+    def _overlap(self, patch: Support) -> tuple[np.ndarray, np.ndarray] | None:
+        """A patch's cells among this sample's, and its window at their corners."""
+        if patch not in self._overlaps:
+            self._overlaps[patch] = None
+            if (patch.box[0] <= self._box[1]).all() and (self._box[0] <= patch.box[1]).all():
+                rows = np.searchsorted(self.cells, patch.cells).clip(max=len(self.cells) - 1)
+                if (inside := self.cells[rows] == patch.cells).any():
+                    self._overlaps[patch] = rows[inside], patch.window[inside]
+        return self._overlaps[patch]
+
+    def _add_natively(
+        self, patch: Support, weights: np.ndarray, rows: np.ndarray, window: np.ndarray, jets: np.ndarray
+    ) -> bool:
+        """By native/patches.cc, if that can: it knows smooth patches, and first derivatives."""
+        if isinstance(patch, CellPatches) or self._bending is not None or not native.has_routines():
+            return False
+        basis, linear = patch.basis, self.basis(self._linear)
+        sizes = np.int64(
+            [*self.x.shape[1:], self._inverse.shape[-1], linear.shape[1], len(rows), *weights.shape]
+        )
+        own = rows, basis.degrees, window, basis.centre, basis.axes, weights
+        given = map(np.ascontiguousarray, (sizes, self.x, self._inverse, linear, jets, *own))
+        return not native.routine("jaxprec_add_patch", len(self.x), *given)
+
+    def _local_jets(self, patch: Support, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Of one local network without its window, in some of the cells."""
         if isinstance(patch, CellPatches):
-            return rows, window, None
-        if not self._budget.grants(window.size + window[0].size * len(patch.basis.degrees)):
-            return rows, window, None
-        features = patch.basis.features(self.x[:, rows].reshape(len(self.x), -1))
-        return self._tables.setdefault(patch, (rows, window, features))
+            nodal = weights.T.reshape(-1, *patch.local.shape)[
+                :, np.searchsorted(patch.cells, self.cells[rows])
+            ]
+            return self.interpolate(patch.cover.space.element, nodal, rows)
+        heads, x = patch.basis.derivatives @ weights, self.x[:, rows].reshape(len(self.x), -1)
+        if self._bending is not None:
+            heads = np.concatenate([heads, *patch.basis.derivatives[1:, None] @ heads[1:]])
+        heads = heads.swapaxes(1, 2).reshape(-1, len(weights))
+        if patch not in self._features and self._budget.grants(x.shape[1] * len(weights)):
+            self._features[patch] = patch.basis.features(x)
+        if patch in self._features:
+            return heads @ self._features[patch]
+        parts = np.array_split(x, 1 + x.shape[1] // IN_CACHE, axis=1)
+        return np.hstack([heads @ patch.basis.features(part) for part in parts])
 
 
 def _product(window: np.ndarray, own: np.ndarray, dim: int) -> np.ndarray:
@@ -165,6 +177,19 @@ def _product(window: np.ndarray, own: np.ndarray, dim: int) -> np.ndarray:
     if mixed is not None:
         own[1 + dim :] += (mixed + mixed.swapaxes(0, 1)).reshape(-1, *own.shape[1:])
     return own
+
+
+def _inverted(jacobians: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From dx_i / dξ_j, (d, d, ...), to dξ_i / dx_j and the determinant's size. LAPACK is slow on so many."""
+    columns = jacobians.swapaxes(0, 1)
+    if len(columns) == 3:
+        adjugate = np.array([np.cross(columns[k - 2], columns[k - 1], axis=0) for k in range(3)])
+    elif len(columns) == 2:
+        adjugate = np.array([[columns[1, 1], -columns[1, 0]], [-columns[0, 1], columns[0, 0]]])
+    else:
+        adjugate = np.ones(jacobians.shape)
+    determinants = (adjugate[0] * columns[0]).sum(axis=0)
+    return np.ascontiguousarray(adjugate / determinants), abs(determinants)
 
 
 def _squared(inverse: np.ndarray) -> np.ndarray:

@@ -116,8 +116,8 @@ class Variational:
     ) -> np.ndarray:
         """The residual from the `free` one, for a function and what `Covers.at_nodes` gives of it."""
         (nodal, jumps), between = at_nodes, None
-        if (sample := self.tests.dirichlet.sample) is not None:
-            z = self.quadrature.states(sample, [function], [jumps])[0]
+        if samples := self.tests.dirichlet.samples:
+            z = np.hstack([self.quadrature.states(sample, [function], [jumps])[0] for sample in samples])
             between = np.vstack([jet[0].reshape(len(jet[0]), -1) for jet in self.tests.by_field(z)])
         residual = self.tests.dirichlet.apply(free, nodal, between, time)
         return residual - sum(own.excess(self.tests, free, residual) for own in self.enclosed)

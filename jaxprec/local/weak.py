@@ -68,8 +68,8 @@ class Quadrature:
     def _samples(self, budget: Budget) -> Iterator[tuple[Fluxes, Sample]]:
         cover = self.covers.covers[0]
         owner = np.empty(len(cover.vertices), int)
-        for k, patch in enumerate(cover.roots()):
-            owner[patch.vertices] = k
+        for k, vertices in enumerate(cover.groups()):
+            owner[vertices] = k
         on_facets, facet_weights = quadrature.on_facets(self.mesh.reference_cell, self.degree)
         for integral, fluxes in self._terms:
             cells, sides = np.asarray(integral.elements.cell), np.asarray(integral.elements.side)
@@ -147,7 +147,7 @@ class TestSpace:
             for residual, z, time in zip(residuals, states(sample), times, strict=True):
                 for field, own in enumerate(self.by_field(softening * fluxes(sample, z, time, h))):
                     tested = sample.tested(self.spaces[field].element, own)
-                    residual += np.bincount(unknowns[field], tested.ravel(), len(residual))
+                    np.add.at(residual, unknowns[field], tested.ravel())
         return residuals
 
     def matrices(

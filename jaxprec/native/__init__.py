@@ -12,7 +12,7 @@ import numpy as np
 from jaxprec.errors import BackendError
 from jaxprec.typing import Numbers
 
-FORMAT = 3  # as in format.h
+FORMAT = 4  # as in format.h
 HANDLERS = {"cpu": ("jaxprec_sweeps", "jaxprec_multiply"), "cuda": ("jaxprec_products",)}
 COMPILERS = {"cpu": "a C++17 compiler", "cuda": "nvcc"}
 LOWERINGS = {"cpu": "cpu", "gpu": "cuda"}
@@ -38,6 +38,15 @@ def library(backend: str) -> ctypes.CDLL:
     except (OSError, AttributeError, RuntimeError) as error:
         raise BackendError(f"jaxprec's {backend} kernel does not load ({error}); {remedy}") from error
     return loaded
+
+
+@functools.cache
+def has_routines() -> bool:
+    """Whether the CPU library loads. The first triangular solve warns if it does not."""
+    try:
+        return bool(library("cpu"))
+    except BackendError:
+        return False
 
 
 def routine(name: str, *arguments: int | Numbers) -> int:

@@ -23,7 +23,7 @@
 
 namespace jaxprec {
 
-constexpr int kFormat = 3;  // the version of these structures and of the routines' arguments
+constexpr int kFormat = 4;  // the version of these structures and of the routines' arguments
 constexpr int kLanes = 4, kCouplings = 6;
 constexpr int kNarrow = 1 << 16, kBaseUnit = 1 << 11;  // in rows
 

@@ -91,7 +91,7 @@ class Tested:
     def held(self, dirichlet: Dirichlet, time: float) -> tuple[np.ndarray, np.ndarray]:
         """Which rows (N,) read the function between the nodes, and the projection of their data."""
         zero = np.zeros(len(self.constraints.row_of))
-        count = dirichlet.sample.weights.size if dirichlet.sample else 0
+        count = sum(sample.weights.size for sample in dirichlet.samples)
         between = np.zeros((sum(f.size for f in self.terms[0].form.fields), count))
         reads = np.isnan(dirichlet.apply(zero, zero, between + np.nan, time))
         return reads, -dirichlet.apply(zero, zero, between, time)
