@@ -17,6 +17,7 @@ from .implicit import preconditioned_loss as preconditioned_loss
 from .inverse import Invert as Invert
 from .inverse import JointTrain as JointTrain
 from .inverse import Observations as Observations
+from .inverse import calibrate as calibrate
 from .linalg import Preconditioner as Preconditioner
 from .linalg import amg as amg
 from .linalg import ilu as ilu
@@ -43,6 +44,7 @@ from .solution import load as load
 from .solver import solve as solve
 from .system import PerCell as PerCell
 from .system import PerNode as PerNode
+from .system import RandomField as RandomField
 from .system import Range as Range
 from .system import System as System
 from .system import Unknown as Unknown

@@ -14,7 +14,6 @@ import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
 from jaxprec.core import Clock, Context, Method, Methods, ObjectiveBuilder, Problem, as_method
 from jaxprec.core.factors import Factors
@@ -23,6 +22,7 @@ from jaxprec.methods import Auto, Family
 from jaxprec.methods.objective import with_objective
 from jaxprec.nets.model import PRECISION
 from jaxprec.objectives import Nodal
+from jaxprec.progress import shown
 from jaxprec.runtime import Checkpoints, Monitor, drive
 from jaxprec.solution import Solution
 from jaxprec.system import System
@@ -84,7 +84,8 @@ def solve(
         checkpoint: a folder in which to keep the state of training. The same call resumes from it, and ends
             as an unbroken run would.
         checkpoint_seconds: the time between two checkpoints.
-        devices: JAX devices, such as `jax.devices()`, over which to spread the points and time steps.
+        devices: JAX devices, such as `jax.devices()`, over which to spread the points and time steps. If they
+            belong to several processes, those share out the local networks' cells and patches too.
 
     Returns:
         The solution as a function of the point, with its `values` at the unknowns and its `report`.
@@ -115,10 +116,10 @@ def solve(
         raise InputError(
             f"devices must be a list of distinct JAX devices, such as jax.devices(), not {devices!r}."
         )
-    if system.geometry and (free := system.geometry.reads(system.args, [*system.ranges, *system.inferred])):
+    if system.geometry and (free := system.geometry.reads(system.args, system.inferred)):
         raise InputError(
-            f"geometry= reads {free[0]!r}, but a family or an inversion stays on one mesh. Fix it with "
-            "system.at, or vary the shape through jp.differentiable."
+            f"geometry= reads {free[0]!r}, but an inversion stays on one mesh. Give it a Range and "
+            "use jp.calibrate, or vary the shape through jp.differentiable."
         )
     if isinstance(system, ComplexSystem):
         if system.inferred:
@@ -140,8 +141,8 @@ def solve(
     # Patches are small matrices, on which BLAS's threads gain nothing, and stall if the cores are shared.
     threads = nullcontext if special is chosen else partial(threadpool_limits, 1, "blas")
     chosen = with_objective(chosen, system, objective) if special is chosen else special
-    hidden = None if progress is None else not progress
-    with tqdm(desc="training", total=_length(method), unit=" steps", disable=hidden, leave=False) as bar:
+    with shown("training", progress, total=_length(method), unit=" steps") as bar:
+        clock.on_phase = lambda name: bar.set_description_str(name or "training", refresh=False)
         monitor = Monitor(system, clock, bar, callback, jax.config.values["jax_enable_x64"])
         with jax.enable_x64(True), jax.default_matmul_precision(PRECISION), threads():
             solution = monitor.solution(iterate := drive(chosen, problem, monitor, checkpoints))
@@ -178,7 +179,7 @@ def _chosen(system: System, given: Methods | None, defaults: int) -> Method:
             f"The system has the unknowns {system.inferred}. Recover them with jp.solve(system, "
             "jp.Invert(observations)), or give them values with system.at(name=value)."
         )
-    return Family(given) if system.ranges and not method.handles else method
+    return Family(given) if system.ranges and method.handles in (None, "time") else method
 
 
 def _length(given: object) -> int | None:

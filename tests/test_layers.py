@@ -9,8 +9,9 @@ import jaxprec
 ROOT = Path(jaxprec.__file__).parent
 LAYERS = [
     "errors typing",
-    "files memory tracing",
+    "files memory progress tracing",
     "mapping native elements",
+    "processes",
     "linalg mesh optimisers",
     "functions",
     "nets",

@@ -1,7 +1,7 @@
 """Where a run's time goes."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
@@ -13,6 +13,7 @@ class Clock:
         self._spent: defaultdict[str | None, float] = defaultdict(float, spent.items())
         self._phase: str | None = "set-up"
         self._since = perf_counter()
+        self.on_phase: Callable[[str | None], object] = lambda name: None
 
     @contextmanager
     def phase(self, name: str | None) -> Iterator[None]:
@@ -36,3 +37,4 @@ class Clock:
         now = perf_counter()
         self._spent[self._phase] += now - self._since
         self._phase, self._since = name, now
+        self.on_phase(name)

@@ -76,10 +76,7 @@ class Iterate:
     def preconditioned(self, P: Preconditioner, inverse: ForwardSubstitution, is_accurate: bool) -> Iterate:
         """With the preconditioner that a method is about to use, and its statistics for the Report."""
         return replace(self, preconditioner=P, inverse=inverse, is_accurate=is_accurate).reporting(
-            preconditioner=type(P).__name__,
-            preconditioner_error=P.error,
-            drop_tol=P.drop_tol,
-            backend=P.backend,
+            **statistics(P)
         )
 
     def measured(self, dofs: DofMap, correction: np.ndarray) -> Iterate:
@@ -97,6 +94,16 @@ class Iterate:
         return self.reporting(
             error=float(errors.max()), errors=dict(zip(dofs.fields, errors.tolist(), strict=True))
         )
+
+
+def statistics(P: Preconditioner) -> Header:
+    """The Report's entries on it."""
+    return {
+        "preconditioner": type(P).__name__,
+        "preconditioner_error": P.error,
+        "drop_tol": P.drop_tol,
+        "backend": P.backend,
+    }
 
 
 def ratio(change: ArrayLike, size: ArrayLike) -> np.ndarray:

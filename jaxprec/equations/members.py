@@ -13,6 +13,7 @@ from jaxprec.system.args import current
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.evolution import Evolution
 from jaxprec.system.field import Values
+from jaxprec.system.ranges import values_at
 from jaxprec.system.residual import ResidualArgs, with_args
 from jaxprec.system.system import System
 
@@ -27,32 +28,18 @@ def sample(dim: int, count: int, seed: int) -> np.ndarray:
     return -np.cos(np.pi * even)
 
 
-def args(system: System, parameters: np.ndarray) -> dict[str, float]:
-    """The values of the system's ranges, for a point of [-1, 1]^p."""
-    return {
-        name: float(span.value(x)) for (name, span), x in zip(system.ranges.items(), parameters, strict=True)
-    }
-
-
 def stacked(system: System, parameters: np.ndarray) -> tuple[System, np.ndarray]:
     """The members at `parameters` (m, parameters), with a block-diagonal Jacobian, and their first guess."""
     count, one, block = len(parameters), system.dofs, system.matrix
     what = f"A family of {count} members of {system.size} unknowns"
     memory.require(BYTES_PER_ENTRY * count * block.nse, what, "Use fewer members or a coarser mesh.")
-    varied = {
-        name: span.value(column)
-        for (name, span), column in zip(system.ranges.items(), parameters.T, strict=True)
-    }
+    rows = [values_at(system.ranges, place) for place in parameters]
+    varied = {name: np.array([row[name] for row in rows]) for name in system.ranges}
     indices = (
         np.asarray(block.indices) + system.size * np.arange(count, dtype=np.int32)[:, None, None]
     ).reshape(-1, 2)
     points = np.c_[np.tile(one.points, (count, 1)), np.repeat(parameters, system.size, axis=0)]
-    guess = np.hstack(
-        [
-            replace(system, args=system.args | {n: x[k] for n, x in varied.items()}).guess()
-            for k in range(count)
-        ]
-    )
+    guess = np.hstack([replace(system, args=system.args | row).guess() for row in rows])
     whole = replace(
         system,
         function=Partial(_linearise, system.function, current(system.args), varied, indices),

@@ -13,7 +13,7 @@ from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from jaxprec import memory
+from jaxprec import memory, progress
 from jaxprec.errors import InputError
 from jaxprec.fdm.discretisation import Discretisation
 from jaxprec.fdm.equations import Equations
@@ -63,7 +63,7 @@ def system(
             point, ranges and unknowns.
     """
     started, args = perf_counter(), checked_args(args)
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), progress.assembling():
         layout, discretisation = _discretise(grid, fields, form, on, accuracy, example_of(args))
         dofs = DofMap.of(layout.fields, [grid.points] * len(layout.fields))
         return System.assemble(discretisation, dofs, Interpolant(grid, layout.sizes, accuracy), args, started)

@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.typing import ArrayLike
 
-from jaxprec import memory
+from jaxprec import memory, progress
 from jaxprec.errors import InputError
 from jaxprec.fem import complex_valued, spacetime
 from jaxprec.fem.discretisation import Discretisation
@@ -75,7 +75,7 @@ def system(
         elements = tuple((f.element or f.degree, f.size) for f in discretisation.forms[0].fields)
         return System.assemble(discretisation, dofs, Interpolant(mesh, elements), args, started)
 
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), progress.assembling():
         shape = None if geometry is None else Geometry.of(_checked(mesh), geometry, args)
         mesh = shape.moved_mesh(args) if shape else mesh
         shape = shape if args else None  # which could not move it again

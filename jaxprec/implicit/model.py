@@ -19,7 +19,7 @@ from jaxprec.fem.geometry import Followers, Geometry, folding
 from jaxprec.implicit.host import Host
 from jaxprec.linalg.arrays import on_device
 from jaxprec.mesh import SpaceTimeMesh
-from jaxprec.system import Args, Discretisation, Range, System, Unknown, example_of
+from jaxprec.system import Args, Discretisation, Parameter, System, Unknown, example_of
 from jaxprec.system.args import current, replaced
 from jaxprec.system.complex_valued import ComplexSystem
 from jaxprec.system.field import Values
@@ -66,7 +66,7 @@ class Model:
             )
         if strangers := given.keys() - args.keys():
             raise InputError(f"The system has no arg {strangers.pop()!r}. It has {list(args) or 'none'}.")
-        if open_ := [name for name, arg in given.items() if isinstance(arg, Range | Unknown)]:
+        if open_ := [name for name, arg in given.items() if isinstance(arg, Parameter | Unknown)]:
             raise InputError(f"The arg {open_[0]!r} needs a value here, and not {given[open_[0]]}.")
         arrays = {name: arg for name, arg in given.items() if not callable(arg)}
         values, examples = current(replaced(args, arrays, self.interpolant)), example_of(args)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 
 import jax
@@ -96,7 +95,7 @@ class Sampler:
             return jax.vmap(partial(on_grid, interpolant))(points)
         tree = placed(self._tree)
         if parts.geometry:
-            tree = _refitted(tree, parts.geometry.nodes(parts.args | changes)[:, : tree.geometry.shape[1]])
+            tree = tree.refitted(parts.geometry.nodes(parts.args | changes)[:, : tree.geometry.shape[1]])
         return jax.vmap(partial(self._in_cells, tree))(points)
 
     def _in_cells(self, tree: CellTree, x: jax.Array) -> Stencils:
@@ -148,17 +147,6 @@ def _lagrange(x: jax.Array, knots: jax.Array) -> jax.Array:
 def _inverse(matrix: jax.Array) -> jax.Array:
     volume, cofactors = jax.value_and_grad(determinant)(matrix)
     return cofactors.T / volume
-
-
-def _refitted(tree: CellTree, nodes: jax.Array) -> CellTree:
-    """The same tree around cells that have moved."""
-    low, high = nodes.min(axis=1)[tree.cells], nodes.max(axis=1)[tree.cells]
-    margin = (0.25 if tree.basis.degree > 1 else 1e-4) * (high - low)
-    levels = [jnp.stack([low - margin, high + margin], axis=1)]
-    while len(levels[0]) > 1:
-        pairs = levels[0].reshape(-1, 2, 2, nodes.shape[-1])
-        levels.insert(0, jnp.stack([pairs[:, :, 0].min(axis=1), pairs[:, :, 1].max(axis=1)], axis=1))
-    return replace(tree, boxes=jax.lax.stop_gradient(jnp.concatenate([levels[0], *levels])), geometry=nodes)
 
 
 @jax.jit

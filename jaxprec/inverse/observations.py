@@ -15,7 +15,7 @@ from jaxprec.errors import InputError
 from jaxprec.functions import bracket
 from jaxprec.inverse.logger import Layout, Sensors, Stamps
 from jaxprec.inverse.table import read_columns
-from jaxprec.system import System
+from jaxprec.system import DofMap, System
 from jaxprec.typing import Numbers
 
 
@@ -139,8 +139,8 @@ class Observations:
     def __repr__(self) -> str:
         return f"Observations(at {len(self.points)} points, {self.missing} values missing)"
 
-    def _check(self, system: System, times: np.ndarray | None) -> None:
-        wanted = system.dofs.dim + (times is not None), system.dofs.outputs
+    def check(self, dofs: DofMap, times: np.ndarray | None) -> None:
+        wanted = dofs.dim + (times is not None), dofs.outputs
         if (found := (self.points.shape[1], self.values.shape[1])) != wanted:
             raise InputError(
                 f"The observations have {found[0]} coordinates and {found[1]} values each, and the problem "
@@ -149,7 +149,7 @@ class Observations:
 
     def sampling(self, system: System, times: np.ndarray | None) -> list[sp.csr_array]:
         """For each component, the map from the unknowns of all time levels to its given values."""
-        self._check(system, times)
+        self.check(system.dofs, times)
         assert system.interpolant is not None
         count, space = len(self.points), self.points[:, : system.dofs.dim]
         levels: list[tuple[Numbers, Numbers]] = [(np.zeros(count, int), np.ones(count))]

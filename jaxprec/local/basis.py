@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -12,6 +13,29 @@ from jaxprec.nets import chebyshev
 
 DETERMINED = 0.6  # the most features for each node under a window, so that a misfit shows
 SMOOTHINGS = np.r_[0, np.logspace(-6, 4, 61)]  # Tikhonov's parameter, for a poor fit
+
+
+@dataclass(eq=False)
+class Features:
+    """Those of one patch, which is all that evaluating its network takes.
+
+    Attributes:
+        centre: with `axes`, the map to the features' coordinates, z = (x − centre) @ axes.
+        degrees: of the features, (K, d).
+    """
+
+    centre: np.ndarray
+    axes: np.ndarray
+    degrees: np.ndarray
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """Points (d, n) to (K, n)."""
+        return np.asarray(chebyshev.features(self.axes.T @ (x - self.centre[:, None]), self.degrees))
+
+    @cached_property
+    def derivatives(self) -> np.ndarray:
+        """From the weights of a function to its own and those of its gradient, (1 + d, K, K)."""
+        return chebyshev.jets(self.degrees, self.axes)
 
 
 class Basis:
@@ -26,8 +50,7 @@ class Basis:
         stability: how much larger a feature may be between the nodes than at them.
 
     Attributes:
-        centre: with `axes`, the map to the features' coordinates, z = (x − centre) @ axes.
-        degrees: of the features, (K, d).
+        features: those.
         table: the features at the nodes, (n, K).
         fit: from values at the nodes to the weights of their least-squares fit, (K, n).
         surplus: its product with weights is as long as the error of their interpolation by the elements.
@@ -44,20 +67,16 @@ class Basis:
         degree: int,
         stability: float,
     ) -> None:
-        (self.centre, self.axes), self._masses, dim = _frame(x), masses, x.shape[1]
-        self.degrees = chebyshev.exponents(dim, degree)[: max(2 * len(inside), dim + 1)]
-        at_nodes, between = self.features(x.T).T, self.features(between.T).T
+        self._masses, dim = masses, x.shape[1]
+        tried = Features(*_frame(x), chebyshev.exponents(dim, degree)[: max(2 * len(inside), dim + 1)])
+        at_nodes, between = tried(x.T).T, tried(between.T).T
         most = max(int(DETERMINED * len(inside)), interpolation.nnz // len(roots))  # or the nodes of a cell
         chosen, self.fit = _stable_fit(
             at_nodes[inside], masses, roots * between, _parents(dim, degree), most, stability
         )
-        self.degrees, at_nodes = self.degrees[chosen], at_nodes[:, chosen]
+        self.features, at_nodes = replace(tried, degrees=tried.degrees[chosen]), at_nodes[:, chosen]
         self.table = at_nodes[inside]
         self.surplus = _triangle(roots * (between[:, chosen] - interpolation @ at_nodes))
-
-    def features(self, x: np.ndarray) -> np.ndarray:
-        """Points (d, n) to (K, n)."""
-        return np.asarray(chebyshev.features(self.axes.T @ (x - self.centre[:, None]), self.degrees))
 
     def least_surplus(self, weights: np.ndarray, misfit: float) -> float:
         """Of the functions within `misfit` of this one at the nodes (Morozov's discrepancy principle)."""
@@ -78,11 +97,6 @@ class Basis:
         at_nodes = _triangle(np.sqrt(self._masses)[:, None] * self.table)
         _, gains, modes = np.linalg.svd(np.linalg.solve(at_nodes.T, self.surplus.T).T, full_matrices=False)
         return gains, modes @ at_nodes
-
-    @cached_property
-    def derivatives(self) -> np.ndarray:
-        """From the weights of a function to its own and those of its gradient, (1 + d, K, K)."""
-        return chebyshev.jets(self.degrees, self.axes)
 
 
 def _triangle(A: np.ndarray) -> np.ndarray:
@@ -121,14 +135,14 @@ def _stable_fit(
     two cells thick gets a high degree along it, and degree two across.
     """
     (count, size), roots = at_nodes.shape, np.sqrt(masses)
-    columns = np.vstack([roots[:, None] * at_nodes, _triangle(between), np.eye(size)]).T.copy()
+    columns, gram = np.vstack([roots[:, None] * at_nodes, np.eye(size)]).T.copy(), between.T @ between
     basis, chosen = np.empty_like(columns), dict[int, None]()
     for k, column in enumerate(columns):
         if len(chosen) < most and all(parent in chosen for parent in parents[k]):
             known, whole = basis[: len(chosen)], column[:count] @ column[:count]
             for _ in range(2):
                 column = column - (known[:, :count] @ column[:count]) @ known
-            seen, unseen = column[:count] @ column[:count], column[count:-size] @ column[count:-size]
+            seen, unseen = column[:count] @ column[:count], column[count:] @ gram @ column[count:]
             if stability**2 * seen > unseen and seen > 1e-11 * whole:
                 basis[len(chosen)], chosen[k] = column / np.sqrt(seen), None
     known = basis[: len(chosen)]

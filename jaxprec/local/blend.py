@@ -1,17 +1,21 @@
 """Weights on patches, as the host works with them: fitting them, choosing their patches, combining them."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple, dataclass
+from functools import cached_property, partial
 from itertools import chain
-from typing import cast
+from typing import TypeVar, cast
 
 import numpy as np
 
+from jaxprec.local.basis import Features
 from jaxprec.local.function import LocalFunction
 from jaxprec.local.patches import CellPatches, Cover, Patch, Style
 from jaxprec.nets.local import Heads
+from jaxprec.processes import Processes
 
+T = TypeVar("T")
 Support = Patch | CellPatches
 Weights = dict[Support, np.ndarray]
 """The function Σ window · (features @ weights), with weights (K, components of the patch's field)."""
@@ -37,6 +41,10 @@ class Covers:
     covers: Sequence[Cover]
     sizes: Sequence[int]  # the components of each field
 
+    @property
+    def processes(self) -> Processes:
+        return self.covers[0].processes
+
     def largest(self, style: Style) -> list[Support]:
         if style == Style.CELLS:
             return [cover.patch(CellPatches, np.arange(len(cover.vertices))) for cover in self.covers]
@@ -50,8 +58,21 @@ class Covers:
 
     def fit(self, patches: Iterable[Support], values: np.ndarray) -> Weights:
         """Each local network's least-squares fit, apart from the others."""
-        parts = self._on_both_sides(values)
-        return {patch: patch.fitted(parts[patch.field][patch.nodes]) for patch in patches}
+        parts, patches = self._on_both_sides(values), list(patches)
+        if self.processes.count == 1:
+            return {patch: patch.fitted(parts[patch.field][patch.nodes]) for patch in patches}
+
+        def fitted(patch: Support) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+            return patch.fitted(parts[patch.field][patch.nodes]), astuple(patch.features) if isinstance(
+                patch, Patch
+            ) else ()
+
+        found = ChainMap(
+            *self.processes.each(lambda: {k: fitted(p) for k, p in enumerate(patches) if p.is_own})
+        )
+        for k, patch in enumerate(patches):
+            vars(patch).setdefault("features", found[k][1] and Features(*found[k][1]))
+        return {patch: found[k][0] for k, patch in enumerate(patches)}
 
     def fit_each(self, patches: Iterable[Support], levels: np.ndarray) -> list[Weights]:
         """`fit` for each of some levels (n, N)."""
@@ -73,10 +94,12 @@ class Covers:
     def weights(self, heads: Heads) -> Weights:
         """The inverse of `function`, for one level."""
         kinds = {basis: CellPatches if basis.style == Style.CELLS else Patch for basis in heads}
-        return {
-            cast(Support, self.covers[b.field].patch(kinds[b], b.vertices, Style(b.style))): head
-            for b, head in heads.items()
-        }
+        patches = [
+            cast(Support, self.covers[b.field].patch(kinds[b], b.vertices, Style(b.style))) for b in heads
+        ]
+        for patch, basis in zip(patches, heads, strict=True):
+            vars(patch).setdefault("features", Features(basis.centre, basis.axes, basis.degrees))
+        return dict(zip(patches, heads.values(), strict=True))
 
     def at_nodes(self, function: Weights) -> tuple[np.ndarray, list[np.ndarray | None]]:
         """The values, and by how much each field exceeds them at each node of its cover, if that is cut.
@@ -85,7 +108,9 @@ class Covers:
         """
         sides = [np.zeros((len(cover.node_of), n)) for cover, n in zip(self.covers, self.sizes, strict=True)]
         for patch, weights in function.items():
-            sides[patch.field][patch.nodes] += patch.shares[:, None] * patch.at_nodes(weights)
+            if patch.is_own:
+                sides[patch.field][patch.nodes] += patch.shares[:, None] * patch.at_nodes(weights)
+        sides = list(map(self.processes.sum, sides))
         means, jumps = list(sides), list[np.ndarray | None]([None] * len(sides))
         for k, cover in enumerate(self.covers):
             if cover.is_cut:
@@ -115,7 +140,7 @@ class Covers:
         if style >= Style.CELLS:
             return style
         for cover, part, floor in zip(self.covers, self._on_both_sides(values), floors, strict=True):
-            errors = [patch.errors(part[patch.nodes]) for patch in cover.roots(style)]
+            errors = _of_each(cover.roots(style), lambda patch, part=part: patch.errors(part[patch.nodes]))
             misfit, error = np.sqrt(np.mean(np.square(errors), axis=0))
             if misfit > max(RESTLESS * error, floor):
                 return Style.WAVES
@@ -130,9 +155,6 @@ class Covers:
 
 
 def _adapted(largest: list[Patch], values: np.ndarray, share: float, floor: float) -> list[Support]:
-    def errors(patch: Patch) -> tuple[float, float]:
-        return (np.inf, 0.0) if patch.is_rough else patch.errors(values[patch.nodes])
-
     def best(patch: Patch, misfit: float, error: float) -> tuple[float, list[Patch], list[Patch]]:
         """The sum of the squared misfits under `patch`, the patches that fit there, and those that fail."""
         error, kept = (
@@ -143,16 +165,34 @@ def _adapted(largest: list[Patch], values: np.ndarray, share: float, floor: floa
             return kept
         if not patch.children:
             return kept if misfit <= FAILED * error else (patch.mass * (FAILED * error) ** 2, [], [patch])
-        squares, fit, failed = zip(*(best(child, *errors(child)) for child in patch.children), strict=True)
+        squares, fit, failed = zip(
+            *(best(child, *_errors(child, values)) for child in patch.children), strict=True
+        )
         is_better = sum(squares) < kept[0] / 2 or misfit > FAILED * error
         return (sum(squares), list(chain(*fit)), list(chain(*failed))) if is_better else kept
 
-    roots = [(patch, *errors(patch)) for patch in largest]
-    pieces, counts, squares = zip(*((p.piece, len(p.vertices), e**2) for p, _, e in roots), strict=True)
+    def chosen(root: Patch) -> list[list[np.ndarray]]:
+        return [[patch.vertices for patch in own] for own in best(root, *errors[root])[1:]]
+
+    cover, errors = (
+        largest[0].cover,
+        dict(zip(largest, _of_each(largest, partial(_errors, values=values)), strict=True)),
+    )
+    pieces, counts, squares = zip(
+        *((p.piece, len(p.vertices), e**2) for p, (_, e) in errors.items()), strict=True
+    )
     typical = np.sqrt(np.bincount(pieces, np.multiply(counts, squares)) / np.bincount(pieces, counts))
-    fit, failed = (list(chain(*parts)) for parts in zip(*(best(*root)[1:] for root in roots), strict=True))
-    return (
-        [*fit, largest[0].cover.patch(CellPatches, np.concatenate([p.vertices for p in failed]))]
-        if failed
-        else fit
+    fit, failed = (list(chain(*parts)) for parts in zip(*_of_each(largest, chosen), strict=True))
+    patches: list[Support] = [cover.patch(Patch, vertices, largest[0].style) for vertices in fit]
+    return [*patches, cover.patch(CellPatches, np.concatenate(failed))] if failed else patches
+
+
+def _errors(patch: Patch, values: np.ndarray) -> tuple[float, float]:
+    return (np.inf, 0.0) if patch.is_rough else patch.errors(values[patch.nodes])
+
+
+def _of_each(roots: list[Patch], function: Callable[[Patch], T]) -> list[T]:
+    """Each process takes its own, which are a run of them."""
+    return list(
+        chain(*roots[0].cover.processes.each(lambda: [function(root) for root in roots if root.is_own]))
     )

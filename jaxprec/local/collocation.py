@@ -125,21 +125,23 @@ class Collocation:
         assert not isinstance(patch, CellPatches)
         if patch in self._tables:
             return self._tables[patch]
-        basis, stencils, spread = patch.basis, self._stencils[patch.field], self._prolongation[:, patch.nodes]
+        basis, stencils, spread = (
+            patch.features,
+            self._stencils[patch.field],
+            self._prolongation[:, patch.nodes],
+        )
         rows, place = np.unique(spread.indices, return_inverse=True)
         window = np.bincount(place, spread.data * patch.shares.repeat(np.diff(spread.indptr)))
         rows, window = rows[window > 0], window[window > 0]
         points = self.interpolant.grid.points
-        tables = [features := basis.features(points[rows].T).T]
+        tables = [features := basis(points[rows].T).T]
         along = chebyshev.jets(basis.degrees, basis.axes)[1:]
         for stencil in stencils:
             exact, own = features, stencil.wide[rows]
             for axis in np.repeat(range(len(along)), stencil.orders):
                 exact = exact @ along[axis]
             read, columns = np.unique(own.indices, return_inverse=True)
-            tables.append(
-                exact - sp.csr_array((own.data, columns, own.indptr)) @ basis.features(points[read].T).T
-            )
+            tables.append(exact - sp.csr_array((own.data, columns, own.indptr)) @ basis(points[read].T).T)
             tables[-1][:, 0] = 0  # an offset costs no digits
         table = window[:, None] * np.stack(tables)
         if self._budget.grants(table.size):

@@ -42,7 +42,7 @@ class Enclosed:
         with np.errstate(all="ignore"):
             matrix, found = tests.matrices(rule, [{}] * rule.orders, [], time)[0], []
         for k in pinned:
-            flux = matrix[tests.starts[k] : tests.starts[k + 1]].sum(axis=0)
+            flux = matrix.processes.sum(matrix.part[tests.starts[k] : tests.starts[k + 1]].sum(axis=0))
             if abs(np.bincount(rows, flux)[:size]).max() < 1e-8 * abs(flux).max():
                 source = np.bincount(rows, even_source(tests, k))[:size]
                 found.append(cls(k, flux * (rows != np.arange(size)), source))

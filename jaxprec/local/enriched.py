@@ -21,6 +21,7 @@ from jaxprec.local.blend import Weights
 from jaxprec.local.dirichlet import Dirichlet
 from jaxprec.local.enclosed import even_source, total
 from jaxprec.local.sampling import Sample
+from jaxprec.local.shared_matrix import SharedMatrix
 from jaxprec.local.variational import Variational
 from jaxprec.local.weak import Quadrature, TestSpace
 from jaxprec.memory import Budget
@@ -45,7 +46,10 @@ class Enriched:
         self.mesh, nothing = own.spaces[0].mesh, np.empty(0, int)
         elements = [Lagrange(self.mesh.reference_cell, space.degree + 1) for space in own.spaces]
         entries = len(self.mesh.cells) * np.dot([len(e.nodes) for e in elements], own.sizes) ** 2
-        memory.require(BYTES * float(entries), "The estimate", "")
+        self._processes = variational.covers.processes
+        self._processes.each(
+            partial(memory.require, BYTES * float(entries) / self._processes.count, "The estimate", "")
+        )
         spaces = [Space(self.mesh, space.degree + 1) for space in own.spaces]
         constraints = Constraints.build(
             fields, spaces, nothing, nothing, variational.discretisation.forms[0].example
@@ -85,7 +89,7 @@ class Enriched:
         misses[self._constraints.images] += misses[self._constraints.originals]
         return free, misses
 
-    def matrices(self, step: Step, levels: Sequence[Weights]) -> list[sp.csr_array]:
+    def matrices(self, step: Step, levels: Sequence[Weights]) -> list[SharedMatrix]:
         """The free residual's derivatives in u and in each of its time derivatives."""
         states = self.variational.states(step, levels)
         return self.tests.matrices(self.variational.quadrature, *states, float(step.time))
@@ -103,18 +107,18 @@ class Enriched:
         """Whether a form reads the time."""
         return any(form.depends_on_time() for form in self.variational.discretisation.forms)
 
-    def solver(self, matrix: sp.csr_array, coarse: Solve | None = None) -> Callable[..., np.ndarray]:
+    def solver(self, matrix: SharedMatrix, coarse: Solve | None = None) -> Callable[..., np.ndarray]:
         """From a free residual, the constrained unknowns' errors and a guess to the error, (N,) or (N, k).
 
         Large systems take a Krylov iteration on two levels: `coarse`, which is P, and an ILU of the unknowns
         that are new, or at a high degree a solve in each cell.
         """
         Z = self._basis
-        A, solve = (Z.T @ matrix @ Z).tocsr(), cast(Solve, np.copy)
-        if A.shape[0] > FACTORED[self.mesh.dim]:
-            solve = self._two_level(A, coarse)
-        elif A.shape[0]:
-            solve = linalg.lu(A).factors.solve
+        solve = cast(Solve, np.copy)
+        if Z.shape[1] > FACTORED[self.mesh.dim]:
+            solve = self._two_level(*matrix.projected(Z).by_rows(), coarse)
+        elif Z.shape[1]:
+            solve = linalg.lu(matrix.projected(Z).whole()).factors.solve
 
         def error(residual: np.ndarray, held: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
             start = held if guess is None else held + Z @ guess[self._free]
@@ -165,7 +169,7 @@ class Enriched:
         xi, weights = quadrature.on_cell(self.mesh.reference_cell, 2 * max(rich.degree for rich, _ in pairs))
         return [tuple(space.element.tabulate(xi)[0].T * np.sqrt(weights) for space in pair) for pair in pairs]
 
-    def _two_level(self, A: sp.csr_array, coarse: Solve | None) -> Solve:
+    def _two_level(self, A: SharedMatrix, is_own: np.ndarray, coarse: Solve | None) -> Solve:
         free, basis = _free_basis(self.variational.discretisation.constraints)
         up = (self.prolongation @ basis)[self._free].tocsc()
 
@@ -173,15 +177,18 @@ class Enriched:
             assert coarse is not None
             return coarse(np.bincount(free, b, basis.shape[0]))[free]
 
-        correct = on_free if coarse else partial(linalg.solve_on_host, linalg.ilu(up.T @ A @ up))
+        correct = on_free if coarse else partial(linalg.solve_on_host, linalg.ilu(A.projected(up).whole()))
 
         def on_coarse(b: np.ndarray) -> np.ndarray:
             return up @ correct(up.T @ b)
 
         if max(len(space.element.nodes) for space in self.tests.spaces) >= HIGH_ORDER:
-            cycle = _schwarz(A, self._by_cell(), on_coarse)
+            cycle = _schwarz(
+                A, [own for cell in self._by_cell() if len(own := cell[is_own[cell]])], on_coarse
+            )
         else:
-            cycle = _hierarchical(A, up.indices[_largest_entries(up)], on_coarse)
+            new = np.setdiff1d(np.flatnonzero(is_own), up.indices[_largest_entries(up)])
+            cycle = _hierarchical(A, new, on_coarse)
 
         def solve(b: np.ndarray) -> np.ndarray:
             return np.apply_along_axis(lambda b: krylov.solve(lambda x: cycle(A @ x), cycle(b), 1e-3), 0, b)
@@ -231,32 +238,43 @@ class Norms:
     cells: np.ndarray
 
 
-def _hierarchical(A: sp.csr_array, old: np.ndarray, coarse: Solve) -> Solve:
-    """A cycle with an ILU of the unknowns that are not `old`, before and after the `coarse` solve."""
-    new = np.setdiff1d(np.arange(A.shape[0]), old)
-    new = new[reverse_cuthill_mckee(A[new][:, new], True)]  # a mesher's order slows SuperLU tenfold
-    rows = A[new]
-    smoother = spilu(rows[:, new].tocsc(), 5e-2, 3, "basic", "NATURAL", 0.0, relax=1, panel_size=1).solve
+def _hierarchical(A: SharedMatrix, new: np.ndarray, coarse: Solve) -> Solve:
+    """A cycle with an ILU of each process's `new` unknowns, before and after the `coarse` solve."""
+    made: list[tuple[np.ndarray, Solve]] = []
+
+    def factor() -> None:  # a mesher's order slows SuperLU tenfold
+        own = new[reverse_cuthill_mckee(A.part[new][:, new], True)] if len(new) else new
+        block = A.part[own][:, own].tocsc()
+        made.append((own, spilu(block, 5e-2, 3, "basic", "NATURAL", 0.0, relax=1, panel_size=1).solve))
+
+    def smoothed(b: np.ndarray) -> np.ndarray:
+        (own, solve), x = made[0], np.zeros_like(b)
+        x[own] = solve(b[own])
+        return A.processes.sum(x)
 
     def cycle(b: np.ndarray) -> np.ndarray:
-        x = np.zeros_like(b)
-        x[new] = smoother(b[new])
+        x = smoothed(b)
         x += coarse(b - A @ x)
-        x[new] += smoother(b[new] - rows @ x)
-        return x
+        return x + smoothed(b - A.part @ x)
 
+    A.processes.each(factor)
     return cycle
 
 
-def _schwarz(A: sp.csr_array, blocks: Sequence[np.ndarray], coarse: Solve) -> Solve:
-    """A cycle of the `coarse` solve, and then an exact one in each of the overlapping `blocks` in turn."""
-    parts = [(own, rows := A[own], np.linalg.inv(rows[:, own].toarray())) for own in blocks]
+def _schwarz(A: SharedMatrix, blocks: Sequence[np.ndarray], coarse: Solve) -> Solve:
+    """A cycle of the `coarse` solve, and an exact one in each of a process's overlapping `blocks` in turn."""
+    parts: list[tuple[np.ndarray, sp.csr_array, np.ndarray]] = []
+    A.processes.each(
+        lambda: parts.extend(
+            (own, rows := A.part[own], np.linalg.inv(rows[:, own].toarray())) for own in blocks
+        )
+    )
 
     def cycle(b: np.ndarray) -> np.ndarray:
-        x = coarse(b)
+        x = (start := coarse(b)).copy()
         for own, rows, inverse in parts:
             x[own] += inverse @ (b[own] - rows @ x)
-        return x
+        return start + A.processes.sum(x - start)
 
     return cycle
 

@@ -85,25 +85,24 @@ class LocalFunction(FieldFunction):
             return self._traced(points, shift, levels)
         return moved(self._jets(np.asarray(points, float), levels, is_traced(shift)), shift)
 
+    def combined(self, factors: np.ndarray) -> LocalFunction:
+        """A level for each row of `factors`: the sum of these levels times it."""
+        sums = {b: np.tensordot(factors[:, own], heads, 1) for b, (own, heads) in self._by_basis.items()}
+        return replace(self, heads=[{b: own[k] for b, own in sums.items()} for k in range(len(factors))])
+
     def mixed(self, points: Numbers, shift: Numbers, factors: Numbers) -> jax.Array:
-        """The sum of the levels times these `factors`, if all have the same patches."""
+        """The values of one `combined` level, whose `factors` may be traced if all have the same patches."""
         if not is_traced((points, factors)):
-            own = {basis: np.tensordot(factors, heads, 1) for basis, (_, heads) in self._by_basis.items()}
-            return replace(self, heads=[own])(points, shift)
+            return self.combined(np.asarray(factors)[None])(points, shift)
         if not is_traced(points):  # so that compiled code is left with one product
             return jnp.einsum("nrc,r->nc", self.every_level(points, shift), factors, precision="highest")
-        graph, state = self._module()
-        heads, fixed = nnx.split_state(state, nnx.Param, ...)
+        heads, fixed = nnx.split_state(self._module()[1], nnx.Param, ...)
         heads = jax.tree.map(
             lambda w: jnp.tensordot(factors, w.reshape(self.levels, -1, w.shape[1]), 1, precision="highest"),
             heads,
         )
-        inputs, outputs = (Scaling(s.offset.copy(), s.factor.copy()) for s in self._scalings)
-        x, level = inputs.undo(points) + shift / inputs.factor, np.zeros(len(points), int)
-        return (
-            outputs.factor * _evaluate(graph, nnx.merge_state(heads, fixed), x, level)
-            + outputs.offset * factors.sum()
-        )
+        values = self._traced(points, shift, np.zeros(len(points), int), nnx.merge_state(heads, fixed))
+        return values + self._scalings[1].offset.copy() * (factors.sum() - 1)
 
     def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> jax.Array:
         levels = step[:, None] + np.arange(2)
@@ -254,9 +253,12 @@ class LocalFunction(FieldFunction):
             )
         return self._modules[dtype]
 
-    def _traced(self, points: Numbers, shift: Numbers | float, levels: Numbers) -> jax.Array:
+    def _traced(
+        self, points: Numbers, shift: Numbers | float, levels: Numbers, state: PyTree = None
+    ) -> jax.Array:
         inputs, outputs = (Scaling(s.offset.copy(), s.factor.copy()) for s in self._scalings)
-        return outputs.apply(_evaluate(*self._module(), inputs.undo(points) + shift / inputs.factor, levels))
+        (graph, own), x = self._module(), inputs.undo(points) + shift / inputs.factor
+        return outputs.apply(_evaluate(graph, own if state is None else state, x, levels))
 
 
 @partial(jax.jit, static_argnums=0)

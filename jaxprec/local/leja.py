@@ -3,22 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.nets import chebyshev
+from jaxprec.typing import Numbers
 
 Index = tuple[int, ...]
 
 HIGHEST = 48  # degree in one parameter
 
 
-class Leja:
-    """A polynomial that grows one term at a time. Each term is the surplus at its node over those before."""
+@dataclass(frozen=True, eq=False)
+class Polynomial:
+    """The sum of products of Chebyshev polynomials, with `degrees` (M, p), times `coefficients` (M, ...)."""
 
-    def __init__(self, parameters: int) -> None:
+    degrees: np.ndarray
+    coefficients: np.ndarray
+
+    def __call__(self, x: Numbers) -> Numbers:
+        """At one point (p,), in NumPy or JAX. The copy is as JAX remembers an array's precision."""
+        if isinstance(features := chebyshev.features(x, self.degrees), np.ndarray):
+            return np.tensordot(features, self.coefficients, 1)
+        return jnp.tensordot(features, self.coefficients.copy(), 1, precision="highest")
+
+
+class Leja:
+    """A polynomial that grows one term at a time. Each term is the surplus at its node over those before.
+
+    A parameter with a finite deviation is taken as normal, and has weighted points (Narayan and Jakeman).
+    """
+
+    def __init__(self, deviations: np.ndarray) -> None:
         # Each starts off the centre and apart from the others, so that no symmetry hides a parameter.
-        self._knots = np.array([_sequence(0.1 + 0.3 * (0.618 * k % 1)) for k in range(parameters)])
+        firsts = (0.1 + 0.3 * (0.618 * np.arange(len(deviations)) % 1)) * deviations.clip(max=1)
+        self._knots = np.array(list(map(_sequence, firsts, deviations)))
         self.surpluses: dict[Index, np.ndarray] = {}
         self.frontier: dict[Index, float] = {}  # the sizes of the terms that have not been built on
 
@@ -45,11 +66,10 @@ class Leja:
                 if is_ready and index not in self.surpluses:
                     yield index
 
-    def in_chebyshev(self) -> tuple[np.ndarray, np.ndarray]:
-        """The degrees (M, p) of its terms as products of Chebyshev polynomials, and their factors (M, N)."""
+    def in_chebyshev(self) -> Polynomial:
         degrees, nodes = np.array(list(self.surpluses)), np.array(list(map(self.node, self.surpluses)))
         change = np.linalg.solve(chebyshev.features(nodes.T, degrees).T, list(map(self._basis, nodes)))
-        return degrees, change @ np.array(list(self.surpluses.values()))
+        return Polynomial(degrees, np.tensordot(change, np.array(list(self.surpluses.values())), 1))
 
     def _basis(self, x: np.ndarray) -> np.ndarray:
         """Newton's polynomials, each 1 at its own node."""
@@ -59,11 +79,12 @@ class Leja:
         return table[range(len(x)), np.array(list(self.surpluses))].prod(axis=1)
 
 
-def _sequence(first: float) -> np.ndarray:
+def _sequence(first: float, deviation: float) -> np.ndarray:
     """Each point is the one with the largest product of distances from those before."""
     candidates, points = np.cos(np.linspace(0, np.pi, 2000)), [first]
+    weights = np.exp(-((candidates / deviation) ** 2) / 4)
     while len(points) <= HIGHEST:
-        points.append(candidates[abs(candidates[:, None] - points).prod(axis=1).argmax()])
+        points.append(candidates[(weights * abs(candidates[:, None] - points).prod(axis=1)).argmax()])
     return np.array(points)
 
 

@@ -12,11 +12,12 @@ from scipy.sparse.csgraph import connected_components
 
 from jaxprec.elements import Lagrange, quadrature
 from jaxprec.fem.space import Space
-from jaxprec.local.basis import Basis
+from jaxprec.local.basis import Basis, Features
 from jaxprec.local.partition import partition
 from jaxprec.memory import Budget
 from jaxprec.mesh import Mesh, curved
 from jaxprec.nets.local import LocalBasis
+from jaxprec.processes import Processes
 
 W = TypeVar("W", bound="Window")
 
@@ -61,6 +62,7 @@ class Cover:
         corners: the vertices of each cell (m, v), numbered apart on the two sides of an interface.
         is_rough: whether a coefficient jumps inside each cell, (m,).
         is_marched: whether the patches serve many time steps, whose error more features would not lower.
+        processes: among which the patches are shared out.
 
     Attributes:
         cell_nodes: the nodes of each cell, numbered apart in the same way.
@@ -68,7 +70,13 @@ class Cover:
     """
 
     def __init__(
-        self, field: int, space: Space, corners: np.ndarray, is_rough: np.ndarray, is_marched: bool = False
+        self,
+        field: int,
+        space: Space,
+        corners: np.ndarray,
+        is_rough: np.ndarray,
+        is_marched: bool = False,
+        processes: Processes | None = None,
     ) -> None:
         mesh, element = space.mesh, space.element
         self.field, self.space, self.corners, self.is_rough = field, space, corners, is_rough
@@ -93,6 +101,7 @@ class Cover:
         self._made: dict[tuple[type, int, bytes], Window] = {}
         self._is_small = len(space.points) <= SMALL_MESH and not is_marched
         self._is_large = len(space.points) > LARGE_SOLID and mesh.dim == 3
+        self.processes, self._owners = processes or Processes(), dict[float, np.ndarray]()
         self._groups: dict[float, list[np.ndarray]] = {}
         self.budget = Budget()
 
@@ -114,6 +123,16 @@ class Cover:
         if (size := self.shape(style)[0]) not in self._groups:
             self._groups[size] = partition(self.vertices, self.graph, size)
         return self._groups[size]
+
+    def owners(self, style: Style = Style.STANDARD) -> np.ndarray:
+        """The process of each vertex. Each has a run of the `groups`, and so a compact part of the mesh."""
+        if (size := self.shape(style)[0]) not in self._owners:
+            groups, owners = self.groups(style), np.empty(len(self.vertices), int)
+            counts = np.array(list(map(len, groups)))
+            middles = (np.cumsum(counts) - counts / 2) * self.processes.count / len(owners)
+            owners[np.concatenate(groups)] = middles.astype(int).repeat(counts)
+            self._owners[size] = owners
+        return self._owners[size]
 
     def patch(self, kind: type[W], vertices: np.ndarray, style: Style = Style.CELLS) -> W:
         """The one patch of its kind with these vertices."""
@@ -166,6 +185,12 @@ class Window:
         self.window = heights[places] * (near[places] == corners)
         self.nodes, self._first = np.unique(cover.cell_nodes[self.cells], return_index=True)
         self.shares = (self.window @ cover.at_nodes.T).ravel()[self._first]
+
+    @cached_property
+    def is_own(self) -> bool:
+        """Whether this process fits it."""
+        processes = self.cover.processes
+        return processes.count == 1 or self.cover.owners(self.style)[self.vertices[0]] == processes.rank
 
     def _stored(self, centre: np.ndarray, axes: np.ndarray, degrees: np.ndarray) -> LocalBasis:
         return LocalBasis(
@@ -250,9 +275,13 @@ class Patch(Window):
         )
 
     @cached_property
+    def features(self) -> Features:
+        """Another process's patch is given them, and so never makes its `basis`."""
+        return self.basis.features
+
+    @cached_property
     def stored(self) -> LocalBasis:
-        basis = self.basis
-        return self._stored(basis.centre, basis.axes, basis.degrees)
+        return self._stored(self.features.centre, self.features.axes, self.features.degrees)
 
     def fitted(self, values: np.ndarray) -> np.ndarray:
         """The weights that come nearest to `values` (n, components) at the nodes."""

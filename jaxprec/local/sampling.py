@@ -141,7 +141,7 @@ class Sample:
         """By native/patches.cc, if that can: it knows smooth patches, and first derivatives."""
         if isinstance(patch, CellPatches) or self._bending is not None or not native.has_routines():
             return False
-        basis, linear = patch.basis, self.basis(self._linear)
+        basis, linear = patch.features, self.basis(self._linear)
         sizes = np.int64(
             [*self.x.shape[1:], self._inverse.shape[-1], linear.shape[1], len(rows), *weights.shape]
         )
@@ -156,16 +156,16 @@ class Sample:
                 :, np.searchsorted(patch.cells, self.cells[rows])
             ]
             return self.interpolate(patch.cover.space.element, nodal, rows)
-        heads, x = patch.basis.derivatives @ weights, self.x[:, rows].reshape(len(self.x), -1)
+        heads, x = patch.features.derivatives @ weights, self.x[:, rows].reshape(len(self.x), -1)
         if self._bending is not None:
-            heads = np.concatenate([heads, *patch.basis.derivatives[1:, None] @ heads[1:]])
+            heads = np.concatenate([heads, *patch.features.derivatives[1:, None] @ heads[1:]])
         heads = heads.swapaxes(1, 2).reshape(-1, len(weights))
         if patch not in self._features and self._budget.grants(x.shape[1] * len(weights)):
-            self._features[patch] = patch.basis.features(x)
+            self._features[patch] = patch.features(x)
         if patch in self._features:
             return heads @ self._features[patch]
         parts = np.array_split(x, 1 + x.shape[1] // IN_CACHE, axis=1)
-        return np.hstack([heads @ patch.basis.features(part) for part in parts])
+        return np.hstack([heads @ patch.features(part) for part in parts])
 
 
 def _product(window: np.ndarray, own: np.ndarray, dim: int) -> np.ndarray:

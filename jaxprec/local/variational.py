@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
+import jax
 import numpy as np
 
 from jaxprec import fem
@@ -18,6 +19,7 @@ from jaxprec.local.patches import Cover
 from jaxprec.local.sampling import Sample
 from jaxprec.local.weak import Jumps, Quadrature, TestSpace
 from jaxprec.mapping import Devices
+from jaxprec.processes import Processes
 from jaxprec.system import System
 from jaxprec.system.args import current
 from jaxprec.system.field import Values
@@ -29,14 +31,18 @@ class Variational:
     Args:
         system: from `fem.system`.
         times: at which to look for interfaces.
-        devices: over which to spread the points at which the forms are evaluated.
+        devices: their processes share out the cells and patches, and each spreads its points over its own.
     """
 
     def __init__(self, system: System, times: Sequence[float], devices: Devices = ()) -> None:
         assert isinstance(system.discretisation, fem.Discretisation) and system.interpolant is not None
         self.system, self.discretisation, mesh = system, system.discretisation, system.interpolant.mesh
         self.args, self.fields = current(system.args), self.discretisation.forms[0].fields
-        self.fluxes = [Fluxes(self.args, form, devices) for form in self.discretisation.forms]
+        processes, local = (
+            Processes.of(devices),
+            tuple(d for d in devices if d in jax.local_devices(backend=d.platform)),
+        )
+        self.fluxes = [Fluxes(self.args, form, local) for form in self.discretisation.forms]
         spaces, sizes = (
             [Space(mesh, f.element or f.degree) for f in self.fields],
             [f.size for f in self.fields],
@@ -48,7 +54,10 @@ class Variational:
         jumps = InnerJumps.of(mesh, self.fluxes[0], times[0], degree + 2, own)
         is_rough = jumps.is_rough | is_crumb
         self.covers = Covers(
-            [Cover(k, s, corners, is_rough, system.is_time_dependent) for k, s in enumerate(spaces)],
+            [
+                Cover(k, s, corners, is_rough, system.is_time_dependent, processes)
+                for k, s in enumerate(spaces)
+            ],
             sizes,
         )
         self.quadrature = Quadrature(self.discretisation, self.fluxes, self.covers, degree, jumps)

@@ -18,6 +18,7 @@ from jaxprec.local.dirichlet import Dirichlet
 from jaxprec.local.fluxes import Fluxes
 from jaxprec.local.interfaces import InnerJumps
 from jaxprec.local.sampling import Sample
+from jaxprec.local.shared_matrix import SharedMatrix
 from jaxprec.memory import Budget
 
 NUMBERS_AT_ONCE = 2**21  # in the jets of one sample
@@ -28,6 +29,7 @@ class Quadrature:
     """The samples of all a discretisation's integrals, exact up to `degree`, each with its form's fluxes.
 
     Cells in which a coefficient jumps keep the system's own rule, to which P belongs.
+    Each process samples its own cells.
     """
 
     def __init__(
@@ -67,12 +69,14 @@ class Quadrature:
 
     def _samples(self, budget: Budget) -> Iterator[tuple[Fluxes, Sample]]:
         cover = self.covers.covers[0]
-        owner = np.empty(len(cover.vertices), int)
+        root_of = np.empty(len(cover.vertices), int)
         for k, vertices in enumerate(cover.groups()):
-            owner[vertices] = k
+            root_of[vertices] = k
         on_facets, facet_weights = quadrature.on_facets(self.mesh.reference_cell, self.degree)
         for integral, fluxes in self._terms:
             cells, sides = np.asarray(integral.elements.cell), np.asarray(integral.elements.side)
+            is_own = cover.owners()[cover.corners[cells, 0]] == cover.processes.rank
+            cells, sides = cells[is_own], sides[is_own]
             sample = partial(Sample, self.mesh, budget=budget, has_hessians="hess" in fluxes.form.reads)
             if integral.at_points:
                 yield from ((fluxes, s) for s in self._at_vertices(cells, sides, sample))
@@ -87,7 +91,7 @@ class Quadrature:
                 )
                 groups = [(cells[~has_jump], *self._rule, None), (cells[has_jump], *given, None)]
             for own, xi, weights, side in (group for group in groups if len(group[0])):
-                own = own[np.argsort(owner[cover.corners[own, 0]], kind="stable")]  # neighbours together
+                own = own[np.argsort(root_of[cover.corners[own, 0]], kind="stable")]  # neighbours together
                 for part in np.array_split(own, 1 + len(own) * len(xi) * fluxes.form.size // NUMBERS_AT_ONCE):
                     yield fluxes, sample(np.sort(part), xi, weights, side)
 
@@ -148,11 +152,11 @@ class TestSpace:
                 for field, own in enumerate(self.by_field(softening * fluxes(sample, z, time, h))):
                     tested = sample.tested(self.spaces[field].element, own)
                     np.add.at(residual, unknowns[field], tested.ravel())
-        return residuals
+        return rule.covers.processes.sum(residuals)
 
     def matrices(
         self, rule: Quadrature, functions: Sequence[Weights], jumps: Sequence[Jumps], time: float
-    ) -> list[sp.csr_array]:
+    ) -> list[SharedMatrix]:
         """The derivatives of `free_residual` along the elements' own basis, in each of the `functions`."""
         shape = (self.starts[-1],) * 2
         sums: list[list[sp.csr_array]] = [[] for _ in functions]
@@ -168,7 +172,7 @@ class TestSpace:
                     parts.append(sp.csr_array((entries, tuple(places)), shape=shape))
                     while len(parts) > 1 and parts[-2].nnz <= 2 * parts[-1].nnz:  # as in a merge sort
                         parts.append(parts.pop() + parts.pop())
-        return [sum(parts[::-1], sp.csr_array(shape)) for parts in sums]
+        return [SharedMatrix(sum(parts[::-1], sp.csr_array(shape)), rule.covers.processes) for parts in sums]
 
     def _changes(self, rule: Quadrature, fluxes: Fluxes, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         """`at.h`, and a factor of the flux."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxprec import fem
 from jaxprec.core import Iterate, Method, Problem, State, Steps, interim
-from jaxprec.core.iterate import ratio
+from jaxprec.core.iterate import ratio, statistics
 from jaxprec.core.runge_kutta import RungeKuttaMarch
 from jaxprec.equations import ForwardSubstitution, Jacobians, Solver, Step, first_history
 from jaxprec.errors import NEWTON_REMEDY, DivergenceError, InputError, JaxprecError, SingularError
@@ -87,6 +87,7 @@ class DefectCorrection(Method):
     def by_stages(self, march: RungeKuttaMarch, state: State) -> Steps:
         problem, stepper = march.problem, self._stepper(march.problem)
         answer = yield from march.run(stepper, self._stage_solver(problem), state.child("networks"))
+        answer = answer.reporting(**problem.context.cache.get("reported", {}))
         with problem.clock.phase("estimating"):
             marched = carried.Marched.of(march, stepper, state["networks"])
             found = or_none(carried.on_mesh, self._prepared(problem), marched, rounding(problem, answer))
@@ -104,8 +105,9 @@ class DefectCorrection(Method):
         solve = self.solver(problem)
 
         def inverse(row: Jacobians, b: np.ndarray) -> np.ndarray:
-            error = problem.factors.preconditioner(self.preconditioner, row).error
-            if error is not None and error <= WEAK:
+            P = problem.factors.preconditioner(self.preconditioner, row)
+            problem.context.cache["reported"] = statistics(P)
+            if P.error is not None and P.error <= WEAK:
                 return solve(row, b)
             return krylov.solve(lambda x: solve(row, row.matrix @ x), solve(row, b), 1e-6)
 
@@ -114,12 +116,20 @@ class DefectCorrection(Method):
     def _judged_stages(
         self, march: RungeKuttaMarch, answer: Iterate, found: estimate.Estimate | None
     ) -> Iterate:
-        """With the time steps' error added. A `tol` of the march is missed at ten times itself."""
+        """With the time steps' error added."""
         of_time = answer.report["time_error"]
         found = found and replace(found, errors=np.hypot(found.errors, of_time), of_time=of_time)
-        judge, slack = (self, 1) if self.tol or not march.tol else (replace(self, tol=march.tol), PROMISED)
-        answer = judge.judged(self._prepared(march.problem), answer, found, slack=slack)
-        return (answer if judge.tol else replace(answer, stopped="steps")).reporting(time_error=of_time)
+        answer = self.judged_with(self._prepared(march.problem), answer, found, march.tol)
+        return (answer if self.tol or march.tol else replace(answer, stopped="steps")).reporting(
+            time_error=of_time
+        )
+
+    def judged_with(
+        self, variational: Prepared, iterate: Iterate, found: estimate.Estimate | None, tol: float | None
+    ) -> Iterate:
+        """`judged`, by a march's `tol` if it has none of its own. That is missed at ten times itself."""
+        judge, slack = (self, 1) if self.tol or not tol else (replace(self, tol=tol), PROMISED)
+        return judge.judged(variational, iterate, found, slack=slack)
 
     def initial_level(self, problem: Problem, values: np.ndarray, first: Iterate, state: State) -> Steps:
         yield from ()

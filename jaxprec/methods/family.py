@@ -10,11 +10,15 @@ from jaxprec.equations import Assembler, Solver, members
 from jaxprec.errors import InputError
 from jaxprec.methods.auto import Auto
 from jaxprec.methods.defect_correction import DefectCorrection
+from jaxprec.methods.march import March
 from jaxprec.methods.reduced_basis import ReducedBasis
 from jaxprec.nets import MLP, Separable
-from jaxprec.system import System
+from jaxprec.system import Range, System
 
-NO_MARCH = "A family cannot be marched. State it on a space-time mesh, mesh.extrude(times)."
+LOCAL_ALONE = (
+    "A family over {} takes fem.system and the default local networks. It cannot have net=, float32, "
+    "members=, factorisations=, the settings of windows, or a method other than Auto."
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,8 @@ class Family(Method):
     on all members at once. It takes the point and then the parameters.
 
     Attributes:
-        inner: the method for the members' joint system, or a list. By default `Auto(7e-4, steps=6500)`.
+        inner: a `March` for a system that depends on time. Or the method for the members' joint system, or a
+            list, by default `Auto(7e-4, steps=6500)`.
         members: how many to train on. By default 16 for one parameter, and three times as many for each
             further one, up to 256.
         factorisations: the most that they share. Similar members take the factors of their mean.
@@ -43,7 +48,7 @@ class Family(Method):
     factorisations: int = 4
 
     def __post_init__(self) -> None:
-        if self.inner is not None and as_method(self.inner, "Family").is_classical:
+        if self._for_a_step(as_method(self.inner or Auto(), "Family", allows="time")).is_classical:
             raise InputError("Direct() solves one member of a family. Choose it with system.at(name=value).")
         for name, count, least in (("members", self.members, 2), ("factorisations", self.factorisations, 1)):
             if not (count is None or (isinstance(count, int | np.integer) and count >= least)):
@@ -52,10 +57,21 @@ class Family(Method):
     def specialised(self, problem: Problem) -> Method:
         """`members` and `factorisations` are settings of an MLP's joint system, and so ask for one."""
         system, special = problem.system, as_method(self.inner or Auto()).specialised(problem)
+        local, march = self._for_a_step(special), special if isinstance(special, March) else None
+        if system.is_time_dependent and not march:
+            raise InputError(
+                "The system depends on time. Give the times too: jp.solve(system, jp.March(times))."
+            )
         is_plain = self.members is None and self.factorisations == Family.factorisations
-        if is_plain and type(special) is DefectCorrection and system.ranges and not system.is_time_dependent:
-            return ReducedBasis(**vars(special))
-        return self
+        return (
+            ReducedBasis(local, march)
+            if is_plain and type(local) is DefectCorrection and system.ranges
+            else self
+        )
+
+    @staticmethod
+    def _for_a_step(method: Method) -> Method:
+        return as_method(method.inner or Auto()) if isinstance(method, March) else method
 
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         system, seed = problem.system, problem.context.seed
@@ -63,8 +79,14 @@ class Family(Method):
             raise InputError(
                 'A family needs parameters. Give the system, for instance, args={"k": jp.Range(1, 2)}.'
             )
-        if system.is_time_dependent:
-            raise InputError(NO_MARCH)
+        if system.is_time_dependent or as_method(self.inner or Auto()).handles:
+            raise InputError(
+                LOCAL_ALONE.format("a march") + " Or state it on a space-time mesh, mesh.extrude(times)."
+            )
+        if system.geometry and system.geometry.reads(system.args, system.ranges):
+            raise InputError(LOCAL_ALONE.format("a shape"))
+        if not all(isinstance(span, Range) for span in system.ranges.values()):
+            raise InputError(LOCAL_ALONE.format("a RandomField"))
         count = self.members or min(256, 16 * 3 ** (len(system.ranges) - 1))
         parameters = members.sample(len(system.ranges), count, seed)
         with problem.clock.phase("assembly"):

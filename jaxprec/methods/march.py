@@ -18,7 +18,6 @@ from jaxprec.errors import DivergenceError, InputError
 from jaxprec.functions import FieldFunction, Stack
 from jaxprec.mesh.extrude import as_times
 from jaxprec.methods.auto import Auto
-from jaxprec.methods.family import NO_MARCH
 from jaxprec.system import System
 from jaxprec.system.evolution import Evolution
 from jaxprec.typing import Header, PyTree
@@ -269,8 +268,6 @@ class March(Method):
 
 
 def _evolution(system: System) -> Evolution:
-    if system.ranges:
-        raise InputError(NO_MARCH)
     if not system.is_time_dependent:
         raise InputError("March needs a system that uses u.dt, u.dtt or at.t, on a mesh in space alone.")
     return system.evolution

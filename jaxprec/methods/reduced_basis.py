@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
-from jaxprec.core import Iterate, Problem, State, Steps, finish
+from jaxprec import memory
+from jaxprec.core import Iterate, Method, Problem, State, Steps
 from jaxprec.core.iterate import ratio
-from jaxprec.equations import Assembler, members
-from jaxprec.errors import DivergenceError, SingularError
+from jaxprec.fem.geometry import Geometry
+from jaxprec.functions import Pieces
 from jaxprec.local import estimate
-from jaxprec.local.blend import Support
 from jaxprec.local.expansion import Expansion
-from jaxprec.local.function import LocalFunction
-from jaxprec.local.leja import Leja
+from jaxprec.local.leja import Leja, Polynomial
 from jaxprec.local.patches import Style
-from jaxprec.local.sweeps import ROUGH, Sweep, Sweeper
-from jaxprec.local.variational import Variational
-from jaxprec.methods.defect_correction import SHARE, WORSE, DefectCorrection
-from jaxprec.system.args import current
+from jaxprec.local.shape import Shape
+from jaxprec.methods.defect_correction import DefectCorrection
+from jaxprec.methods.march import March
+from jaxprec.methods.members import EachAlone, Members, OnSharedPatches, Unsuited, naming, worst_of
+from jaxprec.nets import chebyshev
+from jaxprec.system import System
+from jaxprec.system.ranges import deviations_of, place_of, values_at
 
 GOAL = 1e-5  # for the error of interpolating in the parameters, unless there is a tol or the mesh's is larger
-MEMBERS = 600  # the most that are trained on
+MEMBERS, ALONE = 600, 200  # the most that are trained on: on shared patches, and each alone
 CHECKS = 32  # other members, at which the residual is measured
+ASSESSED = 12  # the most of them whose error is estimated
 MISSED = 3  # times the goal, by which the worst of them may miss
 # A term that is small by chance can hide large ones. So while they miss, ever smaller terms are followed up.
 SMALLEST = 4.0 ** -np.arange(6)
@@ -38,166 +41,180 @@ VARIED = (
 
 
 @dataclass(frozen=True)
-class ReducedBasis(DefectCorrection):
-    """What `Family` is with `Auto`, for a system from `fem`.
-
-    All members share their patches, so a member's weights are linear in the target of its fit. A new one
-    starts from the polynomial through those before, and what its sweeps change is that one's next term.
-    """
+class ReducedBasis(Method):
+    """What `Family` is with `Auto`, for a system from `fem`."""
 
     handles = "ranges"
+    correction: DefectCorrection
+    march: March | None
 
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
-        """Its state is the result alone."""
-        if "done" not in state:
-            family = _Members(self, problem, Leja(len(problem.system.ranges)))
-            while (done := (yield from family.grown())) is None:
-                family.style = family.style.more_careful
-            state["done"] = done
-            yield done
-        return state["done"]
-
-
-@dataclass
-class _Members:
-    method: ReducedBasis
-    problem: Problem
-    polynomial: Leja
-    style: Style = Style.STANDARD
-    steps: int = 0
-    patches: Sequence[Support] = ()
-
-    def __post_init__(self) -> None:
-        self.first = self.polynomial.node(self.polynomial.origin)
-        self.variational = Variational(self._problem(self.first).system, [0.0], self.problem.context.devices)
-        self.covers, self.dofs = self.variational.covers, self.problem.system.dofs
-        self.goals = np.zeros(len(self.dofs.fields))  # absolute, for each field
-
-    def grown(self) -> Generator[Iterate, None, Iterate | None]:
-        """None if the patches' style does not suit some member."""
-        clock, self.polynomial = self.problem.clock, Leja(len(self.first))
-        with clock.phase("training"):
-            if (targets := self._probed()) is None:
-                return None
-        iterate, found = self._assessed(self.first, targets[0])
-        if found and found.excess > WORSE and self.style != Style.CELLS:
-            return None
-        sizes = np.array(
-            [np.minimum(self.dofs.rms(u), estimate.OFFSET * self.dofs.spreads(u)) for u in targets]
+        """Its state holds the polynomial's terms so far, and in the end the result alone."""
+        system, style = problem.system, Style.STANDARD
+        shape = (
+            _nodes(system) if system.geometry and system.geometry.reads(system.args, system.ranges) else None
         )
+        while "done" not in state:
+            members: Members = OnSharedPatches(self.correction, problem, style)
+            if self.march or shape:
+                members = EachAlone(self.correction, problem, style, self.march or self.correction)
+            try:
+                with problem.clock.phase("training"):
+                    growth = _Growth(self, members, shape)
+                done = yield from growth.run(state.child(style.name))
+            except Unsuited:
+                style = style.more_careful
+            else:
+                state.advance(done=done, pieces=done.pieces and vars(done.pieces))
+                yield done
+        pieces = state["pieces"] and Pieces(**state["pieces"])
+        return replace(state["done"], times=self.march and self.march.times, pieces=pieces)
+
+
+class _Growth:
+    """A polynomial in the parameters, whose values are those of a member's networks at the nodes."""
+
+    def __init__(self, method: ReducedBasis, members: Members, shape: Polynomial | None) -> None:
+        self.members, self.problem, self.dofs, self.shape = members, members.problem, members.dofs, shape
+        self.times, self.is_alone = method.march and method.march.times, isinstance(members, EachAlone)
+        ranges, random = self.problem.system.ranges, np.random.default_rng(self.problem.context.seed)
+        self.polynomial = Leja(deviations := deviations_of(ranges))
+        signs = np.random.default_rng(0).permuted(np.tile([[-1], [1]], (2, len(deviations))), axis=0)
+        corners = 0.9 * np.unique(signs, axis=0) * deviations.clip(max=1)
+        probes, self.probe = members.probed(np.r_[[self.polynomial.node(self.polynomial.origin)], corners])
+        self.polynomial.add(self.polynomial.origin, probes[0], np.inf)
+        sizes = np.array(
+            [np.minimum(self.dofs.rms(u), estimate.OFFSET * self.dofs.spreads(u)) for u in probes]
+        )
+        tols = [tol for tol in (method.correction.tol, method.march and method.march.tol) if tol is not None]
+        goal = method.correction.tol / 10 if method.correction.tol is not None else max([GOAL, *tols])
+        errors = np.array(list((self.probe.report["errors"] or {"": 0}).values()))
         sizes = np.maximum(sizes.min(axis=0), FADED * sizes.max(axis=0))
-        goal = GOAL if self.method.tol is None else self.method.tol / 10
-        self.goals = sizes * np.maximum(goal, found.errors / 3 if found else 0) + self.floors
-        self.polynomial.add(self.polynomial.origin, targets[0], np.inf)
-        random = np.random.default_rng(self.problem.context.seed)
+        members.goals = sizes * np.maximum(goal, errors / 3) + members.floors
+        self._worst: list[float] = []  # miss, after each member
+        self.count = min(ASSESSED, 6 + 2 * len(deviations))
+        draws = [own.draws(random, self.count if self.is_alone else CHECKS) for own in ranges.values()]
+        self.checks = [dict(zip(ranges, values, strict=True)) for values in zip(*draws, strict=True)]
+        self.places = np.array([place_of(ranges, args) for args in self.checks])
+
+    def run(self, terms: State) -> Generator[Iterate, None, Iterate]:
+        most = ALONE if self.is_alone else MEMBERS
         for smallest in SMALLEST:
-            for index in islice(
-                self.polynomial.successors(smallest), MEMBERS - len(self.polynomial.surpluses)
-            ):
-                with clock.phase("training"):
-                    guess = self.polynomial(node := self.polynomial.node(index))
-                    if (sweep := self._solved(node, guess)) is None:
-                        return None
-                    self.polynomial.add(index, surplus := sweep.following - guess, self._size(surplus))
-                is_shown = len(self.polynomial.surpluses).bit_count() == 1
-                yield (
-                    self._answer(iterate) if is_shown else replace(iterate, steps=self.steps, is_interim=True)
-                )
-            node, miss = self._worst(-np.cos(np.pi * random.random((CHECKS, len(self.first)))))
-            if miss <= MISSED or len(self.polynomial.surpluses) == MEMBERS:
+            for index in islice(self.polynomial.successors(smallest), most - len(self.polynomial.surpluses)):
+                with self.problem.clock.phase("training"):
+                    if str(index) not in terms:
+                        guess = self.polynomial(place := self.polynomial.node(index))
+                        memory.require(
+                            32.0 * guess.size * len(terms), "The family", "Use a coarser mesh or fewer steps."
+                        )
+                        terms[str(index)] = self.members.solved(place, guess) - guess
+                    self.polynomial.add(index, terms[str(index)], self._size(terms[str(index)]))
+                if len(self.polynomial.surpluses).bit_count() == 1:
+                    yield self._answer(self.probe, self._compressed(0)[0])
+                else:
+                    yield replace(self.probe, steps=self.members.steps, is_interim=True)
+                if self.is_alone and self._is_done(misses := self._misses()):  # which is cheap for them
+                    return self._assessed(misses)
+            if (misses := self._misses()).max() <= MISSED or len(self.polynomial.surpluses) == most:
                 break
-        return self._answer(self._judged(iterate, node, miss))
+        return self._assessed(misses)
 
-    def _probed(self) -> np.ndarray | None:
-        """Choose the patches, to suit the first member and some near the corners. Returns their targets."""
-        corners = 0.9 * np.random.default_rng(0).permuted(np.tile([[-1], [1]], (2, len(self.first))), axis=0)
-        nodes = [self.first, *np.unique(corners, axis=0)]
-        targets = [self._approached(self.first, None)]
-        targets += [self._approached(node, targets[0]) for node in nodes[1:]]
-        self.floors = 100 * self._sweeper(self.first, targets[0])[1].floors(targets[0])
-        for share in ROUGH, SHARE:
-            wide, values = self.covers.side_by_side(np.array(targets))
-            self.patches = wide.adapted(values, share, self.floors, self.style)
-            count = len(nodes) if share == ROUGH else 1
-            if None in (sweeps := list(map(self._solved, nodes[:count], targets))):
-                return None
-            targets[:count] = [sweep.following for sweep in sweeps if sweep]
-        return np.array(targets)
+    def _is_done(self, misses: np.ndarray) -> bool:
+        """Members on patches of their own differ by their errors, and so the misses stall near those."""
+        self._worst.append(misses.max())
+        earlier = self._worst[: -4 * self.places.shape[1]]
+        return misses.max() <= MISSED or 0.8 * min(earlier, default=np.inf) < misses.max() < 5 * MISSED
 
-    def _worst(self, nodes: np.ndarray) -> tuple[np.ndarray, float]:
-        """The one at which a sweep would change the polynomial most, and by how many times the goal."""
+    def _misses(self) -> np.ndarray:
+        """At each check, in goals."""
         with self.problem.clock.phase("checking"):
-            misses = [self._size(self._swept(node, self.polynomial(node))[2].change) for node in nodes]
-        return nodes[np.argmax(misses)], float(np.max(misses))
-
-    def _judged(self, first: Iterate, node: np.ndarray, miss: float) -> Iterate:
-        """With the error of the first member or of the one at `node`, whichever is worse."""
-        worst = self._assessed(node, self.polynomial(node))[0]
-        worst = max(worst, first, key=lambda own: np.inf if (e := own.report["error"]) is None else e)
-        if worst.stopped == "tolerance" or miss <= 2 * MISSED:
-            return worst
-        warnings = tuple(text.replace(worst.report["advice"], VARIED) for text in worst.warnings)
-        return replace(worst, warnings=warnings).reporting(advice=VARIED)
-
-    def _answer(self, iterate: Iterate) -> Iterate:
-        """With the polynomial's terms compressed to a few modes."""
-        with self.problem.clock.phase("training"):
-            degrees, terms = self.polynomial.in_chebyshev()
-            scales = (self.goals * np.sqrt(np.bincount(self.dofs.field_of_unknown)))[
-                self.dofs.field_of_unknown
-            ]
-            left, values, right = np.linalg.svd(terms / scales, full_matrices=False)
-            rank = max(1, np.count_nonzero(values > 0.03))
-            levels = self.covers.fit_each(self.patches, values[0] * right[:rank] * scales)
-            modes = LocalFunction.stack(list(map(self.covers.function, levels)))
-            function = Expansion(modes, degrees, left[:, :rank] * values[:rank] / (values[0] or 1))
-        return replace(iterate, field=function, steps=self.steps).reporting(members=len(degrees), bound=None)
+            return np.array([self._size(self.members.miss(x, self.polynomial(x))) for x in self.places])
 
     def _size(self, change: np.ndarray) -> float:
-        return float(ratio(self.dofs.rms(change), self.goals).max())
+        return float(ratio(self.dofs.rms(change), self.members.goals).max())
 
-    def _problem(self, node: np.ndarray) -> Problem:
-        system = self.problem.system
-        with self.problem.clock.phase("assembly"):
-            return self.problem.on(Assembler(system.at(**members.args(system, node))).steady())
+    def _compressed(self, miss: float) -> tuple[Expansion, np.ndarray]:
+        """With a few modes, and their values (R, N).
 
-    def _sweeper(self, node: np.ndarray, guess: np.ndarray | None) -> tuple[Problem, Sweeper]:
-        problem = self._problem(node)
-        self.variational.take(current(problem.system.args))
-        try:
-            inverse = self.method.invert(problem, problem.system.guess()[0] if guess is None else guess)
-        except (SingularError, DivergenceError) as error:
-            raise type(error)(f"At {members.args(self.problem.system, node)}: {error}") from None
-        sweeper = self.method.sweeper(problem, self.variational, [], inverse)
-        sweeper.style, sweeper.enough = self.style, self.goals / 10
-        return problem, sweeper
+        What it drops is about half of a typical `miss`. So no member is far better than those around it, as
+        one at a node would be, and a smooth estimate can hold for all.
+        """
+        with self.problem.clock.phase("training"):
+            polynomial, owner = self.polynomial.in_chebyshev(), self.dofs.field_of_unknown
+            scales = (self.members.goals * np.sqrt(np.bincount(owner) * polynomial.coefficients.shape[1]))[
+                owner
+            ]
+            factors, rows = _low_rank(polynomial.coefficients / scales, max(0.03, miss / 2))
+            modes = self.members.modes(rows := rows * scales / np.sqrt(factors.shape[1]))
+        shape = self.shape and Shape(modes.mesh, self.shape)
+        return Expansion(
+            modes, Polynomial(polynomial.degrees, factors * np.sqrt(factors.shape[1])), shape=shape
+        ), rows
 
-    def _approached(self, node: np.ndarray, guess: np.ndarray | None) -> np.ndarray:
-        problem, sweeper = self._sweeper(node, guess)
-        try:
-            return sweeper.approach(problem.system.guess()[0] if guess is None else guess)
-        except DivergenceError as error:
-            raise DivergenceError(f"At {members.args(self.problem.system, node)}: {error}") from None
-
-    def _solved(self, node: np.ndarray, guess: np.ndarray) -> Sweep | None:
-        """If the sweeps of a nonlinear member do not converge from the guess, Newton's method goes first."""
-        for is_last in (self.problem.system.is_linear, True):
-            left = (sweeper := self._sweeper(node, guess)[1]).left
-            sweep = finish(sweeper.converge(self.patches, guess, self.style != Style.CELLS, 0.0))
-            self.steps += left - sweeper.left
-            if sweep.is_converged or (is_last and (self.style == Style.CELLS or sweeper.left <= 0)):
-                return sweep
-            if is_last:
-                break
-            guess = self._approached(node, guess)
-        return None
-
-    def _swept(self, node: np.ndarray, target: np.ndarray) -> tuple[Problem, Sweeper, Sweep]:
-        problem, sweeper = self._sweeper(node, target)
-        return problem, sweeper, sweeper.sweep(self.patches, target, is_own=self.style != Style.CELLS)
-
-    def _assessed(self, node: np.ndarray, target: np.ndarray) -> tuple[Iterate, estimate.Estimate | None]:
+    def _assessed(self, misses: np.ndarray) -> Iterate:
+        """With the report of the worst check, and an estimate for every member."""
+        (function, rows), found = self._compressed(float(np.median(misses))), []
+        chosen = np.union1d(
+            np.arange(self.count - 1), [misses.argmax() if misses.argmax() >= self.count else self.count - 1]
+        )
         with self.problem.clock.phase("estimating"):
-            problem, sweeper, sweep = self._swept(node, target)
-        iterate = self.method.measured(problem, self.variational, sweeper, sweep, self.steps)
-        return self.method.estimated(problem, self.variational, sweeper, sweep, iterate)
+            for k, place in zip(chosen, self.places[chosen], strict=True):
+                member = replace(function, place=place)
+                found.append(
+                    self.members.assessed(self.checks[k], member, np.asarray(function.factors(place)) @ rows)
+                )
+        worst = worst_of(found)
+        if worst.report["error"] is not None:
+            errors = np.array([list(own.report["errors"].values()) for own in found])
+            function = replace(function, errors=_regression(self.places[chosen], np.log(errors.clip(1e-16))))
+        if worst.stopped != "tolerance" and misses.max() > 2 * MISSED:
+            warnings = tuple(text.replace(worst.report["advice"] or "\0", VARIED) for text in worst.warnings)
+            worst = replace(worst, warnings=warnings).reporting(advice=VARIED)
+        return self._answer(worst, function)
+
+    def _answer(self, iterate: Iterate, function: Expansion) -> Iterate:
+        pieces = self.members.pieces
+        iterate = replace(iterate, values=iterate.values[-1:], field=function, steps=self.members.steps)
+        return replace(iterate, times=self.times, pieces=pieces).reporting(
+            members=len(function.factors.degrees), bound=None, time_steps=pieces and len(pieces.breaks) - 1
+        )
+
+
+def _low_rank(terms: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
+    """`terms` (M, levels, N) as factors (M, levels, R) times rows (R, N), down to a singular value."""
+    basis = np.zeros((0, terms.shape[-1]))
+    for block in np.array_split(terms, 1 + terms[..., 0].size // 256):  # one SVD of all would be slow
+        block = block.reshape(-1, terms.shape[-1])
+        for _ in range(2):
+            block = block - block @ basis.T @ basis
+        _, values, right = np.linalg.svd(block, full_matrices=False)
+        basis = np.r_[basis, right[: max(np.count_nonzero(values > least / 10), not len(basis))]]
+    left, values, right = np.linalg.svd((terms @ basis.T).reshape(-1, len(basis)), full_matrices=False)
+    rank = max(1, np.count_nonzero(values > least))
+    return left[:, :rank].reshape(*terms.shape[:2], rank), values[:rank, None] * right[:rank] @ basis
+
+
+def _regression(places: np.ndarray, values: np.ndarray) -> Polynomial:
+    """A quadratic in each parameter through `values` (n, fields), by ridge regression, as they are few."""
+    units = np.eye(places.shape[1], dtype=int)
+    degrees = np.r_[0 * units[:1], units, 2 * units]
+    table, penalties = np.asarray(chebyshev.features(places.T, degrees)), 0.3 * degrees.sum(axis=1) ** 2
+    return Polynomial(degrees, np.linalg.solve(table @ table.T + np.diag(penalties), table @ values))
+
+
+def _nodes(system: System) -> Polynomial:
+    """Those that shape the cells, to nearly all their digits if they move smoothly."""
+    geometry, polynomial = system.geometry, Leja(deviations_of(system.ranges))
+    assert isinstance(geometry, Geometry)
+
+    def nodes(index: tuple[int, ...]) -> np.ndarray:
+        found = np.empty(geometry.points.shape)
+        with naming(args := values_at(system.ranges, polynomial.node(index))):
+            found[geometry.cell_nodes] = geometry.moved_mesh(system.args | args).geometry
+        return found
+
+    polynomial.add(polynomial.origin, first := nodes(polynomial.origin), np.inf)
+    for index in islice(polynomial.successors(1e-8 * np.ptp(first, axis=0).max()), ALONE):
+        surplus = nodes(index) - polynomial(polynomial.node(index))
+        polynomial.add(index, surplus, abs(surplus).max())
+    return polynomial.in_chebyshev()

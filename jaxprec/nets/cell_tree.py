@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprec.elements import Element, ReferenceCell
+from jaxprec.elements import Element, Lagrange, ReferenceCell
 from jaxprec.mapping import determinant
 from jaxprec.nets import chebyshev
-from jaxprec.typing import Numbers
+from jaxprec.typing import Numbers, PyTree
 
 REACH = 2.5  # a point further from its cell's centre than this many times the cell's side is drawn in
 
@@ -59,6 +59,7 @@ class CellTree:
     cells: Numbers  # (leaves,)
     geometry: Numbers  # (m, nodes, d)
     basis: Polynomials
+    straight: Numbers  # (nodes, v) the shares of the vertices in each node of a straight cell
     centre: Numbers
     gauge: Numbers
     iterations: int = field(metadata={"static": True})  # of Newton's method, that invert a cell's map
@@ -71,14 +72,23 @@ class CellTree:
             x = centres[cells]
             along = np.take_along_axis(x, np.ptp(x, axis=1).argmax(axis=1)[:, None, None], 2)[..., 0]
             cells = np.take_along_axis(cells, along.argsort(axis=1), 1).reshape(2 * len(cells), -1)
-        low, high = geometry.min(axis=1), geometry.max(axis=1)
-        margin = (0.25 if element.degree > 1 else 1e-4) * (high - low)  # a curved side bulges past its nodes
-        levels = [np.stack([low - margin, high + margin], axis=1)[cells[:, 0]]]
+        straight = Lagrange(element.cell, 1).tabulate(element.nodes)[0]
+        parts = Polynomials.of(element), straight, *gauge(element.cell), 1 if nodes == dim + 1 else 5
+        return cls(centres, cells[:, 0], geometry, *parts).refitted(geometry)
+
+    def refitted(self, geometry: Numbers) -> CellTree:
+        """The same tree around cells that have these nodes, in NumPy or JAX."""
+        xp: PyTree = np if isinstance(geometry, np.ndarray) else jnp
+        nodes = (geometry if xp is np else jax.lax.stop_gradient(geometry))[self.cells]
+        corners = nodes[:, : self.straight.shape[1]]
+        low, high = corners.min(axis=1), corners.max(axis=1)
+        bulge = abs(nodes - (self.straight[..., None] * corners[:, None]).sum(axis=2)).max(axis=1)
+        margin = 1e-4 * (high - low) + 2 * bulge  # 2 is the Lebesgue constant of quadratic cells, at most
+        levels = [xp.stack([low - margin, high + margin], axis=1)]
         while len(levels[0]) > 1:
-            pairs = levels[0].reshape(-1, 2, 2, dim)
-            levels.insert(0, np.stack([pairs[:, :, 0].min(axis=1), pairs[:, :, 1].max(axis=1)], axis=1))
-        boxes, basis = np.concatenate([levels[0], *levels]), Polynomials.of(element)
-        return cls(boxes, cells[:, 0], geometry, basis, *gauge(element.cell), 1 if nodes == dim + 1 else 5)
+            pairs = levels[0].reshape(-1, 2, 2, nodes.shape[-1])
+            levels.insert(0, xp.stack([pairs[:, :, 0].min(axis=1), pairs[:, :, 1].max(axis=1)], axis=1))
+        return replace(self, boxes=xp.concatenate([levels[0], *levels]), geometry=geometry)
 
     def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The nearest cell, and the reference coordinates and the point, drawn in if they lie far outside."""
@@ -103,13 +113,26 @@ class CellTree:
         def descend(_: int, node: jax.Array) -> jax.Array:
             return 2 * node + (gap(2 * node + 1) < gap(2 * node))
 
+        def after(node: jax.Array) -> jax.Array:
+            """The next subtree, or 0 after the last."""
+            following = (node + 1) >> jax.lax.population_count(node & ~(node + 1))
+            return jnp.where(following == 1, 0, following)
+
         def visit(search: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array]:
+            """The next leaf that may be nearer. An inner loop finds it, as boxes cost less than cells."""
             node, least, best = search
-            is_near, is_leaf, (own, cell) = gap(node) < least, node >= leaves, distance(node)
-            is_better = is_near & is_leaf & (own < least)
-            following = (node + 1) // ((node + 1) & -(node + 1))  # the next subtree, or 1 after the last
-            node = jnp.where(is_near & ~is_leaf, 2 * node, jnp.where(following == 1, 0, following))
-            return node, jnp.where(is_better, own, least), jnp.where(is_better, cell, best)
+
+            def advance(walk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+                is_near = gap(node := walk[0]) < least
+                is_found = is_near & (node >= leaves)
+                return jnp.where(is_found, node, jnp.where(is_near, 2 * node, after(node))), is_found
+
+            node, is_found = jax.lax.while_loop(
+                lambda walk: (walk[0] > 0) & ~walk[1], advance, (node, least <= 0)
+            )
+            own, cell = distance(node)
+            is_better = is_found & (own < least)
+            return after(node) * is_found, jnp.where(is_better, own, least), jnp.where(is_better, cell, best)
 
         root = jnp.int32(1)
         first = distance(jax.lax.fori_loop(0, leaves.bit_length() - 1, descend, root) if leaves > 1 else root)

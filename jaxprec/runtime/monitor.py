@@ -27,21 +27,26 @@ class Monitor:
     callers_x64: bool
     history: History = field(default_factory=list)
     best: Iterate | None = None  # on the latest equations
+    reached: str = ""  # the time of a march, for the bar
 
     def record(self, iterate: Iterate, is_final: bool = False) -> bool:
         """Note an iterate, and tell whether it is news for the callback."""
         residual = iterate.residual or 0.0
-        self.bar.set_postfix_str(f"residual {residual:.1e}", refresh=False)
+        self.reached = self.reached if iterate.times is None else f"t = {iterate.times[-1]:g}, "
+        self.bar.set_postfix_str(f"{self.reached}residual {residual:.1e}", refresh=False)
         self.bar.update(iterate.steps - self.bar.n)
         if iterate.is_interim or iterate.field is None or (is_final and iterate.residual is None):
             return False
         if self.best is None or not self.best.loss < iterate.loss < math.inf:
             self.best = iterate
-        if iterate.times is not None and isinstance(iterate.field, Stack) and not is_final:
-            self.bar.set_description_str(f"t = {iterate.times[-1]:g}", refresh=False)
-            # A solution copies all the weights so far, so a long march makes one ever more seldom.
-            if (count := len(iterate.field.segments)) % (1 + count // 100) ** 2:
-                return False
+        # A solution copies all the weights so far, so a long march makes one ever more seldom.
+        count = (
+            len(iterate.field.segments)
+            if iterate.times is not None and isinstance(iterate.field, Stack)
+            else 0
+        )
+        if count % (1 + count // 100) ** 2 and not is_final:
+            return False
         if self.history and (iterate.steps or is_final):
             steps, _, last = self.history[-1]
             if steps == iterate.steps and math.isclose(last, residual, rel_tol=1e-6):

@@ -8,9 +8,10 @@ import jax
 import numpy as np
 
 from jaxprec.functions import FieldFunction, Interpolant, Pieces, Places
+from jaxprec.local.expansion import Expansion
 from jaxprec.mesh import SpaceTimeMesh
 from jaxprec.solution.report import Report
-from jaxprec.system import DofMap, Range
+from jaxprec.system import DofMap, Parameter
 from jaxprec.system.field import Values
 from jaxprec.typing import Numbers, Points
 
@@ -23,7 +24,7 @@ class Contents(ABC):
     dofs: DofMap
     interpolant: Interpolant | None
     args: Values
-    ranges: dict[str, Range]
+    ranges: dict[str, Parameter]
     nodal: np.ndarray | None = None  # the values (N,) that a steady network had in its training
     given: Values = field(default_factory=dict, kw_only=True)  # the args that are functions, and not stored
     pieces: Pieces | None = field(default=None, kw_only=True)  # of a Runge-Kutta march
@@ -46,7 +47,7 @@ class Contents(ABC):
             return np.asarray(self.nodal)[None]
         points, node = self.dofs.nodes
         with jax.enable_x64(True):
-            if self.ranges:
+            if self.ranges and not isinstance(self.function, Expansion):
                 return np.asarray(self(points))[None, node, self.dofs.components]
             return self.function.at_dofs(points, node, self.dofs.components)
 

@@ -233,15 +233,18 @@ def _matched(system: System, solution: Contents) -> System:
             "A reaction needs a weak form, from fem.system: a stencil's or a bare matrix's row at a "
             "Dirichlet node is no force. On a grid, integrate the flux: sol.integrate(law, on=...)."
         )
-    if (
-        list(solution.dofs.fields.values()) != list(system.dofs.fields.values())
-        or not np.array_equal(solution.dofs.points, system.points)
-        or (solution.times is not None) != system.is_time_dependent
-    ):
-        raise InputError(f"The solution is not one of {system}: its fields, its nodes or its time differ.")
     chosen = {
         name: solution.args[name] for name in [*system.ranges, *system.inferred] if name in solution.args
     }
+    system, x = system.at(**chosen) if system.geometry and chosen else system, solution.dofs.points
+    slack = 1e-6 * np.ptp(x, axis=0).max() * bool(solution.ranges)  # a family's shape is interpolated
+    if (
+        list(solution.dofs.fields.values()) != list(system.dofs.fields.values())
+        or x.shape != system.points.shape
+        or abs(x - system.points).max() > slack
+        or (solution.times is not None) != system.is_time_dependent
+    ):
+        raise InputError(f"The solution is not one of {system}: its fields, its nodes or its time differ.")
     for name in system.args.keys() & solution.args.keys() - chosen.keys():
         own, its = (jax.tree.leaves(args[name]) for args in (system.args, solution.args))
         if not callable(system.args[name]) and not (

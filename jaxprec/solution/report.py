@@ -86,7 +86,7 @@ class Report:
         lines = {"stopped": REASONS[self.stopped], "size": f"{self.unknowns} unknowns"}
         if self.preconditioner and self.stopped == "direct":
             lines["stopped"] = f"iterated to 1e-10 with {self.preconditioner}, backend {self.backend}"
-        elif self.preconditioner:
+        elif self.preconditioner or self.distance is not None:
             facts = {"drop tolerance": self.drop_tol, "error": self.preconditioner_error}
             quality = [f"{name} {value:.1e}" for name, value in facts.items() if value is not None]
             lines["stopped"] += f", after {self.steps} steps"
@@ -98,7 +98,10 @@ class Report:
                 )
             elif self.members:
                 lines["family"] = f"the upper estimate is for {self.members} training members, not the error"
-            lines["preconditioner"] = ", ".join([self.preconditioner, *quality, f"backend {self.backend}"])
+            if self.preconditioner:
+                lines["preconditioner"] = ", ".join(
+                    [self.preconditioner, *quality, f"backend {self.backend}"]
+                )
         if self.observations is not None:
             noise = f"; noise {', '.join(f'{size:.2g}' for size in self.noise)}" if self.noise else ""
             lines["observations"] = f"{self.observations} used, {self.missing} missing{noise}"

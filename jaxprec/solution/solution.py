@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -18,12 +18,13 @@ from jax.typing import ArrayLike
 from jaxprec.errors import InputError
 from jaxprec.functions import Member, Places, Trajectory, differentiated
 from jaxprec.linalg.matrices import is_traced
+from jaxprec.local.expansion import Expansion
 from jaxprec.mesh import Where
 from jaxprec.mesh.locate import nearest
-from jaxprec.solution import integrals, laws, reaction, storage, transfer
+from jaxprec.solution import integrals, laws, members, reaction, storage, transfer
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.laws import Law
-from jaxprec.system import Range, System
+from jaxprec.system import System
 from jaxprec.system.data import mesh_data
 from jaxprec.system.source import Source
 from jaxprec.typing import Numbers, Points, PyTree
@@ -80,16 +81,20 @@ class Solution(Contents, Source):
     def at(self, /, **parameters: ArrayLike) -> Solution:
         """One member of a family. It is differentiable in the values, which may be traced.
 
+        If they are not, its report has its own estimated error, and a shape that they move has its own mesh.
+
         Example:
             >>> family.at(k=2.0).plot()
         """
-        for name, value in parameters.items():
-            if name not in self.ranges:
-                raise InputError(
-                    f"The solution has no parameter {name!r}. It has {list(self.ranges) or 'none'}."
-                )
-            self.ranges[name].normalised(name, value)
-        return replace(self, args=self.args | parameters)
+        return members.placed(members.chosen(self, parameters))
+
+    def estimate(self, /, **parameters: ArrayLike) -> Numbers:
+        """The `report.error` of one member of a family. The values may be traced.
+
+        Example:
+            >>> error = family.estimate(k=2.0)
+        """
+        return members.errors(members.chosen(self, parameters)).max()
 
     def __call__(self, points: Points, **parameters: ArrayLike) -> Numbers:
         """Points (n, d) to values (n, components), or one point (d,) to (components,).
@@ -99,7 +104,7 @@ class Solution(Contents, Source):
         interpolates on the host, and gives a NumPy array in float64. A family takes its parameters by name.
         """
         if parameters:
-            return self.at(**parameters)(points)
+            return members.chosen(self, parameters)(points)
         x = self._checked(points)
         values = self._evaluate(x.reshape(-1, x.shape[-1]), np.zeros(x.shape[-1]))
         return values if x.ndim == 2 else values[0]
@@ -216,7 +221,7 @@ class Solution(Contents, Source):
         if is_traced([self.args[name] for name in self.ranges]):
             raise InputError("This runs on the host, and takes a family's member outside jit, vmap and grad.")
         with jax.enable_x64(True):
-            if self.times is None and not self.ranges:
+            if self.times is None and self._evaluate is self.function:
                 return self.function.jets(points, np.zeros(1, int), places)[:, 0]
             return differentiated(self._evaluate, points)
 
@@ -249,16 +254,14 @@ class Solution(Contents, Source):
     @property
     def _evaluate(self) -> Callable[[Numbers, Numbers], Numbers]:
         """From points and a shift of them to the values: see `FieldFunction.__call__`."""
+        place = members.place(self) if self.ranges else None
         if self.times is not None:
             return Trajectory(self.function, self.times, self.pieces)
-        if not self.ranges:
-            return self.function
-        if left := [name for name in self.ranges if isinstance(self.args[name], Range)]:
-            raise InputError(
-                f"This is a family. Choose a member, as in sol.at({left[0]}=...); {left} are open."
-            )
-        chosen = [span.normalised(name, self.args[name]) for name, span in self.ranges.items()]
-        return Member(self.function, (jnp if is_traced(chosen) else np).array(chosen))
+        return (
+            self.function
+            if place is None or isinstance(self.function, Expansion)
+            else Member(self.function, place)
+        )
 
     def __repr__(self) -> str:
         span = ""

@@ -13,11 +13,11 @@ from flax import nnx
 from jaxprec import fdm, fem, files  # noqa: F401 (importing them registers their interpolants)
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant, Loader, Pieces
-from jaxprec.local import expansion  # noqa: F401 (and importing this, the kinds of local networks)
 from jaxprec.nets import Coefficient, Model
+from jaxprec.solution import members
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.report import Report
-from jaxprec.system import DofMap, Range, trees
+from jaxprec.system import DofMap, Parameter, RandomField, Range, trees
 from jaxprec.system.args import in_space
 from jaxprec.typing import Arrays, Header
 
@@ -30,7 +30,6 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
     dofs, interpolant = contents.dofs, contents.interpolant
     header: Header = {"format": "solution", "version": VERSION, "function": function, "args": {}}
     header |= {"report": asdict(contents.report), "fields": dofs.fields, "complex": dofs.are_parts}
-    header["ranges"] = {name: asdict(span) for name, span in contents.ranges.items()}
     plain = {
         "points": dofs.points,
         "components": dofs.components,
@@ -41,14 +40,18 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
     if interpolant is not None:
         header["interpolant"] = interpolant.kind
         arrays |= files.prefixed("interpolant", interpolant.to_arrays())
+    header["ranges"] = {}
+    for k, (name, span) in enumerate(contents.ranges.items()):
+        header["ranges"][name] = {key: x for key, x in vars(span).items() if key not in ("arrays", "mesh")}
+        arrays |= files.prefixed(f"range{k}", span.arrays) if isinstance(span, RandomField) else {}
     for k, (name, arg) in enumerate(contents.args.items()):
         if isinstance(arg, Coefficient):
             settings, weights = arg.model.to_arrays()
             header["args"][name] = settings | {"positive": arg.positive}
             arrays |= files.prefixed(f"arg{k}", weights)
             arrays |= {} if arg.root is None else {f"root{k}": np.asarray(arg.root)}
-        elif isinstance(arg, Range) or name in contents.ranges or isinstance(arg, Real):
-            header["args"][name] = None if isinstance(arg, Range) else float(arg)
+        elif isinstance(arg, Parameter | Real) or isinstance(contents.ranges.get(name), Range):
+            header["args"][name] = None if isinstance(arg, Parameter) else float(arg)
         else:
             header["args"][name] = trees.described(arg, f"arg{k}", arrays)
     with files.writing(path, overwrite) as draft:
@@ -67,7 +70,10 @@ def read(cls: type[C], path: Path, net: nnx.Module | None) -> C:
     function = Loader(path, net, interpolant).load(header["function"], files.under("function", arrays))
     report = Report(**header["report"] | {"history": list(map(tuple, header["report"]["history"]))})
     dofs = DofMap(arrays["points"], arrays["components"], header["fields"], header.get("complex", False))
-    ranges, args = {name: Range(**span) for name, span in header["ranges"].items()}, {}
+    ranges, args, mesh = dict[str, Parameter](), {}, interpolant.mesh if interpolant else None
+    for k, (name, span) in enumerate(header["ranges"].items()):
+        own = files.under(f"range{k}", arrays)
+        ranges[name] = RandomField.restored(span, own, mesh) if own else Range(**span)
     for k, (name, arg) in enumerate(header["args"].items()):
         if isinstance(arg, dict):
             arg = Coefficient(
@@ -80,7 +86,7 @@ def read(cls: type[C], path: Path, net: nnx.Module | None) -> C:
         args[name] = ranges[name] if arg is None else arg
     pieces = Pieces(arrays["breaks"], arrays["knots"]) if "breaks" in arrays else None
     parts = function, dofs, interpolant, args, ranges, arrays.get("values")
-    return cls(report, arrays.get("times"), *parts, pieces=pieces)
+    return members.chosen(cls(report, arrays.get("times"), *parts, pieces=pieces), {})
 
 
 def _upgraded(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:

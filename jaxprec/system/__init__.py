@@ -1,12 +1,13 @@
 """Discrete systems: where the assemblers and the methods meet."""
 
 from jaxprec.functions import Interpolant
-from jaxprec.system.args import Args, Range, Unknown, UnknownField, checked_args, example_of
+from jaxprec.system.args import Args, Unknown, UnknownField, checked_args, example_of
 from jaxprec.system.constraints import Constraints, Space
 from jaxprec.system.data import PerCell, PerNode, args_at
 from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.field import At, Field, as_fields
+from jaxprec.system.ranges import Parameter, RandomField, Range
 from jaxprec.system.residual import ResidualArgs
 from jaxprec.system.system import Geometry, System, linearised
 
@@ -19,8 +20,10 @@ __all__ = [
     "Field",
     "Geometry",
     "Interpolant",
+    "Parameter",
     "PerCell",
     "PerNode",
+    "RandomField",
     "Range",
     "ResidualArgs",
     "Space",

@@ -19,60 +19,14 @@ from jaxprec.mesh import Mesh, SpaceTimeMesh
 from jaxprec.nets import MLP, Coefficient
 from jaxprec.system.data import PerNode, is_data
 from jaxprec.system.field import Value, Values
+from jaxprec.system.ranges import Parameter, RandomField, is_number
 from jaxprec.tracing import frozen
 from jaxprec.typing import Numbers, PyTree
 
-SLACK = 1e-6  # of a range, by which a value may lie outside it: float32 rounds that far
 TAKES = (
-    "It takes names, each with a function of the point, a Range, an Unknown, an UnknownField, or a finite "
-    "number, an array, a PerCell, a PerNode or a pytree of those four."
+    "It takes names, each with a function of the point, a Range, a RandomField, an Unknown, an "
+    "UnknownField, or a finite number, an array, a PerCell, a PerNode or a pytree of those four."
 )
-
-
-@dataclass(frozen=True)
-class Range:
-    """A parameter of a family, anywhere from `low` to `high`. With `log` it is sampled by its logarithm.
-
-    Example:
-        >>> family = jp.solve(system.at(k=jp.Range(0.5, 4, log=True)))
-    """
-
-    low: float
-    high: float
-    _: KW_ONLY
-    log: bool = False
-
-    def __post_init__(self) -> None:
-        if not (_is_number(self.low) and _is_number(self.high) and self.low < self.high):
-            raise InputError(
-                f"A Range needs two finite numbers, low < high, not {self.low!r} and {self.high!r}."
-            )
-        if self.log and self.low <= 0:
-            raise InputError(f"A Range with log=True must be positive, but it starts at {self.low}.")
-        for end in ("low", "high"):
-            object.__setattr__(self, end, float(getattr(self, end)))
-
-    def value(self, place: PyTree) -> PyTree:
-        """From [-1, 1] to the range."""
-        share = (place + 1) / 2
-        return (
-            self.low * (self.high / self.low) ** share
-            if self.log
-            else self.low + (self.high - self.low) * share
-        )
-
-    def normalised(self, name: str, value: PyTree) -> PyTree:
-        """From the range to [-1, 1]. A traced value outside it gives NaN."""
-        xp: Any = jnp if isinstance(value, jax.core.Tracer) else np
-        if np.shape(value) != () or not jnp.isrealobj(value):
-            raise InputError(f"{name} must be one real number, not {value!r}. Use jax.vmap for several.")
-        with np.errstate(all="ignore"):
-            low, high, x = (xp.log(x) if self.log else x for x in (self.low, self.high, value))
-        place = (2 * x - low - high) / (high - low)
-        inside = abs(place) <= 1 + SLACK
-        if xp is np and not inside:
-            raise InputError(f"{name}={value} is outside the family's range, {self.low:g} to {self.high:g}.")
-        return xp.where(inside, place, np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +46,7 @@ class Unknown:
     positive: bool = False
 
     def __post_init__(self) -> None:
-        if not _is_number(self.guess) or (self.positive and self.guess <= 0):
+        if not is_number(self.guess) or (self.positive and self.guess <= 0):
             kind = "positive" if self.positive else "finite"
             raise InputError(f"An unknown's guess must be one {kind} number, not {self.guess!r}.")
 
@@ -121,10 +75,10 @@ class UnknownField(Unknown):
             raise InputError(f"An unknown field's network must be a jp.MLP, not {self.net!r}.")
 
 
-Arg = float | Callable[[jax.Array], ArrayLike] | Range | Unknown | PyTree
+Arg = float | Callable[[jax.Array], ArrayLike] | Parameter | Unknown | PyTree
 Args = Mapping[str, Arg]
-"""By name: a function of the point (d,), a `Range`, an `Unknown`, an `UnknownField`, or a number, an array, a
-`PerCell`, a `PerNode` or any pytree of those four."""
+"""By name: a function of the point (d,), a `Range`, a `RandomField`, an `Unknown`, an `UnknownField`, or a
+number, an array, a `PerCell`, a `PerNode` or any pytree of those four."""
 
 
 def checked_args(args: Args | None) -> dict[str, Arg]:
@@ -143,7 +97,7 @@ def checked_args(args: Args | None) -> dict[str, Arg]:
     for name, arg in (args or {}).items():
         if not isinstance(name, str) or arg is None:
             raise InputError(f"args has {name!r}: {arg!r}. {TAKES}")
-        if _is_number(arg) or callable(arg) or isinstance(arg, Range | Unknown):
+        if is_number(arg) or callable(arg) or isinstance(arg, Parameter | Unknown):
             found[name] = arg
         else:
             found[name] = jax.tree.map(partial(checked, name), arg, is_leaf=_is_whole)
@@ -167,6 +121,10 @@ def replaced(args: Args, changes: Args, interpolant: Interpolant | None) -> dict
     """`args` with other values, which must look the same to a form. A bare array replaces mesh data."""
 
     def like(name: str, example: np.ndarray, old: PyTree, new: PyTree) -> PyTree:
+        if isinstance(new, RandomField):
+            like(name, example, old, current({name: new})[name])
+            return new
+        old = current({name: old})[name] if isinstance(old, RandomField) else old
         if is_data(old) and not is_data(new) and np.ndim(new) == old.values.ndim:
             new = replace(old, values=new)
         array = new.values if is_data(new) else new
@@ -186,7 +144,7 @@ def replaced(args: Args, changes: Args, interpolant: Interpolant | None) -> dict
         structure: PyTree = jax.tree.structure(example)
         if structure != jax.tree.structure(example_of({name: new})[name]):
             raise InputError(f"The arg {name!r} must keep its structure, {structure}.")
-        new = np.asarray(new) if _is_number(new) and np.iscomplexobj(example) else new
+        new = np.asarray(new) if is_number(new) and np.iscomplexobj(example) else new
         result |= in_space({name: jax.tree.map(partial(like, name), example, old, new)}, interpolant)
     return result
 
@@ -219,7 +177,7 @@ def on_mesh(args: Args, mesh: Mesh | None) -> dict[str, Arg]:
     """With each `PerCell` and `PerNode` put on the mesh."""
 
     def bound(name: str, leaf: PyTree) -> PyTree:
-        return leaf.on(mesh, name) if is_data(leaf) else leaf
+        return leaf.on(mesh, name) if is_data(leaf) or isinstance(leaf, RandomField) else leaf
 
     return {
         name: arg if callable(arg) else jax.tree.map(partial(bound, name), arg, is_leaf=is_data)
@@ -233,17 +191,11 @@ def current(args: Args) -> Values:
     def value(arg: PyTree) -> PyTree:
         if callable(arg):
             return Partial(arg) if jax.tree.leaves(arg) == [arg] else arg
-        if isinstance(arg, Range | Unknown):
-            return np.float64(arg.value(0) if isinstance(arg, Range) else arg.guess)
-        return np.float64(arg) if _is_number(arg) else arg
+        if isinstance(arg, Parameter | Unknown):
+            arg = arg.at(np.zeros(arg.size)) if isinstance(arg, Parameter) else arg.guess
+        return np.float64(arg) if is_number(arg) else arg
 
     return {name: value(arg) for name, arg in args.items()}
-
-
-def _is_number(value: PyTree) -> bool:
-    is_array = isinstance(value, np.ndarray | jax.Array) and not isinstance(value, jax.core.Tracer)
-    is_real = isinstance(value, Real) or (is_array and value.shape == () and np.isrealobj(value))
-    return is_real and bool(np.isfinite(float(value)))
 
 
 def _is_whole(node: PyTree) -> bool:

@@ -22,10 +22,11 @@ from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant
 from jaxprec.linalg.matrices import MatrixLike
 from jaxprec.mesh import Where
-from jaxprec.system.args import Arg, Args, Range, Unknown, current, in_space, replaced
+from jaxprec.system.args import Arg, Args, Unknown, current, in_space, replaced
 from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.evolution import Evolution, refuse_time
+from jaxprec.system.ranges import Parameter
 from jaxprec.system.residual import ResidualArgs, checked, jacobian_at, residual_at, with_args
 from jaxprec.system.source import Source
 
@@ -216,9 +217,9 @@ class System:
         return Partial(with_args, self.function, current(self.args))
 
     @property
-    def ranges(self) -> dict[str, Range]:
+    def ranges(self) -> dict[str, Parameter]:
         """The args that are the parameters of a family."""
-        return {name: arg for name, arg in self.args.items() if isinstance(arg, Range)}
+        return {name: arg for name, arg in self.args.items() if isinstance(arg, Parameter)}
 
     @property
     def inferred(self) -> list[str]:

@@ -39,7 +39,9 @@ def test_the_native_sum_of_patches_is_numpys(dim, cell, bits, monkeypatch):
     box, rng = jp.Mesh.box([0] * dim, 1, {1: 50, 2: 14, 3: 4}[dim], cell=cell), np.random.default_rng(0)
     mesh = jp.Mesh.from_arrays(box.points + rng.uniform(-0.004, 0.004, box.points.shape), box.cells)
     cover = Cover(0, Space(mesh, 2), mesh.cells, np.zeros(len(mesh.cells), bool))
-    functions = [{p: rng.normal(size=(len(p.basis.degrees), 2)) for p in cover.roots()[k:]} for k in (0, 1)]
+    functions = [
+        {p: rng.normal(size=(len(p.features.degrees), 2)) for p in cover.roots()[k:]} for k in (0, 1)
+    ]
     sample = Sample(mesh, np.arange(1, len(mesh.cells), 2), *quadrature.on_cell(mesh.reference_cell, 4))
     if not native.has_routines():
         pytest.skip("no native kernel")

@@ -96,7 +96,7 @@ def test_similar_blocks_share_their_factors():
         (lambda system, family: family(X, c=2), "no parameter 'c'"),
         (lambda system, family: jp.solve(system, jp.Direct()), "system.at"),
         (lambda system, family: jp.Family(jp.Newton(2, jp.Direct())), "system.at"),
-        (lambda system, family: jp.solve(system, jp.March([0, 1])), "cannot be marched"),
+        (lambda system, family: jp.solve(system, jp.March([0, 1])), "March needs a system that uses u.dt"),
         (lambda system, family: jp.condition_number(system), "system.at"),
         (lambda system, family: jp.Range(0, 1, log=True), "must be positive"),
         (lambda system, family: jp.Range(1, 1), "low < high"),

@@ -1,0 +1,1 @@
+"""Families against direct solves, closed forms and pyMOR."""

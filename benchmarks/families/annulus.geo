@@ -1,0 +1,10 @@
+SetFactory("OpenCASCADE");
+Disk(1) = {0, 0, 0, 1};
+Disk(2) = {0, 0, 0, 0.3};
+BooleanDifference(3) = {Surface{1}; Delete;}{Surface{2}; Delete;};
+hole() = Curve In BoundingBox{-0.4, -0.4, -1, 0.4, 0.4, 1};
+Physical Curve("hole") = {hole()};
+Physical Surface("ring") = {3};
+Mesh.MeshSizeMax = 0.14;
+Mesh.MeshSizeFromCurvature = 24;
+Mesh.ElementOrder = 2;

@@ -1,0 +1,106 @@
+"""An inverse problem whose forward model is a trained family."""
+
+import warnings
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.optimize import least_squares
+from scipy.stats import qmc
+
+from jaxprec.errors import InputError
+from jaxprec.inverse.observations import Observations
+from jaxprec.solution import Solution, members, timeline
+from jaxprec.system import Range
+from jaxprec.system.ranges import deviations_of, values_at
+
+STARTS, SEARCHES = 64, 3  # places that are tried, and the best of them from which to search
+
+
+def calibrate(family: Solution, observations: Observations) -> Solution:
+    """The member of a family that explains the observations best, by least squares. It solves no PDE.
+
+    A `Range` is searched between its ends. A `RandomField`'s prior has its sampler's mean and covariance.
+
+    Args:
+        family: from `solve`. Parameters that `at` has chosen stay as they are.
+        observations: of a member.
+
+    Returns:
+        The member, with the recovered `args`, and the `noise` and the `deviations` in its report.
+
+    Example:
+        >>> found = jp.calibrate(family, jp.Observations(points, family(points, k=1.5)))
+        >>> round(found.args["k"], 3)
+        1.5
+    """
+    if not isinstance(family, Solution) or not (names := members.left_open(family)):
+        raise InputError(
+            "calibrate takes a family with a parameter that is open, from solve of a system with Ranges."
+        )
+    if family.dofs.are_parts:
+        raise InputError("Unknowns are recovered in real problems only. State the two parts as real fields.")
+    Observations.require(observations)
+    observations.check(family.dofs, family.times)
+    if family.times is not None:
+        timeline.checked(family.times, observations.points[:, -1])
+    if family.interpolant and not getattr(family.function, "shape", None):
+        family.interpolant.stencils(observations.points[:, : family.dofs.dim])  # which refuses points outside
+    ranges, is_given = {name: family.ranges[name] for name in names}, np.isfinite(observations.values)
+    widths, given = deviations_of(ranges), observations.values[is_given]
+    measured, group = np.unique(np.nonzero(is_given)[1], return_inverse=True)
+
+    @jax.jit
+    def residuals(place: jax.Array, noise: jax.Array) -> jax.Array:
+        values = family(observations.points, **values_at(ranges, place))
+        return jnp.r_[(values[is_given] - given) / noise[group], place / widths]
+
+    sizes = np.sqrt(np.bincount(group, given**2) / np.bincount(group)) + 1e-150
+    noise = (
+        sizes / 100
+        if observations.noise is None
+        else np.broadcast_to(observations.noise, is_given.shape[1])[measured]
+    )
+    starts = list((2 * qmc.Halton(len(widths), rng=0).random(STARTS) - 1) * widths.clip(max=1))
+    with jax.enable_x64(True):
+        slopes = jax.jit(jax.jacfwd(residuals))
+        starts = sorted(starts, key=lambda x: np.linalg.norm(residuals(x, noise)))[:SEARCHES]
+        for _ in range(4 if observations.noise is None else 1):
+            fits = [
+                least_squares(
+                    lambda *x: np.array(residuals(*x)),
+                    x,
+                    lambda *x: np.array(slopes(*x)),
+                    (-1, 1),
+                    args=(noise,),
+                )
+                for x in starts
+            ]
+            starts = [(fit := min(fits, key=lambda fit: fit.cost)).x]
+            covariance = np.linalg.inv(fit.jac.T @ fit.jac + 1e-6 * np.eye(len(widths)))
+            if observations.noise is None:  # each parameter that the data determine takes one of them
+                free = np.bincount(group, 1 - (fit.jac @ covariance * fit.jac).sum(axis=1)[: len(given)])
+                found = noise * np.sqrt(np.bincount(group, fit.fun[: len(given)] ** 2) / free.clip(1e-3))
+                noise = np.maximum(found, 1e-9 * sizes)
+    member, deviations = family.at(**values_at(ranges, fit.x)), {}
+    for name, end in zip(ranges, np.cumsum([own.size for own in ranges.values()]) - 1, strict=True):
+        if isinstance(span := ranges[name], Range):
+            place, deviation = fit.x[end], covariance[end, end] ** 0.5
+            deviations[name] = float(deviation * (span.value(place + 1e-6) - span.value(place)) / 1e-6)
+            if deviation > 0.5:
+                warnings.warn(
+                    f"The observations do not determine {name!r}: other values fit them as well.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+            elif abs(place) > 1 - 1e-4:
+                warnings.warn(
+                    f"{name!r} is at an end of its range, and may lie beyond it.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+    report = replace(
+        member.report, noise=noise.astype(float).tolist(), deviations=deviations, **observations.counts
+    )
+    return replace(member, report=report)

@@ -1,0 +1,258 @@
+"""The args that a family varies: a number in a range, or a field that the user's sampler draws."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import KW_ONLY, InitVar, dataclass, field
+from numbers import Integral, Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprec.errors import InputError
+from jaxprec.linalg.matrices import is_traced
+from jaxprec.mesh import Mesh
+from jaxprec.system.data import MeshData, PerCell, PerNode
+from jaxprec.typing import Arrays, Numbers, PyTree
+
+SLACK = 1e-6  # of a range, by which a value may lie outside it: float32 rounds that far
+DRAWS, HELD_OUT = 1000, 32  # of a random field, to expand it and to check a family with
+NEGLIGIBLE = 1e-5  # of its deviation, which its expansion may leave out
+BEYOND = 1.6  # times the largest coefficient among the draws, up to which a family reaches
+
+
+class Parameter(ABC):
+    """Its values have places in [-1, 1]^size."""
+
+    @property
+    @abstractmethod
+    def deviations(self) -> np.ndarray:
+        """Of the places, (size,). Infinite if all are as likely."""
+
+    @property
+    def size(self) -> int:
+        return len(self.deviations)
+
+    @abstractmethod
+    def at(self, place: Numbers) -> PyTree:
+        """The value at a place (size,)."""
+
+    @abstractmethod
+    def normalised(self, name: str, value: PyTree) -> PyTree:
+        """The place of a value. One that has none is an error, or if it is traced gives NaN."""
+
+    @abstractmethod
+    def draws(self, random: np.random.Generator, count: int) -> list[PyTree]:
+        """Values to check a family at."""
+
+    def checked(self, name: str, value: PyTree) -> PyTree:
+        """A value that has a place, as a form takes it."""
+        self.normalised(name, value)
+        return value
+
+
+@dataclass(frozen=True)
+class Range(Parameter):
+    """A parameter of a family, anywhere from `low` to `high`. With `log` it is sampled by its logarithm.
+
+    Example:
+        >>> family = jp.solve(system.at(k=jp.Range(0.5, 4, log=True)))
+    """
+
+    low: float
+    high: float
+    _: KW_ONLY
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        if not (is_number(self.low) and is_number(self.high) and self.low < self.high):
+            raise InputError(
+                f"A Range needs two finite numbers, low < high, not {self.low!r} and {self.high!r}."
+            )
+        if self.log and self.low <= 0:
+            raise InputError(f"A Range with log=True must be positive, but it starts at {self.low}.")
+        for end in ("low", "high"):
+            object.__setattr__(self, end, float(getattr(self, end)))
+
+    def value(self, place: PyTree) -> PyTree:
+        """From [-1, 1] to the range."""
+        share = (place + 1) / 2
+        return (
+            self.low * (self.high / self.low) ** share
+            if self.log
+            else self.low + (self.high - self.low) * share
+        )
+
+    @property
+    def deviations(self) -> np.ndarray:
+        return np.full(1, np.inf)
+
+    def at(self, place: Numbers) -> PyTree:
+        return self.value(place[0]) if is_traced(place) else float(self.value(place[0]))
+
+    def draws(self, random: np.random.Generator, count: int) -> list[PyTree]:
+        """They crowd towards the ends, where a polynomial is worst."""
+        return self.value(
+            -np.cos(np.pi * (random.permutation(count) + random.random(count)) / count)
+        ).tolist()
+
+    def normalised(self, name: str, value: PyTree) -> PyTree:
+        xp: Any = jnp if isinstance(value, jax.core.Tracer) else np
+        if np.shape(value) != () or not jnp.isrealobj(value):
+            raise InputError(f"{name} must be one real number, not {value!r}. Use jax.vmap for several.")
+        with np.errstate(all="ignore"):
+            low, high, x = (xp.log(x) if self.log else x for x in (self.low, self.high, value))
+        place = (2 * x - low - high) / (high - low)
+        inside = abs(place) <= 1 + SLACK
+        if xp is np and not inside:
+            raise InputError(f"{name}={value} is outside the family's range, {self.low:g} to {self.high:g}.")
+        return xp.where(inside, place, np.nan)
+
+
+@dataclass(eq=False, repr=False)
+class RandomField(Parameter):
+    """A function that a family varies, such as a material's conductivity, known by a way to draw it.
+
+    The family's parameters are the leading terms of its Karhunen-Loève expansion, found from 1000 draws.
+
+    Attributes:
+        sampler: from a NumPy `Generator` to one `PerCell` or `PerNode`.
+        log: whether to expand its logarithm, which keeps it positive.
+        terms: the most that are kept.
+
+    Example:
+        >>> x = np.linspace(0, 1, 11)
+        >>> jp.RandomField(lambda rng: jp.PerNode(np.exp(rng.normal() + rng.normal() * x)), log=True)
+        RandomField(2 terms, log=True)
+    """
+
+    sampler: InitVar[Callable[[np.random.Generator], MeshData]]
+    _: KW_ONLY
+    log: bool = False
+    terms: int = 32
+    arrays: Arrays = field(init=False)
+    mesh: Mesh | None = field(init=False, default=None, compare=False)
+
+    def __post_init__(self, sampler: Callable[[np.random.Generator], MeshData]) -> None:
+        if not (isinstance(self.terms, Integral) and 0 < self.terms <= 100):
+            raise InputError(f"A RandomField keeps from 1 to 100 terms, not {self.terms!r}.")
+        is_nodal, draws = _drawn(sampler, self.log)
+        rows = (np.log(draws) if self.log else draws).reshape(len(draws), -1)
+        mean, changes = rows.mean(axis=0), rows[HELD_OUT:] - rows.mean(axis=0)
+        squares, mixes = (x[..., ::-1] for x in np.linalg.eigh(changes @ changes.T))
+        if not np.ptp(rows, axis=0).any():
+            raise InputError("The sampler always returns the same. Draw from the Generator that it is given.")
+        count = min(self.terms, np.count_nonzero(np.cumsum(squares[::-1]) > NEGLIGIBLE**2 * squares.sum()))
+        modes = np.linalg.qr(changes.T @ mixes[:, :count])[0].T
+        coefficients = (rows - mean) @ modes.T
+        reach, left = BEYOND * abs(coefficients).max(axis=0), rows - mean - coefficients @ modes
+        self.arrays = {
+            "is_nodal": np.array(is_nodal),
+            "mean": mean.reshape(draws.shape[1:]),
+            "modes": modes,
+            "reach": reach,
+            "deviations": coefficients.std(axis=0) / reach,
+            "left_out": 3 * np.linalg.norm(left, axis=1).max() + 1e-4 * (reach[0] + np.linalg.norm(mean)),
+            "held_out": draws[:HELD_OUT].copy(),
+        }
+
+    @classmethod
+    def restored(cls, settings: Mapping[str, Any], arrays: Arrays, mesh: Mesh | None) -> RandomField:
+        vars(self := object.__new__(cls)).update(settings, arrays=arrays, mesh=mesh)
+        return self
+
+    def on(self, mesh: Mesh, name: str) -> RandomField:
+        """With its mesh, or an error if the draws do not fit that."""
+        self._data(self.arrays["mean"]).on(mesh, name)
+        (other := copy(self)).mesh = mesh
+        return other
+
+    @property
+    def deviations(self) -> np.ndarray:
+        return self.arrays["deviations"]
+
+    def at(self, place: Numbers) -> MeshData:
+        mean, modes, reach = (self.arrays[name].copy() for name in ("mean", "modes", "reach"))
+        values = mean + ((place * reach)[:, None] * modes).sum(axis=0).reshape(mean.shape)
+        return self._data((jnp if is_traced(place) else np).exp(values) if self.log else values)
+
+    def normalised(self, name: str, value: PyTree) -> PyTree:
+        mean, modes, reach = (self.arrays[name].copy() for name in ("mean", "modes", "reach"))
+        xp: Any = jnp if is_traced(value) else np
+        values = xp.asarray(value.values if isinstance(value, MeshData) else value)
+        if values.shape != mean.shape or not jnp.isrealobj(values):
+            raise InputError(
+                f"{name} must be real, of shape {mean.shape}, not {values.dtype} of {values.shape}."
+            )
+        with np.errstate(all="ignore"):
+            change = ((xp.log(values) if self.log else values) - mean).ravel()
+            place = (modes * change).sum(axis=1) / reach
+            left = xp.linalg.norm(change - ((place * reach)[:, None] * modes).sum(axis=0))
+        inside = (abs(place).max() <= 1 + SLACK) & (left <= float(self.arrays["left_out"]))
+        if xp is np and not inside:
+            raise InputError(
+                f"{name} is unlike anything that its sampler drew, so the family does not hold it."
+            )
+        return xp.where(inside, place, np.nan)
+
+    def draws(self, random: np.random.Generator, count: int) -> list[PyTree]:
+        return list(map(self._data, random.permutation(self.arrays["held_out"])[:count]))
+
+    def checked(self, name: str, value: PyTree) -> MeshData:
+        values = super().checked(name, value.values if isinstance(value, MeshData) else value)
+        return self._data(values if is_traced(values) else np.array(values, float))
+
+    def _data(self, values: Numbers) -> MeshData:
+        data = (PerNode if self.arrays["is_nodal"] else PerCell)(values)
+        return data.on(self.mesh, "") if self.mesh else data
+
+    def __repr__(self) -> str:
+        return f"RandomField({self.size} terms{', log=True' * self.log})"
+
+
+def values_at(parameters: Mapping[str, Parameter], place: Numbers) -> dict[str, PyTree]:
+    """By name, for the places of all, end to end."""
+    ends = np.cumsum([own.size for own in parameters.values()])
+    pairs = zip(parameters.items(), ends.tolist(), strict=True)
+    return {name: own.at(place[end - own.size : end]) for (name, own), end in pairs}
+
+
+def place_of(parameters: Mapping[str, Parameter], values: Mapping[str, PyTree]) -> Numbers:
+    """The inverse of `values_at`."""
+    places = [own.normalised(name, values[name]) for name, own in parameters.items()]
+    return (jnp if is_traced(places) else np).hstack(places)
+
+
+def deviations_of(parameters: Mapping[str, Parameter]) -> np.ndarray:
+    return np.hstack([own.deviations for own in parameters.values()])
+
+
+def is_number(value: PyTree) -> bool:
+    is_array = isinstance(value, np.ndarray | jax.Array) and not isinstance(value, jax.core.Tracer)
+    is_real = isinstance(value, Real) or (is_array and value.shape == () and np.isrealobj(value))
+    return is_real and bool(np.isfinite(float(value)))
+
+
+def _drawn(sampler: Callable[[np.random.Generator], MeshData], log: bool) -> tuple[bool, np.ndarray]:
+    """Whether the draws are `PerNode`s, and their values."""
+    random = np.random.default_rng(0)
+    draws = [sampler(random) for _ in range(DRAWS)] if callable(sampler) else [sampler]
+    if not callable(sampler) or {type(draw) for draw in draws} not in ({PerCell}, {PerNode}):
+        raise InputError(
+            "A RandomField takes a function from a NumPy Generator to a PerCell or a PerNode, such as "
+            "lambda rng: jp.PerCell(rng.uniform(1, 2, 4)[block_of_cell])."
+        )
+    if len({np.shape(draw.values) for draw in draws}) > 1:
+        raise InputError("The sampler's draws must all have the same shape.")
+    values = np.array([draw.values for draw in draws])
+    if (
+        values.ndim < 2
+        or not (np.isrealobj(values) and np.isfinite(values).all())
+        or (log and values.min() <= 0)
+    ):
+        raise InputError(f"The sampler must draw arrays of {'positive' if log else 'finite'} real numbers.")
+    return isinstance(draws[0], PerNode), values.astype(float)
