@@ -1,6 +1,7 @@
 """`vmap` over many rows: in chunks, which bound the memory, and spread over devices."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -55,6 +56,12 @@ def determinant(matrix: jax.Array) -> jax.Array:
         return sum(terms) if columns else 1
 
     return jnp.asarray(minor(0, tuple(range(len(matrix)))))
+
+
+@partial(jax.jit, inline=True)  # so that it is traced once for each shape
+def with_cofactors(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The determinant, and its gradient."""
+    return jax.value_and_grad(determinant)(matrix)
 
 
 def _first(rows: jax.Array) -> jax.ShapeDtypeStruct:

@@ -21,7 +21,7 @@ from jax.scipy.linalg import block_diag
 from jaxprec.elements import Element, quadrature
 from jaxprec.elements.lagrange import hessians, standard
 from jaxprec.fem.form import Form
-from jaxprec.mapping import LAPACK_BATCH, determinant
+from jaxprec.mapping import LAPACK_BATCH, with_cofactors
 from jaxprec.mesh import Mesh
 from jaxprec.system import At, ResidualArgs, args_at
 from jaxprec.system.data import at_node
@@ -244,7 +244,7 @@ class Integral:
         """Each field's basis as jets (width, nodes), the weight, and what the form is told of one point."""
         is_affine = len(element.offsets) == self.form.dim + 1  # so all its points share one Jacobian
         slopes = self.geometry[1][0, 0] if is_affine else geometry[1]
-        volume, cofactors = jax.value_and_grad(determinant)(_dot(element.offsets.T, slopes))
+        volume, cofactors = with_cofactors(_dot(element.offsets.T, slopes))
         inverse, normal = cofactors.T / volume, None
         weight = weight if self.at_points else weight * jnp.abs(volume)
         if self.normals is not None:
@@ -281,6 +281,7 @@ def _split(vector: jax.Array, shapes: Sequence[tuple[int, int]]) -> list[jax.Arr
     return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
+@partial(jax.jit, static_argnums=2, inline=True)
 def _dot(a: Any, b: Any, short: int = 4) -> jax.Array:
     """`a @ b` for tiny operands. Written out, it fuses with its neighbours and never rounds to TF32."""
     if len(b) <= short:  # XLA's loop over so short an axis costs more than the sum

@@ -74,6 +74,7 @@ class Solve:
             raise InputError("scheme= and keep= are for a march, and need times.")
         self._is_fixed = has_fixed_jacobians(system)
         self._sampler = Sampler(model, None if self._times is None else self._times[self._kept])
+        self.raising = self._host.raising
         self._compiled = jax.jit(self._values)
 
     def __call__(self, args: Args | None = None, *, start: Result | ArrayLike | None = None) -> Result:

@@ -16,7 +16,7 @@ from jaxprec.functions import bracket
 from jaxprec.functions.composed import SLACK
 from jaxprec.implicit.model import Model, Parts, placed
 from jaxprec.linalg.matrices import is_traced
-from jaxprec.mapping import determinant
+from jaxprec.mapping import with_cofactors
 from jaxprec.mesh.locate import REACH
 from jaxprec.nets.cell_tree import CellTree, Polynomials
 from jaxprec.solution import timeline
@@ -145,7 +145,7 @@ def _lagrange(x: jax.Array, knots: jax.Array) -> jax.Array:
 
 
 def _inverse(matrix: jax.Array) -> jax.Array:
-    volume, cofactors = jax.value_and_grad(determinant)(matrix)
+    volume, cofactors = with_cofactors(matrix)
     return cofactors.T / volume
 
 

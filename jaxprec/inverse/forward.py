@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import jax
 import numpy as np
 import scipy.sparse as sp
-from jax.tree_util import Partial
 
 from jaxprec.core import Iterate, Method, Problem, State, Steps, interim
 from jaxprec.equations import Assembler, ForwardSubstitution, Jacobians
 from jaxprec.errors import DivergenceError, InputError
 from jaxprec.functions import stacked
+from jaxprec.implicit.function import Solve, differentiable
 from jaxprec.inverse.observations import Observations
 from jaxprec.inverse.parameters import Parameters, ends, parameters_of, values_at
 from jaxprec.inverse.prior import Rows
 from jaxprec.methods import March
-from jaxprec.system import ResidualArgs, System
-from jaxprec.system.args import current
-from jaxprec.system.field import Values
-from jaxprec.system.residual import with_args
 
 
 @dataclass(frozen=True)
@@ -99,18 +95,16 @@ class ForwardModel:
 
     def linearised(self, trial: Trial) -> list[Rows]:
         """For each group, the equations that make the unknowns' weights explain its observations."""
-        system, equations, weights = self.problem.system, trial.problem.equations, trial.weights
-        at = current(system.args), self.parameters, weights
-        moved = np.zeros((*equations.history.shape, len(weights)))
-        if self.march:
-            moved[-2:] = _start_derivatives(system, *at, self.march.times[0])[-len(moved) :]
-        steps = zip(equations.steps, equations.levels(trial.iterate.values), strict=True)
-        forces = np.stack([_derivatives(system.function, *at, step.inputs(levels)) for step, levels in steps])
-        if not np.isfinite(forces).all() or not np.isfinite(moved).all():
+        weights, start = (
+            trial.weights,
+            None if self.march or self.problem.system.is_linear else trial.iterate.values[0],
+        )
+        with self._solve.raising():
+            responses = np.asarray(self._responses(weights, start))
+        if not np.isfinite(responses).all():
             raise InputError(
                 "The equations' derivative in an unknown is NaN or infinite. Give another guess."
             )
-        responses = np.r_[moved[-1:], trial.inverse(-forces, moved)]
         matrices = [C @ responses.reshape(-1, len(weights)) for C, _ in self.groups]
         columns = np.split(np.concatenate(matrices), ends(self.parameters), axis=1)
         for name, own in zip(self.parameters, columns, strict=False):
@@ -122,6 +116,20 @@ class ForwardModel:
             Rows.of(M, residuals + M @ weights)
             for M, residuals in zip(matrices, trial.residuals, strict=True)
         ]
+
+    @cached_property
+    def _solve(self) -> Solve:
+        march = self.march
+        return differentiable(
+            self.problem.system, march and march.times, scheme=march and march.multistep(self.problem.system)
+        )
+
+    @cached_property
+    def _responses(self) -> Callable[..., jax.Array]:
+        """From the weights, and where Newton's method starts, to each level's derivatives in them."""
+        return jax.jit(
+            jax.jacfwd(lambda w, start: self._solve(values_at(self.parameters, w), start=start).values)
+        )
 
     def _problem(self, weights: np.ndarray) -> Problem:
         with self.problem.clock.phase("assembly"):
@@ -144,21 +152,3 @@ def _refined(inverse: ForwardSubstitution, row: Jacobians, b: np.ndarray) -> np.
     x = inverse.solve(row, b)
     step = inverse.solve(row, b - row.matrix @ x)
     return x + step if np.linalg.norm(step) <= 0.1 * np.linalg.norm(x) else inverse.iterated().solve(row, b)
-
-
-@jax.jit
-def _derivatives(
-    function: Partial, fixed: Values, parameters: Parameters, weights: jax.Array, inputs: ResidualArgs
-) -> jax.Array:
-    """dF/dw, (N, weights)."""
-    return jax.jacfwd(lambda w: with_args(function, fixed | values_at(parameters, w), inputs)[0])(weights)
-
-
-@partial(jax.jit, static_argnums=0)
-def _start_derivatives(
-    system: System, fixed: Values, parameters: Parameters, weights: jax.Array, time: float
-) -> jax.Array:
-    """Those of the initial rates and values, (2, N, weights)."""
-    return jax.jacfwd(lambda w: system.evolution.start(system.dofs, time, fixed | values_at(parameters, w)))(
-        weights
-    )

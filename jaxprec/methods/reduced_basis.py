@@ -91,6 +91,7 @@ class _Growth:
         errors = np.array(list((self.probe.report["errors"] or {"": 0}).values()))
         sizes = np.maximum(sizes.min(axis=0), FADED * sizes.max(axis=0))
         members.goals = sizes * np.maximum(goal, errors / 3) + members.floors
+        self._noise = float(ratio(sizes * errors, members.goals).max())  # a member's own error, in goals
         self._worst: list[float] = []  # miss, after each member
         self.count = min(ASSESSED, 6 + 2 * len(deviations))
         draws = [own.draws(random, self.count if self.is_alone else CHECKS) for own in ranges.values()]
@@ -113,17 +114,17 @@ class _Growth:
                     yield self._answer(self.probe, self._compressed(0)[0])
                 else:
                     yield replace(self.probe, steps=self.members.steps, is_interim=True)
-                if self.is_alone and self._is_done(misses := self._misses()):  # which is cheap for them
+                if self.is_alone and self._has_stalled(misses := self._misses()):  # which is cheap for them
                     return self._assessed(misses)
             if (misses := self._misses()).max() <= MISSED or len(self.polynomial.surpluses) == most:
                 break
         return self._assessed(misses)
 
-    def _is_done(self, misses: np.ndarray) -> bool:
+    def _has_stalled(self, misses: np.ndarray) -> bool:
         """Members on patches of their own differ by their errors, and so the misses stall near those."""
-        self._worst.append(misses.max())
-        earlier = self._worst[: -4 * self.places.shape[1]]
-        return misses.max() <= MISSED or 0.8 * min(earlier, default=np.inf) < misses.max() < 5 * MISSED
+        self._worst.append(worst := misses.max())
+        earlier = min(self._worst[: -4 * self.places.shape[1]], default=np.inf)
+        return worst < self._noise or 0.8 * earlier < worst < 5 * self._noise
 
     def _misses(self) -> np.ndarray:
         """At each check, in goals."""
@@ -136,7 +137,7 @@ class _Growth:
     def _compressed(self, miss: float) -> tuple[Expansion, np.ndarray]:
         """With a few modes, and their values (R, N).
 
-        What it drops is about half of a typical `miss`. So no member is far better than those around it, as
+        What it drops is about half of the worst `miss`. So no member is far better than those around it, as
         one at a node would be, and a smooth estimate can hold for all.
         """
         with self.problem.clock.phase("training"):
@@ -153,7 +154,7 @@ class _Growth:
 
     def _assessed(self, misses: np.ndarray) -> Iterate:
         """With the report of the worst check, and an estimate for every member."""
-        (function, rows), found = self._compressed(float(np.median(misses))), []
+        (function, rows), found = self._compressed(misses.max()), []
         chosen = np.union1d(
             np.arange(self.count - 1), [misses.argmax() if misses.argmax() >= self.count else self.count - 1]
         )

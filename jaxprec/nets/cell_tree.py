@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.elements import Element, Lagrange, ReferenceCell
-from jaxprec.mapping import determinant
+from jaxprec.mapping import with_cofactors
 from jaxprec.nets import chebyshev
 from jaxprec.typing import Numbers, PyTree
 
@@ -149,7 +149,7 @@ class CellTree:
             def miss(xi: Numbers) -> jax.Array:
                 return (self.basis(xi)[:, None] * offsets).sum(axis=0)
 
-            volume, cofactors = jax.value_and_grad(determinant)(jax.jacfwd(miss)(xi))
+            volume, cofactors = with_cofactors(jax.jacfwd(miss)(xi))
             return xi - (cofactors * miss(xi)[:, None]).sum(axis=0) / volume
 
         xi = first = step(self.centre.astype(offsets.dtype))
