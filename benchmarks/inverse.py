@@ -31,6 +31,17 @@ def other_field(draws: int) -> None:
         )
 
 
+def posterior_width(draws: int) -> None:
+    """What hinv's observations leave open in a, beside the error, both relative to a's norm."""
+    case = problems.cases()["hinv"]
+    system, (points, values) = case.tuned.system(), case.inverse.reference()
+    for seed in range(draws):
+        method = jp.Invert(case.inverse.observations(seed), jp.March(np.linspace(0, 1, 21), jp.Direct()))
+        a, size = jp.solve(system, method).args["a"], np.linalg.norm(values[:, 1])
+        error, width = (np.linalg.norm(x) / size for x in (a(points) - values[:, 1], a.deviation(points)))
+        print(f"hinv, draw {seed}: error {error:.2e}, posterior deviation {width:.2e}", flush=True)
+
+
 def diffusivity(draws: int) -> None:
     """k = 0.1 in u_t = k Δu, from a guess of 1 and 200 values whose noise is 1% of their root mean square."""
     u = fem.Field(
@@ -84,5 +95,7 @@ def coverage(draws: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=5, help="of the noise")
-    for measure in (other_field, diffusivity, coverage):
-        measure(parser.parse_args().draws)
+    measures = {f.__name__: f for f in (other_field, posterior_width, diffusivity, coverage)}
+    parser.add_argument("--only", nargs="+", choices=measures, default=list(measures))
+    for name in parser.parse_args().only:
+        measures[name](parser.parse_args().draws)

@@ -61,17 +61,28 @@ class Equations:
     def assembled(self, order: int | None) -> Equations:
         """With its fixed Jacobians made once, up to this `order` in time, or if it is steady for None."""
         constant = jax.lax.stop_gradient(self)
-        inputs = replace(ResidualArgs.steady(jnp.zeros(len(self.host.dofs))), args=constant.args)
         if order is None:
+            inputs = replace(ResidualArgs.steady(jnp.zeros(len(self.host.dofs))), args=constant.args)
             load, matrix = constant.discretisation.linearise(inputs)
             return replace(self, fixed={0: matrix.data}, load=load)
+        return replace(self, fixed=constant.jacobians([*range(order + 1), 3]))
+
+    def jacobians(self, places: list[int]) -> dict[int, jax.Array]:
+        """Some of the `fixed` ones, differentiable in the args."""
+        inputs = replace(ResidualArgs.steady(jnp.zeros(len(self.host.dofs))), args=self.args)
 
         def entries(slopes: jax.Array) -> jax.Array:
             own = replace(inputs, derivatives=tuple(slopes[:3]), new_derivative=slopes[3])
-            return constant.discretisation.linearise(own)[1].data
+            return self.discretisation.linearise(own)[1].data
 
-        places = [*range(order + 1), 3]
-        return replace(self, fixed=dict(zip(places, jax.lax.map(entries, np.eye(4)[places]), strict=True)))
+        return dict(zip(places, jax.lax.map(entries, np.eye(4)[places]), strict=True))
+
+    def of_past(self, jacobians: dict[int, jax.Array], step: Step, changes: Levels) -> jax.Array:
+        """What changes in the earlier levels add to the residual. Products cost less than the elements."""
+        states = self._inputs(step, [*changes, 0 * changes[0]]).states
+        rows, columns = self.discretisation.constraints.indices.T
+        terms = sum(entries * jnp.asarray(states[k])[columns] for k, entries in jacobians.items())
+        return jax.ops.segment_sum(terms, rows, len(changes[0]), indices_are_sorted=True)
 
     def residual(self, step: Step, levels: Levels) -> jax.Array:
         return self.discretisation.residual(self._inputs(step, levels))

@@ -79,13 +79,18 @@ def _implied_jvp(primals: tuple[PyTree, ...], tangents: tuple[PyTree, ...]) -> t
     changes = {k: d for k, d in enumerate(jax.tree.leaves(tangents[1])) if not isinstance(d, SymbolicZero)}
     changes = {k: d for k, d in changes.items() if d.dtype != jax.dtypes.float0}
     moving, depth = {k: leaves[k] for k in changes}, len(history)
+    jacobians = equations.jacobians(sorted(equations.fixed)[:-1]) if depth and equations.fixed else None
 
     def change(step: Step, past: Levels, new: jax.Array, past_changes: Levels) -> jax.Array:
         def residual(moved: dict[int, jax.Array], past: Levels) -> jax.Array:
             own = jax.tree.unflatten(structure, [moved.get(k, leaf) for k, leaf in enumerate(leaves)])
             return own.residual(step, [*past, new])
 
-        forces = jax.jvp(residual, (moving, past), (changes, past_changes))[1]
+        if jacobians:
+            forces = jax.jvp(partial(residual, past=past), (moving,), (changes,))[1]
+            forces += equations.of_past(jacobians, step, past_changes)
+        else:
+            forces = jax.jvp(residual, (moving, past), (changes, past_changes))[1]
         return _solved(equations, step, past, new, -forces)
 
     if not depth:

@@ -73,13 +73,13 @@ class Invert(Method):
             first = as_method(march.first) if march and march.first and not march.window else rough
             trial = yield from forward.solve(prior.start(), None, first, state.child("first"))
         stopped: Stop = "steps"
-        deviations, spread = state.get("deviations", prior.deviations), state.get("spread")
+        deviations = state.get("deviations", prior.deviations)
         for iteration in range(state.get("iteration", 0), self.iterations):
             with problem.clock.phase("inverting"):
                 data = forward.linearised(trial)
                 prior = prior.widened(data, is_unbounded(forward.parameters)).tuned(data, least)
                 target, root = prior.posterior(data)
-                deviations = np.linalg.norm(spread := np.linalg.inv(root), axis=1)
+                deviations = np.linalg.norm(np.linalg.inv(root), axis=1)
             length = float(np.linalg.norm(root @ (target - trial.weights)))
             logger.debug(
                 "Step %d of the inversion: %.1e deviations long, noise %s", iteration, length, prior.noise
@@ -91,13 +91,16 @@ class Invert(Method):
             answer = yield from forward.answer(trial := better, rough, state.child("answer"))
             tuning = {"shapes": prior.shapes, "noise": prior.noise, "widths": prior.widths}
             state.advance(iteration=iteration + 1, weights=trial.weights, iterate=trial.iterate, prior=tuning)
-            state.update(deviations=deviations, spread=spread)
+            state.update(deviations=deviations)
             yield answer.reporting(noise=prior.noise.tolist(), **self.observations.counts)
         last = yield from forward.solve(trial.weights, trial, method, state.child("last"))
         answer = yield from forward.answer(forward.assessed(last, method), method, state.child("last answer"))
         doubts = _doubts(forward, last, stopped, deviations / prior.deviations)
-        if spread is not None:
+        if prior.shapes.size:
+            with problem.clock.phase("inverting"):
+                spread = prior.spread(forward.linearised(trial), trial.weights)
             answer = replace(answer, args=_with_error_bars(forward.parameters, answer.args, spread))
+            deviations = np.linalg.norm(spread, axis=1)
         return replace(answer, stopped=stopped, warnings=(*answer.warnings, *doubts)).reporting(
             noise=prior.noise.tolist(),
             deviations=_in_units(forward.parameters, last.weights, deviations),

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import block_diag, qr, solve_triangular
 from scipy.optimize import minimize
+from scipy.special import softmax
 from scipy.stats import qmc
 
 from jaxprec.inverse.parameters import Function, Number, Parameters
@@ -23,6 +24,8 @@ EXACT = 1e-3  # the same for a field's residual at its known values
 SHAPES = np.array([(-6, 2), (-2.3, 1.1), (0, 2)])  # the bounds of a field's shape: see `deviations`
 PEAK = 4.0  # the unit of the frequency at which a spectrum peaks
 STARTS = 48  # shapes to try before a local search, as the evidence has several peaks
+TAIL = 8.0  # the power by which a spectrum falls off. Error bars allow for any from 1 to this
+PLAUSIBLE = 256  # priors, over which they are averaged
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Prior:
     shapes: np.ndarray  # (fields, 3)
     noise: np.ndarray  # for each group of observations
     widths: np.ndarray  # for each weight
+    tail: float = TAIL
 
     @classmethod
     def of(cls, parameters: Parameters, points: np.ndarray, noise: np.ndarray) -> Prior:
@@ -72,7 +76,9 @@ class Prior:
         shapes, parts = iter(self.shapes), []
         for frequencies in self.frequencies:
             size, length, peak = next(shapes) if len(frequencies) > 1 else (0, 0, 0)
-            spectrum = (1 + (np.exp(length) * (frequencies - PEAK * peak)) ** 2 / 16) ** -8.0
+            spectrum = (
+                1 + (np.exp(length) * (frequencies - PEAK * peak)) ** 2 / (2 * self.tail)
+            ) ** -self.tail
             parts.append(np.exp(size) * np.sqrt(spectrum / (np.nansum(spectrum) or 1)))
         return np.where(np.isnan(joined := np.concatenate(parts)), self.widths, joined)
 
@@ -96,6 +102,25 @@ class Prior:
         """The likeliest weights, and the root R of their precision RᵀR."""
         _, after, weights = self._updated(data)
         return weights, after[:-1, :-1] / self.deviations
+
+    def spread(self, data: list[Rows], weights: np.ndarray) -> np.ndarray:
+        """A root of the true weights' second moment about these, over all priors, each by its evidence.
+
+        The likeliest prior alone is too sure of itself: the data cannot tell what a field's finest waves are.
+        """
+        priors, samples = (
+            [self],
+            qmc.Halton(self.shapes.size + 1, rng=0).random(PLAUSIBLE * bool(self.shapes.size)),
+        )
+        for tail, *shapes in samples:
+            priors.append(
+                replace(self, shapes=qmc.scale(np.reshape(shapes, (-1, 3)), *SHAPES.T), tail=TAIL**tail)
+            )
+        shares, rows = softmax([-prior.negative_log_evidence(data) for prior in priors]), []
+        for k in np.flatnonzero(shares > 1e-3 * shares.max()):
+            mean, root = priors[k].posterior(data)
+            rows.append(np.sqrt(shares[k]) * np.c_[np.linalg.inv(root), mean - weights].T)
+        return _triangle(np.concatenate(rows)).T
 
     def tuned(self, data: list[Rows], least_noise: np.ndarray) -> Prior:
         """The shapes and the noise that explain the data best. Without a `least_noise` the noise stays."""
