@@ -11,21 +11,24 @@ from flax import nnx
 import jaxprec as jp
 from jaxprec import fem
 
-SIDE, WIDTH, MODES, STEPS = 33, 16, 8, 3000
+SIDE, WIDTH, MODES, STEPS = 33, 16, 8, 6000
 grid = np.meshgrid(*[np.linspace(0, 1, SIDE)] * 2, indexing="ij")
 system = fem.system(
     jp.Mesh.box([0, 0], [1, 1], SIDE - 1, cell="quad"),
     fem.Field("u", dirichlet={"boundary": 0.0}),
-    fem.heat("k", source=20.0),
-    args={"k": jp.PerNode(np.ones(SIDE**2))},
+    fem.heat("k", source=100.0),
+    args={"k": jp.PerNode(np.full(SIDE**2, 6.0))},
 )
 
 
 def media(count, rng):
-    """Log-normal permeabilities, whose largest and least values are some eight times apart."""
-    waves = np.cos(np.pi * np.outer(np.arange(8), np.linspace(0, 1, SIDE)))
-    amplitudes = rng.standard_normal((count, 8, 8)) * 2 / (4 + np.add.outer(*[np.arange(8) ** 2] * 2))
-    return np.exp(waves.T @ amplitudes @ waves - amplitudes[:, :1, :1]).reshape(count, -1).astype(np.float32)
+    """Permeabilities of 3 and 12, by the sign of a Gaussian field with the covariance (9 − Δ)⁻²."""
+    numbers = np.pi * np.arange(SIDE)
+    waves = np.cos(np.outer(numbers, np.linspace(0, 1, SIDE)))
+    amplitudes = rng.standard_normal((count, SIDE, SIDE)) / (9 + np.add.outer(numbers**2, numbers**2))
+    return np.float32(np.where(waves.T @ amplitudes @ waves > amplitudes[:, :1, :1], 12, 3)).reshape(
+        count, -1
+    )
 
 
 class Operator(nnx.Module):
@@ -37,7 +40,7 @@ class Operator(nnx.Module):
         self.spectral = nnx.Param(rngs.normal((3, MODES, MODES, WIDTH, WIDTH)) / WIDTH)
 
     def __call__(self, k):
-        x = self.lift(jnp.stack([jnp.log(k).reshape(SIDE, SIDE), *grid], axis=-1))
+        x = self.lift(jnp.stack([jnp.log2(k / 6).reshape(SIDE, SIDE), *grid], axis=-1))
         waves = np.cos(np.pi * np.outer(np.arange(MODES), np.linspace(0, 1, SIDE))) * np.sqrt(2 / SIDE)
         for local, spectral in zip(self.local, self.spectral[...], strict=True):
             modes = (jnp.einsum("ai,bj,ijc->abc", waves, waves, x)[..., None] * spectral).sum(axis=2)
@@ -76,4 +79,4 @@ if __name__ == "__main__":
         started, model = perf_counter(), trained(loss, *data)
         errors = np.linalg.norm(jax.vmap(model)(k[1000:]) - solved[1000:], axis=1)
         error = np.mean(errors / np.linalg.norm(solved[1000:], axis=1))
-        print(f"{name}: error {error:.2e} on new media, after {perf_counter() - started:.0f} s")
+        print(f"{name}: error {error:.2e} on new media, after {perf_counter() - started:.0f} s", flush=True)

@@ -97,14 +97,14 @@ class Inverse:
 
     def solve(self, b: np.ndarray, transposed: bool) -> np.ndarray:
         """For b of shape (N, k). A column that is not finite gives one that is not."""
-        while isinstance(cycle := self.made, Cycle):
+        while isinstance(made := self.made, Cycle):
             with suppress(DivergenceError):
-                x, serves = cycle.solve(self.matrix, b, transposed)
-                self.pattern.cycle = cycle if serves else None
+                x, serves = made.solve(self.matrix, b, transposed)
+                self.pattern.cycle = made if serves else None
                 return x
-            self.made = (self.pattern.factored if cycle.matrix is self.matrix else self.pattern.made)(
+            self.made = (self.pattern.factored if made.matrix is self.matrix else self.pattern.made)(
                 self.matrix
             )
-        solve = self.made.factors.solve_transposed if transposed else self.made.factors.solve
+        solve = made.factors.solve_transposed if transposed else made.factors.solve
         x = solve(b)
         return x + solve(b - (self.matrix.T if transposed else self.matrix) @ x)

@@ -6,16 +6,20 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import OptimizeResult, least_squares
 from scipy.stats import qmc
 
 from jaxprec.errors import InputError
 from jaxprec.inverse.observations import Observations
 from jaxprec.solution import Solution, members, timeline
-from jaxprec.system import Range
+from jaxprec.system import Parameter, Range
 from jaxprec.system.ranges import deviations_of, values_at
+from jaxprec.typing import Header
 
 STARTS, SEARCHES = 64, 3  # places that are tried, and the best of them from which to search
+
+OPEN = "The observations do not determine {!r}: other values fit them as well."
+AT_AN_END = "{!r} is at an end of its range, and may lie beyond it."
 
 
 def calibrate(family: Solution, observations: Observations) -> Solution:
@@ -35,9 +39,29 @@ def calibrate(family: Solution, observations: Observations) -> Solution:
         >>> round(found.args["k"], 3)
         1.5
     """
+    ranges = _checked(family, observations)
+    with jax.enable_x64(True):
+        place, covariance, noise = _fitted(family, ranges, observations)
+    member, deviations = family.at(**values_at(ranges, place)), {}
+    for (name, span), k in zip(
+        ranges.items(), np.cumsum([own.size for own in ranges.values()]) - 1, strict=True
+    ):
+        if isinstance(span, Range):
+            deviation = covariance[k, k] ** 0.5
+            deviations[name] = float(deviation * (span.value(place[k] + 1e-6) - span.value(place[k])) / 1e-6)
+            if deviation > 0.5 or abs(place[k]) > 1 - 1e-4:
+                warnings.warn(
+                    (OPEN if deviation > 0.5 else AT_AN_END).format(name), RuntimeWarning, stacklevel=2
+                )
+    entries: Header = {"noise": noise.tolist(), "deviations": deviations, **observations.counts}
+    return replace(member, report=replace(member.report, **entries))
+
+
+def _checked(family: Solution, observations: Observations) -> dict[str, Parameter]:
+    """The parameters to recover."""
     if not isinstance(family, Solution) or not (names := members.left_open(family)):
         raise InputError(
-            "calibrate takes a family with a parameter that is open, from solve of a system with Ranges."
+            "calibrate takes a family, from solve of a system with a Range, with a parameter open."
         )
     if family.dofs.are_parts:
         raise InputError("Unknowns are recovered in real problems only. State the two parts as real fields.")
@@ -47,60 +71,45 @@ def calibrate(family: Solution, observations: Observations) -> Solution:
         timeline.checked(family.times, observations.points[:, -1])
     if family.interpolant and not getattr(family.function, "shape", None):
         family.interpolant.stencils(observations.points[:, : family.dofs.dim])  # which refuses points outside
-    ranges, is_given = {name: family.ranges[name] for name in names}, np.isfinite(observations.values)
-    widths, given = deviations_of(ranges), observations.values[is_given]
-    measured, group = np.unique(np.nonzero(is_given)[1], return_inverse=True)
+    return {name: family.ranges[name] for name in names}
+
+
+def _fitted(
+    family: Solution, ranges: dict[str, Parameter], observations: Observations
+) -> tuple[np.ndarray, ...]:
+    """The likeliest place, its covariance, and the noise of each measured component."""
+    is_given, widths = np.isfinite(observations.values), deviations_of(ranges)
+    given, (measured, group) = (
+        observations.values[is_given],
+        np.unique(np.nonzero(is_given)[1], return_inverse=True),
+    )
 
     @jax.jit
     def residuals(place: jax.Array, noise: jax.Array) -> jax.Array:
         values = family(observations.points, **values_at(ranges, place))
         return jnp.r_[(values[is_given] - given) / noise[group], place / widths]
 
-    sizes = np.sqrt(np.bincount(group, given**2) / np.bincount(group)) + 1e-150
+    def search(start: np.ndarray) -> OptimizeResult:
+        return least_squares(
+            lambda x: np.array(residuals(x, noise)), start, lambda x: np.array(slopes(x, noise)), (-1, 1)
+        )
+
+    slopes, sizes = (
+        jax.jit(jax.jacfwd(residuals)),
+        np.sqrt(np.bincount(group, given**2) / np.bincount(group)) + 1e-150,
+    )
     noise = (
         sizes / 100
         if observations.noise is None
-        else np.broadcast_to(observations.noise, is_given.shape[1])[measured]
+        else (np.ones(is_given.shape[1]) * observations.noise)[measured]
     )
     starts = list((2 * qmc.Halton(len(widths), rng=0).random(STARTS) - 1) * widths.clip(max=1))
-    with jax.enable_x64(True):
-        slopes = jax.jit(jax.jacfwd(residuals))
-        starts = sorted(starts, key=lambda x: np.linalg.norm(residuals(x, noise)))[:SEARCHES]
-        for _ in range(4 if observations.noise is None else 1):
-            fits = [
-                least_squares(
-                    lambda *x: np.array(residuals(*x)),
-                    x,
-                    lambda *x: np.array(slopes(*x)),
-                    (-1, 1),
-                    args=(noise,),
-                )
-                for x in starts
-            ]
-            starts = [(fit := min(fits, key=lambda fit: fit.cost)).x]
-            covariance = np.linalg.inv(fit.jac.T @ fit.jac + 1e-6 * np.eye(len(widths)))
-            if observations.noise is None:  # each parameter that the data determine takes one of them
-                free = np.bincount(group, 1 - (fit.jac @ covariance * fit.jac).sum(axis=1)[: len(given)])
-                found = noise * np.sqrt(np.bincount(group, fit.fun[: len(given)] ** 2) / free.clip(1e-3))
-                noise = np.maximum(found, 1e-9 * sizes)
-    member, deviations = family.at(**values_at(ranges, fit.x)), {}
-    for name, end in zip(ranges, np.cumsum([own.size for own in ranges.values()]) - 1, strict=True):
-        if isinstance(span := ranges[name], Range):
-            place, deviation = fit.x[end], covariance[end, end] ** 0.5
-            deviations[name] = float(deviation * (span.value(place + 1e-6) - span.value(place)) / 1e-6)
-            if deviation > 0.5:
-                warnings.warn(
-                    f"The observations do not determine {name!r}: other values fit them as well.",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
-            elif abs(place) > 1 - 1e-4:
-                warnings.warn(
-                    f"{name!r} is at an end of its range, and may lie beyond it.",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
-    report = replace(
-        member.report, noise=noise.astype(float).tolist(), deviations=deviations, **observations.counts
-    )
-    return replace(member, report=report)
+    starts = sorted(starts, key=lambda x: float(np.linalg.norm(residuals(x, noise))))[:SEARCHES]
+    for _ in range(4 if observations.noise is None else 1):
+        starts = [(fit := min(map(search, starts), key=lambda fit: fit.cost)).x]
+        covariance = np.linalg.inv(fit.jac.T @ fit.jac + 1e-6 * np.eye(len(widths)))
+        if observations.noise is None:  # each parameter that the data determine takes up one of them
+            free = np.bincount(group, 1 - (fit.jac @ covariance * fit.jac).sum(axis=1)[: len(given)])
+            found = noise * np.sqrt(np.bincount(group, fit.fun[: len(given)] ** 2) / free.clip(1e-3))
+            noise = np.maximum(found, 1e-9 * sizes)
+    return fit.x, covariance, noise

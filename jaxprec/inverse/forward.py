@@ -119,9 +119,11 @@ class ForwardModel:
 
     @cached_property
     def _solve(self) -> Solve:
-        march = self.march
-        return differentiable(
-            self.problem.system, march and march.times, scheme=march and march.multistep(self.problem.system)
+        system, march = self.problem.system, self.march
+        return (
+            differentiable(system, march.times, scheme=march.multistep(system))
+            if march
+            else differentiable(system)
         )
 
     @cached_property

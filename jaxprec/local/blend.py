@@ -140,7 +140,7 @@ class Covers:
         if style >= Style.CELLS:
             return style
         for cover, part, floor in zip(self.covers, self._on_both_sides(values), floors, strict=True):
-            errors = _of_each(cover.roots(style), lambda patch, part=part: patch.errors(part[patch.nodes]))
+            errors = _of_each(cover.roots(style), partial(_misfit, values=part))
             misfit, error = np.sqrt(np.mean(np.square(errors), axis=0))
             if misfit > max(RESTLESS * error, floor):
                 return Style.WAVES
@@ -188,7 +188,11 @@ def _adapted(largest: list[Patch], values: np.ndarray, share: float, floor: floa
 
 
 def _errors(patch: Patch, values: np.ndarray) -> tuple[float, float]:
-    return (np.inf, 0.0) if patch.is_rough else patch.errors(values[patch.nodes])
+    return (np.inf, 0.0) if patch.is_rough else _misfit(patch, values)
+
+
+def _misfit(patch: Patch, values: np.ndarray) -> tuple[float, float]:
+    return patch.errors(values[patch.nodes])
 
 
 def _of_each(roots: list[Patch], function: Callable[[Patch], T]) -> list[T]:

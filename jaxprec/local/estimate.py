@@ -12,6 +12,7 @@ from jaxprec.equations import Step, first_history
 from jaxprec.local.blend import Weights
 from jaxprec.local.enriched import Enriched, Norms, Solve
 from jaxprec.local.patches import CellPatches, Style
+from jaxprec.local.shared_matrix import SharedMatrix
 from jaxprec.local.variational import Variational
 
 # At a singularity, one more degree removes only a part of the error, and so finds only that part.
@@ -88,7 +89,7 @@ def marched(
             matrices, table = rich.matrices(step, own), None
         if table is None or not np.array_equal(table, step.table[:, -1]):
             table = step.table[:, -1]
-            solve = rich.solver(sum(factor * matrix for factor, matrix in zip(table, matrices, strict=False)))
+            solve = rich.solver(SharedMatrix.combined(table, matrices))
         near = np.arange(width := min(orders + 2, len(times))) + np.clip(
             n + 1 - width // 2, 0, len(times) - width
         )
@@ -97,7 +98,7 @@ def marched(
         residual, held = rich.residual(step, own)
         loads = np.stack([residual, 0 * residual], axis=1)
         for row, matrix, defect in zip(step.table, matrices, defects, strict=False):
-            loads -= matrix @ sum(factor * error for factor, error in zip(row, history, strict=False))
+            loads -= matrix @ np.tensordot(row[: len(history)], history, 1)
             loads[:, 1] += matrix @ (rich.prolongation @ defect)
         assert solve is not None
         history = [*history[1:], solve(loads, np.stack([held, 0 * held], axis=1), history[-1])]

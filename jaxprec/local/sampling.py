@@ -142,8 +142,8 @@ class Sample:
         if isinstance(patch, CellPatches) or self._bending is not None or not native.has_routines():
             return False
         basis, linear = patch.features, self.basis(self._linear)
-        sizes = np.int64(
-            [*self.x.shape[1:], self._inverse.shape[-1], linear.shape[1], len(rows), *weights.shape]
+        sizes = np.array(
+            [*self.x.shape[1:], self._inverse.shape[-1], linear.shape[1], len(rows), *weights.shape], np.int64
         )
         own = rows, basis.degrees, window, basis.centre, basis.axes, weights
         given = map(np.ascontiguousarray, (sizes, self.x, self._inverse, linear, jets, *own))

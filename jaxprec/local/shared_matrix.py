@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
 from jaxprec.processes import Processes
+from jaxprec.typing import Numbers
 
 
 @dataclass(frozen=True)
 class SharedMatrix:
     """It multiplies vectors that all the processes hold."""
 
-    __array_ufunc__ = None  # so that NumPy's numbers leave a product to it
     part: sp.csr_array
     processes: Processes
 
     def __matmul__(self, x: np.ndarray) -> np.ndarray:
         return self.processes.sum(self.part @ x)
 
-    def __rmul__(self, factor: float) -> SharedMatrix:
-        return replace(self, part=factor * self.part)
-
-    def __radd__(self, other: SharedMatrix | int) -> SharedMatrix:
-        return replace(self, part=other.part + self.part) if isinstance(other, SharedMatrix) else self
-
-    __add__ = __radd__
+    @staticmethod
+    def combined(factors: Numbers, matrices: Sequence[SharedMatrix]) -> SharedMatrix:
+        """Further factors are of matrices that are zero."""
+        return replace(matrices[0], part=sum(f * A.part for f, A in zip(factors, matrices, strict=False)))
 
     def projected(self, Z: sp.sparray) -> SharedMatrix:
         """Zᵀ A Z."""

@@ -24,6 +24,7 @@ from jaxprec.local.blend import Weights
 from jaxprec.local.collocation import Sampled
 from jaxprec.local.enriched import FACTORED, Enriched
 from jaxprec.local.halved import Halved
+from jaxprec.local.shared_matrix import SharedMatrix
 from jaxprec.local.variational import Variational
 
 L = TypeVar("L")
@@ -102,7 +103,7 @@ def on_mesh(variational: Variational, march: Marched[Weights], floors: np.ndarra
         if short.is_new:
             if k != 1:
                 matrices = rich.matrices(short.stage, short.levels)
-            solve = rich.solver(sum(f * A for f, A in zip(short.step.table[:, -1], matrices, strict=False)))
+            solve = rich.solver(SharedMatrix.combined(short.step.table[:, -1], matrices))
         past = zip(matrices, np.matmul(short.step.table[:, :-1], history), strict=False)
         error = solve(short.load[0] - sum(A @ x for A, x in past), short.load[1], history[-1])
         history = [history[-1], error]

@@ -210,7 +210,7 @@ class EachAlone(Members):
         """The two with levels at up to eight times, spread evenly."""
         assert isinstance(run.field, LocalFunction)
         if run.pieces and self.pieces:
-            times = np.linspace(*self.pieces.breaks[[0, -1]], 17)[1::2]
+            times = np.linspace(self.pieces.breaks[0], self.pieces.breaks[-1], 17)[1::2]
             ours, its = (
                 p.combined(np.eye(f.levels), times)
                 for p, f in ((self.pieces, function), (run.pieces, run.field))

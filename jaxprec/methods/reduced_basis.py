@@ -48,6 +48,10 @@ class ReducedBasis(Method):
     correction: DefectCorrection
     march: March | None
 
+    @property
+    def times(self) -> np.ndarray | None:
+        return self.march.times if self.march else None
+
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         """Its state holds the polynomial's terms so far, and in the end the result alone."""
         system, style = problem.system, Style.STANDARD
@@ -68,7 +72,7 @@ class ReducedBasis(Method):
                 state.advance(done=done, pieces=done.pieces and vars(done.pieces))
                 yield done
         pieces = state["pieces"] and Pieces(**state["pieces"])
-        return replace(state["done"], times=self.march and self.march.times, pieces=pieces)
+        return replace(state["done"], times=self.times, pieces=pieces)
 
 
 class _Growth:
@@ -76,7 +80,7 @@ class _Growth:
 
     def __init__(self, method: ReducedBasis, members: Members, shape: Polynomial | None) -> None:
         self.members, self.problem, self.dofs, self.shape = members, members.problem, members.dofs, shape
-        self.times, self.is_alone = method.march and method.march.times, isinstance(members, EachAlone)
+        self.times, self.is_alone = method.times, isinstance(members, EachAlone)
         ranges, random = self.problem.system.ranges, np.random.default_rng(self.problem.context.seed)
         self.polynomial = Leja(deviations := deviations_of(ranges))
         signs = np.random.default_rng(0).permuted(np.tile([[-1], [1]], (2, len(deviations))), axis=0)
@@ -86,8 +90,8 @@ class _Growth:
         sizes = np.array(
             [np.minimum(self.dofs.rms(u), estimate.OFFSET * self.dofs.spreads(u)) for u in probes]
         )
-        tols = [tol for tol in (method.correction.tol, method.march and method.march.tol) if tol is not None]
-        goal = method.correction.tol / 10 if method.correction.tol is not None else max([GOAL, *tols])
+        tol, of_steps = method.correction.tol, method.march.tol if method.march else None
+        goal = max(GOAL, of_steps or 0) if tol is None else tol / 10
         errors = np.array(list((self.probe.report["errors"] or {"": 0}).values()))
         sizes = np.maximum(sizes.min(axis=0), FADED * sizes.max(axis=0))
         members.goals = sizes * np.maximum(goal, errors / 3) + members.floors
@@ -147,7 +151,7 @@ class _Growth:
             ]
             factors, rows = _low_rank(polynomial.coefficients / scales, max(0.03, miss / 2))
             modes = self.members.modes(rows := rows * scales / np.sqrt(factors.shape[1]))
-        shape = self.shape and Shape(modes.mesh, self.shape)
+        shape = Shape(modes.mesh, self.shape) if self.shape else None
         return Expansion(
             modes, Polynomial(polynomial.degrees, factors * np.sqrt(factors.shape[1])), shape=shape
         ), rows
@@ -191,7 +195,7 @@ def _low_rank(terms: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
         _, values, right = np.linalg.svd(block, full_matrices=False)
         basis = np.r_[basis, right[: max(np.count_nonzero(values > least / 10), not len(basis))]]
     left, values, right = np.linalg.svd((terms @ basis.T).reshape(-1, len(basis)), full_matrices=False)
-    rank = max(1, np.count_nonzero(values > least))
+    rank = max(1, int(np.count_nonzero(values > least)))
     return left[:, :rank].reshape(*terms.shape[:2], rank), values[:rank, None] * right[:rank] @ basis
 
 

@@ -126,6 +126,22 @@ def test_multigrid_gives_the_same_gradient(monkeypatch):
     assert jax.grad(lambda k: solve({"k": k}).values.sum())(1.0) == pytest.approx(expected.sum(), rel=1e-8)
 
 
+def test_a_cycle_serves_other_coefficients_until_a_layer_all_but_vanishes(monkeypatch):
+    mesh = jp.Mesh.box([0, 0, 0], 1, 8, cell="hex")
+    x = mesh.points[mesh.cells].mean(axis=1)[:, 0]
+    u = fem.Field("u", dirichlet={"left": 0.0})
+    system = fem.system(mesh, u, fem.heat("k", source=1.0), args={"k": jp.PerCell(np.ones(len(x)))})
+    media = [np.ones(len(x)), 1 + x, np.where(abs(x - 0.55) < 0.05, 1e-6, 1)]
+    expected, made, make = [jp.solve(system.at(k=k), jp.Direct()).values for k in media], [], Pattern.made
+    monkeypatch.setattr(cheapest, "factors_are_costly", lambda A, dim: True)
+    monkeypatch.setattr(Pattern, "made", lambda *own: made.append(own) or make(*own))
+    with jax.enable_x64(True):
+        solve = jp.differentiable(system)
+        for k, values, count in zip(media, expected, (1, 1, 2), strict=True):
+            np.testing.assert_allclose(solve({"k": k}).values, values, atol=1e-6 * values.max())
+            assert len(made) == count
+
+
 @pytest.mark.parametrize("is_double", [True, False])
 def test_the_loss_is_the_distance_from_the_solution(is_double):
     system, k = steady(), np.array([[1.0, 2, 3, 4], [2, 1, 2, 5]])

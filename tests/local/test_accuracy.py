@@ -7,7 +7,7 @@ import pytest
 
 import jaxprec as jp
 from jaxprec import fem
-from jaxprec.local import enriched
+from jaxprec.local import enriched, patches
 
 PI = np.pi
 
@@ -225,3 +225,24 @@ def test_a_problem_with_no_solution_raises():
     )
     with pytest.raises(jp.DivergenceError, match="has a solution"):
         jp.solve(bratu)
+
+
+def test_a_large_solid_takes_lean_patches_and_skips_an_estimate_that_cannot_fit(monkeypatch):
+    for module, name, value in (
+        (patches, "SMALL_MESH", 0),
+        (patches, "LARGE_SOLID", 0),
+        (enriched, "BYTES", 1e15),
+    ):
+        monkeypatch.setattr(module, name, value)
+    u = fem.Field("u", dirichlet={"boundary": lambda at: jnp.exp(at.x[0]) * jnp.sin(at.x[1])})
+    system, x = (
+        fem.system(jp.Mesh.box([0, 0, 0], 1, 7), u, fem.heat(1.0)),
+        np.random.default_rng(0).random((99, 3)),
+    )
+    solution = jp.solve(system)
+    errors = [
+        abs(own(x)[:, 0] - np.exp(x[:, 0]) * np.sin(x[:, 1])).max()
+        for own in (solution, jp.solve(system, jp.Direct()))
+    ]
+    assert errors[0] < errors[1] / 30 and solution.report.parameters <= 3 * 56
+    assert solution.report.error is None and "memory" in solution.report.advice

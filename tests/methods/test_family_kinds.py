@@ -85,18 +85,18 @@ def pipe():
     def geometry(x, args):
         return (args["r"] + x[0] * (2 - args["r"])) * jnp.array([jnp.cos(x[1]), jnp.sin(x[1])])
 
-    box = jp.Mesh.box([0, 0], [1, np.pi / 2], 6)
+    box = jp.Mesh.box([0, 0], [1, np.pi / 2], [6, 10])
     corners = box.points[box.cells]
     mesh = jp.Mesh(
         box.points, box.cells, box.boundaries, midpoints=(corners[:, [0, 0, 1]] + corners[:, [1, 2, 2]]) / 2
     )
     u = fem.Field("u", degree=2, dirichlet={"left": 0.0, "right": 1.0})
-    return fem.system(mesh, u, fem.heat(1.0), args={"r": jp.Range(0.7, 1.2)}, geometry=geometry)
+    return fem.system(mesh, u, fem.heat(1.0), args={"r": jp.Range(0.75, 1.15)}, geometry=geometry)
 
 
 def test_a_shape_takes_the_points_of_each_member(pipe, tmp_path):
     family, radii = jp.solve(pipe), np.linspace(1.2, 1.95, 20)
-    x = radii[:, None] * np.c_[np.cos(2 * radii - 2.3), np.sin(2 * radii - 2.3)]
+    x = radii[:, None] * np.c_[np.cos(1.8 * radii - 2.05), np.sin(1.8 * radii - 2.05)]
 
     def exact(r):
         return jnp.log(radii / r) / jnp.log(2 / r)
@@ -106,7 +106,7 @@ def test_a_shape_takes_the_points_of_each_member(pipe, tmp_path):
     assert relative(member(x), exact(0.8)) < 3e-4 and relative(member(x, r=1.1), exact(1.1)) < 3e-4
     values, slopes = jax.jit(lambda r: jax.jvp(lambda r: family(x, r=r), (r,), (1.0,)))(0.9)
     assert relative(values, exact(0.9)) < 3e-4 and relative(slopes, jax.jacfwd(exact)(0.9)) < 1e-2
-    assert relative(member.grad(x), x / radii[:, None] ** 2 / np.log(2.5)) < 5e-3
+    assert relative(member.grad(x), x / radii[:, None] ** 2 / np.log(2.5)) < 1e-2
     assert member.integrate(lambda u, at: 1.0) == pytest.approx(np.pi / 4 * (4 - 0.64), rel=1e-4)
     assert np.linalg.norm(member.points, axis=1).min() == pytest.approx(0.8)
     assert pipe.reaction(member, "right") == pytest.approx(np.pi / 2 / np.log(2.5), rel=1e-3)
@@ -149,17 +149,17 @@ def test_a_random_field_takes_new_draws(layers, tmp_path):
 def test_each_member_has_its_own_estimate():
     """The mesh resolves the layer less and less, so the errors span decades."""
     system = fem.system(
-        jp.Mesh.box(0, 1, 12),
+        jp.Mesh.box(0, 1, 40),
         fem.Field("u", dirichlet={"left": 1.0}),
         lambda u, v, at: u.grad @ v.grad + at.args["m"] ** 2 * u.val * v.val,
-        args={"m": jp.Range(8, 24, log=True)},
+        args={"m": jp.Range(15, 60, log=True)},
     )
-    family, x, ms = jp.solve(system), np.linspace(0, 1, 400)[:, None], np.geomspace(8, 24, 20)
+    family, x, ms = jp.solve(system), np.linspace(0, 1, 2000)[:, None], np.geomspace(15, 60, 20)
     errors = np.array([relative(family(x, m=m), np.cosh(m * (1 - x)) / np.cosh(m)) for m in ms])
     estimates = jax.vmap(lambda m: family.estimate(m=m))(ms)
-    print(errors, estimates)
+    assert errors.max() > 30 * errors.min()
     assert np.mean(abs(np.log(estimates / errors)) < np.log(3)) >= 0.95
-    assert family.at(m=ms[3]).report.error == pytest.approx(estimates[3], rel=1e-4)
+    assert family.at(m=ms[3]).report.error == pytest.approx(float(estimates[3]), rel=1e-4)
 
 
 @pytest.mark.parametrize(

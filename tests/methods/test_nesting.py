@@ -110,7 +110,7 @@ REFUSED = {
     (name, wrapper): f"{name} cannot run inside"
     for name in ("March", "Family", "Invert", "JointTrain")
     for wrapper in WRAPPERS
-} | {("Direct", "Family"): "solves one member"}
+} | {("Direct", "Family"): "solves one member", ("March", "Family"): "over a march takes"}
 
 
 def check_resuming(system, method, tmp_path, monkeypatch):

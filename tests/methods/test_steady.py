@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 from functools import partial
 
 import jax
@@ -11,7 +12,7 @@ import scipy.sparse as sp
 from flax import nnx
 
 import jaxprec as jp
-from jaxprec import fem
+from jaxprec import fem, progress
 
 NET = jp.MLP(2, 1, width=12, depth=2, frequency=2.0)
 
@@ -117,6 +118,18 @@ def test_the_progress_bar_shows_only_where_wanted(poisson, capsys):
     assert capsys.readouterr() == ("", "")
     jp.solve(poisson, jp.Train(50), net=NET, progress=True)
     assert "training" in capsys.readouterr().err
+
+
+def test_the_progress_bar_names_a_long_factorisation_while_it_runs(poisson, capsys, monkeypatch):
+    def slow(A):
+        for _ in range(1000):
+            if "factoring" in capsys.readouterr().err:
+                return jp.ilu(A)
+            time.sleep(0.02)
+        raise AssertionError("it never showed")
+
+    monkeypatch.setattr(progress, "TICK", 0.02)
+    jp.solve(poisson, jp.Auto(preconditioner=slow), progress=True)
 
 
 def test_a_network_of_the_wrong_shape(poisson):
