@@ -164,10 +164,11 @@ class Enriched:
 
     @cached_property
     def _factors(self) -> list[tuple[np.ndarray, ...]]:
-        """For each field, from the rich and from the own nodal values to values weighted for quadrature."""
+        """For each field, from the rich and from the own nodal values to an orthonormal basis's weights."""
         pairs = list(zip(self.tests.spaces, self.variational.tests.spaces, strict=True))
         xi, weights = quadrature.on_cell(self.mesh.reference_cell, 2 * max(rich.degree for rich, _ in pairs))
-        return [tuple(space.element.tabulate(xi)[0].T * np.sqrt(weights) for space in pair) for pair in pairs]
+        tables = [[space.element.tabulate(xi)[0].T * np.sqrt(weights) for space in pair] for pair in pairs]
+        return [tuple(table @ np.linalg.qr(pair[0].T)[0] for table in pair) for pair in tables]
 
     def _two_level(self, A: SharedMatrix, is_own: np.ndarray, coarse: Solve | None) -> Solve:
         free, basis = _free_basis(self.variational.discretisation.constraints)

@@ -43,4 +43,4 @@ class SharedMatrix:
             == self.processes.rank
         )
         kept, sent = (sp.diags_array(1.0 * rows).tocsr() for rows in (is_own, ~is_own))
-        return replace(self, part=kept @ (self.part + self.processes.sum(sent @ self.part))), is_own
+        return replace(self, part=kept @ self.part + kept @ self.processes.sum(sent @ self.part)), is_own
