@@ -131,10 +131,7 @@ def test_what_cannot_be_updated_is_refused(laplacian):
 
 
 def test_without_the_kernel_it_factors_afresh(laplacian, monkeypatch):
-    def missing(name):
-        raise jp.BackendError("no kernel")
-
-    monkeypatch.setattr(native, "library", missing)
+    monkeypatch.setattr(native, "has_routines", lambda: False)
     A = laplacian(8)
     assert jp.ilu(A, backend="dense").update(2 * A).error == jp.ilu(2 * A, backend="dense").error
 
