@@ -81,6 +81,7 @@ def measure(case: Case) -> dict[str, Any]:
         "estimates within 3": np.mean(abs(np.log(ratios)) <= np.log(3)),
         "estimate over error": [ratios.min(), ratios.max()],
         "query ms": timed(jax.jit(lambda query: family(points[0], **query)), queries)[1],
+        "at the nodes ms": timed(jax.jit(lambda query: family.at(**query).values), queries)[1],
         "at new points ms": timed(
             partial(jax.jit(lambda x, query: family(x, **query)), points[0]), queries[:DIRECT]
         )[1],

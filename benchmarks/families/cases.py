@@ -28,10 +28,10 @@ def plate(degree: int) -> jp.System:
     return runpy.run_path(str(Path(__file__).parents[2] / "examples" / "design.py"))["plate"](degree)
 
 
-def cavity(degree: int) -> jp.System:
+def cavity(degree: int, cells: int = 20, grading: float = 0.5) -> jp.System:
     walls = {"boundary": 0.0, "top": lambda at: (4 * at.x[0] * (1 - at.x[0]), 0.0)}
     return fem.system(
-        jp.Mesh.box([0, 0], [1, 1], 20, grading=0.5),
+        jp.Mesh.box([0, 0], [1, 1], cells, grading=grading),
         [
             fem.Field("u", shape=(2,), degree=degree, dirichlet=walls),
             fem.Field("p", degree=degree - 1, pin=((0, 0), 0.0)),
@@ -103,7 +103,9 @@ def blocks(degree: int) -> jp.System:
 
 CASES = {
     "plate": Case(plate, 1),
+    "plate-2": Case(plate, 2),
     "cavity": Case(cavity, 2, checked=4),
+    "cavity-graded": Case(lambda degree: cavity(degree, 30 if degree == 4 else 20, 0.95), 3, checked=4),
     "hole": Case(hole, 2, around_the_hole),
     "transport": Case(transport, 1, plume, jp.March(np.linspace(0, 1, 5), tol=1e-4)),
     "blocks": Case(blocks, 1),

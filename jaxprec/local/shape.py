@@ -22,12 +22,15 @@ class Shape:
     reference: Mesh
     nodes: Polynomial
 
+    def geometry(self, place: Numbers) -> Numbers:
+        return self.nodes(place)[self._cell_nodes]
+
     def mesh(self, place: np.ndarray) -> Mesh:
-        return moved_to(self.reference, np.asarray(self.nodes(place))[self._cell_nodes])
+        return moved_to(self.reference, np.asarray(self.geometry(place)))
 
     def pulled_back(self, points: Numbers, place: Numbers) -> jax.Array:
         """From points (n, d) of one member to the reference mesh's, in pure JAX."""
-        return _pulled_back(jax.tree.map(np.copy, self._tree), self.nodes(place)[self._cell_nodes], points)
+        return _pulled_back(jax.tree.map(np.copy, self._tree), self.geometry(place), points)
 
     @cached_property
     def _cell_nodes(self) -> np.ndarray:

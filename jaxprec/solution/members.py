@@ -9,8 +9,10 @@ import numpy as np
 
 from jaxprec import fem
 from jaxprec.errors import InputError
+from jaxprec.functions import Places
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.local.expansion import Expansion
+from jaxprec.mesh.locate import nearest
 from jaxprec.solution.contents import Contents
 from jaxprec.system import Parameter
 from jaxprec.system.args import on_mesh
@@ -53,6 +55,28 @@ def placed(member: C) -> C:
     points = np.concatenate([space.points.repeat(size, axis=0) for space, size in interpolant.spaces])
     args = on_mesh(member.args, function.mesh)
     return replace(member, interpolant=interpolant, dofs=replace(dofs, points=points), args=args)
+
+
+def is_traced_member(member: Contents) -> bool:
+    return isinstance(member.function, Expansion) and is_traced(member.function.place)
+
+
+def at_nodes(member: Contents) -> tuple[PyTree, PyTree]:
+    """The `points` and `values` of a traced member. Compiled code is left with a product for each."""
+    function, (points, node) = member.function, member.dofs.nodes
+    assert isinstance(function, Expansion) and isinstance(member.interpolant, fem.Interpolant)
+    (cells, xi), mesh = nearest(member.interpolant.mesh, points), function.modes.mesh
+    shares, levels = mesh.element.tabulate(xi)[0], np.arange(function.modes.levels)
+    own = np.einsum("pn,pni->pi", shares, mesh.geometry[cells])
+    modes = function.modes.jets(own, levels, Places(cells, xi))[node, :, member.dofs.components, 0]
+    if function.shape:
+        points = (shares[..., None] * function.shape.geometry(place(member))[cells]).sum(axis=1)
+    factors = function.factors
+    if member.pieces and member.times is not None:
+        kept = member.pieces.combined(np.eye(function.levels), member.times)
+        factors = replace(factors, coefficients=kept @ factors.coefficients)
+    values = jnp.matmul(factors(place(member)), modes.T, precision="highest")
+    return points[node], values[0] if member.times is None else values
 
 
 def place(member: Contents) -> Numbers:

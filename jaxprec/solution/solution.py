@@ -54,6 +54,8 @@ class Solution(Contents, Source):
     @cached_property
     def values(self) -> np.ndarray:
         """The value of each unknown in the matrix's order, (N,), or after a march (len(times), N)."""
+        if members.is_traced_member(self):
+            return members.at_nodes(self)[1]
         if self.pieces is not None and self.times is not None:
             return self.pieces.combined(self.level_values, self.times)
         return self.level_values[0] if self.times is None else self.level_values
@@ -61,7 +63,7 @@ class Solution(Contents, Source):
     @property
     def points(self) -> np.ndarray:
         """(N, d) the coordinates of each unknown. After a march that changed its mesh, on the last one."""
-        return self.dofs.points
+        return members.at_nodes(self)[0] if members.is_traced_member(self) else self.dofs.points
 
     @property
     def components(self) -> np.ndarray:
@@ -81,6 +83,7 @@ class Solution(Contents, Source):
     def at(self, /, **parameters: ArrayLike) -> Solution:
         """One member of a family. It is differentiable in the values, which may be traced.
 
+        Its `values` and `points` then follow them, at nodes that move with a shape.
         If they are not, its report has its own estimated error, and a shape that they move has its own mesh.
 
         Example:

@@ -55,6 +55,7 @@ def test_a_march_holds_between_its_times_with_its_derivatives(marched, rod, tmp_
     member, fading = marched.at(k=0.1), np.exp(-0.1 * np.pi**2 * marched.times)
     np.testing.assert_allclose(member.integrate(lambda u, at: u.val), 2 / np.pi * fading, rtol=1e-4)
     np.testing.assert_allclose(member.values, np.outer(fading, np.sin(np.pi * rod.points)), atol=1e-4)
+    np.testing.assert_allclose(jax.jit(lambda k: marched.at(k=k).values)(0.1), member.values, atol=1e-5)
     np.testing.assert_allclose(member.grad(XT)[:, 0, 1], -0.1 * np.pi**2 * decay(0.1), atol=2e-3)
     np.testing.assert_allclose(rod.reaction(member, "left")[1:, 0], -0.1 * np.pi * fading[1:], rtol=1e-3)
     member.export(tmp_path / "member.pvd")
@@ -110,6 +111,15 @@ def test_a_shape_takes_the_points_of_each_member(pipe, tmp_path):
     assert member.integrate(lambda u, at: 1.0) == pytest.approx(np.pi / 4 * (4 - 0.64), rel=1e-4)
     assert np.linalg.norm(member.points, axis=1).min() == pytest.approx(0.8)
     assert pipe.reaction(member, "right") == pytest.approx(np.pi / 2 / np.log(2.5), rel=1e-3)
+
+    def at_nodes(r):
+        return (own := family.at(r=r)).points, own.values
+
+    (points, values), (_, slopes) = jax.jit(lambda r: jax.jvp(at_nodes, (r,), (1.0,)))(0.8)
+    np.testing.assert_allclose(points, member.points, atol=1e-5)
+    share = (np.linalg.norm(points, axis=1) - 0.8) / 1.2
+    carried = jax.jvp(lambda r: jnp.log(1 + share * (2 - r) / r) / jnp.log(2 / r), (0.8,), (1.0,))
+    assert relative(values, carried[0]) < 3e-4 and relative(slopes, carried[1]) < 1e-2
 
 
 BLOCK = np.arange(36) // 12
