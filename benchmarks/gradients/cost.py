@@ -1,4 +1,4 @@
-"""What a gradient costs over a value, in time and in a march's memory: `python -m benchmarks.gradients.cost`."""
+"""A gradient's time over a value's, and its memory in a march: `python -m benchmarks.gradients.cost`."""
 
 import resource
 from concurrent.futures import ProcessPoolExecutor
