@@ -41,7 +41,7 @@ def _bisection(points: np.ndarray, edges: np.ndarray, count: int, least: float) 
     x = points - points.mean(axis=0)
     x /= abs(x).max()
     normals = [*np.eye(x.shape[1]), np.linalg.eigh(x.T @ x)[1][:, -1]]
-    sides = [np.lexsort((*x.T, np.round(x @ normal, 7))).argsort() < count for normal in normals]
+    sides = [_lowest(np.round(x @ normal, 7), x, count) for normal in normals]
     side = min(sides, key=lambda side: np.count_nonzero(np.not_equal(*side[edges])))
     piece = _pieces(len(x), edges[:, np.equal(*side[edges])])
     for which in (True, False):
@@ -49,6 +49,14 @@ def _bisection(points: np.ndarray, edges: np.ndarray, count: int, least: float) 
         if (moved != side).any() and 0 < moved.sum() < len(moved):
             side, piece = moved, _pieces(len(x), edges[:, np.equal(*moved[edges])])
     return piece
+
+
+def _lowest(heights: np.ndarray, x: np.ndarray, count: int) -> np.ndarray:
+    """Marks `count` points, without sorting all. The coordinates decide between those of equal height."""
+    level = np.partition(heights, count)[count]
+    is_low, tied = heights < level, np.flatnonzero(heights == level)
+    is_low[tied[np.lexsort(x[tied].T)[: count - is_low.sum()]]] = True
+    return is_low
 
 
 def _pieces(count: int, edges: np.ndarray) -> np.ndarray:

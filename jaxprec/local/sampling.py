@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from jaxprec.memory import Budget
 from jaxprec.mesh import Mesh
 
 IN_CACHE = 512  # points whose features are computed at once
+
+Overlap = tuple[np.ndarray, np.ndarray]
+"""A patch's cells among a sample's, and its window at their corners."""
 
 
 class Sample:
@@ -63,7 +67,7 @@ class Sample:
         self._linear = Lagrange(mesh.reference_cell, 1)
         self._bases: dict[Element, np.ndarray] = {}
         self._box = box_of(mesh, cells)
-        self._overlaps: dict[Support, tuple[np.ndarray, np.ndarray] | None] = {}
+        self._overlaps: dict[Support, Overlap | None] = {}
         self._features: dict[Support, np.ndarray] = {}
 
     @property
@@ -112,8 +116,11 @@ class Sample:
         dim, *shape = self.x.shape
         width = 1 + dim + dim**2 * (self._bending is not None)
         jets = [np.zeros((width, len(functions), size, *shape)) for size in sizes]
-        for patch in dict.fromkeys(patch for function in functions for patch in function):
-            if (overlap := self._overlap(patch)) is None:
+        patches = dict.fromkeys(patch for function in functions for patch in function)
+        if new := [patch for patch in patches if patch not in self._overlaps]:
+            self._overlaps |= self._overlaps_of(new)
+        for patch in patches:
+            if (overlap := self._overlaps[patch]) is None:
                 continue
             zero = 0 * next(function[patch] for function in functions if patch in function)
             weights = np.hstack([function.get(patch, zero) for function in functions])
@@ -125,15 +132,15 @@ class Sample:
                 jets[patch.field][..., rows, :] += _product(window[:, None], own, dim)
         return jets
 
-    def _overlap(self, patch: Support) -> tuple[np.ndarray, np.ndarray] | None:
-        """A patch's cells among this sample's, and its window at their corners."""
-        if patch not in self._overlaps:
-            self._overlaps[patch] = None
-            if (patch.box[0] <= self._box[1]).all() and (self._box[0] <= patch.box[1]).all():
-                rows = np.searchsorted(self.cells, patch.cells).clip(max=len(self.cells) - 1)
-                if (inside := self.cells[rows] == patch.cells).any():
-                    self._overlaps[patch] = rows[inside], patch.window[inside]
-        return self._overlaps[patch]
+    def _overlaps_of(self, patches: Sequence[Support]) -> dict[Support, Overlap | None]:
+        found: dict[Support, Overlap | None] = dict.fromkeys(patches)
+        low, high = np.stack([patch.box for patch in patches], axis=1)
+        is_sampled = np.zeros(len(patches[0].cover.corners), bool)
+        is_sampled[self.cells] = True
+        for patch in compress(patches, ((low <= self._box[1]) & (self._box[0] <= high)).all(axis=1)):
+            if len(inside := np.flatnonzero(is_sampled[patch.cells])):
+                found[patch] = np.searchsorted(self.cells, patch.cells[inside]), patch.window[inside]
+        return found
 
     def _add_natively(
         self, patch: Support, weights: np.ndarray, rows: np.ndarray, window: np.ndarray, jets: np.ndarray
