@@ -40,7 +40,7 @@ def run(python: str, limit: float, *arguments: object) -> dict[str, Any] | None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--peers", default=sys.executable, help="a Python with feax, torch-fem and scikit-sparse 0.5"
+        "--peers", default=sys.executable, help="a Python with feax[amg], torch-fem and scikit-sparse 0.5"
     )
     parser.add_argument("--limit", type=float, default=90, help="seconds for one setting")
     options = parser.parse_args()
