@@ -17,9 +17,11 @@ from jaxprec.system.ranges import deviations_of, values_at
 from jaxprec.typing import Header
 
 STARTS, SEARCHES = 64, 3  # places that are tried, and the best of them from which to search
+POOR = 3  # times the noise, by which a fit may miss
 
 OPEN = "The observations do not determine {!r}: other values fit them as well."
 AT_AN_END = "{!r} is at an end of its range, and may lie beyond it."
+MISFIT = "The best member misses the observations by {:.3g} times their noise, so its error bars do not hold."
 
 
 def calibrate(family: Solution, observations: Observations) -> Solution:
@@ -41,7 +43,7 @@ def calibrate(family: Solution, observations: Observations) -> Solution:
     """
     ranges = _checked(family, observations)
     with jax.enable_x64(True):
-        place, covariance, noise = _fitted(family, ranges, observations)
+        place, covariance, noise, misfit = _fitted(family, ranges, observations)
     member, deviations = family.at(**values_at(ranges, place)), {}
     for (name, span), k in zip(
         ranges.items(), np.cumsum([own.size for own in ranges.values()]) - 1, strict=True
@@ -53,6 +55,12 @@ def calibrate(family: Solution, observations: Observations) -> Solution:
                 warnings.warn(
                     (OPEN if deviation > 0.5 else AT_AN_END).format(name), RuntimeWarning, stacklevel=2
                 )
+    if observations.noise is not None and misfit > POOR:
+        warnings.warn(MISFIT.format(misfit), RuntimeWarning, stacklevel=2)
+    try:
+        _check_inside(member, observations)
+    except InputError as error:
+        warnings.warn(f"The shape that fits best misses a sensor. {error}", RuntimeWarning, stacklevel=2)
     entries: Header = {"noise": noise.tolist(), "deviations": deviations, **observations.counts}
     return replace(member, report=replace(member.report, **entries))
 
@@ -69,15 +77,20 @@ def _checked(family: Solution, observations: Observations) -> dict[str, Paramete
     observations.check(family.dofs, family.times)
     if family.times is not None:
         timeline.checked(family.times, observations.points[:, -1])
-    if family.interpolant and not getattr(family.function, "shape", None):
-        family.interpolant.stencils(observations.points[:, : family.dofs.dim])  # which refuses points outside
+    if not getattr(family.function, "shape", None):
+        _check_inside(family, observations)
     return {name: family.ranges[name] for name in names}
+
+
+def _check_inside(solution: Solution, observations: Observations) -> None:
+    if solution.interpolant:
+        solution.interpolant.stencils(observations.points[:, : solution.dofs.dim])  # which refuses the others
 
 
 def _fitted(
     family: Solution, ranges: dict[str, Parameter], observations: Observations
 ) -> tuple[np.ndarray, ...]:
-    """The likeliest place, its covariance, and the noise of each measured component."""
+    """The likeliest place, its covariance, each measured component's noise, and the misfit over that."""
     is_given, widths = np.isfinite(observations.values), deviations_of(ranges)
     given, (measured, group) = (
         observations.values[is_given],
@@ -107,9 +120,11 @@ def _fitted(
     starts = sorted(starts, key=lambda x: float(np.linalg.norm(residuals(x, noise))))[:SEARCHES]
     for _ in range(4 if observations.noise is None else 1):
         starts = [(fit := min(map(search, starts), key=lambda fit: fit.cost)).x]
-        covariance = np.linalg.inv(fit.jac.T @ fit.jac + 1e-6 * np.eye(len(widths)))
+        inverse = np.linalg.pinv(np.r_[fit.jac, 1e-3 * np.eye(len(widths))], 0)
         if observations.noise is None:  # each parameter that the data determine takes up one of them
-            free = np.bincount(group, 1 - (fit.jac @ covariance * fit.jac).sum(axis=1)[: len(given)])
-            found = noise * np.sqrt(np.bincount(group, fit.fun[: len(given)] ** 2) / free.clip(1e-3))
+            free = np.bincount(group, 1 - (fit.jac * inverse.T[: len(fit.jac)]).sum(axis=1)[: len(given)])
+            if free.min() < 0.1:
+                raise InputError("The observations are too few to show their own noise. Give them a noise=.")
+            found = noise * np.sqrt(np.bincount(group, fit.fun[: len(given)] ** 2) / free)
             noise = np.maximum(found, 1e-9 * sizes)
-    return fit.x, covariance, noise
+    return fit.x, inverse @ inverse.T, noise, np.sqrt(np.mean(fit.fun[: len(given)] ** 2))
