@@ -60,6 +60,7 @@ def preconditioned_loss(
             )
         if values.dtype not in by_precision:
             by_precision[values.dtype] = placed(made)
-        return mean_square(by_precision[values.dtype], model.parts, model.checked(args), values)
+        with host.raising():
+            return mean_square(by_precision[values.dtype], model.parts, model.checked(args), values)
 
     return loss

@@ -23,6 +23,7 @@ from jaxprec.methods.march import March
 from jaxprec.methods.members import EachAlone, Members, OnSharedPatches, Unsuited, naming, worst_of
 from jaxprec.nets import chebyshev
 from jaxprec.system import System
+from jaxprec.system.field import Values
 from jaxprec.system.ranges import deviations_of, place_of, values_at
 
 GOAL = 1e-5  # for the error of interpolating in the parameters, unless there is a tol or the mesh's is larger
@@ -37,6 +38,10 @@ FADED = 0.05  # of the largest member's size, below which a member's error is no
 VARIED = (
     "The solution varies too quickly with the parameters, or has a kink in them. Narrow or split their "
     "ranges, or sample one that spans decades with log=True."
+)
+TRUNCATED = (
+    "What a RandomField's expansion leaves out limits the accuracy. Raise its terms=, or for a rough medium "
+    "train a neural operator with jp.preconditioned_loss."
 )
 
 
@@ -158,24 +163,28 @@ class _Growth:
 
     def _assessed(self, misses: np.ndarray) -> Iterate:
         """With the report of the worst check, and an estimate for every member."""
-        (function, rows), found = self._compressed(misses.max()), []
+        (function, rows), ranges = self._compressed(misses.max()), self.problem.system.ranges
         chosen = np.union1d(
             np.arange(self.count - 1), [misses.argmax() if misses.argmax() >= self.count else self.count - 1]
         )
-        with self.problem.clock.phase("estimating"):
-            for k, place in zip(chosen, self.places[chosen], strict=True):
-                member = replace(function, place=place)
-                found.append(
-                    self.members.assessed(self.checks[k], member, np.asarray(function.factors(place)) @ rows)
-                )
-        worst = worst_of(found)
-        if worst.report["error"] is not None:
+
+        def assessed(args: Values, place: np.ndarray) -> Iterate:
+            with self.problem.clock.phase("estimating"):
+                values = np.asarray(function.factors(place)) @ rows
+                return self.members.assessed(args, replace(function, place=place), values)
+
+        found = [assessed(self.checks[k], self.places[k]) for k in chosen]
+        worst, regression = worst_of(found), None
+        if (error := worst.report["error"]) is not None:
             errors = np.array([list(own.report["errors"].values()) for own in found])
-            function = replace(function, errors=_regression(self.places[chosen], np.log(errors.clip(1e-16))))
+            regression = _regression(self.places[chosen], np.log(errors.clip(1e-16)))
         if worst.stopped != "tolerance" and misses.max() > 2 * MISSED:
-            warnings = tuple(text.replace(worst.report["advice"] or "\0", VARIED) for text in worst.warnings)
-            worst = replace(worst, warnings=warnings).reporting(advice=VARIED)
-        return self._answer(worst, function)
+            worst = _advised(worst, VARIED)
+        if worst.stopped != "tolerance" and error and np.isfinite(deviations_of(ranges)).any():
+            place = self.places[chosen[errors.max(axis=1).argmax()]]
+            if (assessed(self.members.args(place), place).report["error"] or error) < error / 2:
+                worst = _advised(worst, TRUNCATED)
+        return self._answer(worst, replace(function, errors=regression))
 
     def _answer(self, iterate: Iterate, function: Expansion) -> Iterate:
         pieces = self.members.pieces
@@ -183,6 +192,12 @@ class _Growth:
         return replace(iterate, times=self.times, pieces=pieces).reporting(
             members=len(function.factors.degrees), bound=None, time_steps=pieces and len(pieces.breaks) - 1
         )
+
+
+def _advised(iterate: Iterate, advice: str) -> Iterate:
+    """In place of the advice that it had, in its warnings too."""
+    warnings = tuple(text.replace(iterate.report["advice"] or "\0", advice) for text in iterate.warnings)
+    return replace(iterate, warnings=warnings).reporting(advice=advice)
 
 
 def _low_rank(terms: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Choosing one member of a family."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
@@ -92,4 +93,5 @@ def errors(member: Contents) -> Numbers:
             "Only a finished family of local networks has an estimate for each member. See report.error."
         )
     logarithms = member.function.errors(place(member))
-    return (jnp if is_traced(logarithms) else np).exp(logarithms)
+    excess = math.prod(own.excess(member.args[name]) for name, own in member.ranges.items())
+    return (jnp if is_traced(logarithms) else np).exp(logarithms) * excess

@@ -22,7 +22,7 @@ from jaxprec.typing import Arrays, Numbers, PyTree
 SLACK = 1e-6  # of a range, by which a value may lie outside it: float32 rounds that far
 DRAWS, HELD_OUT = 1000, 32  # of a random field, to expand it and to check a family with
 NEGLIGIBLE = 1e-5  # of its deviation, which its expansion may leave out
-BEYOND = 1.6  # times the largest coefficient among the draws, up to which a family reaches
+BEYOND = 1.6  # times the largest coefficient and remainder among the draws, up to which a family reaches
 
 
 class Parameter(ABC):
@@ -53,6 +53,10 @@ class Parameter(ABC):
         """A value that has a place, as a form takes it."""
         self.normalised(name, value)
         return value
+
+    def excess(self, value: PyTree) -> PyTree:
+        """What its place leaves out of a value, over what is left out of the `draws`. At least 1."""
+        return 1.0
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,8 @@ class Range(Parameter):
 
     def normalised(self, name: str, value: PyTree) -> PyTree:
         xp: Any = jnp if isinstance(value, jax.core.Tracer) else np
-        if np.shape(value) != () or not jnp.isrealobj(value):
+        is_numeric = isinstance(value, Real | np.ndarray | jax.Array)
+        if not is_numeric or np.shape(value) != () or not jnp.isrealobj(value):
             raise InputError(f"{name} must be one real number, not {value!r}. Use jax.vmap for several.")
         with np.errstate(all="ignore"):
             low, high, x = (xp.log(x) if self.log else x for x in (self.low, self.high, value))
@@ -110,7 +115,7 @@ class Range(Parameter):
         inside = abs(place) <= 1 + SLACK
         if xp is np and not inside:
             raise InputError(f"{name}={value} is outside the family's range, {self.low:g} to {self.high:g}.")
-        return xp.where(inside, place, np.nan)
+        return place * xp.where(inside, 1, np.nan)  # so that a gradient is NaN too
 
 
 @dataclass(eq=False, repr=False)
@@ -150,13 +155,14 @@ class RandomField(Parameter):
         modes = np.linalg.qr(changes.T @ mixes[:, :count])[0].T
         coefficients = (rows - mean) @ modes.T
         reach, left = BEYOND * abs(coefficients).max(axis=0), rows - mean - coefficients @ modes
+        rounding = 1e-4 * (reach[0] + np.linalg.norm(mean))
         self.arrays = {
             "is_nodal": np.array(is_nodal),
             "mean": mean.reshape(draws.shape[1:]),
             "modes": modes,
             "reach": reach,
             "deviations": coefficients.std(axis=0) / reach,
-            "left_out": 3 * np.linalg.norm(left, axis=1).max() + 1e-4 * (reach[0] + np.linalg.norm(mean)),
+            "left_out": BEYOND * np.linalg.norm(left, axis=1).max() + rounding,
             "held_out": draws[:HELD_OUT].copy(),
         }
 
@@ -181,30 +187,44 @@ class RandomField(Parameter):
         return self._data((jnp if is_traced(place) else np).exp(values) if self.log else values)
 
     def normalised(self, name: str, value: PyTree) -> PyTree:
-        mean, modes, reach = (self.arrays[name].copy() for name in ("mean", "modes", "reach"))
         xp: Any = jnp if is_traced(value) else np
-        values = xp.asarray(value.values if isinstance(value, MeshData) else value)
-        if values.shape != mean.shape or not jnp.isrealobj(values):
-            raise InputError(
-                f"{name} must be real, of shape {mean.shape}, not {values.dtype} of {values.shape}."
-            )
-        with np.errstate(all="ignore"):
-            change = ((xp.log(values) if self.log else values) - mean).ravel()
-            place = (modes * change).sum(axis=1) / reach
-            left = xp.linalg.norm(change - ((place * reach)[:, None] * modes).sum(axis=0))
+        values, shape = xp.asarray(self._values(name, value)), self.arrays["mean"].shape
+        if values.shape != shape or not jnp.isrealobj(values):
+            raise InputError(f"{name} must be real, of shape {shape}, not {values.dtype} of {values.shape}.")
+        place, left = self._projected(values)
         inside = (abs(place).max() <= 1 + SLACK) & (left <= float(self.arrays["left_out"]))
         if xp is np and not inside:
             raise InputError(
                 f"{name} is unlike anything that its sampler drew, so the family does not hold it."
             )
-        return xp.where(inside, place, np.nan)
+        return place * xp.where(inside, 1, np.nan)
 
     def draws(self, random: np.random.Generator, count: int) -> list[PyTree]:
         return list(map(self._data, random.permutation(self.arrays["held_out"])[:count]))
 
     def checked(self, name: str, value: PyTree) -> MeshData:
-        values = super().checked(name, value.values if isinstance(value, MeshData) else value)
+        values = super().checked(name, self._values(name, value))
         return self._data(values if is_traced(values) else np.array(values, float))
+
+    def excess(self, value: PyTree) -> PyTree:
+        usual = np.mean([self._projected(draw)[1] for draw in self.arrays["held_out"]])
+        least = self.arrays["left_out"] / 5  # where nothing is left out, the remainders are rounding errors
+        return (self._projected(value.values)[1] / float(max(usual, least))).clip(1)
+
+    def _projected(self, values: Numbers) -> tuple[PyTree, PyTree]:
+        """Their place, and the norm of the remainder."""
+        mean, modes, reach = (self.arrays[name].copy() for name in ("mean", "modes", "reach"))
+        xp: Any = jnp if is_traced(values) else np
+        with np.errstate(all="ignore"):
+            change = ((xp.log(values) if self.log else values) - mean).ravel()
+            place = (modes * change).sum(axis=1) / reach
+            return place, xp.linalg.norm(change - ((place * reach)[:, None] * modes).sum(axis=0))
+
+    def _values(self, name: str, value: PyTree) -> PyTree:
+        kind = PerNode if self.arrays["is_nodal"] else PerCell
+        if isinstance(value, MeshData) and not isinstance(value, kind):
+            raise InputError(f"{name} is drawn as a {kind.__name__}, not as a {type(value).__name__}.")
+        return value.values if isinstance(value, kind) else value
 
     def _data(self, values: Numbers) -> MeshData:
         data = (PerNode if self.arrays["is_nodal"] else PerCell)(values)

@@ -75,8 +75,19 @@ def test_a_family_recovers_a_parameter_with_its_deviation(marched):
     deviation = found.report.noise[0] / np.linalg.norm(np.pi**2 * XT[:, 1] * decay(0.2))
     assert found.report.deviations["k"] == pytest.approx(deviation, rel=0.05)
     assert abs(found.args["k"] - 0.2) < 3 * deviation and 0.007 < found.report.noise[0] < 0.013
-    with pytest.warns(RuntimeWarning, match="end of its range"):
+
+
+def test_calibration_says_what_it_cannot_know(marched):
+    with pytest.warns(RuntimeWarning, match="times their noise"), pytest.warns(match="end of its range"):
         jp.calibrate(marched, jp.Observations(XT, decay(0.7), noise=0.01))
+    with pytest.raises(jp.InputError, match="too few"):
+        jp.calibrate(marched, jp.Observations(XT[20:21], decay(0.2)[20:21]))
+
+
+def test_a_value_outside_its_range_has_no_gradient(marched):
+    assert np.isnan(jax.jit(jax.grad(lambda k: marched.estimate(k=k)))(9.0))
+    with pytest.raises(jp.InputError, match="one real number"):
+        marched(XT, k="0.2")
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +122,9 @@ def test_a_shape_takes_the_points_of_each_member(pipe, tmp_path):
     assert member.integrate(lambda u, at: 1.0) == pytest.approx(np.pi / 4 * (4 - 0.64), rel=1e-4)
     assert np.linalg.norm(member.points, axis=1).min() == pytest.approx(0.8)
     assert pipe.reaction(member, "right") == pytest.approx(np.pi / 2 / np.log(2.5), rel=1e-3)
+
+    with pytest.warns(RuntimeWarning, match="misses a sensor"):
+        jp.calibrate(family, jp.Observations(np.r_[x, [[2.0, 2.0]]], np.r_[exact(0.8), 1.0]))
 
     def at_nodes(r):
         return (own := family.at(r=r)).points, own.values
@@ -154,6 +168,21 @@ def test_a_random_field_takes_new_draws(layers, tmp_path):
     np.testing.assert_allclose(found.args["k"].values, k[BLOCK], rtol=3e-3)
     with pytest.raises(jp.InputError, match="unlike anything"):
         layers(X, k=np.linspace(0.7, 1.4, 36))
+    with pytest.raises(jp.InputError, match="drawn as a PerCell"):
+        layers(X, k=jp.PerNode(k[BLOCK]))
+
+
+def test_too_few_terms_show_in_the_advice_and_the_estimate():
+    spread = np.array([0.3, 0.03, 0.03])
+    k = jp.RandomField(lambda rng: jp.PerCell(np.exp(rng.normal(0, spread))[BLOCK]), log=True, terms=1)
+    u = fem.Field("u", dirichlet={"left": 0.0})
+    family = jp.solve(fem.system(jp.Mesh.box(0, 1, 36), u, fem.heat("k", source=1.0), args={"k": k}))
+    assert "terms=" in family.report.advice
+    k = np.exp([0, 0.15, 0])
+    error = relative(family(X, k=k[BLOCK]), through_layers(k))
+    assert error / 3 < jax.jit(lambda k: family.estimate(k=k))(k[BLOCK]) < 3 * error
+    with pytest.raises(jp.InputError, match="unlike anything"):
+        family(X, k=np.exp([0, 0.25, 0])[BLOCK])
 
 
 def test_each_member_has_its_own_estimate():
