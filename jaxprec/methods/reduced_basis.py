@@ -24,7 +24,7 @@ from jaxprec.methods.members import EachAlone, Members, OnSharedPatches, Unsuite
 from jaxprec.nets import chebyshev
 from jaxprec.system import System
 from jaxprec.system.field import Values
-from jaxprec.system.ranges import deviations_of, place_of, values_at
+from jaxprec.system.ranges import RandomField, deviations_of, place_of, values_at
 
 GOAL = 1e-5  # for the error of interpolating in the parameters, unless there is a tol or the mesh's is larger
 MEMBERS, ALONE = 600, 200  # the most that are trained on: on shared patches, and each alone
@@ -163,7 +163,7 @@ class _Growth:
 
     def _assessed(self, misses: np.ndarray) -> Iterate:
         """With the report of the worst check, and an estimate for every member."""
-        (function, rows), ranges = self._compressed(misses.max()), self.problem.system.ranges
+        function, rows = self._compressed(misses.max())
         chosen = np.union1d(
             np.arange(self.count - 1), [misses.argmax() if misses.argmax() >= self.count else self.count - 1]
         )
@@ -180,7 +180,8 @@ class _Growth:
             regression = _regression(self.places[chosen], np.log(errors.clip(1e-16)))
         if worst.stopped != "tolerance" and misses.max() > 2 * MISSED:
             worst = _advised(worst, VARIED)
-        if worst.stopped != "tolerance" and error and np.isfinite(deviations_of(ranges)).any():
+        has_field = any(isinstance(own, RandomField) for own in self.problem.system.ranges.values())
+        if worst.stopped != "tolerance" and error and has_field:
             place = self.places[chosen[errors.max(axis=1).argmax()]]
             if (assessed(self.members.args(place), place).report["error"] or error) < error / 2:
                 worst = _advised(worst, TRUNCATED)

@@ -154,15 +154,17 @@ class RandomField(Parameter):
         count = min(self.terms, np.count_nonzero(np.cumsum(squares[::-1]) > NEGLIGIBLE**2 * squares.sum()))
         modes = np.linalg.qr(changes.T @ mixes[:, :count])[0].T
         coefficients = (rows - mean) @ modes.T
-        reach, left = BEYOND * abs(coefficients).max(axis=0), rows - mean - coefficients @ modes
-        rounding = 1e-4 * (reach[0] + np.linalg.norm(mean))
+        reach = BEYOND * abs(coefficients).max(axis=0)
+        remainders = np.linalg.norm(rows - mean - coefficients @ modes, axis=1)
+        left_out = BEYOND * remainders.max() + 1e-4 * (reach[0] + np.linalg.norm(mean))
         self.arrays = {
             "is_nodal": np.array(is_nodal),
             "mean": mean.reshape(draws.shape[1:]),
             "modes": modes,
             "reach": reach,
             "deviations": coefficients.std(axis=0) / reach,
-            "left_out": BEYOND * np.linalg.norm(left, axis=1).max() + rounding,
+            "left_out": left_out,
+            "usual": np.maximum(remainders[:HELD_OUT].mean(), left_out / 5),  # well above rounding
             "held_out": draws[:HELD_OUT].copy(),
         }
 
@@ -207,9 +209,7 @@ class RandomField(Parameter):
         return self._data(values if is_traced(values) else np.array(values, float))
 
     def excess(self, value: PyTree) -> PyTree:
-        usual = np.mean([self._projected(draw)[1] for draw in self.arrays["held_out"]])
-        least = self.arrays["left_out"] / 5  # where nothing is left out, the remainders are rounding errors
-        return (self._projected(value.values)[1] / float(max(usual, least))).clip(1)
+        return (self._projected(value.values)[1] / float(self.arrays["usual"])).clip(1)
 
     def _projected(self, values: Numbers) -> tuple[PyTree, PyTree]:
         """Their place, and the norm of the remainder."""
