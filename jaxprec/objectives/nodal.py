@@ -72,10 +72,10 @@ class Nodal(Objective):
         return self.nodes.values(self.model, params)
 
     def errors(self, values: jax.Array, frozen: jax.Array | None = None) -> jax.Array:
-        """W P⁻¹ F(u), (n, N). Unless the steps are coupled, each takes those before it as given: `frozen`."""
+        """W P⁻¹ F(u), (n, N). Uncoupled steps take those before them from `frozen`, if it is given."""
         if self.coupled:
             return self.blocks.substitute(self.blocks.residuals(values, values)) * self.weights
-        earlier = jax.lax.stop_gradient(values if frozen is None else frozen)
+        earlier = values if frozen is None else jax.lax.stop_gradient(frozen)
         return self.blocks.solve(self.blocks.residuals(values, earlier), self.nodes.devices) * self.weights
 
     def causal_weights(self, errors: jax.Array) -> jax.Array:

@@ -79,9 +79,9 @@ class Variational(Objective):
 
     @jax.jit
     def errors(self, sampled: Sampled, frozen: Sampled | None = None) -> jax.Array:
-        """W P⁻¹ F, (n, N). Unless the steps are coupled, each takes those before it as given: `frozen`."""
+        """W P⁻¹ F, (n, N). Uncoupled steps take those before them from `frozen`, if it is given."""
         nodal, blocks, (values, own) = self.nodal, self.nodal.blocks, sampled
-        earlier = sampled if nodal.coupled else jax.lax.stop_gradient(frozen or sampled)
+        earlier = sampled if nodal.coupled or frozen is None else jax.lax.stop_gradient(frozen)
         residuals = jax.vmap(
             lambda step, held, new, *levels: self.operator.residual(step.inputs(levels), new, *held)
         )(self.steps, self.held, values, *_past(self.history, earlier[1]), own)

@@ -84,7 +84,7 @@ def test_vmapped_heads_equal_a_loop_over_them(coefficient, solves):
             for k, t in enumerate(times[1:]):
                 own = model.with_head(params, [w[..., k] for w in model.head(params)])
                 value, u = by_hand(model.level(0), own, previous, 0.1, coefficient(t))
-                previous, losses = jax.lax.stop_gradient(u), [*losses, value]
+                previous, losses = u, [*losses, value]
             weights = jnp.array([jnp.exp(-0.7 * sum(losses[:k])) for k in range(4)])
             return jax.lax.stop_gradient(weights / weights.sum()) @ jnp.array(losses)
 
@@ -92,6 +92,17 @@ def test_vmapped_heads_equal_a_loop_over_them(coefficient, solves):
     jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-7, atol=1e-11), ours, expected)
     assert len(loss.blocks.blocks) == solves
     assert [w.shape for w in model.head(params)] == [(1, 4), (12, 1, 4)]
+
+
+@pytest.mark.parametrize("objective", ["nodal", "variational"])
+def test_training_an_uncoupled_window_follows_a_wave(objective):
+    u = fem.Field("u", initial=lambda at: jnp.cos(jnp.pi * at.x[0]))
+    wave = fem.system(MESH, u, lambda u, v, at: u.dtt * v.val + u.grad @ v.grad)
+    march = jp.March(np.linspace(0, 0.25, 6), jp.Train(500), window=5)
+    solution = jp.solve(wave, march, net=NET, objective=objective)
+    x = np.linspace(0, 1, 9)
+    exact = np.cos(np.pi * x) * np.cos(np.pi / 4)
+    np.testing.assert_allclose(solution(np.c_[x, np.full(9, 0.25)])[:, 0], exact, atol=0.02)
 
 
 def test_factors_are_reused_while_the_matrix_is_unchanged(heat):
