@@ -24,7 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES)
     print(
-        "| Example | Unknowns | Weights | Estimated error | Distance from Direct | s | Direct, s |\n"
+        "| Example | Unknowns | Coefficients | Estimated error | Distance from Direct | s | Direct, s |\n"
         + "|---" * 7
         + "|"
     )

@@ -14,7 +14,8 @@ from jaxprec.elements import barycentric
 
 POINTS = 30_000
 HEADINGS = (
-    "Problem | Unknowns | Weights | Error | Direct | Gain | Gain in flux | Estimate / error | s | Direct, s"
+    "Problem | Unknowns | Coefficients | Error | Direct | Gain | Gain in flux | Estimate / error "
+    "| s | Direct, s"
 )
 
 
@@ -60,7 +61,7 @@ def row(name: str, problem: Problem) -> str:
     scales = [min(norm(true[:, k]), 2 * norm(true[:, k] - roots**2 @ true[:, k])) for k in parts]
     theirs, own = (np.array([norm((u - true)[:, k]) for k in parts]) / scales for u, _ in found)
     flux_errors = [norm(fluxes(*pair) - fluxes(true, slopes)) for pair in found]
-    weights = ours.report.parameters // (len(ours.values) if problem.march else 1)
+    coefficients = ours.report.parameters // (len(ours.values) if problem.march else 1)
     errors = (
         f"{own.max():.1e}",
         f"{theirs.max():.1e}",
@@ -68,7 +69,7 @@ def row(name: str, problem: Problem) -> str:
         _short(np.divide(*flux_errors)),
     )
     estimate = f"{(ours.report.error or np.nan) / own.max():.2f}"
-    cells = name, system.size, weights, *errors, estimate, f"{seconds[1]:.1f}", f"{seconds[0]:.1f}"
+    cells = name, system.size, coefficients, *errors, estimate, f"{seconds[1]:.1f}", f"{seconds[0]:.1f}"
     return f"| {' | '.join(map(str, cells))} |"
 
 

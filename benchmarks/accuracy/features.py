@@ -1,6 +1,6 @@
-"""Which features one patch should have, and whether training its hidden layer pays.
+"""Which features one patch should have, and whether a trained tanh layer would pay.
 
-Each fits exact values at 14 x 14 nodes with about 100 weights, and is scored between the nodes.
+Each fits exact values at 14 x 14 nodes with about 100 parameters, and is scored between the nodes.
 """
 
 from time import process_time
@@ -10,7 +10,7 @@ from scipy.optimize import least_squares
 
 from jaxprec.nets import chebyshev
 
-WEIGHTS = 105
+PARAMETERS = 105
 FUNCTIONS = {
     "smooth": lambda x: np.cos(2.5 * x[0] - x[1]) * np.sin(2 * x[1] + x[0] ** 2 / 2),
     "a front": lambda x: np.tanh(6 * (x[0] + 0.4 * x[1] ** 2)),
@@ -28,7 +28,7 @@ def _tanh(layer: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 
 def random_tanh(x: np.ndarray, values: np.ndarray, y: np.ndarray) -> np.ndarray:
-    layer = np.random.default_rng(0).normal(0, 0.6, (3, WEIGHTS))
+    layer = np.random.default_rng(0).normal(0, 0.6, (3, PARAMETERS))
     return _tanh(layer, y) @ np.linalg.lstsq(_tanh(layer, x), values)[0]
 
 
@@ -43,7 +43,7 @@ def trained_tanh(x: np.ndarray, values: np.ndarray, y: np.ndarray) -> np.ndarray
         slopes = (1 - hidden**2) * layer[3]
         return np.hstack([slopes * x[0, :, None], slopes * x[1, :, None], slopes, hidden])
 
-    start = np.random.default_rng(0).normal(0, 0.6, WEIGHTS // 4 * 4)
+    start = np.random.default_rng(0).normal(0, 0.6, PARAMETERS // 4 * 4)
     return network(
         least_squares(lambda w: network(w, x) - values, start, jacobian, method="lm", max_nfev=1000).x, y
     )

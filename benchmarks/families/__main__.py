@@ -1,4 +1,4 @@
-"""Families, on members that were not trained on: `python -m benchmarks.families [NAME ...]`."""
+"""Families, on members that they were not built from: `python -m benchmarks.families [NAME ...]`."""
 
 import argparse
 import json
@@ -76,7 +76,7 @@ def measure(case: Case) -> dict[str, Any]:
     found = {
         "unknowns": system.size,
         "members": family.report.members,
-        "training s": sum(family.report.seconds.values()),
+        "building s": sum(family.report.seconds.values()),
         "worst errors": errors.max(axis=0).tolist(),
         "estimates within 3": np.mean(abs(np.log(ratios)) <= np.log(3)),
         "estimate over error": [ratios.min(), ratios.max()],

@@ -1,7 +1,7 @@
 """pyMOR's reduced basis on the same members and points: `python -m benchmarks.families.peer`.
 
 It takes our matrices as affine sums, and a weak greedy in the energy norm with the min-theta bound. A query
-is its reduced solve and one dense product. Its training leaves out our assembly.
+is its reduced solve and one dense product. Its building time leaves out our assembly.
 """
 
 import json
@@ -88,7 +88,7 @@ def measure(
     return {
         "unknowns": system.size,
         "modes": reduced.order,
-        "training s": seconds,
+        "building s": seconds,
         "worst error": error,
         "query ms": milliseconds,
     }

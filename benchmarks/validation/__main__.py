@@ -1,4 +1,4 @@
-"""Run the published benchmarks by Direct() and by the default network, and rewrite the docs' table."""
+"""Run the published benchmarks by Direct() and by the default solve, and rewrite the docs' table."""
 
 import argparse
 import importlib
@@ -14,8 +14,8 @@ from benchmarks.validation import CASES, Case
 
 PAGE = Path(__file__).parents[2] / "docs/validation.md"
 HEAD = (
-    "| Case | Quantity | Published | Allowed | `Direct()` | Off by | Network | Off by "
-    "| Unknowns | s | s, network |"
+    "| Case | Quantity | Published | Allowed | `Direct()` | Off by | Patches | Off by "
+    "| Unknowns | s | s, patches |"
 )
 
 
@@ -23,13 +23,13 @@ def rows(name: str, case: Case) -> Iterator[str]:
     """One for each quantity. A value outside what is allowed is bold."""
     script = importlib.import_module(f"benchmarks.validation.{name}")
     found, seconds = [], []
-    for arguments in [(jp.Direct(),), ()] if case.has_network else [()]:
+    for arguments in [(jp.Direct(),), ()] if case.has_patches else [()]:
         jax.clear_caches()
         started = perf_counter()
         solution, values = script.run(*arguments)
         found.append([float(value) for value in values])
         seconds.append(f"{perf_counter() - started:.0f}")
-    blank = [""] * (not case.has_network)
+    blank = [""] * (not case.has_patches)
     label, cost = (
         f"[{case.title}](../benchmarks/validation/{name}.py)",
         [len(solution.points), *seconds, *blank],

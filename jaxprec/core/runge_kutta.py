@@ -48,7 +48,7 @@ class RungeKuttaMarch:
         """The state holds the `breaks`, the `segments` of levels and the `rates` at the steps' starts."""
         run = _Run(self, stepper, solver, state)
         while not state or state["breaks"][-1] < self.times[-1]:
-            with self.problem.clock.phase("training" if stepper.is_network else "solving"):
+            with self.problem.clock.phase("training" if stepper.has_patches else "solving"):
                 if not state:
                     run.begin()
                 run.step()
@@ -203,7 +203,7 @@ class _Run(Generic[L]):
         state["segments"] += (stepper.function(solved.levels),)
         if solved.rate is not None:
             state["rates"] += (stepper.function([solved.rate]),)
-        if stepper.is_network:  # the mesh's own solution goes along, by a Newton step
+        if stepper.has_patches:  # the mesh's own solution goes along, by a Newton step
             apart = np.r_[state["apart"], np.tile(state["apart"][1], (self.scheme.stages, 1))]
             apart[2:] += attempt.inverse(
                 self.equations.of_stages(stages, np.r_[start, solved.values] - apart)

@@ -134,7 +134,7 @@ class Attempt:
 class Stepper(ABC, Generic[L]):
     """How a method represents a time level, as an L, and solves for those of a step."""
 
-    is_network: ClassVar[bool] = False
+    has_patches: ClassVar[bool] = False
 
     @abstractmethod
     def fitted(self, values: np.ndarray) -> L:

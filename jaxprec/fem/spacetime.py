@@ -18,7 +18,7 @@ def field(given: Field) -> Field:
     if isinstance(given.initial, Source):
         raise InputError(
             f"Field {given.name!r} has a Solution as initial=, which needs March. On a space-time mesh it is "
-            "a Dirichlet value: for a network, write `lambda at: sol(at.x)[0]`."
+            "a Dirichlet value: unless it is from Direct(), write `lambda at: sol(at.x)[0]`."
         )
     values = ({} if given.initial is None else {"initial": given.initial}) | dict(given.dirichlet)
     return replace(given, initial=None, dirichlet={where: _value(value) for where, value in values.items()})

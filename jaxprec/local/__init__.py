@@ -1,1 +1,1 @@
-"""Local networks on patches of a mesh, as the host trains them, in float64."""
+"""Polynomials on patches of a mesh, as the host fits them, in float64."""

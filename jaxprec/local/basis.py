@@ -17,7 +17,7 @@ SMOOTHINGS = np.r_[0, np.logspace(-6, 4, 61)]  # Tikhonov's parameter, for a poo
 
 @dataclass(eq=False)
 class Features:
-    """Those of one patch, which is all that evaluating its network takes.
+    """Those of one patch, which is all that evaluating its polynomial takes.
 
     Attributes:
         centre: with `axes`, the map to the features' coordinates, z = (x − centre) @ axes.
@@ -34,7 +34,7 @@ class Features:
 
     @cached_property
     def derivatives(self) -> np.ndarray:
-        """From the weights of a function to its own and those of its gradient, (1 + d, K, K)."""
+        """From the coefficients of a function to its own and those of its gradient, (1 + d, K, K)."""
         return chebyshev.jets(self.degrees, self.axes)
 
 
@@ -52,8 +52,8 @@ class Basis:
     Attributes:
         features: those.
         table: the features at the nodes, (n, K).
-        fit: from values at the nodes to the weights of their least-squares fit, (K, n).
-        surplus: its product with weights is as long as the error of their interpolation by the elements.
+        fit: from values at the nodes to the coefficients of their least-squares fit, (K, n).
+        surplus: its product with coefficients is as long as the error of their interpolation by the elements.
     """
 
     def __init__(

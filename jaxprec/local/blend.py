@@ -1,4 +1,4 @@
-"""Weights on patches, as the host works with them: fitting them, choosing their patches, combining them."""
+"""Coefficients on patches, on the host: fitting them, choosing their patches, combining them."""
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +18,7 @@ from jaxprec.processes import Processes
 T = TypeVar("T")
 Support = Patch | CellPatches
 Weights = dict[Support, np.ndarray]
-"""The function Σ window · (features @ weights), with weights (K, components of the patch's field)."""
+"""The function Σ window · (features @ coefficients), with those (K, components of the patch's field)."""
 
 FAILED = 0.4  # of the elements' error: a smallest patch that misses by more would do worse than they
 RESTLESS = 1e-3  # of the elements' error: a larger misfit may be a mode that is growing
@@ -57,7 +57,7 @@ class Covers:
         ]
 
     def fit(self, patches: Iterable[Support], values: np.ndarray) -> Weights:
-        """Each local network's least-squares fit, apart from the others."""
+        """Each patch's least-squares fit, apart from the others."""
         parts, patches = self._on_both_sides(values), list(patches)
         if self.processes.count == 1:
             return {patch: patch.fitted(parts[patch.field][patch.nodes]) for patch in patches}

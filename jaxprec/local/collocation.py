@@ -1,4 +1,4 @@
-"""A finite-difference system, prepared for local networks."""
+"""A finite-difference system, prepared for polynomial patches."""
 
 from __future__ import annotations
 
@@ -25,18 +25,18 @@ from jaxprec.nets import chebyshev
 from jaxprec.system import ResidualArgs, System
 from jaxprec.tracing import forgetful_jit
 
-ACCURACY = 8  # of the stencils that measure the networks' disagreement
+ACCURACY = 8  # of the stencils that measure the patches' disagreement
 
 Sampled = tuple[np.ndarray, np.ndarray]
 """A function's values at the unknowns (N,), and its jets at the nodes, (nodes, derivatives, components)."""
 
 
 class Collocation:
-    """F(u_θ), with the networks' own derivatives at the nodes in the system's equations.
+    """F(u_θ), with the patches' own derivatives at the nodes in the system's equations.
 
     The windows have kinks, so the derivative of Σ w_j u_j is taken as a wide stencil S of it, plus
-    Σ w_j (D − S) u_j: each network's exact derivative replaces its own stencil. What is left of S is the
-    networks' disagreement. Where no smooth patch fits, the system's own stencils stand.
+    Σ w_j (D − S) u_j: each polynomial's exact derivative replaces its own stencil. What is left of S is the
+    patches' disagreement. Where no smooth patch fits, the system's own stencils stand.
 
     Args:
         system: from `fdm.system`.
@@ -121,7 +121,7 @@ class Collocation:
         return np.concatenate([own[0].ravel() for own in fields]), np.dstack(jets)
 
     def _table(self, patch: Support) -> tuple[np.ndarray, np.ndarray]:
-        """The nodes (n,) under its window, and from weights to w u and to each w (D − S) u, (1 + D, n, K)."""
+        """The nodes (n,) under its window, and from coefficients to w u and w (D − S) u, (1 + D, n, K)."""
         assert not isinstance(patch, CellPatches)
         if patch in self._tables:
             return self._tables[patch]
@@ -155,8 +155,8 @@ class _Stencil:
 
     Attributes:
         plain: the system's own.
-        wide: S. A network's high derivatives are poor at its rim, and enter only as far as S misses them.
-        bridge: supplies (D − S) u where S reaches across a periodic side, as no network does.
+        wide: S. A patch's high derivatives are poor at its rim, and enter only as far as S misses them.
+        bridge: supplies (D − S) u where S reaches across a periodic side, as no patch does.
     """
 
     orders: Orders

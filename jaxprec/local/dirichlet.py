@@ -38,7 +38,7 @@ class Projection:
 
     Attributes:
         condition: its place among the constraints' prescribed values.
-        components: which of the network's outputs it holds.
+        components: which of the solution's components it holds.
         places: of its points among the sample's, flat.
         data: the condition at those points.
         matrix: (nodes of the condition, points).

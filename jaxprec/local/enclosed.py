@@ -1,7 +1,7 @@
 """The pressure of an enclosed flow, whose level only a pin sets.
 
 Its equations sum to the net flux through the boundary, and the pin takes the place of one of them. So any net
-flux by which a network misses its boundary values would be a point source at the pin, and shift the whole
+flux by which the patches miss their boundary values would be a point source at the pin, and shift the whole
 pressure. It is spread over the domain instead, as a Lagrange multiplier for the mean pressure would do.
 """
 

@@ -1,4 +1,4 @@
-"""A system's equations on elements of one degree more, in which the error of local networks is solved for."""
+"""A system's equations on elements of one degree more, in which the patches' error is solved for."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ Solve = Callable[[np.ndarray], np.ndarray]
 FACTORED = {1: np.inf, 2: 200_000, 3: 10_000}  # by dimension, the most unknowns for which an LU is cheapest
 HIGH_ORDER = 35  # the nodes of a cell, from which an ILU makes a poor smoother
 CELLS_AT_ONCE = 2**15
-BYTES = 50  # for each entry of an element matrix: twice what the estimate takes, to leave the networks room
+BYTES = 50  # for each entry of an element matrix: twice what the estimate takes, to leave the patches room
 
 
 class Enriched:
@@ -164,7 +164,7 @@ class Enriched:
 
     @cached_property
     def _factors(self) -> list[tuple[np.ndarray, ...]]:
-        """For each field, from the rich and from the own nodal values to an orthonormal basis's weights."""
+        """For each field, from the rich and from the own nodal values to orthonormal coefficients."""
         pairs = list(zip(self.tests.spaces, self.variational.tests.spaces, strict=True))
         xi, weights = quadrature.on_cell(self.mesh.reference_cell, 2 * max(rich.degree for rich, _ in pairs))
         tables = [[space.element.tabulate(xi)[0].T * np.sqrt(weights) for space in pair] for pair in pairs]

@@ -42,7 +42,7 @@ class Estimate:
 def steady(
     variational: Variational, function: Weights, discrete: np.ndarray, coarse: Solve, floors: np.ndarray
 ) -> Estimate:
-    """`discrete` is the networks' values less A⁻¹F of them, and `coarse` is P⁻¹.
+    """`discrete` is the patches' values less A⁻¹F of them, and `coarse` is P⁻¹.
 
     A field that is constant is measured against a multiple of its entry of `floors`.
     """

@@ -1,4 +1,4 @@
-"""A family's function: a few fields of local networks, with coefficients that depend on the parameters."""
+"""A family's function: a few fields on patches, with coefficients that depend on the parameters."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Trained local networks as a solution's function: evaluating and storing them."""
+"""Fitted polynomial patches as a solution's function: evaluating and storing them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from jaxprec.mesh import Mesh
 from jaxprec.mesh.locate import nearest
 from jaxprec.nets import Scaling, chebyshev
 from jaxprec.nets.cell_tree import REACH, gauge
-from jaxprec.nets.local import Heads, LocalBasis, LocalNetworks
+from jaxprec.nets.local import Heads, LocalBasis, PolynomialPatches
 from jaxprec.typing import Arrays, Header, Numbers, PyTree
 
 POINTS_AT_ONCE = 2**16
@@ -55,7 +55,7 @@ class LocalFunction(FieldFunction):
         return sum(head.size for level in self.heads for head in level.values())
 
     @property
-    def net(self) -> LocalNetworks:
+    def net(self) -> PolynomialPatches:
         graph, state = self._module()
         return nnx.merge(graph, jax.tree.map(jnp.asarray, state), copy=True)
 
@@ -152,7 +152,7 @@ class LocalFunction(FieldFunction):
 
     @cached_property
     def _by_basis(self) -> dict[LocalBasis, tuple[np.ndarray, np.ndarray]]:
-        """The levels (n,) that have each patch, and its heads there (n, features, components)."""
+        """The levels (n,) that have each patch, and its coefficients there (n, features, components)."""
         levels: dict[LocalBasis, list[int]] = {}
         for k, level in enumerate(self.heads):
             for basis in level:
@@ -236,7 +236,7 @@ class LocalFunction(FieldFunction):
 
     @cached_property
     def _scalings(self) -> tuple[Scaling, Scaling]:
-        """Those of any other network: the bounding box, and each component's mean and its field's spread."""
+        """Those that a network has: the bounding box, and each component's mean and its field's spread."""
         x = self.mesh.points[:: 1 + len(self.mesh.points) // 2000]
         values = self._jets(x, np.full((len(x), 1), self.levels - 1), False)[:, 0, :, 0]
         spreads = np.sqrt(
@@ -249,7 +249,7 @@ class LocalFunction(FieldFunction):
     def _module(self) -> tuple[nnx.GraphDef, nnx.State]:
         if (dtype := jnp.result_type(float)) not in self._modules:  # JAX remembers an array's precision
             self._modules[dtype] = nnx.split(
-                LocalNetworks(self.mesh, self.elements, self.heads, *self._scalings)
+                PolynomialPatches(self.mesh, self.elements, self.heads, *self._scalings)
             )
         return self._modules[dtype]
 

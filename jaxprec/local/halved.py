@@ -1,4 +1,4 @@
-"""Estimates of the error on a grid, from the networks' own residual on a grid of half the spacing."""
+"""Estimates of the error on a grid, from the patches' own residual on a grid of half the spacing."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Halved:
         return self.fine.differenced(np.stack(columns, axis=1))
 
     def steady(self, function: Weights | np.ndarray, discrete: np.ndarray, floors: np.ndarray) -> Estimate:
-        """Of networks, or of interpolated values (N,). `discrete` is the solution of the stencils."""
+        """Of patches, or of interpolated values (N,). `discrete` is the solution of the stencils."""
         step, theirs = Step.steady(), self.interpolated(discrete)
         values, jets = (
             self.fine.sampled(function) if isinstance(function, dict) else self.interpolated(function)

@@ -42,7 +42,7 @@ class Style(IntEnum):
     RICH = 1  # more features
     CAUTIOUS = 2  # fewer, for equations that amplify wiggles, as convection does
     CELLS = 3  # `CellPatches`
-    # Tested against the elements, the networks' operator is not quite symmetric, and so the shortest waves
+    # Tested against the elements, the patches' operator is not quite symmetric, and so the shortest waves
     # that they hold can grow. At a lower degree, with no patch split, they do so some 30 times more slowly.
     WAVES = 4
 
@@ -201,8 +201,8 @@ class Window:
 class CellPatches(Window):
     """A patch for each cell under a window, with a polynomial of the elements' degree.
 
-    They are for where nothing smooth fits, as at a corner that the mesh does not resolve. There the networks
-    do as well as the elements, and no better. The weights are (k nodes of a cell, components).
+    They are for where nothing smooth fits, as at a corner that the mesh does not resolve. There the patches
+    do as well as the elements, and no better. The coefficients are (k nodes of a cell, components).
     """
 
     @cached_property
@@ -223,7 +223,7 @@ class CellPatches(Window):
 
 
 class Patch(Window):
-    """The support of one local network, whose weights are (K, components). Its `nodes` have a share.
+    """The support of one polynomial, whose coefficients are (K, components). Its `nodes` have a share.
 
     The window also weighs the fit, which makes fitting and blending a symmetric contraction. With other
     weights, a wave that is fitted at every step blows up.
@@ -284,7 +284,7 @@ class Patch(Window):
         return self._stored(self.features.centre, self.features.axes, self.features.degrees)
 
     def fitted(self, values: np.ndarray) -> np.ndarray:
-        """The weights that come nearest to `values` (n, components) at the nodes."""
+        """The coefficients that come nearest to `values` (n, components) at the nodes."""
         weights = self.basis.fit @ (values - (mean := self._masses @ values))  # an offset costs no digits
         weights[0] += mean
         return weights

@@ -157,7 +157,7 @@ class Sample:
         return not native.routine("jaxprec_add_patch", len(self.x), *given)
 
     def _local_jets(self, patch: Support, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Of one local network without its window, in some of the cells."""
+        """Of one patch's polynomial without its window, in some of the cells."""
         if isinstance(patch, CellPatches):
             nodal = weights.T.reshape(-1, *patch.local.shape)[
                 :, np.searchsorted(patch.cells, self.cells[rows])

@@ -1,6 +1,6 @@
-"""Defect correction: fit the local networks to their own values less P⁻¹F, again and again.
+"""Defect correction: fit the polynomial patches to their own values less P⁻¹F, again and again.
 
-With F the networks' own residual, the fixed point is far closer to the PDE's solution than the mesh's is. The
+With F the patches' own residual, the fixed point is far closer to the PDE's solution than the mesh's is. The
 iterate is the fit's target at the nodes, which makes it independent of the patches.
 """
 
@@ -18,7 +18,7 @@ from jaxprec.local.patches import Style
 from jaxprec.system import DofMap
 
 ROUGH = 1.0  # of the elements' error: what a patch may miss by while the targets have the mesh's own noise
-CONVERGED = 0.03  # of P⁻¹F: a smaller change leaves nothing that the networks could fit
+CONVERGED = 0.03  # of P⁻¹F: a smaller change leaves nothing that the patches could fit
 ROUND_OFF = 1e-11  # of a field's spread
 SWEEPS = 50  # the most on one choice of patches
 PATIENCE = 6  # sweeps, in which the change must shrink
@@ -31,7 +31,7 @@ DIVERGED = 1e8  # times the length of Newton's first step
 
 @dataclass(frozen=True)
 class Sweep:
-    """The networks fitted to `target`, their `values` at the nodes, and `correction`, which is P⁻¹F."""
+    """The patches fitted to `target`, their `values` at the nodes, and `correction`, which is P⁻¹F."""
 
     target: np.ndarray
     function: Weights
@@ -92,7 +92,7 @@ class Sweeper:
         return Sweep(target, function, values, correction)
 
     def approach(self, target: np.ndarray) -> np.ndarray:
-        """A target near the discrete solution, by damped Newton steps on the networks' nodal values."""
+        """A target near the discrete solution, by damped Newton steps on the patches' nodal values."""
         if self.equations.is_linear:
             return self.sweep(self.covers.largest(self.style), target, is_own=False).following
         is_damped, dofs, first = True, self.equations.dofs, 0.0
@@ -176,7 +176,7 @@ class Sweeper:
     def settle(self, target: np.ndarray, share: float) -> Sweeps:
         """`refine` from a target near the discrete solution, in ever more careful styles until one converges.
 
-        In the end the networks are the elements, and settle for their residual.
+        In the end the patches are the elements, and settle for their residual.
         """
         while self.style != Style.CELLS:
             sweep = yield from self.refine(self.adapted(target, ROUGH), target, share)

@@ -1,4 +1,4 @@
-"""A finite-element system, prepared for local networks."""
+"""A finite-element system, prepared for polynomial patches."""
 
 from collections.abc import Callable, Iterator, Sequence
 from weakref import WeakKeyDictionary
@@ -26,7 +26,7 @@ from jaxprec.system.field import Values
 
 
 class Variational:
-    """F(u_θ), with the networks' own values and derivatives in the system's forms and its own test functions.
+    """F(u_θ), with the patches' own values and derivatives in the system's forms and its own test functions.
 
     Args:
         system: from `fem.system`.
@@ -48,7 +48,7 @@ class Variational:
             [f.size for f in self.fields],
         )
         corners, is_crumb = cut_corners(mesh, self.discretisation, self.fluxes[0], times)
-        # Above the elements' own rule, or its error would be the networks'. Points cost most in 3D.
+        # Above the elements' own rule, or its error would be the patches'. Points cost most in 3D.
         own = self.discretisation.integrals[0].degree
         degree = max(own, 2 * max(f.degree for f in self.fields) + {1: 7, 2: 3, 3: 1}[mesh.dim])
         jumps = InnerJumps.of(mesh, self.fluxes[0], times[0], degree + 2, own)

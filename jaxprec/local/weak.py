@@ -1,4 +1,4 @@
-"""The weak residual of local networks: their own values and derivatives, against finite-element tests."""
+"""The weak residual of polynomial patches: their own values and derivatives, against the elements' tests."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Quadrature:
     def states(self, sample: Sample, functions: Sequence[Weights], jumps: Sequence[Jumps]) -> np.ndarray:
         """The forms' z of each function, (functions, z, k, q).
 
-        Across an interface the networks need not agree. Their `jumps` are taken off, as finite-element
+        Across an interface the patches need not agree. Their `jumps` are taken off, as finite-element
         functions, so the residual is that of a continuous function.
         """
         parts = self.covers.covers, sample.jets(functions, self.covers.sizes)

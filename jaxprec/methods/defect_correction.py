@@ -1,4 +1,4 @@
-"""The default for a system with a mesh: local networks, driven by their own preconditioned residual."""
+"""The default for a system with a mesh: polynomial patches, driven by their own preconditioned residual."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from jaxprec.local.patches import SMALL_MESH, Style
 from jaxprec.local.sweeps import Sweep, Sweeper, Sweeps, round_off
 from jaxprec.local.variational import Variational
 from jaxprec.methods import carried
-from jaxprec.methods.steppers import NetworkStepper, is_wave
+from jaxprec.methods.steppers import PatchStepper, is_wave
 from jaxprec.nets.local import Heads
 from jaxprec.system import System
 from jaxprec.typing import Header
@@ -93,12 +93,12 @@ class DefectCorrection(Method):
             found = or_none(carried.on_mesh, self._prepared(problem), marched, rounding(problem, answer))
         return self._judged_stages(march, answer, found)
 
-    def _stepper(self, problem: Problem) -> NetworkStepper:
+    def _stepper(self, problem: Problem) -> PatchStepper:
         if self.steps is not None:
             raise InputError("Auto takes no steps= in a Runge-Kutta march, whose sweeps must converge.")
         prepared = self._prepared(problem)
         style = Style.RICH if problem.system.size <= SMALL_MESH else Style.STANDARD
-        return NetworkStepper(prepared, partial(_fitted, prepared), SHARE, style)
+        return PatchStepper(prepared, partial(_fitted, prepared), SHARE, style)
 
     def _stage_solver(self, problem: Problem) -> Solver:
         """P⁻¹, iterated with if it is weak."""
@@ -312,7 +312,7 @@ def _variational(problem: Problem, time: float) -> Variational:
 
 
 def starting_levels(problem: Problem, variational: Prepared, time: float, depth: int) -> list[Weights]:
-    """The networks of the levels that a march starts from."""
+    """The patches of the levels that a march starts from."""
     cache = problem.context.cache
     if "history" not in cache:
         rows = first_history(problem.system.start(time), depth)

@@ -1,4 +1,4 @@
-"""One network for every value of a system's parameters."""
+"""One model for every value of a system's parameters."""
 
 from dataclasses import KW_ONLY, dataclass, replace
 
@@ -16,16 +16,16 @@ from jaxprec.nets import MLP, Separable
 from jaxprec.system import Range, System
 
 LOCAL_ALONE = (
-    "A family over {} takes fem.system and the default local networks. It cannot have net=, float32, "
+    "A family over {} takes fem.system and the default polynomial patches. It cannot have net=, float32, "
     "members=, factorisations=, the settings of windows, or a method other than Auto."
 )
 
 
 @dataclass(frozen=True)
 class Family(Method):
-    """Train on the residuals of some members of a family. The report's error is measured on others.
+    """Fit to the residuals of some members of a family. The report's error is measured on others.
 
-    On a mesh the default is a small basis of local networks, whose coefficients are polynomials in the
+    On a mesh the default is a small basis of fields on patches, whose coefficients are polynomials in the
     parameters. Any `inner` but `Auto`, either setting below, a grid or `net=` trains one network instead,
     on all members at once. It takes the point and then the parameters.
 

@@ -1,4 +1,4 @@
-"""The default on a grid: local networks, or the stencils' own solution where those do not improve on it."""
+"""The default on a grid: polynomial patches, or the stencils' own solution where that is no worse."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ from jaxprec.methods.defect_correction import SHARE, DefectCorrection, or_none, 
 from jaxprec.methods.direct import Direct
 from jaxprec.methods.steppers import NodalStepper
 
-# The most that the networks' estimated error may be, as a share of the stencils'. Less is allowed where the
+# The most that the patches' estimated error may be, as a share of the stencils'. Less is allowed where the
 # estimate sees a part only: next to a place that nothing fits, and against stencils of higher accuracy.
 ALLOWED, IF_ROUGH, IF_HIGHER = 1.1, 0.8, 0.5
 
-SETTLED = "The local networks would not improve on the stencils here, so this is the stencils' own solution."
+SETTLED = "The patches would not improve on the stencils here, so this is the stencils' own solution."
 TOO_LARGE = "The error was not estimated, as that takes a grid of half the spacing, which would be too large."
 
 
@@ -60,7 +60,7 @@ class GridCorrection(DefectCorrection):
         return answer if self.tol is not None else replace(answer, stopped="steps")
 
     def by_stages(self, march: RungeKuttaMarch, state: State) -> Steps:
-        """The stencils march too, unless the networks are surely closer to the PDE's solution than they."""
+        """The stencils march too, unless the patches are surely closer to the PDE's solution than they."""
         problem, collocation = march.problem, self._prepared(march.problem)
         stepper, solver = self._stepper(problem), self._stage_solver(problem)
         answer = yield from march.run(stepper, solver, state.child("networks"))
@@ -99,7 +99,7 @@ class GridCorrection(DefectCorrection):
         sweeper = self.sweeper(problem, collocation, [], self.invert(problem, iterate.values[0]))
         with problem.clock.phase("estimating"):
             halved = Halved.of(collocation)
-        if halved is None and _is_worse(collocation, None, []):  # whatever the networks would find
+        if halved is None and _is_worse(collocation, None, []):  # whatever the patches would find
             sweeper.style = Style.CELLS
         with problem.clock.phase("training"):
             target = sweeper.approach(iterate.values[0])
@@ -134,7 +134,7 @@ class GridCorrection(DefectCorrection):
 
 
 def _is_worse(collocation: Collocation, found: Estimate | None, levels: Sequence[Weights]) -> bool:
-    """With no estimate, networks are trusted only against the plainest stencils, if they fit all over."""
+    """With no estimate, patches are trusted only against the plainest stencils, if they fit all over."""
     is_plain, rough = collocation.interpolant.accuracy == 2, any(map(is_rough, levels))
     if found is None:
         return rough or not is_plain

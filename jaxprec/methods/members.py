@@ -1,4 +1,4 @@
-"""Training a family's members in turn. Each gives its networks' values at the nodes, (levels, N)."""
+"""Solving a family's members in turn. Each gives its patches' values at the nodes, (levels, N)."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Members(ABC):
 
     @abstractmethod
     def modes(self, rows: np.ndarray) -> LocalFunction:
-        """The networks of some values (R, N), all on the same patches."""
+        """The polynomials of some values (R, N), all on the same patches."""
 
     @abstractmethod
     def assessed(self, args: Values, function: Expansion, values: np.ndarray) -> Iterate:
@@ -81,7 +81,7 @@ class Members(ABC):
 
 
 class OnSharedPatches(Members):
-    """Steady, and on one mesh. A member's weights are then linear in the target of its fit.
+    """Steady, and on one mesh. A member's coefficients are then linear in the target of its fit.
 
     So a new one can start from the polynomial through those before, and takes a sweep or two.
     """

@@ -1,4 +1,4 @@
-"""The default for a family on a mesh: a basis of local networks, grown where the residual is largest."""
+"""The default for a family on a mesh: a basis of fields on patches, grown where the residual is largest."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from jaxprec.system.field import Values
 from jaxprec.system.ranges import RandomField, deviations_of, place_of, values_at
 
 GOAL = 1e-5  # for the error of interpolating in the parameters, unless there is a tol or the mesh's is larger
-MEMBERS, ALONE = 600, 200  # the most that are trained on: on shared patches, and each alone
+MEMBERS, ALONE = 600, 200  # the most that are solved: on shared patches, and each alone
 CHECKS = 32  # other members, at which the residual is measured
 ASSESSED = 12  # the most of them whose error is estimated
 MISSED = 3  # times the goal, by which the worst of them may miss
@@ -81,7 +81,7 @@ class ReducedBasis(Method):
 
 
 class _Growth:
-    """A polynomial in the parameters, whose values are those of a member's networks at the nodes."""
+    """A polynomial in the parameters, whose values are those of a member's patches at the nodes."""
 
     def __init__(self, method: ReducedBasis, members: Members, shape: Polynomial | None) -> None:
         self.members, self.problem, self.dofs, self.shape = members, members.problem, members.dofs, shape

@@ -1,4 +1,4 @@
-"""Runge-Kutta steps of nodal values, and of local networks."""
+"""Runge-Kutta steps of nodal values, and of polynomial patches."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ SETTLED = 0.3  # the share of the mesh whose patches may change in the last choi
 
 
 def is_wave(system: System) -> bool:
-    """Whether its networks may grow modes of their own. On a line no two modes are close enough to."""
+    """Whether its patches may grow modes of their own. On a line no two modes are close enough to."""
     return max(system.evolution.orders) == 2 and system.dofs.dim > 1
 
 
@@ -62,7 +62,7 @@ class NodalStepper(Stepper[np.ndarray]):
 
 
 @dataclass(frozen=True)
-class NetworkStepper(Stepper[Weights]):
+class PatchStepper(Stepper[Weights]):
     """Defect correction, as `local.sweeps` has it, of all of a step's levels at once. They share patches.
 
     Attributes:
@@ -72,7 +72,7 @@ class NetworkStepper(Stepper[Weights]):
         style: of the patches, unless the iteration fails with it.
     """
 
-    is_network = True
+    has_patches = True
     prepared: Variational | Collocation
     fitted_to: Callable[[np.ndarray, Style], Weights]
     share: float

@@ -1,6 +1,6 @@
-// Adds one local network, times its window, to the values and gradients at a sample's points.
+// Adds one patch's polynomial, times its window, to the values and gradients at a sample's points.
 //
-// The network is a sum of products of Chebyshev polynomials. It is summed one axis at a time (sum
+// The polynomial is a sum of products of Chebyshev polynomials. It is summed one axis at a time (sum
 // factorisation), for a block of points at once, so no table of features is ever made.
 #include <algorithm>
 #include <new>

@@ -1,4 +1,4 @@
-"""The hidden layers of a local network: Chebyshev activations of each coordinate, and their products."""
+"""The features of a patch: Chebyshev polynomials of each coordinate, and their products."""
 
 from functools import cache
 from itertools import product
@@ -18,10 +18,10 @@ def exponents(dim: int, degree: int) -> np.ndarray:
 def features(z: Numbers, degrees: np.ndarray) -> Numbers:
     """The products T_i(z_0) T_j(z_1) ... for `degrees` (K, d), at the points `z` (d, ...), (K, ...)."""
     xp, twice = np if isinstance(z, np.ndarray) else jnp, 2 * z
-    activations = [xp.ones_like(z), z]
-    while len(activations) <= degrees.max():
-        activations.append(twice * activations[-1] - activations[-2])
-    table = xp.stack(activations, axis=1)
+    terms = [xp.ones_like(z), z]
+    while len(terms) <= degrees.max():
+        terms.append(twice * terms[-1] - terms[-2])
+    table = xp.stack(terms, axis=1)
     products = table[0][degrees[:, 0]]
     for axis in range(1, len(z)):
         products *= table[axis][degrees[:, axis]]
@@ -29,7 +29,7 @@ def features(z: Numbers, degrees: np.ndarray) -> Numbers:
 
 
 def differentiation(degrees: np.ndarray) -> np.ndarray:
-    """From a sum's weights to those of its derivatives, (d, K, K), for a lower set of `degrees`."""
+    """From a sum's coefficients to those of its derivatives, (d, K, K), for a lower set of `degrees`."""
     size = degrees.max() + 2
     along = np.polynomial.chebyshev.chebder(np.eye(size))
     differs = degrees[:, None] != degrees
@@ -42,5 +42,5 @@ def differentiation(degrees: np.ndarray) -> np.ndarray:
 
 
 def jets(degrees: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    """From the weights of a function of z = x @ axes to its own and its gradient's in x, (1 + d, K, K)."""
+    """From the coefficients of a function of z = x @ axes to its own and its x-gradient's, (1 + d, K, K)."""
     return np.concatenate([np.eye(len(degrees))[None], np.tensordot(axes, differentiation(degrees), 1)])

@@ -1,4 +1,4 @@
-"""A partition of unity over small networks, one for each patch of a mesh."""
+"""A partition of unity over polynomials, one for each patch of a mesh."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from jaxprec.typing import Numbers
 
 @dataclass(frozen=True, eq=False)
 class LocalBasis:
-    """One local network without its last layer.
+    """One patch's polynomial without its coefficients.
 
     Attributes:
         field: which of the solution's fields it is a part of.
-        style: with its own `vertices`, what training knows the patch by.
+        style: with its own `vertices`, what the fit knows the patch by.
         cells: where its window is not zero, ascending, (k,).
         window: its values at their corners, (k, v).
-        centre: with `axes`, the first layer: z = (x − centre) @ axes.
+        centre: with `axes`, its own coordinates: z = (x − centre) @ axes.
         degrees: of its features, the products of Chebyshev polynomials of z, (K, d). If there are none, each
             cell has a polynomial of its own, in the basis of the field's element.
     """
@@ -43,14 +43,14 @@ class LocalBasis:
 
 
 Heads = Mapping[LocalBasis, np.ndarray]
-"""The last layers of the networks that make one function, each (features, components of its field)."""
+"""The coefficients of the patches that make one function, each (features, components of its field)."""
 
 
-class LocalNetworks(nnx.Module):
+class PolynomialPatches(nnx.Module):
     """u(x) = Σ_j w_j(x) u_j(x), from a scaled point (d,) to the scaled components. `sol.net` is one.
 
-    The windows w_j are linear in each cell and sum to one. Each u_j has an affine layer, Chebyshev
-    activations, a layer of their products and a linear head. The heads are the `nnx.Param`s, one a field.
+    The windows w_j are linear in each cell and sum to one. Each u_j is a sum of products of Chebyshev
+    polynomials in affine coordinates. Their coefficients, the heads, are the `nnx.Param`s, one a field.
 
     Args:
         mesh: on which the patches lie.

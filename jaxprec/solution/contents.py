@@ -25,7 +25,7 @@ class Contents(ABC):
     interpolant: Interpolant | None
     args: Values
     ranges: dict[str, Parameter]
-    nodal: np.ndarray | None = None  # the values (N,) that a steady network had in its training
+    nodal: np.ndarray | None = None  # the values (N,) that a steady solution had when it was fitted
     given: Values = field(default_factory=dict, kw_only=True)  # the args that are functions, and not stored
     pieces: Pieces | None = field(default=None, kw_only=True)  # of a Runge-Kutta march
 

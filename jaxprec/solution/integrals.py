@@ -100,7 +100,7 @@ def selected(mesh: Mesh, on: Where | None) -> tuple[np.ndarray, np.ndarray | Non
 
 
 def degree_of(interpolant: PyTree, dim: int, count: int, given: int | None) -> int:
-    """By default above that of the elements' squares, since a network is far more accurate than they."""
+    """By default above that of the elements' squares, since patches or a network far outdo them."""
     if given is not None:
         if not (isinstance(given, Integral) and 0 <= given <= 60):
             raise InputError(f"quadrature={given!r} must be a polynomial degree, from 0 to 60.")

@@ -90,7 +90,7 @@ def errors(member: Contents) -> Numbers:
     """Each field's estimate."""
     if not (isinstance(member.function, Expansion) and member.function.errors):
         raise InputError(
-            "Only a finished family of local networks has an estimate for each member. See report.error."
+            "Only a finished family on polynomial patches has an estimate for each member. See report.error."
         )
     logarithms = member.function.errors(place(member))
     excess = math.prod(own.excess(member.args[name]) for name, own in member.ranges.items())

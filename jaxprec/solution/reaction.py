@@ -75,8 +75,8 @@ class Residuals:
     def balanced(self, time: float | None) -> np.ndarray:
         """The residual (N,), after the linearised step that makes it vanish at the free unknowns.
 
-        For a network that step is the error that it has left. A direct solution has only rounding, but in a
-        march its highest time derivative is found from the equations, and so is the scheme's.
+        For patches or a network that step is the error that is left. A direct solution has only rounding, but
+        in a march its highest time derivative is found from the equations, and so is the scheme's.
         """
         levels, table = self._shares(time)
         states, t = table @ self.solution.level_values[levels], np.array(time or 0.0)
@@ -85,7 +85,7 @@ class Residuals:
             tuple(states), tuple(slopes), t, states[0], t, np.ones(()), current(self.system.args)
         )
         if isinstance(self.solution.function, LocalFunction):
-            free, misses = self._of_networks(levels, table, t)
+            free, misses = self._of_patches(levels, table, t)
         else:
             free, misses = map(np.array, _residuals(self.discretisation, inputs))
         if not self.solution.function.is_traceable:
@@ -141,7 +141,7 @@ class Residuals:
             [jet.reshape(3, -1, *shape) for jet in np.split(jets, np.cumsum(self.sizes)[:-1], 2)]
         )
 
-    def _of_networks(
+    def _of_patches(
         self, levels: np.ndarray, table: np.ndarray, t: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The residual with their own derivatives, before and after the constraints."""

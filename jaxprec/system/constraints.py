@@ -1,6 +1,6 @@
 """Dirichlet, pinned and periodic conditions (appendix B.2), for any discretisation.
 
-A constrained unknown stays in the system, so that the network learns it too. Its equation becomes
+A constrained unknown stays in the system, so that it is fitted too. Its equation becomes
 `u_i - value = 0`, or `u_i - u_j = 0` for the periodic image i of j, whose own equation is added to j's.
 Columns are left alone.
 """

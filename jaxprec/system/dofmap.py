@@ -17,7 +17,7 @@ class DofMap:
 
     Attributes:
         points: (N, d) coordinates.
-        components: (N,) which output of the network each unknown is.
+        components: (N,) which component of the solution each unknown is.
         fields: the number of components of each field, by name, in the outputs' order.
         are_parts: whether the components are the real and imaginary parts, in turn, of complex ones.
     """

@@ -326,6 +326,6 @@ def _dofs(points: np.ndarray, components: ArrayLike | None) -> DofMap:
         i, j = order[repeats[0] : repeats[0] + 2]
         raise InputError(
             f"Unknowns {i} and {j} are both component {given[i]} at the repeated coordinates {points[i]}. A "
-            "network has one value per point and component: tell them apart with components=."
+            "solution has one value per point and component: tell them apart with components=."
         )
     return dofs

@@ -136,7 +136,7 @@ def test_several_pins_hold_beside_another_fields_boundary():
 
 
 @pytest.mark.parametrize(("shape", "n", "degree"), [("quad", 2, 5), ("hex", 4, 1)])
-def test_the_default_network_beats_the_elements_between_the_nodes(shape, n, degree, tmp_path):
+def test_the_default_solve_beats_the_elements_between_the_nodes(shape, n, degree, tmp_path):
     mesh = distorted(shape, n)
     slope, points = np.array([3.0, -2, 1])[: mesh.dim], inside(mesh, 5).reshape(-1, mesh.dim)
     u = fem.Field("u", degree=degree, dirichlet={"boundary": lambda at: jnp.sin(at.x @ slope)})
@@ -145,8 +145,8 @@ def test_the_default_network_beats_the_elements_between_the_nodes(shape, n, degr
     )
     jp.solve(system).save(tmp_path / "u")
     solutions = jp.load(tmp_path / "u"), jp.solve(system, jp.Direct())
-    network, direct = (np.std(np.ravel(s(points)) - np.sin(points @ slope)) for s in solutions)
-    assert network < direct / 3
+    patches, direct = (np.std(np.ravel(s(points)) - np.sin(points @ slope)) for s in solutions)
+    assert patches < direct / 3
 
 
 @pytest.mark.parametrize(

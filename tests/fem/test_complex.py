@@ -49,7 +49,7 @@ def test_the_matrix_is_scikit_fems(helmholtz):
     np.testing.assert_allclose(sol(POINTS)[:, 0], np.exp(5j * POINTS @ WAY), atol=0.06)
 
 
-def test_the_default_network_is_complex_and_is_saved_and_exported(helmholtz, tmp_path):
+def test_the_default_solve_is_complex_and_is_saved_and_exported(helmholtz, tmp_path):
     jp.solve(helmholtz).save(tmp_path / "p")
     sol, exact = jp.load(tmp_path / "p"), np.exp(5j * POINTS @ WAY)
     np.testing.assert_allclose(sol(POINTS)[:, 0], exact, atol=1e-5)

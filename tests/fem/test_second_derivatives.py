@@ -44,7 +44,7 @@ def test_consistent_supg_keeps_its_order_on_a_stretched_mesh():
     assert consistent > 2.8 and inconsistent < 2
 
 
-def test_the_default_network_has_its_own_second_derivatives():
+def test_the_default_solve_has_its_own_second_derivatives():
     system = transport(8).at(nu=0.03)
     assert error(jp.solve(system)) < error(jp.solve(system, jp.Direct())) / 30
 

@@ -85,7 +85,7 @@ def test_an_offset_or_a_unit_changes_no_error(mixed, offset, unit):
     assert 1 / 3 < moved.report.error / plain.report.error < 2
 
 
-def test_convection_does_not_amplify_the_networks_wiggles(mixed):
+def test_convection_does_not_amplify_the_patches_wiggles(mixed):
     assert min(gains(mixed.at(wind=1e3), wave, inside(2))[1:]) > 30
 
 

@@ -46,7 +46,7 @@ def test_a_point_far_outside_gets_a_value_from_the_boundary(cornered):
     assert np.isnan(cornered([np.nan, 0.5])).all()
 
 
-def test_the_network_is_a_flax_module_of_the_scaled_point(cornered):
+def test_the_patches_are_a_flax_module_of_the_scaled_point(cornered):
     net, x = cornered.net, jnp.array([0.2, -0.4])
     assert sum(w.size for w in jax.tree.leaves(nnx.state(net, nnx.Param))) == cornered.report.parameters
     value, gradient = nnx.jit(nnx.value_and_grad(lambda net: net(x)[1]))(net)

@@ -1,4 +1,4 @@
-"""Local networks on two processes, which talk over the loopback interface."""
+"""Polynomial patches on two processes, which talk over the loopback interface."""
 
 import json
 import os

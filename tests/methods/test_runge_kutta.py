@@ -132,13 +132,13 @@ def test_a_flow_has_its_pressure_from_the_start():
     np.testing.assert_allclose(pressure, 0.75 * np.cos(3 * t), atol=1e-4)
 
 
-def test_networks_outdo_the_mesh_and_know_their_error(cooled):
+def test_patches_outdo_the_mesh_and_know_their_error(cooled):
     direct = jp.solve(HEAT, jp.March(TIMES, jp.Direct(), tol=1e-7))
     assert error(cooled, cooling) < 1e-7 < 1e-3 < error(direct, cooling)
     assert cooled.report.stopped == "tolerance" and cooled.report.error < 1e-6
 
 
-def test_networks_on_a_grid():
+def test_patches_on_a_grid():
     system = fdm.system(
         jp.Grid.box(0, 1, 24),
         fdm.Field("u", initial=lambda at: jnp.sin(jnp.pi * at.x[0]), dirichlet={"boundary": 0.0}),

@@ -88,7 +88,7 @@ def test_files_of_format_2_still_open():
 
 
 def test_files_of_format_3_still_open():
-    """Local networks, of −(k u')' = 0 with k = 1 and then 3, and of the same march."""
+    """Polynomial patches, of −(k u')' = 0 with k = 1 and then 3, and of the same march."""
     folder, (x, t) = Path(__file__).parent / "format-3", np.hsplit(POINTS, 2)
     layered, marched = (jp.load(folder / name) for name in ("layered", "marched"))
     np.testing.assert_allclose(layered(x), np.minimum(1.5 * x, 0.5 + x / 2), atol=1e-6)
