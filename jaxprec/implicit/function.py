@@ -58,6 +58,18 @@ def differentiable(
     return Solve(Model(system, "jp.differentiable"), times, scheme, keep, throw)
 
 
+def checked_scheme(system: System, march: March, caller: str) -> Scheme:
+    """The march's multistep scheme, or an error if `caller` cannot take these steps at other args."""
+    if march.has_stages:
+        raise InputError(f'{caller} takes a multistep scheme, such as "bdf2", and no Runge-Kutta one.')
+    if not system.is_time_dependent:
+        raise InputError("The system is steady, so it takes no times.")
+    initials = [given for field in system.evolution.fields for given in (field.initial, field.initial_rate)]
+    if system.geometry and any(isinstance(given, Source) for given in initials):
+        raise InputError("A Solution as initial= cannot follow geometry=. Give a function or a PerNode arg.")
+    return march.multistep(replace(system, args={}))  # for which a Range is a number
+
+
 class Solve:
     """What `differentiable` returns."""
 
@@ -88,21 +100,7 @@ class Solve:
 
     def _march(self, march: March, keep: ArrayLike | None) -> None:
         system, times = self._model.system, march.times
-        if march.has_stages:
-            raise InputError(
-                'jp.differentiable takes a multistep scheme, such as "bdf2", and no Runge-Kutta one.'
-            )
-        if not system.is_time_dependent:
-            raise InputError("The system is steady, so it takes no times.")
-        if system.geometry and any(
-            isinstance(given, Source)
-            for f in system.evolution.fields
-            for given in (f.initial, f.initial_rate)
-        ):
-            raise InputError(
-                "A Solution as initial= cannot follow geometry=. Give a function or a PerNode arg."
-            )
-        scheme = march.multistep(replace(system, args={}))  # for which a Range is a number
+        scheme = checked_scheme(system, march, "jp.differentiable")
         self._times, self._depth, self._steps = times, scheme.depth, tabulated(list(scheme.steps(times)))
         wanted = times if keep is None else np.atleast_1d(np.asarray(keep, float))
         self._kept = np.searchsorted((times[1:] + times[:-1]) / 2, wanted.ravel())

@@ -142,16 +142,6 @@ def test_a_cycle_serves_other_coefficients_until_a_layer_all_but_vanishes(monkey
             assert len(made) == count
 
 
-@pytest.mark.parametrize("is_double", [True, False])
-def test_the_loss_is_the_distance_from_the_solution(is_double):
-    system, k = steady(), np.array([[1.0, 2, 3, 4], [2, 1, 2, 5]])
-    exact = np.stack([jp.solve(system.at(k=own), jp.Direct()).values for own in k])
-    with jax.enable_x64(is_double):
-        loss = jp.preconditioned_loss(system)
-        assert max(jax.vmap(lambda u, k: loss(u, {"k": k}))(exact, k)) < 1e-10
-        np.testing.assert_allclose(jax.grad(loss)(exact[0] + np.arange(5)), 0.4 * np.arange(5), atol=1e-3)
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -159,8 +149,6 @@ def test_the_loss_is_the_distance_from_the_solution(is_double):
         (lambda: jp.differentiable(marched(), TIMES, scheme="radau"), "multistep"),
         (lambda: jp.differentiable(marched(), TIMES, keep=[0.2]), "some of the times"),
         (lambda: jp.differentiable(nonlinear())({"d": 1.0}), "no arg 'd'"),
-        (lambda: jp.preconditioned_loss(marched()), "steady"),
-        (lambda: jp.preconditioned_loss(nonlinear())(np.ones((2, 5))), "vmap"),
     ],
 )
 def test_refusals(call, message):
