@@ -36,6 +36,7 @@ from .methods import Refit as Refit
 from .methods import Train as Train
 from .nets import MLP as MLP
 from .nets import Fourier as Fourier
+from .nets import LocalMLPs as LocalMLPs
 from .nets import Separable as Separable
 from .optimisers import soap as soap
 from .solution import Report as Report

@@ -1,7 +1,12 @@
 """`vmap` over many rows: in chunks, which bound the memory, and spread over devices."""
 
-from collections.abc import Callable
+import math
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain, cycle
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import jax
@@ -9,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
+from jaxprec.errors import InputError
 from jaxprec.tracing import calls_lapack
 from jaxprec.typing import Numbers
 
@@ -43,6 +49,46 @@ def pointwise(function: Callable[..., T], *rows: Any) -> T:
     if jax.default_backend() == "cpu" and calls_lapack(function, *jax.tree.map(_first, rows)):
         return jax.lax.map(lambda row: function(*row), rows, batch_size=LAPACK_BATCH)
     return jax.vmap(function)(*rows)
+
+
+def side_by_side(function: Callable[..., T], jobs: Sequence[Callable[[], Any]], devices: Devices) -> list[T]:
+    """A compiled `function` of the arguments that each job makes on the host. The results are NumPy's.
+
+    An accelerator takes its share of the jobs as one batch, under `vmap`. A CPU takes them one by one on
+    each core, where they stay in its cache, and cannot block each other in LAPACK.
+    """
+    places = devices or jax.local_devices()[:1]
+    if any(device.process_index != jax.process_index() for device in places):
+        raise InputError(
+            "LocalMLPs share out their boxes among one process's devices. Give jax.local_devices()."
+        )
+    if not jobs:
+        return []
+    is_cpu = places[0].platform == "cpu"
+    workers = max(len(places), _cores()) if is_cpu else len(places)
+    batches = np.array_split(np.arange(len(jobs)), len(jobs) if is_cpu else min(len(jobs), workers))
+    x64, precision = (jax.config.values[name] for name in ("jax_enable_x64", "jax_default_matmul_precision"))
+
+    def run(batch: np.ndarray, device: jax.Device) -> list[T]:  # type: ignore[name-defined]
+        with jax.enable_x64(x64), jax.default_matmul_precision(precision), jax.default_device(device):
+            arguments = [jobs[k]() for k in batch]
+            return [jax.device_get(function(*arguments[0]))] if is_cpu else batched(function, arguments)
+
+    with ThreadPoolExecutor(workers) as pool:
+        return list(chain.from_iterable(pool.map(run, batches, cycle(places))))
+
+
+def _cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def batched(function: Callable[..., T], arguments: Sequence[Any]) -> list[T]:
+    """`function` of each of the `arguments`, under `vmap`. Padding to a power of 4 spares compilations."""
+    size = 4 ** math.ceil(math.log(len(arguments), 4))
+    padded = [*arguments, *arguments[:1] * (size - len(arguments))]
+    results = jax.device_get(jax.vmap(function)(*jax.tree.map(lambda *parts: np.stack(parts), *padded)))
+    return [jax.tree.map(itemgetter(k), results) for k in range(len(arguments))]
 
 
 def determinant(matrix: jax.Array) -> jax.Array:

@@ -20,6 +20,9 @@ from jaxprec.core.factors import Factors
 from jaxprec.errors import InputError
 from jaxprec.methods import Auto, Family
 from jaxprec.methods.objective import with_objective
+from jaxprec.methods.seeds import seeded
+from jaxprec.nets import LocalMLPs
+from jaxprec.nets.ansatz import Ansatz
 from jaxprec.nets.model import PRECISION
 from jaxprec.objectives import Nodal
 from jaxprec.progress import shown
@@ -50,10 +53,12 @@ def solve(
     *,
     start: Solution | None = None,
     net: nnx.Module | None = None,
+    ansatz: Ansatz | None = None,
     objective: Literal["nodal", "variational"] | ObjectiveBuilder | None = None,
     seed: int = 0,
     dtype: DTypeLike | None = None,
     callback: Callable[[Solution], object] | None = None,
+    callback_every: int | None = None,
     progress: bool | None = None,
     checkpoint: str | PathLike[str] | None = None,
     checkpoint_seconds: float = 20.0,
@@ -70,22 +75,27 @@ def solve(
             `Invert` or `JointTrain`, and one with ranges a `Family`.
         start: a solution with the system's fields, from any mesh or method, in place of their `initial`.
             Newton's method starts there. A march takes its last values, and for `u.dtt` their rate.
-        net: any NNX module from one point (d,), scaled to [-1, 1], to (components,), which are scaled back
-            to each field's size. It is not changed. By default local networks on patches of the mesh, or for
-            a method other than `Auto` an `MLP`.
+        net: `LocalMLPs()`, or any NNX module from one point (d,), scaled to [-1, 1], to (components,), which
+            are scaled back to each field's size. It is not changed. Without it `Auto` fits polynomials on
+            patches of the mesh, and the other methods train an `MLP`.
+        ansatz: `ansatz(x, y)` is the solution (components,) at the point x (d,), where the network's output
+            is y, which is then not scaled. x and the result are in the problem's own units. In a march, x is
+            in space alone.
         objective: what `Train`, `GaussNewton` and `Auto` minimise: "nodal", the residual of the network's
             values at the nodes; "variational", that of its own values and derivatives; or a builder of your
-            own. By default "nodal", except for the local networks that `Auto` makes itself.
-        seed: for an MLP's weights and for sampling.
-        dtype: the network's precision. Local networks are float64, and others float32 by default.
+            own. By default "nodal", except for the polynomial patches.
+        seed: for sampling, and for the first weights of `LocalMLPs` and of an `MLP` with no seed of its own.
+        dtype: the network's precision. By default float64 for `LocalMLPs`, and float32 for others.
         callback: called with the solution so far, every few steps or after each window of a march, and less
             often after a hundred. Its time is not counted.
+        callback_every: the optimiser steps between two calls, or in a march the time steps. A round of `Auto`
+            or a window is finished first.
         progress: whether to show a progress bar; by default, only on a terminal.
         checkpoint: a folder in which to keep the state of training. The same call resumes from it, and ends
             as an unbroken run would.
         checkpoint_seconds: the time between two checkpoints.
         devices: JAX devices, such as `jax.devices()`, over which to spread the points and time steps. If they
-            belong to several processes, those share out the local networks' cells and patches too.
+            belong to several processes, those share out the polynomial patches and their cells too.
 
     Returns:
         The solution as a function of the point, with its `values` at the unknowns and its `report`.
@@ -97,7 +107,7 @@ def solve(
         TooLargeError: if the run cannot fit in memory.
 
     Example:
-        >>> sol = jp.solve(system, jp.Auto(tol=1e-3), checkpoint="runs/plate")
+        >>> sol = jp.solve(system, jp.Auto(tol=1e-5), net=jp.LocalMLPs(), checkpoint="runs/plate")
         >>> values = sol(points)
     """
     if not isinstance(system, System):
@@ -106,6 +116,14 @@ def solve(
         )
     if not isinstance(net, nnx.Module | None):
         raise InputError(f"net must be an instance of flax.nnx.Module, not {net!r}.")
+    if not (ansatz is None or callable(ansatz)):
+        raise InputError(f"ansatz must be a function (x, y), not {ansatz!r}.")
+    if callback_every is not None and not (
+        callback and isinstance(callback_every, int | np.integer) and callback_every > 0
+    ):
+        raise InputError(
+            f"callback_every={callback_every!r} must be a positive whole number, with a callback."
+        )
     if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64):
         raise InputError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
     if devices is not None and not (
@@ -132,24 +150,27 @@ def solve(
     logger.info("Solving %s", system)
     checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_seconds)
     chosen, clock = _chosen(system, method, checkpoints.defaults), Clock({"assembly": system.seconds})
-    context = Context(
-        clock, seed, np.float32 if dtype is None else dtype, tuple(devices or ()), checkpoints.defaults
-    )
-    problem = Problem(system, context, Factors(clock, system.dofs), Nodal.build, net)
-    is_double = dtype is None or np.dtype(dtype) == np.float64  # as the local networks are
+    usual = np.float64 if isinstance(net, LocalMLPs) else np.float32
+    precision = usual if dtype is None else dtype
+    context = Context(clock, seed, precision, tuple(devices or ()), checkpoints.defaults, callback_every)
+    if seed and net is not None and context.defaults > 3:
+        net = seeded(net, seed, chosen, system)
+    problem = Problem(system, context, Factors(clock, system.dofs), Nodal.build, net, ansatz=ansatz)
+    is_double = dtype is None or np.dtype(dtype) == np.float64  # as the polynomial patches are
     special = chosen.specialised(problem) if is_double and objective in (None, "variational") else chosen
     # Patches are small matrices, on which BLAS's threads gain nothing, and stall if the cores are shared.
     threads = nullcontext if special is chosen else partial(threadpool_limits, 1, "blas")
     chosen = with_objective(chosen, system, objective) if special is chosen else special
     with shown("training", progress, total=_length(method), unit=" steps") as bar:
         clock.on_phase = lambda name: bar.set_description_str(name or "training", refresh=False)
-        monitor = Monitor(system, clock, bar, callback, jax.config.values["jax_enable_x64"])
+        monitor = Monitor(system, clock, bar, callback, jax.config.values["jax_enable_x64"], callback_every)
         with jax.enable_x64(True), jax.default_matmul_precision(PRECISION), threads():
             solution = monitor.solution(iterate := drive(chosen, problem, monitor, checkpoints))
     logger.info("Finished\n%s", solution.report)
     messages = [WARNINGS.get(iterate.stopped, "").format(iterate.steps), *iterate.warnings]
     if not solution.function.is_traceable:
-        given = [name for name, value in (("net", net), ("devices", devices)) if value is not None]
+        unused = {"net": net, "ansatz": ansatz, "devices": devices}
+        given = [name for name, value in unused.items() if value is not None]
         messages += [
             f"Direct() solves on the host, with no network, and did not use {name}=." for name in given
         ]

@@ -99,6 +99,11 @@ def frozen(function: Callable[..., jax.Array], *example: Any) -> Callable[..., j
     return call
 
 
+def unshared(tree: T) -> T:
+    """With a new view of each NumPy array. JAX takes one that a trace holds to have its precision."""
+    return jax.tree.map(lambda x: x.view() if isinstance(x, np.ndarray) else x, tree)
+
+
 def calls_lapack(function: Callable[..., object], *example: object) -> bool:
     """Whether `function` factors a matrix, as `jnp.linalg.inv` and `eigh` do."""
 

@@ -19,6 +19,7 @@ LAYERS = [
     "fem fdm equations",
     "core local",
     "objectives solution extend",
+    "fits",
     "methods runtime",
     "implicit",
     "inverse conditioning",

@@ -1,5 +1,6 @@
 """A run's factorisations: made once for each matrix, and tightened in the norm that the loss uses."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -41,6 +42,7 @@ class Factors:
         tolerances: by kind of factory, the drop tolerance that it has had to be tightened to.
         sharing: of a family, the number of members and of the factorisations that they share.
         lineage: through which a matrix is factored on the pattern of an earlier one.
+        applications: counts the calls of a `solver`.
     """
 
     clock: Clock
@@ -48,6 +50,7 @@ class Factors:
     tolerances: dict[str, float] = field(default_factory=dict)
     sharing: tuple[int, int] | None = None
     lineage: Lineage = field(default_factory=Lineage)
+    applications: Counter[str] = field(default_factory=Counter)
 
     def cached(self, key: object, row: Jacobians, make: Callable[[sp.csr_array], T]) -> T:
         """`make(row.matrix)`, which is made once."""
@@ -75,7 +78,12 @@ class Factors:
 
     def solver(self, choice: Preconditioning) -> Solver:
         """P⁻¹ on the host."""
-        return lambda row, b: solve_on_host(self.preconditioner(choice, row), b)
+
+        def solve(row: Jacobians, b: np.ndarray) -> np.ndarray:
+            self.applications["P"] += 1
+            return solve_on_host(self.preconditioner(choice, row), b)
+
+        return solve
 
     def tuned(
         self, choice: Preconditioning, row: Jacobians, weights: np.ndarray, steps: int

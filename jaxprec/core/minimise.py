@@ -56,7 +56,7 @@ def minimise(
     Returns:
         The last iterate that is finite.
     """
-    equations = problem.equations
+    equations, every = problem.equations, problem.context.callback_every
 
     def measured(step: int, params: PyTree) -> Iterate:
         return objective.measure(
@@ -86,6 +86,8 @@ def minimise(
         memory = _restored(memory, state["memory"]) if "memory" in state else memory
     while state["stopped"] == "running":
         step = min(state["step"] + chunk, steps)
+        if every and equations.is_steady:
+            step = min(step, state["step"] + every - iterate.steps % every)
         with problem.clock.phase("training"):
             moved = update(objective, params, memory, state["step"], step)
             trial = measured(step, moved[0])

@@ -21,10 +21,11 @@ from jaxprec.equations import Assembler, Equations
 from jaxprec.functions import FieldFunction
 from jaxprec.linalg import Preconditioning
 from jaxprec.mapping import Devices
+from jaxprec.nets.ansatz import Ansatz
 from jaxprec.system import DofMap, System
 from jaxprec.typing import Numbers, PyTree
 
-DEFAULTS = 3  # the version of what `solve` and `Auto` choose by themselves
+DEFAULTS = 4  # the version of what `solve` and `Auto` choose by themselves
 
 
 class State(dict[str, PyTree]):
@@ -104,7 +105,9 @@ class Context:
         seed: for networks and for sampling.
         dtype: the networks' precision.
         devices: over which to spread the work.
-        defaults: the version of the defaults that the run began with. Up to 2, `Auto` trains an MLP.
+        defaults: the version of the defaults that the run began with. Up to 2, `Auto` trains an MLP. Up to
+            3, it does so by SOAP, `seed` leaves the user's MLP alone, and a network has one head.
+        callback_every: the steps between two calls of the callback, if the user has named them.
         cache: for what a method would rather not make again in the next window. It is not stored.
         recall: fills the state of each fit in turn, while a checkpoint of an old format is migrated.
     """
@@ -114,6 +117,7 @@ class Context:
     dtype: DTypeLike = np.float32
     devices: Devices = ()
     defaults: int = DEFAULTS
+    callback_every: int | None = None
     cache: dict[object, PyTree] = field(default_factory=dict)
     recall: Callable[[Problem, Objective, Iterate, str, State], None] | None = None
 
@@ -131,9 +135,11 @@ class Problem:
         slab: the equations, unless they are the system's steady ones.
         earlier: in a march, the functions of the latest levels, which end with those of `equations.history`.
             None stands for the system's initial values, or its initial rate before them.
-        start_time: of a march.
+        start_time: of a march, and
+        time_steps: how many it takes.
         causality: ε in the weights of a window's steps.
         coupled: whether a window is preconditioned as a whole.
+        ansatz: the user's function around the network, or None.
     """
 
     system: System
@@ -144,8 +150,10 @@ class Problem:
     slab: Equations | None = None
     earlier: tuple[FieldFunction | None, ...] = ()
     start_time: float = 0.0
+    time_steps: int = 1
     causality: float = 0.0
     coupled: bool = False
+    ansatz: Ansatz | None = None
 
     @cached_property
     def equations(self) -> Equations:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import permutations
 from typing import ClassVar
@@ -18,6 +18,7 @@ from jaxprec.fdm.layout import by_node
 from jaxprec.fdm.stencils import weights
 from jaxprec.functions import Places
 from jaxprec.mesh import Grid, Mesh
+from jaxprec.mesh.sampling import grid_points
 from jaxprec.system.data import locators
 
 REACH = 1e-6  # how far outside the grid, relative to its extent, a rounded point may lie
@@ -45,6 +46,13 @@ class Interpolant(system.Interpolant):
         nodes, shares = zip(*(self._stencil(points, k) for k in (None, *range(self.grid.dim))), strict=True)
         entries = np.eye(len(shares)).repeat([own.shape[1] for own in shares], axis=0)
         return self._by_component(np.hstack(nodes), np.hstack(shares)[..., None] * entries)
+
+    def sample(
+        self, low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+        """Its stencils take two more nodes along each axis, so that they add little to the scheme's error."""
+        points, volumes = grid_points(self.grid, low, high, count, rng)
+        return points, volumes, replace(self, accuracy=self.accuracy + 2).stencils(points)
 
     def reached(self, points: np.ndarray) -> np.ndarray:
         return points.clip(*self.grid.points[[0, -1]])

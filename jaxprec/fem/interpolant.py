@@ -17,6 +17,7 @@ from jaxprec.fem.space import Space, isoparametric
 from jaxprec.functions import Places
 from jaxprec.mesh import Mesh, curved, store
 from jaxprec.mesh.locate import REACH, locate, nearest
+from jaxprec.mesh.sampling import CellSampler
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +46,7 @@ class Interpolant(system.Interpolant):
         return cells, xi
 
     def stencils(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        cells, xi = self.locate(points)
-        return self._by_component(cells, [space.element.tabulate(xi)[0] for space, _ in self.spaces])
+        return self._stencils(*self.locate(points))
 
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
         cells, xi = self.locate(points, places)
@@ -54,12 +54,25 @@ class Interpolant(system.Interpolant):
         tables = (space.element.tabulate(xi) for space, _ in self.spaces)
         return self._by_component(cells, [np.dstack([values, slopes @ inverse]) for values, slopes in tables])
 
+    def sample(
+        self, low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+        points, cells, xi, volumes = self._sampler(low, high, count, rng)
+        return points, volumes, self._stencils(cells, xi)
+
     def reached(self, points: np.ndarray) -> np.ndarray:
         is_beyond = self.mesh.reference_cell.heights(nearest(self.mesh, points)[1]).min(axis=1) < -REACH / 2
         if not is_beyond.any():
             return points
         nodes = self.mesh.geometry.reshape(-1, self.mesh.dim)
         return np.where(is_beyond[:, None], nodes[KDTree(nodes).query(points)[1]], points)
+
+    @cached_property
+    def _sampler(self) -> CellSampler:
+        return CellSampler(self.cells)
+
+    def _stencils(self, cells: np.ndarray, xi: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        return self._by_component(cells, [space.element.tabulate(xi)[0] for space, _ in self.spaces])
 
     def _by_component(
         self, cells: np.ndarray, tables: list[np.ndarray]

@@ -128,12 +128,14 @@ class Loader:
         path: the file, for messages.
         net: the user's own network, whose structure no file holds.
         interpolant: of the system's discretisation.
+        ansatz: the user's function around the network, which no file holds either.
         cache: for what the many functions of one file can share.
     """
 
     path: Path
     net: nnx.Module | None = None
     interpolant: PyTree = None
+    ansatz: Callable[[jax.Array, jax.Array], jax.Array] | None = None
     cache: dict[str, PyTree] = field(default_factory=dict)
 
     def load(self, header: Header, arrays: Arrays) -> FieldFunction:

@@ -40,6 +40,15 @@ class Interpolant(ABC):
         """As `stencils`, with the shares in the value and in each derivative, (n, k, 1 + d)."""
 
     @abstractmethod
+    def sample(
+        self, low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+        """About `count` random points of the domain between two corners, their volumes and their `stencils`.
+
+        A sum over the points, weighted by the volumes, is an unbiased integral, up to a constant factor.
+        """
+
+    @abstractmethod
     def reached(self, points: np.ndarray) -> np.ndarray:
         """The points, with those that lie too far outside to be evaluated moved onto the domain."""
 

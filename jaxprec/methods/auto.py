@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from jaxprec import fdm, linalg
 from jaxprec.core import Iterate, Method, Problem, State, Steps
 from jaxprec.core.estimate import meets
+from jaxprec.equations import Solver
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
 from jaxprec.linalg.cheapest import CHEAPEST
@@ -12,37 +13,42 @@ from jaxprec.methods.defect_correction import DefectCorrection, is_supported
 from jaxprec.methods.grid_correction import GridCorrection
 from jaxprec.methods.least_squares import LeastSquares, has_affine_head
 from jaxprec.methods.newton import Newton
+from jaxprec.methods.second_order import WORTHWHILE, SecondOrder
 from jaxprec.methods.train import Train
-from jaxprec.nets import Model
+from jaxprec.nets import LocalMLPs, Model
 from jaxprec.objectives import Nodal
+from jaxprec.typing import Header
 
 FIRST_ROUND = 500
 GROWTH = 3  # of the steps from one round to the next
-WORTHWHILE = 0.8  # a round must shrink the error by this factor, or progress has stalled
 FORCING = 0.05  # the share of a Newton step that may be left as error, while the steps are long
+SECOND_ORDER_STEPS = 3000  # the most that a budget stands for, as each does the work of many of SOAP's
 
 
 @dataclass(frozen=True)
 class Auto(Method):
-    """Local networks on patches of the mesh, driven by their own preconditioned residual.
+    """Reach a tolerance, by means that suit the network and the system.
 
-    They go as far beyond the mesh as they can. `tol` is the relative L2 error against the PDE's solution, in
-    each field. If it is missed, a warning says where to refine.
+    With `net=`, on a bare matrix, or inside a method other than a plain `March`, it trains a network, and
+    `tol` is the distance from the discrete solution, relative to each field's spread. It evaluates the
+    network's preconditioned residual, takes some Levenberg-Marquardt steps towards the target
+    u_θ − P⁻¹F(u_θ), and repeats. `LocalMLPs` grow where they miss, and are judged between the nodes. A
+    nonlinear system takes damped Newton steps, each solved only as well as its length deserves.
 
-    With `net=`, on a bare matrix, or inside a method other than a plain `March`, it trains one network on the
-    nodal loss, and `tol` is the distance from the discrete solution, relative to each field's spread. That
-    takes rounds of annealed SOAP, each three times as long as the last, as annealing needs the length of the
-    run in advance. A network that is already trained has its last layer fitted first. A nonlinear system
-    takes damped Newton steps, each solved only as well as its length deserves.
+    One network on the windows of a march, on a family, or on another objective takes rounds of annealed SOAP
+    instead. Each is three times as long as the last, as annealing needs the length of the run in advance.
+
+    Otherwise it trains no network, and fits polynomials on patches of the mesh. `tol` is then the relative L2
+    error against the PDE's solution, in each field.
 
     Attributes:
         tol: the error to reach. By default 5e-4, and missing it draws no warning.
-        steps: the most sweeps for a steady system or a time step, or optimiser steps for a linear system.
-        preconditioner: as for `Train`. By default `ilu`, or for local networks `amg` if that is cheaper.
+        steps: the most optimiser steps for a linear system, or sweeps for a steady system or a time step.
+        preconditioner: as for `Train`. By default `ilu`, or `amg` if that is cheaper, except under SOAP.
         budget: the `tol` and the `steps` that stand in for None.
 
     Example:
-        >>> sol = jp.solve(system, jp.Auto(tol=1e-3))
+        >>> sol = jp.solve(system, jp.Auto(tol=1e-5), net=jp.LocalMLPs())
     """
 
     tol: float | None = None
@@ -56,14 +62,32 @@ class Auto(Method):
             raise InputError(f"Auto needs tol >= 0 and steps > 0, not {self.tol!r} and {self.steps!r}.")
 
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
-        rounds = self._rounds
+        rounds, second_order = self._rounds, self._second_order(problem)
         if problem.equations.is_linear:
-            return rounds.run(problem, iterate, state)
-        newton = Newton(30, _Inexact(rounds), damping=None, tol=max(rounds.tol / 4, 1e-6))
+            return (second_order or rounds).run(problem, iterate, state)
+        if second_order:
+            inner = replace(second_order, forcing=FORCING)
+            newton = Newton(30, inner, damping=None, tol=inner.aim(problem) / 4)
+        else:
+            newton = Newton(30, _Inexact(rounds), damping=None, tol=max(rounds.tol / 4, 1e-6))
         return newton.run(problem, iterate, state)
 
+    def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
+        second_order = self._second_order(problem)
+        if second_order is None:
+            return super().assess(problem, iterate, carried)
+        iterate, carried = second_order.assess(problem, iterate, carried)
+        if self.tol and problem.equations.is_steady and iterate.stopped == "stalled":
+            missed = f"Training stalled before it reached tol={self.tol:g}. {iterate.report['advice']}"
+            iterate = replace(iterate, warnings=(*iterate.warnings, missed))
+        return iterate, carried
+
+    def solver(self, problem: Problem) -> Solver:
+        choice = self.preconditioner if self._second_order(problem) else self.preconditioning
+        return problem.factors.solver(choice)
+
     def specialised(self, problem: Problem) -> Method:
-        if problem.net is None and problem.context.defaults > 2:
+        if problem.net is None and problem.ansatz is None and problem.context.defaults > 2:
             if is_supported(problem.system):
                 return DefectCorrection(self.tol, self.steps, self.preconditioner)
             if isinstance(problem.system.discretisation, fdm.Discretisation):
@@ -71,6 +95,8 @@ class Auto(Method):
         return self
 
     def preferred_window(self, problem: Problem) -> tuple[int, bool]:
+        if isinstance(problem.net, LocalMLPs):
+            return 1, False
         return 32 if problem.system.is_linear else 8, True
 
     def rough(self) -> Method:
@@ -79,8 +105,17 @@ class Auto(Method):
 
     @property
     def preconditioning(self) -> Preconditioning:
-        """An MLP's, whose loss needs a tight P."""
+        """SOAP's, whose loss needs a tight P."""
         return linalg.ilu if self.preconditioner is CHEAPEST else self.preconditioner
+
+    def _second_order(self, problem: Problem) -> SecondOrder | None:
+        """Its method for linear equations, unless that is SOAP."""
+        is_steady = not problem.system.is_time_dependent and not problem.factors.sharing
+        suits = isinstance(problem.net, LocalMLPs) or (is_steady and problem.context.defaults > 3)
+        if not suits or problem.builder != Nodal.build:
+            return None
+        steps = self.steps or min(self.budget[1], SECOND_ORDER_STEPS)
+        return SecondOrder(self._rounds.tol, steps, self.preconditioner)
 
     @property
     def _rounds(self) -> "_Rounds":
@@ -90,7 +125,7 @@ class Auto(Method):
 
 @dataclass(frozen=True)
 class _Rounds(Method):
-    """Auto on linear equations."""
+    """Auto's rounds of SOAP, on linear equations."""
 
     tol: float
     steps: int

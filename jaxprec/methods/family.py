@@ -12,7 +12,7 @@ from jaxprec.methods.auto import Auto
 from jaxprec.methods.defect_correction import DefectCorrection
 from jaxprec.methods.march import March
 from jaxprec.methods.reduced_basis import ReducedBasis
-from jaxprec.nets import MLP, Separable
+from jaxprec.nets import MLP, LocalMLPs, Separable
 from jaxprec.system import Range, System
 
 LOCAL_ALONE = (
@@ -87,6 +87,11 @@ class Family(Method):
             raise InputError(LOCAL_ALONE.format("a shape"))
         if not all(isinstance(span, Range) for span in system.ranges.values()):
             raise InputError(LOCAL_ALONE.format("a RandomField"))
+        if problem.ansatz or isinstance(problem.net, LocalMLPs):
+            raise InputError(
+                "A family's network takes the parameters too, and sees only a few members. So it can have "
+                "neither an ansatz, which is a function of the point, nor the boxes of LocalMLPs."
+            )
         count = self.members or min(256, 16 * 3 ** (len(system.ranges) - 1))
         parameters = members.sample(len(system.ranges), count, seed)
         with problem.clock.phase("assembly"):

@@ -2,19 +2,18 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jax.scipy.linalg import solve_triangular
 
 from jaxprec import linalg
 from jaxprec.core import Iterate, Method, Objective, Problem, State, Steps, minimise
 from jaxprec.core.minimise import check_limits
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
+from jaxprec.optimisers.levenberg_marquardt import damped_inverse
 from jaxprec.typing import PyTree
 
 CHUNK = 5  # steps between two looks at the loss
@@ -118,12 +117,11 @@ def _step(
     def residuals(theta: jax.Array) -> jax.Array:
         return frozen(unravel(theta))
 
-    factor = _damped_cholesky(objective.jacobian(params, sample), damping)
+    inverse = damped_inverse(objective.jacobian(params, sample).T, damping)
     r, pull_back = jax.vjp(residuals, theta)
 
     def descent(r: jax.Array) -> jax.Array:
-        half = solve_triangular(factor, pull_back(r)[0], lower=True)
-        return -solve_triangular(factor, half, lower=True, trans=1)
+        return -inverse(pull_back(r)[0])
 
     velocity = descent(r)
     first, second = jax.jvp(lambda t: jax.jvp(residuals, (t,), (velocity,))[1], (theta,), (velocity,))
@@ -131,16 +129,3 @@ def _step(
     after = residuals(trial)
     predicted = jnp.abs(r @ r - jnp.sum((r + first) ** 2))
     return unravel(trial), (r @ r - after @ after) / predicted, after - r
-
-
-def _damped_cholesky(jacobian: jax.Array, damping: float) -> jax.Array:
-    """The Cholesky factor of JᵀJ + damping I, with the diagonal raised above its own rounding error."""
-    size = jacobian.shape[1]
-    edges = np.linspace(0, size, 1 + min(6, 1 + size // 200), dtype=int)
-    strips = [  # of the lower triangle, which is all that is read
-        jnp.pad(jacobian[:, low:high].T @ jacobian[:, :high], ((0, 0), (0, size - high)))
-        for low, high in pairwise(edges)
-    ]
-    gram = jnp.concatenate(strips)
-    shift = damping + 8 * jnp.finfo(gram.dtype).eps * jnp.diagonal(gram)
-    return jax.lax.linalg.cholesky(gram + jnp.diag(shift.astype(gram.dtype)), symmetrize_input=False)

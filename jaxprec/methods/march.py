@@ -27,9 +27,9 @@ WINDOWED = "first", "window", "causality", "coupled", "remesh"
 RUNGE_KUTTA: dict[PyTree, type[RungeKutta]] = {"radau": RadauIIA, "gauss": GaussLegendre}
 
 NO_STAGES = (
-    "Runge-Kutta steps, and so March(tol=), are taken by Direct() and by the default local networks. An MLP, "
-    "float32, the nodal objective and Invert need steps that are known in advance: give times, and a "
-    "multistep scheme."
+    "Runge-Kutta steps, and so March(tol=), are taken by Direct() and by the default polynomial patches. "
+    "A network, float32, the nodal objective and Invert need steps that are known in advance: give times, "
+    "and a multistep scheme."
 )
 DRIFTED = (
     "The march has drifted from the discrete solution, by an estimated {:.0%}. Train each window further, or "
@@ -48,16 +48,18 @@ class March(Method):
 
     Attributes:
         times: increasing, evenly spaced or not. The steps end there, unless `tol` chooses them.
-        inner: the method for each window, or a list. By default `Auto()`: local networks, step by step. Any
-            setting below but `scheme` and `tol` makes that an MLP, trained by `Auto(7e-4, steps=2000)`.
+        inner: the method for each window, or a list. By default `Auto()`: polynomial patches, step by step.
+            With `net=`, or any setting below but `scheme` and `tol`, a network is trained, by
+            `Auto(7e-4, steps=2000)`.
         first: the method for the first window, which starts cold. By default `inner`.
         scheme: "euler", "crank-nicolson" or "bdf2", the default; for equations with `u.dtt`, "three-level"
             or "newmark", the default; or a `Scheme` of your own. Of high order, and the defaults with `tol`,
             are "radau" and for `u.dtt` "gauss", or `RadauIIA(stages)` and `GaussLegendre(stages)`.
-        window: the number of steps that are trained together. By default 1, unless `inner` is an `Auto`.
+        window: the number of steps that are trained together. By default 1, unless `inner` is an `Auto` and
+            the network is not `LocalMLPs`.
         causality: ε in the steps' weights, w_k ∝ exp(−ε Σ_{j<k} L_j). By default 1.
         coupled: whether to precondition each window as a whole, so that the loss is its accumulated error and
-            not each step's own. By default only if `inner` is an `Auto`.
+            not each step's own. By default only if `inner` is an `Auto` or takes minibatches.
         remesh: called with the time at which each window after the first starts. It may return a System with
             the same fields on another mesh, to which the networks carry the state.
         tol: the relative L2 error that the time steps may leave in each field.
@@ -123,6 +125,7 @@ class March(Method):
         problem = replace(
             problem,
             start_time=float(times[0]),
+            time_steps=len(steps),
             causality=causality,
             coupled=coupled if self.coupled is None else self.coupled,
         )
@@ -190,7 +193,7 @@ class March(Method):
             initial = yield from self._initial_level(window, inner, opening, state.child("initial"))
             segments, iterate = (initial.field, *segments[1:]), replace(iterate, steps=initial.steps)
         if segments[-2].is_traceable != segments[-1].is_traceable:
-            raise InputError("A march is solved by networks throughout or by Direct(), not by both.")
+            raise InputError("A march is solved by Direct() or by other methods, not by both.")
         state.advance(
             done=done + len(slab.steps),
             history=np.concatenate([slab.history, iterate.values])[-len(slab.history) :],

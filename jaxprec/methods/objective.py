@@ -62,19 +62,19 @@ def with_objective(method: Method, system: System, objective: str | ObjectiveBui
             'objective="variational" needs the forms of fem.system or fdm.system. A bare matrix has none to '
             "put the network's derivatives into."
         )
-    for part in _nested(method):
+    for part in nested(method):
         if reason := NODAL_ALONE.get(part.handles or type(part)):
             raise InputError(f"{type(part).__name__} takes the nodal objective alone, as {reason}.")
     return WithObjective(method, objective)
 
 
-def _nested(setting: object) -> Iterator[Method]:
+def nested(setting: object) -> Iterator[Method]:
     """The methods in a setting, and those among their own settings."""
     if isinstance(setting, list | tuple):
         for item in setting:
-            yield from _nested(item)
+            yield from nested(item)
     elif isinstance(setting, Method):
         yield setting
-        yield from _nested(
+        yield from nested(
             [getattr(setting, f.name) for f in fields(setting)] if is_dataclass(setting) else []
         )

@@ -89,6 +89,8 @@ class Basis:
 
     @classmethod
     def of(cls, dofs: DofMap, model: Model, devices: Devices) -> Basis:
+        if model.ansatz:
+            raise InputError("Refit fits the bare last layer, and so takes no ansatz. Use LeastSquares.")
         if type(net := model.level(0).net) is not MLP:
             raise InputError("Refit needs a jp.MLP. For another network, use LeastSquares.")
         (points, node), made, components = dofs.nodes, {}, []

@@ -2,9 +2,21 @@
 
 from jaxprec.nets.coefficient import Coefficient
 from jaxprec.nets.fourier import Fourier
+from jaxprec.nets.local_mlps import LocalMLPs
+from jaxprec.nets.local_model import LocalModel
 from jaxprec.nets.mlp import MLP
 from jaxprec.nets.model import Model, Scaling
 from jaxprec.nets.separable import Separable
 from jaxprec.nets.stack import Networks
 
-__all__ = ["MLP", "Coefficient", "Fourier", "Model", "Networks", "Scaling", "Separable"]
+__all__ = [
+    "MLP",
+    "Coefficient",
+    "Fourier",
+    "LocalMLPs",
+    "LocalModel",
+    "Model",
+    "Networks",
+    "Scaling",
+    "Separable",
+]

@@ -36,7 +36,7 @@ class MLP(nnx.Module):
         frequency: the size of the first layer's initial weights. With sines, it is the typical angular
             frequency on [-1, 1]. Later layers keep the variance, and the last starts small. None gives
             every layer PyTorch's default initialisation instead, as in the paper.
-        seed: for the initial weights.
+        seed: for the initial weights. If it is left at 0, the seed of `solve` takes its place.
 
     Example:
         >>> sol = jp.solve(system, net=jp.MLP(2, 1, width=64, depth=3))
@@ -65,6 +65,7 @@ class MLP(nnx.Module):
             raise InputError(f"The features take {features.inputs} coordinates, but the network {inputs}.")
         self.inputs, self.outputs, self.width, self.depth = inputs, outputs, width, depth
         self.activation = activation
+        self.frequency = frequency
         self.features = nnx.data(features)
 
         sizes = [inputs if features is None else features.outputs, *[width] * depth, outputs]
@@ -81,6 +82,18 @@ class MLP(nnx.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.layers[-1](self.trunk(x))
+
+    def redrawn(self, seed: int) -> "MLP":
+        """A new network like this one, with the initial weights of another seed."""
+        shape = {
+            name: getattr(self, name) for name in ("width", "depth", "activation", "features", "frequency")
+        }
+        return MLP(self.inputs, self.outputs, **shape, seed=seed)
+
+    def is_drawn_from(self, seed: int) -> bool:
+        """Whether it still has the initial weights of that seed."""
+        weights = (jax.tree.leaves(nnx.state(net, nnx.Param)) for net in (self, self.redrawn(seed)))
+        return all(map(np.array_equal, *weights))
 
     def trunk(self, x: jax.Array) -> jax.Array:
         """The last hidden layer's output, (width,)."""

@@ -15,9 +15,12 @@ from jax.typing import DTypeLike
 from jaxprec.errors import InputError
 from jaxprec.functions import FieldFunction, Loader
 from jaxprec.mapping import over_points
+from jaxprec.nets import ansatz as ansatzes
+from jaxprec.nets.ansatz import Ansatz
+from jaxprec.nets.heads import last_layers, last_read
 from jaxprec.nets.separable import Separable
 from jaxprec.nets.variables import built_in, by_name, name_of, settings
-from jaxprec.tracing import depends_on_input, last_used
+from jaxprec.tracing import depends_on_input, unshared
 from jaxprec.typing import Arrays, Header, Numbers, PyTree
 
 X = TypeVar("X", bound=Numbers)
@@ -52,8 +55,10 @@ class Scaling:
 class Model(FieldFunction):
     """An NNX module as a pytree. Only `params` is trained; `fixed` holds the module's other variables.
 
-    It stands for `levels` networks that share all but the last layer, their head (Algorithm 3). If there are
-    several, the heads' weights are stacked along a last axis.
+    It stands for `levels` networks that share all but each branch's last layer, their head (Algorithm 3). If
+    there are several, the heads' weights are stacked along a last axis.
+
+    An `ansatz` takes the network's output unscaled. `outputs` then only sets the scale of the loss.
     """
 
     kind = "network"
@@ -65,6 +70,7 @@ class Model(FieldFunction):
     in_head: tuple[bool, ...] = field(default=(), metadata={"static": True})  # for each leaf of `params`
     levels: int = field(default=1, metadata={"static": True})
     split: int = field(default=0, metadata={"static": True})  # the inputs of a Separable's first network
+    ansatz: Ansatz | None = field(default=None, metadata={"static": True})
 
     @classmethod
     def of(cls, net: nnx.Module, inputs: Scaling, outputs: Scaling, dtype: DTypeLike) -> Model:
@@ -76,7 +82,7 @@ class Model(FieldFunction):
         graph, *states = nnx.split(net, nnx.Param, ...)
         params, fixed = states
         if not jax.tree.leaves(params):
-            raise InputError("The network has no nnx.Param to train.")
+            raise InputError("The network has no nnx.Param to train. One from nnx.bridge needs lazy_init.")
         split = net.first.inputs if isinstance(net, Separable) else 0
         model = cls(
             graph,
@@ -96,12 +102,14 @@ class Model(FieldFunction):
             raise InputError(f"{needs}, but it failed on such a point: {error}") from error
         if got != wanted:
             raise InputError(f"{needs}, but it returned shape {got}.")
-        paths = [
-            [key for key in path if isinstance(key, jax.tree_util.DictKey)]
-            for path, _ in jax.tree.leaves_with_path(model.params)
-        ]
-        last = paths[last_used(lambda params: model.raw(params, jnp.zeros(point, dtype)), model.params)]
-        return replace(model, in_head=tuple(path[:-1] == last[:-1] for path in paths))
+        return replace(model, in_head=last_layers(model._at_origin, model.params, *wanted))
+
+    def with_one_head(self) -> Model:
+        """As in the files that name no head, where it is the one layer that is read last."""
+        return replace(self, in_head=last_read(self._at_origin, self.params))
+
+    def _at_origin(self, params: nnx.State) -> jax.Array:
+        return self.bare(params, jnp.zeros(self.inputs.offset.shape, self.dtype))
 
     @property
     def net(self) -> nnx.Module:
@@ -119,12 +127,25 @@ class Model(FieldFunction):
     def merged(self, params: nnx.State) -> PyTree:
         return nnx.merge(self.graph, params, self.fixed, copy=True)
 
-    def raw(self, params: nnx.State, x: Numbers) -> jax.Array:
-        """The bare network at one scaled point."""
+    def bare(self, params: nnx.State, x: Numbers) -> jax.Array:
+        """The network's output at one scaled point."""
         return jnp.atleast_1d(self.merged(params)(x))
 
+    def finished(self, points: Numbers, bare: Numbers) -> Numbers:
+        """The solution (..., components) at points (..., d) where the network gives `bare`."""
+        return (
+            self.outputs.apply(bare) if self.ansatz is None else ansatzes.applied(self.ansatz, points, bare)
+        )
+
+    def raw(self, params: nnx.State, x: Numbers) -> jax.Array:
+        """The scaled solution at one scaled point."""
+        bare = self.bare(params, x)
+        if self.ansatz is None:
+            return bare
+        return jnp.asarray(self.outputs.undo(self.finished(self.inputs.apply(x), bare)), bare.dtype)
+
     def raws(self, params: nnx.State, x: jax.Array) -> jax.Array:
-        """Every level's bare network at one scaled point, (levels, components). The trunk runs once."""
+        """Every level's scaled solution at one scaled point, (levels, components). The trunk runs once."""
         if self.levels == 1:
             return self.raw(params, x)[None]
         return jax.vmap(lambda head: self.raw(self.with_head(params, head), x), -1)(self.head(params))
@@ -155,7 +176,11 @@ class Model(FieldFunction):
         old = jax.device_get(self.outputs)
         model = replace(self, outputs=Scaling(old.offset, factor))
         ratio = np.divide(old.factor, factor, out=np.ones_like(factor), where=factor > 0).astype(self.dtype)
-        if self.split or any(w.shape[-1:] != ratio.shape for w in self.head(self.level(0).params)):
+        if (
+            self.split
+            or self.ansatz
+            or any(w.shape[-1:] != ratio.shape for w in self.head(self.level(0).params))
+        ):
             return model
         return model.map_head(
             lambda w: np.asarray(w) * (ratio if self.levels == 1 else ratio[:, None]), self.levels
@@ -182,19 +207,29 @@ class Model(FieldFunction):
         )
         rest = others.undo(parameters) if len(parameters) else None
         with jax.default_matmul_precision(PRECISION):
-            return _evaluate(self, own.undo(points) + shift / own.factor, rest)
+            return _evaluate(unshared(self), own.undo(points) + shift / own.factor, rest, points + shift)
 
     @classmethod
     def stack(cls, segments: Sequence[Model]) -> FieldFunction:
         return cls.kinds["networks"].stack(segments)
 
     def to_arrays(self) -> tuple[Header, Arrays]:
-        scalings = {"inputs": self.inputs, "outputs": self.outputs}
-        arrays = {name: [s.offset, s.factor] for name, s in scalings.items()} | by_name(
-            (self.params, self.fixed)
-        )
-        header = {"mlp": settings(self.merged(self.params)), "levels": self.levels}
+        arrays = self.scalings | by_name((self.params, self.fixed))
+        header = self.header | {"mlp": settings(self.merged(self.params)), "head": self.in_head}
         return header, {name: np.asarray(array) for name, array in arrays.items()}
+
+    @property
+    def scalings(self) -> Arrays:
+        """As a file holds them."""
+        scalings = {"inputs": self.inputs, "outputs": self.outputs}
+        return {name: np.array([scaling.offset, scaling.factor]) for name, scaling in scalings.items()}
+
+    @property
+    def header(self) -> Header:
+        """What a file says of any model."""
+        outputs = self.outputs.offset.shape[-1]
+        marks = self.ansatz and ansatzes.marks(self.ansatz, self.scalings["inputs"], outputs)
+        return {"levels": self.levels, "ansatz": marks}
 
     @classmethod
     def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader, stacked: int = 0) -> Model:
@@ -211,7 +246,10 @@ class Model(FieldFunction):
         if (key := f"{header['mlp']} {levels}") not in loader.cache:
             net = built_in(header["mlp"]) if loader.net is None else loader.net
             one = jax.tree.map(lambda x: x[(0,) * stacked], outputs)
-            loader.cache[key] = cls.of(net, inputs, one, np.float32).repeated(levels)
+            model = cls.of(net, inputs, one, np.float32)
+            is_named = len(header.get("head", ())) == len(model.in_head)
+            model = replace(model, in_head=tuple(header["head"])) if is_named else model.with_one_head()
+            loader.cache[key] = model.repeated(levels)
         model = loader.cache[key]
         trained = by_name(model.params)
         given = {name: x.shape for name, x in by_name((model.params, model.fixed)).items()}
@@ -225,17 +263,18 @@ class Model(FieldFunction):
         params, fixed = jax.tree.map_with_path(
             lambda p, x: arrays.get(name_of(p), x), (model.params, model.fixed)
         )
-        return replace(model, params=params, fixed=fixed, inputs=inputs, outputs=outputs)
+        ansatz = ansatzes.of_file(header, loader, arrays["inputs"], outputs.offset.shape[-1])
+        return replace(model, params=params, fixed=fixed, inputs=inputs, outputs=outputs, ansatz=ansatz)
 
 
 @jax.jit
-def _evaluate(model: Model, points: jax.Array, rest: jax.Array | None) -> jax.Array:
-    def raw(x: jax.Array) -> jax.Array:
+def _evaluate(model: Model, scaled: jax.Array, rest: jax.Array | None, points: jax.Array) -> Numbers:
+    def bare(x: jax.Array) -> jax.Array:
         if rest is None:
-            return model.raw(model.params, x)
+            return model.bare(model.params, x)
         if model.split != len(x):
-            return model.raw(model.params, jnp.append(x, rest.astype(x.dtype)))
+            return model.bare(model.params, jnp.append(x, rest.astype(x.dtype)))
         net = model.merged(model.params)
         return net.combine(net.first(x), net.second(rest.astype(x.dtype)))
 
-    return model.outputs.apply(over_points(raw, points.astype(model.dtype)))
+    return model.finished(points, over_points(bare, scaled.astype(model.dtype)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, pairwise
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxprec.functions import FieldFunction, Loader
 from jaxprec.nets.model import PRECISION, Model, Scaling
+from jaxprec.tracing import unshared
 from jaxprec.typing import Arrays, Header, Numbers
 
 
@@ -63,8 +64,10 @@ class Networks(FieldFunction):
 
     def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> jax.Array:
         with jax.default_matmul_precision(PRECISION):
-            inputs = self.model.inputs
-            return _evaluate(self, inputs.undo(points) + shift / inputs.factor, step, share)
+            inputs = unshared(self.model.inputs)
+            return _evaluate(
+                unshared(self), inputs.undo(points) + shift / inputs.factor, points + shift, step, share
+            )
 
     def at_dofs(self, points: np.ndarray, node: np.ndarray, component: np.ndarray) -> np.ndarray:
         """Each trunk runs once for all its levels."""
@@ -93,15 +96,25 @@ def _with_heads(model: Model, heads: list[jax.Array], x: jax.Array) -> jax.Array
 
 
 @jax.jit
-def _evaluate(networks: Networks, x: jax.Array, step: jax.Array, share: jax.Array) -> jax.Array:
-    def at_level(k: jax.Array, x: jax.Array) -> jax.Array:
+def _evaluate(
+    networks: Networks, scaled: jax.Array, points: jax.Array, step: jax.Array, share: jax.Array
+) -> jax.Array:
+    def at_level(k: jax.Array, x: jax.Array, point: jax.Array) -> Numbers:
         model = networks.level(k)
-        return model.outputs.apply(model.raw(model.params, x.astype(model.dtype)))
+        return model.finished(point, model.bare(model.params, x.astype(model.dtype)))
+
+    return between_levels(at_level, scaled, points, step, share)
+
+
+def between_levels(
+    at_level: Callable[[jax.Array, jax.Array, jax.Array], Numbers], *rows: jax.Array
+) -> jax.Array:
+    """`at_level(k, scaled, point)`, linear in time. `rows`: the scaled points, points, steps and shares."""
 
     @jax.checkpoint  # or a gradient would keep each point's copy of the weights
-    def at_point(point: tuple[jax.Array, ...]) -> jax.Array:
-        x, step, share = point
-        before, after = jax.vmap(at_level, (0, None))(step + jnp.arange(2), x)
+    def at_point(row: tuple[jax.Array, ...]) -> jax.Array:
+        x, point, step, share = row
+        before, after = jax.vmap(at_level, (0, None, None))(step + jnp.arange(2), x, point)
         return before + share * (after - before)
 
-    return jax.lax.map(at_point, (x, step, share), batch_size=16)
+    return jax.lax.map(at_point, rows, batch_size=16)

@@ -9,15 +9,20 @@ from jaxprec.core import Iterate, Problem
 from jaxprec.equations import ForwardSubstitution, Jacobians
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
-from jaxprec.nets import MLP, Model, Scaling
+from jaxprec.nets import MLP, LocalMLPs, LocalModel, Model, Scaling
 
 OUTGROWN = 4  # a field that has grown or moved by this many times its spread is scaled again,
 SHRUNK = 1.5  # and so is a steady one that has shrunk by this many
 RECENTRINGS = 30  # the most that finding a field's offset takes, as each leaves P's error of it
 
 
-def scaled_model(problem: Problem, iterate: Iterate, choice: Preconditioning) -> Model:
-    """The iterate's network, scaled again if the equations are new to it, or else a new network."""
+def scaled_model(
+    problem: Problem, iterate: Iterate, choice: Preconditioning, subdomains: int | None = None
+) -> Model:
+    """The iterate's network, scaled again if the equations are new to it, or else a new network.
+
+    New `LocalMLPs` that name no number get at most `subdomains` boxes, by default 4 along each axis.
+    """
     equations, model, levels = problem.equations, iterate.field, len(iterate.values)
     if not isinstance(model, Model | None):
         before = f"a function of kind {model.kind!r}" if model.is_traceable else "Direct()"
@@ -26,11 +31,7 @@ def scaled_model(problem: Problem, iterate: Iterate, choice: Preconditioning) ->
         return model
     dofs, (needed, change) = equations.dofs, _needed(problem, iterate, choice)
     if model is None:
-        net, seed = problem.net, problem.context.seed
-        if net is None and len(equations.history):  # a march's heads need many features
-            net = MLP(dofs.dim, dofs.outputs, width=48, depth=3, frequency=3.0, seed=seed)
-        net = MLP(dofs.dim, dofs.outputs, seed=seed) if net is None else net
-        return Model.of(net, Scaling.onto(dofs.points), needed, problem.context.dtype).repeated(levels)
+        return _new_model(problem, needed, subdomains or 4**dofs.dim).repeated(levels)
     model, old = model if model.levels == levels else model.repeated(levels), jax.device_get(model.outputs)
     reach = np.sqrt(dofs.by_field(needed.factor**2 + (needed.offset - old.offset) ** 2))[
         dofs.field_of_component
@@ -44,6 +45,23 @@ def scaled_model(problem: Problem, iterate: Iterate, choice: Preconditioning) ->
     afresh = shrunk & (np.maximum(reach, old.factor) > OUTGROWN * needed.factor)  # it keeps its shape alone
     model = model.rescaled(np.where(afresh, old.factor, factor))
     return replace(model, outputs=Scaling(np.where(afresh, needed.offset, old.offset), factor))
+
+
+def _new_model(problem: Problem, outputs: Scaling, subdomains: int) -> Model:
+    net, context, dofs = problem.net, problem.context, problem.equations.dofs
+    inputs = Scaling.onto(dofs.points)
+    if problem.ansatz:  # whose values are divided by the scale
+        outputs = Scaling(outputs.offset, np.where(outputs.factor > 0, outputs.factor, 1))
+    if isinstance(net, LocalMLPs):
+        net = net.laid_out(inputs.undo(dofs.points), dofs.components, subdomains, context.seed)
+        local = LocalModel.around(net, inputs, outputs, problem.ansatz)
+        return replace(local, params=jax.tree.map(lambda w: np.asarray(w, context.dtype), local.params))
+    if net is None and len(problem.equations.history):  # a march's heads need many features
+        net = MLP(dofs.dim, dofs.outputs, width=48, depth=3, frequency=3.0, seed=context.seed)
+    elif net is None:
+        net = MLP(dofs.dim, dofs.outputs, seed=context.seed)
+    model = replace(Model.of(net, inputs, outputs, context.dtype), ansatz=problem.ansatz)
+    return model if context.defaults > 3 else model.with_one_head()
 
 
 def _needed(problem: Problem, iterate: Iterate, choice: Preconditioning) -> tuple[Scaling, np.ndarray]:

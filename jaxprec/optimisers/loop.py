@@ -28,21 +28,30 @@ def first_memory(optimizer: Optimizer, params: PyTree, schedule: tuple[int, floa
 @partial(jax.jit, static_argnums=0)
 def take_steps(
     optimizer: Optimizer,
-    loss: Callable[[PyTree], jax.Array],
+    loss: Callable[..., jax.Array],
     carry: tuple[PyTree, PyTree],
     count: int,
     schedule: tuple[int, float] = (1, 0.0),
+    batches: tuple[PyTree, ...] = (),
 ) -> tuple[PyTree, PyTree]:
-    """The weights and the memory, `carry`, after `count` steps. `loss` is a pytree."""
+    """The weights and the memory, `carry`, after `count` steps.
+
+    `loss` is a pytree. After the weights it takes the `batches`, whose arrays have a row for each step.
+    """
     update = optax.with_extra_args_support(optimizer or annealed_soap(*schedule)).update
 
-    def step(_: int, carry: PyTree) -> PyTree:
+    def step(k: jax.Array, carry: PyTree) -> PyTree:
         params, memory = carry
-        if all(optax.tree.get_all_with_path(memory, key) for key in ("value", "grad")):  # from a line search
-            value, grad = optax.value_and_grad_from_state(loss)(params, state=memory)
+
+        def own_loss(params: PyTree) -> jax.Array:
+            return loss(params, *jax.tree.map(lambda rows: rows[k], batches))
+
+        has_searched = all(optax.tree.get_all_with_path(memory, key) for key in ("value", "grad"))
+        if has_searched and not batches:
+            value, grad = optax.value_and_grad_from_state(own_loss)(params, state=memory)
         else:
-            value, grad = jax.value_and_grad(loss)(params)
-        updates, memory = update(grad, memory, params, value=value, grad=grad, value_fn=loss)
+            value, grad = jax.value_and_grad(own_loss)(params)
+        updates, memory = update(grad, memory, params, value=value, grad=grad, value_fn=own_loss)
         return optax.apply_updates(params, updates), memory
 
     return jax.lax.fori_loop(0, count, step, carry)

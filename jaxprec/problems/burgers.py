@@ -10,7 +10,7 @@ import jaxprec as jp
 from jaxprec import fem
 from jaxprec.fem.form import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, march, stepwise
+from jaxprec.problems.case import Case, Recipe, local, march, stepwise
 from jaxprec.problems.random_data import burgers_modes
 from jaxprec.system import At
 
@@ -65,7 +65,7 @@ CASES = [
             jp.Newton(10, paper.train(1e-4, 2000), tol=0),
             paper.mlp([2, 1], paper.SMALL),
         ),
-        tuned=Recipe(partial(shock, 120, grading=-0.95, degree=3), march(1, 1e-7)),
+        tuned=local(partial(shock, 40, grading=-0.97, degree=6, time_cells=20), 6e-7),
         quick=Recipe(
             partial(shock, 60, grading=-0.95, time_cells=12),
             jp.Newton(5, jp.Train(200)),

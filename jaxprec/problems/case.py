@@ -26,7 +26,7 @@ class Recipe:
     Attributes:
         system: builds the discrete system.
         method: for `solve`.
-        net: makes an MLP, given `seed=`. Without it the default's local networks are trained.
+        net: makes the network, given `seed=`. Without it the default fits polynomial patches.
         direct: the classical solve of the same system, to set beside it.
         period: if the system covers one period of the domain, its length along each axis of space.
     """
@@ -71,6 +71,11 @@ class Case:
     def accuracy(self) -> float:
         """The reference's relative error. One for other tables is taken to have the shipped one's."""
         return 0.0 if self.inverse else float(_shipped("references", self.name)["accuracy"])
+
+
+def local(system: Callable[[], jp.System], tol: float) -> Recipe:
+    """`LocalMLPs` with no settings. They take their seed from `solve`."""
+    return Recipe(system, jp.Auto(tol), lambda seed: jp.LocalMLPs())
 
 
 def march(end: float, tol: float) -> jp.March:

@@ -8,7 +8,7 @@ from jax import Array
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, layered, march, mesh, stepwise
+from jaxprec.problems.case import Case, Recipe, layered, local, march, mesh, stepwise
 from jaxprec.system import At
 
 VISCOSITY = 0.01
@@ -66,8 +66,8 @@ CASES = [
         "The lid-driven cavity at Reynolds number 100",
         file="lid_driven_a4.dat",
         paper=Recipe(partial(cavity, jp.Grid.box([0, 0], 1, 50)), NEWTON, paper.mlp([1, 1], paper.SMALL, 3)),
-        tuned=Recipe(
-            partial(cavity, jp.Grid(layered(0, 1, 16, (8, 8)), layered(0, 1, 16, (0, 8))), 3, "quad")
+        tuned=local(
+            partial(cavity, jp.Grid(layered(0, 1, 16, (8, 8)), layered(0, 1, 16, (0, 8))), 3, "quad"), 2.5e-4
         ),
         quick=Recipe(
             partial(cavity, jp.Grid.box([0, 0], 1, 10, grading=0.5)),

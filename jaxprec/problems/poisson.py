@@ -14,7 +14,7 @@ import jaxprec as jp
 from jaxprec import fem, files
 from jaxprec.fem.form import Jet
 from jaxprec.problems import multiscale_reference, paper, pinnacle
-from jaxprec.problems.case import Case, Recipe, Sample, layered, mesh
+from jaxprec.problems.case import Case, Recipe, Sample, layered, local, mesh
 from jaxprec.system import At
 
 
@@ -82,7 +82,7 @@ CASES = [
         "Laplace's equation on a plate with four holes",
         file="poisson1_cg_data.dat",
         paper=Recipe(partial(classic, "poisson2d-c", 1), paper.train(1e-3), paper.mlp([1, 1], paper.SMALL)),
-        tuned=Recipe(partial(classic, "poisson2d-c-curved", 2)),
+        tuned=local(partial(classic, "poisson2d-c-curved", 3), 1e-5),
         quick=Recipe(
             partial(classic, "poisson2d-c-coarse", 2),
             jp.GaussNewton(60),
@@ -96,7 +96,7 @@ CASES = [
         paper=Recipe(
             partial(boltzmann, "poisson2d-cg", 1), paper.train(1e-3), paper.mlp([2, 2], paper.SMALL)
         ),
-        tuned=Recipe(partial(boltzmann, "poisson2d-cg-curved", 2)),
+        tuned=local(partial(boltzmann, "poisson2d-cg-curved", 3), 4e-5),
         quick=Recipe(
             partial(boltzmann, "poisson2d-cg-coarse", 2), jp.Train(500), partial(jp.MLP, 2, 1, depth=3)
         ),
@@ -108,7 +108,7 @@ CASES = [
         paper=Recipe(
             partial(two_media, "poisson3d-cg", 1), paper.train(1e-3), paper.mlp([1, 1, 1], paper.LARGE)
         ),
-        tuned=Recipe(partial(two_media, "poisson3d-cg-curved", 2)),
+        tuned=local(partial(two_media, "poisson3d-cg-curved", 3), 2.5e-3),
         quick=Recipe(
             partial(two_media, "poisson3d-cg-coarse", 1), jp.Train(300), partial(jp.MLP, 3, 1, depth=3)
         ),

@@ -70,10 +70,11 @@ class Checkpoints:
                 raise migration.refusal(self._folder, what)
             self._parts, loader = (
                 header["parts"],
-                Loader(self._folder, problem.net, problem.system.interpolant),
+                Loader(self._folder, problem.net, problem.system.interpolant, problem.ansatz),
             )
             state = self._decode(header["state"], arrays, loader, {})
             problem.factors.tolerances.update(header["tolerances"])
+            problem.factors.applications.update(header.get("applications", {}))
             if "lineage" in header:
                 self._restore(problem.factors.lineage, header["lineage"])
         history[:] = map(tuple, header["history"])
@@ -104,6 +105,7 @@ class Checkpoints:
             used: Written = {}
             header = {"state": self._encode(state, arrays, used), "fingerprint": self._fingerprint}
             header["lineage"] = self._store(lineage)
+            header["applications"] = self._problem.factors.applications
             new = [(k, *function.stored()) for function, (part, k) in used.values() if part == self._parts]
             weights = {f"{k}/{name}": array for k, _, own in new for name, array in own.items()}
             if new:

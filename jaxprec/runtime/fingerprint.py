@@ -11,6 +11,7 @@ from flax import nnx
 
 from jaxprec.core import Method, Problem
 from jaxprec.linalg import Preconditioner, solve_on_host, to_scipy
+from jaxprec.nets import LocalMLPs
 from jaxprec.nets.variables import by_name
 from jaxprec.optimisers import first_memory
 from jaxprec.system import ResidualArgs, System
@@ -71,7 +72,9 @@ def _summary(value: object, rounding: float = 1e-9) -> Summary:
         return _summary(_probe(value), 1e-5)
     if isinstance(value, Preconditioner):
         return _summary(solve_on_host(value, np.ones(value.shape[0])), 1e-5)
-    if isinstance(value, nnx.Module):
+    if isinstance(value, LocalMLPs):
+        value = [value.settings, by_name(nnx.state(value))]
+    elif isinstance(value, nnx.Module):
         value = by_name(nnx.state(value))
     elif isinstance(value, partial):
         value = [value.func, value.args, value.keywords]

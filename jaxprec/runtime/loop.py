@@ -23,9 +23,9 @@ def drive(method: Method, problem: Problem, monitor: Monitor, checkpoints: Check
                 if monitor.record(stop.value, is_final=True):
                     monitor.call_back(stop.value)
                 return stop.value
-            is_news = monitor.record(iterate)
+            is_due = monitor.record(iterate)
             checkpoints.keep(state, monitor.history)
-            if is_news:
+            if is_due:
                 monitor.call_back(iterate)
     except KeyboardInterrupt:
         if monitor.best is None:

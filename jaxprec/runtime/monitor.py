@@ -25,12 +25,24 @@ class Monitor:
     bar: tqdm
     callback: Callable[[Solution], object] | None
     callers_x64: bool
+    every: int | None = None  # the steps between two calls of the callback
     history: History = field(default_factory=list)
     best: Iterate | None = None  # on the latest equations
     reached: str = ""  # the time of a march, for the bar
+    called_at: int = 0  # the steps at the last call
 
     def record(self, iterate: Iterate, is_final: bool = False) -> bool:
-        """Note an iterate, and tell whether it is news for the callback."""
+        """Note an iterate, and tell whether the callback is due."""
+        is_news = self._note(iterate, is_final)
+        if self.every is None or iterate.is_interim or iterate.field is None:
+            return is_news
+        steps = iterate.steps if iterate.times is None else len(iterate.times) - 1
+        is_due = steps > self.called_at if is_final else steps // self.every > self.called_at // self.every
+        self.called_at = steps if is_due else self.called_at
+        return is_due
+
+    def _note(self, iterate: Iterate, is_final: bool) -> bool:
+        """Show the iterate's progress, and tell whether it has entered the history."""
         residual = iterate.residual or 0.0
         self.reached = self.reached if iterate.times is None else f"t = {iterate.times[-1]:g}, "
         self.bar.set_postfix_str(f"{self.reached}residual {residual:.1e}", refresh=False)

@@ -5,12 +5,15 @@ from pathlib import Path
 
 from flax import nnx
 
+from jaxprec.nets.ansatz import Ansatz
 from jaxprec.solution import storage
 from jaxprec.solution.complex_valued import presented
 from jaxprec.solution.solution import Solution
 
 
-def load(path: str | PathLike[str], net: nnx.Module | None = None) -> Solution:
+def load(
+    path: str | PathLike[str], net: nnx.Module | None = None, *, ansatz: Ansatz | None = None
+) -> Solution:
     """Read what `Solution.save` wrote. No code from the file runs.
 
     A solution with the user's own network needs `net`, a module of the same structure, which is not changed.
@@ -18,6 +21,7 @@ def load(path: str | PathLike[str], net: nnx.Module | None = None) -> Solution:
     Args:
         path: the file.
         net: the user's own network, if the solution has one.
+        ansatz: the function that `solve` was given as `ansatz=`, if any.
 
     Returns:
         The solution, with its mesh and its report.
@@ -25,4 +29,4 @@ def load(path: str | PathLike[str], net: nnx.Module | None = None) -> Solution:
     Example:
         >>> sol = jp.load("run")
     """
-    return presented(storage.read(Solution, Path(path), net))
+    return presented(storage.read(Solution, Path(path), net, ansatz))

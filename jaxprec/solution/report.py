@@ -31,16 +31,17 @@ class Report:
         residual: ‖P⁻¹F(u)‖ / ‖u‖.
         errors: by field, the estimated relative error. Where `distance` is given, as after a default solve,
             it is in L2 against the PDE's solution, relative to the field's norm or to twice its spread if
-            that is less. Otherwise it is the distance to the discrete solution at its nodes, relative to
-            the spread, and of a family the worst among as many random members as it was trained on. None if
-            it cannot be estimated, as with a weak P.
+            that is less. Otherwise it is the distance to the discrete solution, relative to the spread: in L2
+            for `LocalMLPs` on a steady mesh or grid, and else at the nodes. Of a family it is the worst among
+            as many random members as it was trained on. None if it cannot be estimated, as with a weak P.
         error: the largest of them.
         unknowns: the size of the system.
-        parameters: the number of trained weights, over all time levels.
+        parameters: the number of trained weights or polynomial coefficients, over all time levels.
         preconditioner: P's kind.
         preconditioner_error: ‖P⁻¹Ax − x‖ / ‖x‖ on a smooth x.
         drop_tol: the drop tolerance of an incomplete factorisation.
         backend: what ran P's solves; "superlu" for a direct solve.
+        applications: how often P was applied to find a network's targets, in inner iterations too.
         seconds: by phase, from the start of assembly. Callbacks are not counted.
         history: (steps, seconds, residual) along the run; of a march, as often as the callback.
         bound: an upper estimate of the distance to the discrete solution at its nodes, relative to that
@@ -71,6 +72,7 @@ class Report:
     preconditioner_error: float | None = None
     drop_tol: float | None = None
     backend: str = "superlu"
+    applications: int | None = None
     bound: float | None = None
     distance: float | None = None
     time_error: float | None = None
@@ -90,14 +92,16 @@ class Report:
             facts = {"drop tolerance": self.drop_tol, "error": self.preconditioner_error}
             quality = [f"{name} {value:.1e}" for name, value in facts.items() if value is not None]
             lines["stopped"] += f", after {self.steps} steps"
-            lines["size"] += f", {self.parameters} weights"
+            lines["size"] += f", {self.parameters} {'weights' if self.distance is None else 'coefficients'}"
             lines |= self._errors()
             if self.members and self.distance is not None:
                 lines["family"] = (
-                    f"trained on {self.members} members; the errors are those of the worst checked"
+                    f"built from {self.members} members; the errors are those of the worst checked"
                 )
             elif self.members:
                 lines["family"] = f"the upper estimate is for {self.members} training members, not the error"
+            if self.applications:
+                quality.append(f"applied {self.applications} times")
             if self.preconditioner:
                 lines["preconditioner"] = ", ".join(
                     [self.preconditioner, *quality, f"backend {self.backend}"]

@@ -14,6 +14,7 @@ from jaxprec import fdm, fem, files  # noqa: F401 (importing them registers thei
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant, Loader, Pieces
 from jaxprec.nets import Coefficient, Model
+from jaxprec.nets.ansatz import Ansatz
 from jaxprec.solution import members
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.report import Report
@@ -58,7 +59,7 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
         files.write_archive(draft, header, arrays)
 
 
-def read(cls: type[C], path: Path, net: nnx.Module | None) -> C:
+def read(cls: type[C], path: Path, net: nnx.Module | None, ansatz: Ansatz | None) -> C:
     header, arrays = files.read_archive(path, "solution", VERSION)
     if header["version"] < 3:
         header, arrays = _upgraded(header, arrays)
@@ -67,7 +68,11 @@ def read(cls: type[C], path: Path, net: nnx.Module | None) -> C:
         if kind not in Interpolant.kinds:
             raise InputError(f"{path} holds an interpolant of kind {kind!r}. Import its class first.")
         interpolant = Interpolant.kinds[kind].from_arrays(files.under("interpolant", arrays))
-    function = Loader(path, net, interpolant).load(header["function"], files.under("function", arrays))
+    function = Loader(path, net, interpolant, ansatz).load(
+        header["function"], files.under("function", arrays)
+    )
+    if ansatz and not isinstance(function.level(-1), Model):
+        raise InputError(f"{path} holds no network, and so takes no ansatz=.")
     report = Report(**header["report"] | {"history": list(map(tuple, header["report"]["history"]))})
     dofs = DofMap(arrays["points"], arrays["components"], header["fields"], header.get("complex", False))
     ranges, args, mesh = dict[str, Parameter](), {}, interpolant.mesh if interpolant else None

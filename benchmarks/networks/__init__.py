@@ -1,0 +1,1 @@
+"""The networks of `Auto`, scored bare and between the nodes: `python -m benchmarks.networks --help`."""

@@ -1,0 +1,48 @@
+"""Print the tables of docs/networks.md, and draw the README's picture."""
+
+import argparse
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+from benchmarks.networks import measures, race
+from benchmarks.networks.closed_forms import PROBLEMS
+
+CASES = "poisson2d-c", "poisson2d-cg", "burgers1d-c", "poisson3d-cg", "ns2d-c"
+
+TABLES: dict[str, list[tuple[Any, ...]]] = {
+    "cases": [(measures.case, name, seed) for name in CASES for seed in (None, 0, 1, 2)],
+    "closed-forms": [(measures.closed_form, name, tol) for name in PROBLEMS for tol in (None, 1e-4, 1e-5)],
+    "weak": [(measures.case, "poisson2d-c", 0, 1e-4, drop_tol) for drop_tol in (None, 1e-2)],
+    "sizes": [(measures.size, cells, net) for net in ("LocalMLPs", "MLP") for cells in (70, 222)],
+    "mlp": [(measures.one_mlp,)],
+    "step": [(measures.step_rate,)],
+}
+
+
+def cold(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="+", choices=[*TABLES, "picture"])
+    parser.add_argument("--picture", type=Path, default=Path("docs/race.png"), help="where it goes")
+    options = parser.parse_args()
+    for table in options.tables:
+        if table == "picture":
+            curves = {name: cold(*run) for name, run in race.RUNS.items()}
+            race.draw(curves, options.picture)
+            for name, curve in curves.items():
+                print(f"{name}: {curve[-1][1]:.1e} after {curve[-1][0]:.1f} s")
+        for function, *arguments in TABLES.get(table, []):
+            row = cold(function, *arguments)
+            cells = (f"{key} {x:.3g}" if isinstance(x, float) else f"{key} {x}" for key, x in row.items())
+            print(table, *arguments, "|", ", ".join(cells), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""One row of a table each. The caller runs each in a process of its own, so that it starts cold."""
+
+import resource
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import jax
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import jaxprec as jp
+from benchmarks.networks.closed_forms import PROBLEMS
+from jaxprec import fem, problems
+from jaxprec.problems import poisson
+
+Row = dict[str, Any]
+
+
+def reference_error(name: str, solution: jp.Solution) -> float:
+    points, values = problems.cases()[name].reference()
+    with jax.enable_x64(True):
+        return float(np.linalg.norm(np.asarray(solution(points)) - values) / np.linalg.norm(values))
+
+
+def case(name: str, seed: int | None, tol: float | None = None, drop_tol: float | None = None) -> Row:
+    """A case's tuned recipe, perhaps with other tolerances. With no seed, `Direct()` on its system."""
+    recipe = problems.cases()[name].tuned
+    method = replace(recipe.method, tol=tol or recipe.method.tol)
+    if drop_tol:
+        method = replace(method, preconditioner=partial(jp.ilu, drop_tol=drop_tol))
+    start = perf_counter()
+    if seed is None:
+        solution = jp.solve(recipe.system(), jp.Direct())
+    else:
+        solution = jp.solve(recipe.system(), method, net=jp.LocalMLPs(), seed=seed)
+    seconds = perf_counter() - start
+    return {"seconds": seconds, "error": reference_error(name, solution), **_sizes(solution.report)}
+
+
+def closed_form(name: str, tol: float | None) -> Row:
+    """The worst field's errors, relative to its spread and to its gradient. With no `tol`, `Direct()`'s."""
+    start = perf_counter()
+    problem = PROBLEMS[name]()
+    if tol is None:
+        solution = jp.solve(problem.system, jp.Direct())
+    else:
+        solution = jp.solve(problem.system, jp.Auto(tol), net=jp.LocalMLPs())
+    seconds, points = perf_counter() - start, problem.points()
+    with jax.enable_x64(True):
+        values, gradients = np.asarray(solution(points)), np.asarray(solution.grad(points))
+        exact = np.asarray(jax.vmap(problem.exact)(points)).reshape(values.shape)
+        slopes = np.asarray(jax.vmap(jax.jacfwd(problem.exact))(points)).reshape(gradients.shape)
+    fields = np.split(np.arange(values.shape[1]), np.cumsum(list(solution.fields.values()))[:-1])
+
+    def worst(misses: np.ndarray, sizes: np.ndarray) -> float:
+        return max(float(np.linalg.norm(misses[:, own]) / np.linalg.norm(sizes[:, own])) for own in fields)
+
+    return {
+        "seconds": seconds,
+        "error": worst(values - exact, exact - exact.mean(axis=0)),
+        "gradient": worst(gradients - slopes, slopes),
+        **_sizes(solution.report),
+    }
+
+
+def size(cells: int, net: str) -> Row:
+    """One network and tolerance, on a mesh of any size. Memory is the growth of the peak, in megabytes."""
+    u = fem.Field("u", degree=2, dirichlet={"boundary": 0.0})
+    system = fem.system(
+        jp.Mesh.box([0, 0], [1, 1], cells),
+        u,
+        lambda u, v, at: u.grad @ v.grad - 100 * jax.numpy.sin(9 * at.x[0] ** 2 + 5 * at.x[1]) * v.val,
+    )
+    before = _peak()
+    with jax.enable_x64(True):
+        P = jp.ilu(system.matrix)
+    factored = _peak()
+    tol, module = {"LocalMLPs": (1e-4, jp.LocalMLPs(subdomains=32)), "MLP": (5e-4, jp.MLP(2, 1))}[net]
+    start = perf_counter()
+    report = jp.solve(system, jp.Auto(tol, preconditioner=P), net=module).report
+    memory = {"factoring MB": factored - before, "training MB": _peak() - factored}
+    return {"seconds": perf_counter() - start, **memory, **_sizes(report)}
+
+
+def one_mlp() -> Row:
+    """`net=jp.MLP(2, 1)` on poisson2d-c, by default, and when it first passes 3e-4. It runs on any release."""
+    passed = []
+
+    def score(solution: jp.Solution) -> None:
+        if not passed and reference_error("poisson2d-c", solution) < 3e-4:
+            passed.append(sum(solution.report.seconds.values()))
+
+    solution = jp.solve(poisson.classic("poisson2d-c-curved", 2), net=jp.MLP(2, 1), callback=score)
+    seconds = sum(solution.report.seconds.values())
+    return {"seconds": seconds, "error": reference_error("poisson2d-c", solution), "3e-4 after": passed[0]}
+
+
+def step_rate() -> Row:
+    """The useful rate of the boxes' steps on all cores, beside that of a large product, in GFLOP/s."""
+    from jaxprec.fits import box  # which an older release lacks
+    from jaxprec.mapping import side_by_side
+    from jaxprec.nets.local_mlps import random_layers
+
+    rng, weights, rows, steps, boxes = np.random.default_rng(0), 105, 315, 25, 200
+    z = rng.uniform(-1, 1, (1050, 2))
+    layers = random_layers([2, 8, 8, 1], rng)
+    arguments = box.arguments(
+        layers, z, np.sin(3 * z).prod(axis=1), np.ones(len(z)), (steps, rows), False, rng
+    )
+
+    def timed(function: Any) -> float:
+        function()
+        start = perf_counter()
+        function()
+        return perf_counter() - start
+
+    with jax.enable_x64(True), threadpool_limits(1, "blas"):
+        step = timed(lambda: side_by_side(box.train, [lambda: (*arguments, steps)] * boxes, ())) / (
+            steps * boxes
+        )
+        matrix = jax.device_put(rng.random((2000, 2000)))
+        product = timed(lambda: (matrix @ matrix).block_until_ready())
+    work = 2 * weights**2 * rows + weights**3 / 3
+    return {"µs a step": 1e6 * step, "steps": work / step / 1e9, "product": 2 * 2000**3 / product / 1e9}
+
+
+def _sizes(report: jp.Report) -> Row:
+    names = "unknowns", "parameters", "stopped", "preconditioner_error", "applications"
+    return {"estimate": report.error} | {name: getattr(report, name) for name in names}
+
+
+def _peak() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024

@@ -1,0 +1,88 @@
+"""Error against time on poisson2d-c, for the README's picture."""
+
+from itertools import pairwise
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+import optax
+from flax import nnx
+
+import jaxprec as jp
+from jaxprec import fem, problems
+from jaxprec.problems import poisson
+
+Curve = list[tuple[float, float]]
+"""Seconds, without those of scoring, and errors."""
+
+
+def flax_mlp() -> nnx.Module:
+    rngs = nnx.Rngs(0)
+    layers = [nnx.Linear(*shape, rngs=rngs) for shape in pairwise([2, 32, 32, 32, 1])]
+    return nnx.Sequential(*(part for layer in layers[:-1] for part in (layer, nnx.tanh)), layers[-1])
+
+
+def adam(steps: int) -> optax.GradientTransformation:
+    return optax.adam(optax.cosine_decay_schedule(1e-2, steps))
+
+
+class Scores:
+    """A curve in the making."""
+
+    def __init__(self) -> None:
+        self.curve: Curve = []
+        self._points, self._values = problems.cases()["poisson2d-c"].reference()
+        self._start = perf_counter()
+
+    def __call__(self, function: Any) -> None:
+        now = perf_counter()
+        misses = np.asarray(function(self._points), float).reshape(self._values.shape) - self._values
+        self.curve.append((now - self._start, float(np.linalg.norm(misses) / np.linalg.norm(self._values))))
+        self._start += perf_counter() - now
+
+
+def pinn(steps: int = 12_000) -> Curve:
+    """The Laplacian at the nodes of a coarse mesh, with the boundary values as a penalty of the best weight."""
+    scores, mesh = Scores(), problems.case.mesh("poisson2d-c-curved")
+    space = fem.space.Space(mesh, 1)
+    outer, holes = space.points[space.nodes("outer")], space.points[space.nodes("holes")]
+    boundary = np.r_[outer, holes], np.r_[np.ones(len(outer)), np.zeros(len(holes))]
+    problem = jp.PINN(lambda u, x: 0.01 * jnp.trace(jax.hessian(u)(x)), space.points[::2], boundary=boundary)
+    problem.train(flax_mlp(), steps, adam(steps), lambda _, u: scores(u))
+    return scores.curve
+
+
+def preconditioned(degree: int, method: str) -> Curve:
+    scores = Scores()
+    system = poisson.classic("poisson2d-c-curved", degree)
+    if method == "Direct":
+        scores(jp.solve(system, jp.Direct()))
+    elif method == "Train":
+        jp.solve(system, jp.Train(12_000, adam(12_000)), net=flax_mlp(), callback=scores, callback_every=100)
+    else:
+        jp.solve(system, jp.Auto(1e-5), net=jp.LocalMLPs(), callback=scores)
+    return scores.curve
+
+
+RUNS = {
+    "Ordinary PINN: Flax MLP, Adam": (pinn,),
+    "Preconditioned: the same MLP and Adam": (preconditioned, 1, "Train"),
+    "Preconditioned: LocalMLPs, Auto": (preconditioned, 3, "Auto"),
+    "No network: Direct()": (preconditioned, 3, "Direct"),
+}
+
+
+def draw(curves: dict[str, Curve], path: Path) -> None:
+    figure, axes = plt.subplots(figsize=(7, 3.8), layout="constrained")
+    for name, curve in curves.items():
+        axes.loglog(*np.transpose(curve), "o" if len(curve) == 1 else "-", label=name)
+    axes.set(
+        xlabel="seconds on two CPU cores, from a cold start", ylabel="relative L2 error", title="poisson2d-c"
+    )
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right", fontsize="small")
+    figure.savefig(path, dpi=110)

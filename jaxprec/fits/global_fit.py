@@ -1,0 +1,101 @@
+"""A round of Levenberg-Marquardt steps for one network on the whole domain."""
+
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from jaxprec import memory as ram
+from jaxprec.core import Iterate, Problem
+from jaxprec.core.estimate import relative_errors
+from jaxprec.fits.fit import Fit, Memory
+from jaxprec.mapping import Devices, sharded
+from jaxprec.nets import Model
+from jaxprec.objectives.rows import Rows
+from jaxprec.optimisers import levenberg_marquardt
+from jaxprec.typing import PyTree
+
+FEWEST_ROWS = 512  # in a step
+MOST_ROWS = 2048
+MOST_ENTRIES = 2**27  # of the dense Jacobian
+MOMENTUM = 0.85
+COOLING = 20  # the rounds over which the damping and the averaging rise to their full size
+DAMPING = 0.08  # then the least, relative to the error
+WINDOW = 5  # and the steps that are averaged
+
+
+class GlobalFit(Fit):
+    """Each step fits a fresh sample of the unknowns, and the network is judged at all of them.
+
+    A sample's noise would set a floor to the error. So the damping rises from round to round, and the network
+    that is handed on is a moving average. If twice the rounds do not halve the error, the sample doubles.
+    """
+
+    round = 10
+    advice = "Use a larger network, dtype=float64, or jp.LocalMLPs()."
+
+    def __init__(self, problem: Problem, iterate: Iterate, target: np.ndarray) -> None:
+        super().__init__(problem, iterate, target)
+        assert isinstance(iterate.field, Model)
+        self.model = iterate.field
+        self.most_rows = min(MOST_ROWS, len(self.dofs), 1 + MOST_ENTRIES // self.model.size)
+        errors = self.dofs.rms(iterate.values - target)
+        self._judged(relative_errors(errors, self.dofs.spreads(target), iterate.scales))
+
+    def can_grow(self, memory: Memory) -> bool:
+        return memory["rows"] < self.most_rows
+
+    def improved(self, memory: Memory, goal: float, steps: int) -> tuple[Model, Memory, int]:
+        model = self.model
+        memory = memory or self._first_memory()
+        count = memory["rows"]
+        errors = [*memory["errors"], float(self.errors.max())]  # since the sample has had this size
+        is_slow = len(errors) > 8 and min(errors) > min(errors[: 1 + len(errors) // 2]) / 2
+        if is_slow and self.can_grow(memory):
+            count = min(2 * count, self.most_rows)
+            errors = errors[-1:]
+        cooled = min(len(errors) / COOLING, 1) if count < len(self.dofs) else 0.0
+        ram.require(
+            3 * count * model.size * model.dtype.itemsize, "A training step", "Use a smaller network."
+        )
+        rows = Rows.drawn(
+            model, self.dofs, self.iterate.values, self.target[None], (steps, count), self._rng()
+        )
+        state = model.params, *memory["optimiser"]
+        for k in range(steps):
+            own = jax.tree.map(itemgetter(k), rows)
+            with self.problem.clock.phase("compiling" if len(errors) + k == 1 else "training"):
+                state = _step(model, state, own, float(cooled), self.problem.context.devices)
+        params, *optimiser = jax.device_get(state)
+        memory = {"optimiser": optimiser, "rows": count, "errors": errors}
+        return replace(model, params=params), memory, steps * count
+
+    def _first_memory(self) -> Memory:
+        theta = np.concatenate([np.ravel(w) for w in jax.tree.leaves(self.model.params)])
+        optimiser = [theta, np.zeros_like(theta), np.ones((), theta.dtype)]
+        return {"optimiser": optimiser, "rows": min(FEWEST_ROWS, self.most_rows), "errors": []}
+
+
+@partial(jax.jit, static_argnums=4)
+def _step(model: Model, state: PyTree, rows: Rows, cooled: float, devices: Devices) -> PyTree:
+    """`state` holds the averaged weights, the latest ones, their last change and the damping."""
+    params, theta, change, damping = state
+    average, unravel = ravel_pytree(params)
+
+    def residuals(theta: jax.Array) -> jax.Array:
+        return rows.residuals(model, unravel(theta))[:, 0].astype(theta.dtype)
+
+    def gradient(k: jax.Array) -> jax.Array:
+        row = jax.tree.map(itemgetter(k), rows)
+        return ravel_pytree(jax.grad(lambda own: row.residual(model, own)[0])(unravel(theta)))[0]
+
+    jacobian = sharded(jax.vmap(gradient), jnp.arange(len(rows.factors)), devices)
+    damping = jnp.maximum(damping, DAMPING * cooled * jnp.linalg.norm(residuals(theta)))
+    change, damping = levenberg_marquardt.step(residuals, jacobian.T, theta, damping, MOMENTUM * change)
+    theta = theta + change
+    average = average + (theta - average) / (1 + (WINDOW - 1) * cooled**0.5)
+    return unravel(average), theta, change, damping

@@ -1,0 +1,83 @@
+"""Random points in the part of a mesh or a grid that lies in a box.
+
+Half are drawn by volume and half by cell, so that they miss no layer that the cells resolve.
+"""
+
+import numpy as np
+
+from jaxprec.mesh import curved
+from jaxprec.mesh.grid import Grid
+from jaxprec.mesh.mesh import Mesh
+
+MOST_TRIES = 30  # for each point that is asked for, in a box that holds little of its cells
+
+
+class CellSampler:
+    """Draws points in a mesh's cells."""
+
+    def __init__(self, mesh: Mesh) -> None:
+        self._mesh = mesh
+        self._lows = mesh.geometry.min(axis=1).T.copy()
+        self._highs = mesh.geometry.max(axis=1).T.copy()
+        self._sizes = abs(curved.determinants(mesh.element, mesh.geometry, mesh.reference_cell.centre[None]))
+
+    def __call__(
+        self, low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """About `count` points between the corners `low` and `high`, or none if no cell reaches there.
+
+        Returns:
+            The points (n, d), their cells (n,), their reference coordinates (n, d), and the volumes (n,) that
+            make a sum over them an unbiased integral, in units of the reference cell's.
+        """
+        mesh = self._mesh
+        near = np.flatnonzero(((self._lows < high[:, None]) & (self._highs > low[:, None])).all(axis=0))
+        if not len(near):
+            return np.zeros((0, mesh.dim)), near, np.zeros((0, mesh.dim)), np.zeros(0)
+        chances = _chances(self._sizes[near, 0])
+
+        def attempt(tries: int) -> tuple[np.ndarray, ...]:
+            chosen = systematic(chances, (tries,), rng)
+            xi = self._reference_points(tries, rng)
+            points = (mesh.element.tabulate(xi)[0][:, None] @ mesh.geometry[near[chosen]])[:, 0]
+            inside = ((low < points) & (points < high)).all(axis=1)
+            return points[inside], chosen[inside], xi[inside]
+
+        hits = len(attempt(100)[0])
+        tries = count * min(MOST_TRIES, 100 / max(hits, 1))
+        points, chosen, xi = attempt(int(tries))
+        stretch = abs(np.linalg.det(curved.jacobians(mesh.element, mesh.geometry[near[chosen]], xi)))
+        return points, near[chosen], xi, stretch / (chances[chosen] * int(tries))
+
+    def _reference_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        cell = self._mesh.reference_cell
+        if cell.is_simplex:
+            return rng.dirichlet(np.ones(cell.dim + 1), count)[:, 1:]
+        return rng.random((count, cell.dim))
+
+
+def grid_points(
+    grid: Grid, low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """`count` points (n, d) between two corners and their volumes (n,), or none if the grid is elsewhere."""
+    columns, volumes = [], np.full(count, 1 / count)
+    for axis, first, last in zip(grid.axes, low, high, strict=True):
+        edges = np.unique(axis.clip(first, last))
+        if len(edges) < 2:
+            return np.zeros((0, grid.dim)), np.zeros(0)
+        sizes = np.diff(edges)
+        chances = _chances(sizes)
+        cells = rng.permutation(systematic(chances, (count,), rng))
+        columns.append(edges[cells] + sizes[cells] * rng.random(count))
+        volumes *= (sizes / chances)[cells]
+    return np.stack(columns, axis=1), volumes
+
+
+def systematic(chances: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Systematic samples along the last axis, which hold each index as often as expected, to within one."""
+    marks = (rng.random((*shape[:-1], 1)) + np.arange(shape[-1])) / shape[-1]
+    return np.searchsorted(np.cumsum(chances)[:-1], marks, side="right")
+
+
+def _chances(sizes: np.ndarray) -> np.ndarray:
+    return (sizes / sizes.sum() + 1 / len(sizes)) / 2

@@ -1,0 +1,143 @@
+"""A partition of unity on overlapping boxes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprec.typing import PyTree
+
+REACH = 1.25  # of a window, in units of its box's radius
+
+
+class Cover(NamedTuple):
+    """The points that one box has a share in."""
+
+    rows: np.ndarray  # (m,) which they are
+    z: np.ndarray  # (m, d) their local coordinates
+    shares: np.ndarray  # (m,) the box's part of the blend
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """For each component of a solution, boxes that tile its domain. Their windows reach beyond them.
+
+    Outside every window, the nearest box has the whole share.
+
+    Attributes:
+        centres: (K, d).
+        radii: (K, d) half of each side.
+        components: (K,) the one that each box belongs to.
+    """
+
+    centres: PyTree
+    radii: PyTree
+    components: PyTree
+
+    @classmethod
+    def balanced(cls, points: np.ndarray, components: np.ndarray, count: int) -> Boxes:
+        """For each component, `count` boxes in [-1, 1]^d that hold about equally many of its `points`."""
+
+        def cut(x: np.ndarray, low: np.ndarray, high: np.ndarray, count: int) -> list[list[np.ndarray]]:
+            if count == 1:
+                return [[(high + low) / 2, (high - low) / 2]]
+            axis = np.ptp(x, axis=0).argmax()
+            x = x[x[:, axis].argsort(kind="stable")]
+            first = len(x) * (count // 2) // count
+            place = np.clip(x[first, axis], *np.interp([0.05, 0.95], [0, 1], [low[axis], high[axis]]))
+            is_cut = np.arange(len(low)) == axis
+            lower = cut(x[:first], low, np.where(is_cut, place, high), count // 2)
+            return lower + cut(x[first:], np.where(is_cut, place, low), high, count - count // 2)
+
+        corner = np.ones(points.shape[1])
+        outputs = np.unique(components)
+        boxes = np.array([cut(points[components == k], -corner, corner, count) for k in outputs])
+        centres, radii = np.concatenate(boxes).swapaxes(0, 1)
+        return cls(centres, radii, outputs.repeat(count))
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def __getitem__(self, chosen: PyTree) -> Boxes:
+        """Some of the boxes, or with a number a single one, whose arrays lack the first axis."""
+        return Boxes(self.centres[chosen], self.radii[chosen], self.components[chosen])
+
+    @property
+    def corners(self) -> np.ndarray:
+        """The lowest and the highest point of each window, (2, K, d)."""
+        return np.stack([self.centres - REACH * self.radii, self.centres + REACH * self.radii])
+
+    def local(self, x: PyTree) -> PyTree:
+        """Points in each box's coordinates, in which its window spans [-1, 1]."""
+        return (x - self.centres) / (REACH * self.radii)
+
+    def windows(self, z: PyTree) -> PyTree:
+        """The windows at `local` points. They are C², and a small box's outweighs a large one's."""
+        bump = (1 - z * z).clip(0)
+        return (bump * bump * bump / self.radii).prod(axis=-1)
+
+    def holds(self, x: np.ndarray) -> np.ndarray:
+        """Whether each point lies in a single box itself."""
+        return (abs(x - self.centres) <= (1 + 1e-9) * self.radii).all(axis=1)
+
+    def halves(self, axis: int) -> list[Boxes]:
+        """A single box, cut in two."""
+        half = np.where(np.arange(len(self.radii)) == axis, self.radii / 2, 0)
+        return [Boxes(self.centres + side * half, self.radii - half, self.components) for side in (-1, 1)]
+
+    def shares(self, k: int, x: np.ndarray) -> np.ndarray:
+        """Box k's part of the blend at points (n, d)."""
+        box = self[k]
+        meets = (abs(self.centres - box.centres) < REACH * (self.radii + box.radii)).all(axis=1)
+        near = self[meets & (self.components == box.components)]
+        totals = near.windows(near.local(x[:, None])).sum(axis=1)
+        return box.windows(box.local(x)) / (totals + np.finfo(float).tiny)
+
+    def covers(self, x: np.ndarray, components: np.ndarray) -> list[Cover]:
+        """Each box's part in the points (n, d), of which each asks for one of the `components` (n,)."""
+        order = np.lexsort([x[:, 0], components])
+        starts = np.searchsorted(components[order], np.arange(self.components.max() + 2))
+        columns = x[order].T.copy()
+        members, is_covered = [], np.zeros(len(x), bool)
+        for low, high, component in zip(*self.corners, self.components, strict=True):
+            start, stop = starts[component : component + 2]
+            start, stop = start + np.searchsorted(columns[0, start:stop], [low[0], high[0]])
+            strip = columns[:, start:stop]
+            members.append(order[start:stop][((low[:, None] < strip) & (strip < high[:, None])).all(axis=0)])
+            is_covered[members[-1]] = True
+        outside = np.flatnonzero(~is_covered)
+        nearest = self._distances(x[outside, None], components[outside, None]).argmin(axis=1)
+        covers, totals = [], np.zeros(len(x))
+        for k, inside in enumerate(members):
+            box, rows = self[k], np.append(inside, outside[nearest == k])
+            z = box.local(x[rows])
+            covers.append(Cover(rows, z, box.windows(z) + np.finfo(float).tiny))
+            totals[rows] += covers[-1].shares
+        return [Cover(rows, z, windows / totals[rows]) for rows, z, windows in covers]
+
+    def nearest(self, x: jax.Array, component: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+        """In JAX, the `count` boxes of a component that are nearest to one point, and their shares there."""
+        distances = self._distances(jax.lax.stop_gradient(x), component)
+        chosen = jax.lax.top_k(-distances.astype(jnp.float32), count)[1]
+        near = self[chosen]
+        windows = near.windows(near.local(x)) * (near.components == component)
+        windows = jnp.where(windows.sum() > 0, windows, jnp.arange(count) == 0)
+        return chosen, windows / windows.sum()
+
+    def overlap(self) -> int:
+        """A bound on the windows that cover one point: the smallest of them meets all the others."""
+        boxes = self[np.argsort(self.radii.prod(axis=1), kind="stable")]
+        meets = boxes.components == boxes.components[:, None]
+        for centres, radii in zip(boxes.centres.T, boxes.radii.T, strict=True):
+            meets &= abs(centres - centres[:, None]) < REACH * (radii + radii[:, None])
+        return int(np.triu(meets).sum(axis=1).max())
+
+    def _distances(self, x: PyTree, component: PyTree) -> PyTree:
+        """Below 1 inside a window, and infinite for the boxes of other components."""
+        distances = abs(self.local(x)).max(axis=-1)
+        return distances.__array_namespace__().where(self.components == component, distances, np.inf)
