@@ -10,12 +10,9 @@ from typing import Any
 from benchmarks.networks import measures, race
 from benchmarks.networks.closed_forms import PROBLEMS
 
-CASES = "poisson2d-c", "poisson2d-cg", "burgers1d-c", "poisson3d-cg", "ns2d-c"
-
 TABLES: dict[str, list[tuple[Any, ...]]] = {
-    "cases": [(measures.case, name, seed) for name in CASES for seed in (None, 0, 1, 2)],
     "closed-forms": [(measures.closed_form, name, tol) for name in PROBLEMS for tol in (None, 1e-4, 1e-5)],
-    "weak": [(measures.case, "poisson2d-c", 0, 1e-4, drop_tol) for drop_tol in (None, 1e-2)],
+    "weak": [(measures.weak, drop_tol) for drop_tol in (None, 1e-2)],
     "sizes": [(measures.size, cells, net) for net in ("LocalMLPs", "MLP") for cells in (70, 222)],
     "mlp": [(measures.one_mlp,)],
     "step": [(measures.step_rate,)],

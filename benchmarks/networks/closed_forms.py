@@ -17,7 +17,7 @@ from jaxprec import fdm, fem
 
 @dataclass(frozen=True)
 class ClosedForm:
-    """`exact` maps a point to the components. The domain is its bounding box, less a hole about the origin."""
+    """`exact` maps a point to the components. The domain is its bounding box, less a hole at the origin."""
 
     system: jp.System
     exact: Function

@@ -1,7 +1,6 @@
 """One row of a table each. The caller runs each in a process of its own, so that it starts cold."""
 
 import resource
-from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -24,19 +23,13 @@ def reference_error(name: str, solution: jp.Solution) -> float:
         return float(np.linalg.norm(np.asarray(solution(points)) - values) / np.linalg.norm(values))
 
 
-def case(name: str, seed: int | None, tol: float | None = None, drop_tol: float | None = None) -> Row:
-    """A case's tuned recipe, perhaps with other tolerances. With no seed, `Direct()` on its system."""
-    recipe = problems.cases()[name].tuned
-    method = replace(recipe.method, tol=tol or recipe.method.tol)
-    if drop_tol:
-        method = replace(method, preconditioner=partial(jp.ilu, drop_tol=drop_tol))
+def weak(drop_tol: float | None) -> Row:
+    """poisson2d-c to 1e-4, with the default P or with a fixed drop tolerance."""
+    method = jp.Auto(1e-4, preconditioner=partial(jp.ilu, drop_tol=drop_tol)) if drop_tol else jp.Auto(1e-4)
     start = perf_counter()
-    if seed is None:
-        solution = jp.solve(recipe.system(), jp.Direct())
-    else:
-        solution = jp.solve(recipe.system(), method, net=jp.LocalMLPs(), seed=seed)
+    solution = jp.solve(poisson.classic("poisson2d-c-curved", 3), method, net=jp.LocalMLPs())
     seconds = perf_counter() - start
-    return {"seconds": seconds, "error": reference_error(name, solution), **_sizes(solution.report)}
+    return {"seconds": seconds, "error": reference_error("poisson2d-c", solution), **_sizes(solution.report)}
 
 
 def closed_form(name: str, tol: float | None) -> Row:
@@ -85,7 +78,7 @@ def size(cells: int, net: str) -> Row:
 
 
 def one_mlp() -> Row:
-    """`net=jp.MLP(2, 1)` on poisson2d-c, by default, and when it first passes 3e-4. It runs on any release."""
+    """`net=jp.MLP(2, 1)` on poisson2d-c, by default, and when it first passes 3e-4. Any release runs it."""
     passed = []
 
     def score(solution: jp.Solution) -> None:

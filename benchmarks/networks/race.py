@@ -45,13 +45,15 @@ class Scores:
         self._start += perf_counter() - now
 
 
-def pinn(steps: int = 12_000) -> Curve:
-    """The Laplacian at the nodes of a coarse mesh, with the boundary values as a penalty of the best weight."""
+def pinn(weight: float = 0.01, steps: int = 12_000) -> Curve:
+    """The Laplacian at every other vertex, and a penalty on the boundary values."""
     scores, mesh = Scores(), problems.case.mesh("poisson2d-c-curved")
     space = fem.space.Space(mesh, 1)
     outer, holes = space.points[space.nodes("outer")], space.points[space.nodes("holes")]
     boundary = np.r_[outer, holes], np.r_[np.ones(len(outer)), np.zeros(len(holes))]
-    problem = jp.PINN(lambda u, x: 0.01 * jnp.trace(jax.hessian(u)(x)), space.points[::2], boundary=boundary)
+    problem = jp.PINN(
+        lambda u, x: weight * jnp.trace(jax.hessian(u)(x)), space.points[::2], boundary=boundary
+    )
     problem.train(flax_mlp(), steps, adam(steps), lambda _, u: scores(u))
     return scores.curve
 

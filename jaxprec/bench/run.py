@@ -145,7 +145,7 @@ class Job:
 
         jax.clear_caches()  # so that every run pays for its own compilation
         recipe, method = self.recipe, shortened(self.method(seed), self.fraction)
-        if self.fraction < 1 and recipe.net is None:
+        if self.fraction < 1 and (recipe.net is None or method == self.method(seed)):
             print("The default method has no training steps to shorten, and runs in full.", file=sys.stderr)
         system, net = recipe.system(), recipe.net and recipe.net(seed=seed)
         solution = jp.solve(system, method, net=net, seed=seed, callback=score, checkpoint=checkpoint)

@@ -59,7 +59,7 @@ class Method(ABC):
 
     @property
     def is_classical(self) -> bool:
-        """Whether it finds nodal values, and no network."""
+        """Whether it finds nodal values, and fits no function."""
         return False
 
     def solver(self, problem: Problem) -> Solver:

@@ -62,7 +62,7 @@ class FieldFunction(ABC):
     @property
     @abstractmethod
     def size(self) -> int:
-        """The number of trained weights."""
+        """The number of trained weights, or of coefficients."""
 
     @abstractmethod
     def __call__(self, points: Numbers, shift: Numbers | float = 0.0) -> Numbers:

@@ -20,7 +20,7 @@ SAFETY = (
     0.8  # the share of the tolerance that training aims for. The rest is for sampling and Newton's method
 )
 WORTHWHILE = 0.8  # the factor by which the error must shrink to count as progress
-PATIENCE = 6  # the fewest rounds without progress that make a stall. They must also be half of all the work
+PATIENCE = 12  # a stall: 6 rounds without progress that double the work so far, or 3 that quadruple it
 
 ONE_LEVEL = (
     "Auto fits LocalMLPs to one time step after another, as each step has boxes of its own. So it takes no "
@@ -34,7 +34,8 @@ class SecondOrder(Method):
     """What `Auto` does with a network on linear equations. Its rounds go on until `tol`, a stall or `steps`.
 
     Attributes:
-        tol: the error to reach in each field. The n steps of a march each get tol / √n.
+        tol: the error to reach in each field. The n steps of a march each get tol / √n, or in a wave, where
+            a step's error also changes the velocity, tol / n.
         steps: the most to take.
         preconditioner: as for `Train`.
         forcing: in a Newton step, the share of the first error that may be left, if that is above `tol`.
@@ -69,7 +70,9 @@ class SecondOrder(Method):
             if "best" not in state or error < WORTHWHILE * state["progress"][0]:
                 state.update(best=state["model"], progress=(error, state["steps"], state["work"]))
             least, steps, work = state["progress"]
-            is_flat = state["steps"] >= steps + PATIENCE * fit.round and state["work"] >= 2 * work
+            rounds = (state["steps"] - steps) / fit.round
+            growth = min(state["work"] / max(work, 1), 4)
+            is_flat = growth >= 2 and rounds * growth >= PATIENCE
             is_stalled = is_flat and not fit.can_grow(state["memory"])
             if is_stalled or state["steps"] >= self.steps:
                 # What a stall has added to the network was of no use, unless it has just met the tolerance.
@@ -83,7 +86,8 @@ class SecondOrder(Method):
 
     def aim(self, problem: Problem) -> float:
         """The error at which training stops."""
-        return max(SAFETY * self.tol / problem.time_steps**0.5, 1e-14)
+        order = max(problem.system.evolution.orders) if problem.system.is_time_dependent else 0
+        return max(SAFETY * self.tol / problem.time_steps ** (order / 2), 1e-14)
 
     def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
         """A steady result is judged on the system's own equations, and not on Newton's last tangent."""
@@ -105,7 +109,7 @@ class SecondOrder(Method):
         """The network beside its target, unless either is not finite."""
         with problem.clock.phase("residuals"), _one_blas_thread():
             iterate, target = with_target(problem, model, start, self.preconditioner)
-            if not np.isfinite(iterate.loss):
+            if np.isnan(iterate.loss):
                 return None
             kind = LocalFit if isinstance(model, LocalModel) else GlobalFit
             fit = problem.context.cache["fit"] = kind(problem, iterate, target)

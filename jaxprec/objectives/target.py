@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxprec.core import Iterate, Problem
-from jaxprec.core.estimate import MARGIN
+from jaxprec.core.estimate import MARGIN, relative_errors
 from jaxprec.core.factors import ACCURATE
 from jaxprec.core.iterate import ratio
 from jaxprec.equations import ForwardSubstitution
@@ -33,7 +33,7 @@ def with_target(
     iterate = replace(start, values=values, field=model, scales=scales, stopped="running")
     residuals = equations.residuals(values)
     if not np.isfinite(residuals).all():
-        return replace(iterate, loss=np.inf), values
+        return replace(iterate, loss=np.nan), values
     tangent = equations.linearise(values)
     inverse = ForwardSubstitution(tangent, factors.solver(choice))
     P = factors.preconditioner(choice, tangent.jacobians[-1])
@@ -41,9 +41,11 @@ def with_target(
     is_known = errors is not None
     if errors is None:
         errors = inverse.iterated(rough=True)(residuals)
-    loss = float(np.mean((dofs.rms(errors) / np.where(scales > 0, scales, 1)) ** 2))
-    iterate = replace(iterate, loss=loss, is_accurate=is_known).measured(dofs, errors)
-    iterate = iterate.preconditioned(P, inverse, is_accurate)
+    relative = relative_errors(dofs.rms(errors), dofs.spreads(values - errors), scales)
+    iterate = replace(iterate, loss=float(np.mean(relative**2))).measured(dofs, errors)
+    iterate = iterate.with_errors(dofs, relative if is_known else None).preconditioned(
+        P, inverse, is_accurate
+    )
     return iterate.reporting(applications=factors.applications.total()), values - errors
 
 

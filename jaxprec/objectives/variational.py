@@ -30,7 +30,7 @@ from jaxprec.typing import Numbers, PyTree
 OWN = "own residual"  # in an iterate's report, until `reported` takes it out
 UNESTIMATED = (
     "The error against the PDE's solution is not estimated for this network. Compare with a solve on a finer "
-    "mesh, or take the default local networks."
+    "mesh, or take the default polynomial patches."
 )
 
 Sampled = tuple[jax.Array, jax.Array]

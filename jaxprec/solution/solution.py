@@ -102,9 +102,9 @@ class Solution(Contents, Source):
     def __call__(self, points: Points, **parameters: ArrayLike) -> Numbers:
         """Points (n, d) to values (n, components), or one point (d,) to (components,).
 
-        After a march, time is one more column, the last. A network gives a JAX array in the caller's
-        precision, and works under jit, vmap and grad, where a time out of range gives NaN. A direct solution
-        interpolates on the host, and gives a NumPy array in float64. A family takes its parameters by name.
+        After a march, time is one more column, the last. A network or a default solve gives a JAX array in the
+        caller's precision, and works under jit, vmap and grad, where a time out of range gives NaN. A direct
+        solution interpolates on the host, and gives NumPy's float64. A family takes its parameters by name.
         """
         if parameters:
             return members.chosen(self, parameters)(points)
@@ -150,7 +150,7 @@ class Solution(Contents, Source):
     def grad(self, points: Points) -> Numbers:
         """The derivatives (n, components, d) at points (n, d). After a march, time is the last.
 
-        They are a network's own, or those of a direct solution's elements or stencils.
+        They are the function's own, or those of a direct solution's elements or stencils.
         """
         x = self._checked(points)
         rows = x.reshape(-1, x.shape[-1])
