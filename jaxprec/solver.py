@@ -22,7 +22,7 @@ from jaxprec.methods import Auto, Family
 from jaxprec.methods.objective import with_objective
 from jaxprec.methods.seeds import seeded
 from jaxprec.nets import LocalMLPs
-from jaxprec.nets.ansatz import Ansatz
+from jaxprec.nets.ansatz import Ansatz, checked
 from jaxprec.nets.model import PRECISION
 from jaxprec.objectives import Nodal
 from jaxprec.progress import shown
@@ -88,8 +88,8 @@ def solve(
         dtype: the network's precision. By default float64 for `LocalMLPs`, and float32 for others.
         callback: called with the solution so far, every few steps or after each window of a march, and less
             often after a hundred. Its time is not counted.
-        callback_every: the optimiser steps between two calls, or in a march the time steps. A round of `Auto`
-            or a window is finished first.
+        callback_every: the optimiser steps between two calls, or in a march the time steps. A window, a round
+            of `Auto`, or 50 steps of `Train(batch=)` are finished first.
         progress: whether to show a progress bar; by default, only on a terminal.
         checkpoint: a folder in which to keep the state of training. The same call resumes from it, and ends
             as an unbroken run would.
@@ -116,8 +116,6 @@ def solve(
         )
     if not isinstance(net, nnx.Module | None):
         raise InputError(f"net must be an instance of flax.nnx.Module, not {net!r}.")
-    if not (ansatz is None or callable(ansatz)):
-        raise InputError(f"ansatz must be a function (x, y), not {ansatz!r}.")
     if callback_every is not None and not (
         callback and isinstance(callback_every, int | np.integer) and callback_every > 0
     ):
@@ -147,6 +145,8 @@ def solve(
         system = system.parts
     if start is not None:
         system = _started(system, start)
+    if ansatz is not None:
+        ansatz = checked(ansatz, system.dofs.dim, system.dofs.outputs)
     logger.info("Solving %s", system)
     checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_seconds)
     chosen, clock = _chosen(system, method, checkpoints.defaults), Clock({"assembly": system.seconds})
@@ -154,7 +154,7 @@ def solve(
     precision = usual if dtype is None else dtype
     context = Context(clock, seed, precision, tuple(devices or ()), checkpoints.defaults, callback_every)
     if seed and net is not None and context.defaults > 3:
-        net = seeded(net, seed, chosen, system)
+        net = seeded(net, seed, chosen, system, is_nodal=objective in (None, "nodal"))
     problem = Problem(system, context, Factors(clock, system.dofs), Nodal.build, net, ansatz=ansatz)
     is_double = dtype is None or np.dtype(dtype) == np.float64  # as the polynomial patches are
     special = chosen.specialised(problem) if is_double and objective in (None, "variational") else chosen

@@ -50,6 +50,8 @@ class LocalFit(Fit):
         self.points = self.model.inputs.undo(self.dofs.points)
         self._drawn = problem.context.cache.get("samples", {})
         self._kept = problem.context.cache["samples"] = {}  # so those of a halved box are dropped
+        if self._drawn and not any(name[0] is self.dofs for name in self._drawn):  # after `remesh`
+            self.net.require_cover(self.points, self.dofs.components)
         self._judge()
 
     @property

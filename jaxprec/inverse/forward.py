@@ -18,6 +18,7 @@ from jaxprec.implicit.function import Solve, differentiable
 from jaxprec.inverse.observations import Observations
 from jaxprec.inverse.parameters import Parameters, ends, parameters_of, values_at
 from jaxprec.inverse.prior import Rows
+from jaxprec.linalg.cheapest import CHEAPEST
 from jaxprec.methods import March
 
 
@@ -67,8 +68,9 @@ class ForwardModel:
             )
         else:
             if last and equations.is_steady and equations.is_linear:
-                rows = (own.equations.linear_part.jacobians[0] for own in (last.problem, problem))
-                problem.factors.hand_on(method.preconditioning, *rows)
+                rows = [own.equations.linear_part.jacobians[0] for own in (last.problem, problem)]
+                for choice in (method.preconditioning, CHEAPEST):
+                    problem.factors.hand_on(choice, *rows)
             iterate = yield from interim(
                 method.run(problem, last.iterate.unmeasured() if last else Iterate(guess), state)
             )

@@ -1,11 +1,12 @@
 """The method that `solve` uses when it is given none."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 
 from jaxprec import fdm, linalg
 from jaxprec.core import Iterate, Method, Problem, State, Steps
 from jaxprec.core.estimate import meets
-from jaxprec.equations import Solver
+from jaxprec.equations import Solver, Step
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
 from jaxprec.linalg.cheapest import CHEAPEST
@@ -77,10 +78,21 @@ class Auto(Method):
         if second_order is None:
             return super().assess(problem, iterate, carried)
         iterate, carried = second_order.assess(problem, iterate, carried)
-        if self.tol and problem.equations.is_steady and iterate.stopped == "stalled":
-            missed = f"Training stalled before it reached tol={self.tol:g}. {iterate.report['advice']}"
+        if not problem.equations.is_steady:
+            return iterate, carried
+        is_short = iterate.stopped == "stalled" or (iterate.stopped == "steps" and self.steps is None)
+        if is_short and (self.tol or iterate.report["error"] is None):
+            missed = f"Training has not reached tol={second_order.tol:g}. {iterate.report['advice']}"
             iterate = replace(iterate, warnings=(*iterate.warnings, missed))
         return iterate, carried
+
+    def assess_march(self, problem: Problem, steps: Sequence[Step], answer: Iterate) -> Iterate:
+        error = answer.report.get("error")
+        if self.tol and self._second_order(problem) and not (error is not None and error <= self.tol):
+            size = "an unknown amount" if error is None else f"{error:.1e}"
+            missed = f"The march has not kept to tol={self.tol:g}: it is off the discrete one by {size}."
+            return replace(answer, warnings=(*answer.warnings, missed))
+        return answer
 
     def solver(self, problem: Problem) -> Solver:
         choice = self.preconditioner if self._second_order(problem) else self.preconditioning

@@ -23,8 +23,8 @@ WORTHWHILE = 0.8  # the factor by which the error must shrink to count as progre
 PATIENCE = 12  # a stall: 6 rounds without progress that double the work so far, or 3 that quadruple it
 
 ONE_LEVEL = (
-    "Auto fits LocalMLPs to one time step after another, as each step has boxes of its own. So it takes no "
-    "window= above 1, and no march inside Invert."
+    "Auto fits LocalMLPs to one time step after another, as each step has boxes of its own. Give the March "
+    "window=1."
 )
 WEAK = "The preconditioner is too weak to iterate with. Lower its drop tolerance."
 
@@ -67,7 +67,7 @@ class SecondOrder(Method):
             if error <= goal and (state["steps"] or problem.equations.is_steady or not error):
                 stopped: Stop = "tolerance" if error <= tol else "inexact"
                 return replace(fit.iterate, stopped=stopped if fit.is_known else "stalled")
-            if "best" not in state or error < WORTHWHILE * state["progress"][0]:
+            if "best" not in state or _is_progress(error, state["progress"][0], goal):
                 state.update(best=state["model"], progress=(error, state["steps"], state["work"]))
             least, steps, work = state["progress"]
             rounds = (state["steps"] - steps) / fit.round
@@ -102,7 +102,11 @@ class SecondOrder(Method):
         if fit.is_known and stopped in ("tolerance", "stalled", "steps"):
             is_met = fit.errors.max() <= self.tol
             stopped = "tolerance" if is_met else "steps" if stopped == "steps" else "stalled"
-        advice = WEAK if not fit.is_known else fit.advice if stopped == "stalled" else None
+        advice = (
+            WEAK
+            if not fit.is_known
+            else {"stalled": fit.advice, "steps": "Give Auto more steps=."}.get(stopped)
+        )
         return with_bound(replace(fit.iterate, stopped=stopped), fit.target).reporting(advice=advice), carried
 
     def _fit(self, problem: Problem, model: Model, start: Iterate) -> Fit | None:
@@ -119,6 +123,11 @@ class SecondOrder(Method):
         model = state["best" if "best" in state else "model"]
         iterate, _ = with_target(problem, model, start, self.preconditioner)
         return replace(iterate, stopped="diverged")
+
+
+def _is_progress(error: float, before: float, goal: float) -> bool:
+    """Near the goal, a tenth of the way that is left counts too."""
+    return error < before * max(WORTHWHILE, min(goal / before, 1) ** 0.1)
 
 
 def _one_blas_thread() -> AbstractContextManager:

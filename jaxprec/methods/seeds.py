@@ -22,20 +22,21 @@ UNUSED = (
 )
 
 
-def seeded(net: nnx.Module, seed: int, method: Method, system: System) -> nnx.Module:
+def seeded(net: nnx.Module, seed: int, method: Method, system: System, is_nodal: bool) -> nnx.Module:
     """An untrained `MLP` with no seed of its own, drawn from `seed`. Any other network as it is."""
     if type(net) is MLP and (net.is_drawn_from(0) or net.is_drawn_from(seed)):
         return net.redrawn(seed)
-    is_new = isinstance(net, LocalMLPs) and not net.outputs
-    if not is_new and not any(_samples(part, net, system) for part in nested(method)):
+    is_second_order = is_nodal and (isinstance(net, LocalMLPs) or not system.is_time_dependent)
+    is_used = any(_samples(part, is_second_order) for part in nested(method))
+    if not is_used and not (isinstance(net, LocalMLPs) and not net.outputs):
         warnings.warn(UNUSED.format(seed), RuntimeWarning, stacklevel=3)
     return net
 
 
-def _samples(method: Method, net: nnx.Module, system: System) -> bool:
-    """Whether the method itself may draw random numbers."""
-    if isinstance(method, Auto):
-        return isinstance(net, LocalMLPs) or not system.is_time_dependent
+def _samples(method: Method, is_second_order: bool) -> bool:
+    """Whether the method itself may draw random numbers. `is_second_order` says whether `Auto` does."""
+    if isinstance(method, Auto) or (isinstance(method, March) and method.inner is None):
+        return is_second_order
     if isinstance(method, Train):
         return method.batch is not None
     return not isinstance(method, Chain | LeastSquares | March | Newton | Refit)

@@ -64,10 +64,12 @@ class Train(Method):
         if problem.builder != Nodal.build:
             raise InputError("Train(batch=) fits values at the nodes, so it takes the nodal objective alone.")
         if len(iterate.values) > 1 and not problem.coupled:
-            raise InputError("Train(batch=) fits a window's target as a whole. Leave out coupled=False.")
+            raise InputError("Train(batch=) fits a window's target as a whole. Give March coupled=True.")
         if problem.context.devices:
             raise InputError("Train(batch=) runs on one device, as its steps are small. Leave out devices=.")
         model = scaled_model(problem, iterate, self.preconditioner)
+        # A callback must not change how long a target is held.
+        problem = problem.on(problem.equations, context=replace(problem.context, callback_every=None))
         return self.descend(problem, Minibatches(problem, model, self.preconditioner), iterate, state)
 
     def preferred_window(self, problem: Problem) -> tuple[int, bool]:

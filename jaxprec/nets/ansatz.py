@@ -8,24 +8,35 @@ import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.functions import Loader
+from jaxprec.tracing import frozen
 from jaxprec.typing import Header, Numbers
 
 Ansatz = Callable[[jax.Array, jax.Array], jax.Array]
 """From a point (d,) and the network's output (components,) to the solution there, in the problem's units."""
 
 
-def applied(ansatz: Ansatz, points: Numbers, outputs: Numbers) -> jax.Array:
-    """The solution (..., components) at points (..., d)."""
+def checked(ansatz: Ansatz, dim: int, outputs: int) -> Ansatz:
+    """The user's function as it is now, whatever later becomes of the variables that it reads."""
+    if not callable(ansatz):
+        raise InputError(f"ansatz must be a function (x, y), not {ansatz!r}.")
 
     def at_point(x: jax.Array, y: jax.Array) -> jax.Array:
         u = jnp.atleast_1d(jnp.asarray(ansatz(x, y)))
-        if u.shape != y.shape:
-            raise InputError(
-                f"ansatz= must return shape {y.shape}, a value for each component, not {u.shape}."
-            )
+        if u.shape != y.shape or jnp.iscomplexobj(u):
+            got = f"{u.dtype} of shape {u.shape}"
+            raise InputError(f"ansatz= must return shape {y.shape}, one real for each component, not {got}.")
         return u
 
-    return jnp.vectorize(at_point, signature="(d),(c)->(c)")(points, outputs)
+    by_precision = {}
+    for is_double in (False, True):
+        with jax.enable_x64(is_double):
+            by_precision[jnp.result_type(float)] = frozen(at_point, np.zeros(dim), np.zeros(outputs))
+    return lambda x, y: by_precision[jnp.result_type(float)](x, y)
+
+
+def applied(ansatz: Ansatz, points: Numbers, outputs: Numbers) -> jax.Array:
+    """The solution (..., components) at points (..., d)."""
+    return jnp.vectorize(ansatz, signature="(d),(c)->(c)")(points, outputs)
 
 
 def affine(ansatz: Ansatz, points: np.ndarray, outputs: int) -> tuple[np.ndarray, np.ndarray]:

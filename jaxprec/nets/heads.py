@@ -14,7 +14,7 @@ Function = Callable[[nnx.State], jax.Array]
 def last_layers(function: Function, params: nnx.State, outputs: int) -> tuple[bool, ...]:
     """For each leaf of `params`, whether it is in a layer that feeds no other. Each branch has one.
 
-    A layer with no more weights than the network has `outputs` only scales them, and does not count as fed.
+    A layer with no more weights than the network has `outputs` only scales them, and is passed over.
     """
     layers = _layers(params)
     sizes = Counter[object]()
@@ -33,11 +33,12 @@ def last_layers(function: Function, params: nnx.State, outputs: int) -> tuple[bo
         sources |= dict.fromkeys(map(id, equation.outvars), applied | fed)
         if len(equation.invars) == 1 and not fed:
             unused.update(map(id, equation.outvars))
-    return tuple(layer not in hidden for layer in layers)
+    heads = {layer for layer in layers if layer not in hidden and sizes[layer] > outputs}
+    return tuple(layer in heads for layer in layers) if heads else last_read(function, params)
 
 
 def last_read(function: Function, params: nnx.State) -> tuple[bool, ...]:
-    """For each leaf, whether it is in the one layer that is read last: the head in files that name none."""
+    """For each leaf, whether it is in the one layer that is read last."""
     layers = _layers(params)
     last = layers[last_used(function, params)]
     return tuple(layer == last for layer in layers)

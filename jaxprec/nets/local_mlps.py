@@ -85,7 +85,8 @@ class LocalMLPs(nnx.Module):
     def laid_out(self, points: np.ndarray, components: np.ndarray, most: int, seed: int) -> LocalMLPs:
         """With boxes for these scaled unknowns: those it has, `subdomains`, or at `most` so many."""
         if self.outputs:
-            return self._checked(points, components)
+            self.require_cover(points, components)
+            return self.holding(jax.tree.map(np.asarray, self.boxes), self.layers)
         fewest = np.bincount(components).min()
         if self.subdomains and self.subdomains > fewest:
             raise InputError(f"subdomains={self.subdomains} is more than a component's {fewest} unknowns.")
@@ -97,16 +98,12 @@ class LocalMLPs(nnx.Module):
         rng = np.random.default_rng(seed)
         return self.holding(boxes, stacked([random_layers(sizes, rng) for _ in range(len(boxes))]))
 
-    def _checked(self, points: np.ndarray, components: np.ndarray) -> LocalMLPs:
+    def require_cover(self, points: np.ndarray, components: np.ndarray) -> None:
+        """Refuse scaled unknowns that its windows do not cover."""
         boxes = jax.tree.map(np.asarray, self.boxes)
         is_alike = (boxes.centres.shape[1], self.outputs) == (points.shape[1], components.max() + 1)
         if not is_alike or any((abs(cover.z) >= 1).any() for cover in boxes.covers(points, components)):
-            raise InputError(
-                "These LocalMLPs have the boxes of another domain or of other fields. Make new ones."
-            )
-        return self.holding(
-            Boxes(np.float64(boxes.centres), np.float64(boxes.radii), boxes.components), self.layers
-        )
+            raise InputError("These LocalMLPs have the boxes of another domain, or of other fields.")
 
 
 class StackedLayer(nnx.Module):

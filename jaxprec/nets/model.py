@@ -102,10 +102,12 @@ class Model(FieldFunction):
             raise InputError(f"{needs}, but it failed on such a point: {error}") from error
         if got != wanted:
             raise InputError(f"{needs}, but it returned shape {got}.")
+        if wanted == (1,):
+            return model.with_one_head()
         return replace(model, in_head=last_layers(model._at_origin, model.params, *wanted))
 
     def with_one_head(self) -> Model:
-        """As in the files that name no head, where it is the one layer that is read last."""
+        """With the layer that is read last as its head, as for one output and in files that name none."""
         return replace(self, in_head=last_read(self._at_origin, self.params))
 
     def _at_origin(self, params: nnx.State) -> jax.Array:
@@ -176,11 +178,8 @@ class Model(FieldFunction):
         old = jax.device_get(self.outputs)
         model = replace(self, outputs=Scaling(old.offset, factor))
         ratio = np.divide(old.factor, factor, out=np.ones_like(factor), where=factor > 0).astype(self.dtype)
-        if (
-            self.split
-            or self.ansatz
-            or any(w.shape[-1:] != ratio.shape for w in self.head(self.level(0).params))
-        ):
+        head = self.head(self.level(0).params)
+        if self.split or self.ansatz or len(head) > 2 or any(w.shape[-1:] != ratio.shape for w in head):
             return model
         return model.map_head(
             lambda w: np.asarray(w) * (ratio if self.levels == 1 else ratio[:, None]), self.levels

@@ -29,7 +29,7 @@ class Nodes:
     def of(cls, dofs: DofMap, model: Model, devices: Devices) -> Nodes:
         (points, node), factors = dofs.nodes, None
         points = model.inputs.undo(points).astype(model.dtype)
-        if model.split and model.levels == 1:
+        if model.split and model.levels == 1 and model.ansatz is None:
             (x, i), (y, j) = (
                 np.unique(p, axis=0, return_inverse=True) for p in np.hsplit(points, [model.split])
             )

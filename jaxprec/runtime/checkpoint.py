@@ -25,7 +25,7 @@ from jaxprec.runtime import fingerprint, migration
 from jaxprec.solution.report import History
 from jaxprec.typing import Arrays, Header, PyTree
 
-VERSION = 3
+VERSION = 4
 LATEST = "latest.checkpoint"
 
 Written = dict[int, tuple[FieldFunction, list[int]]]  # by id, each function with its part and its place there

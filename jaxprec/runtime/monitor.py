@@ -36,7 +36,7 @@ class Monitor:
         is_news = self._note(iterate, is_final)
         if self.every is None or iterate.is_interim or iterate.field is None:
             return is_news
-        steps = iterate.steps if iterate.times is None else len(iterate.times) - 1
+        steps = iterate.steps if iterate.times is None or self.system.inferred else len(iterate.times) - 1
         is_due = steps > self.called_at if is_final else steps // self.every > self.called_at // self.every
         self.called_at = steps if is_due else self.called_at
         return is_due

@@ -102,7 +102,7 @@ class Solution(Contents, Source):
     def __call__(self, points: Points, **parameters: ArrayLike) -> Numbers:
         """Points (n, d) to values (n, components), or one point (d,) to (components,).
 
-        After a march, time is one more column, the last. A network or a default solve gives a JAX array in the
+        After a march, time is one more column, the last. Any but a direct solution gives a JAX array in the
         caller's precision, and works under jit, vmap and grad, where a time out of range gives NaN. A direct
         solution interpolates on the host, and gives NumPy's float64. A family takes its parameters by name.
         """

@@ -14,7 +14,7 @@ from jaxprec import fdm, fem, files  # noqa: F401 (importing them registers thei
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant, Loader, Pieces
 from jaxprec.nets import Coefficient, Model
-from jaxprec.nets.ansatz import Ansatz
+from jaxprec.nets.ansatz import Ansatz, checked
 from jaxprec.solution import members
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.report import Report
@@ -22,7 +22,7 @@ from jaxprec.system import DofMap, Parameter, RandomField, Range, trees
 from jaxprec.system.args import in_space
 from jaxprec.typing import Arrays, Header
 
-VERSION = 3
+VERSION = 4
 C = TypeVar("C", bound=Contents)
 
 
@@ -68,6 +68,8 @@ def read(cls: type[C], path: Path, net: nnx.Module | None, ansatz: Ansatz | None
         if kind not in Interpolant.kinds:
             raise InputError(f"{path} holds an interpolant of kind {kind!r}. Import its class first.")
         interpolant = Interpolant.kinds[kind].from_arrays(files.under("interpolant", arrays))
+    if ansatz is not None:
+        ansatz = checked(ansatz, arrays["points"].shape[1], sum(header["fields"].values()))
     function = Loader(path, net, interpolant, ansatz).load(
         header["function"], files.under("function", arrays)
     )

@@ -1,4 +1,4 @@
-"""Checkpoints that the first release wrote go on from their stored weights, and end as its own runs did."""
+"""Checkpoints of earlier releases go on from their stored weights, and end as their own runs did."""
 
 import shutil
 from functools import cache
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 import jaxprec as jp
 from jaxprec import fem, files
@@ -69,7 +70,7 @@ def test_it_resumes_and_is_saved_in_the_new_format(name, tmp_path):
     resumed = jp.solve(system, method, net=net, checkpoint=folder, callback=seen.append)
     assert [*seen, resumed][0].report.steps == first
     assert type(resumed.net) is jp.MLP
-    assert files.read_archive(folder / "latest.checkpoint", "checkpoint", 3)[0]["version"] == 3
+    assert files.read_archive(folder / "latest.checkpoint", "checkpoint", 4)[0]["version"] == 4
     again = jp.solve(system, method, net=net, checkpoint=folder)
     assert again.report.steps == resumed.report.steps
     for solution in (resumed, again):
@@ -88,3 +89,36 @@ def test_one_of_another_run_is_refused_and_left_alone(tmp_path):
         with pytest.raises(jp.InputError, match=message):
             jp.solve(other, methods, net=net, checkpoint=folder)
     assert before == {path: path.read_bytes() for path in folder.iterdir()}
+
+
+class TwoBranches(nnx.Module):
+    def __init__(self):
+        self.first, self.second = (jp.MLP(1, 1, width=4, depth=1, seed=seed) for seed in (1, 2))
+
+    def __call__(self, x):
+        return jnp.append(self.first(x), self.second(x))
+
+
+def two_fields():
+    u = fem.Field("u", shape=(2,), initial=lambda at: jnp.sin(jnp.pi * at.x[0]) * jnp.ones(2))
+    return fem.system(jp.Mesh.box(0, 1, 8), u, lambda u, v, at: u.dt @ v.val + jnp.vdot(u.grad, v.grad))
+
+
+FORMAT_3 = {  # what `solve` was given. Each folder also has the values that an unbroken run ended with
+    "format-3-soap": lambda: (rod(cubic=20), jp.Auto(1e-3), NET),
+    "format-3-branches": lambda: (
+        two_fields(),
+        jp.March(np.linspace(0, 0.1, 5), jp.Train(100, ADAM), window=2),
+        TwoBranches(),
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The march has drifted")
+@pytest.mark.parametrize("name", FORMAT_3)
+def test_format_3_keeps_its_optimiser_its_seed_and_its_one_head(name, tmp_path):
+    folder = copied(name, tmp_path)
+    system, method, net = FORMAT_3[name]()
+    resumed = jp.solve(system, method, net=net, seed=3, checkpoint=folder)
+    assert resumed.report.steps >= 200
+    np.testing.assert_allclose(resumed.values, np.load(folder / "unbroken.npy"), atol=1e-3)

@@ -1,5 +1,7 @@
 """`LocalMLPs` under `Auto`, against closed forms."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -102,6 +104,14 @@ def test_it_saves_and_loads_with_no_module(trained, tmp_path):
     loaded = jp.load(tmp_path / "run")
     np.testing.assert_array_equal(loaded(SQUARE), trained(SQUARE))
     assert isinstance(loaded.net, jp.LocalMLPs) and loaded.report.applications == trained.report.applications
+
+
+def test_a_stored_march_in_an_ansatz_opens():
+    sol = jp.load(
+        Path(__file__).parents[1] / "solution/format-4/local", ansatz=lambda x, y: x[0] * (1 - x[0]) * y
+    )
+    wanted = np.sin(np.pi * LINE) * np.exp(-0.002 * np.pi**2)
+    np.testing.assert_allclose(sol(np.c_[LINE, 0 * LINE + 0.002]), wanted, atol=1e-3)
 
 
 def test_its_module_trains_on_and_refuses_other_fields(trained, square, line):
@@ -228,6 +238,17 @@ def test_a_march_follows_the_classical_one(cells, degree, tmp_path):
         np.testing.assert_allclose(traced, sol(SQUARE[:40]), atol=1e-10)
 
 
+def test_a_march_changes_its_mesh_but_not_its_domain():
+    def marched(end):
+        march = jp.March([0, 0.1, 0.2], remesh=lambda t: heat(jp.Mesh.box(0, end, 15), 3))
+        return jp.solve(heat(jp.Mesh.box(0, 1, 12), 3), march, net=jp.LocalMLPs())
+
+    wanted = np.sin(3 * np.pi * LINE) * np.exp(-0.036 * np.pi**2)
+    np.testing.assert_allclose(marched(1)(np.c_[LINE, 0 * LINE + 0.2]), wanted, atol=2e-2)
+    with pytest.raises(jp.InputError, match="another domain"):
+        marched(2)
+
+
 def test_other_optimisers_train_it_too(line):
     net = jp.LocalMLPs(subdomains=8)
     sol = jp.solve(line, [jp.Train(300, optax.adam(1e-2)), jp.LeastSquares()], net=net)
@@ -238,7 +259,7 @@ def test_other_optimisers_train_it_too(line):
 
 
 def test_what_it_cannot_do_is_refused(line):
-    with pytest.raises(jp.InputError, match="no window="):
+    with pytest.raises(jp.InputError, match="window=1"):
         jp.solve(heat(jp.Mesh.box(0, 1, 8), 1), jp.March([0, 1, 2], window=2), net=jp.LocalMLPs())
     with pytest.raises(jp.InputError, match="more than"):
         solved(line, 1e-3, net=jp.LocalMLPs(subdomains=1000))

@@ -86,6 +86,26 @@ def test_an_ansatz_in_a_march(heat, net):
     np.testing.assert_allclose(sol.values, jp.solve(heat, jp.March(times, jp.Direct())).values, atol=3e-3)
 
 
+@pytest.mark.parametrize("net", [small(), jp.LocalMLPs()])
+def test_an_ansatz_is_taken_as_it_is_at_the_call(steady, net):
+    def ansatz(x, y):
+        return end + (x[0] - 2) * y
+
+    end = 0.0
+    wrong = jp.solve(steady, jp.Auto(steps=1), net=net, ansatz=ansatz)
+    end = 7.0
+    np.testing.assert_allclose(jp.solve(steady, net=net, ansatz=ansatz)(X), exact(X), atol=5e-3)
+    assert wrong(X[0]) == 0
+
+
+def test_a_separable_network_trains_in_its_ansatz():
+    u = fdm.Field("u", dirichlet={"boundary": 0.0})
+    system = fdm.system(jp.Grid.box([0, 0], 1, 6), u, lambda u, at: u.laplacian + 1)
+    net = jp.Separable(small(3), small(3, seed=1))
+    sol = jp.solve(system, jp.Train(20), net=net, ansatz=lambda x, y: (x * (1 - x)).prod() * y)
+    np.testing.assert_allclose(sol(system.points)[:, 0], sol.values, atol=1e-6)
+
+
 def test_an_ansatz_that_cannot_be_used_is_refused(steady):
     with pytest.raises(jp.InputError, match=r"must return shape \(1,\)"):
         jp.solve(steady, jp.Train(1), ansatz=lambda x, y: jnp.append(x, y))
@@ -110,8 +130,8 @@ def test_the_seed_draws_an_mlp_that_has_none(steady):
 def test_each_branch_has_its_own_head():
     unit = Scaling(np.zeros(1), np.ones(1))
     model = Model.of(Branched(), unit, Scaling(np.zeros(2), np.ones(2)), np.float32)
-    assert sorted(w.shape for w in model.head(model.params)) == [(1,), (1,), (2,), (10, 1), (10, 1)]
-    plain = Model.of(small(), unit, unit, np.float32)
+    assert sorted(w.shape for w in model.head(model.params)) == [(1,), (1,), (10, 1), (10, 1)]
+    plain = Model.of(small(2), unit, model.outputs, np.float32)
     assert plain.in_head == plain.with_one_head().in_head
 
 
