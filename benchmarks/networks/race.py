@@ -39,6 +39,7 @@ class Scores:
         self._start = perf_counter()
 
     def __call__(self, function: Any) -> None:
+        jax.block_until_ready(function(self._points[:1]))  # the steps so far may still be running
         now = perf_counter()
         misses = np.asarray(function(self._points), float).reshape(self._values.shape) - self._values
         self.curve.append((now - self._start, float(np.linalg.norm(misses) / np.linalg.norm(self._values))))
@@ -46,13 +47,13 @@ class Scores:
 
 
 def pinn(weight: float = 0.01, steps: int = 12_000) -> Curve:
-    """The Laplacian at every other vertex, and a penalty on the boundary values."""
+    """The Laplacian at every sixth vertex, and a penalty on the boundary values."""
     scores, mesh = Scores(), problems.case.mesh("poisson2d-c-curved")
     space = fem.space.Space(mesh, 1)
     outer, holes = space.points[space.nodes("outer")], space.points[space.nodes("holes")]
     boundary = np.r_[outer, holes], np.r_[np.ones(len(outer)), np.zeros(len(holes))]
     problem = jp.PINN(
-        lambda u, x: weight * jnp.trace(jax.hessian(u)(x)), space.points[::2], boundary=boundary
+        lambda u, x: weight * jnp.trace(jax.jacfwd(jax.jacfwd(u))(x)), space.points[::6], boundary=boundary
     )
     problem.train(flax_mlp(), steps, adam(steps), lambda _, u: scores(u))
     return scores.curve
@@ -85,6 +86,9 @@ def draw(curves: dict[str, Curve], path: Path) -> None:
     axes.set(
         xlabel="seconds on two CPU cores, from a cold start", ylabel="relative L2 error", title="poisson2d-c"
     )
+    ticks = [1, 2, 5, 10, 20, 50]
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.minorticks_off()
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right", fontsize="small")
     figure.savefig(path, dpi=110)

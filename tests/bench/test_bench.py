@@ -162,6 +162,6 @@ def test_the_manual_has_the_figures_of_the_committed_results():
 
     headlines = list(rows_of_cases((root / "README.md").read_text(encoding="utf-8")))
     for name, _, *figures in map(dict.values, headlines):
-        keys = "unknowns", "parameters", "L2RE", "direct", "on PINNacle", "paper"
+        keys = "unknowns", "parameters", "L2RE", "direct", "on PINNacle", "paper", "seconds"
         assert [cell.split()[0] for cell in figures] == [stored[name][key].split()[0] for key in keys]
     assert len(headlines) == 5

@@ -105,7 +105,7 @@ def two_fields():
 
 
 FORMAT_3 = {  # what `solve` was given. Each folder also has the values that an unbroken run ended with
-    "format-3-soap": lambda: (rod(cubic=20), jp.Auto(1e-3), NET),
+    "format-3-soap": lambda: (rod(40), jp.Auto(1e-6, steps=200), NET),
     "format-3-branches": lambda: (
         two_fields(),
         jp.March(np.linspace(0, 0.1, 5), jp.Train(100, ADAM), window=2),
@@ -120,5 +120,5 @@ def test_format_3_keeps_its_optimiser_its_seed_and_its_one_head(name, tmp_path):
     folder = copied(name, tmp_path)
     system, method, net = FORMAT_3[name]()
     resumed = jp.solve(system, method, net=net, seed=3, checkpoint=folder)
-    assert resumed.report.steps >= 200
+    assert resumed.report.steps >= 200 and resumed.report.applications is None
     np.testing.assert_allclose(resumed.values, np.load(folder / "unbroken.npy"), atol=1e-3)
