@@ -16,9 +16,7 @@ from jaxprec.objectives.scaling import scaled_model
 from jaxprec.objectives.target import with_bound, with_target
 from jaxprec.typing import Header
 
-SAFETY = (
-    0.8  # the share of the tolerance that training aims for. The rest is for sampling and Newton's method
-)
+SAFETY = 0.8  # the share of the tolerance that training aims for. The rest is for sampling and Newton steps
 WORTHWHILE = 0.8  # the factor by which the error must shrink to count as progress
 PATIENCE = 12  # a stall: 6 rounds without progress that double the work so far, or 3 that quadruple it
 
@@ -102,11 +100,8 @@ class SecondOrder(Method):
         if fit.is_known and stopped in ("tolerance", "stalled", "steps"):
             is_met = fit.errors.max() <= self.tol
             stopped = "tolerance" if is_met else "steps" if stopped == "steps" else "stalled"
-        advice = (
-            WEAK
-            if not fit.is_known
-            else {"stalled": fit.advice, "steps": "Give Auto more steps=."}.get(stopped)
-        )
+        remedies = {"stalled": fit.advice, "steps": "Give Auto more steps=."}
+        advice = remedies.get(stopped) if fit.is_known else WEAK
         return with_bound(replace(fit.iterate, stopped=stopped), fit.target).reporting(advice=advice), carried
 
     def _fit(self, problem: Problem, model: Model, start: Iterate) -> Fit | None:

@@ -1,4 +1,4 @@
-"""Networks from one scaled point (d,) to the solution's components, in Flax NNX."""
+"""Networks from one scaled point (d,) to the solution's components, in Flax NNX, and polynomial patches."""
 
 from jaxprec.nets.coefficient import Coefficient
 from jaxprec.nets.fourier import Fourier

@@ -43,9 +43,8 @@ def with_target(
         errors = inverse.iterated(rough=True)(residuals)
     relative = relative_errors(dofs.rms(errors), dofs.spreads(values - errors), scales)
     iterate = replace(iterate, loss=float(np.mean(relative**2))).measured(dofs, errors)
-    iterate = iterate.with_errors(dofs, relative if is_known else None).preconditioned(
-        P, inverse, is_accurate
-    )
+    iterate = iterate.with_errors(dofs, relative if is_known else None)
+    iterate = iterate.preconditioned(P, inverse, is_accurate)
     return iterate.reporting(applications=factors.applications.total()), values - errors
 
 
