@@ -105,12 +105,12 @@ class GaussLegendre(RungeKutta):
 
     @cached_property
     def nodes(self) -> np.ndarray:
-        return _legendre(self.stages).roots()
+        return _legendre(self.stages).roots().real
 
     @cached_property
     def knots(self) -> np.ndarray:
         """Lobatto's, as boundary values that held at the nodes would drift at the ends of the steps."""
-        return np.r_[0, _legendre(self.stages).deriv().roots(), 1]
+        return np.r_[0, _legendre(self.stages).deriv().roots().real, 1]
 
 
 def _legendre(degree: int) -> Legendre:

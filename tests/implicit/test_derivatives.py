@@ -38,12 +38,12 @@ def nonlinear():
     )
 
 
-def marched():
+def marched(mesh=LINE):
     u = fem.Field(
         "u", dirichlet={"left": lambda at: at.args["g"] * at.t}, initial=lambda at: at.args["h"] * at.x[0]
     )
     args = {"k": 0.3, "g": 1.0, "h": 2.0}
-    return fem.system(LINE, u, lambda u, v, at: u.dt * v.val + at.args["k"] * u.grad @ v.grad, args=args)
+    return fem.system(mesh, u, lambda u, v, at: u.dt * v.val + at.args["k"] * u.grad @ v.grad, args=args)
 
 
 def shape():
@@ -104,12 +104,12 @@ def test_an_area_follows_the_shape_and_a_fold_is_named():
 
 def test_a_long_march_that_keeps_its_end_stores_few_levels():
     def gradient(steps, **keep):
-        solve = jp.differentiable(marched(), np.linspace(0, 1, steps + 1), **keep)
+        solve = jp.differentiable(marched(jp.Mesh.box(0, 1, 60)), np.linspace(0, 1, steps + 1), **keep)
         return jax.jit(jax.grad(lambda k: solve({"k": k}).values[-1].sum())).lower(0.3).compile()
 
     whole, kept = gradient(2000), gradient(2000, keep=[1.0])
     assert float(kept(0.3)) == pytest.approx(float(whole(0.3)), rel=1e-10)
-    assert kept.memory_analysis().temp_size_in_bytes < whole.memory_analysis().temp_size_in_bytes
+    assert 2 * kept.memory_analysis().temp_size_in_bytes < whole.memory_analysis().temp_size_in_bytes
 
 
 def test_multigrid_gives_the_same_gradient(monkeypatch):
