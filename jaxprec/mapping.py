@@ -114,17 +114,17 @@ def _first(rows: jax.Array) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(rows.shape[1:], jnp.result_type(rows))
 
 
-def sharded(function: Function, rows: Numbers, devices: Devices) -> jax.Array:
+def sharded(function: Callable[[jax.Array], T], rows: Numbers, devices: Devices) -> T:
     """`function(rows)`, which treats each row alone. Each device takes a share, and all get the result."""
     if not devices:
         return function(jnp.asarray(rows))
 
-    def local(rows: jax.Array) -> jax.Array:
+    def local(rows: jax.Array) -> T:
         return jax.lax.all_gather(function(rows), "rows", tiled=True)
 
     mesh, split = Mesh(np.array(devices), ("rows",)), PartitionSpec("rows")
     mapped = jax.shard_map(local, mesh=mesh, in_specs=split, out_specs=PartitionSpec(), check_vma=False)
-    return mapped(_padded(rows, len(devices)))[: len(rows)]
+    return jax.tree.map(lambda padded: padded[: len(rows)], mapped(_padded(rows, len(devices))))
 
 
 def _padded(rows: Numbers, multiple: int) -> jax.Array:

@@ -19,6 +19,11 @@ PROGRAMS = 8  # compiled for different forms, that one function keeps
 LAPACK = {"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "schur", "svd", "triangular_solve"}
 FLAT = ("sign", "floor", "ceil", "round", "rem", "stop_gradient")
 
+QUICKLY: dict[str, Any] = {"xla_backend_optimization_level": 1}
+"""`compiler_options` that halve a CPU's time to compile. JAX refuses them inside another transformation."""
+if jax.__version_info__ < (0, 11):
+    QUICKLY["xla_cpu_use_fusion_emitters"] = False
+
 
 def depends_on_input(function: Callable[[Any], Any], example: Any) -> bool:
     """Whether any path leads from `function`'s input to its output.

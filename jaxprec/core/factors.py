@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -30,6 +30,13 @@ T = TypeVar("T")
 
 ACCURATE = 0.5  # the defect ‖P⁻¹A − I‖ below which P⁻¹F(u) stands for the error, to a factor of two
 STALE = 0.05  # the defect at which an earlier matrix's P is replaced
+
+
+class _Made(NamedTuple):
+    """A cached P. It is filed under its choice's id, so it keeps the choice alive."""
+
+    P: Preconditioner
+    choice: Preconditioning
 
 
 @dataclass(frozen=True)
@@ -62,14 +69,14 @@ class Factors:
     def preconditioner(self, choice: Preconditioning, row: Jacobians) -> Preconditioner:
         """P for a step's matrix. `choice` is a method's `preconditioner`."""
 
-        def build(A: sp.csr_array) -> tuple[Preconditioner, Preconditioning]:
+        def build(A: sp.csr_array) -> _Made:
             if choice is CHEAPEST and (P := self.multigrid(A)):
-                return P, choice
+                return _Made(P, choice)
             factory = self._factory(choice)
             drop_tol = self.tolerances.get(_kind(choice)) if factory.adjustable else None
-            return factory.build(A, drop_tol), choice  # whose id must stay its own
+            return _Made(factory.build(A, drop_tol), choice)
 
-        return self.cached(id(choice), row, build)[0]
+        return self.cached(id(choice), row, build).P
 
     def multigrid(self, A: sp.csr_array) -> Preconditioner | None:
         """Where that is cheaper than factors."""
@@ -103,20 +110,18 @@ class Factors:
             target = 0.1 / steps ** min(len(row.earlier), 2)
             better, error = tightened(P, partial(factory.build, A), measure, target, safety=0.1, attempts=1)
             if better is not P:
-                row.cache[id(choice)], self.tolerances[_kind(choice)] = (
-                    (better, choice),
-                    better.drop_tol or 0.0,
-                )
+                row.cache[id(choice)] = _Made(better, choice)
+                self.tolerances[_kind(choice)] = better.drop_tol or 0.0
             return error
 
         is_accurate = self.cached(("defect", id(choice)), row, tune) < ACCURATE
         return self.preconditioner(choice, row), is_accurate
 
-    def hand_on(self, choice: Preconditioning, old: Jacobians, new: Jacobians) -> None:
-        """Let a matrix take an earlier one's P, if that still suits it."""
-        made = old.cache.get(id(choice))
-        if made and defect(new.matrix, np.ones(made[0].shape[0]), made[0]) < STALE:
-            new.cache[id(choice)] = made
+    def hand_on(self, old: Jacobians, new: Jacobians) -> None:
+        """Let a matrix take each of an earlier one's preconditioners that still suits it."""
+        for key, made in old.cache.items():
+            if isinstance(made, _Made) and defect(new.matrix, np.ones(made.P.shape[0]), made.P) < STALE:
+                new.cache[key] = made
 
     def _factory(self, choice: Preconditioning) -> PreconditionerFactory:
         def with_layout(A: sp.csr_array) -> Preconditioner:

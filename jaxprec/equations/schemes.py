@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -13,6 +14,8 @@ import numpy as np
 from jaxprec.errors import InputError
 from jaxprec.system import ResidualArgs
 from jaxprec.typing import Numbers, Points, PyTree
+
+X = TypeVar("X", np.ndarray, jax.Array)
 
 
 @jax.tree_util.register_dataclass
@@ -43,9 +46,9 @@ class Step:
         )
 
 
-def first_history(start: np.ndarray, depth: int) -> np.ndarray:
+def first_history(start: X, depth: int) -> X:
     """The `depth` levels that a first step reads, from the initial rates and values (2, N)."""
-    return np.pad(start, ((depth, 0), (0, 0)))[-depth:]
+    return start.__array_namespace__().pad(start, ((depth, 0), (0, 0)))[-depth:]
 
 
 class Scheme(ABC):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import permutations
 from typing import ClassVar
 
@@ -53,6 +53,12 @@ class Interpolant(system.Interpolant):
         """Its stencils take two more nodes along each axis, so that they add little to the scheme's error."""
         points, volumes = grid_points(self.grid, low, high, count, rng)
         return points, volumes, replace(self, accuracy=self.accuracy + 2).stencils(points)
+
+    @cached_property
+    def volumes(self) -> np.ndarray:
+        lengths = [np.convolve(np.diff(axis), [0.5, 0.5]) for axis in self.grid.axes]
+        of_nodes = reduce(np.multiply.outer, lengths).ravel()
+        return np.concatenate([of_nodes.repeat(size) for size in self.sizes])
 
     def reached(self, points: np.ndarray) -> np.ndarray:
         return points.clip(*self.grid.points[[0, -1]])

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from jaxprec import system
-from jaxprec.elements import Element, Lagrange
+from jaxprec.elements import Element, Lagrange, quadrature
 from jaxprec.errors import InputError
 from jaxprec.fem.space import Space, isoparametric
 from jaxprec.functions import Places
@@ -59,6 +59,18 @@ class Interpolant(system.Interpolant):
     ) -> tuple[np.ndarray, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
         points, cells, xi, volumes = self._sampler(low, high, count, rng)
         return points, volumes, self._stencils(cells, xi)
+
+    @cached_property
+    def volumes(self) -> np.ndarray:
+        """A cell is shared out in proportion to the diagonal of its mass matrix."""
+        volumes = []
+        for space, size in self.spaces:
+            xi, weights = quadrature.on_cell(self.mesh.reference_cell, 2 * space.degree)
+            diagonal = weights @ space.element.tabulate(xi)[0] ** 2
+            shares = np.outer(self._sampler.sizes, diagonal / diagonal.sum())
+            lumped = np.bincount(space.cell_nodes.ravel(), shares.ravel())
+            volumes.append(lumped.repeat(size))
+        return np.concatenate(volumes)
 
     def reached(self, points: np.ndarray) -> np.ndarray:
         is_beyond = self.mesh.reference_cell.heights(nearest(self.mesh, points)[1]).min(axis=1) < -REACH / 2

@@ -1,5 +1,7 @@
 """Training and halving the MLP of one box."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,12 +11,23 @@ from jaxprec.nets.boxes import Boxes
 from jaxprec.nets.local_mlps import Layers, forward, random_layers
 from jaxprec.objectives.rows import by_importance
 from jaxprec.optimisers import levenberg_marquardt
+from jaxprec.optimisers.slopes import DenseSlopes
 from jaxprec.typing import PyTree
 
 POOR = 0.03  # a half starts afresh if it misses by this share of its target's spread: such weights are a trap
 
 
-def arguments(
+class Batches(NamedTuple):
+    """A sample of one box's target for each step. The rows run along the last axis."""
+
+    mean: PyTree  # of the target, and
+    spread: PyTree  # its scale, which are both taken out of `wanted`
+    z: PyTree  # (steps, d, rows) the local points
+    wanted: PyTree  # (steps, rows)
+    factors: PyTree  # (steps, rows) of the residuals
+
+
+def prepared(
     layers: Layers,
     z: np.ndarray,
     wanted: np.ndarray,
@@ -22,16 +35,12 @@ def arguments(
     shape: tuple[int, int],
     is_new: bool,
     rng: np.random.Generator,
-) -> PyTree:
-    """What `train` takes to minimise Σ masses · (MLP(z) − wanted)², on a sample of `shape` (steps, rows)."""
+) -> tuple[Layers, Batches]:
+    """The first layers and the batches, of `shape` (steps, rows), to minimise Σ masses (MLP(z) − wanted)²."""
     layers = jax.tree.map(np.float64, layers)
     if not masses.any():  # the box barely touches the domain
-        return (
-            layers,
-            np.array([0.0, 1.0]),
-            np.zeros((shape[0], z.shape[1], shape[1])),
-            *np.zeros((2, *shape)),
-        )
+        nowhere = np.zeros((shape[0], z.shape[1], shape[1]))
+        return layers, Batches(np.float64(0), np.float64(1), nowhere, np.zeros(shape), np.zeros(shape))
     masses = masses / masses.sum()
     mean = masses @ wanted
     spread = np.sqrt(masses @ (wanted - mean) ** 2)
@@ -40,34 +49,18 @@ def arguments(
         *hidden, (kernel, bias) = random_layers([z.shape[1], *(len(bias) for _, bias in layers)], rng)
         layers = [*hidden, (spread * kernel, spread * bias + mean)]
         misses = abs(forward(layers, z) - wanted)
-    spread = np.hypot(spread, np.sqrt(masses @ misses**2)) or 1.0
+    spread = np.hypot(spread, np.sqrt(masses @ misses**2)) or np.float64(1)
     chosen, factors = by_importance(masses, misses, shape, rng)
-    return (
-        layers,
-        np.array([mean, spread]),
-        z[chosen].swapaxes(1, 2),
-        (wanted[chosen] - mean) / spread,
-        factors,
-    )
+    return layers, Batches(mean, spread, z[chosen].swapaxes(1, 2), (wanted[chosen] - mean) / spread, factors)
 
 
 @jax.jit
-def train(
-    layers: Layers, scaling: jax.Array, z: jax.Array, wanted: jax.Array, factors: jax.Array, steps: int
-) -> Layers:
-    """The layers after some Levenberg-Marquardt steps, each on its own rows.
+def train(layers: Layers, batches: Batches, steps: int) -> Layers:
+    """One box's layers after some Levenberg-Marquardt `steps`, each on its own batch.
 
-    The rows run along the last axis, and the Jacobian is written out, which is twice as fast as `vmap(grad)`.
-
-    Args:
-        layers: of one box.
-        scaling: the mean and the spread that were taken out of `wanted`.
-        z: the local points, (most steps, d, rows).
-        wanted: (most steps, rows).
-        factors: of the residuals, (most steps, rows).
-        steps: how many to take.
+    The Jacobian is written out, so that its rows stay along the last axis, which the processor vectorises.
     """
-    mean, spread = scaling
+    mean, spread, z, wanted, factors = batches
     *hidden, (kernel, bias) = layers
     theta, unravel = ravel_pytree([*hidden, (kernel / spread, (bias - mean) / spread)])
 
@@ -81,13 +74,13 @@ def train(
         kernel, bias = unravel(theta)[-1]
         return factors[k] * (kernel[:, 0] @ inputs_of_layers(k, theta)[-1] + bias - wanted[k])
 
-    def slopes(k: jax.Array, theta: jax.Array) -> jax.Array:
+    def slopes(k: jax.Array, theta: jax.Array) -> DenseSlopes:
         parts: list[jax.Array] = []
         delta = factors[k][None]
         for (kernel, _), inputs in zip(unravel(theta)[::-1], inputs_of_layers(k, theta)[::-1], strict=True):
             parts = [(inputs[:, None] * delta).reshape(kernel.size, -1), delta, *parts]
             delta = (kernel @ delta) * (1 - inputs**2)
-        return jnp.concatenate(parts)
+        return DenseSlopes(jnp.concatenate(parts))
 
     def step(k: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         theta, damping = carry

@@ -1,5 +1,6 @@
 """A round of Levenberg-Marquardt steps for one network on the whole domain."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
@@ -7,23 +8,26 @@ from operator import itemgetter
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jax.flatten_util import ravel_pytree
 
 from jaxprec import memory as ram
-from jaxprec.core import Iterate, Problem
-from jaxprec.core.estimate import relative_errors
+from jaxprec.core import Problem
 from jaxprec.fits.fit import Fit, Memory
 from jaxprec.mapping import Devices, sharded
-from jaxprec.nets import Model
+from jaxprec.nets import MLP, Model
 from jaxprec.objectives.rows import Rows
+from jaxprec.objectives.target import Target
 from jaxprec.optimisers import levenberg_marquardt
+from jaxprec.optimisers.slopes import DenseSlopes, LayerSlopes, Slopes
+from jaxprec.tracing import QUICKLY
 from jaxprec.typing import PyTree
 
 FEWEST_ROWS = 512  # in a step
 MOST_ROWS = 2048
 MOST_ENTRIES = 2**27  # of the dense Jacobian
 MOMENTUM = 0.85
-COOLING = 20  # the rounds over which the damping and the averaging rise to their full size
+ANNEALING = 20  # the rounds over which the damping and the averaging rise to their full size
 DAMPING = 0.08  # then the least, relative to the error
 WINDOW = 5  # and the steps that are averaged
 
@@ -38,13 +42,11 @@ class GlobalFit(Fit):
     round = 10
     advice = "Use a larger network, dtype=float64, or jp.LocalMLPs()."
 
-    def __init__(self, problem: Problem, iterate: Iterate, target: np.ndarray) -> None:
-        super().__init__(problem, iterate, target)
-        assert isinstance(iterate.field, Model)
-        self.model = iterate.field
+    def __init__(self, problem: Problem, target: Target) -> None:
+        super().__init__(problem, target)
+        assert isinstance(target.iterate.field, Model)
+        self.model = target.iterate.field
         self.most_rows = min(MOST_ROWS, len(self.dofs), 1 + MOST_ENTRIES // self.model.size)
-        errors = self.dofs.rms(iterate.values - target)
-        self._judged(relative_errors(errors, self.dofs.spreads(target), iterate.scales))
 
     def can_grow(self, memory: Memory) -> bool:
         return memory["rows"] < self.most_rows
@@ -58,18 +60,18 @@ class GlobalFit(Fit):
         if is_slow and self.can_grow(memory):
             count = min(2 * count, self.most_rows)
             errors = errors[-1:]
-        cooled = min(len(errors) / COOLING, 1) if count < len(self.dofs) else 0.0
+        annealing = min(len(errors) / ANNEALING, 1) if count < len(self.dofs) else 0.0
         ram.require(
             3 * count * model.size * model.dtype.itemsize, "A training step", "Use a smaller network."
         )
         rows = Rows.drawn(
-            model, self.dofs, self.iterate.values, self.target[None], (steps, count), self._rng()
+            model, self.dofs, self.iterate.values, self.target.values, (steps, count), self._rng()
         )
         state = model.params, *memory["optimiser"]
         for k in range(steps):
             own = jax.tree.map(itemgetter(k), rows)
             with self.problem.clock.phase("compiling" if len(errors) + k == 1 else "training"):
-                state = _step(model, state, own, float(cooled), self.problem.context.devices)
+                state = _step(model, state, own, float(annealing), self.problem.context.devices)
         params, *optimiser = jax.device_get(state)
         memory = {"optimiser": optimiser, "rows": count, "errors": errors}
         return replace(model, params=params), memory, steps * count
@@ -80,22 +82,38 @@ class GlobalFit(Fit):
         return {"optimiser": optimiser, "rows": min(FEWEST_ROWS, self.most_rows), "errors": []}
 
 
-@partial(jax.jit, static_argnums=4)
-def _step(model: Model, state: PyTree, rows: Rows, cooled: float, devices: Devices) -> PyTree:
+@partial(jax.jit, static_argnums=4, compiler_options=QUICKLY)
+def _step(model: Model, state: PyTree, rows: Rows, annealing: float, devices: Devices) -> PyTree:
     """`state` holds the averaged weights, the latest ones, their last change and the damping."""
     params, theta, change, damping = state
     average, unravel = ravel_pytree(params)
 
+    @jax.jit  # so that it is traced once
     def residuals(theta: jax.Array) -> jax.Array:
         return rows.residuals(model, unravel(theta))[:, 0].astype(theta.dtype)
 
-    def gradient(k: jax.Array) -> jax.Array:
-        row = jax.tree.map(itemgetter(k), rows)
-        return ravel_pytree(jax.grad(lambda own: row.residual(model, own)[0])(unravel(theta)))[0]
-
-    jacobian = sharded(jax.vmap(gradient), jnp.arange(len(rows.factors)), devices)
-    damping = jnp.maximum(damping, DAMPING * cooled * jnp.linalg.norm(residuals(theta)))
-    change, damping = levenberg_marquardt.step(residuals, jacobian.T, theta, damping, MOMENTUM * change)
+    slopes = _slopes(model, unravel(theta), rows, devices)
+    damping = jnp.maximum(damping, DAMPING * annealing * jnp.linalg.norm(residuals(theta)))
+    change, damping = levenberg_marquardt.step(residuals, slopes, theta, damping, MOMENTUM * change)
     theta = theta + change
-    average = average + (theta - average) / (1 + (WINDOW - 1) * cooled**0.5)
+    average = average + (theta - average) / (1 + (WINDOW - 1) * annealing**0.5)
     return unravel(average), theta, change, damping
+
+
+def _slopes(model: Model, params: nnx.State, rows: Rows, devices: Devices) -> Slopes:
+    """The Jacobian of the rows' residuals. The devices share the rows."""
+    count = len(rows.factors)
+
+    def gradient(row: Rows) -> PyTree:
+        return jax.grad(lambda own: row.residual(model, own)[0])(params)
+
+    def of_rows(function: Callable[[Rows], PyTree]) -> PyTree:
+        at_row = jax.vmap(lambda k: function(jax.tree.map(itemgetter(k), rows)))
+        return sharded(at_row, np.arange(count), devices)
+
+    net = model.merged(params)
+    if type(net) is not MLP or model.size <= count:
+        return DenseSlopes(of_rows(lambda row: ravel_pytree(gradient(row))[0]).T)
+    inputs = of_rows(lambda row: [jnp.append(1, a) for a in net.layer_inputs(row.points)])
+    deltas = of_rows(lambda row: jax.tree.leaves(gradient(row))[::2])  # a layer's bias precedes its kernel
+    return LayerSlopes(inputs, deltas)

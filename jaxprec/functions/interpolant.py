@@ -48,6 +48,11 @@ class Interpolant(ABC):
         A sum over the points, weighted by the volumes, is an unbiased integral, up to a constant factor.
         """
 
+    @property
+    @abstractmethod
+    def volumes(self) -> np.ndarray:
+        """Each unknown's share of the domain, (N,), in the units of `sample`."""
+
     @abstractmethod
     def reached(self, points: np.ndarray) -> np.ndarray:
         """The points, with those that lie too far outside to be evaluated moved onto the domain."""

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxprec.equations import Scheme
+from jaxprec.equations import Scheme, first_history
 from jaxprec.errors import InputError
 from jaxprec.implicit import levels
 from jaxprec.implicit.equations import Equations, has_fixed_jacobians, tabulated
@@ -135,7 +135,7 @@ class Solve:
         )
         if times is None:
             return levels.steady(equations, start[1] if guess is None else guess)
-        history = jnp.pad(start, ((self._depth, 0), (0, 0)))[-self._depth :]
+        history = first_history(start, self._depth)
         is_bare = np.isin(system.dofs.field_of_unknown, system.evolution.without_initial())
         needed = np.union1d(self._kept, [1, 2] if is_bare.any() and not self._kept[0] else []).astype(int)
         needed = needed[(needed > 0) & (needed < len(times))]

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxprec import linalg
 from jaxprec.core import Clock
 from jaxprec.core.factors import Factors
-from jaxprec.equations import Assembler, ForwardSubstitution, Jacobians, LinearEquations, Scheme, Step
+from jaxprec.equations import Assembler, ForwardSubstitution, LinearEquations, Scheme, Step, first_history
 from jaxprec.errors import InputError
 from jaxprec.implicit.equations import Equations, tabulated
 from jaxprec.implicit.function import checked_scheme
@@ -23,7 +23,7 @@ from jaxprec.implicit.products import linear_residuals, remainders_of
 from jaxprec.linalg import Preconditioning
 from jaxprec.mesh.extrude import as_times
 from jaxprec.methods import March
-from jaxprec.objectives.blocks import Block, Blocks
+from jaxprec.objectives.blocks import Block, Blocks, on_device
 from jaxprec.system import Args, System
 from jaxprec.system.complex_valued import ComplexSystem
 from jaxprec.system.field import Values
@@ -167,7 +167,7 @@ class _Assembly:
         if not system.is_time_dependent:
             return equations.residual(Step.steady(), [values])[None]
         start = system.evolution.start(system.dofs, self._start_time, args, points)
-        history = jnp.pad(start, ((self._depth, 0), (0, 0)))[-self._depth :]
+        history = first_history(jnp.asarray(start), self._depth)
         levels = jnp.concatenate([history, values])
         levels_of_steps = [levels[k : k + len(values)] for k in range(self._depth + 1)]
         return jax.vmap(equations.residual)(placed(self._steps), levels_of_steps)
@@ -182,8 +182,7 @@ def _factored(linear: LinearEquations, choice: Preconditioning) -> Blocks:
     for row, run in groupby(linear.jacobians):
         stop = start + len(list(run))
         P, _ = factors.tuned(choice, row, weights, len(linear.steps))
-        products = Jacobians(linalg.sparse(row.matrix), [linalg.sparse(matrix) for matrix in row.earlier])
-        blocks.append(Block(start, stop, products, P))
+        blocks.append(Block(start, stop, on_device(row), P))
         start = stop
     if choice is not None and len(linear.steps) > 1:
         _check_stable(ForwardSubstitution(linear, factors.solver(choice)))

@@ -18,7 +18,6 @@ from jaxprec.implicit.function import Solve, differentiable
 from jaxprec.inverse.observations import Observations
 from jaxprec.inverse.parameters import Parameters, ends, parameters_of, values_at
 from jaxprec.inverse.prior import Rows
-from jaxprec.linalg.cheapest import CHEAPEST
 from jaxprec.methods import March
 
 
@@ -69,8 +68,7 @@ class ForwardModel:
         else:
             if last and equations.is_steady and equations.is_linear:
                 rows = [own.equations.linear_part.jacobians[0] for own in (last.problem, problem)]
-                for choice in (method.preconditioning, CHEAPEST):
-                    problem.factors.hand_on(choice, *rows)
+                problem.factors.hand_on(*rows)
             iterate = yield from interim(
                 method.run(problem, last.iterate.unmeasured() if last else Iterate(guess), state)
             )

@@ -114,7 +114,7 @@ class _Joint(Objective):
     def residuals(self, params: PyTree) -> jax.Array:
         (points, values, roots), model = self.observed, self.nodal.model
         misses = model.outputs.apply(jax.vmap(model.raw, (None, 0))(params[0], points)) - values
-        parts = [roots * misses / jnp.where(model.outputs.factor > 0, model.outputs.factor, 1)]
+        parts = [roots * misses / model.outputs.divisor]
         for unknown in self._parameters(params).values():
             if isinstance(unknown, Function) and len(unknown.known):
                 parts.append(

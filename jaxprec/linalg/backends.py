@@ -67,22 +67,22 @@ def _has_cuda() -> bool:
 
 
 def _check(name: str, platform: str) -> None:
-    """Raise `BackendError` unless the native kernel agrees with the XLA backend on a small triangle."""
+    """Raise `BackendError` unless the native kernel agrees with NumPy on a small triangle."""
     n, rng, dtype = 96, np.random.default_rng(0), np.dtype(np.float32)
     sparse_then_full = rng.random((n, n)) < np.linspace(0, 1, n)[:, None] ** 4
     L = sp.csr_array(
         np.tril(sparse_then_full * rng.uniform(-1, 1, (n, n)), -1) / 4 + np.diag(rng.uniform(1, 2, n))
     )
-    factors, b = Factors((L,), (True,), np.arange(n), np.arange(n)), rng.standard_normal((n, 17), dtype)
+    factors = Factors((L,), (True,), np.arange(n), np.arange(n))
+    b = rng.standard_normal((n, 17), dtype)
+    x = np.linalg.solve(L.toarray(), b).astype(dtype)
 
     @jax.jit
-    def run(b: jax.Array, solve: Plan, product: Plan, reference: Plan) -> tuple[jax.Array, ...]:
-        x = reference.apply(b)
-        return x, solve.apply(b), solve.apply(b[:, :1]), product.apply(x)
+    def run(b: jax.Array, x: jax.Array, solve: Plan, product: Plan) -> tuple[jax.Array, ...]:
+        return solve.apply(b), solve.apply(b[:, :1]), product.apply(x)
 
     with jax.default_device(platform):
         module = BACKENDS[name]
-        plans = module.solves(factors, dtype), module.products(L, dtype), xla.solves(factors, dtype)
-        x, *results = map(np.asarray, run(b, *(forward for forward, _ in plans)))
+        results = run(b, x, module.solves(factors, dtype)[0], module.products(L, dtype)[0])
     if not all(np.allclose(*pair, atol=1e-4) for pair in zip(results, (x, x[:, :1], b), strict=True)):
         raise BackendError(f"jaxprec's {name} kernel gave a wrong answer in its first-use check")

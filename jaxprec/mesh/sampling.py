@@ -13,13 +13,14 @@ MOST_TRIES = 30  # for each point that is asked for, in a box that holds little 
 
 
 class CellSampler:
-    """Draws points in a mesh's cells."""
+    """Draws points in a mesh's cells, whose `sizes` are in units of the reference cell's."""
 
     def __init__(self, mesh: Mesh) -> None:
         self._mesh = mesh
         self._lows = mesh.geometry.min(axis=1).T.copy()
         self._highs = mesh.geometry.max(axis=1).T.copy()
-        self._sizes = abs(curved.determinants(mesh.element, mesh.geometry, mesh.reference_cell.centre[None]))
+        centre = mesh.reference_cell.centre[None]
+        self.sizes = abs(curved.determinants(mesh.element, mesh.geometry, centre))[:, 0]
 
     def __call__(
         self, low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator
@@ -34,7 +35,7 @@ class CellSampler:
         near = np.flatnonzero(((self._lows < high[:, None]) & (self._highs > low[:, None])).all(axis=0))
         if not len(near):
             return np.zeros((0, mesh.dim)), near, np.zeros((0, mesh.dim)), np.zeros(0)
-        chances = _chances(self._sizes[near, 0])
+        chances = _chances(self.sizes[near])
 
         def attempt(tries: int) -> tuple[np.ndarray, ...]:
             chosen = systematic(chances, (tries,), rng)

@@ -13,7 +13,7 @@ from jaxprec.core import Iterate, Method, Objective, Problem, State, Steps, mini
 from jaxprec.core.minimise import check_limits
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
-from jaxprec.optimisers.levenberg_marquardt import damped_inverse
+from jaxprec.optimisers.slopes import damped_inverse, upper_gram
 from jaxprec.typing import PyTree
 
 CHUNK = 5  # steps between two looks at the loss
@@ -117,7 +117,7 @@ def _step(
     def residuals(theta: jax.Array) -> jax.Array:
         return frozen(unravel(theta))
 
-    inverse = damped_inverse(objective.jacobian(params, sample).T, damping)
+    inverse = damped_inverse(upper_gram(objective.jacobian(params, sample).T), damping)
     r, pull_back = jax.vjp(residuals, theta)
 
     def descent(r: jax.Array) -> jax.Array:

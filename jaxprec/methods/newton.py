@@ -110,7 +110,7 @@ class Newton(Method):
             damping = damping or _damping(
                 problem.equations, values, ForwardSubstitution(tangent, self.solver(problem))
             )
-            # With no share that helps, it is in a hollow of the residual, out of which only full steps lead.
+            # If no damping factor passes, ‖F‖ is near a local minimum: take full steps.
             state.update(damping=damping or 1.0, is_undamped=state.get("is_undamped") or not damping)
         return tangent.through(values, state["damping"] * tangent.residuals(values))
 
@@ -149,13 +149,20 @@ class Newton(Method):
 
 
 def _damping(equations: Equations, values: np.ndarray, inverse: ForwardSubstitution) -> float | None:
-    """The largest share of the step after which the next would be shorter, or None if there is none."""
-    step = inverse(inverse.equations.residuals(values))
+    """The largest share of the step after which the next would be shorter, or None if there is none.
+
+    P is applied only to what the linearisation leaves, so its own error cannot fail the test.
+    """
+    tangent = inverse.equations
+    step = inverse(tangent.residuals(values))
     if inverse.scaled_norm(values)(step) <= 1e-6:  # where rounding could fail the test
         return 1.0
     for damping in 0.5 ** np.arange(HALVINGS + 1):
-        residuals = equations.residuals(values - damping * step)
-        length = np.linalg.norm(inverse(residuals)) if np.isfinite(residuals).all() else np.inf
-        if length < (1 - damping / 4) * np.linalg.norm(step):
+        trial = values - damping * step
+        remainder = equations.residuals(trial) - tangent.residuals(trial)
+        if not np.isfinite(remainder).all():
+            continue
+        next_step = (1 - damping) * step + inverse(remainder)
+        if np.linalg.norm(next_step) < (1 - damping / 4) * np.linalg.norm(step):
             return float(damping)
     return None

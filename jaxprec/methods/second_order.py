@@ -13,7 +13,7 @@ from jaxprec.fits import Fit, GlobalFit, LocalFit
 from jaxprec.linalg import Preconditioning
 from jaxprec.nets import LocalModel, Model
 from jaxprec.objectives.scaling import scaled_model
-from jaxprec.objectives.target import with_bound, with_target
+from jaxprec.objectives.target import Target
 from jaxprec.typing import Header
 
 SAFETY = 0.8  # the share of the tolerance that training aims for. The rest is for sampling and Newton steps
@@ -64,7 +64,7 @@ class SecondOrder(Method):
             # A time step is followed however little it changes, or the network would lag behind.
             if error <= goal and (state["steps"] or problem.equations.is_steady or not error):
                 stopped: Stop = "tolerance" if error <= tol else "inexact"
-                return replace(fit.iterate, stopped=stopped if fit.is_known else "stalled")
+                return replace(fit.iterate, stopped=stopped if fit.target.is_known else "stalled")
             if "best" not in state or _is_progress(error, state["progress"][0], goal):
                 state.update(best=state["model"], progress=(error, state["steps"], state["work"]))
             least, steps, work = state["progress"]
@@ -97,27 +97,27 @@ class SecondOrder(Method):
             fit = self._fit(problem, iterate.field, iterate)
         assert fit is not None
         stopped = iterate.stopped
-        if fit.is_known and stopped in ("tolerance", "stalled", "steps"):
+        if fit.target.is_known and stopped in ("tolerance", "stalled", "steps"):
             is_met = fit.errors.max() <= self.tol
             stopped = "tolerance" if is_met else "steps" if stopped == "steps" else "stalled"
         remedies = {"stalled": fit.advice, "steps": "Give Auto more steps=."}
-        advice = remedies.get(stopped) if fit.is_known else WEAK
-        return with_bound(replace(fit.iterate, stopped=stopped), fit.target).reporting(advice=advice), carried
+        advice = remedies.get(stopped) if fit.target.is_known else WEAK
+        return replace(fit.iterate, stopped=stopped).reporting(advice=advice, bound=fit.target.bound), carried
 
     def _fit(self, problem: Problem, model: Model, start: Iterate) -> Fit | None:
         """The network beside its target, unless either is not finite."""
         with problem.clock.phase("residuals"), _one_blas_thread():
-            iterate, target = with_target(problem, model, start, self.preconditioner)
-            if np.isnan(iterate.loss):
+            target = Target.of(problem, model, start, self.preconditioner)
+            if np.isnan(target.iterate.loss):
                 return None
             kind = LocalFit if isinstance(model, LocalModel) else GlobalFit
-            fit = problem.context.cache["fit"] = kind(problem, iterate, target)
+            fit = problem.context.cache["fit"] = kind(problem, target)
         return fit
 
     def _diverged(self, problem: Problem, start: Iterate, state: State) -> Iterate:
         model = state["best" if "best" in state else "model"]
-        iterate, _ = with_target(problem, model, start, self.preconditioner)
-        return replace(iterate, stopped="diverged")
+        target = Target.of(problem, model, start, self.preconditioner)
+        return replace(target.iterate, stopped="diverged")
 
 
 def _is_progress(error: float, before: float, goal: float) -> bool:

@@ -16,7 +16,7 @@ from jaxprec.nets import Model
 from jaxprec.objectives import Nodal
 from jaxprec.objectives.minibatch import Minibatches
 from jaxprec.objectives.scaling import scaled_model
-from jaxprec.objectives.target import with_bound, with_target
+from jaxprec.objectives.target import Target
 from jaxprec.optimisers import first_memory, take_steps
 from jaxprec.typing import Header, PyTree
 
@@ -76,11 +76,12 @@ class Train(Method):
         return 1, self.batch is not None
 
     def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
+        """Minibatches are judged on the system's own equations, and not on Newton's last tangent."""
         if not (self.batch and problem.equations.is_steady) or iterate.stopped == "diverged":
             return super().assess(problem, iterate, carried)
         assert isinstance(iterate.field, Model)
-        final = with_bound(*with_target(problem, iterate.field, iterate, self.preconditioner))
-        return replace(final, stopped=iterate.stopped), carried
+        target = Target.of(problem, iterate.field, iterate, self.preconditioner)
+        return replace(target.iterate, stopped=iterate.stopped).reporting(bound=target.bound), carried
 
     def descend(
         self, problem: Problem, objective: Objective, start: Iterate, state: State, chunk: int = CHUNK

@@ -97,7 +97,11 @@ class MLP(nnx.Module):
 
     def trunk(self, x: jax.Array) -> jax.Array:
         """The last hidden layer's output, (width,)."""
-        x = jnp.asarray(x) if self.features is None else self.features(jnp.asarray(x))
+        return self.layer_inputs(x)[-1]
+
+    def layer_inputs(self, x: jax.Array) -> list[jax.Array]:
+        """What each of the `layers` is applied to."""
+        inputs = [jnp.asarray(x) if self.features is None else self.features(jnp.asarray(x))]
         for layer in list(self.layers)[:-1]:
-            x = ACTIVATIONS[self.activation](layer(x))
-        return x
+            inputs.append(ACTIVATIONS[self.activation](layer(inputs[-1])))
+        return inputs

@@ -42,6 +42,11 @@ class Scaling:
         low, high = points.min(axis=0), points.max(axis=0)
         return cls((high + low) / 2, np.where(high > low, (high - low) / 2, 1.0))
 
+    @property
+    def divisor(self) -> np.ndarray:
+        """The factor, with 1 in place of the 0 of a field that vanishes."""
+        return self.factor + (self.factor == 0)
+
     def apply(self, x: X) -> X:
         return cast(X, x * self.factor + self.offset)
 

@@ -10,7 +10,6 @@ from itertools import pairwise
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse as sp
 from jax.tree_util import Partial
 
 from jaxprec import linalg
@@ -51,8 +50,8 @@ class Blocks:
     ) -> Blocks:
         def block(start: int, stop: int) -> Block:
             row = linear.jacobians[start]
-            on_device = problem.factors.cached("products", row, partial(_on_device, row.earlier))
-            return Block(start, stop, on_device, preconditioners[start])
+            products = problem.factors.cached("products", row, lambda _: on_device(row))
+            return Block(start, stop, products, preconditioners[start])
 
         # Only a few ways to cut a slab, as each is compiled separately: none, after the start-up, or all.
         equations, rows, n = problem.equations, linear.jacobians, len(linear.jacobians)
@@ -96,5 +95,6 @@ class Blocks:
         return jnp.concatenate(errors)
 
 
-def _on_device(earlier: Sequence[sp.csr_array], matrix: sp.csr_array) -> Jacobians:
-    return Jacobians(linalg.sparse(matrix), list(map(linalg.sparse, earlier)))
+def on_device(row: Jacobians) -> Jacobians:
+    """A step's SciPy matrices as ones that JAX can multiply by."""
+    return Jacobians(linalg.sparse(row.matrix), list(map(linalg.sparse, row.earlier)))

@@ -13,9 +13,9 @@ from jaxprec.core import Iterate, Objective, Problem
 from jaxprec.functions import FieldFunction
 from jaxprec.linalg import Preconditioning
 from jaxprec.nets import Model
-from jaxprec.objectives.nodal import shares_of
+from jaxprec.objectives.nodal import causal_weights, shares_of
 from jaxprec.objectives.rows import Rows
-from jaxprec.objectives.target import with_target
+from jaxprec.objectives.target import Target
 from jaxprec.system import DofMap
 from jaxprec.typing import Numbers
 
@@ -46,22 +46,20 @@ class Minibatches(Objective):
 
     def measure(self, params: nnx.State, dofs: DofMap, start: Iterate) -> Iterate:
         model = replace(self.model, params=jax.device_get(params))
-        iterate, self._target = with_target(self.problem, model, start, self.choice)
-        self._values = iterate.values
-        return iterate
+        self._target = Target.of(self.problem, model, start, self.choice)
+        return self._target.iterate
 
     def residuals(self, params: nnx.State) -> jax.Array:
-        _, rows = self.batches((1, self._values.shape[1]), np.random.default_rng(0))
+        _, rows = self.batches((1, self.problem.system.size), np.random.default_rng(0))
         return Rows(*(part[0] for part in rows)).residuals(self.model, params).ravel()
 
     def batches(self, shape: tuple[int, int], rng: np.random.Generator) -> tuple[BatchLoss, Rows]:
         """The loss, and its rows for some steps. `shape` is their number and the rows in each."""
-        dofs, factor = self.problem.equations.dofs, np.asarray(self.model.outputs.factor)
-        errors = (self._values - self._target) / np.where(factor > 0, factor, 1)[dofs.components]
-        losses = errors**2 @ shares_of(dofs)
-        emphasis = np.exp(-self.problem.causality * (np.cumsum(losses) - losses))
-        loss = BatchLoss(self.model, emphasis / emphasis.sum())
-        return loss, Rows.drawn(self.model, dofs, self._values, self._target, shape, rng)
+        dofs = self.problem.equations.dofs
+        values, target = self._target.iterate.values, self._target.values
+        errors = (values - target) / jax.device_get(self.model.outputs).divisor[dofs.components]
+        emphasis = causal_weights(errors**2 @ shares_of(dofs), self.problem.causality)
+        return BatchLoss(self.model, emphasis), Rows.drawn(self.model, dofs, values, target, shape, rng)
 
     def resumed(self, stored: FieldFunction) -> Minibatches:
         assert isinstance(stored, Model)

@@ -79,9 +79,8 @@ class Nodal(Objective):
         return self.blocks.solve(self.blocks.residuals(values, earlier), self.nodes.devices) * self.weights
 
     def causal_weights(self, errors: jax.Array) -> jax.Array:
-        """w_k ∝ exp(−ε Σ_{j<k} L_j), which sum to 1 and pass no gradient."""
-        losses = jax.lax.stop_gradient(jnp.sum(errors**2, axis=1))
-        return jax.nn.softmax(-self.causality * jnp.cumsum(jnp.append(0, losses[:-1])))
+        """The steps' weights, which pass no gradient."""
+        return causal_weights(jax.lax.stop_gradient(jnp.sum(errors**2, axis=1)), self.causality)
 
     def __call__(self, params: nnx.State) -> jax.Array:
         errors = self.errors(self.values(params))
@@ -148,8 +147,12 @@ def shares_of(dofs: DofMap) -> np.ndarray:
 
 
 def weights_of(shares: np.ndarray, model: Model, components: np.ndarray) -> np.ndarray:
-    spread = np.asarray(model.outputs.factor)[components]
-    return np.sqrt(shares) / np.where(spread > 0, spread, 1)
+    return np.sqrt(shares) / jax.device_get(model.outputs).divisor[components]
+
+
+def causal_weights(losses: Numbers, causality: float) -> jax.Array:
+    """w_k ∝ exp(−ε Σ_{j<k} L_j), from the losses L of a window's steps. They sum to 1."""
+    return jax.nn.softmax(-causality * jnp.cumsum(jnp.append(0, losses[:-1])))
 
 
 def measured(

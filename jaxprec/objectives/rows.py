@@ -38,7 +38,7 @@ class Rows(NamedTuple):
         """`shape` is the steps and the rows in each. Half are drawn where the `values` miss the `target`."""
         steps, count = shape
         inputs, outputs = jax.device_get((model.inputs, model.outputs))
-        scales = np.where(outputs.factor > 0, outputs.factor, 1)[dofs.components]
+        scales = outputs.divisor[dofs.components]
         shares = shares_of(dofs)
         if count >= len(dofs):
             chosen = np.tile(np.arange(len(dofs)), (steps, 1))

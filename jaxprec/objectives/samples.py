@@ -38,14 +38,14 @@ class Sample:
         if system.interpolant is None:
             is_inside = ((low < system.points) & (system.points < high)).all(axis=1)
             nodes = np.flatnonzero(is_inside & (system.components == component))
-            return cls._of_nodes(system, nodes, np.ones(len(nodes)))
+            return cls.of_nodes(system, nodes, np.ones(len(nodes)))
         points, volumes, stencils = system.interpolant.sample(low, high, count, rng)
         unknowns, shares = stencils[component]
         inside = cls(points, _stencil(system, unknowns, shares), volumes, np.zeros(len(points), bool))
         if not system.is_time_dependent:
             return inside
         nodes, which = np.unique(unknowns[np.arange(len(points)), shares.argmax(axis=1)], return_inverse=True)
-        return cls.joined([inside, cls._of_nodes(system, nodes, np.bincount(which, volumes))])
+        return cls.joined([inside, cls.of_nodes(system, nodes, np.bincount(which, volumes))])
 
     @classmethod
     def joined(cls, samples: list[Sample]) -> Sample:
@@ -57,9 +57,11 @@ class Sample:
         )
 
     @classmethod
-    def _of_nodes(cls, system: System, nodes: np.ndarray, volumes: np.ndarray) -> Sample:
+    def of_nodes(cls, system: System, nodes: np.ndarray, volumes: np.ndarray) -> Sample:
+        """Some unknowns, as points of the rule that the system is judged by."""
         stencil = _stencil(system, nodes[:, None], np.ones((len(nodes), 1)))
-        return cls(system.points[nodes], stencil, volumes, np.ones(len(nodes), bool))
+        is_node = system.interpolant is None or system.is_time_dependent
+        return cls(system.points[nodes], stencil, volumes, np.full(len(nodes), is_node))
 
 
 def _stencil(system: System, unknowns: np.ndarray, shares: np.ndarray) -> sp.csr_array:

@@ -51,7 +51,7 @@ def _new_model(problem: Problem, outputs: Scaling, subdomains: int) -> Model:
     net, context, dofs = problem.net, problem.context, problem.equations.dofs
     inputs = Scaling.onto(dofs.points)
     if problem.ansatz:  # whose values are divided by the scale
-        outputs = Scaling(outputs.offset, np.where(outputs.factor > 0, outputs.factor, 1))
+        outputs = Scaling(outputs.offset, outputs.divisor)
     if isinstance(net, LocalMLPs):
         net = net.laid_out(inputs.undo(dofs.points), dofs.components, subdomains, context.seed)
         local = LocalModel.around(net, inputs, outputs, problem.ansatz)

@@ -1,6 +1,8 @@
 """The target u_θ − P⁻¹F(u_θ), which a network is fitted to between two evaluations of its residual."""
 
-from dataclasses import replace
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,43 +19,61 @@ REFINED = 0.03  # if a step of iterative refinement changes P⁻¹F by less than
 KRYLOV = 1e-8  # the share of P⁻¹F that an iteration may leave. A weak P hides smooth errors in it
 
 
-def with_target(
-    problem: Problem, model: Model, start: Iterate, choice: Preconditioning
-) -> tuple[Iterate, np.ndarray]:
-    """`start` with the network and its errors at the nodes, and the target (n, N).
+@dataclass(frozen=True)
+class Target:
+    """A network beside u_θ − P⁻¹F(u_θ).
 
-    P drives an iteration on the network's own residual, so a weak one costs time and not accuracy. If
-    it is too weak even for that, the target is rough and the report has no errors. Nonlinear equations are
-    linearised at the network's values.
+    Attributes:
+        iterate: the network, with its errors at the nodes in the report if they are known.
+        values: (n, N) the target.
+        errors: each field's distance from the target at the nodes, relative to its spread.
+        is_known: whether the target is the discrete solution, which it is not if P is far too weak.
     """
-    equations, factors = problem.equations, problem.factors
-    dofs = equations.dofs
-    values = model.at_dofs(*dofs.nodes, dofs.components)
-    scales = dofs.by_field(np.asarray(model.outputs.factor))
-    iterate = replace(start, values=values, field=model, scales=scales, stopped="running")
-    residuals = equations.residuals(values)
-    if not np.isfinite(residuals).all():
-        return replace(iterate, loss=np.nan), values
-    tangent = equations.linearise(values)
-    inverse = ForwardSubstitution(tangent, factors.solver(choice))
-    P = factors.preconditioner(choice, tangent.jacobians[-1])
-    errors, is_accurate = _errors(inverse, residuals, P.error is not None and P.error < ACCURATE)
-    is_known = errors is not None
-    if errors is None:
-        errors = inverse.iterated(rough=True)(residuals)
-    relative = relative_errors(dofs.rms(errors), dofs.spreads(values - errors), scales)
-    iterate = replace(iterate, loss=float(np.mean(relative**2))).measured(dofs, errors)
-    iterate = iterate.with_errors(dofs, relative if is_known else None)
-    iterate = iterate.preconditioned(P, inverse, is_accurate)
-    return iterate.reporting(applications=factors.applications.total()), values - errors
 
+    iterate: Iterate
+    values: np.ndarray
+    errors: np.ndarray
+    is_known: bool
 
-def with_bound(iterate: Iterate, target: np.ndarray) -> Iterate:
-    """With the Report's upper estimate of its distance from the discrete solution, if that is the target."""
-    if iterate.report["error"] is None:
-        return iterate
-    distance = ratio(np.linalg.norm(iterate.values - target), np.linalg.norm(target))
-    return iterate.reporting(bound=(1 + MARGIN) * float(distance))
+    @classmethod
+    def of(cls, problem: Problem, model: Model, start: Iterate, choice: Preconditioning) -> Target:
+        """P drives an iteration on the network's own residual, so a weak one costs time and not accuracy.
+
+        Nonlinear equations are linearised at the network's values. If their residual is not finite, the
+        iterate's loss is NaN.
+        """
+        equations, factors = problem.equations, problem.factors
+        dofs = equations.dofs
+        values = model.at_dofs(*dofs.nodes, dofs.components)
+        scales = dofs.by_field(np.asarray(model.outputs.factor))
+        iterate = replace(start, values=values, field=model, scales=scales, stopped="running")
+        residuals = equations.residuals(values)
+        if not np.isfinite(residuals).all():
+            return cls(replace(iterate, loss=np.nan), values, np.full(len(scales), np.nan), is_known=False)
+
+        tangent = equations.linearise(values)
+        inverse = ForwardSubstitution(tangent, factors.solver(choice))
+        P = factors.preconditioner(choice, tangent.jacobians[-1])
+        errors, is_accurate = _errors(inverse, residuals, P.error is not None and P.error < ACCURATE)
+        is_known = errors is not None
+        if errors is None:
+            errors = inverse.iterated(rough=True)(residuals)
+        target = values - errors
+        relative = relative_errors(dofs.rms(errors), dofs.spreads(target), scales)
+
+        iterate = replace(iterate, loss=float(np.mean(relative**2))).measured(dofs, errors)
+        iterate = iterate.with_errors(dofs, relative if is_known else None)
+        iterate = iterate.preconditioned(P, inverse, is_accurate)
+        iterate = iterate.reporting(applications=factors.applications.total())
+        return cls(iterate, target, relative, is_known)
+
+    @property
+    def bound(self) -> float | None:
+        """The Report's upper estimate of the distance from the discrete solution."""
+        if not self.is_known:
+            return None
+        distance = ratio(np.linalg.norm(self.iterate.values - self.values), np.linalg.norm(self.values))
+        return (1 + MARGIN) * float(distance)
 
 
 def _errors(

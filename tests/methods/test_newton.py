@@ -3,10 +3,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from scipy.sparse.linalg import spsolve
 
 import jaxprec as jp
 from jaxprec import fem
+from jaxprec.equations import Assembler, ForwardSubstitution
 from jaxprec.linalg import lu
+from jaxprec.methods.newton import _damping
 from jaxprec.problems.flow import cavity
 
 
@@ -109,3 +112,9 @@ def test_an_ilu_gets_the_level_of_a_pinned_pressure_right():
     with jax.enable_x64(True):
         guess = np.asarray(jp.ilu(system.matrix, 1e-4).solve(system.rhs))
     assert np.linalg.norm(guess - expected) < 5e-3 * np.linalg.norm(expected)
+
+
+def test_an_inaccurate_preconditioner_does_not_shorten_the_steps_of_linear_equations(poisson):
+    equations = Assembler(poisson).steady()
+    too_long = ForwardSubstitution(equations, lambda row, b: 3 * spsolve(row.matrix.tocsc(), b))
+    assert _damping(equations, np.zeros((1, poisson.size)), too_long) == 1

@@ -69,6 +69,15 @@ def test_it_meets_its_tolerance_between_the_nodes_and_knows_its_error(trained):
     assert trained.report.applications > 0
 
 
+def test_it_does_not_overlook_the_corners_of_the_domain():
+    def steep(x):
+        return -jnp.log(1 - (x**2).sum(axis=-1))
+
+    system = stated(jp.Mesh.box([-0.68, -0.68], [0.68, 0.68], 16, cell="quad"), steep, 6)
+    axis = 0.68 * np.linspace(-1, 1, 601)[1::2]
+    assert error(solved(system, 1e-4), steep, jp.Grid(axis, axis).points) < 1e-4
+
+
 def test_it_grows_with_the_tolerance(line):
     rough, fine = solved(line, 1e-2), solved(line, 1e-6)
     assert error(rough, front, LINE) < 1e-2 and error(fine, front, LINE) < 1e-6
