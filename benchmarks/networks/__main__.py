@@ -1,27 +1,22 @@
 """Print the tables of docs/networks.md, and draw the README's picture."""
 
 import argparse
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 from benchmarks.networks import measures, race
 from benchmarks.networks.closed_forms import PROBLEMS
+from benchmarks.networks.measures import cold
 
 TABLES: dict[str, list[tuple[Any, ...]]] = {
-    "closed-forms": [(measures.closed_form, name, tol) for name in PROBLEMS for tol in (None, 1e-4, 1e-5)],
+    "closed-forms": [(measures.closed_form, name, tol) for name in PROBLEMS for tol in (1e-4, 1e-5)],
+    "classical": [(measures.classical, name) for name in PROBLEMS],
     "weak": [(measures.weak, drop_tol) for drop_tol in (None, 1e-2)],
     "sizes": [(measures.size, cells, net) for net in ("LocalMLPs", "MLP") for cells in (70, 222)],
     "mlp": [(measures.one_mlp,)],
+    "pinn": [(race.last_of_pinn, name, weight) for name in race.OPTIMISERS for weight in (0.1, 0.01, 0.001)],
     "step": [(measures.step_rate,)],
 }
-
-
-def cold(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def main() -> None:
@@ -32,6 +27,7 @@ def main() -> None:
     for table in options.tables:
         if table == "picture":
             curves = {name: cold(*run) for name, run in race.RUNS.items()}
+            curves[race.CLASSICAL] = [cold(race.preconditioned, k, "Direct")[0] for k in range(1, 5)]
             race.draw(curves, options.picture)
             for name, curve in curves.items():
                 print(f"{name}: {curve[-1][1]:.1e} after {curve[-1][0]:.1f} s")

@@ -1,4 +1,7 @@
-"""Ten closed forms, none of which served to choose a constant of `LocalMLPs`. Each mesh is good for 1e-6."""
+"""Closed forms for `LocalMLPs`. Those of `SEEN` showed faults that were mended. The others changed nothing.
+
+Each is a function of the degree, or of a grid's accuracy. At `FINE` its mesh is good for 1e-6.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,26 +13,27 @@ import numpy as np
 from jax.numpy import cos, exp, pi, sin
 
 import jaxprec as jp
-from benchmarks.accuracy import meshes
-from benchmarks.accuracy.problems import Function, hooke, stated
+from benchmarks.accuracy.problems import Function, corner, hooke, stated
 from jaxprec import fdm, fem
+
+FINE = 6
 
 
 @dataclass(frozen=True)
 class ClosedForm:
-    """`exact` maps a point to the components. The domain is its bounding box, less a hole at the origin."""
+    """`exact` maps a point to the components. The domain is the part of its bounding box that it `holds`."""
 
     system: jp.System
     exact: Function
-    hole: float = 0.0
+    holds: Function = lambda x: np.ones(len(x), bool)
 
     def points(self, count: int = 50_000) -> np.ndarray:
         nodes = self.system.points
         x = np.random.default_rng(1).uniform(nodes.min(axis=0), nodes.max(axis=0), (count, nodes.shape[1]))
-        return x[np.linalg.norm(x, axis=1) >= self.hole]
+        return x[self.holds(x)]
 
 
-def manufactured(mesh: jp.Mesh, exact: Function, *laws: Function, degree: int = 6) -> ClosedForm:
+def manufactured(mesh: jp.Mesh, degree: int, exact: Function, *laws: Function) -> ClosedForm:
     return ClosedForm(stated(mesh, exact, *laws, degree=degree).system, exact)
 
 
@@ -37,107 +41,154 @@ def quads(low: list[float], high: list[float], cells: int) -> jp.Mesh:
     return jp.Mesh.box(low, high, cells, cell="quad")
 
 
-def helmholtz() -> ClosedForm:
+def eriksson_johnson(degree: int) -> ClosedForm:
+    diffusion = 0.02
+    fast, slow = (1 + np.array([1, -1]) * np.hypot(1, 2 * np.pi * diffusion)) / (2 * diffusion)
+
     def exact(x: jax.Array) -> jax.Array:
-        return cos(16 * (0.6 * x[0] + 0.8 * x[1])) + sin(16 * (0.96 * x[0] - 0.28 * x[1])) / 2
+        return (exp(slow * (x[0] - 1)) - exp(fast * (x[0] - 1))) * cos(pi * x[1])
 
-    return manufactured(quads([0, 0], [1, 1], 12), exact, lambda x, u, g: g, lambda x, u, g: -256 * u)
+    grid = jp.Grid(1 - np.linspace(1, 0, 25) ** 2, np.linspace(0, 1, 7))
+    mesh = jp.Mesh.from_grid(grid, cell="quad")
+    return manufactured(mesh, degree, exact, lambda x, u, g: diffusion * g, lambda x, u, g: g[0])
 
 
-def scherk() -> ClosedForm:
+def liouville(degree: int) -> ClosedForm:
     return manufactured(
-        quads([-1.2, -1.2], [1.2, 1.2], 14),
-        lambda x: jnp.log(cos(x[1]) / cos(x[0])),
+        quads([-0.65, -0.65], [0.65, 0.65], 20),
+        degree,
+        lambda x: jnp.log(8 / (1 - x @ x) ** 2),
+        lambda x, u, g: g,
+        lambda x, u, g: exp(u),
+    )
+
+
+def spiral(degree: int) -> ClosedForm:
+    viscosity = 0.1
+    inflow = 3 * viscosity
+
+    def exact(x: jax.Array) -> jax.Array:
+        r = jnp.hypot(*x)
+        velocity = jnp.array([-x[1], x[0]]) / r**3 - inflow * x / r**2
+        return jnp.append(velocity, -1 / (4 * r**4) - inflow**2 / (2 * r**2))
+
+    u = fem.Field("u", shape=(2,), degree=degree, dirichlet={"boundary": lambda at: exact(at.x)[:2]})
+    p = fem.Field("p", degree=degree - 1, pin=((2, 1), -1 / 100 - inflow**2 / 10))
+    return ClosedForm(fem.system(quads([0.6, -0.5], [2, 1], 14), [u, p], fem.navier_stokes(viscosity)), exact)
+
+
+def catenoid(degree: int) -> ClosedForm:
+    return manufactured(
+        quads([1.1, -1], [3, 1.5], 24),
+        degree,
+        lambda x: jnp.arccosh(jnp.linalg.norm(x)),
         lambda x, u, g: g / jnp.sqrt(1 + g @ g),
     )
 
 
-def kovasznay() -> ClosedForm:
-    decay = 20 - np.sqrt(400 + 4 * np.pi**2)
+def wang(degree: int) -> ClosedForm:
+    shear, wavenumber = 2.0, 4.0
 
     def exact(x: jax.Array) -> jax.Array:
-        wake, phase = exp(decay * x[0]), 2 * pi * x[1]
-        return jnp.array([1 - wake * cos(phase), decay / (2 * pi) * wake * sin(phase), (1 - wake**2) / 2])
+        amplitude, phase = exp(-wavenumber * x[1]), wavenumber * x[0]
+        pressure = shear * amplitude * cos(phase) * (x[1] + 1 / wavenumber) - amplitude**2 / 2
+        return jnp.array([shear * x[1] - amplitude * cos(phase), amplitude * sin(phase), pressure])
 
-    u = fem.Field("u", shape=(2,), degree=6, dirichlet={"boundary": lambda at: exact(at.x)[:2]})
-    p = fem.Field("p", degree=5, pin=((1, 1.5), float((1 - np.exp(2 * decay)) / 2)))
-    return ClosedForm(fem.system(quads([-0.5, -0.5], [1, 1.5], 10), [u, p], fem.navier_stokes(1 / 40)), exact)
-
-
-def kirsch() -> ClosedForm:
-    def exact(x: jax.Array) -> jax.Array:
-        r, angle, kappa = jnp.hypot(*x), jnp.arctan2(x[1], x[0]), 1.8
-        along = r * (kappa + 1) * cos(angle) + 2 / r * ((1 + kappa) * cos(angle) + cos(3 * angle))
-        across = r * (kappa - 3) * sin(angle) + 2 / r * ((1 - kappa) * sin(angle) + sin(3 * angle))
-        return jnp.array([along - 2 / r**3 * cos(3 * angle), across - 2 / r**3 * sin(3 * angle)])
-
-    plate = meshes.meshed("Rectangle(1) = {-4, -4, 0, 8, 8}; Disk(2) = {0, 0, 0, 1};" + meshes.LESS, 0.4)
-    return ClosedForm(stated(plate, exact, hooke(0.3), degree=6).system, exact, hole=1.0)
+    u = fem.Field("u", shape=(2,), degree=degree, dirichlet={"boundary": lambda at: exact(at.x)[:2]})
+    p = fem.Field("p", degree=degree - 1, pin=((0, 0), shear / wavenumber - 0.5))
+    return ClosedForm(fem.system(quads([0, 0], [2, 1], 10), [u, p], fem.navier_stokes(0.05)), exact)
 
 
-def front() -> ClosedForm:
-    return manufactured(quads([0, 0], [1, 1], 36), lambda x: jnp.tanh(30 * (jnp.linalg.norm(x + 0.05) - 0.7)))
-
-
-def crack() -> ClosedForm:
-    side = np.r_[0, np.geomspace(1e-6, 1, 16)]
-    mesh = jp.Mesh.from_grid(jp.Grid(np.r_[-side[:0:-1], side], side), cell="quad")
+def dislocation(degree: int) -> ClosedForm:
+    ratio = 0.3
 
     def exact(x: jax.Array) -> jax.Array:
-        return (x @ x + 1e-300) ** 0.25 * sin(jnp.arctan2(abs(x[1]), x[0]) / 2)
+        a, b = x - np.array([0.3, -0.15])
+        square = a**2 + b**2
+        along = jnp.arctan2(b, a) + a * b / (2 * (1 - ratio) * square)
+        across = ((1 - 2 * ratio) * jnp.log(square) + (a**2 - b**2) / square) / (4 * (ratio - 1))
+        return jnp.array([along, across])
 
-    u = fem.Field("u", degree=6, dirichlet={"boundary": lambda at: exact(at.x)})
-    return ClosedForm(fem.system(mesh, u, lambda u, v, at: u.grad @ v.grad), exact)
-
-
-def charge() -> ClosedForm:
-    mesh = jp.Mesh.box([0, 0, 0], [1, 1, 1], 6, cell="hex")
-    return manufactured(mesh, lambda x: 1 / jnp.linalg.norm(x - np.array([-0.4, 0.3, 0.6])), degree=5)
+    return manufactured(quads([0, 0], [1, 1], 16), degree, exact, hooke(ratio))
 
 
-def nagumo() -> ClosedForm:
-    def wave(x: jax.Array, t: jax.Array | float) -> jax.Array:
-        return 1 / (1 + exp(-3 * x[0] - 4.5 * t))
+def front(degree: int) -> ClosedForm:
+    def exact(x: jax.Array) -> jax.Array:
+        return jnp.arctan(25 * (x[1] - 0.5 - 0.15 * sin(5 * x[0])))
+
+    return manufactured(quads([0, 0], [1, 1], 40), degree, exact)
+
+
+def l_shape(degree: int) -> ClosedForm:
+    def holds(x: np.ndarray) -> np.ndarray:
+        return (x[:, 0] < 0) | (x[:, 1] > 0)
+
+    side = np.r_[0, np.geomspace(1e-5, 1, 13)]
+    axis = np.r_[-side[:0:-1], side]
+    square = jp.Mesh.from_grid(jp.Grid(axis, axis), cell="quad")
+    cells = square.cells[holds(square.points[square.cells].mean(axis=1))]
+    vertices, cells = np.unique(cells, return_inverse=True)
+    mesh = jp.Mesh(square.points[vertices], cells)
+    u = fem.Field("u", degree=degree, dirichlet={"boundary": lambda at: corner(at.x)})
+    return ClosedForm(fem.system(mesh, u, lambda u, v, at: u.grad @ v.grad), corner, holds)
+
+
+def yukawa(degree: int) -> ClosedForm:
+    def exact(x: jax.Array) -> jax.Array:
+        r = jnp.linalg.norm(x - np.array([0.4, 1.5, 0.7]))
+        return exp(-2 * r) / r
+
+    mesh = jp.Mesh.box([0, 0, 0], [1, 1, 1], 5, cell="hex")
+    return manufactured(mesh, degree, exact, lambda x, u, g: g, lambda x, u, g: 4 * u)
+
+
+def plume(degree: int) -> ClosedForm:
+    def pulse(x: jax.Array, t: jax.Array | float) -> jax.Array:
+        return exp(-((x[0] - t) ** 2) / (0.04 * (t + 0.5))) / jnp.sqrt(t + 0.5)
 
     def form(u: Any, v: Any, at: Any) -> jax.Array:
-        return (u.dt - 18 * u.val * (1 - u.val) * (u.val - 0.25)) * v.val + u.grad @ v.grad
+        return (u.dt + u.grad[0]) * v.val + 0.01 * u.grad @ v.grad
 
-    u = fem.Field(
-        "u", degree=6, initial=lambda at: wave(at.x, 0.0), dirichlet={"boundary": lambda at: wave(at.x, at.t)}
-    )
-    mesh = jp.Mesh.box(-4, 2, 24).extrude(np.linspace(0, 1, 13))
-    return ClosedForm(fem.system(mesh, u, form), lambda x: wave(x[:1], x[1]))
+    held = {"boundary": lambda at: pulse(at.x, at.t)}
+    u = fem.Field("u", degree=degree, initial=lambda at: pulse(at.x, 0.0), dirichlet=held)
+    mesh = jp.Mesh.box(-0.6, 1.6, 36).extrude(np.linspace(0, 1, 19))
+    return ClosedForm(fem.system(mesh, u, form), lambda x: pulse(x[:1], x[1]))
 
 
-def franke() -> ClosedForm:
+def ripples(accuracy: int) -> ClosedForm:
     def exact(x: jax.Array) -> jax.Array:
-        a, b = 9 * x
-        peaks = 0.75 * exp(-((a - 2) ** 2 + (b - 2) ** 2) / 4) + 0.5 * exp(-((a - 7) ** 2 + (b - 3) ** 2) / 4)
-        return (
-            peaks
-            + 0.75 * exp(-((a + 1) ** 2) / 49 - (b + 1) / 10)
-            - 0.2 * exp(-((a - 4) ** 2) - (b - 7) ** 2)
-        )
+        return cos(12 * x @ x) * exp(-2 * x @ x) + x[0] * x[1]
+
+    def equation(u: Any, at: Any) -> jax.Array:
+        return u.laplacian - jnp.trace(jax.hessian(exact)(at.x))
 
     u = fdm.Field("u", dirichlet={"boundary": lambda at: exact(at.x)})
-    grid = jp.Grid.box([0, 0], 1, 120)
-    system = fdm.system(grid, u, lambda u, at: u.laplacian - jnp.trace(jax.hessian(exact)(at.x)), accuracy=6)
-    return ClosedForm(system, exact)
+    grid = jp.Grid.box([-0.3, -0.3], 1, 130)
+    return ClosedForm(fdm.system(grid, u, equation, accuracy=accuracy + accuracy % 2), exact)
 
 
-def chirp() -> ClosedForm:
-    return manufactured(jp.Mesh.box(0, 1, 300), lambda x: sin(1 / (x[0] + 0.03)) * (1 + x[0]), degree=8)
+def turning_point(degree: int) -> ClosedForm:
+    diffusion = 1e-4
+    return manufactured(
+        jp.Mesh.box(-1, 1, 400),
+        degree,
+        lambda x: cos(pi * x[0]) + jax.scipy.special.erf(x[0] / np.sqrt(2 * diffusion)),
+        lambda x, u, g: diffusion * g,
+        lambda x, u, g: -x[0] * g[0],
+    )
 
 
-PROBLEMS: dict[str, Callable[[], ClosedForm]] = {
-    "Helmholtz, k = 16": helmholtz,
-    "Scherk's minimal surface": scherk,
-    "Kovasznay flow, Re 40": kovasznay,
-    "Kirsch's plate with a hole": kirsch,
-    "A circular front": front,
-    "A crack's tip, r^½": crack,
-    "A point charge, in 3D": charge,
-    "Nagumo's wave, in space and time": nagumo,
-    "Franke's function, on a grid": franke,
-    "A chirp, in 1D": chirp,
+SEEN = {"Liouville's equation, Δu = eᵘ": liouville, "A spiral flow with suction": spiral}
+PROBLEMS: dict[str, Callable[[int], ClosedForm]] = {
+    "Eriksson and Johnson's layer": eriksson_johnson,
+    "A catenoid, as a minimal surface": catenoid,
+    "Wang's shear flow": wang,
+    "A solid near an edge dislocation": dislocation,
+    "A wavy front": front,
+    "An L-shape's corner, r^⅔": l_shape,
+    "A screened charge, in 3D": yukawa,
+    "A plume, in space and time": plume,
+    "Ripples, on a grid": ripples,
+    "A turning point, in 1D": turning_point,
+    **SEEN,
 }

@@ -1,7 +1,10 @@
 """One row of a table each. The caller runs each in a process of its own, so that it starts cold."""
 
 import resource
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from time import perf_counter
 from typing import Any
 
@@ -10,11 +13,17 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import jaxprec as jp
-from benchmarks.networks.closed_forms import PROBLEMS
+from benchmarks.networks.closed_forms import FINE, PROBLEMS
 from jaxprec import fem, problems
 from jaxprec.problems import poisson
 
 Row = dict[str, Any]
+
+
+def cold(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a new process."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def reference_error(name: str, solution: jp.Solution) -> float:
@@ -32,10 +41,10 @@ def weak(drop_tol: float | None) -> Row:
     return {"seconds": seconds, "error": reference_error("poisson2d-c", solution), **_sizes(solution.report)}
 
 
-def closed_form(name: str, tol: float | None) -> Row:
+def closed_form(name: str, tol: float | None, degree: int = FINE) -> Row:
     """The worst field's errors, relative to its spread and to its gradient. With no `tol`, `Direct()`'s."""
     start = perf_counter()
-    problem = PROBLEMS[name]()
+    problem = PROBLEMS[name](degree)
     if tol is None:
         solution = jp.solve(problem.system, jp.Direct())
     else:
@@ -58,8 +67,19 @@ def closed_form(name: str, tol: float | None) -> Row:
     }
 
 
+def classical(name: str) -> Row:
+    """`Direct()` from a cold start, at the lowest degree that reaches 1e-5 on the problem's mesh."""
+    degree = FINE
+    while degree > 2 and closed_form(name, None, degree - 1)["error"] < 1e-5:
+        degree -= 1
+    return {"degree": degree, **cold(closed_form, name, None, degree)}
+
+
 def size(cells: int, net: str) -> Row:
-    """One network and tolerance, on a mesh of any size. Memory is the growth of the peak, in megabytes."""
+    """One network and tolerance, on a mesh of any size. The error is against `Direct()`, between the nodes.
+
+    Memory is the growth of the peak, in megabytes.
+    """
     u = fem.Field("u", degree=2, dirichlet={"boundary": 0.0})
     system = fem.system(
         jp.Mesh.box([0, 0], [1, 1], cells),
@@ -72,9 +92,14 @@ def size(cells: int, net: str) -> Row:
     factored = _peak()
     tol, module = {"LocalMLPs": (1e-4, jp.LocalMLPs(subdomains=32)), "MLP": (5e-4, jp.MLP(2, 1))}[net]
     start = perf_counter()
-    report = jp.solve(system, jp.Auto(tol, preconditioner=P), net=module).report
+    solution = jp.solve(system, jp.Auto(tol, preconditioner=P), net=module)
+    seconds = perf_counter() - start
     memory = {"factoring MB": factored - before, "training MB": _peak() - factored}
-    return {"seconds": perf_counter() - start, **memory, **_sizes(report)}
+    points = np.random.default_rng(1).random((50_000, 2))
+    with jax.enable_x64(True):
+        discrete = np.asarray(jp.solve(system, jp.Direct())(points))
+        error = float(np.sqrt(np.mean((np.asarray(solution(points)) - discrete) ** 2)) / discrete.std())
+    return {"seconds": seconds, "error": error, **memory, **_sizes(solution.report)}
 
 
 def one_mlp() -> Row:
@@ -99,7 +124,7 @@ def step_rate() -> Row:
     rng, weights, rows, steps, boxes = np.random.default_rng(0), 105, 315, 25, 200
     z = rng.uniform(-1, 1, (1050, 2))
     layers = random_layers([2, 8, 8, 1], rng)
-    arguments = box.arguments(
+    arguments = box.prepared(
         layers, z, np.sin(3 * z).prod(axis=1), np.ones(len(z)), (steps, rows), False, rng
     )
 

@@ -30,6 +30,14 @@ def adam(steps: int) -> optax.GradientTransformation:
     return optax.adam(optax.cosine_decay_schedule(1e-2, steps))
 
 
+OPTIMISERS = {
+    "Adam": (8000, adam),
+    "L-BFGS": (3000, lambda steps: optax.lbfgs(memory_size=50)),
+    "SOAP": (6000, lambda steps: jp.soap(optax.cosine_decay_schedule(1e-2, steps))),
+}
+"""For the ordinary PINN: the steps, and from those the optimiser."""
+
+
 class Scores:
     """A curve in the making."""
 
@@ -46,7 +54,7 @@ class Scores:
         self._start += perf_counter() - now
 
 
-def pinn(weight: float = 0.01, steps: int = 12_000) -> Curve:
+def pinn(optimiser: str, weight: float) -> Curve:
     """The Laplacian at every sixth vertex, and a penalty on the boundary values."""
     scores, mesh = Scores(), problems.case.mesh("poisson2d-c-curved")
     space = fem.space.Space(mesh, 1)
@@ -55,8 +63,14 @@ def pinn(weight: float = 0.01, steps: int = 12_000) -> Curve:
     problem = jp.PINN(
         lambda u, x: weight * jnp.trace(jax.jacfwd(jax.jacfwd(u))(x)), space.points[::6], boundary=boundary
     )
-    problem.train(flax_mlp(), steps, adam(steps), lambda _, u: scores(u))
+    steps, optimizer = OPTIMISERS[optimiser]
+    problem.train(flax_mlp(), steps, optimizer(steps), lambda _, u: scores(u))
     return scores.curve
+
+
+def last_of_pinn(optimiser: str, weight: float) -> dict[str, float]:
+    seconds, error = pinn(optimiser, weight)[-1]
+    return {"seconds": seconds, "error": error}
 
 
 def preconditioned(degree: int, method: str) -> Curve:
@@ -72,17 +86,18 @@ def preconditioned(degree: int, method: str) -> Curve:
 
 
 RUNS = {
-    "Ordinary PINN: Flax MLP, Adam": (pinn,),
+    "Ordinary PINN: Flax MLP, Adam": (pinn, "Adam", 0.01),
+    "Ordinary PINN: the same MLP, SOAP": (pinn, "SOAP", 0.01),
     "Preconditioned: the same MLP and Adam": (preconditioned, 1, "Train"),
     "Preconditioned: LocalMLPs, Auto": (preconditioned, 3, "Auto"),
-    "No network: Direct()": (preconditioned, 3, "Direct"),
 }
+CLASSICAL = "No network: Direct(), degrees 1 to 4"
 
 
 def draw(curves: dict[str, Curve], path: Path) -> None:
     figure, axes = plt.subplots(figsize=(7, 3.8), layout="constrained")
     for name, curve in curves.items():
-        axes.loglog(*np.transpose(curve), "o" if len(curve) == 1 else "-", label=name)
+        axes.loglog(*np.transpose(curve), "o" if name == CLASSICAL else "-", label=name)
     axes.set(
         xlabel="seconds on two CPU cores, from a cold start", ylabel="relative L2 error", title="poisson2d-c"
     )
