@@ -4,9 +4,9 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import partial, reduce
 from itertools import chain, cycle
-from operator import itemgetter
+from operator import add, itemgetter, mul
 from typing import Any, TypeVar
 
 import jax
@@ -91,23 +91,26 @@ def batched(function: Callable[..., T], arguments: Sequence[Any]) -> list[T]:
     return [jax.tree.map(itemgetter(k), results) for k in range(len(arguments))]
 
 
-def determinant(matrix: jax.Array) -> jax.Array:
-    """By Laplace's expansion, whose gradient is the cofactors: batched LAPACK calls are far slower."""
-
-    def minor(row: int, columns: tuple[int, ...]) -> jax.Array | int:
-        terms = (
-            (-1) ** k * matrix[row, j] * minor(row + 1, columns[:k] + columns[k + 1 :])
-            for k, j in enumerate(columns)
-        )
-        return sum(terms) if columns else 1
-
-    return jnp.asarray(minor(0, tuple(range(len(matrix)))))
-
-
 @partial(jax.jit, inline=True)  # so that it is traced once for each shape
 def with_cofactors(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The determinant, and its gradient."""
-    return jax.value_and_grad(determinant)(matrix)
+    """The determinant and its gradient, by Laplace's expansion: batched LAPACK calls are far slower."""
+    size = matrix.shape[-1]
+    entries = [[matrix[..., i, j] for j in range(size)] for i in range(size)]
+
+    def minor(rows: list[int], columns: list[int]) -> Any:
+        if len(rows) < 2:
+            return entries[rows[0]][columns[0]] if rows else jnp.ones_like(entries[0][0])
+        return reduce(add, (entries[rows[0]][j] * cofactor(rows, columns, rows[0], j) for j in columns))
+
+    def cofactor(rows: list[int], columns: list[int], i: int, j: int) -> Any:
+        rest = minor([k for k in rows if k != i], [k for k in columns if k != j])
+        return -rest if (rows.index(i) + columns.index(j)) % 2 else rest
+
+    every = list(range(size))
+    cofactors = [[cofactor(every, every, i, j) for j in every] for i in every]
+    return reduce(add, map(mul, entries[0], cofactors[0])), jnp.stack(
+        [jnp.stack(row, -1) for row in cofactors], -2
+    )
 
 
 def _first(rows: jax.Array) -> jax.ShapeDtypeStruct:

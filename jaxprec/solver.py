@@ -132,7 +132,7 @@ def solve(
         raise InputError(
             f"devices must be a list of distinct JAX devices, such as jax.devices(), not {devices!r}."
         )
-    if system.geometry and (free := system.geometry.reads(system.args, system.inferred)):
+    if system.geometry and (free := system.geometry.reads(system.inferred)):
         raise InputError(
             f"geometry= reads {free[0]!r}, but an inversion stays on one mesh. Give it a Range and "
             "use jp.calibrate, or vary the shape through jp.differentiable."

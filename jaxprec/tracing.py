@@ -1,28 +1,17 @@
 """Questions about a user's functions that tracing can answer. Nothing is compiled or run."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun, subjaxprs
+from jax.extend.core import Jaxpr, subjaxprs
 
-from jaxprec.errors import InputError
-
-P = ParamSpec("P")
 T = TypeVar("T")
 
-PROGRAMS = 8  # compiled for different forms, that one function keeps
 LAPACK = {"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "schur", "svd", "triangular_solve"}
 FLAT = ("sign", "floor", "ceil", "round", "rem", "stop_gradient")
-
-QUICKLY: dict[str, Any] = {"xla_backend_optimization_level": 1}
-"""`compiler_options` that halve a CPU's time to compile. JAX refuses them inside another transformation."""
-if jax.__version_info__ < (0, 11):
-    QUICKLY["xla_cpu_use_fusion_emitters"] = False
 
 
 def depends_on_input(function: Callable[[Any], Any], example: Any) -> bool:
@@ -80,30 +69,6 @@ def switches_on_input(function: Callable[[Any], Any], example: Any) -> bool:
     return search(program, [True] * len(program.invars))
 
 
-def frozen(function: Callable[..., jax.Array], *example: Any) -> Callable[..., jax.Array]:
-    """`function` as it is now, whatever later becomes of the variables that it closes over.
-
-    A trace holds for one precision, so in the other the function itself is called. So it is for fractions in
-    place of integers, and for complex numbers in place of real ones.
-    """
-    # While a trace holds the user's own NumPy array, JAX takes that array to have the trace's precision.
-    # So keep copies, and trace a fresh function, whose trace JAX will not cache.
-    with checked_indices():
-        traced, precision = jax.make_jaxpr(lambda *x: function(*x))(*example), jnp.result_type(float)
-    program = ClosedJaxpr(
-        traced.jaxpr, [np.array(c) if isinstance(c, np.ndarray) else c for c in traced.consts]
-    )
-
-    def call(*arguments: Any) -> jax.Array:
-        pairs = list(zip(jax.tree.leaves(arguments), (a.dtype for a in program.in_avals), strict=True))
-        fits = all(np.can_cast(jnp.result_type(x), dtype, "same_kind") for x, dtype in pairs)
-        if jnp.result_type(float) != precision or not fits:
-            return function(*arguments)
-        return jaxpr_as_fun(program)(*(jnp.asarray(x, dtype) for x, dtype in pairs))[0]
-
-    return call
-
-
 def unshared(tree: T) -> T:
     """With a new view of each NumPy array. JAX takes one that a trace holds to have its precision."""
     return jax.tree.map(lambda x: x.view() if isinstance(x, np.ndarray) else x, tree)
@@ -116,41 +81,3 @@ def calls_lapack(function: Callable[..., object], *example: object) -> bool:
         return any(e.primitive.name in LAPACK for e in program.eqns) or any(map(search, subjaxprs(program)))
 
     return search(jax.make_jaxpr(function)(*example).jaxpr)
-
-
-@contextmanager
-def checked_indices() -> Iterator[None]:
-    """Refuse `at.x[2]` in two dimensions, which JAX would read as `at.x[1]`."""
-    before = jax.config.values["jax_check_static_indices"]
-    jax.config.update("jax_check_static_indices", True)
-    try:
-        yield
-    except IndexError as error:
-        raise InputError(
-            f"A function of the point indexes beyond the end of an array: {error}. at.x and the last axis of "
-            "grad have one entry for each dimension of space, counted from 0; time is at.t."
-        ) from error
-    finally:
-        jax.config.update("jax_check_static_indices", before)
-
-
-def forgetful_jit(function: Callable[P, T]) -> Callable[P, T]:
-    """`jax.jit` for a function of pytrees that hold a user's form. It keeps only the latest programs.
-
-    A plain `jit` would keep every form of a sweep alive, with its megabytes of compiled code.
-    """
-
-    @lru_cache(PROGRAMS)
-    def compiled(structure: Any) -> Callable[..., T]:
-        def flat(leaves: list[jax.Array]) -> T:  # or JAX's own caches would keep the structure
-            arguments, named = jax.tree.unflatten(structure, leaves)
-            return function(*arguments, **named)
-
-        return jax.jit(flat)
-
-    @wraps(function)
-    def call(*arguments: P.args, **named: P.kwargs) -> T:
-        leaves, structure = jax.tree.flatten((arguments, named))
-        return compiled(structure)(leaves)
-
-    return call

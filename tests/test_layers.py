@@ -9,9 +9,9 @@ import jaxprec
 ROOT = Path(jaxprec.__file__).parent
 LAYERS = [
     "errors typing",
-    "files memory progress tracing",
+    "files frozen memory progress tracing",
     "mapping native elements",
-    "processes",
+    "kernels processes",
     "linalg mesh optimisers",
     "functions",
     "nets",

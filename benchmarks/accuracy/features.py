@@ -8,7 +8,7 @@ from time import process_time
 import numpy as np
 from scipy.optimize import least_squares
 
-from jaxprec.nets import chebyshev
+from jaxprec.elements import chebyshev
 
 PARAMETERS = 105
 FUNCTIONS = {

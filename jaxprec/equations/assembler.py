@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,6 @@ from jaxprec.equations.linear import Equations, Jacobians, LinearEquations
 from jaxprec.equations.schemes import Step
 from jaxprec.system import System
 from jaxprec.system.residual import checked, finite, jacobian_at, residual_at
-from jaxprec.tracing import depends_on_input
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +46,6 @@ class Assembler:
     def __init__(self, system: System, initial: np.ndarray | None = None) -> None:
         self.system, self._origin = system, np.zeros(system.size)
         self._last: tuple[Step, Jacobians] | None = None
-        self._varies: bool | None = None
         if initial is not None and not system.is_linear:
             self._origin = system.dofs.offsets(initial, system.dofs.spreads(initial))
 
@@ -79,12 +77,8 @@ class Assembler:
 
     def _at_origin(self, step: Step, levels: np.ndarray) -> tuple[Jacobians, np.ndarray]:
         function, inputs = self.system.linearise, step.inputs(levels)
-        if self._varies is None:
-            self._varies = depends_on_input(
-                lambda t: jacobian_at(function, replace(inputs, time=t))[1].data, inputs.time
-            )
         last = self._last[1] if self._last and np.array_equal(self._last[0].table, step.table) else None
-        if last and not self._varies:
+        if last and self.system.has_fixed_tangent:
             return last, finite(residual_at(function, inputs), inputs, self.system.dofs)
         row, residual = self.linearise(step, levels)
         if last and not any(

@@ -9,6 +9,7 @@ from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
 
 from jaxprec import memory
+from jaxprec.kernels import kernel
 from jaxprec.system.args import current
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.evolution import Evolution
@@ -51,13 +52,17 @@ def stacked(system: System, parameters: np.ndarray) -> tuple[System, np.ndarray]
     return whole.linearised(guess[0]), guess
 
 
+@kernel
 def _linearise(
     equations: Partial, args: Values, varied: Values, indices: jax.Array, inputs: ResidualArgs
-) -> tuple[jax.Array, BCOO]:
-    def member(given: tuple[Values, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        residual, matrix = with_args(equations, args | given[0], ResidualArgs.steady(given[1]))
-        return residual, matrix.data
+) -> tuple[jax.Array, BCOO | None]:
+    def member(given: tuple[Values, jax.Array]) -> tuple[jax.Array, jax.Array | None]:
+        own = replace(ResidualArgs.steady(given[1]), derivatives=inputs.derivatives)
+        residual, matrix = with_args(equations, args | given[0], own)
+        return residual, matrix.data if inputs.derivatives else None
 
     count, size = len(jax.tree.leaves(varied)[0]), len(inputs.new)
     residuals, entries = jax.lax.map(member, (varied, inputs.new.reshape(count, -1)))
+    if entries is None:
+        return residuals.ravel(), None
     return residuals.ravel(), BCOO((entries.ravel(), indices), shape=(size, size), unique_indices=True)

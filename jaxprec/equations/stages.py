@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -17,8 +17,7 @@ from jaxprec.equations.linear import Jacobians, Solver
 from jaxprec.equations.runge_kutta import RungeKutta
 from jaxprec.equations.schemes import Step
 from jaxprec.system import ResidualArgs, System
-from jaxprec.system.residual import checked, finite, jacobian_at, residual_at
-from jaxprec.tracing import depends_on_input
+from jaxprec.system.residual import checked, finite, residual_at
 
 LENGTHS_KEPT = 3  # the step lengths whose factors are kept
 
@@ -64,15 +63,10 @@ class Semidiscrete:
         self.system, self.orders = system, 1 + max(system.evolution.orders)
         assert system.discretisation is not None
         forms, constraints = system.discretisation.forms, system.discretisation.constraints
-        self.reads_time = any(f.depends_on_time() for f in forms) or constraints.depend_on_time(
-            forms[0].example
-        )
+        self.reads_time = any(f.depends_on_time() for f in forms) or constraints.depend_on_time()
         self._zeros, self._time = np.zeros((3, system.size)), time
         self._load = lru_cache(32)(self._at_zero)
-        at_zero = _inputs(self._zeros, self._zeros[0], time, time, np.ones(4))
-        is_fixed = system.is_linear and not depends_on_input(
-            lambda t: jacobian_at(system.linearise, replace(at_zero, time=t, end=t))[1].data, at_zero.time
-        )
+        is_fixed = system.is_linear and system.has_fixed_tangent
         self.fixed = self.tangent(self._zeros, time) if is_fixed else None
 
     def residuals(

@@ -78,8 +78,7 @@ class Collocated:
                 seams.append((rows, columns, matrix.data))
         parts = []
         for part in discretisation.equations:
-            nodes = np.ravel_multi_index(tuple(map(np.searchsorted, grid.axes, part.points.T)), grid.shape)
-            parts.append(Part(part.form, np.asarray(nodes), part.normals, part.rows))
+            parts.append(Part(part.form, part.nodes, part.normals, part.rows))
         rows, columns, entries = map(np.concatenate, zip(*seams, strict=True))
         constraints, args = discretisation.constraints, current(system.args)
         return cls(

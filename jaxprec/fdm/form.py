@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import InputError
+from jaxprec.frozen import Frozen, by_content
 from jaxprec.system import At, Field
-from jaxprec.system.data import at_node
+from jaxprec.system.data import args_at, read_args
 from jaxprec.system.field import Values
-from jaxprec.tracing import depends_on_input, frozen, switches_on_input
+from jaxprec.tracing import depends_on_input, switches_on_input
 
 HIGHEST_ORDER = 4
 
@@ -76,12 +77,12 @@ class Form:
     label: str
     example: Values  # of what `at.args` holds
 
-    def __call__(self, z: jax.Array, at: At) -> jax.Array:
-        return self._frozen(z, at)
-
     def at_node(self, z: jax.Array, at: At, args: Values) -> jax.Array:
         """The residuals, with the system's `args` taken at the node."""
-        return at_node(lambda own: self(z, replace(at, _args=own)), args, at.x, f"{self.label} on a grid")
+        return self.frozen(z, replace(at, _args=args_at(self.read_args(args), at.x)))
+
+    def read_args(self, args: Values) -> Values:
+        return read_args(args, self.frozen.reads[1].args, f"{self.label} on a grid")
 
     @property
     def terms(self) -> list[Term]:
@@ -101,24 +102,24 @@ class Form:
     @cached_property
     def pattern(self) -> np.ndarray:
         """Where d residual / d z can be nonzero, (components, size). It is found field by term."""
-        values = [jnp.ones(size) for size in self._sizes]
+        values = [np.ones(size) for size in self._sizes]
 
-        def residual(field: int, term: Term, value: jax.Array) -> jax.Array:
-            given = dict(zip(self.terms, values, strict=True)) | {term: value}
-            return self._evaluate(given.__getitem__, self._at())[0][field]
+        def residual(field: int, values: list[jax.Array], at: At) -> jax.Array:
+            return self._evaluate(dict(zip(self.terms, values, strict=True)).__getitem__, at)[0][field]
 
         blocks = np.ones((len(self.fields), len(self.terms)), bool)
-        for field, k in np.ndindex(blocks.shape) if self.several else ():
-            blocks[field, k] = depends_on_input(partial(residual, field, self.terms[k]), values[k])
+        for field in range(len(self.fields)) if self.several else ():
+            blocks[field] = Frozen(partial(residual, field), values, self._at()).reads[0]
         return blocks.repeat([f.size for f in self.fields], axis=0).repeat(self._sizes, axis=1)
 
     def is_linear(self) -> bool:
-        ones = np.ones(self.size)
-        bends = depends_on_input(lambda z: jax.jacfwd(self)(z, self._at()), ones)
-        return not (bends or switches_on_input(lambda z: self(z, self._at()), ones))
+        return _is_linear(self.frozen)
+
+    def has_fixed_tangent(self) -> bool:
+        return not self.depends_on_time() or _has_fixed_tangent(self.frozen)
 
     def depends_on_time(self) -> bool:
-        return depends_on_input(lambda t: self(jnp.ones(self.size), self._at(t)), 0.0)
+        return self.frozen.reads[1].t
 
     def time_orders(self) -> list[int]:
         """The highest time derivative of each field that the form uses."""
@@ -127,12 +128,14 @@ class Form:
         ]
 
     @cached_property
-    def _frozen(self) -> Callable[..., jax.Array]:
+    def frozen(self) -> Frozen:
+        """From z and the `At` to the residuals, as the function was when it was first asked."""
+
         def residuals(z: jax.Array, at: At) -> jax.Array:
             given = dict(zip(self.terms, jax.lax.split(z, self._sizes), strict=True))
             return jnp.concatenate(self._evaluate(given.__getitem__, at)[0])
 
-        return frozen(residuals, np.ones(self.size), self._at())
+        return Frozen(residuals, np.ones(self.size), self._at())
 
     @property
     def _sizes(self) -> list[int]:
@@ -150,7 +153,7 @@ class Form:
             asked.add(term)
             return jnp.zeros(self.fields[term[0]].size)
 
-        jax.eval_shape(lambda: stated.extend(self._evaluate(look_up, self._at())[1]))
+        jax.eval_shape(lambda at: stated.extend(self._evaluate(look_up, at)[1]), self._at())
         if not asked:
             raise InputError(f"{self.label} does not involve u. Return a residual, such as `u.d(0) - g`.")
         return sorted(asked), np.array(stated)
@@ -191,7 +194,19 @@ class Form:
             )
         return array.ravel().astype(float), stated
 
-    def _at(self, t: Any = 0.0) -> At:
-        ones = jnp.ones(self.dim)
-        args = jax.tree.map(jnp.asarray, self.example)
-        return At(ones, jnp.asarray(t), ones if self.on_boundary else None, _args=args)
+    def _at(self) -> At:
+        ones: Any = np.ones(self.dim)
+        return At(ones, ones[0], ones if self.on_boundary else None, _args=self.example)
+
+
+@by_content
+def _is_linear(function: Frozen) -> bool:
+    z, at = function.example
+    bends = depends_on_input(lambda own: jax.jacfwd(function)(own, at), z)
+    return not (bends or switches_on_input(lambda own: function(own, at), z))
+
+
+@by_content
+def _has_fixed_tangent(function: Frozen) -> bool:
+    z, at = function.example
+    return not depends_on_input(lambda t: jax.jacfwd(function)(z, replace(at, t=t)), at.t)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 
 import jax
@@ -17,11 +18,13 @@ from jaxprec.fem.discretisation import Discretisation
 from jaxprec.fem.form import Form, WeakForm
 from jaxprec.fem.geometry import Geometry, Map
 from jaxprec.fem.integral import Integral
+from jaxprec.fem.integrand import Jet
 from jaxprec.fem.interpolant import Interpolant
 from jaxprec.fem.space import Field, Space, isoparametric
 from jaxprec.mesh import Mesh, SpaceTimeMesh, Where
 from jaxprec.system import (
     Args,
+    At,
     Constraints,
     DofMap,
     System,
@@ -69,9 +72,9 @@ def system(
     def assembled(mesh: Mesh, are_parts: bool) -> System:
         discretisation, dofs = _discretise(mesh, fields, form, on, quadrature, example_of(args), are_parts)
         for integral in discretisation.integrals:
-            integral.form.check_linear_in_test(integral.elements.origin)
+            integral.form.check_linear_in_test(integral.cells.origin)
             if are_parts:
-                integral.form.check_linear_in_complex(integral.elements.origin)
+                integral.form.check_linear_in_complex(integral.cells.origin)
         elements = tuple((f.element or f.degree, f.size) for f in discretisation.forms[0].fields)
         return System.assemble(discretisation, dofs, Interpolant(mesh, elements), args, started)
 
@@ -141,8 +144,9 @@ def _discretise(
             function = spacetime.form(function)
         if are_parts:
             function = complex_valued.form(function, stated)
-        form = Form(function, fields, not isinstance(given, Field), mesh.dim, on_facets, label, example)
-        return Integral.over(form.traced(), mesh, numbers, degree, cells, sides)
+        of_tuples = partial(_of_one_field, function) if isinstance(given, Field) else function
+        form = Form.traced(of_tuples, fields, label, mesh.dim, on_facets, example)
+        return Integral.over(form, mesh, [space.element for space in spaces], numbers, degree, cells, sides)
 
     integrals = [integral(main, "The weak form", slice(None), None)]
     for where, function in (on or {}).items():
@@ -153,10 +157,14 @@ def _discretise(
             integrals.append(integral(function, label, *vertices))
         else:
             integrals.append(integral(function, label, *mesh.facets(where), on_facets=True))
-    unknowns = np.concatenate([integral.elements.unknowns for integral in integrals])
+    unknowns = np.concatenate([integral.cells.unknowns for integral in integrals])
     constraints = Constraints.build(fields, spaces, unknowns[:, :, None], unknowns[:, None], example)
     dofs = DofMap.of(fields, [space.points for space in spaces])
     return Discretisation(integrals, constraints), replace(dofs, are_parts=are_parts)
+
+
+def _of_one_field(form: WeakForm, u: tuple[Jet], v: tuple[Jet], at: At) -> object:
+    return form(u[0], v[0], at)
 
 
 def _checked(mesh: Mesh) -> Mesh:

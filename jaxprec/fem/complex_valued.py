@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprec.fem.form import Jet, WeakForm
+from jaxprec.fem.form import WeakForm
+from jaxprec.fem.integrand import Jet
 from jaxprec.fem.space import Field
 from jaxprec.system import At
 from jaxprec.system.complex_valued import Paired, joined

@@ -1,64 +1,25 @@
-"""A user's weak form, as a function of one flat vector of values and derivatives."""
+"""A user's weak form: tracing it, and checking what it returns."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxprec.errors import InputError
+from jaxprec.fem.integrand import Integrand, Jet
 from jaxprec.fem.space import Field
-from jaxprec.mapping import pointwise
+from jaxprec.frozen import Frozen
+from jaxprec.kernels import POINTS, over_rows
 from jaxprec.system import At
-from jaxprec.system.complex_valued import joined
 from jaxprec.system.field import STAYS_REAL, Lacking, Values
-from jaxprec.tracing import calls_lapack, depends_on_input, frozen, switches_on_input
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Jet:
-    """A field or a test function at one point. `grad[i, j]` is the derivative of component i along x_j."""
-
-    val: jax.Array
-    grad: jax.Array
-    rates: tuple[jax.Array, ...] = ()
-    second: jax.Array | None = None  # `hess`, in the forms that read it
-
-    @property
-    def hess(self) -> jax.Array:
-        """The second derivatives in space, inside the cell: `hess[..., j, k]` is along x_j and x_k."""
-        if self.second is None:
-            raise Lacking("hess", "u.hess and u.laplacian exist only in a weak form.")
-        return self.second
-
-    @property
-    def laplacian(self) -> jax.Array:
-        """The trace of `hess`, in the field's shape."""
-        return jnp.trace(self.hess, axis1=-2, axis2=-1)
-
-    @property
-    def dt(self) -> jax.Array:
-        """The derivative in time."""
-        if not self.rates:
-            raise InputError("A test function has a time derivative only on a mesh from `Mesh.extrude`.")
-        return self.rates[0]
-
-    @property
-    def dtt(self) -> jax.Array:
-        """The second derivative in time."""
-        if len(self.rates) < 2:
-            raise InputError(
-                "Only a field that is marched has dtt. On a space-time mesh, integrate by parts: "
-                "`- u.dt * v.dt`."
-            )
-        return self.rates[1]
-
+from jaxprec.tracing import calls_lapack
 
 WeakForm = Callable[[Any, Any, At], Any]
 """(u, v, at) to the integrand. u and v are `Jet`s, or tuples of them if the fields came as a list."""
@@ -66,96 +27,82 @@ WeakForm = Callable[[Any, Any, At], Any]
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """Its methods take `zs`, the vector z of the fields and then those of their two time derivatives."""
+    """One term of a system.
 
-    function: WeakForm
+    Attributes:
+        integrand: the user's function, as it was when the system was built.
+        fields: those of the system.
+        label: what messages call the term.
+    """
+
+    integrand: Integrand
     fields: tuple[Field, ...]
-    several: bool
-    dim: int
-    on_facets: bool
     label: str
-    example: Values  # of what `at.args` holds
-    reads: frozenset[str] = frozenset()  # of "hess" and "metric", which cost the other forms nothing
+
+    @classmethod
+    def traced(
+        cls,
+        function: WeakForm,
+        fields: tuple[Field, ...],
+        label: str,
+        dim: int,
+        on_facets: bool,
+        args: Values,
+    ) -> Form:
+        """`function` takes tuples of jets. It is given second derivatives and the metric only if it asks."""
+
+        def value(jets: Sequence[Jet], tests: Sequence[Jet], at: At) -> jax.Array:
+            return _checked(function(tuple(jets), tuple(tests), at), label)
+
+        asked: set[str] = set()
+        while True:
+            try:
+                return cls(
+                    Integrand(Frozen(value, *_example(fields, dim, on_facets, args, asked))), fields, label
+                )
+            except Lacking as lack:
+                if lack.what not in {"hess", "metric"} - asked:
+                    raise
+                asked.add(lack.what)
+
+    @property
+    def example(self) -> Values:
+        """Ones, in the shapes of what `at.args` holds."""
+        return dict(self.integrand.at.args)
+
+    @property
+    def on_facets(self) -> bool:
+        return self.integrand.at.has_normal
 
     @property
     def width(self) -> int:
-        """The length of a component's jet: its value, its gradient, and if the form reads it its Hessian."""
-        return 1 + self.dim + self.dim**2 * ("hess" in self.reads)
-
-    @property
-    def size(self) -> int:
-        """The length of z: field after field, each entry of the jet for all the field's components."""
-        return self.width * sum(f.size for f in self.fields)
-
-    def traced(self) -> Form:
-        """The form as it is now, provided with all that it asks for."""
-        try:
-            self._frozen  # noqa: B018
-        except Lacking as lack:
-            if lack.what not in {"hess", "metric"} - self.reads:
-                raise
-            return replace(self, reads=self.reads | {lack.what}).traced()
-        return self
-
-    def __call__(self, zs: Sequence[Any], test: Any, at: At) -> jax.Array:
-        return self._frozen(zs, test, at).astype(jnp.result_type(test))
-
-    def flux(self, zs: Sequence[Any], at: At) -> jax.Array:
-        return jax.grad(self, argnums=1)(zs, jnp.zeros_like(zs[0]), at)
-
-    def tangent(self, zs: Sequence[Any], derivatives: Any, at: At) -> jax.Array:
-        """The flux's derivative with respect to a z on which each of `zs` depends with its slope."""
-
-        def moved(change: jax.Array) -> jax.Array:
-            return self.flux([z + d * change for z, d in zip(zs, derivatives, strict=True)], at)
-
-        return jax.jacfwd(moved)(jnp.zeros_like(zs[0]))
-
-    def probe(self, at: At, args: Values) -> jax.Array:
-        """Its value at some state, to see what it depends on."""
-        return self(self._ones(), self._ones()[0], replace(at, _args=args))
-
-    def is_linear(self) -> bool:
-        ones = self._ones()
-        bends = depends_on_input(lambda zs: self.tangent(zs, [1, 1, 1], self._at()), ones)
-        return not (bends or switches_on_input(lambda zs: self(zs, ones[0], self._at()), ones))
+        """The rows of a field's z."""
+        return len(self.integrand.zeros[0])
 
     @cached_property
     def calls_lapack(self) -> bool:
         """Whether it factors matrices on a CPU, and so must take few points at once."""
-        return jax.default_backend() == "cpu" and calls_lapack(
-            self, self._ones(), self._ones()[0], self._at()
-        )
+        function = self.integrand.function
+        return jax.default_backend() == "cpu" and calls_lapack(function, *function.example)
+
+    def is_linear(self) -> bool:
+        return self.integrand.is_linear()
+
+    def has_fixed_tangent(self) -> bool:
+        return self.integrand.has_fixed_tangent()
 
     def depends_on_time(self) -> bool:
-        return depends_on_input(lambda t: self(self._ones(), self._ones()[0], self._at(t=t)), 0.0)
+        return self.integrand.function.reads[2].t
 
     def time_orders(self) -> list[int]:
-        """The highest time derivative of each field that the form uses."""
-
-        def varied(field: int, order: int, rate: jax.Array) -> jax.Array:
-            jets = self.jets(*self._ones())
-            rates = list(jets[field].rates)
-            rates[order - 1] = rate
-            jets[field] = replace(jets[field], rates=tuple(rates))
-            return self._evaluate(jets, self.jets(self._ones()[0]), self._at())
-
-        return [
-            next((n for n in (2, 1) if depends_on_input(partial(varied, k, n), np.ones(f.shape))), 0)
-            for k, f in enumerate(self.fields)
-        ]
+        return self.integrand.time_orders
 
     def check_linear_in_test(self, points: np.ndarray) -> None:
         """Differentiation would silently drop a term without v, or with v twice. Look for one at `points`."""
-
-        def untested(x: jax.Array) -> jax.Array:
-            return self([np.linspace(1, 2, self.size)] * 3, jnp.zeros(self.size), self._at(x))
-
-        def slope(test: jax.Array) -> jax.Array:
-            return jax.grad(self, argnums=1)(self._ones(), test, self._at())
-
-        stray = np.asarray(jax.jit(partial(pointwise, untested))(points))
-        if np.nan_to_num(stray).any() or depends_on_input(slope, np.ones(self.size)):
+        stray = over_rows(Partial(_untested, self.integrand.function), [points], POINTS)
+        if isinstance(stray, jax.core.Tracer):
+            raise InputError("A System cannot be built under jit, grad or vmap. Use `assemble` for that.")
+        if np.nan_to_num(stray).any() or not self.integrand.is_linear_in_test():
             raise InputError(
                 f"{self.label} is not linear in the test function. Each term needs v.val or v.grad as a "
                 "factor exactly once: a source f enters as `- f * v.val`."
@@ -168,59 +115,58 @@ class Form:
                 f"{self.label} is nonlinear in a complex problem, where only linear forms are supported. "
                 "State the real and the imaginary part as two real fields."
             )
-        states = np.exp(1j * np.arange(3 * self.size // 2)).reshape(3, -1)
-
-        def misses(x: jax.Array) -> jax.Array:
-            def change(zs: Any) -> jax.Array:
-                return joined(jax.jvp(lambda zs: self.flux(list(zs), self._at(x)), (0 * zs,), (zs,))[1])
-
-            plain, turned = jax.vmap(change)(np.stack([states, 1j * states]).view(float))
-            return abs(turned - 1j * plain).max() > 1e-10 * abs(plain).max()
-
-        if np.any(np.asarray(jax.jit(partial(pointwise, misses))(points))):
+        if over_rows(Partial(_conjugates, self.integrand), [points], POINTS).any():
             raise InputError(
                 f"{self.label} conjugates the complex field, or takes a part of it. jnp.vdot conjugates its "
                 "first argument, so put the test function there: `jnp.vdot(v.grad, u.grad)`."
             )
 
-    @cached_property
-    def _frozen(self) -> Callable[..., jax.Array]:
-        def value(zs: Sequence[Any], test: Any, at: At) -> jax.Array:
-            return self._evaluate(self.jets(*zs), self.jets(test), at)
 
-        return frozen(value, self._ones(), self._ones()[0], self._at())
+def _example(
+    fields: Sequence[Field], dim: int, on_facets: bool, args: Values, asked: set[str]
+) -> tuple[list[Jet], list[Jet], At]:
+    def jet(field: Field, rates: int) -> Jet:
+        ones: Any = [np.ones(field.shape + (dim,) * order) for order in range(3)]
+        return Jet(ones[0], ones[1], (ones[0],) * rates, ones[2] if "hess" in asked else None)
 
-    def _evaluate(self, jets: Sequence[Jet], tests: Sequence[Jet], at: At) -> jax.Array:
-        u, v = (tuple(jets), tuple(tests)) if self.several else (jets[0], tests[0])
-        value = self.function(u, v, at)
-        if value is None or jnp.size(value := jnp.asarray(value)) != 1:
-            got = "None" if value is None else f"{value.dtype} of shape {value.shape}"
-            raise InputError(
-                f"{self.label} must return one number for one point, but it returned {got}. Contract "
-                "vectors with `@` and matrices with `jnp.vdot`."
-            )
-        if jnp.iscomplexobj(value):
-            raise Lacking("complex", f"{self.label} is complex. {STAYS_REAL}")
-        return value.reshape(())
+    x: Any = np.ones(dim)
+    metric: Any = np.eye(dim) if "metric" in asked else None
+    at = At(x, x[0], x if on_facets else None, x[0], args, metric)
+    return [jet(field, 2) for field in fields], [jet(field, 0) for field in fields], at
 
-    def _ones(self) -> list[np.ndarray]:
-        return [np.ones(self.size)] * 3
 
-    def _at(self, x: Any = None, t: Any = 0.37) -> At:
-        ones = jnp.ones(self.dim)
-        normal, args = ones if self.on_facets else None, jax.tree.map(jnp.asarray, self.example)
-        metric = jnp.eye(self.dim) if "metric" in self.reads else None
-        return At(ones if x is None else x, jnp.asarray(t), normal, ones[0], args, metric)
+def _checked(result: Any, label: str) -> jax.Array:
+    value = None if result is None else jnp.asarray(result)
+    if value is None or value.size != 1:
+        got = "None" if value is None else f"{value.dtype} of shape {value.shape}"
+        raise InputError(
+            f"{label} must return one number for one point, but it returned {got}. Contract vectors with `@` "
+            "and matrices with `jnp.vdot`."
+        )
+    if jnp.iscomplexobj(value):
+        raise Lacking("complex", f"{label} is complex. {STAYS_REAL}")
+    return value.reshape(()).astype(float)
 
-    def jets(self, *zs: Any) -> list[Jet]:
-        """Each field's, from z and from those of any time derivatives."""
-        jets, start = [], 0
-        for f in self.fields:
-            stop = start + self.width * f.size
-            own, *rates = (jnp.asarray(z)[start:stop].reshape(self.width, *f.shape) for z in zs)
-            grad, second = jnp.moveaxis(own[1 : 1 + self.dim], 0, -1), None
-            if "hess" in self.reads:
-                second = jnp.moveaxis(own[1 + self.dim :], 0, -1).reshape(*grad.shape, self.dim)
-            jets.append(Jet(own[0], grad, tuple(rate[0] for rate in rates), second))
-            start = stop
-        return jets
+
+def _untested(function: Frozen, x: jax.Array) -> jax.Array:
+    """The form's value at some state, for a test function of zero."""
+    jets, tests, at = function.example
+    random = np.random.default_rng(0)
+    jets = jax.tree.map(lambda ones: random.uniform(1, 2, ones.shape), jets)
+    return function(jets, jax.tree.map(np.zeros_like, tests), replace(at, x=x, t=np.float64(0.37)))
+
+
+def _conjugates(integrand: Integrand, x: jax.Array) -> jax.Array:
+    """Whether the flux of i u differs from i times that of u."""
+    random = np.random.default_rng(0)
+    states = [[random.uniform(-1, 1, z.shape).view(complex) for z in integrand.zeros] for _ in range(3)]
+    at = replace(integrand.at, x=x)
+
+    def change(factor: complex) -> jax.Array:
+        direction = jax.tree.map(lambda z: (factor * z).view(float), states)
+        flux = jax.jvp(lambda own: integrand.flux(own, at), ([integrand.zeros] * 3,), (direction,))[1]
+        parts = jnp.hstack(flux)
+        return parts[:, ::2] + 1j * parts[:, 1::2]
+
+    plain = change(1)
+    return abs(change(1j) - 1j * plain).max() > 1e-10 * abs(plain).max()

@@ -15,13 +15,14 @@ from jaxprec.errors import InputError
 from jaxprec.fem.discretisation import Discretisation
 from jaxprec.fem.interpolant import Interpolant
 from jaxprec.fem.space import MovedMesh, Space
-from jaxprec.mapping import determinant, pointwise
+from jaxprec.frozen import Frozen
+from jaxprec.kernels import kernel
+from jaxprec.mapping import pointwise, with_cofactors
 from jaxprec.mesh import Mesh, SpaceTimeMesh, curved
 from jaxprec.system import System, example_of
 from jaxprec.system.args import Args, current, on_mesh
-from jaxprec.system.data import Place, at_node
+from jaxprec.system.data import Place, args_at, read_args
 from jaxprec.system.field import Named, Values
-from jaxprec.tracing import depends_on_input, forgetful_jit, frozen
 from jaxprec.typing import Numbers, PyTree
 
 Map = Callable[[jax.Array, Values], PyTree]
@@ -35,7 +36,7 @@ INSIDE = 0.999  # how far from a cell's centre to its nodes it is examined: at a
 class Geometry(system.Geometry):
     """It moves the nodes that shape the cells, so straight cells stay straight."""
 
-    function: Callable[..., jax.Array] = field(metadata={"static": True})
+    function: Frozen = field(metadata={"static": True})
     mesh: Mesh = field(metadata={"static": True})  # as it was given
     points: Numbers  # (n, d) those nodes, unmoved
     places: Place
@@ -61,7 +62,7 @@ class Geometry(system.Geometry):
         space, xi = Space(mesh, element), centre + INSIDE * (element.nodes - centre)
         xi = xi[:1] if len(xi) == mesh.dim + 1 else np.vstack([xi, centre])
         return cls(
-            frozen(mapped, space.points[0], example_of(args)),
+            Frozen(mapped, space.points[0], example_of(args)),
             mesh,
             space.points,
             space.places(np.arange(len(space.points))),
@@ -72,16 +73,17 @@ class Geometry(system.Geometry):
 
     def nodes(self, args: Values) -> jax.Array:
         """Those of each cell, (m, nodes, d), in pure JAX."""
+        args = read_args(args, self.function.reads[1], "geometry=")
 
         def moved(x: jax.Array, place: Place) -> jax.Array:
-            return at_node(lambda own: self.function(x, own), args, x, "geometry=", place)
+            return self.function(x, args_at(args, x, place))
 
         return pointwise(moved, self.points, self.places)[self.cell_nodes]
 
     def folded(self, nodes: jax.Array) -> jax.Array:
         """Whether each cell, (m,), has turned over anywhere, or is flat, or not finite."""
         offsets = (nodes - nodes[:, :1])[:, None, :, :, None]
-        volumes = jax.vmap(jax.vmap(determinant))((offsets * self.slopes[:, :, None]).sum(axis=2))
+        volumes, _ = with_cofactors((offsets * self.slopes[:, :, None]).sum(axis=2))
         return ~((volumes * self.signs > 0) & jnp.isfinite(volumes)).all(axis=1)
 
     def moved_mesh(self, args: Args) -> MovedMesh:
@@ -95,13 +97,8 @@ class Geometry(system.Geometry):
         parts |= {"points": points, "midpoints": midpoints if midpoints.size else None}
         return MovedMesh(**parts, unmoved=mesh)
 
-    def reads(self, args: Args, names: Iterable[str]) -> list[str]:
-        example, x = example_of(args), self.points[0]
-        return [
-            name
-            for name in names
-            if depends_on_input(lambda own: self.function(x, example | own), {name: example[name]})
-        ]
+    def reads(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if any(jax.tree.leaves(self.function.reads[1][name]))]
 
     def placed(self, given: System) -> System:
         old, discretisation = given.interpolant, given.discretisation
@@ -167,6 +164,6 @@ def _among(nodes: Numbers, cells: Numbers, shares: Numbers) -> Numbers:
     return (nodes[cells, : shares.shape[1]] * shares[..., None]).sum(axis=1)
 
 
-@forgetful_jit
+@kernel
 def _examined(geometry: Geometry, args: Values) -> tuple[jax.Array, jax.Array]:
     return (nodes := geometry.nodes(args)), geometry.folded(nodes)

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from jaxprec.errors import InputError
-from jaxprec.fem.form import Jet, WeakForm
+from jaxprec.fem.form import WeakForm
+from jaxprec.fem.integrand import Jet
 from jaxprec.fem.space import Field
 from jaxprec.system.source import Source
 

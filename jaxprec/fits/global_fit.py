@@ -14,13 +14,13 @@ from jax.flatten_util import ravel_pytree
 from jaxprec import memory as ram
 from jaxprec.core import Problem
 from jaxprec.fits.fit import Fit, Memory
+from jaxprec.kernels import QUICKLY
 from jaxprec.mapping import Devices, sharded
 from jaxprec.nets import MLP, Model
 from jaxprec.objectives.rows import Rows
 from jaxprec.objectives.target import Target
 from jaxprec.optimisers import levenberg_marquardt
 from jaxprec.optimisers.slopes import DenseSlopes, LayerSlopes, Slopes
-from jaxprec.tracing import QUICKLY
 from jaxprec.typing import PyTree
 
 FEWEST_ROWS = 512  # in a step

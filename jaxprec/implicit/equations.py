@@ -11,11 +11,8 @@ import numpy as np
 
 from jaxprec.equations import Step
 from jaxprec.implicit.host import Host
-from jaxprec.system import Discretisation, ResidualArgs, System
-from jaxprec.system.args import current
+from jaxprec.system import Discretisation, ResidualArgs
 from jaxprec.system.field import Values
-from jaxprec.system.residual import jacobian_at
-from jaxprec.tracing import depends_on_input
 
 Levels = Sequence[jax.Array]
 """Those that a step reads, each (N,), with the new one last."""
@@ -30,20 +27,6 @@ def tabulated(steps: Sequence[Step]) -> Step:
     if stacked.table.shape[-1] > 1:
         stacked.table[..., -2] = stacked.table.sum(axis=-1)
     return stacked
-
-
-def has_fixed_jacobians(system: System) -> bool:
-    """Whether those in u, u_t and u_tt are the same at all states and times."""
-    assert system.discretisation is not None
-    if not (system.is_linear and system.is_time_dependent):
-        return system.is_linear
-    with jax.enable_x64(True):
-        if not any(form.depends_on_time() for form in system.discretisation.forms):
-            return True
-        inputs = replace(ResidualArgs.steady(np.zeros(system.size)), args=current(system.args))
-        return not depends_on_input(
-            lambda t: jacobian_at(system.function, replace(inputs, time=t, end=t))[1].data, inputs.time
-        )
 
 
 @jax.tree_util.register_dataclass

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxprec.equations import Scheme, first_history
 from jaxprec.errors import InputError
 from jaxprec.implicit import levels
-from jaxprec.implicit.equations import Equations, has_fixed_jacobians, tabulated
+from jaxprec.implicit.equations import Equations, tabulated
 from jaxprec.implicit.host import Host
 from jaxprec.implicit.model import Model, Parts, placed
 from jaxprec.implicit.result import Result
@@ -84,7 +84,7 @@ class Solve:
             )
         elif scheme is not None or keep is not None:
             raise InputError("scheme= and keep= are for a march, and need times.")
-        self._is_fixed = has_fixed_jacobians(system)
+        self._is_fixed = system.is_linear and system.has_fixed_tangent
         self._sampler = Sampler(model, None if self._times is None else self._times[self._kept])
         self.raising = self._host.raising
         self._compiled = jax.jit(self._values)

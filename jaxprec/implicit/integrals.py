@@ -16,8 +16,10 @@ from jaxprec import fdm
 from jaxprec.errors import InputError
 from jaxprec.fem import spacetime
 from jaxprec.fem.assembly import cell_unknowns
-from jaxprec.fem.form import Form, Jet
+from jaxprec.fem.form import Form
 from jaxprec.fem.integral import Integral
+from jaxprec.fem.integrand import Jet
+from jaxprec.frozen import checked_indices
 from jaxprec.implicit.model import Model, Parts, placed
 from jaxprec.implicit.sampling import Sampler, on_grid
 from jaxprec.mapping import CHUNK, pointwise
@@ -29,7 +31,6 @@ from jaxprec.solution.timeline import linear_shares
 from jaxprec.system import At, ResidualArgs, args_at
 from jaxprec.system.complex_valued import joined
 from jaxprec.system.field import Values
-from jaxprec.tracing import checked_indices
 from jaxprec.typing import Numbers, PyTree
 
 RULES = 16  # that one solve keeps, each with its compiled code
@@ -101,8 +102,9 @@ def _in_cells(model: Model, on: Where | None, degree: int | None) -> tuple[Calla
     cells, sides, are_points = selected(interpolant.mesh, on)
     on_facets = sides is not None and not are_points
     degree = degree_of(interpolant, interpolant.mesh.dim - on_facets, len(cells), degree)
-    form = replace(main, function=lambda u, v, at: 0.0, on_facets=on_facets, reads=frozenset())
-    form = replace(form, example=jax.tree.map(np.array, form.example))  # as in `placed`
+    mesh, elements = interpolant.cells, [space.element for space, _ in interpolant.spaces]
+    example = jax.tree.map(np.array, main.example)  # as in `placed`
+    form = Form.traced(_reading_every_arg, main.fields, "The integral", mesh.dim, on_facets, example)
     unknowns = cell_unknowns(form.fields, [space for space, _ in interpolant.spaces])
 
     def sample(
@@ -113,9 +115,13 @@ def _in_cells(model: Model, on: Where | None, degree: int | None) -> tuple[Calla
         integral = integral.moved(parts.geometry.nodes(args)) if parts.geometry else integral
         inputs = replace(ResidualArgs.steady(states[0]), states=tuple(states), time=t, args=args)
         zs, weights, at = integral.sampled(inputs)
-        return jax.vmap(form.jets)(*zs), weights, at
+        return jax.vmap(form.integrand.jets)(*zs), weights, at
 
-    return sample, Integral.over(form, interpolant.cells, unknowns, degree, cells, sides)
+    return sample, Integral.over(form, mesh, elements, unknowns, degree, cells, sides)
+
+
+def _reading_every_arg(u: PyTree, v: PyTree, at: At) -> jax.Array:
+    return jnp.asarray(sum(abs(leaf).sum() for leaf in jax.tree.leaves(dict(at.args))))
 
 
 def _on_grid(model: Model, on: Where | None, degree: int | None) -> tuple[Callable[..., Samples], PyTree]:

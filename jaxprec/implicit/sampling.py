@@ -17,8 +17,8 @@ from jaxprec.functions.composed import SLACK
 from jaxprec.implicit.model import Model, Parts, placed
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.mapping import with_cofactors
+from jaxprec.mesh.cell_tree import CellTree, Polynomials
 from jaxprec.mesh.locate import REACH
-from jaxprec.nets.cell_tree import CellTree, Polynomials
 from jaxprec.solution import timeline
 from jaxprec.system.field import Values
 from jaxprec.typing import Numbers, Points, PyTree

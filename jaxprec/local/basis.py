@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg.lapack import dgeqrt
 
-from jaxprec.nets import chebyshev
+from jaxprec.elements import chebyshev
 
 DETERMINED = 0.6  # the most features for each node under a window, so that a misfit shows
 SMOOTHINGS = np.r_[0, np.logspace(-6, 4, 61)]  # Tikhonov's parameter, for a poor fit

@@ -10,20 +10,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import fdm
+from jaxprec.elements import chebyshev
 from jaxprec.equations import Step
 from jaxprec.equations.stages import Stages
 from jaxprec.fdm.collocated import Collocated, Orders
 from jaxprec.fdm.layout import Layout
 from jaxprec.fdm.stencils import bridge, derivative
 from jaxprec.fem.space import Space
+from jaxprec.kernels import kernel
 from jaxprec.local.blend import Covers, Support, Weights
 from jaxprec.local.patches import CellPatches, Cover
 from jaxprec.mapping import Devices
 from jaxprec.memory import Budget
 from jaxprec.mesh import Grid
-from jaxprec.nets import chebyshev
 from jaxprec.system import ResidualArgs, System
-from jaxprec.tracing import forgetful_jit
 
 ACCURACY = 8  # of the stencils that measure the patches' disagreement
 
@@ -187,6 +187,6 @@ def _prolongation(grid: Grid, ratio: int) -> sp.csc_array:
     return sp.csc_array((np.full(len(rows), 0.5), (rows, np.concatenate(ends))))
 
 
-@forgetful_jit
+@kernel
 def _residual(equations: Collocated, inputs: ResidualArgs, values: np.ndarray) -> jax.Array:
     return equations.residual(inputs, values)

@@ -11,13 +11,13 @@ from jaxprec import fem
 from jaxprec.elements import quadrature
 from jaxprec.equations.runge_kutta import MOST_STAGES
 from jaxprec.fem.space import Space
+from jaxprec.kernels import kernel
 from jaxprec.local.sampling import Sample
 from jaxprec.memory import Budget
 from jaxprec.mesh import Mesh, Where
 from jaxprec.system import Constraints, ResidualArgs
 from jaxprec.system.constraints import Prescribed
 from jaxprec.system.field import Values
-from jaxprec.tracing import forgetful_jit
 
 
 def held_parts(mesh: Mesh, where: Where) -> list[tuple[np.ndarray, np.ndarray | None]]:
@@ -160,6 +160,6 @@ def _projection(
     return points.reshape(-1, space.mesh.dim), matrix
 
 
-@forgetful_jit
+@kernel
 def _given(conditions: list[Prescribed], inputs: ResidualArgs) -> list[jax.Array]:
     return [condition.at(inputs) for condition in conditions]

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.fem.form import Form
+from jaxprec.kernels import kernel
 from jaxprec.local.sampling import Sample
 from jaxprec.mapping import Devices, pointwise, sharded
 from jaxprec.system import At, args_at
 from jaxprec.system.data import mesh_data
 from jaxprec.system.field import Values
-from jaxprec.tracing import forgetful_jit
 
 POINTS = 2**13  # in one call; on facets, an eighth
 
@@ -43,8 +43,8 @@ class Fluxes:
 
     def at_point(self, time: jax.Array, z: jax.Array, place: jax.Array) -> jax.Array:
         """`place` is x and h; on a facet the normal; any metric; and for data on the mesh the cell and ξ."""
-        dim, has_data = self.form.dim, bool(mesh_data(self.args))
-        lengths = [dim, 1, dim * self.form.on_facets, dim**2 * ("metric" in self.form.reads), has_data]
+        dim, has_data = len(self.form.integrand.at.x), bool(mesh_data(self.args))
+        lengths = [dim, 1, dim * self.form.on_facets, dim**2 * self.form.integrand.at.has_metric, has_data]
         x, h, normal, metric, cell, xi = jnp.split(place, np.cumsum(lengths))
         args = args_at(self.args, x, (cell[0].astype(int), xi) if has_data else None)
         at = At(
@@ -55,7 +55,9 @@ class Fluxes:
             args,
             metric.reshape(dim, dim) if len(metric) else None,
         )
-        return self.form.flux([*z, *[jnp.zeros_like(z[0])] * (3 - len(z))], at)
+        ends = np.cumsum([own.size for own in self.form.integrand.zeros])[:-1]
+        states = [[own.reshape(self.form.width, -1) for own in jnp.split(state, ends)] for state in z]
+        return jnp.concatenate([own.ravel() for own in self.form.integrand.flux(states, at)])
 
     def _in_chunks(
         self,
@@ -68,8 +70,8 @@ class Fluxes:
     ) -> np.ndarray:
         shape, size = sample.x[0, rows].shape, POINTS // 8 if self.form.on_facets else POINTS
         parts = [*sample.x, h, *(() if sample.normal is None else sample.normal)]
-        if "metric" in self.form.reads:  # one h for all cells stands for cubes of that size
-            metric = sample.metric * (sample.h / h) ** 2 if np.ndim(h) else np.eye(self.form.dim) / h**2
+        if self.form.integrand.at.has_metric:  # one h for all cells stands for cubes of that size
+            metric = sample.metric * (sample.h / h) ** 2 if np.ndim(h) else np.eye(len(sample.x)) / h**2
             parts += [entry for row in metric for entry in row]
         parts += [sample.cells[:, None], *sample.xi.T] if mesh_data(self.args) else []
         places = np.stack([np.broadcast_to(part, sample.x.shape[1:])[rows].ravel() for part in parts])
@@ -102,11 +104,11 @@ def _over_points(
     return jnp.moveaxis(rows, 0, -1)
 
 
-@forgetful_jit
+@kernel
 def _flux(fluxes: Fluxes, time: jax.Array, states: jax.Array, places: jax.Array) -> jax.Array:
     return _over_points(partial(fluxes.at_point, time), fluxes.devices, states, places)
 
 
-@forgetful_jit
+@kernel
 def _tangent(fluxes: Fluxes, time: jax.Array, states: jax.Array, places: jax.Array) -> jax.Array:
     return _over_points(jax.jacfwd(partial(fluxes.at_point, time)), fluxes.devices, states, places)

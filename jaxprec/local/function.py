@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxprec.elements import Element, Lagrange
+from jaxprec.elements import Element, Lagrange, chebyshev
 from jaxprec.errors import InputError
 from jaxprec.functions import FieldFunction, Loader, Places, moved
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.mesh import Mesh
+from jaxprec.mesh.cell_tree import REACH, gauge
 from jaxprec.mesh.locate import nearest
-from jaxprec.nets import Scaling, chebyshev
-from jaxprec.nets.cell_tree import REACH, gauge
+from jaxprec.nets import Scaling
 from jaxprec.nets.local import Heads, LocalBasis, PolynomialPatches
 from jaxprec.typing import Arrays, Header, Numbers, PyTree
 

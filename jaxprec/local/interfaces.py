@@ -38,7 +38,7 @@ def cut_corners(
     shared = np.flatnonzero(np.diff(numbers.ravel()[order]) == 0)
     cells, sides = np.divmod(order[[shared, shared + 1]], len(facets))  # each (2, inner facets)
     supports = [
-        (integral.elements.cell, None if integral.normals is None else integral.elements.side)
+        (integral.cells.number, integral.cells.side if integral.form.on_facets else None)
         for integral in discretisation.integrals[1:]
         if not integral.at_points
     ]
@@ -125,7 +125,9 @@ def _jumps(mesh: Mesh, fluxes: Fluxes, time: float, cells: np.ndarray, sides: np
 def _probed(mesh: Mesh, fluxes: Fluxes, time: float, xi: np.ndarray) -> Iterator[np.ndarray]:
     """The flux (z, k, q) of one and the same state at `xi` in every cell, some cells at a time."""
     form, h = fluxes.form, np.ptp(mesh.points[mesh.cells[0]], axis=0).max()
-    state = np.random.default_rng(0).uniform(0.2, 0.4, (1 + max(form.time_orders()), form.size, 1, 1))
+    state = np.random.default_rng(0).uniform(
+        0.2, 0.4, (1 + max(form.time_orders()), sum(z.size for z in form.integrand.zeros), 1, 1)
+    )
     for own in np.array_split(np.arange(len(mesh.cells)), 1 + len(mesh.cells) * len(xi) // POINTS_AT_ONCE):
         states = np.broadcast_to(state, (*state.shape[:2], len(own), len(xi)))
         flux = fluxes(Sample(mesh, own, xi, np.ones(len(xi))), states, time, h)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprec.nets import chebyshev
+from jaxprec.elements import chebyshev
 from jaxprec.typing import Numbers
 
 Index = tuple[int, ...]

@@ -11,7 +11,7 @@ import numpy as np
 from jaxprec.fem.space import Space
 from jaxprec.local.leja import Polynomial
 from jaxprec.mesh import Mesh
-from jaxprec.nets.cell_tree import CellTree
+from jaxprec.mesh.cell_tree import CellTree
 from jaxprec.typing import Numbers
 
 

@@ -74,10 +74,12 @@ class Quadrature:
             root_of[vertices] = k
         on_facets, facet_weights = quadrature.on_facets(self.mesh.reference_cell, self.degree)
         for integral, fluxes in self._terms:
-            cells, sides = np.asarray(integral.elements.cell), np.asarray(integral.elements.side)
+            cells, sides = np.asarray(integral.cells.number), np.asarray(integral.cells.side)
             is_own = cover.owners()[cover.corners[cells, 0]] == cover.processes.rank
             cells, sides = cells[is_own], sides[is_own]
-            sample = partial(Sample, self.mesh, budget=budget, has_hessians="hess" in fluxes.form.reads)
+            sample = partial(
+                Sample, self.mesh, budget=budget, has_hessians=fluxes.form.width > 1 + self.mesh.dim
+            )
             if integral.at_points:
                 yield from ((fluxes, s) for s in self._at_vertices(cells, sides, sample))
                 continue
@@ -92,7 +94,14 @@ class Quadrature:
                 groups = [(cells[~has_jump], *self._rule, None), (cells[has_jump], *given, None)]
             for own, xi, weights, side in (group for group in groups if len(group[0])):
                 own = own[np.argsort(root_of[cover.corners[own, 0]], kind="stable")]  # neighbours together
-                for part in np.array_split(own, 1 + len(own) * len(xi) * fluxes.form.size // NUMBERS_AT_ONCE):
+                for part in np.array_split(
+                    own,
+                    1
+                    + len(own)
+                    * len(xi)
+                    * sum(z.size for z in fluxes.form.integrand.zeros)
+                    // NUMBERS_AT_ONCE,
+                ):
                     yield fluxes, sample(np.sort(part), xi, weights, side)
 
     def _at_vertices(

@@ -83,7 +83,7 @@ class Family(Method):
             raise InputError(
                 LOCAL_ALONE.format("a march") + " Or state it on a space-time mesh, mesh.extrude(times)."
             )
-        if system.geometry and system.geometry.reads(system.args, system.ranges):
+        if system.geometry and system.geometry.reads(system.ranges):
             raise InputError(LOCAL_ALONE.format("a shape"))
         if not all(isinstance(span, Range) for span in system.ranges.values()):
             raise InputError(LOCAL_ALONE.format("a RandomField"))

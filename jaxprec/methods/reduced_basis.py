@@ -11,6 +11,7 @@ import numpy as np
 from jaxprec import memory
 from jaxprec.core import Iterate, Method, Problem, State, Steps
 from jaxprec.core.iterate import ratio
+from jaxprec.elements import chebyshev
 from jaxprec.fem.geometry import Geometry
 from jaxprec.functions import Pieces
 from jaxprec.local import estimate
@@ -21,7 +22,6 @@ from jaxprec.local.shape import Shape
 from jaxprec.methods.defect_correction import DefectCorrection
 from jaxprec.methods.march import March
 from jaxprec.methods.members import EachAlone, Members, OnSharedPatches, Unsuited, naming, worst_of
-from jaxprec.nets import chebyshev
 from jaxprec.system import System
 from jaxprec.system.field import Values
 from jaxprec.system.ranges import RandomField, deviations_of, place_of, values_at
@@ -60,9 +60,7 @@ class ReducedBasis(Method):
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         """Its state holds the polynomial's terms so far, and in the end the result alone."""
         system, style = problem.system, Style.STANDARD
-        shape = (
-            _nodes(system) if system.geometry and system.geometry.reads(system.args, system.ranges) else None
-        )
+        shape = _nodes(system) if system.geometry and system.geometry.reads(system.ranges) else None
         while "done" not in state:
             members: Members = OnSharedPatches(self.correction, problem, style)
             if self.march or shape:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import InputError
+from jaxprec.frozen import Frozen
 from jaxprec.functions import Loader
-from jaxprec.tracing import frozen
 from jaxprec.typing import Header, Numbers
 
 Ansatz = Callable[[jax.Array, jax.Array], jax.Array]
@@ -30,7 +30,7 @@ def checked(ansatz: Ansatz, dim: int, outputs: int) -> Ansatz:
     by_precision = {}
     for is_double in (False, True):
         with jax.enable_x64(is_double):
-            by_precision[jnp.result_type(float)] = frozen(at_point, np.zeros(dim), np.zeros(outputs))
+            by_precision[jnp.result_type(float)] = Frozen(at_point, np.zeros(dim), np.zeros(outputs))
     return lambda x, y: by_precision[jnp.result_type(float)](x, y)
 
 

@@ -10,10 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxprec.elements import Element, Lagrange
+from jaxprec.elements import Element, Lagrange, chebyshev
 from jaxprec.mesh import Mesh
-from jaxprec.nets import chebyshev
-from jaxprec.nets.cell_tree import CellTree, Polynomials
+from jaxprec.mesh.cell_tree import CellTree, Polynomials
 from jaxprec.nets.model import Scaling
 from jaxprec.typing import Numbers
 

@@ -17,6 +17,7 @@ from jaxprec.core import Problem
 from jaxprec.equations import Jacobians, LinearEquations, Step
 from jaxprec.linalg import Preconditioner
 from jaxprec.mapping import Devices, sharded
+from jaxprec.system.residual import residual_at
 from jaxprec.typing import Numbers, PyTree
 
 
@@ -72,7 +73,9 @@ class Blocks:
         levels = jnp.concatenate([self.history, earlier])
         past = [levels[k : k + len(values)] for k in range(len(self.history))]
         if (linearise := self.linearise) is not None:
-            return jax.vmap(lambda step, *own: linearise(step.inputs(own))[0])(self.steps, *past, values)
+            return jax.vmap(lambda step, *own: residual_at(linearise, step.inputs(own)))(
+                self.steps, *past, values
+            )
         products = [jax.vmap(b.jacobians.apply)(*b.rows((past, values))) for b in self.blocks]
         return jnp.concatenate(products) - self.rhs
 

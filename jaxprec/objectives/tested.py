@@ -10,31 +10,22 @@ import numpy as np
 
 from jaxprec import fem
 from jaxprec.fdm.collocated import Orders
-from jaxprec.fem.form import Form
 from jaxprec.fem.integral import Integral
 from jaxprec.fem.space import Space
+from jaxprec.kernels import kernel
 from jaxprec.local.dirichlet import Dirichlet
 from jaxprec.mapping import pointwise
 from jaxprec.system import At, Constraints, ResidualArgs, System
 from jaxprec.system.args import current
 from jaxprec.system.field import Values
-from jaxprec.tracing import forgetful_jit
 from jaxprec.typing import Numbers
 
 SURPLUS = {1: 7, 2: 3, 3: 1}  # by dimension, the quadrature's degree beyond that of a mass matrix
 
-_tabulate = forgetful_jit(Integral.tabulate)
 
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Term:
-    """An integral, as `Integral.tabulate` gives it."""
-
-    form: Form = field(metadata={"static": True})
-    unknowns: np.ndarray
-    tests: Numbers
-    at: At
+@kernel
+def _points(integral: Integral, inputs: ResidualArgs) -> At:
+    return integral.sampled(replace(inputs, states=()))[2]
 
 
 @jax.tree_util.register_dataclass
@@ -47,7 +38,8 @@ class Tested:
 
     derivatives: tuple[Orders, ...] = field(metadata={"static": True})
     points: np.ndarray  # those of each integral in turn, and then those on Dirichlet facets
-    terms: list[Term]
+    integrals: list[Integral]
+    places: list[At]  # the points of each, as its form is told of them
     constraints: Constraints
     args: Values
     projection: tuple[np.ndarray, ...]  # onto the nodes of those facets: rows, points, components, entries
@@ -59,22 +51,13 @@ class Tested:
         given, constraints = system.discretisation.integrals, system.discretisation.constraints
         mesh, fields, args = system.interpolant.mesh, given[0].form.fields, current(system.args)
         degree = max(given[0].degree, 2 * max(f.degree for f in fields) + SURPLUS[mesh.dim])
-        integrals = [
-            Integral.over(
-                i.form,
-                mesh,
-                given[0].elements.unknowns,
-                degree,
-                i.elements.cell,
-                i.elements.side if i.form.on_facets or i.at_points else None,
-            )
-            for i in given
-        ]
         spaces = [Space(mesh, f.element or f.degree) for f in fields]
+        elements = [space.element for space in spaces]
+        integrals = [own.restated(mesh, elements, given[0].cells.unknowns, degree) for own in given]
         dirichlet = Dirichlet(fields, spaces, constraints, args, degree + 2)
         inputs = replace(ResidualArgs.steady(np.zeros(0)), args=args)
-        terms = [Term(i.form, i.elements.unknowns, *_tabulate(i, inputs)) for i in integrals]
-        points = [np.asarray(term.at.x) for term in terms]
+        places = [_points(integral, inputs) for integral in integrals]
+        points = [np.asarray(at.x) for at in places]
         entries: list[tuple[np.ndarray, ...]] = [(*np.zeros((3, 0), int), np.zeros(0))]
         for part in dirichlet.projections:
             matrix, first = part.matrix.tocoo(), sum(map(len, points))
@@ -86,29 +69,30 @@ class Tested:
         orders = np.vstack([units, *(units[1:, None] + units[1:])])[: max(i.form.width for i in given)]
         derivatives = tuple(map(tuple, orders.tolist()))
         projection = tuple(map(np.concatenate, zip(*entries, strict=True)))
-        return cls(derivatives, np.vstack(points), terms, constraints, args, projection), dirichlet
+        return cls(
+            derivatives, np.vstack(points), integrals, places, constraints, args, projection
+        ), dirichlet
 
     def held(self, dirichlet: Dirichlet, time: float) -> tuple[np.ndarray, np.ndarray]:
         """Which rows (N,) read the function between the nodes, and the projection of their data."""
         zero = np.zeros(len(self.constraints.row_of))
         count = sum(sample.weights.size for sample in dirichlet.samples)
-        between = np.zeros((sum(f.size for f in self.terms[0].form.fields), count))
+        between = np.zeros((sum(f.size for f in self.integrals[0].form.fields), count))
         reads = np.isnan(dirichlet.apply(zero, zero, between + np.nan, time))
         return reads, -dirichlet.apply(zero, zero, between, time)
 
     def residual(self, inputs: ResidualArgs, values: Numbers, held: tuple[Numbers, Numbers]) -> jax.Array:
         """(N,). The `states` and the `new` level of `inputs` are jets, and `values` (N,) are the latter's."""
-        inputs, free, start = replace(inputs, args=self.args), jnp.zeros(len(values)), 0
-        ends = np.cumsum([f.size for f in self.terms[0].form.fields])[:-1]
-        for term in self.terms:
-            own = np.s_[start : (start := start + len(term.at.x)), : term.form.width]
-            zs = [
-                jnp.hstack([jet.reshape(len(jet), -1) for jet in jnp.split(state[own], ends, axis=-1)])
-                for state in inputs.states
-            ]
-            at = replace(term.at, t=jnp.full(len(term.at.x), inputs.time))
-            flux = pointwise(term.form.flux, zs, at).reshape(term.tests.shape[:3])
-            free = free.at[term.unknowns].add(jnp.einsum("kqza,kqz->ka", term.tests, flux))
+        inputs = replace(inputs, args=self.args)
+        free = jnp.zeros(len(values) + 1)
+        ends = np.cumsum([f.size for f in self.integrals[0].form.fields])[:-1]
+        start = 0
+        for integral, at in zip(self.integrals, self.places, strict=True):
+            own = np.s_[start : start + len(at.x), : integral.form.width]
+            states = [jnp.split(state[own], ends, axis=-1) for state in inputs.states]
+            now = replace(at, t=jnp.full(len(at.x), inputs.time))
+            free = integral.tested(pointwise(integral.form.integrand.flux, states, now), free)
+            start += len(at.x)
         rows, points, components, entries = self.projection
         between = jnp.asarray(inputs.new)[points, 0, components]
         misses = jax.ops.segment_sum(entries * between, rows, len(values)) - held[1]

@@ -15,7 +15,7 @@ from scipy.optimize import minimize
 
 import jaxprec as jp
 from jaxprec import fem, linalg
-from jaxprec.fem.form import Jet
+from jaxprec.fem.integrand import Jet
 from jaxprec.problems.diffusion import Diffusion
 from jaxprec.system import At
 

@@ -8,7 +8,7 @@ from jax import Array
 
 import jaxprec as jp
 from jaxprec import fem
-from jaxprec.fem.form import Jet
+from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, local, march, stepwise
 from jaxprec.problems.random_data import burgers_modes

@@ -11,7 +11,7 @@ from jax import Array
 import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.fdm.form import Jet as NodalJet
-from jaxprec.fem.form import Jet
+from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, linearised, march, stepwise, wide
 from jaxprec.system import At

@@ -10,7 +10,7 @@ from jax import Array
 
 import jaxprec as jp
 from jaxprec import fem
-from jaxprec.fem.form import Jet
+from jaxprec.fem.integrand import Jet
 from jaxprec.system import At
 
 NOISE = 0.1

@@ -8,7 +8,8 @@ from jax import Array
 
 import jaxprec as jp
 from jaxprec import fdm, fem
-from jaxprec.fem.form import Jet, WeakForm
+from jaxprec.fem.form import WeakForm
+from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, linearised, march, mesh, wide, windowed
 from jaxprec.problems.random_data import two_phases

@@ -12,7 +12,7 @@ from platformdirs import user_cache_path
 
 import jaxprec as jp
 from jaxprec import fem, files
-from jaxprec.fem.form import Jet
+from jaxprec.fem.integrand import Jet
 from jaxprec.problems import multiscale_reference, paper, pinnacle
 from jaxprec.problems.case import Case, Recipe, Sample, layered, local, mesh
 from jaxprec.system import At

@@ -8,7 +8,7 @@ from jax import Array
 
 import jaxprec as jp
 from jaxprec import fdm, fem
-from jaxprec.fem.form import Jet
+from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, march, windowed
 from jaxprec.problems.random_data import two_phases

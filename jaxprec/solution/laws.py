@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import InputError
-from jaxprec.fem.form import Jet
+from jaxprec.fem.integrand import Jet
+from jaxprec.frozen import checked_indices
 from jaxprec.mapping import pointwise
 from jaxprec.solution.batches import Batch
 from jaxprec.solution.contents import Contents
 from jaxprec.system import At, args_at
-from jaxprec.tracing import checked_indices
 from jaxprec.typing import PyTree
 
 Law = Callable[[PyTree, At], PyTree]

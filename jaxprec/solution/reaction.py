@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
@@ -16,6 +15,7 @@ from jaxprec.equations import Step
 from jaxprec.errors import InputError, SingularError
 from jaxprec.fem.space import Space
 from jaxprec.functions import Places
+from jaxprec.kernels import scattered
 from jaxprec.linalg import krylov, solve_on_host
 from jaxprec.linalg.cheapest import multigrid_if_cheaper
 from jaxprec.local.blend import combined
@@ -30,8 +30,7 @@ from jaxprec.solution.contents import Contents
 from jaxprec.solution.supports import Seam, support
 from jaxprec.system import ResidualArgs, System
 from jaxprec.system.args import current
-from jaxprec.tracing import forgetful_jit
-from jaxprec.typing import PyTree
+from jaxprec.typing import Numbers, PyTree
 
 BALANCED = 1e-11  # of the reactions: a smaller sum of the free equations is worth no further factorisation
 
@@ -108,7 +107,7 @@ class Residuals:
         )
         cells, sides = np.divmod(seam.facets, len(xi))
         for integral, fluxes in zip(self.discretisation.integrals, self._fluxes, strict=True):
-            is_inside, width = np.isin(cells, integral.elements.cell), integral.form.width
+            is_inside, width = np.isin(cells, integral.cells.number), integral.form.width
             first = width * sum(self.sizes[: seam.field]) + seam.component
             for side in () if integral.form.on_facets or integral.at_points else np.unique(sides[is_inside]):
                 chosen = is_inside & (sides == side)
@@ -209,21 +208,25 @@ def _mass_inverse(M: sp.csr_array, points: np.ndarray, components: np.ndarray) -
     return lambda b: own.T @ solve(own @ b)
 
 
-def _terms(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array]:
-    residuals, entries = zip(*(i.linearise(inputs) for i in discretisation.integrals), strict=True)
-    return jnp.stack(residuals).sum(axis=0), jnp.concatenate(entries)
+def _residuals(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tuple[Numbers, Numbers]:
+    """Before and after the constraints."""
+    free = np.zeros(len(inputs.new) + 1)
+    for integral in discretisation.integrals:
+        free, _ = integral.added(inputs, None, free, None)
+    return free[:-1], discretisation.constraints.residual(inputs, free)
 
 
-@forgetful_jit
-def _residuals(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array]:
-    free = _terms(discretisation, inputs)[0]
-    return free, discretisation.constraints.residual(inputs, free)
-
-
-@forgetful_jit
-def _jacobians(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tuple[jax.Array, PyTree]:
-    free, entries = _terms(discretisation, inputs)
-    return entries, discretisation.constraints.apply(inputs, free, entries)[1]
+def _jacobians(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tuple[np.ndarray, PyTree]:
+    """The entries of the element matrices, and the constrained Jacobian."""
+    unused, constraints = np.zeros(len(inputs.new) + 1), discretisation.constraints
+    parts = [
+        integral.added(inputs, np.arange(integral.entries), unused, np.zeros(integral.entries + 1))[1][:-1]
+        for integral in discretisation.integrals
+    ]
+    entries = np.concatenate(parts)
+    return entries, constraints.matrix(
+        scattered(constraints.own_entries(inputs), constraints.slot_of, entries)
+    )
 
 
 def _matched(system: System, solution: Contents) -> System:

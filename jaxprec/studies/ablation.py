@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import jaxprec as jp
 from jaxprec import fem, linalg, problems
-from jaxprec.fem.form import Jet
+from jaxprec.fem.integrand import Jet
 from jaxprec.problems import Case, multiscale_reference, paper, poisson
 from jaxprec.problems.case import mesh
 from jaxprec.problems.published import ABLATION

@@ -14,13 +14,13 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
+from jaxprec.frozen import Frozen
 from jaxprec.functions import Interpolant
 from jaxprec.mesh import Mesh, SpaceTimeMesh
 from jaxprec.nets import MLP, Coefficient
 from jaxprec.system.data import PerNode, is_data
 from jaxprec.system.field import Value, Values
 from jaxprec.system.ranges import Parameter, RandomField, is_number
-from jaxprec.tracing import frozen
 from jaxprec.typing import Numbers, PyTree
 
 TAKES = (
@@ -154,7 +154,8 @@ def in_space(args: Args, interpolant: Interpolant | None) -> dict[str, Arg]:
 
     def placed(name: str, function: PyTree) -> Arg:
         assert interpolant is not None
-        space = interpolant.mesh.dim - isinstance(interpolant.mesh, SpaceTimeMesh)
+        dim = interpolant.mesh.dim
+        space = dim - isinstance(interpolant.mesh, SpaceTimeMesh)
         needs = f"The arg {name!r} must map the point x, of shape ({space},), to one number"
         try:
             shape = jax.eval_shape(lambda x: jnp.asarray(function(x)), np.zeros(space)).shape
@@ -164,8 +165,8 @@ def in_space(args: Args, interpolant: Interpolant | None) -> dict[str, Arg]:
             raise InputError(f"{needs}, but it returned shape {shape}.")
         if jax.tree.leaves(function) == [function]:  # a pytree's arrays stay arguments of compiled code
             given = function
-            function = frozen(lambda x: jnp.asarray(given(x)) * np.float64(1), np.zeros(space))
-        return function if space == interpolant.mesh.dim else lambda x: function(x[:space])
+            return Frozen(lambda x: jnp.asarray(given(x[:space])) * np.float64(1), np.zeros(dim))
+        return function if space == dim else Partial(lambda own, x: own(x[:space]), function)
 
     return {
         name: placed(name, arg) if callable(arg) and not isinstance(arg, Coefficient) else arg

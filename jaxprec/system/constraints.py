@@ -8,25 +8,23 @@ Columns are left alone.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
-from jax.typing import DTypeLike
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from jaxprec.errors import InputError
+from jaxprec.kernels import array_module, is_tracing, scattered
 from jaxprec.mesh import Where
-from jaxprec.system.data import Place, at_node
-from jaxprec.system.field import At, Field, Value, Values
+from jaxprec.system.data import Place
+from jaxprec.system.field import F, Field, Value, Values
+from jaxprec.system.given import Given
 from jaxprec.system.residual import ResidualArgs
-from jaxprec.tracing import depends_on_input, frozen
 from jaxprec.typing import Numbers, PyTree
 
 ENTRIES_AT_ONCE = 2**24
@@ -58,16 +56,11 @@ class Prescribed:
 
     points: PyTree  # (k, d), traced if `geometry=` moves them
     unknowns: np.ndarray  # (k, size); N where the component is free or a later condition wins
-    value: jax.tree_util.Partial
+    value: Given
     places: Place | None = None  # of the points in a mesh, which saves searching it for a `PerNode`
 
-    def at(self, inputs: ResidualArgs) -> jax.Array:
-        def value(x: Numbers, place: Place | None) -> jax.Array:
-            return at_node(
-                lambda args: self.value(args, x, inputs.end), inputs.args, x, "A Dirichlet value", place
-            )
-
-        return jax.vmap(value)(self.points, self.places)
+    def at(self, inputs: ResidualArgs) -> Any:
+        return self.value.at(inputs.args, self.points, inputs.end, self.places, "A Dirichlet value")
 
 
 @jax.tree_util.register_dataclass
@@ -75,7 +68,8 @@ class Prescribed:
 class Constraints:
     """Turns an assembler's scattered contributions into the constrained residual and Jacobian.
 
-    All index work is done on the host by `build`; `apply` is pure JAX.
+    `build` does the index work on the host. The other methods run there too, or under JAX's transformations.
+    The sums that they take and give have a last entry for what is to be dropped.
     """
 
     prescribed: list[Prescribed]
@@ -83,7 +77,7 @@ class Constraints:
     images: np.ndarray  # (t,) periodic images, and
     originals: np.ndarray  # (t,) the unknowns that they equal
     slot_of: np.ndarray  # the stored entry that receives each contribution; their number for none
-    constant: np.ndarray  # (nnz,) the entries of the constraints' own rows
+    constant: np.ndarray  # (nnz + 1,) the entries of the constraints' own rows
     indices: Any  # (nnz, 2), sorted and distinct
 
     @classmethod
@@ -115,40 +109,53 @@ class Constraints:
         original = _representatives(np.concatenate(pairs), fixed)
         images = np.flatnonzero((original != np.arange(size)) & ~fixed)
         row_of = np.where(fixed[original], size, original)
+        return cls(prescribed, row_of, images, original[images], *[np.zeros(0)] * 3).coupled(rows, columns)
 
-        ones = np.concatenate([np.flatnonzero(fixed), images])
-        own = np.array([np.r_[ones, images], np.r_[ones, original[images]]])
-        indices, slots = _pattern(own, row_of.astype(np.int32)[rows], columns, size)
-        constant = np.zeros(len(indices), np.int8)
-        constant[slots[: own.shape[1]]] = np.repeat([1, -1], [len(ones), len(images)])
+    def coupled(self, rows: np.ndarray, columns: np.ndarray) -> Constraints:
+        """The same constraints, for contributions to the Jacobian at other places."""
+        size = len(self.row_of)
+        held = np.flatnonzero(self.row_of != np.arange(size))
+        own = np.array([np.r_[held, self.images], np.r_[held, self.originals]])
+        indices, slots = _pattern(own, self.row_of.astype(np.int32)[rows], columns, size)
+        constant = np.zeros(len(indices) + 1, np.int8)
+        constant[slots[: own.shape[1]]] = np.repeat([1, -1], [len(held), len(self.images)])
         slot_of = slots[own.shape[1] :].view(np.uint32)  # so that JAX looks for no negative ones
-        return cls(prescribed, row_of, images, original[images], slot_of, constant, indices)
+        return replace(self, slot_of=slot_of, constant=constant, indices=indices)
 
-    def depend_on_time(self, example: Values) -> bool:
-        return any(depends_on_input(partial(c.value, example, c.points[0]), 0.0) for c in self.prescribed)
+    def as_given(self, fields: Sequence[F]) -> list[F]:
+        """The fields with their Dirichlet and pinned values as they were when these were built."""
+        values = (condition.value for condition in self.prescribed)
+        return [
+            replace(
+                field,
+                dirichlet={where: next(values) for where in field.dirichlet},
+                pin=[(tuple(np.atleast_1d(point)), next(values)) for point, _ in field.pins] or None,
+            )
+            for field in fields
+        ]
 
-    def residual(self, inputs: ResidualArgs, residual: jax.Array) -> jax.Array:
-        """The constrained residual, from the free one (N,)."""
-        u = jnp.asarray(inputs.new)
-        r = jnp.zeros_like(residual).at[self.row_of].add(residual, mode="drop")
-        r = r.at[self.images].set(u[self.images] - u[self.originals])
+    def depend_on_time(self) -> bool:
+        return any(condition.value.depends_on_time for condition in self.prescribed)
+
+    def residual(self, inputs: ResidualArgs, free: Numbers) -> Any:
+        """The constrained residual (N,), from the `free` one."""
+        xp, size = array_module(), len(self.row_of)
+        u = xp.asarray(inputs.new)
+        total = scattered(xp.zeros(size + 1, free.dtype), self.row_of, free[:size])
+        total = scattered(total, self.images, u[self.images] - u[self.originals])
         for condition in self.prescribed:
-            given = condition.at(inputs).astype(r.dtype)
-            r = r.at[condition.unknowns].set(u.at[condition.unknowns].get(mode="clip") - given, mode="drop")
-        return r
+            misses = u[condition.unknowns.clip(max=size - 1)] - condition.at(inputs)
+            total = scattered(total, condition.unknowns, misses)
+        return total[:size]
 
-    def apply(self, inputs: ResidualArgs, residual: jax.Array, entries: jax.Array) -> tuple[jax.Array, BCOO]:
-        """The constrained residual and Jacobian, from the free `residual` (N,) and contributions."""
-        data = self.own_entries(inputs, entries.dtype).at[self.slot_of].add(entries, mode="drop")
-        return self.residual(inputs, residual), self.matrix(data)
+    def own_entries(self, inputs: ResidualArgs) -> Numbers:
+        """The Jacobian's stored entries, before any contribution."""
+        return array_module().asarray(inputs.new_derivative, float) * self.constant
 
-    def own_entries(self, inputs: ResidualArgs, dtype: DTypeLike) -> jax.Array:
-        """The Jacobian's stored entries (nnz,), before any contribution."""
-        return jnp.asarray(inputs.new_derivative, dtype) * self.constant
-
-    def matrix(self, data: jax.Array) -> BCOO:
+    def matrix(self, data: Any) -> BCOO:
         shape = (len(self.row_of),) * 2
-        return BCOO((data, self.indices), shape=shape, indices_sorted=True, unique_indices=True)
+        parts = (data[:-1], self.indices) if is_tracing() else jax.device_put((data[:-1], self.indices))
+        return BCOO(parts, shape=shape, indices_sorted=True, unique_indices=True)
 
 
 def _pattern(
@@ -205,17 +212,10 @@ def _prescribe(
     nowhere: int,
     example: Values,
 ) -> Prescribed:
-    free = np.zeros(field.size, bool)
-
-    def evaluate(args: Values, x: jax.Array, t: jax.Array) -> jax.Array:
-        given, free[:] = field.evaluate(value, At(x, t, _args=args))
-        return given
-
-    # Tracing also checks the shape, and finds the free components.
-    function = frozen(evaluate, example, space.points[0], 0.0)
-    unknowns = np.where(free, nowhere, numbers[nodes])
+    given = Given.of(field, value, space.points.shape[1], example)
+    unknowns = np.where(given.free, nowhere, numbers[nodes])
     places = space.places(nodes) if example and isinstance(space, Located) else None
-    return Prescribed(space.points[nodes], unknowns, jax.tree_util.Partial(function), places)
+    return Prescribed(space.points[nodes], unknowns, given, places)
 
 
 def _pair(space: Space, first: Where, second: Where) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -14,12 +15,12 @@ import numpy as np
 
 from jaxprec.elements.lagrange import standard
 from jaxprec.errors import InputError
+from jaxprec.kernels import array_module
 from jaxprec.mesh import Mesh, SpaceTimeMesh
+from jaxprec.mesh.cell_tree import CellTree, Polynomials
 from jaxprec.mesh.locate import nearest
 from jaxprec.mesh.nodes import cell_nodes
-from jaxprec.nets.cell_tree import CellTree, Polynomials
 from jaxprec.system.field import Values
-from jaxprec.tracing import depends_on_input
 from jaxprec.typing import Numbers, PyTree
 
 Place = tuple[Numbers, Numbers]
@@ -45,8 +46,8 @@ class MeshData(ABC):
         """With its mesh, or an error if the values do not fit that."""
 
     @abstractmethod
-    def at(self, cell: Numbers, xi: Numbers) -> jax.Array:
-        """The value at one `Place`."""
+    def at(self, cell: Numbers, xi: Numbers) -> Numbers:
+        """The value at one `Place`, or at several, whose arrays have a first axis over them."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(values of shape {np.shape(self.values)})"
@@ -77,8 +78,8 @@ class PerCell(MeshData):
             )
         return replace(self, values=values, mesh=mesh)
 
-    def at(self, cell: Numbers, xi: Numbers) -> jax.Array:
-        return jnp.asarray(self.values)[cell]
+    def at(self, cell: Numbers, xi: Numbers) -> Numbers:
+        return array_module().asarray(self.values)[cell]
 
 
 @jax.tree_util.register_dataclass
@@ -107,12 +108,13 @@ class PerNode(MeshData):
             )
         return replace(self, values=values, mesh=mesh)
 
-    def at(self, cell: Numbers, xi: Numbers) -> jax.Array:
+    def at(self, cell: Numbers, xi: Numbers) -> Numbers:
         degree = self.mesh and _degree(self.mesh, len(self.values))
         assert self.mesh is not None and degree
-        shares = Polynomials.of(standard(self.mesh.reference_cell, degree))(xi)
-        own = jnp.asarray(self.values)[jnp.asarray(_nodes[self.mesh][degree])[cell]]
-        return own[0] + (jnp.moveaxis(own - own[0], 0, -1) * shares).sum(axis=-1)
+        xp = array_module()
+        shares = Polynomials.of(standard(self.mesh.reference_cell, degree))(xp.asarray(xi)).T
+        own = xp.asarray(self.values)[xp.asarray(_nodes[self.mesh][degree])[cell].T]
+        return own[0] + ((own - own[0]).T * shares.T).T.sum(axis=0)
 
 
 def is_data(node: object) -> bool:
@@ -149,29 +151,58 @@ def args_at(args: Values, x: Numbers, place: Place | None = None) -> Values:
     }
 
 
-def at_node(
-    function: Callable[[Values], jax.Array], args: Values, x: Numbers, what: str, place: Place | None = None
-) -> jax.Array:
-    """`function` of the args at a point that cells share. It must not read a `PerCell`."""
-    leaves, structure = jax.tree.flatten(args, is_data)
-    blanks = [np.ones(a.values.shape[1:], a.values.dtype) if is_data(a) else a for a in leaves]
+def read_args(args: Values, reads: PyTree, at_nodes: str | None = None) -> Values:
+    """With ones in place of the functions and the data that some code does not read.
 
-    def reads(k: int) -> bool:
-        def probed(value: Numbers) -> jax.Array:
-            return function(args_at(jax.tree.unflatten(structure, [*blanks[:k], value, *blanks[k + 1 :]]), x))
+    Args:
+        args: the system's.
+        reads: in the structure of `at.args`, whether the code depends on each entry.
+        at_nodes: if the code is evaluated where cells meet, its name. It must then read no `PerCell`.
+    """
 
-        return depends_on_input(probed, blanks[k])
-
-    own = jax.tree.unflatten(
-        structure, [a if is_data(a) and reads(k) else blanks[k] for k, a in enumerate(leaves)]
-    )
-    for name, arg in own.items():
-        if any(isinstance(data, PerCell) for data in mesh_data(arg)):
+    def kept(name: str, is_read: bool, arg: PyTree) -> PyTree:
+        if not is_read and (callable(arg) or is_data(arg)):
+            return np.ones(()) if callable(arg) else np.ones(arg.values.shape[1:], arg.values.dtype)
+        if at_nodes and isinstance(arg, PerCell):
             raise InputError(
-                f"{what} reads the arg {name!r} at nodes, where cells meet and a PerCell has no one value. "
-                "Give it as a PerNode, a number or a function of the point."
+                f"{at_nodes} reads the arg {name!r} at nodes, where cells meet and a PerCell has no one "
+                "value. Give it as a PerNode, a number or a function of the point."
             )
-    return function(args_at(own, x, place))
+        return arg
+
+    return {name: jax.tree.map(partial(kept, name), reads[name], arg) for name, arg in args.items()}
+
+
+def kinds_of(args: Values) -> Values:
+    """A pytree whose leaves have the types of those of `at.args`."""
+    return {name: np.ones(()) if callable(arg) else arg for name, arg in args.items()}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class PointArgs:
+    """The args without their data on the mesh, so that compiled code does not depend on that."""
+
+    shared: Values
+
+    @classmethod
+    def split(cls, args: Values, places: Callable[[], Place] | None) -> tuple[PointArgs, PyTree]:
+        """The shared args, and the data at some `places`. Without those, `at` will search for its point."""
+        if places is None or not mesh_data(args):
+            return cls(args), None
+        cells, xi = places()
+        shared = jax.tree.map(lambda arg: None if is_data(arg) else arg, args, is_leaf=is_data)
+        own = jax.tree.map(lambda arg: arg.at(cells, xi) if is_data(arg) else None, args, is_leaf=is_data)
+        return cls(shared), own
+
+    def at(self, x: jax.Array, own: PyTree) -> Values:
+        """What `at.args` holds at the point x, given its row of the data."""
+        if own is None:
+            return args_at(self.shared, x)
+        merged = jax.tree.map(
+            lambda a, b: b if a is None else a, self.shared, own, is_leaf=lambda a: a is None
+        )
+        return args_at(merged, x)
 
 
 def _degree(mesh: Mesh, nodes: int) -> int | None:

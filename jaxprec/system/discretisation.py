@@ -2,9 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-
-import jax
-from jax.experimental.sparse import BCOO
+from dataclasses import replace
+from typing import Any
 
 from jaxprec.system.constraints import Constraints
 from jaxprec.system.evolution import Form
@@ -25,9 +24,11 @@ class Discretisation(ABC):
         """The user's form of each term, with the main one first."""
 
     @abstractmethod
-    def linearise(self, inputs: ResidualArgs) -> tuple[jax.Array, BCOO]:
-        """The constrained residual (N,) and its Jacobian, in pure JAX."""
+    def linearise(self, inputs: ResidualArgs) -> tuple[Any, Any]:
+        """The constrained residual (N,), and its Jacobian as a BCOO if `inputs` has derivatives.
 
-    def residual(self, inputs: ResidualArgs) -> jax.Array:
-        """The residual alone, for those who differentiate it."""
-        return self.linearise(inputs)[0]
+        It works under JAX's transformations. Outside them, its kernels are compiled for no particular mesh.
+        """
+
+    def residual(self, inputs: ResidualArgs) -> Any:
+        return self.linearise(replace(inputs, derivatives=()))[0]

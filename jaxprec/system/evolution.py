@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Protocol
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.system.constraints import Constraints
-from jaxprec.system.data import Place, at_node, places
+from jaxprec.system.data import places
 from jaxprec.system.dofmap import DofMap
-from jaxprec.system.field import At, Field, Value, Values
+from jaxprec.system.field import Field, Value, Values
+from jaxprec.system.given import Given
 from jaxprec.system.source import Source
-from jaxprec.tracing import frozen
 from jaxprec.typing import Numbers
 
 Start = Callable[..., Numbers]
@@ -35,6 +33,8 @@ class Form(Protocol):
     def example(self) -> Values: ...
 
     def is_linear(self) -> bool: ...
+
+    def has_fixed_tangent(self) -> bool: ...
 
     def depends_on_time(self) -> bool: ...
 
@@ -93,11 +93,7 @@ def refuse_time(forms: Sequence[Form], constraints: Constraints) -> None:
 
 
 def _is_evolving(forms: Sequence[Form], constraints: Constraints, has_rates: bool) -> bool:
-    return (
-        has_rates
-        or constraints.depend_on_time(forms[0].example)
-        or any(form.depends_on_time() for form in forms)
-    )
+    return has_rates or constraints.depend_on_time() or any(form.depends_on_time() for form in forms)
 
 
 def _starts(field: Field, order: int, dim: int, example: Values) -> tuple[Start, Start]:
@@ -125,18 +121,10 @@ def _start(field: Field, value: Value | None, dim: int, example: Values, is_rate
             field.name, field.size, "initial_rate=" if is_rate else "initial=", by_name=False
         )
         return _sampled(value, name, is_rate and value.has_rate)
-    if value is None or isinstance(value, float):
-        return lambda args, points, *_: np.full(len(points) * field.size, value or 0.0)
-    function = frozen(
-        lambda args, x, t: field.evaluate(value, At(x, t, _args=args))[0], example, np.zeros(dim), 0.0
-    )
+    given = Given.of(field, 0.0 if value is None else value, dim, example)
 
-    @jax.jit
-    @partial(jax.vmap, in_axes=(None, 0, None, 0))
-    def sample(args: Values, x: jax.Array, t: jax.Array, place: Place | None) -> jax.Array:
-        return at_node(lambda own: function(own, x, t), args, x, "An initial value", place)
-
-    def start(args: Values, points: np.ndarray, time: float, moved: Numbers | None = None) -> jax.Array:
-        return sample(args, points if moved is None else moved, time, places(args, points)).ravel()
+    def start(args: Values, points: np.ndarray, time: Numbers, moved: Numbers | None = None) -> Numbers:
+        where = points if moved is None else moved
+        return given.at(args, where, time, places(args, points), "An initial value").ravel()
 
     return start

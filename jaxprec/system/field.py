@@ -63,6 +63,14 @@ class At:
         return Named(self._args)
 
     @property
+    def has_normal(self) -> bool:
+        return self._normal is not None
+
+    @property
+    def has_metric(self) -> bool:
+        return self._metric is not None
+
+    @property
     def h(self) -> jax.Array:
         """The size of the cell, |det J|^(1/d): the side of a square, or the short one of half a square."""
         if self._h is None:

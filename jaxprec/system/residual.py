@@ -11,9 +11,9 @@ from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
 
 from jaxprec.errors import InputError
+from jaxprec.kernels import kernel
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.field import Values
-from jaxprec.tracing import forgetful_jit
 from jaxprec.typing import Numbers, PyTree
 
 AT_ZERO = (
@@ -28,7 +28,7 @@ class ResidualArgs:
     """The arguments of F(u, u_t, u_tt, t), and what its Jacobian is taken with respect to."""
 
     states: tuple[Numbers, ...]  # u, u_t and u_tt, each (N,)
-    derivatives: tuple[Numbers, ...]  # the derivative of each with respect to the Jacobian's variable
+    derivatives: tuple[Numbers, ...]  # of each in the Jacobian's variable. Empty if no Jacobian is wanted
     time: PyTree
     new: Numbers  # (N,) the level on which the constraints hold,
     end: Numbers  # its time,
@@ -43,21 +43,26 @@ class ResidualArgs:
 
     def at_end(self) -> ResidualArgs:
         """For an equation with no time derivative, which then holds at each level as the constraints do."""
-        return replace(self, states=(self.new,), derivatives=(self.new_derivative,), time=self.end)
+        derivatives = (self.new_derivative,) if self.derivatives else ()
+        return replace(self, states=(self.new,), derivatives=derivatives, time=self.end)
 
 
 def with_args(equations: Partial, args: Values, inputs: ResidualArgs) -> tuple[jax.Array, BCOO]:
     return equations(replace(inputs, args=args))
 
 
-@forgetful_jit
-def jacobian_at(linearise: Partial, inputs: ResidualArgs) -> tuple[jax.Array, BCOO]:
+def jacobian_at(linearise: Partial, inputs: ResidualArgs) -> tuple[Numbers, BCOO]:
+    """A CPU is driven from the host, kernel by kernel. An accelerator takes the whole as one program."""
+    return linearise(inputs) if jax.default_backend() == "cpu" else _as_one_program(linearise, inputs)
+
+
+def residual_at(linearise: Partial, inputs: ResidualArgs) -> PyTree:
+    return jacobian_at(linearise, replace(inputs, derivatives=()))[0]
+
+
+@kernel
+def _as_one_program(linearise: Partial, inputs: ResidualArgs) -> tuple[Numbers, BCOO]:
     return linearise(inputs)
-
-
-@forgetful_jit
-def residual_at(linearise: Partial, inputs: ResidualArgs) -> jax.Array:
-    return linearise(inputs)[0]  # the compiler drops the Jacobian
 
 
 def checked(linearise: Partial, inputs: ResidualArgs, dofs: DofMap) -> tuple[np.ndarray, BCOO]:
@@ -65,7 +70,9 @@ def checked(linearise: Partial, inputs: ResidualArgs, dofs: DofMap) -> tuple[np.
     residual, matrix = jacobian_at(linearise, inputs)
     if isinstance(residual, jax.core.Tracer):
         raise InputError("A System cannot be built under jit, grad or vmap. Use `assemble` for that.")
-    refuse_infinite("A coefficient", np.asarray(matrix.indices)[~np.isfinite(matrix.data), 0], inputs, dofs)
+    refuse_infinite(
+        "A coefficient", np.asarray(matrix.indices)[~np.isfinite(np.asarray(matrix.data)), 0], inputs, dofs
+    )
     return finite(residual, inputs, dofs), matrix
 
 

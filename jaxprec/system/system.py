@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from time import perf_counter
@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike
 from jaxprec import linalg
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant
+from jaxprec.kernels import array_module, is_tracing, kernel
 from jaxprec.linalg.matrices import MatrixLike
 from jaxprec.mesh import Where
 from jaxprec.system.args import Arg, Args, Unknown, current, in_space, replaced
@@ -29,6 +30,7 @@ from jaxprec.system.evolution import Evolution, refuse_time
 from jaxprec.system.ranges import Parameter
 from jaxprec.system.residual import ResidualArgs, checked, jacobian_at, residual_at, with_args
 from jaxprec.system.source import Source
+from jaxprec.typing import PyTree
 
 
 class Geometry(ABC):
@@ -39,7 +41,7 @@ class Geometry(ABC):
         """The system with its mesh where its args now put that."""
 
     @abstractmethod
-    def reads(self, args: Args, names: Iterable[str]) -> list[str]:
+    def reads(self, names: Iterable[str]) -> list[str]:
         """Those of `names` that move it."""
 
 
@@ -138,6 +140,11 @@ class System:
         return self._steady is None
 
     @property
+    def has_fixed_tangent(self) -> bool:
+        """Whether the forms' derivatives in u and its rates, at a given state, are the same at all times."""
+        return self.discretisation is None or all(f.has_fixed_tangent() for f in self.discretisation.forms)
+
+    @property
     def matrix(self) -> BCOO:
         """A of A u = b, in float64. For a nonlinear system, the tangent at its starting guess."""
         return self.require_steady()[0]
@@ -172,13 +179,11 @@ class System:
 
     def residual(self, u: ArrayLike) -> jax.Array:
         """F(u) for `u` of shape (N,), in u's precision. Works under JAX's transformations."""
-        with _precision_of(u) as dtype:
-            return residual_at(self.linearise, self._inputs(u)).astype(dtype)
+        return self._evaluated(lambda inputs: residual_at(self.linearise, inputs), u)
 
     def jacobian(self, u: ArrayLike) -> BCOO:
         """The Jacobian of F at `u`, in u's precision. Works under JAX's transformations."""
-        with _precision_of(u) as dtype:
-            return jacobian_at(self.linearise, self._inputs(u))[1].astype(dtype)
+        return self._evaluated(lambda inputs: jacobian_at(self.linearise, inputs)[1], u)
 
     def reaction(self, solution: Source, where: Where) -> np.ndarray:
         """The residual of a weak form, summed over the unknowns that Dirichlet values hold on `where`.
@@ -233,7 +238,8 @@ class System:
 
     def start(self, time: float) -> np.ndarray:
         """The initial rates and values, (2, N)."""
-        start = np.asarray(self.evolution.start(self.dofs, time, current(self.args)))
+        with jax.enable_x64(True):
+            start = np.asarray(self.evolution.start(self.dofs, time, current(self.args)))
         for row, name in zip(start, ("initial_rate", "initial"), strict=True):
             if len(bad := np.flatnonzero(~np.isfinite(row))):
                 raise InputError(f"{name}= is NaN or infinite for {self.dofs.describe(bad[0])}.")
@@ -251,12 +257,17 @@ class System:
         """Where a steady solve starts, (1, N)."""
         return np.zeros((1, self.size)) if self.is_linear else self.start(0.0)[1:]
 
-    def _inputs(self, u: ArrayLike) -> ResidualArgs:
+    def _evaluated(self, function: Callable[[ResidualArgs], PyTree], u: ArrayLike) -> PyTree:
+        """In u's precision. Outside JAX's transformations it is computed in float64."""
         self.require_steady()
-        state = jnp.asarray(u, dtype=float)
-        if state.shape != (self.size,):
-            raise InputError(f"u has shape {state.shape}, but the system has ({self.size},) unknowns.")
-        return ResidualArgs.steady(state)
+        given = getattr(u, "dtype", None)
+        dtype = given if given in (np.float32, np.float64) else jnp.result_type(float)
+        with jax.enable_x64(True) if dtype == np.float64 or not is_tracing() else nullcontext():
+            state = array_module().asarray(u, dtype=float)
+            if state.shape != (self.size,):
+                raise InputError(f"u has shape {state.shape}, but the system has ({self.size},) unknowns.")
+            result = function(ResidualArgs.steady(state))
+            return result.astype(dtype) if isinstance(result, BCOO) else jnp.asarray(result, dtype)
 
     def __repr__(self) -> str:
         kind = "linear" if self.is_linear else "nonlinear"
@@ -285,14 +296,7 @@ def linearised(discretisation: Discretisation, state: ArrayLike | None) -> tuple
     return matrix, -residual if state is None else matrix @ u - residual
 
 
-@contextmanager
-def _precision_of(u: ArrayLike) -> Iterator[np.dtype]:
-    """float64 for an array of float64, whatever JAX's global precision is."""
-    given = getattr(u, "dtype", None)
-    with jax.enable_x64(True) if given == np.float64 else nullcontext():
-        yield np.dtype(np.float32) if given == np.float32 else jnp.result_type(float)
-
-
+@kernel
 def _affine(
     data: jax.Array, indices: jax.Array, b: jax.Array, inputs: ResidualArgs
 ) -> tuple[jax.Array, BCOO]:

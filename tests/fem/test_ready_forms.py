@@ -7,7 +7,7 @@ import pytest
 
 import jaxprec as jp
 from jaxprec import fem
-from jaxprec.fem.form import Jet
+from jaxprec.fem.integrand import Jet
 from jaxprec.system import At
 
 GRADIENT = np.array([[0.3, -0.2, 0.5], [0.7, 0.1, -0.4], [0.2, 0.6, -0.9]])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxprec as jp
-from jaxprec import fdm, fem, tracing
+from jaxprec import fdm, fem, kernels
 
 MESH, GRID = jp.Mesh.box([0, 0], [1, 1], 3), jp.Grid.box([0, 0], [1, 1], 3)
 FIXED = fem.Field("u", dirichlet={"boundary": 0.0})
@@ -51,7 +51,7 @@ def test_numpy_arrays_stay_usable_in_single_precision():
 
 def test_a_sweep_does_not_keep_its_forms():
     line, alive = jp.Mesh.box(0, 1, 3), []
-    for k in range(1, tracing.PROGRAMS + 4):
+    for k in range(1, kernels.PROGRAMS + 4):
 
         def form(u, v, at, k=k):
             return k * u.grad @ v.grad - v.val

@@ -3,13 +3,10 @@
 `expected.npz` has the values and gradients that each solution gave there.
 """
 
-import shutil
 from pathlib import Path
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 
 import jaxprec as jp
 from jaxprec import fdm, fem
@@ -27,17 +24,23 @@ def sine(at):
 
 def rod(k=2.0, **options):
     u = fem.Field("u", dirichlet={"boundary": 0.0})
-    return fem.system(LINE, u, lambda u, v, at: at.args["k"] * u.grad @ v.grad - v.val, args={"k": k}, **options)
+    return fem.system(
+        LINE, u, lambda u, v, at: at.args["k"] * u.grad @ v.grad - v.val, args={"k": k}, **options
+    )
 
 
 def cavity():
     u = fem.Field("u", shape=(2,), degree=2, dirichlet={"boundary": 0.0, "top": (1.0, 0.0)})
-    return fem.system(jp.Mesh.box([0, 0], [1, 1], 4), [u, fem.Field("p", pin=((0, 0), 0.0))], fem.navier_stokes(1.0))
+    return fem.system(
+        jp.Mesh.box([0, 0], [1, 1], 4), [u, fem.Field("p", pin=((0, 0), 0.0))], fem.navier_stokes(1.0)
+    )
 
 
 def bent():
     u = fem.Field("u", degree=2, dirichlet={"boundary": sine})
-    return fem.system(jp.Mesh.box([0, 0], [1, 1], 5, cell="quad"), u, lambda u, v, at: u.grad @ v.grad - v.val)
+    return fem.system(
+        jp.Mesh.box([0, 0], [1, 1], 5, cell="quad"), u, lambda u, v, at: u.grad @ v.grad - v.val
+    )
 
 
 def lossy():
@@ -99,6 +102,11 @@ MARCHES = {  # each was interrupted in its second callback; its closed form; how
     "fixed-steps": (cooling, jp.March(TIMES), cooled, 3e-2),
     "marched-grid": (cooling_on_grid, jp.March(TIMES, jp.Auto(0.1), scheme="bdf2"), cooled, 3e-2),
     "radau": (cooling, jp.March(TIMES, tol=1e-5), cooled, 1e-5),
-    "gauss": (string, jp.March(TIMES, tol=1e-5), lambda x, t: np.cos(5 * np.pi * t) * np.sin(np.pi * x), 1e-5),
+    "gauss": (
+        string,
+        jp.March(TIMES, tol=1e-5),
+        lambda x, t: np.cos(5 * np.pi * t) * np.sin(np.pi * x),
+        1e-5,
+    ),
 }
 FINISHED = "flow", "complex", "grid", "family", "family-of-marches"

@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprec.elements import Element, Lagrange, ReferenceCell
+from jaxprec.elements import Element, Lagrange, ReferenceCell, chebyshev
 from jaxprec.mapping import with_cofactors
-from jaxprec.nets import chebyshev
 from jaxprec.typing import Numbers, PyTree
 
 REACH = 2.5  # a point further from its cell's centre than this many times the cell's side is drawn in
@@ -32,10 +31,14 @@ class Polynomials:
         table = np.asarray(chebyshev.features(2 * xi.T - 1, _all_degrees(dim, degree)))
         return cls(np.linalg.solve(table.T, element.tabulate(xi)[0]).round(13), degree)
 
-    def __call__(self, xi: Numbers) -> jax.Array:
+    def __call__(self, xi: Numbers) -> Numbers:
+        """From points (..., d), with at most one leading axis, to values (..., nodes)."""
+        features = chebyshev.features(2 * xi.T - 1, _all_degrees(xi.shape[-1], self.degree)).T
         return (
-            chebyshev.features(2 * xi - 1, _all_degrees(len(xi), self.degree))[:, None] * self.weights
-        ).sum(0)
+            features @ self.weights
+            if isinstance(xi, np.ndarray)
+            else (features[..., None] * self.weights).sum(-2)
+        )
 
 
 def _all_degrees(dim: int, degree: int) -> np.ndarray:

@@ -1,0 +1,146 @@
+"""A weak form at one point, as a function of its fields' values and derivatives.
+
+For each field these are an array z of shape (width, components): the value, the derivative along each axis,
+and if the form reads them the d² second derivatives. The form is linear in the test function's z, so its
+derivative with respect to that is a flux g(z), of the same shapes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprec.errors import InputError
+from jaxprec.frozen import Frozen, by_content
+from jaxprec.system import At
+from jaxprec.system.field import Lacking
+from jaxprec.tracing import depends_on_input, switches_on_input
+from jaxprec.typing import Numbers
+
+Z = Sequence[Numbers]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Jet:
+    """A field or a test function at one point. `grad[i, j]` is the derivative of component i along x_j."""
+
+    val: jax.Array
+    grad: jax.Array
+    rates: tuple[jax.Array, ...] = ()
+    second: jax.Array | None = None  # `hess`, in the forms that read it
+
+    @property
+    def hess(self) -> jax.Array:
+        """The second derivatives in space, inside the cell: `hess[..., j, k]` is along x_j and x_k."""
+        if self.second is None:
+            raise Lacking("hess", "u.hess and u.laplacian exist only in a weak form.")
+        return self.second
+
+    @property
+    def laplacian(self) -> jax.Array:
+        """The trace of `hess`, in the field's shape."""
+        return jnp.trace(self.hess, axis1=-2, axis2=-1)
+
+    @property
+    def dt(self) -> jax.Array:
+        """The derivative in time."""
+        if not self.rates:
+            raise InputError("A test function has a time derivative only on a mesh from `Mesh.extrude`.")
+        return self.rates[0]
+
+    @property
+    def dtt(self) -> jax.Array:
+        """The second derivative in time."""
+        if len(self.rates) < 2:
+            raise InputError(
+                "Only a field that is marched has dtt. On a space-time mesh, integrate by parts: "
+                "`- u.dt * v.dt`."
+            )
+        return self.rates[1]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Integrand:
+    """Its methods take `states`: the z of the fields, and then those of any time derivatives.
+
+    Attributes:
+        function: of the fields' jets, the test functions' jets and the point.
+    """
+
+    function: Frozen
+
+    def __call__(self, states: Sequence[Z], test: Z, at: At) -> jax.Array:
+        padded = [*states, *[self.zeros] * (3 - len(states))]
+        return self.function(self.jets(*padded), self.jets(test), at).astype(float)
+
+    @property
+    def zeros(self) -> list[np.ndarray]:
+        """A z of zeros."""
+        return [np.zeros((_width(jet), jet.val.size)) for jet in self.function.example[0]]
+
+    @property
+    def at(self) -> At:
+        """An example of the point, with all that the form is told of it."""
+        return self.function.example[2]
+
+    @property
+    def time_orders(self) -> list[int]:
+        """The highest time derivative of each field that the form uses."""
+        return [2 if jet.rates[1] else int(jet.rates[0]) for jet in self.function.reads[0]]
+
+    def jets(self, z: Z, *rates: Z) -> list[Jet]:
+        """Each field's jet, from its z and from those of any time derivatives."""
+        jets = []
+        for k, like in enumerate(self.function.example[0]):
+            dim = like.grad.shape[-1]
+            own = jnp.asarray(z[k])
+            grad = own[1 : 1 + dim].T.reshape(like.grad.shape)
+            hess = None if like.second is None else own[1 + dim :].T.reshape(like.second.shape)
+            own_rates = tuple(rate[k][0].reshape(like.val.shape) for rate in rates)
+            jets.append(Jet(own[0].reshape(like.val.shape), grad, own_rates, hess))
+        return jets
+
+    def flux(self, states: Sequence[Z], at: At) -> Z:
+        return jax.grad(self, argnums=1)(states, self.zeros, at)
+
+    @by_content
+    def is_linear(self) -> bool:
+        """Whether it is affine in the fields and their time derivatives."""
+        jets, tests, at = self.function.example
+        value = partial(self._of_jets, tests=tests, at=at)
+        return not (switches_on_input(value, jets) or depends_on_input(_slope(value, jets), jets))
+
+    @by_content
+    def is_linear_in_test(self) -> bool:
+        jets, tests, at = self.function.example
+        return not depends_on_input(_slope(lambda own: self.function(jets, own, at), tests), tests)
+
+    @by_content
+    def has_fixed_tangent(self) -> bool:
+        """Whether its derivative in the fields is the same at all times."""
+        jets, tests, at = self.function.example
+
+        def slope(t: jax.Array) -> jax.Array:
+            return _slope(partial(self._of_jets, tests=tests, at=replace(at, t=t)), jets)(jets)
+
+        return not (self.function.reads[2].t and depends_on_input(slope, at.t))
+
+    def _of_jets(self, jets: Sequence[Jet], tests: Sequence[Jet], at: At) -> jax.Array:
+        return self.function(jets, tests, at)
+
+
+def _width(jet: Jet) -> int:
+    dim = jet.grad.shape[-1]
+    return 1 + dim + (0 if jet.second is None else dim**2)
+
+
+def _slope(function: Callable[[Any], jax.Array], direction: Any) -> Callable[[Any], jax.Array]:
+    return lambda x: jax.jvp(function, (x,), (direction,))[1]

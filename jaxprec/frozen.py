@@ -1,0 +1,145 @@
+"""A user's function as it was when it was traced, and known by what it computes."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache, wraps
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from jaxprec.errors import InputError
+from jaxprec.typing import PyTree
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+@jax.tree_util.register_static
+class Frozen:
+    """A function of pytrees of arrays, whatever later becomes of the variables that it closes over.
+
+    Two are equal if their traces are. So compiled code that takes one serves the other too.
+
+    A trace holds for one precision, so in the other the function itself is called. So it is for fractions in
+    place of integers, and for complex numbers in place of real ones.
+    """
+
+    def __init__(self, function: Callable[..., jax.Array], *example: PyTree) -> None:
+        # While a trace holds the user's own NumPy array, JAX takes that array to have the trace's precision.
+        # So keep copies, and trace a fresh function, whose trace JAX will not cache.
+        with checked_indices():
+            traced = jax.make_jaxpr(lambda *arguments: function(*arguments))(*example)
+        constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in traced.consts]
+        self._program = ClosedJaxpr(traced.jaxpr, constants)
+        self._function = function
+        self._precision = jnp.result_type(float)
+        self._structure = jax.tree.structure(example)
+        self._content = self._structure, _content(self._program)
+        self._hash = hash(self._content)
+
+    def __call__(self, *arguments: PyTree) -> jax.Array:
+        if not self._fits(arguments):
+            return self._function(*arguments)
+        pairs = zip(jax.tree.leaves(arguments), self._program.in_avals, strict=True)
+        return jaxpr_as_fun(self._program)(*(jnp.asarray(x, aval.dtype) for x, aval in pairs))[0]
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Frozen) and self._content == other._content)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def example(self) -> PyTree:
+        """Ones, in the shapes and types of its arguments."""
+        leaves = [np.ones(aval.shape, aval.dtype) for aval in self._program.in_avals]
+        return jax.tree.unflatten(self._structure, leaves)
+
+    @cached_property
+    def reads(self) -> PyTree:
+        """In the structure of its arguments, whether the result depends on each."""
+        return jax.tree.unflatten(self._structure, dce_jaxpr(self._program.jaxpr, [True])[1])
+
+    @property
+    def holds_tracers(self) -> bool:
+        """Whether it closes over values of a transformation, which no cache may outlive."""
+        return any(isinstance(c, jax.core.Tracer) for c in self._program.consts)
+
+    def promoted(self, *arguments: PyTree) -> Frozen:
+        """Itself, or a new trace if that is needed for numbers of the types of these `arguments`."""
+        if self._fits(arguments):
+            return self
+        pairs = zip(jax.tree.leaves(arguments), self._program.in_avals, strict=True)
+        leaves = [np.ones(aval.shape, jnp.result_type(x, aval.dtype)) for x, aval in pairs]
+        return Frozen(self._function, *jax.tree.unflatten(self._structure, leaves))
+
+    def _fits(self, arguments: PyTree) -> bool:
+        pairs = zip(jax.tree.leaves(arguments), self._program.in_avals, strict=True)
+        is_castable = all(np.can_cast(getattr(x, "dtype", type(x)), a.dtype, "same_kind") for x, a in pairs)
+        return is_castable and jnp.result_type(float) == self._precision
+
+
+def by_content(method: Callable[[S], T]) -> Callable[[S], T]:
+    """Remember a method's result for all the objects that are equal, through their `Frozen` functions."""
+    remembered = lru_cache(16)(method)
+
+    @wraps(method)
+    def call(self: S) -> T:
+        frozen = jax.tree.leaves(self, lambda node: isinstance(node, Frozen))
+        return method(self) if any(own.holds_tracers for own in frozen) else remembered(self)
+
+    return call
+
+
+@contextmanager
+def checked_indices() -> Iterator[None]:
+    """Refuse `at.x[2]` in two dimensions, which JAX would read as `at.x[1]`."""
+    before = jax.config.values["jax_check_static_indices"]
+    jax.config.update("jax_check_static_indices", True)
+    try:
+        yield
+    except IndexError as error:
+        raise InputError(
+            f"A function of the point indexes beyond the end of an array: {error}. at.x and the last axis of "
+            "grad have one entry for each dimension of space, counted from 0; time is at.t."
+        ) from error
+    finally:
+        jax.config.update("jax_check_static_indices", before)
+
+
+def _content(part: Any) -> Hashable:
+    """A program, or one of its parameters, as nested tuples. What cannot be compared equals nothing else."""
+    if isinstance(part, ClosedJaxpr | Jaxpr):
+        program: Any = getattr(part, "jaxpr", part)
+        return _content(list(getattr(part, "consts", ()))), _statements(program)
+    if isinstance(part, list | tuple):
+        return tuple(map(_content, part))
+    if isinstance(part, jax.core.Tracer):
+        return object()
+    if isinstance(part, np.ndarray | np.generic | jax.Array | float | complex):
+        array = np.asarray(part)
+        return array.shape, array.dtype, hashlib.blake2b(array.tobytes()).digest()
+    return part if isinstance(part, Hashable) else object()
+
+
+def _statements(program: Jaxpr) -> Hashable:
+    numbers: dict[object, int] = {}
+
+    def operand(variable: Any) -> Hashable:
+        if isinstance(variable, Literal):
+            return variable.aval, _content(np.asarray(variable.val))
+        return variable.aval, numbers.setdefault(variable, len(numbers))
+
+    inputs = tuple(map(operand, [*program.constvars, *program.invars]))
+    equations = tuple(
+        (e.primitive, _content(list(e.params.items())), *map(operand, [*e.invars, *e.outvars]))
+        for e in program.eqns
+    )
+    return inputs, equations, tuple(map(operand, program.outvars))

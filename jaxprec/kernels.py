@@ -1,0 +1,100 @@
+"""Code that runs in two ways: traced as a whole, or from the host, through kernels of a fixed length.
+
+A kernel's program then depends on no mesh, and is compiled once.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, partial, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+from jaxprec.mapping import pointwise
+from jaxprec.typing import Numbers, PyTree
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+PROGRAMS = 24  # for different forms, that one kernel keeps
+POINTS = 2**12  # in one call of a kernel
+BOUNDARY_POINTS = 2**9
+
+QUICKLY: dict[str, Any] = {
+    "xla_backend_optimization_level": 1,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_parallel_codegen_split_count": 2,
+}
+"""`compiler_options` that halve a CPU's time to compile. JAX refuses them inside another transformation."""
+if jax.__version_info__ < (0, 11):
+    QUICKLY["xla_cpu_use_fusion_emitters"] = False
+
+with jax.ensure_compile_time_eval():
+    _UNTRACED = get_opaque_trace_state()
+
+
+def is_tracing() -> bool:
+    """Whether the caller runs under jit, vmap, grad or another of JAX's transformations."""
+    return get_opaque_trace_state() != _UNTRACED
+
+
+def array_module() -> Any:
+    """For index work: `jax.numpy` under a transformation, and otherwise NumPy."""
+    return jnp if is_tracing() else np
+
+
+def kernel(function: Callable[P, T]) -> Callable[P, T]:
+    """`jax.jit` for a function of pytrees that may hold a user's form. It keeps only the latest programs.
+
+    A plain `jit` would keep every form of a sweep alive, with its megabytes of compiled code. Under a
+    transformation, the function is traced into the caller's program.
+    """
+
+    @lru_cache(PROGRAMS)
+    def compiled(structure: Any) -> Callable[..., T]:
+        def flat(leaves: list[jax.Array]) -> T:  # or JAX's own caches would keep the structure
+            arguments, named = jax.tree.unflatten(structure, leaves)
+            return function(*arguments, **named)
+
+        flat.__name__ = function.__name__
+        return jax.jit(flat, compiler_options=QUICKLY)
+
+    @wraps(function)
+    def call(*arguments: P.args, **named: P.kwargs) -> T:
+        if is_tracing():
+            return function(*arguments, **named)
+        leaves, structure = jax.tree.flatten((arguments, named))
+        return compiled(structure)(leaves)
+
+    return call
+
+
+def over_rows(function: Callable[..., T], rows: PyTree, length: int) -> T:
+    """`vmap(function)(*rows)`, where `function` is a pytree. From the host it goes `length` at a time."""
+    if is_tracing():
+        return pointwise(function, *rows)
+    count = len(jax.tree.leaves(rows)[0])
+    pieces = []
+    for start in range(0, count, length):
+        chosen = np.arange(start, start + length).clip(max=count - 1)
+        pieces.append(_mapped(function, jax.tree.map(partial(np.take, indices=chosen, axis=0), _host(rows))))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)
+
+
+def scattered(total: Any, places: Numbers, terms: Numbers) -> Any:
+    """`total` plus each of the `terms` at its place. On the host, `total` itself is changed."""
+    if is_tracing():
+        return jnp.asarray(total).at[places].add(jnp.reshape(terms, places.shape).astype(total.dtype))
+    np.add.at(total, places.ravel(), np.asarray(terms).ravel())
+    return total
+
+
+@kernel
+def _mapped(function: Callable[..., T], rows: PyTree) -> T:
+    return pointwise(function, *rows)
+
+
+def _host(tree: T) -> T:
+    return jax.tree.map(np.asarray, tree)
