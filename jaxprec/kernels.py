@@ -24,7 +24,6 @@ BOUNDARY_POINTS = 2**9
 
 QUICKLY: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
-    "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_parallel_codegen_split_count": 2,
 }
 """`compiler_options` that halve a CPU's time to compile. JAX refuses them inside another transformation."""

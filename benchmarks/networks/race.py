@@ -80,6 +80,8 @@ def preconditioned(degree: int, method: str) -> Curve:
         scores(jp.solve(system, jp.Direct()))
     elif method == "Train":
         jp.solve(system, jp.Train(12_000, adam(12_000)), net=flax_mlp(), callback=scores, callback_every=100)
+    elif method == "Auto":
+        jp.solve(system, jp.Auto(1e-4, steps=600), net=flax_mlp(), callback=scores)
     else:
         jp.solve(system, jp.Auto(1e-5), net=jp.LocalMLPs(), callback=scores)
     return scores.curve
@@ -89,21 +91,22 @@ RUNS = {
     "Ordinary PINN: Flax MLP, Adam": (pinn, "Adam", 0.01),
     "Ordinary PINN: the same MLP, SOAP": (pinn, "SOAP", 0.01),
     "Preconditioned: the same MLP and Adam": (preconditioned, 1, "Train"),
-    "Preconditioned: LocalMLPs, Auto": (preconditioned, 3, "Auto"),
+    "Preconditioned: the same MLP, Auto": (preconditioned, 2, "Auto"),
+    "Preconditioned: LocalMLPs, Auto": (preconditioned, 3, "LocalMLPs"),
 }
 CLASSICAL = "No network: Direct(), degrees 1 to 4"
 
 
 def draw(curves: dict[str, Curve], path: Path) -> None:
-    figure, axes = plt.subplots(figsize=(7, 3.8), layout="constrained")
+    figure, axes = plt.subplots(figsize=(7, 4.4), layout="constrained")
     for name, curve in curves.items():
         axes.loglog(*np.transpose(curve), "o" if name == CLASSICAL else "-", label=name)
     axes.set(
         xlabel="seconds on two CPU cores, from a cold start", ylabel="relative L2 error", title="poisson2d-c"
     )
-    ticks = [1, 2, 5, 10, 20, 50]
+    ticks = [0.5, 1, 2, 5, 10, 20]
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
     axes.grid(alpha=0.3)
-    axes.legend(loc="lower right", fontsize="small")
+    figure.legend(loc="outside lower center", ncols=2, fontsize="small")
     figure.savefig(path, dpi=110)

@@ -56,7 +56,7 @@ class GlobalFit(Fit):
         memory = memory or self._first_memory()
         count = memory["rows"]
         errors = [*memory["errors"], float(self.errors.max())]  # since the sample has had this size
-        is_slow = len(errors) > 8 and min(errors) > min(errors[: 1 + len(errors) // 2]) / 2
+        is_slow = len(errors) > ANNEALING and min(errors) > min(errors[: 1 + len(errors) // 2]) / 2
         if is_slow and self.can_grow(memory):
             count = min(2 * count, self.most_rows)
             errors = errors[-1:]
