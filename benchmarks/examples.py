@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jaxprec as jp
 
-NAMES = ("plate", "elasticity", "cylinder", "reaction_diffusion", "membrane", "scikit_fem")
+NAMES = ("plate", "elasticity", "cylinder", "reaction_diffusion", "membrane")
 
 
 def solve(name: str, method: jp.Direct | None) -> jp.Report:
@@ -24,18 +24,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES)
     print(
-        "| Example | Unknowns | Coefficients | Estimated error | Distance from Direct | s | Direct, s |\n"
+        "| Example | Unknowns | Degree | Estimated error | Distance from Direct | s | Direct, s |\n"
         + "|---" * 7
         + "|"
     )
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for name in parser.parse_args().names:
             ours, direct = (pool.apply(solve, (name, method)) for method in (None, jp.Direct()))
-            errors = (None, ours.error) if ours.distance is None else (ours.error, ours.distance)
+            errors = ours.error, ours.distance
             cells = [
                 name,
                 ours.unknowns,
-                ours.parameters,
+                max((getattr(ours, "degrees", None) or {"": "-"}).values()),
                 *("-" if e is None else f"{e:.1e}" for e in errors),
             ]
             cells += [f"{sum(report.seconds.values()):.1f}" for report in (ours, direct)]

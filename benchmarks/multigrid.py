@@ -65,7 +65,7 @@ def direct(path: str, is_direct: bool = True) -> dict[str, Any]:
         return found | {"error": float(np.std(solution(x.T)[:, 0] - exact(x)) / 0.5**1.5)}
 
 
-def patches(path: str) -> dict[str, Any]:
+def default(path: str) -> dict[str, Any]:
     return direct(path, False)
 
 
@@ -164,7 +164,7 @@ def _cost(started: float, values: np.ndarray) -> dict[str, Any]:
     return cost | {"norm": float(np.linalg.norm(values))}
 
 
-RUNS = {run.__name__: run for run in (direct, skfem_pyamg, patches, cycles, elasticity, stokes)}
+RUNS = {run.__name__: run for run in (direct, skfem_pyamg, default, cycles, elasticity, stokes)}
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from jaxprec import powers
 from jaxprec.errors import InputError
 from jaxprec.typing import PyTree
 
@@ -66,6 +67,15 @@ class Frozen:
     def reads(self) -> PyTree:
         """In the structure of its arguments, whether the result depends on each."""
         return jax.tree.unflatten(self._structure, dce_jaxpr(self._program.jaxpr, [True])[1])
+
+    def powers_of(self, place: int) -> powers.Powers:
+        """Bounds on the powers in which the argument at that place enters the result."""
+        given = [
+            powers.LINEAR if k == place else powers.CONSTANT
+            for k, argument in enumerate(self.example)
+            for _ in jax.tree.leaves(argument)
+        ]
+        return powers.powers(self._program.jaxpr, given)[0]
 
     @property
     def holds_tracers(self) -> bool:

@@ -65,7 +65,8 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
         if is_tracing():
             return function(*arguments, **named)
         leaves, structure = jax.tree.flatten((arguments, named))
-        return compiled(structure)(leaves)
+        with jax.default_matmul_precision("highest"):  # as in a solve, or that would compile it again
+            return compiled(structure)(leaves)
 
     return call
 

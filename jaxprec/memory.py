@@ -1,8 +1,7 @@
-"""Refusing what cannot fit in memory, before any of it is allocated, and bounding caches."""
+"""Refusing what cannot fit in memory, before any of it is allocated."""
 
 import contextlib
 import functools
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -54,27 +53,17 @@ def require_factors(A: sp.csr_array) -> None:
 
 
 def cut_width(A: sp.csr_array) -> float:
-    """About the unknowns in a cut through the mesh: the widest level of a breadth-first search."""
+    """About the unknowns in a cut through the mesh: the narrowest middle level of a breadth-first search."""
     if not np.diff(A.indptr).max() < 1000 > np.bincount(A.indices).max():
         return 0.0  # one dense line makes every level wide
     graph = sp.csr_array((np.ones(A.nnz), A.indices, A.indptr), A.shape)
     parts = connected_components(graph, directed=False)[1]  # a corner that is held is one of its own
     levels = dijkstra(graph, directed=False, indices=np.argmax(parts == np.bincount(parts).argmax()))
-    return float(np.bincount(levels[np.isfinite(levels)].astype(int)).max())
+    levels = levels[np.isfinite(levels)].astype(int)
+    first, last = np.quantile(levels, [1 / 3, 2 / 3]).astype(int)
+    return float(np.bincount(levels)[first : last + 1].min())
 
 
 def factor_bytes(A: sp.csr_array, width: float) -> float:
     """Factors in a good order have 4 `width`² entries or more, and in two dimensions several times that."""
     return 12 * (A.nnz + 4.0 * width**2)
-
-
-@dataclass
-class Budget:
-    """How many more numbers a cache may keep. What it may not is computed again at each use."""
-
-    left: int = 2**26
-
-    def grants(self, count: int) -> bool:
-        is_granted = count <= self.left
-        self.left -= count * is_granted
-        return is_granted

@@ -1,35 +1,36 @@
 """`solve`: from a System and a method to a Solution."""
 
+from __future__ import annotations
+
 import logging
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from functools import partial
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import jax
 import numpy as np
-from flax import nnx
 from jax.typing import DTypeLike
-from threadpoolctl import threadpool_limits
 
-from jaxprec.core import Clock, Context, Method, Methods, ObjectiveBuilder, Problem, as_method
+from jaxprec.adapt.degrees import restated
+from jaxprec.adapt.refine import Refine
+from jaxprec.core import Clock, Context, Methods, ObjectiveBuilder, Problem
 from jaxprec.core.factors import Factors
 from jaxprec.errors import InputError
-from jaxprec.methods import Auto, Family
-from jaxprec.methods.objective import with_objective
-from jaxprec.methods.seeds import seeded
-from jaxprec.nets import LocalMLPs
-from jaxprec.nets.ansatz import Ansatz, checked
-from jaxprec.nets.model import PRECISION
-from jaxprec.objectives import Nodal
+from jaxprec.functions import Interpolated
+from jaxprec.methods.plan import Plan, planned
+from jaxprec.parametric.expansion import Expansion
 from jaxprec.progress import shown
 from jaxprec.runtime import Checkpoints, Monitor, drive
 from jaxprec.solution import Solution
 from jaxprec.system import System
 from jaxprec.system.complex_valued import ComplexSystem, Paired
+from jaxprec.typing import Ansatz
+
+if TYPE_CHECKING:
+    from flax import nnx
 
 WARNINGS = {
     "diverged": "Training diverged after step {}: the loss became NaN or infinite, and the solution is the "
@@ -39,6 +40,7 @@ WARNINGS = {
     "interrupted": "Training was interrupted. The solution is the best so far, that of step {}.",
 }
 
+ON_HOST = "{} solves on the host, with no network, and did not use {}=."
 UNUSED_START = (
     "The system is steady and linear, so its solution does not depend on start=, which was not used. To "
     "train an MLP further, pass net=solution.net."
@@ -76,14 +78,14 @@ def solve(
         start: a solution with the system's fields, from any mesh or method, in place of their `initial`.
             Newton's method starts there. A march takes its last values, and for `u.dtt` their rate.
         net: `LocalMLPs()`, or any NNX module from one point (d,), scaled to [-1, 1], to (components,), which
-            are scaled back to each field's size. It is not changed. Without it `Auto` fits polynomials on
-            patches of the mesh, and the other methods train an `MLP`.
+            are scaled back to each field's size. It is not changed. Without it `Auto` trains none, and raises
+            the degree. The other methods then train an `MLP`.
         ansatz: `ansatz(x, y)` is the solution (components,) at the point x (d,), where the network's output
             is y, which is then not scaled. x and the result are in the problem's own units. In a march, x is
             in space alone.
         objective: what `Train`, `GaussNewton` and `Auto` minimise: "nodal", the residual of the network's
             values at the nodes; "variational", that of its own values and derivatives; or a builder of your
-            own. By default "nodal", except for the polynomial patches.
+            own. By default "nodal". Naming one asks for a network.
         seed: for sampling, and for the first weights of `LocalMLPs` and of an `MLP` with no seed of its own.
         dtype: the network's precision. By default float64 for `LocalMLPs`, and float32 for others.
         callback: called with the solution so far, every few steps or after each window of a march, and less
@@ -94,8 +96,8 @@ def solve(
         checkpoint: a folder in which to keep the state of training. The same call resumes from it, and ends
             as an unbroken run would.
         checkpoint_seconds: the time between two checkpoints.
-        devices: JAX devices, such as `jax.devices()`, over which to spread the points and time steps. If they
-            belong to several processes, those share out the polynomial patches and their cells too.
+        devices: JAX devices, such as `jax.devices()`, over which to spread the points and time steps.
+            A solve with no network runs on the host.
 
     Returns:
         The solution as a function of the point, with its `values` at the unknowns and its `report`.
@@ -114,8 +116,6 @@ def solve(
         raise InputError(
             f"Expected a System, not {type(system).__name__}. For a matrix, see System.from_matrix."
         )
-    if not isinstance(net, nnx.Module | None):
-        raise InputError(f"net must be an instance of flax.nnx.Module, not {net!r}.")
     if callback_every is not None and not (
         callback and isinstance(callback_every, int | np.integer) and callback_every > 0
     ):
@@ -145,35 +145,34 @@ def solve(
         system = system.parts
     if start is not None:
         system = _started(system, start)
-    if ansatz is not None:
-        ansatz = checked(ansatz, system.dofs.dim, system.dofs.outputs)
     logger.info("Solving %s", system)
     checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_seconds)
-    chosen, clock = _chosen(system, method, checkpoints.defaults), Clock({"assembly": system.seconds})
-    usual = np.float64 if isinstance(net, LocalMLPs) else np.float32
-    precision = usual if dtype is None else dtype
+    clock = Clock({"assembly": system.seconds})
+    precision = np.float32 if dtype is None else dtype
     context = Context(clock, seed, precision, tuple(devices or ()), checkpoints.defaults, callback_every)
-    if seed and net is not None and context.defaults > 3:
-        net = seeded(net, seed, chosen, system, is_nodal=objective in (None, "nodal"))
-    problem = Problem(system, context, Factors(clock, system.dofs), Nodal.build, net, ansatz=ansatz)
-    is_double = dtype is None or np.dtype(dtype) == np.float64  # as the polynomial patches are
-    special = chosen.specialised(problem) if is_double and objective in (None, "variational") else chosen
-    # Patches are small matrices, on which BLAS's threads gain nothing, and stall if the cores are shared.
-    threads = nullcontext if special is chosen else partial(threadpool_limits, 1, "blas")
-    chosen = with_objective(chosen, system, objective) if special is chosen else special
+    problem = Problem(system, context, Factors(clock, system.dofs), net=net, ansatz=ansatz)
+    plan = planned(problem, method, objective, is_single=dtype is not None and np.dtype(dtype) == np.float32)
+    if not plan.is_classical or net is not None or ansatz is not None:
+        with clock.phase(None):
+            problem = _for_networks(problem, plan, dtype)
     with shown("training", progress, total=_length(method), unit=" steps") as bar:
         clock.on_phase = lambda name: bar.set_description_str(name or "training", refresh=False)
-        monitor = Monitor(system, clock, bar, callback, jax.config.values["jax_enable_x64"], callback_every)
-        with jax.enable_x64(True), jax.default_matmul_precision(PRECISION), threads():
-            solution = monitor.solution(iterate := drive(chosen, problem, monitor, checkpoints))
+        monitor = Monitor(problem, plan, bar, callback, jax.config.values["jax_enable_x64"], callback_every)
+        with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+            if plan.chooser:
+                problem = _on_chosen(problem, plan.chooser, monitor)
+            iterate = drive(plan, problem, monitor, checkpoints)
+            solution = monitor.solution(iterate)
     logger.info("Finished\n%s", solution.report)
-    messages = [WARNINGS.get(iterate.stopped, "").format(iterate.steps), *iterate.warnings]
-    if not solution.function.is_traceable:
+    messages = [
+        WARNINGS.get(iterate.stopped, "").format(iterate.steps),
+        *iterate.warnings,
+        *monitor.judge.warnings,
+    ]
+    if isinstance(solution.function, Interpolated | Expansion):
         unused = {"net": net, "ansatz": ansatz, "devices": devices}
-        given = [name for name, value in unused.items() if value is not None]
-        messages += [
-            f"Direct() solves on the host, with no network, and did not use {name}=." for name in given
-        ]
+        name = "Direct()" if solution.report.degrees is None else "Auto"
+        messages += [ON_HOST.format(name, key) for key, value in unused.items() if value is not None]
     for message in filter(None, dict.fromkeys(messages)):
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return solution
@@ -191,16 +190,34 @@ def _started(system: System, start: Solution) -> System:
     return system
 
 
-def _chosen(system: System, given: Methods | None, defaults: int) -> Method:
-    """Every Newton step gets Auto's whole budget, so a nonlinear system's is smaller."""
-    default = Auto() if system.is_linear or defaults == 1 else Auto(budget=(5e-4, 20_000))
-    method = default if given is None else as_method(given)
-    if system.inferred and method.handles != "unknowns":
-        raise InputError(
-            f"The system has the unknowns {system.inferred}. Recover them with jp.solve(system, "
-            "jp.Invert(observations)), or give them values with system.at(name=value)."
+def _for_networks(problem: Problem, plan: Plan, dtype: DTypeLike | None) -> Problem:
+    """With the nodal objective, and the user's network and ansatz checked. Only this imports Flax."""
+    from flax import nnx
+
+    from jaxprec.methods.seeds import seeded
+    from jaxprec.neural.nets import LocalMLPs
+    from jaxprec.neural.nets.ansatz import checked
+    from jaxprec.neural.objectives import Nodal
+
+    net, system, context = problem.net, problem.system, problem.context
+    if not isinstance(net, nnx.Module | None):
+        raise InputError(f"net must be an instance of flax.nnx.Module, not {net!r}.")
+    if dtype is None and isinstance(net, LocalMLPs):
+        context = replace(context, dtype=np.float64)
+    if context.seed and net is not None and context.defaults > 3:
+        net = seeded(net, context.seed, plan.method, system, is_nodal=plan.given[1] in (None, "nodal"))
+    ansatz = None if problem.ansatz is None else checked(problem.ansatz, system.dofs.dim, system.dofs.outputs)
+    return replace(problem, context=context, builder=Nodal.build, net=net, ansatz=ansatz)
+
+
+def _on_chosen(problem: Problem, chooser: Refine, monitor: Monitor) -> Problem:
+    """The problem on a discretisation that is fine enough. Its classical solution only judges the network."""
+    with problem.clock.phase("refining"):
+        system, reference = chooser.chosen(
+            restated(replace(problem, context=replace(problem.context, clock=Clock({}))), problem.system)
         )
-    return Family(given) if system.ranges and method.handles in (None, "time") else method
+    monitor.judge.use(reference, 2 * chooser.target)
+    return replace(problem, system=system, factors=Factors(problem.clock, system.dofs))
 
 
 def _length(given: object) -> int | None:

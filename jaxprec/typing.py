@@ -1,6 +1,6 @@
 """Names for the types that every layer passes around."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -20,3 +20,6 @@ Header: TypeAlias = dict[str, Any]
 """A JSON object in a stored file."""
 
 Arrays: TypeAlias = dict[str, np.ndarray]
+
+Ansatz = Callable[[jax.Array, jax.Array], jax.Array]
+"""From a point (d,) and the network's output (components,) to the solution there, in the problem's units."""

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 START = """
-import os
+import os, sys
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 import jax.numpy as jnp, numpy as np
@@ -23,6 +23,7 @@ sol = jp.solve(fem.system(jp.Mesh.box([0, 0], [1, 1], 40), u, form))
 x = np.random.default_rng(0).uniform(size=(500, 2))
 assert sol.report.stopped == "tolerance"
 assert abs(sol(x)[:, 0] - np.sin(np.pi * x).prod(axis=1)).max() < 1e-6
+assert sol.report.error < 1e-6 and not {"flax", "optax", "meshio"} & sys.modules.keys()
 """
 
 MARCH = """
@@ -31,7 +32,7 @@ heat = fem.system(jp.Mesh.box(0, 1, 30), u, lambda u, v, at: u.dt * v.val + 1e-3
 times = np.linspace(0, 30, 11)
 x = np.c_[np.linspace(0, 1, 50), np.full(50, 30.0)]
 exact = np.sin(np.pi * x[:, 0]) * np.exp(-0.03 * np.pi**2)
-assert abs(jp.solve(heat, jp.March(times))(x)[:, 0] - exact).max() < 1e-3
+assert abs(jp.solve(heat, jp.March(times))(x)[:, 0] - exact).max() < 1e-6
 soap = jp.solve(heat, jp.March(times, jp.Auto(steps=500), window=10))  # whose eigenbases come in batches
 assert abs(soap(x)[:, 0] - exact).max() < 5e-3
 """

@@ -51,7 +51,7 @@ def test_the_plate_conserves_heat_and_meets_its_robin_condition(run):
     assert sum(example["lost"].values()) == pytest.approx(example["released"], rel=1e-6)
     inner, edge = (solution.grad(across(x))[:, 0, 0] for x in (1.9, 2.0))
     assert inner.mean() - edge.mean() == pytest.approx(5 * 0.1, rel=1e-3)
-    np.testing.assert_allclose(edge, -2 * (solution(across(2.0))[:, 0] - 0.5), atol=5e-3)
+    np.testing.assert_allclose(edge, -2 * (solution(across(2.0))[:, 0] - 0.5), atol=2e-4)
 
 
 def test_the_stresses_carry_the_load(run):
@@ -71,7 +71,7 @@ def test_the_cylinder_has_schafer_and_tureks_pressure_drop_and_drag(run):
 @pytest.mark.parametrize(
     ("name", "written"), [("reaction_diffusion", ["reaction_diffusion.xdmf"]), ("membrane", [])]
 )
-def test_a_march_stays_near_the_direct_one_and_knows_how_near(name, written, run):
+def test_a_march_stays_near_the_direct_one_and_improves_on_it(name, written, run):
     example = run(name, f"{name}.png", *written)
     solution, direct = (
         example["solution"],
@@ -80,7 +80,7 @@ def test_a_march_stays_near_the_direct_one_and_knows_how_near(name, written, run
     if name == "membrane":
         np.testing.assert_allclose(example["energy"], np.pi / 160, rtol=0.03)
     assert distance(solution, direct) < 0.01
-    assert solution.report.bound == pytest.approx(distance(solution, direct), rel=0.3)
+    assert solution.report.error < solution.report.distance / 10 and solution.report.bound is None
 
 
 def test_a_matrix_from_scikit_fem():

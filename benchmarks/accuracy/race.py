@@ -1,91 +1,75 @@
-"""Error against time on one smooth problem: the default, Direct() at degrees 1 and 2, and NGSolve.
+"""`Auto(tol)` on the adaptive benchmarks: its true error, its estimate, and its time beside NGSolve's.
 
-Each point is a fresh process, with no compilation cache, timed from the mesh to the answer. Imports are not
-counted. The warm time is that of solving again, for NGSolve from a new mesh and for jaxprec with other args.
+A warm solve starts again from the coarse mesh, and keeps nothing but compiled code.
 """
 
 import argparse
-import json
-import subprocess
-import sys
+from pathlib import Path
 from time import perf_counter
-from typing import Any
 
+import jax
+import matplotlib.pyplot as plt
 import numpy as np
 
-X = np.random.default_rng(0).uniform(0, 1, (3000, 2))
-RUNS = {  # the cells along a side, and the degree
-    "default": [(12, 1), (20, 1), (32, 1), (64, 1)],
-    "Direct, P1": [(32, 1), (128, 1), (512, 1)],
-    "Direct, P2": [(16, 2), (64, 2), (256, 2)],
-    "NGSolve": [(8, 4), (4, 8), (4, 10), (4, 14)],
-}
+import jaxprec as jp
+from benchmarks.accuracy.__main__ import true_error
+from benchmarks.accuracy.adaptive import MORE, NIST, OWN, Problem
+
+HEADINGS = (
+    "Problem | tol | Degree | Unknowns | Error | Estimate / error | Cold, s | Warm, s "
+    "| NGSolve's order | Its s | Ratio"
+)
 
 
-def exact(xp: Any, x: Any, y: Any) -> Any:
-    """−Δu = 21 u."""
-    return xp.sin(5 * x + 0.3) * xp.exp(2 * y) + xp.cos(4 * x - 5**0.5 * y)
+def timed(problem: Problem, tol: float) -> tuple[jp.Solution, float]:
+    start = perf_counter()
+    solution = jp.solve(problem.system(), jp.Auto(tol))
+    return solution, perf_counter() - start
 
 
-def ours(name: str, cells: int, degree: int) -> tuple[int, np.ndarray, list[float]]:
-    import jax
-    import jax.numpy as jnp
-
-    import jaxprec as jp
-    from jaxprec import fem
-
-    jax.config.update("jax_enable_x64", True)
-    solve, method, marks = jp.solve, None if name == "default" else jp.Direct(), [perf_counter()]
-    system = fem.system(
-        jp.Mesh.box([0, 0], [1, 1], cells),
-        fem.Field("u", degree=degree, dirichlet={"boundary": lambda at: exact(jnp, *at.x)}),
-        lambda u, v, at: u.grad @ v.grad - at.args["k"] * exact(jnp, *at.x) * v.val,
-        args={"k": 21.0},
-    )
-    solution = solve(system, method)
-    marks.append(perf_counter())
-    solve(system.at(k=20.0), method)
-    marks.append(perf_counter())
-    return system.size, np.asarray(solution(X))[:, 0], np.diff(marks).tolist()
-
-
-def ngsolve(name: str, cells: int, degree: int) -> tuple[int, np.ndarray, list[float]]:
-    """With its threads, static condensation and sparse Cholesky factors."""
-    import ngsolve as ng
-    from netgen.geom2d import unit_square
-
-    marks = [perf_counter()]
-    for _ in range(2):
-        with ng.TaskManager():
-            mesh, given = ng.Mesh(unit_square.GenerateMesh(maxh=1 / cells)), exact(ng, ng.x, ng.y)
-            space = ng.H1(mesh, order=degree, dirichlet=".*")
-            (u, v), found = space.TnT(), ng.GridFunction(space)
-            a = ng.BilinearForm(ng.grad(u) * ng.grad(v) * ng.dx, symmetric=True, condense=True).Assemble()
-            f = ng.LinearForm(21 * given * v * ng.dx(bonus_intorder=4)).Assemble()
-            found.Set(given, ng.BND, bonus_intorder=4)
-            f.vec.data += a.harmonic_extension_trans * f.vec
-            inverse = a.mat.Inverse(space.FreeDofs(True), inverse="sparsecholesky")
-            found.vec.data += inverse * (f.vec - a.mat * found.vec)
-            found.vec.data += a.harmonic_extension * found.vec
-            found.vec.data += a.inner_solve * f.vec
-        marks.append(perf_counter())
-    return space.ndof, found(mesh(X[:, 0].copy(), X[:, 1].copy()))[:, 0], np.diff(marks).tolist()
+def draw(ours: list[tuple[float, float]], theirs: list[tuple[float, float]], path: Path) -> None:
+    """Error against time. A line joins the two runs of one problem and tolerance."""
+    figure, axes = plt.subplots(figsize=(7, 4.4), layout="constrained")
+    for pair in zip(ours, theirs, strict=True):
+        axes.loglog(*np.transpose(pair), color="lightgrey", linewidth=0.8)
+    axes.loglog(*np.transpose(ours), "o", label="jaxprec, warm")
+    axes.loglog(*np.transpose(theirs), "s", label="NGSolve, at its best order")
+    axes.set(xlabel="seconds on two CPU cores", ylabel="relative L2 error")
+    axes.legend()
+    figure.savefig(path, dpi=110)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--one", type=json.loads, help="run this [name, cells, degree] here")
-    if one := parser.parse_args().one:
-        size, values, (cold, warm) = (ngsolve if one[0] == "NGSolve" else ours)(*one)
-        error = np.linalg.norm(values - exact(np, *X.T)) / np.linalg.norm(exact(np, *X.T))
-        print(f"| {one[0]} | {one[2]} | {size} | {error:.1e} | {cold:.2f} | {warm:.2f} |")
-        return
-    print("| Method | Degree | Unknowns | Error | Cold, s | Warm, s |\n" + "|---" * 6 + "|", flush=True)
-    for name, runs in RUNS.items():
-        for run in runs:
-            subprocess.run(
-                [sys.executable, "-m", __spec__.name, "--one", json.dumps([name, *run])], check=True
+    parser.add_argument("names", nargs="*", help="parts of the problems' names; by default all")
+    parser.add_argument("--alone", action="store_true", help="without NGSolve")
+    parser.add_argument("--picture", type=Path, help="where to draw error against time")
+    options = parser.parse_args()
+    if not options.alone:
+        from benchmarks.accuracy import peer
+    jax.config.update("jax_enable_x64", True)
+    print(f"| {HEADINGS} |\n" + "|---" * 11 + "|")
+    ours, theirs = [], []
+    for name, problem in (NIST | MORE | OWN).items():
+        for tol in problem.tolerances if any(part in name for part in options.names or [""]) else ():
+            cold = timed(problem, tol)[1]
+            solution, warm = timed(problem, tol)
+            report, error = solution.report, true_error(problem.exact, solution)
+            seconds, their_error, order = (np.nan, np.nan, 0) if options.alone else peer.best(problem, tol)
+            ours.append((warm, error))
+            theirs.append((seconds, their_error))
+            print(
+                f"| {name} | {tol:.0e} | {report.degrees['u']} | {report.parameters} | {error:.1e} "
+                f"| {report.error / error:.2f} | {cold:.2f} | {warm:.3f} | {order} | {seconds:.3f} "
+                f"| {warm / seconds:.2f} |",
+                flush=True,
             )
+    ratios = np.array(ours)[:, 0] / np.array(theirs)[:, 0]
+    ratios = ratios[ratios > 0]
+    if len(ratios):
+        print(f"The geometric mean of the ratios, where both finish: {np.exp(np.log(ratios).mean()):.2f}")
+    if options.picture:
+        draw(ours, theirs, options.picture)
 
 
 if __name__ == "__main__":

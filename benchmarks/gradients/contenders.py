@@ -123,7 +123,7 @@ def torchfem(points: np.ndarray, cells: np.ndarray, size: int, setting: str) -> 
 
 def main(package: str, setting: str, dim: str, size: str, count: str, launched: str) -> None:
     points, cells = cube(int(dim), int(count))
-    for module in {"jaxprec": ["jaxprec.fem", "jaxprec.implicit"]}.get(package, [package]):
+    for module in {"jaxprec": ["jaxprec.fem", "jaxprec.implicit.function"]}.get(package, [package]):
         __import__(module)
     ends = [float(launched), time.time()]
     gradient = globals()[package](points, cells, int(size), setting)

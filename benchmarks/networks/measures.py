@@ -34,7 +34,8 @@ def reference_error(name: str, solution: jp.Solution) -> float:
 
 def weak(drop_tol: float | None) -> Row:
     """poisson2d-c to 1e-4, with the default P or with a fixed drop tolerance."""
-    method = jp.Auto(1e-4, preconditioner=partial(jp.ilu, drop_tol=drop_tol)) if drop_tol else jp.Auto(1e-4)
+    choice = {"preconditioner": partial(jp.ilu, drop_tol=drop_tol)} if drop_tol else {}
+    method = jp.Auto(1e-4, refine=False, **choice)
     start = perf_counter()
     solution = jp.solve(poisson.classic("poisson2d-c-curved", 3), method, net=jp.LocalMLPs())
     seconds = perf_counter() - start
@@ -48,7 +49,7 @@ def closed_form(name: str, tol: float | None, degree: int = FINE) -> Row:
     if tol is None:
         solution = jp.solve(problem.system, jp.Direct())
     else:
-        solution = jp.solve(problem.system, jp.Auto(tol), net=jp.LocalMLPs())
+        solution = jp.solve(problem.system, jp.Auto(tol, refine=False), net=jp.LocalMLPs())
     seconds, points = perf_counter() - start, problem.points()
     with jax.enable_x64(True):
         values, gradients = np.asarray(solution(points)), np.asarray(solution.grad(points))
@@ -92,7 +93,7 @@ def size(cells: int, net: str) -> Row:
     factored = _peak()
     tol, module = {"LocalMLPs": (1e-4, jp.LocalMLPs(subdomains=32)), "MLP": (5e-4, jp.MLP(2, 1))}[net]
     start = perf_counter()
-    solution = jp.solve(system, jp.Auto(tol, preconditioner=P), net=module)
+    solution = jp.solve(system, jp.Auto(tol, preconditioner=P, refine=False), net=module)
     seconds = perf_counter() - start
     memory = {"factoring MB": factored - before, "training MB": _peak() - factored}
     points = np.random.default_rng(1).random((50_000, 2))
@@ -117,9 +118,9 @@ def one_mlp() -> Row:
 
 def step_rate() -> Row:
     """The useful rate of the boxes' steps on all cores, beside that of a large product, in GFLOP/s."""
-    from jaxprec.fits import box  # which an older release lacks
     from jaxprec.mapping import side_by_side
-    from jaxprec.nets.local_mlps import random_layers
+    from jaxprec.neural.fits import box  # which an older release lacks
+    from jaxprec.neural.nets.local_mlps import random_layers
 
     rng, weights, rows, steps, boxes = np.random.default_rng(0), 105, 315, 25, 200
     z = rng.uniform(-1, 1, (1050, 2))

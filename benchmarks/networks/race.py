@@ -81,9 +81,9 @@ def preconditioned(degree: int, method: str) -> Curve:
     elif method == "Train":
         jp.solve(system, jp.Train(12_000, adam(12_000)), net=flax_mlp(), callback=scores, callback_every=100)
     elif method == "Auto":
-        jp.solve(system, jp.Auto(1e-4, steps=600), net=flax_mlp(), callback=scores)
+        jp.solve(system, jp.Auto(1e-4, steps=600, refine=False), net=flax_mlp(), callback=scores)
     else:
-        jp.solve(system, jp.Auto(1e-5), net=jp.LocalMLPs(), callback=scores)
+        jp.solve(system, jp.Auto(1e-5, refine=False), net=jp.LocalMLPs(), callback=scores)
     return scores.curve
 
 

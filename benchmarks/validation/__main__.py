@@ -14,8 +14,8 @@ from benchmarks.validation import CASES, Case
 
 PAGE = Path(__file__).parents[2] / "docs/validation.md"
 HEAD = (
-    "| Case | Quantity | Published | Allowed | `Direct()` | Off by | Patches | Off by "
-    "| Unknowns | s | s, patches |"
+    "| Case | Quantity | Published | Allowed | `Direct()` | Off by | Default | Off by "
+    "| Unknowns | s | s, default |"
 )
 
 
@@ -23,13 +23,13 @@ def rows(name: str, case: Case) -> Iterator[str]:
     """One for each quantity. A value outside what is allowed is bold."""
     script = importlib.import_module(f"benchmarks.validation.{name}")
     found, seconds = [], []
-    for arguments in [(jp.Direct(),), ()] if case.has_patches else [()]:
+    for arguments in [(jp.Direct(),), ()] if case.has_default else [()]:
         jax.clear_caches()
         started = perf_counter()
         solution, values = script.run(*arguments)
         found.append([float(value) for value in values])
         seconds.append(f"{perf_counter() - started:.0f}")
-    blank = [""] * (not case.has_patches)
+    blank = [""] * (not case.has_default)
     label, cost = (
         f"[{case.title}](../benchmarks/validation/{name}.py)",
         [len(solution.points), *seconds, *blank],

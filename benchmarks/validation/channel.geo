@@ -13,7 +13,7 @@ Physical Curve("walls") = {1, 3};
 Physical Curve("cylinder") = {5:8};
 
 Field[1] = MathEval;
-Field[1].F = "0.01 + 0.35 * (Sqrt((x - 0.2)^2 + (y - 0.2)^2) - 0.05)";
+Field[1].F = "0.007 + 0.35 * (Sqrt((x - 0.2)^2 + (y - 0.2)^2) - 0.05)";
 Background Field = 1;
 Mesh.MeshSizeExtendFromBoundary = 0;
 Mesh.ElementOrder = 2;

@@ -51,7 +51,7 @@ def _errors(solution: jp.Solution, reference: Sample, predicted: np.ndarray, res
     training.semilogy(
         *np.transpose([(entry["seconds"], entry["l2re"]) for entry in result["history"]]),
         ".-",
-        label="polynomial patches" if solution.report.distance is not None else "network",
+        label="no network" if solution.report.degrees else "network",
     )
     training.axhline(result["direct_l2re"], color="grey", linestyle=":")
     training.plot(result["direct_seconds"], result["direct_l2re"], "o", color="grey", label="direct solve")

@@ -10,11 +10,11 @@ from scipy.sparse.linalg import LinearOperator
 from jaxprec import linalg
 from jaxprec.core import Clock, Context, Iterate, Problem, State, finish
 from jaxprec.core.factors import Factors
+from jaxprec.direct import Direct
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning, krylov, solve_on_host
 from jaxprec.linalg.diagonal import Diagonal
-from jaxprec.methods import Direct
-from jaxprec.objectives import Nodal
+from jaxprec.neural.objectives import Nodal
 from jaxprec.system import System
 
 

@@ -12,8 +12,8 @@ from flax import nnx
 from jax.tree_util import Partial
 
 from jaxprec.errors import InputError
-from jaxprec.nets import Model, Scaling
-from jaxprec.optimisers import first_memory, take_steps
+from jaxprec.neural.nets import Model, Scaling
+from jaxprec.neural.optimisers import first_memory, take_steps
 from jaxprec.typing import Numbers
 
 Function = Callable[[jax.Array], jax.Array]

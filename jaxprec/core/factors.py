@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec.core.clock import Clock
+from jaxprec.core.iterate import statistics
 from jaxprec.equations import Jacobians, Solver
 from jaxprec.linalg import (
     Preconditioner,
@@ -23,8 +24,9 @@ from jaxprec.linalg.cheapest import CHEAPEST, multigrid_if_cheaper
 from jaxprec.linalg.lineage import Lineage
 from jaxprec.linalg.quality import defect, tightened
 from jaxprec.linalg.shared import SharedFactory
+from jaxprec.linalg.solver import Cycle, Inverse, LinearSolver
 from jaxprec.system import DofMap
-from jaxprec.typing import PyTree
+from jaxprec.typing import Header, PyTree
 
 T = TypeVar("T")
 
@@ -50,6 +52,7 @@ class Factors:
         sharing: of a family, the number of members and of the factorisations that they share.
         lineage: through which a matrix is factored on the pattern of an earlier one.
         applications: counts the calls of a `solver`.
+        report: entries for the Report, where an iteration has taken the place of exact factors.
     """
 
     clock: Clock
@@ -58,6 +61,8 @@ class Factors:
     sharing: tuple[int, int] | None = None
     lineage: Lineage = field(default_factory=Lineage)
     applications: Counter[str] = field(default_factory=Counter)
+    report: Header = field(default_factory=dict)
+    _solvers: dict[int, LinearSolver] = field(default_factory=dict)
 
     def cached(self, key: object, row: Jacobians, make: Callable[[sp.csr_array], T]) -> T:
         """`make(row.matrix)`, which is made once."""
@@ -70,7 +75,9 @@ class Factors:
         """P for a step's matrix. `choice` is a method's `preconditioner`."""
 
         def build(A: sp.csr_array) -> _Made:
-            if choice is CHEAPEST and (P := self.multigrid(A)):
+            layout = self._layout(A)
+            P = choice is CHEAPEST and layout and multigrid_if_cheaper(A, **layout)
+            if P:
                 return _Made(P, choice)
             factory = self._factory(choice)
             drop_tol = self.tolerances.get(_kind(choice)) if factory.adjustable else None
@@ -78,10 +85,24 @@ class Factors:
 
         return self.cached(id(choice), row, build).P
 
-    def multigrid(self, A: sp.csr_array) -> Preconditioner | None:
-        """Where that is cheaper than factors."""
-        layout = self._layout(A)
-        return multigrid_if_cheaper(A, **layout) if layout else None
+    def inverse(self, row: Jacobians, cycle: Cycle | None = None) -> Inverse:
+        """The exact one of a step's matrix. A `cycle` that the caller has is tried first."""
+        size = row.matrix.shape[0]
+        if size not in self._solvers:
+            layout = self._layout(row.matrix) or {
+                "points": np.zeros((size, 1)),
+                "components": np.zeros(size, int),
+            }
+            self._solvers[size] = LinearSolver(**layout, lineage=self.lineage)
+        return self.cached("exact", row, partial(self._solvers[size].inverse, cycle=cycle))
+
+    def exact(self, row: Jacobians, b: np.ndarray) -> np.ndarray:
+        """A⁻¹b, as a `Solver`."""
+        x = self.inverse(row).solve(b)
+        multigrid = self._solvers[len(b)].multigrid
+        self.report.clear()
+        self.report.update(statistics(multigrid) if multigrid else {})
+        return x
 
     def solver(self, choice: Preconditioning) -> Solver:
         """P⁻¹ on the host."""

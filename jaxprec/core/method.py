@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
@@ -13,10 +13,8 @@ from jaxprec import linalg
 from jaxprec.core import estimate
 from jaxprec.core.iterate import Iterate
 from jaxprec.core.problem import Problem, State
-from jaxprec.core.runge_kutta import RungeKuttaMarch
-from jaxprec.equations import LinearEquations, Solver, Step
+from jaxprec.equations import LinearEquations, Solver
 from jaxprec.errors import InputError
-from jaxprec.linalg import Preconditioning
 from jaxprec.typing import Header
 
 T = TypeVar("T")
@@ -52,35 +50,16 @@ class Method(ABC):
         the same problem and iterate and with the state as it was at some `yield`, perhaps the last.
         """
 
-    @property
-    def preconditioning(self) -> Preconditioning:
-        """Its choice of P: by default its attribute `preconditioner`, or `ilu` if it has none."""
-        return getattr(self, "preconditioner", linalg.ilu)
-
-    @property
-    def is_classical(self) -> bool:
-        """Whether it finds nodal values, and fits no function."""
-        return False
-
     def solver(self, problem: Problem) -> Solver:
-        """Its own approximate inverse, so that a method around it needs no other factors."""
-        return problem.factors.solver(self.preconditioning)
+        """Its own approximate inverse, so that a method around it needs no other factors.
+
+        By default it is P⁻¹ for its attribute `preconditioner`, or for `ilu` if it has none.
+        """
+        return problem.factors.solver(getattr(self, "preconditioner", linalg.ilu))
 
     def preferred_window(self, problem: Problem) -> tuple[int, bool]:
         """The most time steps that a `March` should give it at once, and whether to couple them."""
         return 1, False
-
-    def specialised(self, problem: Problem) -> Method:
-        """What stands in for it if it has the whole problem, or the whole of a march, to itself."""
-        return self
-
-    def by_stages(self, march: RungeKuttaMarch, state: State) -> Steps | None:
-        """A march by Runge-Kutta steps, which it runs with a `Stepper` of its own. None if it has none."""
-        return None
-
-    def rough(self) -> Method:
-        """The method for the trials of an inversion, which need little accuracy."""
-        return self
 
     def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
         """The final iterate with its error estimates in `report`, by default the nodal ones.
@@ -88,10 +67,6 @@ class Method(ABC):
         A march calls it after each window, with what the last call returned as `carried`, at first {}.
         """
         return estimate.assess(problem.equations, iterate, carried)
-
-    def assess_march(self, problem: Problem, steps: Sequence[Step], answer: Iterate) -> Iterate:
-        """A finished march, with whatever estimates need all its levels."""
-        return answer
 
     def initial_level(self, problem: Problem, values: np.ndarray, first: Iterate, state: State) -> Steps:
         """The function of a march's initial level, given its `values` (1, N) and the `first` window."""
@@ -120,14 +95,6 @@ class Chain(Method):
                 break
         return iterate
 
-    @property
-    def preconditioning(self) -> Preconditioning:
-        return self.methods[0].preconditioning
-
-    @property
-    def is_classical(self) -> bool:
-        return any(method.is_classical for method in self.methods)
-
     def solver(self, problem: Problem) -> Solver:
         return self.methods[0].solver(problem)
 
@@ -152,6 +119,18 @@ def as_method(given: Methods, wrapper: str | None = None, allows: str | None = N
                 "to solve alone, with the other methods inside it."
             )
     return Chain(tuple(listed)) if listed[1:] else listed[0]
+
+
+def nested(setting: object) -> Iterator[Method]:
+    """The methods in a setting, and those among their own settings."""
+    if isinstance(setting, list | tuple):
+        for item in setting:
+            yield from nested(item)
+    elif isinstance(setting, Method):
+        yield setting
+        yield from nested(
+            [getattr(setting, f.name) for f in fields(setting)] if is_dataclass(setting) else []
+        )
 
 
 def interim(steps: Generator[Iterate, None, T]) -> Generator[Iterate, None, T]:

@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax.flatten_util import ravel_pytree
 from jax.typing import DTypeLike
 
@@ -21,11 +21,13 @@ from jaxprec.equations import Assembler, Equations
 from jaxprec.functions import FieldFunction
 from jaxprec.linalg import Preconditioning
 from jaxprec.mapping import Devices
-from jaxprec.nets.ansatz import Ansatz
 from jaxprec.system import DofMap, System
-from jaxprec.typing import Numbers, PyTree
+from jaxprec.typing import Ansatz, Numbers, PyTree
 
-DEFAULTS = 4  # the version of what `solve` and `Auto` choose by themselves
+if TYPE_CHECKING:
+    from flax import nnx
+
+DEFAULTS = 5  # the version of what `solve` and `Auto` choose by themselves
 
 
 class State(dict[str, PyTree]):
@@ -106,7 +108,8 @@ class Context:
         dtype: the networks' precision.
         devices: over which to spread the work.
         defaults: the version of the defaults that the run began with. Up to 2, `Auto` trains an MLP. Up to
-            3, it does so by SOAP, `seed` leaves the user's MLP alone, and a network has one head.
+            3, it does so by SOAP, `seed` leaves the user's MLP alone, and a network has one head. Up to
+            4, a march with no scheme takes fixed steps.
         callback_every: the steps between two calls of the callback, if the user has named them.
         cache: for what a method would rather not make again in the next window. It is not stored.
         recall: fills the state of each fit in turn, while a checkpoint of an old format is migrated.
@@ -130,7 +133,7 @@ class Problem:
         system: with its `dofs`, its `args` and the `discretisation` that the assembler built.
         context: the settings of the run.
         factors: the cache of P and of other factorisations.
-        builder: makes the objective that `Train` and `GaussNewton` minimise.
+        builder: makes the objective that `Train` and `GaussNewton` minimise. None in a classical run.
         net: the user's network, or None.
         slab: the equations, unless they are the system's steady ones.
         earlier: in a march, the functions of the latest levels, which end with those of `equations.history`.
@@ -145,7 +148,7 @@ class Problem:
     system: System
     context: Context
     factors: Factors
-    builder: ObjectiveBuilder
+    builder: ObjectiveBuilder | None = None
     net: nnx.Module | None = None
     slab: Equations | None = None
     earlier: tuple[FieldFunction | None, ...] = ()
@@ -170,4 +173,5 @@ class Problem:
 
     def objective(self, iterate: Iterate, preconditioner: Preconditioning) -> tuple[Objective, Iterate]:
         """The loss to minimise from `iterate`, and the iterate with its preconditioner."""
+        assert self.builder is not None
         return self.builder(self, iterate, preconditioner)

@@ -1,4 +1,4 @@
-"""The features of a patch: Chebyshev polynomials of each coordinate, and their products."""
+"""Chebyshev polynomials of each coordinate, and their products."""
 
 from functools import cache
 from itertools import product
@@ -26,21 +26,3 @@ def features(z: Numbers, degrees: np.ndarray) -> Numbers:
     for axis in range(1, len(z)):
         products *= table[axis][degrees[:, axis]]
     return products
-
-
-def differentiation(degrees: np.ndarray) -> np.ndarray:
-    """From a sum's coefficients to those of its derivatives, (d, K, K), for a lower set of `degrees`."""
-    size = degrees.max() + 2
-    along = np.polynomial.chebyshev.chebder(np.eye(size))
-    differs = degrees[:, None] != degrees
-    return np.stack(
-        [
-            along[degrees[:, None, axis], degrees[:, axis]] * (differs.sum(axis=-1) == differs[..., axis])
-            for axis in range(degrees.shape[1])
-        ]
-    )
-
-
-def jets(degrees: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    """From the coefficients of a function of z = x @ axes to its own and its x-gradient's, (1 + d, K, K)."""
-    return np.concatenate([np.eye(len(degrees))[None], np.tensordot(axes, differentiation(degrees), 1)])

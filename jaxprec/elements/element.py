@@ -26,6 +26,9 @@ class Element(Protocol):
     nodes: np.ndarray
     entity_dofs: list[np.ndarray]
 
+    def __hash__(self) -> int:
+        """By which its tables are cached."""
+
     def tabulate(self, xi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The basis at the reference points `xi` (..., d).
 

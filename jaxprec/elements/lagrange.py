@@ -1,6 +1,8 @@
 """Lagrange elements on simplices, quadrilaterals and hexahedra."""
 
-from functools import cache
+from functools import cache, reduce
+from operator import mul
+from typing import Any
 
 import numpy as np
 from scipy.special import roots_jacobi
@@ -48,6 +50,20 @@ class Lagrange:
         if self._to_nodal is None:
             return values, gradients
         return values @ self._to_nodal, self._to_nodal.T @ gradients
+
+    def products(self, xi: Any) -> Any:
+        """The values (..., n) of `_products`, in NumPy or JAX. They span the element's polynomials."""
+        xp = xi.__array_namespace__()
+        levels = self._levels.tolist()
+        normals = self.cell.normals.copy()  # JAX takes an array that a trace holds to have its precision
+        offsets = (self.cell.vertices @ normals.T).max(axis=0)
+        heights = self.degree * (offsets - (xi[..., None, :] * normals).sum(axis=-1))
+        factors = [xp.ones_like(heights)]
+        for level in levels[:-1]:
+            factors.append(factors[-1] * (heights - level))
+        scales = [np.prod(level - self._levels[:k]) for k, level in enumerate(levels)]
+        table = xp.stack(factors, axis=-1) / np.array(scales)
+        return reduce(mul, (table[..., facet, indices] for facet, indices in enumerate(self._indices.T)))
 
     def _products(self, xi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Silvester's formula, with λᵢ the height above facet i and sₖ the levels of the nodes, from 0 to p.

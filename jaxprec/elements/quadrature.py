@@ -1,5 +1,7 @@
 """Quadrature on a reference cell and on its facets."""
 
+from functools import cache
+
 import numpy as np
 from scipy.special import roots_jacobi
 
@@ -19,10 +21,16 @@ def on_cell(cell: ReferenceCell, degree: int) -> tuple[np.ndarray, np.ndarray]:
         >>> print(round(weights @ points[:, 0] ** 3, 12))
         0.25
     """
+    points, weights = _conical_product(cell, degree // 2 + 1)
+    return points.copy(), weights.copy()
+
+
+@cache
+def _conical_product(cell: ReferenceCell, count: int) -> tuple[np.ndarray, np.ndarray]:
     points, weights = np.zeros((1, 0)), np.ones(1)
     taper = int(cell.is_simplex)  # a simplex is a cone over the one of a dimension less, and a cube a prism
     for k in range(cell.dim):
-        roots, factors = roots_jacobi(degree // 2 + 1, taper * k, 0)
+        roots, factors = roots_jacobi(count, taper * k, 0)
         layers = [np.c_[points * (1 - taper * s), np.full(len(points), s)] for s in (roots + 1) / 2]
         points, weights = np.concatenate(layers), np.outer(factors / 2 ** (taper * k + 1), weights).ravel()
     return points, weights

@@ -150,11 +150,14 @@ class ForwardSubstitution:
 
     def iterated(self, tol: float = 1e-5, rough: bool = False) -> ForwardSubstitution:
         """With each solve iterated to `tol`. It raises `DivergenceError` if `solve` is too weak for that."""
+        return replace(self, solve=self.iterating(self.solve, tol, rough))
 
-        def solve(row: Jacobians, b: np.ndarray) -> np.ndarray:
-            return krylov.solve(lambda x: self.solve(row, row.matrix @ x), self.solve(row, b), tol, rough)
-
-        return replace(self, solve=solve)
+    @staticmethod
+    def iterating(inverse: Solver, tol: float, rough: bool = False) -> Solver:
+        """A Krylov iteration with a rough `inverse`."""
+        return lambda row, b: krylov.solve(
+            lambda x: inverse(row, row.matrix @ x), inverse(row, b), tol, rough
+        )
 
     def noise(self, values: np.ndarray) -> np.ndarray:
         """A sample (N,) of the rounding error in a solution of this size."""
@@ -167,12 +170,16 @@ class ForwardSubstitution:
         """Measures a change of `values` beyond rounding, in the field that it changes most.
 
         It is relative to that field's scale: by default its spread, or its size if it is constant.
+        Rounding excuses only a small change: a matrix that makes it larger is all but singular.
         """
         dofs = self.equations.dofs
-        floor = 100 * dofs.rms(self.noise(values))
+        floor = np.fmin(100 * dofs.rms(self.noise(values)), 1e-4 * dofs.rms(values).max())
         if scales is None:
             spreads = dofs.spreads(values)
             scales = np.where(spreads > 10 * floor, spreads, dofs.rms(values))
-        return lambda change: float(
-            np.max(((sizes := dofs.rms(change)) - floor).clip(0) / (scales + sizes + 1e-300))
-        )
+
+        def norm(change: np.ndarray) -> float:
+            sizes = dofs.rms(change).clip(max=1e300)
+            return float(np.max((sizes - floor).clip(0) / (scales + sizes + 1e-300)))
+
+        return norm

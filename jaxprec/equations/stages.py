@@ -15,7 +15,6 @@ import scipy.sparse as sp
 from jaxprec import linalg
 from jaxprec.equations.linear import Jacobians, Solver
 from jaxprec.equations.runge_kutta import RungeKutta
-from jaxprec.equations.schemes import Step
 from jaxprec.system import ResidualArgs, System
 from jaxprec.system.residual import checked, finite, residual_at
 
@@ -49,11 +48,6 @@ class Stages:
     def last_rate(self) -> np.ndarray:
         """From the levels to the rate at the step's end."""
         return self.scheme.table(self.length, [1.0])[3, 0]
-
-    def step(self, k: int) -> Step:
-        """One stage as a multistep formula. It takes the levels, and then its own again."""
-        table = np.pad(self.table[:, k], ((0, 0), (0, 1)))
-        return Step(table, np.array(self.times[k]), np.array(self.ends[k]))
 
 
 class Semidiscrete:

@@ -2,7 +2,6 @@
 
 from jaxprec.fdm.assembly import assemble, system
 from jaxprec.fdm.discretisation import Discretisation
-from jaxprec.fdm.gridded import Gridded as Gridded  # so that `load` knows it
 from jaxprec.fdm.interpolant import Interpolant
 from jaxprec.mesh import Grid
 from jaxprec.system import Field

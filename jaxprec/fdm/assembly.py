@@ -1,21 +1,18 @@
 """From a grid, fields and equations to a System, or to a matrix that JAX can differentiate."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 from numbers import Integral
 from time import perf_counter
 
 import jax
 import numpy as np
 from jax.experimental.sparse import BCOO
-from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from jaxprec import memory, progress
+from jaxprec import progress
 from jaxprec.errors import InputError
-from jaxprec.fdm.discretisation import Discretisation
+from jaxprec.fdm.discretisation import Discretisation, require_memory
 from jaxprec.fdm.equations import Equations
 from jaxprec.fdm.form import Form, StrongForm
 from jaxprec.fdm.interpolant import Interpolant
@@ -34,8 +31,6 @@ from jaxprec.system import (
     linearised,
 )
 from jaxprec.system.field import Values
-
-BYTES_PER_ENTRY = 100  # of the stencils, at the peak of sorting them
 
 Conditions = Mapping[Where, StrongForm | Sequence[StrongForm]]
 
@@ -87,34 +82,16 @@ def assemble(
 
 
 def halved(coarse: System) -> System:
-    """The same problem with a node between each two, for its residual and Jacobian. It has no `matrix`."""
+    """The same problem with a node between each two. A steady one must be `linearised` before it is used."""
     given, interpolant = coarse.discretisation, coarse.interpolant
     assert isinstance(given, Discretisation) and isinstance(interpolant, Interpolant)
     axes = interpolant.grid.axes
     grid = Grid(*(np.insert(x, range(1, len(x)), (x[:-1] + x[1:]) / 2) for x in axes))
-    equation, held, fields = given.forms[0], iter(given.constraints.prescribed), []
-    for field in equation.fields:  # a pin stays at its node, though a new one may be nearer to its point
-        pinned = list(islice(held, len(field.dirichlet) + len(field.pins)))[len(field.dirichlet) :]
-        pins = [(tuple(own.points[0]), value) for own, (_, value) in zip(pinned, field.pins, strict=True)]
-        fields.append(replace(field, pin=pins or None))
-    fine = _on_grid(
-        Layout(grid, tuple(fields), equation.example), equation, given.conditions, interpolant.accuracy
-    )
-    pairs = zip(fine.constraints.prescribed, given.constraints.prescribed, strict=True)
-    frozen = [replace(new, value=old.value) for new, old in pairs]  # as they were when `coarse` was built
-    fine = replace(fine, constraints=replace(fine.constraints, prescribed=frozen))
-    function, dofs = Partial(Discretisation.linearise, fine), DofMap.of(fields, [grid.points] * len(fields))
-    return System(
-        function,
-        dofs,
-        replace(interpolant, grid=grid),
-        fine,
-        coarse.evolution,
-        None,
-        coarse.is_linear,
-        0.0,
-        coarse.args,
-    )
+    equation = given.forms[0]
+    fields = given.constraints.as_given(equation.fields)
+    layout = Layout(grid, tuple(fields), equation.example)
+    fine = _on_grid(layout, equation, given.conditions, interpolant.accuracy)
+    return coarse.restated(fine, [grid.points] * len(fields), replace(interpolant, grid=grid))
 
 
 def _discretise(
@@ -149,9 +126,7 @@ def _on_grid(
     layout: Layout, equation: Form, conditions: Sequence[tuple[Where, Sequence[Form]]], accuracy: int
 ) -> Discretisation:
     grid, example = layout.grid, layout.example
-    stencils = sum(math.prod(n + accuracy - 1 for n in orders if n) for _, orders, _ in equation.terms)
-    what = f"Assembling {math.prod(grid.shape)} nodes"
-    memory.require(BYTES_PER_ENTRY * math.prod(grid.shape) * stencils, what, "Use a coarser grid.")
+    require_memory(equation, grid, accuracy)
     equations = [Equations.of(part, layout, accuracy) for part in place(layout, equation, conditions)]
     rows, columns = np.hstack([part.couplings() for part in equations])
     constraints = Constraints.build(layout.fields, [grid] * len(layout.fields), rows, columns, example)

@@ -1,16 +1,23 @@
 """The equations at a grid's nodes, under their constraints."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import jax
+import numpy as np
 from jax.experimental.sparse import BCOO
 
-from jaxprec import system
+from jaxprec import memory, system
 from jaxprec.fdm.equations import Equations
 from jaxprec.fdm.form import Form
+from jaxprec.fdm.layout import Layout
+from jaxprec.fdm.placement import Placement
 from jaxprec.kernels import array_module, scattered
-from jaxprec.mesh import Where
-from jaxprec.typing import Numbers
+from jaxprec.mesh import Grid, Where
+from jaxprec.typing import Numbers, PyTree
+
+BYTES_PER_ENTRY = 100  # of the stencils, at the peak of sorting them
 
 
 @jax.tree_util.register_dataclass
@@ -35,3 +42,25 @@ class Discretisation(system.Discretisation):
             return constraints.residual(inputs, free), None
         data = scattered(constraints.own_entries(inputs), constraints.slot_of, xp.concatenate(entries))
         return constraints.residual(inputs, free), constraints.matrix(data)
+
+    def work(self, interpolant: PyTree, extra: int) -> float:
+        return stencil_entries(self.forms[0], interpolant.grid, interpolant.raised(extra).accuracy)
+
+    def raised(self, interpolant: PyTree, extra: int) -> tuple[Self, list[np.ndarray]]:
+        equation, grid = self.forms[0], interpolant.grid
+        require_memory(equation, grid, interpolant.accuracy)
+        layout = Layout(grid, equation.fields, equation.example)
+        placements = [Placement(part.form, part.nodes, part.normals, part.rows) for part in self.equations]
+        equations = [Equations.of(placement, layout, interpolant.accuracy) for placement in placements]
+        constraints = self.constraints.coupled(*np.hstack([part.couplings() for part in equations]))
+        return replace(self, equations=equations, constraints=constraints), [grid.points] * len(layout.fields)
+
+
+def stencil_entries(equation: Form, grid: Grid, accuracy: int) -> int:
+    widths = sum(math.prod(n + accuracy - 1 for n in orders if n) for _, orders, _ in equation.terms)
+    return math.prod(grid.shape) * widths
+
+
+def require_memory(equation: Form, grid: Grid, accuracy: int) -> None:
+    what = f"Assembling {math.prod(grid.shape)} nodes"
+    memory.require(BYTES_PER_ENTRY * stencil_entries(equation, grid, accuracy), what, "Use a coarser grid.")

@@ -11,17 +11,22 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse as sp
 
 from jaxprec import system
 from jaxprec.errors import InputError
 from jaxprec.fdm.layout import by_node
 from jaxprec.fdm.stencils import weights
 from jaxprec.functions import Places
+from jaxprec.functions.interpolant import Stencils
 from jaxprec.mesh import Grid, Mesh
 from jaxprec.mesh.sampling import grid_points
 from jaxprec.system.data import locators
+from jaxprec.system.dofmap import components_of
+from jaxprec.typing import Numbers, PyTree
 
 REACH = 1e-6  # how far outside the grid, relative to its extent, a rounded point may lie
+ROUNDING = 1e-5  # and a traced one, which may be in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +43,62 @@ class Interpolant(system.Interpolant):
         locators[mesh := Mesh.from_grid(self.grid)] = partial(_place, self.grid)
         return mesh
 
-    def stencils(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    @cached_property
+    def components(self) -> np.ndarray:
+        return components_of(self.sizes, [len(self.grid.points)] * len(self.sizes))
+
+    @property
+    def degrees(self) -> list[int]:
+        return [self.accuracy] * len(self.sizes)
+
+    def raised(self, extra: int) -> Interpolant:
+        return replace(self, accuracy=self.accuracy + 2 * extra) if extra else self
+
+    def refinement(self) -> dict[str, np.ndarray]:
+        return {str(k): axis for k, axis in enumerate(self.grid.axes)}
+
+    def refined(self, arrays: Mapping[str, np.ndarray]) -> Interpolant:
+        axes = [arrays[str(k)] for k in range(self.grid.dim)]
+        return self if tuple(map(len, axes)) == self.grid.shape else replace(self, grid=Grid(*axes))
+
+    def transfer(self, other: Interpolant) -> sp.csr_array:
+        if other.grid is self.grid:
+            return sp.eye_array(len(self.components), format="csr")
+        factors = []
+        for axis, x in zip(self.grid.axes, other.grid.axes, strict=True):
+            nodes, shares = Interpolant(Grid(axis), (1,), self.accuracy).stencils(x[:, None])[0]
+            starts = nodes.shape[1] * np.arange(len(x) + 1)
+            factors.append(
+                sp.csr_array((shares.round(15).ravel(), nodes.ravel(), starts), (len(x), len(axis)))
+            )
+            factors[-1].eliminate_zeros()
+        return sp.block_diag([reduce(sp.kron, [*factors, sp.eye_array(size)]) for size in self.sizes], "csr")
+
+    def cell_unknowns(self, component: int) -> np.ndarray:
+        return self._numbers[self.mesh.cells, component]
+
+    def locate(self, points: np.ndarray) -> None:
+        low, high = self.grid.points[[0, -1]]
+        outside = ~(abs(points - (low + high) / 2) <= (0.5 + REACH) * (high - low)).all(axis=1)
+        if outside.any():
+            raise InputError(
+                f"{outside.sum()} of the points lie outside {self.grid}, the first at {points[outside][0]}."
+            )
+
+    def drawn_in(self, points: np.ndarray) -> tuple[np.ndarray, None]:
+        return self.reached(points), None
+
+    def stencils(
+        self, points: np.ndarray, places: Places | None = None
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
         return self._by_component(*self._stencil(points, None))
+
+    def traced_stencils(self, points: Numbers, nodes: PyTree = None) -> tuple[Stencils, jax.Array]:
+        axes = [
+            axis.copy() for axis in self.grid.axes
+        ]  # JAX takes an array that it holds to have its precision
+        nodes, shares, is_inside = _located(axes, self.accuracy, points)
+        return [(jnp.array(own)[nodes], shares) for own in self._numbers.T], is_inside
 
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
         """A derivative takes two more nodes along its axis, and so is as accurate as the values."""
@@ -64,17 +123,15 @@ class Interpolant(system.Interpolant):
         return points.clip(*self.grid.points[[0, -1]])
 
     def _by_component(self, nodes: np.ndarray, shares: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        numbers = by_node(np.arange(len(self.grid.points) * sum(self.sizes)), self.sizes)
-        return [(own[nodes], shares) for own in numbers.T]
+        return [(own[nodes], shares) for own in self._numbers.T]
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        return by_node(np.arange(len(self.components)), self.sizes)
 
     def _stencil(self, points: np.ndarray, along: int | None) -> tuple[np.ndarray, np.ndarray]:
         """The nodes (n, k) and their shares in the value, or in the derivative `along` an axis."""
-        low, high = self.grid.points[[0, -1]]
-        outside = ~(abs(points - (low + high) / 2) <= (0.5 + REACH) * (high - low)).all(axis=1)
-        if outside.any():
-            raise InputError(
-                f"{outside.sum()} of the points lie outside {self.grid}, the first at {points[outside][0]}."
-            )
+        self.locate(points)
         nodes, shares = np.zeros((len(points), 1), int), np.ones((len(points), 1))
         for k, (axis, x) in enumerate(zip(self.grid.axes, points.T, strict=True)):
             width = min(self.accuracy + 2 * (k == along), len(axis))
@@ -93,6 +150,33 @@ class Interpolant(system.Interpolant):
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Interpolant:
         grid = Grid(*(arrays[key] for key in sorted(arrays) if key.startswith("axis_")))
         return cls(grid, tuple(arrays["sizes"].tolist()), int(arrays["accuracy"]))
+
+
+@partial(jax.jit, static_argnums=1)
+@partial(jax.vmap, in_axes=(None, None, 0))
+def _located(axes: list[jax.Array], accuracy: int, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The nodes (k,) that make the jet at a point, their shares (k, 1 + d), and whether it is in the grid."""
+    low, high = (jnp.stack([axis[end] for axis in axes]) for end in (0, -1))
+    is_inside = (abs(x - (low + high) / 2) <= (0.5 + ROUNDING) * (high - low)).all()
+    x = jnp.where(is_inside, x, x.clip(low, high))
+
+    def stencil(along: int | None) -> tuple[jax.Array, jax.Array]:
+        nodes, shares = jnp.zeros(1, int), jnp.ones(1)
+        for k, axis in enumerate(axes):
+            width = min(accuracy + 2 * (k == along), len(axis))
+            near = (jnp.searchsorted(axis, x[k]) - width // 2).clip(0, len(axis) - width) + np.arange(width)
+            factors = (jax.jacfwd(_lagrange) if k == along else _lagrange)(x[k], axis[near])
+            nodes = (nodes[:, None] * len(axis) + near).ravel()
+            shares = jnp.outer(shares, factors).ravel()
+        return nodes, shares
+
+    nodes, shares = zip(*map(stencil, (None, *range(len(x)))), strict=True)
+    return jnp.hstack(nodes), jax.scipy.linalg.block_diag(*shares).T, is_inside
+
+
+def _lagrange(x: jax.Array, knots: jax.Array) -> jax.Array:
+    is_own = np.eye(len(knots), dtype=bool)
+    return jnp.where(is_own, 1, (x - knots) / (knots[:, None] - knots + is_own)).prod(axis=1)
 
 
 def _place(grid: Grid, x: jax.Array) -> tuple[jax.Array, jax.Array]:

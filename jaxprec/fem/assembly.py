@@ -1,6 +1,5 @@
 """From a mesh, fields and weak forms to a System, or to a matrix that JAX can differentiate."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,21 +10,20 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.typing import ArrayLike
 
-from jaxprec import memory, progress
+from jaxprec import progress
 from jaxprec.errors import InputError
 from jaxprec.fem import complex_valued, spacetime
-from jaxprec.fem.discretisation import Discretisation
+from jaxprec.fem.discretisation import Discretisation, require_memory
 from jaxprec.fem.form import Form, WeakForm
 from jaxprec.fem.geometry import Geometry, Map
 from jaxprec.fem.integral import Integral
 from jaxprec.fem.integrand import Jet
 from jaxprec.fem.interpolant import Interpolant
-from jaxprec.fem.space import Field, Space, isoparametric
+from jaxprec.fem.space import Field, Selections, Space, cell_unknowns, isoparametric
 from jaxprec.mesh import Mesh, SpaceTimeMesh, Where
 from jaxprec.system import (
     Args,
     At,
-    Constraints,
     DofMap,
     System,
     as_fields,
@@ -35,8 +33,6 @@ from jaxprec.system import (
 )
 from jaxprec.system.complex_valued import ComplexSystem, recast
 from jaxprec.system.field import Lacking, Values
-
-BYTES_PER_ENTRY = 15  # of the element matrices: its place in the matrix, and its share of that
 
 
 def system(
@@ -70,13 +66,16 @@ def system(
     started, args = perf_counter(), checked_args(args)
 
     def assembled(mesh: Mesh, are_parts: bool) -> System:
-        discretisation, dofs = _discretise(mesh, fields, form, on, quadrature, example_of(args), are_parts)
+        selections: Selections = {}
+        discretisation, dofs = _discretise(
+            mesh, fields, form, on, quadrature, example_of(args), are_parts, selections
+        )
         for integral in discretisation.integrals:
             integral.form.check_linear_in_test(integral.cells.origin)
             if are_parts:
                 integral.form.check_linear_in_complex(integral.cells.origin)
         elements = tuple((f.element or f.degree, f.size) for f in discretisation.forms[0].fields)
-        return System.assemble(discretisation, dofs, Interpolant(mesh, elements), args, started)
+        return System.assemble(discretisation, dofs, Interpolant(mesh, elements, selections), args, started)
 
     with jax.enable_x64(True), progress.assembling():
         shape = None if geometry is None else Geometry.of(_checked(mesh), geometry, args)
@@ -115,6 +114,7 @@ def _discretise(
     degree: int | None,
     example: Values,
     are_parts: bool = False,
+    selections: Selections | None = None,
 ) -> tuple[Discretisation, DofMap]:
     mesh, fields = _checked(mesh), as_fields(given, Field)
     if isinstance(mesh, SpaceTimeMesh):
@@ -127,13 +127,9 @@ def _discretise(
     elif not isinstance(degree, int) or degree < 0:
         raise InputError(f"quadrature={degree!r} is no polynomial degree.")
     mesh = isoparametric(mesh, (f.degree for f in fields))
-    local = sum(f.size * _nodes(mesh, f.degree) for f in fields)
-    what = f"Assembling {len(mesh.cells)} cells of {local} unknowns each"
-    memory.require(
-        BYTES_PER_ENTRY * len(mesh.cells) * local**2, what, "Use a coarser mesh or a lower degree."
-    )
-    spaces = [Space(mesh, f.element or f.degree) for f in fields]
-    numbers = cell_unknowns(fields, spaces)
+    require_memory(mesh, fields)
+    spaces = [Space(mesh, f.element or f.degree, selections) for f in fields]
+    numbers = cell_unknowns([f.size for f in fields], spaces)
 
     def integral(
         function: WeakForm, label: str, cells: object, sides: np.ndarray | None, on_facets: bool = False
@@ -157,10 +153,9 @@ def _discretise(
             integrals.append(integral(function, label, *vertices))
         else:
             integrals.append(integral(function, label, *mesh.facets(where), on_facets=True))
-    unknowns = np.concatenate([integral.cells.unknowns for integral in integrals])
-    constraints = Constraints.build(fields, spaces, unknowns[:, :, None], unknowns[:, None], example)
-    dofs = DofMap.of(fields, [space.points for space in spaces])
-    return Discretisation(integrals, constraints), replace(dofs, are_parts=are_parts)
+    return Discretisation.of(integrals, fields, spaces, example), replace(
+        DofMap.of(fields, [space.points for space in spaces]), are_parts=are_parts
+    )
 
 
 def _of_one_field(form: WeakForm, u: tuple[Jet], v: tuple[Jet], at: At) -> object:
@@ -171,20 +166,3 @@ def _checked(mesh: Mesh) -> Mesh:
     if not isinstance(mesh, Mesh):
         raise InputError(f"Finite elements need a Mesh, not {mesh!r}. See Mesh.read, .box and .from_grid.")
     return mesh
-
-
-def _nodes(mesh: Mesh, degree: int) -> int:
-    """Those of a Lagrange element, counted without building one that is too large."""
-    return (
-        math.comb(mesh.dim + degree, degree) if mesh.reference_cell.is_simplex else (degree + 1) ** mesh.dim
-    )
-
-
-def cell_unknowns(fields: Sequence[Field], spaces: Sequence[Space]) -> np.ndarray:
-    """The unknowns of each cell, (m, local), in the order of `DofMap.of`."""
-    blocks, start = [], 0
-    for field, space in zip(fields, spaces, strict=True):
-        numbers = start + space.cell_nodes[..., None] * field.size + np.arange(field.size)
-        blocks.append(numbers.reshape(len(numbers), -1))
-        start += len(space.points) * field.size
-    return np.concatenate(blocks, axis=1, dtype=np.int32)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial, reduce
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial, reduce
 from operator import add
 from typing import Any
 
@@ -17,6 +17,7 @@ from jaxprec.elements.lagrange import hessians
 from jaxprec.fem.integrand import Z
 from jaxprec.kernels import kernel
 from jaxprec.mapping import with_cofactors
+from jaxprec.mesh import Mesh
 from jaxprec.typing import Numbers
 
 matmul = partial(jnp.matmul, precision="highest")
@@ -33,18 +34,60 @@ class Cells:
     offsets: Any  # (nodes, d) the geometry relative to it, so that float32 resolves small, distant cells
     side: Any  # which facet or vertex; 0 in an integral over cells
 
+    @classmethod
+    def of(cls, mesh: Mesh, unknowns: np.ndarray, cells: Any, sides: np.ndarray | None) -> Cells:
+        """Some `cells` of a mesh, given the `unknowns` of all."""
+        nodes = mesh.geometry[cells]
+        numbers = np.arange(len(unknowns), dtype=np.int32)[cells]
+        sides = np.zeros(len(numbers), np.int32) if sides is None else sides.astype(np.int32)
+        return cls(numbers, unknowns[cells], nodes[:, 0].copy(), nodes - nodes[:, :1], sides)
+
+    def moved(self, nodes: Numbers) -> Cells:
+        """With the mesh's cells at these `nodes` (m, nodes, d). Straight cells take only the vertices."""
+        own = nodes[self.number, : self.offsets.shape[1]]
+        return replace(self, origin=own[:, 0], offsets=own - own[:, :1])
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Points:
-    """The geometry at quadrature points. Each array has the points' axes in front."""
+    """Quadrature points, and the geometry there. Each array may have axes over the points in front.
 
-    x: Any  # (d,)
-    volume: Any  # |det J|
-    weight: Any  # in the integral
-    normal: Any  # (d,) on a facet, or None
-    inverse: Any  # (d, d) ∂ξ_j / ∂x_i at [i, j]
-    bending: Any  # (d², d) the second derivatives of x in ξ, if a form needs them, or None
+    Attributes:
+        x: (d,) the point.
+        slopes: (width - 1, d) its derivatives in ξ, and the second ones if a form needs them.
+        share: its weight in the reference cell's rule.
+        facet: (d,) the reference facet's normal, as long as Nanson's formula needs, or None.
+        is_sum: whether the rule is a plain sum of values.
+    """
+
+    x: Any
+    slopes: Any
+    share: Any
+    facet: Any
+    is_sum: bool = field(metadata={"static": True})
+
+    @property
+    def volume(self) -> jax.Array:
+        """|det J|."""
+        return jnp.abs(self._expansion[0])
+
+    @cached_property
+    def inverse(self) -> jax.Array:
+        """∂ξ_j / ∂x_i at [i, j]."""
+        determinant, cofactors = self._expansion
+        return cofactors.mT / determinant[..., None, None]
+
+    @cached_property
+    def weight(self) -> jax.Array:
+        """Its weight in the integral."""
+        if self.is_sum:
+            return self.share
+        return self.share * self.volume * (1 if self.facet is None else self._stretch)
+
+    @property
+    def normal(self) -> jax.Array | None:
+        return None if self.facet is None else self._conormal / self._stretch[..., None]
 
     def pushed(self, z: Numbers) -> jax.Array:
         """Values and their derivatives (..., width, columns), from those in ξ to those in x."""
@@ -55,15 +98,27 @@ class Points:
         return self.weight[..., None, None] * _dot(self._push.mT, flux)
 
     @cached_property
+    def _expansion(self) -> tuple[jax.Array, jax.Array]:
+        return with_cofactors(self.slopes[..., : self.x.shape[-1], :])
+
+    @cached_property
+    def _conormal(self) -> jax.Array:
+        return _dot(self.inverse, self.facet[..., None])[..., 0]
+
+    @cached_property
+    def _stretch(self) -> jax.Array:
+        return jnp.sqrt((self._conormal**2).sum(axis=-1))
+
+    @cached_property
     def _push(self) -> jax.Array:
         dim, inverse = self.x.shape[-1], self.inverse
         first = np.diag(np.eye(1 + dim)[0]) + _padded(inverse, (1, 0), (1, 0))  # a sum fuses, unlike a stack
-        if self.bending is None:
+        if self.slopes.shape[-2] == dim:
             return first
         square = (inverse[..., :, None, :, None] * inverse[..., None, :, None, :]).reshape(
             *inverse.shape[:-2], dim**2, -1
         )
-        curvature = -_dot(square, _dot(self.bending, inverse))
+        curvature = -_dot(square, _dot(self.slopes[..., dim:, :], inverse))
         rest = _padded(curvature, (1 + dim, 0), (1, dim**2)) + _padded(square, (1 + dim, 0), (1 + dim, 0))
         return _padded(first, (0, dim**2), (0, dim**2)) + rest
 
@@ -101,6 +156,14 @@ class Basis:
 
         `shape` is the mesh's element, and each field has an element and a number of components.
         """
+        # As copies, since JAX takes an array that one of its traces holds to have that trace's precision.
+        return jax.tree.map(np.copy, cls._tabulated(shape, tuple(fields), degree, dim, has_hessians))
+
+    @classmethod
+    @lru_cache(64)
+    def _tabulated(
+        cls, shape: Element, fields: Sequence[tuple[Element, int]], degree: int, dim: int, has_hessians: bool
+    ) -> Basis:
         cell, normals = shape.cell, None
         if dim == cell.dim:
             xi, weights = quadrature.on_cell(cell, degree)
@@ -121,65 +184,63 @@ class Basis:
 
     @kernel
     def sampled(self, cells: Cells, states: Sequence[Numbers]) -> tuple[Points, list[Z]]:
-        """The points, and there the z of each state, which has a row for each cell."""
-        points = self._points(cells)
+        """The points, and there the z in ξ of each state, which has a row for each cell."""
 
-        def z(table: Numbers, coefficients: Numbers) -> jax.Array:
-            return points.pushed(self._contracted("qwn,knc->kqwc", table, coefficients, cells.side))
+        def interpolated(table: Numbers, coefficients: Numbers) -> jax.Array:
+            return self._contracted("qwn,knc->kqwc", table, coefficients, cells.side)
 
-        zs = [list(map(z, self.tables, self._by_field(state))) for state in states]
+        def at_each(rows: Numbers) -> jax.Array:
+            return jax.lax.broadcast_in_dim(rows, (*shape.shape[:2], rows.shape[1]), (0, 2))
+
+        shape = interpolated(self.geometry, cells.offsets)
+        share = jnp.broadcast_to(self.weights, shape.shape[:2])
+        facet = None if self.normals is None else at_each(_taken(self.normals, cells.side))
+        is_sum = self.normals is None and len(self.xi) > 1
+        points = Points(at_each(cells.origin) + shape[:, :, 0], shape[:, :, 1:], share, facet, is_sum)
+        zs = [list(map(interpolated, self.tables, self._by_field(state))) for state in states]
         return jax.tree.map(self._flattened, (points, zs))
 
     @kernel
     def tested(
-        self, sides: Numbers, points: Points, flux: Z, tangent: Sequence[Z] | None
+        self, sides: Numbers, flux: Z, tangent: Sequence[Z] | None
     ) -> tuple[jax.Array, jax.Array | None]:
-        """The cells' residuals (k, local) and matrices (k, local, local), from a flux and its derivative."""
+        """The cells' residuals (k, local) and matrices (k, local, local).
+
+        They come from a flux that is `pulled` back, and from its derivative in the z in ξ.
+        """
         count = len(sides)
 
         def by_cell(x: Numbers) -> Numbers:
             return x[: count * len(self.weights)].reshape(count, -1, *x.shape[1:])
 
-        points, flux, tangent = jax.tree.map(by_cell, (points, flux, tangent))
+        def block(tests: Numbers, trials: Numbers, tangent: Numbers) -> jax.Array:
+            """`tangent` is (k, q, width, components, width, components)."""
+            trials = trials if len(trials) == 1 else _taken(trials, sides)
+            trials = trials[:, :, None, None, None]
+            applied = reduce(
+                add, (tangent[..., w, :, None] * trials[..., w, :] for w in range(tests.shape[2]))
+            )
+            entries = self._contracted("qwn,kqwcem->kncme", tests, applied, sides)
+            return entries.reshape(count, -1, entries.shape[3] * entries.shape[4])
+
+        flux, tangent = jax.tree.map(by_cell, (flux, tangent))
         residuals = [
-            self._contracted("qwn,kqwc->knc", table, points.pulled(own), sides).reshape(count, -1)
+            self._contracted("qwn,kqwc->knc", table, own, sides).reshape(count, -1)
             for table, own in zip(self.tables, flux, strict=True)
         ]
         if tangent is None:
             return jnp.hstack(residuals), None
-        shapes = [
-            points.pushed(table if len(table) == 1 else jnp.asarray(table)[sides]) for table in self.tables
-        ]
         blocks = [
-            [_block(tests, trials, points.weight, own) for trials, own in zip(shapes, row, strict=True)]
-            for tests, row in zip(shapes, tangent, strict=True)
+            [block(tests, trials, own) for trials, own in zip(self.tables, row, strict=True)]
+            for tests, row in zip(self.tables, tangent, strict=True)
         ]
         return jnp.hstack(residuals), jnp.block(blocks)
-
-    def _points(self, cells: Cells) -> Points:
-        """With the axes (k, q)."""
-        dim = self.xi.shape[-1]
-        shape = self._contracted("qwn,knd->kqwd", self.geometry, cells.offsets, cells.side)
-        is_affine = cells.offsets.shape[1] == dim + 1  # so all its points share one Jacobian
-        determinant, cofactors = with_cofactors(shape[:, : 1 if is_affine else None, 1 : 1 + dim])
-        inverse = cofactors.mT / determinant[..., None, None]
-        volume = jnp.abs(determinant)
-        is_sum = self.normals is None and len(self.xi) > 1
-        weight, normal = self.weights * (1 if is_sum else volume), None
-        if self.normals is not None:
-            conormal = _dot(inverse, jnp.asarray(self.normals)[cells.side, None, :, None])[..., 0]
-            stretch = jnp.linalg.norm(conormal, axis=-1)
-            weight, normal = weight * stretch, conormal / stretch[..., None]
-        bending = shape[:, :, 1 + dim :] if shape.shape[2] > 1 + dim else None
-        x = cells.origin[:, None] + shape[:, :, 0]
-        points = Points(x, volume, jnp.broadcast_to(weight, x.shape[:2]), normal, inverse, bending)
-        return jax.tree.map(lambda own: jnp.broadcast_to(own, x.shape[:2] + own.shape[2:]), points)
 
     def _contracted(self, subscripts: str, table: Numbers, other: Numbers, sides: Numbers) -> jax.Array:
         """An einsum with the table of each cell's side. The cells' axis is k."""
         if len(table) == 1:
             return jnp.einsum(subscripts, table[0], other, precision="highest")
-        return jnp.einsum("k" + subscripts, jnp.asarray(table)[sides], other, precision="highest")
+        return jnp.einsum("k" + subscripts, _taken(table, sides), other, precision="highest")
 
     def _by_field(self, rows: Numbers) -> list[jax.Array]:
         """From (k, local) to each field's (k, nodes, components)."""
@@ -189,19 +250,15 @@ class Basis:
 
     def _flattened(self, x: jax.Array) -> jax.Array:
         rows = x.reshape(-1, *x.shape[2:])
-        padding = [(0, (self.length or len(rows)) - len(rows), 0)] + [(0, 0, 0)] * (rows.ndim - 1)
-        return jax.lax.pad(rows, np.ones((), x.dtype), padding)
+        if self.length in (None, len(rows)):
+            return rows
+        return jax.lax.concatenate(
+            [rows, jnp.broadcast_to(rows[:1], (self.length - len(rows), *x.shape[2:]))], 0
+        )
 
 
-def _block(tests: jax.Array, trials: jax.Array, weights: jax.Array, tangent: jax.Array) -> jax.Array:
-    """The cells' matrices between two fields. `tangent` is (k, q, width, components, width, components)."""
-    count, _, width, nodes = trials.shape
-    weighted = (weights[..., None, None] * trials)[:, :, None, None, None]
-    applied = reduce(add, (tangent[..., k, :, None] * weighted[..., k, :] for k in range(width)))
-    tests = tests.reshape(count, -1, tests.shape[-1])
-    entries = matmul(tests.mT, applied.reshape(count, tests.shape[1], -1))
-    entries = entries.reshape(count, -1, tangent.shape[-1], nodes).mT
-    return entries.reshape(count, entries.shape[1], -1)
+def _taken(table: Numbers, sides: Numbers) -> jax.Array:
+    return jnp.asarray(table).at[sides].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _dot(a: Numbers, b: Numbers) -> jax.Array:

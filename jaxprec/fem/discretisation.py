@@ -1,17 +1,24 @@
 """The sum of a weak form's integrals, under its constraints."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Self
 
 import jax
 import numpy as np
 from jax.experimental.sparse import BCOO
 
-from jaxprec import system
+from jaxprec import memory, system
 from jaxprec.fem.form import Form
 from jaxprec.fem.integral import Integral
+from jaxprec.fem.space import Field, Space, cell_unknowns, local_size
 from jaxprec.kernels import array_module
-from jaxprec.typing import Numbers
+from jaxprec.mesh import Mesh
+from jaxprec.system.field import Values
+from jaxprec.typing import Numbers, PyTree
+
+BYTES_PER_ENTRY = 15  # of the element matrices: its place in the matrix, and its share of that
 
 
 @jax.tree_util.register_dataclass
@@ -19,6 +26,16 @@ from jaxprec.typing import Numbers
 class Discretisation(system.Discretisation):
     integrals: list[Integral]  # over the domain, and then one for each entry of `on`
     constraints: system.Constraints
+
+    @classmethod
+    def of(
+        cls, integrals: list[Integral], fields: Sequence[Field], spaces: Sequence[Space], example: Values
+    ) -> Self:
+        unknowns = np.concatenate([integral.cells.unknowns for integral in integrals])
+        return cls(
+            integrals,
+            system.Constraints.build(fields, spaces, unknowns[:, :, None], unknowns[:, None], example),
+        )
 
     @property
     def forms(self) -> list[Form]:
@@ -33,3 +50,39 @@ class Discretisation(system.Discretisation):
             slots = None if data is None else constraints.slot_of[start:stop]
             residual, data = integral.added(inputs, slots, residual, data)
         return constraints.residual(inputs, residual), None if data is None else constraints.matrix(data)
+
+    def work(self, interpolant: PyTree, extra: int) -> float:
+        mesh = interpolant.mesh
+        return len(mesh.cells) * local_size(mesh.reference_cell, self.forms[0].fields, extra) ** 2
+
+    def raised(self, interpolant: PyTree, extra: int) -> tuple[Self, list[np.ndarray]]:
+        """`at.h` shrinks as the inverse inequality asks, so that penalties and stabilisation keep working."""
+        fields = tuple(replace(f, degree=f.degree + extra, element=None) for f in self.forms[0].fields)
+        require_memory(interpolant.mesh, fields)
+        spaces = [space for space, _ in interpolant.spaces]
+        unknowns = cell_unknowns([f.size for f in fields], spaces)
+        degree = max(f.degree for f in fields)
+        scale = ((degree - extra + 1) / (degree + 1)) ** 2
+
+        def raised(integral: Integral) -> Integral:
+            integral = replace(
+                integral, form=replace(integral.form, fields=fields), scale=scale * integral.scale
+            )
+            rule = max(integral.degree + 2 * extra, 2 * degree + 1)
+            return integral.restated(interpolant.cells, [space.element for space in spaces], unknowns, rule)
+
+        discretisation = self.of(
+            list(map(raised, self.integrals)),
+            self.constraints.as_given(fields),
+            spaces,
+            self.forms[0].example,
+        )
+        return discretisation, [space.points for space in spaces]
+
+
+def require_memory(mesh: Mesh, fields: Sequence[Field]) -> None:
+    local = local_size(mesh.reference_cell, fields)
+    what = f"Assembling {len(mesh.cells)} cells of {local} unknowns each"
+    memory.require(
+        BYTES_PER_ENTRY * len(mesh.cells) * local**2, what, "Use a coarser mesh or a lower degree."
+    )

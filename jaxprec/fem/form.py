@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -16,10 +15,10 @@ from jaxprec.errors import InputError
 from jaxprec.fem.integrand import Integrand, Jet
 from jaxprec.fem.space import Field
 from jaxprec.frozen import Frozen
-from jaxprec.kernels import POINTS, over_rows
+from jaxprec.kernels import POINTS, is_tracing, over_rows
+from jaxprec.powers import LINEAR
 from jaxprec.system import At
 from jaxprec.system.field import STAYS_REAL, Lacking, Values
-from jaxprec.tracing import calls_lapack
 
 WeakForm = Callable[[Any, Any, At], Any]
 """(u, v, at) to the integrand. u and v are `Jet`s, or tuples of them if the fields came as a list."""
@@ -79,11 +78,15 @@ class Form:
         """The rows of a field's z."""
         return len(self.integrand.zeros[0])
 
-    @cached_property
+    @property
+    def reads_size(self) -> bool:
+        """Whether it reads `at.h`, which stands for a cell's size in every direction."""
+        return bool(self.integrand.function.reads[2].h)
+
+    @property
     def calls_lapack(self) -> bool:
         """Whether it factors matrices on a CPU, and so must take few points at once."""
-        function = self.integrand.function
-        return jax.default_backend() == "cpu" and calls_lapack(function, *function.example)
+        return jax.default_backend() == "cpu" and self.integrand.calls_lapack()
 
     def is_linear(self) -> bool:
         return self.integrand.is_linear()
@@ -99,6 +102,8 @@ class Form:
 
     def check_linear_in_test(self, points: np.ndarray) -> None:
         """Differentiation would silently drop a term without v, or with v twice. Look for one at `points`."""
+        if self.integrand.function.powers_of(1) == LINEAR and not is_tracing():
+            return
         stray = over_rows(Partial(_untested, self.integrand.function), [points], POINTS)
         if isinstance(stray, jax.core.Tracer):
             raise InputError("A System cannot be built under jit, grad or vmap. Use `assemble` for that.")

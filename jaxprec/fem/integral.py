@@ -1,16 +1,16 @@
 """One integral of a weak form, over cells, facets or points, and its element residuals and matrices.
 
-A batch of cells goes through three kernels. The `Basis` samples the fields, the form's own kernel finds the
-flux and its derivative at each point, and the basis tests those. Only the second depends on the form, and it
-depends on neither the mesh nor the degree.
+A batch of cells goes through three kernels. The `Basis` samples the fields in the reference cell, the form's
+own kernel finds the geometry, the flux and its derivative at each point, and the basis tests those. Only the
+second depends on the form, and it depends on neither the mesh nor the degree. The others are matrix products.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,8 +26,6 @@ from jaxprec.mesh import Mesh
 from jaxprec.system import At, ResidualArgs
 from jaxprec.system.data import PointArgs, kinds_of, read_args
 from jaxprec.typing import Numbers, PyTree
-
-T = TypeVar("T")
 
 
 @jax.tree_util.register_dataclass
@@ -65,10 +63,7 @@ class Integral:
         dim = mesh.dim if sides is None else mesh.dim - 1 if form.on_facets else -1
         fields = [(element, f.size) for element, f in zip(elements, form.fields, strict=True)]
         basis = Basis.of(mesh.element, fields, degree, dim, has_hessians=form.width > 1 + mesh.dim)
-        nodes = mesh.geometry[cells]
-        numbers = np.arange(len(unknowns), dtype=np.int32)[cells]
-        sides = np.zeros(len(numbers), np.int32) if sides is None else sides.astype(np.int32)
-        rows = Cells(numbers, unknowns[cells], nodes[:, 0].copy(), nodes - nodes[:, :1], sides)
+        rows = Cells.of(mesh, unknowns, cells, sides)
         return cls(form, degree, dim, rows, basis, mesh.reference_cell.metric, np.ones(()))
 
     def restated(
@@ -78,6 +73,15 @@ class Integral:
         sides = None if self.dim == mesh.dim else self.cells.side
         other = self.over(self.form, mesh, elements, unknowns, degree, self.cells.number, sides)
         return replace(other, scale=self.scale)
+
+    def on_facets(self, interpolant: Any, cells: np.ndarray, sides: np.ndarray, degree: int) -> Integral:
+        """The form of an integral over cells, on a facet of some of them."""
+        mesh, fields = interpolant.cells, [(space.element, size) for space, size in interpolant.spaces]
+        basis = Basis.of(
+            mesh.element, fields, degree, mesh.dim - 1, has_hessians=self.form.width > 1 + mesh.dim
+        )
+        rows = jax.tree.map(lambda own: own[np.searchsorted(self.cells.number, cells)], self.cells)
+        return replace(self, degree=degree, dim=mesh.dim - 1, cells=replace(rows, side=sides), basis=basis)
 
     @property
     def at_points(self) -> bool:
@@ -90,9 +94,7 @@ class Integral:
         return self.cells.unknowns.size * self.cells.unknowns.shape[1]
 
     def moved(self, nodes: Numbers) -> Integral:
-        """On cells that have these `nodes` (m, nodes, d). Straight cells take only the vertices."""
-        own = nodes[self.cells.number, : self.cells.offsets.shape[1]]
-        return replace(self, cells=replace(self.cells, origin=own[:, 0], offsets=own - own[:, :1]))
+        return replace(self, cells=self.cells.moved(nodes))
 
     def couplings(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each entry of the element matrices, flattened."""
@@ -110,41 +112,71 @@ class Integral:
         inputs = replace(
             inputs, derivatives=() if slots is None else inputs.derivatives[: len(inputs.states)]
         )
-        terms = (
-            self._terms
-            if slots is not None or not is_tracing()
-            else jax.checkpoint(self._terms, prevent_cse=False)
-        )
-
-        def add(sums: PyTree, rows: PyTree, is_new: Numbers) -> PyTree:
-            cells, places = rows
-            residuals, matrices = terms(cells, inputs)
-            residual = _added(sums[0], cells.unknowns, residuals, is_new)
-            return residual, sums[1] if places is None else _added(sums[1], places, matrices, is_new)
-
-        places = None if slots is None else slots.reshape(len(self.cells.side), -1)
-        return self._in_batches(add, (residual, data), (self.cells, places))
+        rows = self.cells, None if slots is None else slots.reshape(len(self.cells.side), -1)
+        size = self._length // len(self.basis.weights)
+        if is_tracing():
+            return self._added_in_loop(inputs, rows, size, (residual, data))
+        count = len(self.cells.side)
+        sums, pending = (residual, data), None
+        for start in range(0, count, size):
+            chosen = np.arange(start, start + size)
+            batch = jax.tree.map(partial(np.take, indices=chosen, axis=0, mode="clip"), rows)
+            launched = batch, self._terms(batch[0], inputs), chosen < count
+            if pending:  # the host adds one batch while XLA works on the next
+                sums = _added(sums, *pending)
+            pending = launched
+        return _added(sums, *pending) if pending else sums
 
     def sampled(self, inputs: ResidualArgs) -> tuple[list[Z], jax.Array, At]:
         """In JAX, with a first axis over all the points: the z of each state, the weights, and the `At`s."""
         coefficients = [jnp.asarray(state)[self.cells.unknowns] for state in inputs.states]
         points, states = self.basis.sampled(self.cells, coefficients)
         form, args = self._pointwise(self.cells, inputs, self.basis)
-        return states, points.weight, jax.vmap(form.at)(points, args)
+        return jax.tree.map(points.pushed, states), points.weight, jax.vmap(form.at)(points, args)
 
     def tested(self, flux: Z, total: jax.Array) -> jax.Array:
         """In JAX, `total` plus the residuals of a flux whose first axis is over all the points."""
         points, _ = self.basis.sampled(self.cells, [])
-        return total.at[self.cells.unknowns].add(self.basis.tested(self.cells.side, points, flux, None)[0])
+        residuals, _ = self.basis.tested(self.cells.side, list(map(points.pulled, flux)), None)
+        return total.at[self.cells.unknowns].add(residuals)
+
+    def loads(self, inputs: ResidualArgs, shape: Element, xi: np.ndarray) -> np.ndarray:
+        """On the host, a zero state's flux in size times the cell's, (k, q, fields), at other points.
+
+        `xi` has the shape of the basis's own, and `shape` is the mesh's element.
+        """
+        values, slopes = shape.tabulate(xi)
+        geometry = self.basis.geometry.copy()
+        geometry[..., : 1 + xi.shape[-1], :] = np.concatenate([values[..., None], slopes], axis=-1).mT
+        basis = replace(
+            self.basis, xi=xi, geometry=geometry, weights=np.ones(xi.shape[1]), length=self._length
+        )
+        inputs = replace(inputs, states=inputs.states[: 1 + max(self.form.time_orders())])
+        inputs = replace(
+            inputs, derivatives=inputs.derivatives[: len(inputs.states)]
+        )  # whose kernel is compiled
+        count, size = len(self.cells.side), self._length // xi.shape[1]
+        parts = []
+        for start in range(0, count, size):
+            cells = jax.tree.map(
+                partial(np.take, indices=start + np.arange(size), axis=0, mode="clip"), self.cells
+            )
+            flux = self._flux(cells, inputs, basis)[0]
+            parts.append(
+                np.stack([abs(np.asarray(own)[: size * xi.shape[1], 0]).max(axis=-1) for own in flux], -1)
+            )
+        return np.nan_to_num(np.concatenate(parts).reshape(-1, xi.shape[1], len(self.form.fields))[:count])
 
     def _terms(self, cells: Cells, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array | None]:
         """The residuals of some cells, and if `inputs` has derivatives their matrices."""
-        xp = array_module()
         basis = self.basis if is_tracing() else replace(self.basis, length=self._length)
-        coefficients = [xp.asarray(state)[cells.unknowns] for state in inputs.states]
+        return basis.tested(cells.side, *self._flux(cells, inputs, basis))
+
+    def _flux(self, cells: Cells, inputs: ResidualArgs, basis: Basis) -> tuple[Z, Sequence[Z] | None]:
+        coefficients = [array_module().asarray(state)[cells.unknowns] for state in inputs.states]
         points, states = basis.sampled(cells, coefficients)
         form, args = self._pointwise(cells, inputs, basis)
-        return basis.tested(cells.side, points, *_fluxes(form, points, states, args))
+        return _fluxes(form, points, states, args)
 
     def _pointwise(self, cells: Cells, inputs: ResidualArgs, basis: Basis) -> tuple[Pointwise, PyTree]:
         """What all the points of some cells share, and the args that each has for itself."""
@@ -174,27 +206,22 @@ class Integral:
             most = POINTS if self.dim == len(self.metric) else BOUNDARY_POINTS
         return max(most, len(self.basis.weights))
 
-    def _in_batches(self, step: Callable[..., T], sums: T, rows: PyTree) -> T:
-        """`step(sums, some rows, which of them are new)`, over all the rows, in batches of one size."""
+    def _added_in_loop(self, inputs: ResidualArgs, rows: PyTree, most: int, sums: PyTree) -> PyTree:
+        """`added` in JAX, in batches of one size. The residual's gradient keeps one of them in memory."""
         count = len(self.cells.side)
-        size = self._length // len(self.basis.weights)
-        if not is_tracing():
-            for start in range(0, count, size):
-                chosen = np.arange(start, start + size)
-                batch = jax.tree.map(partial(np.take, indices=chosen, axis=0, mode="clip"), rows)
-                sums = step(sums, batch, chosen < count)
-            return sums
-
-        batches = -(-count // (size * (1 if jax.default_backend() == "cpu" else 64)))
+        batches = -(-count // (most * (1 if jax.default_backend() == "cpu" else 64)))
         size = -(-count // batches)
+        terms = self._terms if inputs.derivatives else jax.checkpoint(self._terms, prevent_cse=False)
 
-        def add_batch(k: jax.Array, sums: T) -> T:
+        def add_batch(k: jax.Array, sums: PyTree) -> PyTree:
             start = jnp.minimum(k * size, count - size)  # the last overlaps the one before
             batch = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), rows)
-            return step(sums, batch, start + jnp.arange(size) >= k * size)
+            return _added(sums, batch, terms(batch[0], inputs), start + jnp.arange(size) >= k * size)
 
         if batches == 1:
-            return step(sums, jax.tree.map(jnp.asarray, rows), np.ones(size, bool))
+            return _added(
+                sums, rows, terms(jax.tree.map(jnp.asarray, self.cells), inputs), np.ones(size, bool)
+            )
         return jax.lax.fori_loop(0, batches, add_batch, sums)
 
 
@@ -211,22 +238,24 @@ class Pointwise:
     scale: Numbers
 
     def at(self, point: Points, args: PyTree) -> At:
-        h = self.scale * point.volume ** (1 / len(point.x))
+        h = point.volume ** (1 / len(point.x)) * self.scale
         metric = None
         if self.integrand.at.has_metric:
             metric = matmul(point.inverse, matmul(self.metric, point.inverse.T)) / self.scale**2
         return At(point.x, self.time, point.normal, h, self.args.at(point.x, args), metric)
 
     def __call__(self, point: Points, states: list[Z], args: PyTree) -> tuple[Z, Sequence[Z] | None]:
-        """The flux, and for each field its derivative in each field's z."""
+        """In ξ, the weighted flux of the `states`, and for each field its derivative in each field's z."""
         at = self.at(point, args)
+        states = jax.tree.map(point.pushed, states)
         if not self.derivatives:
-            return self.integrand.flux(states, at), None
+            return list(map(point.pulled, self.integrand.flux(states, at))), None
 
         def twice(change: Z) -> tuple[Z, Z]:
+            change = list(map(point.pushed, change))
             pairs = zip(states, self.derivatives, strict=True)
             moved = [[z + slope * dz for z, dz in zip(state, change, strict=True)] for state, slope in pairs]
-            flux = self.integrand.flux(moved, at)
+            flux = list(map(point.pulled, self.integrand.flux(moved, at)))
             return flux, flux
 
         tangent, flux = jax.jacfwd(twice, has_aux=True)(self.integrand.zeros)
@@ -238,8 +267,15 @@ def _fluxes(form: Pointwise, points: Points, states: list[Z], args: PyTree) -> t
     return jax.vmap(form)(points, states, args)
 
 
-def _added(total: Numbers, places: Numbers, terms: Any, is_new: Numbers) -> Numbers:
-    """`total` plus the new rows of `terms`, each entry at its place."""
-    if not (isinstance(is_new, np.ndarray) and is_new.all()):
-        places = array_module().where(is_new[:, None], places, len(total) - 1)
-    return scattered(total, places, terms)
+def _added(sums: PyTree, batch: PyTree, terms: PyTree, is_new: Numbers) -> PyTree:
+    """The residual and the matrix's entries, plus those of the new cells of a batch."""
+
+    def added(total: PyTree, places: PyTree, terms: PyTree) -> PyTree:
+        if places is None:
+            return total
+        if not (isinstance(is_new, np.ndarray) and is_new.all()):
+            places = array_module().where(is_new[:, None], places, len(total) - 1)
+        return scattered(total, places, terms)
+
+    cells, slots = batch
+    return added(sums[0], cells.unknowns, terms[0]), added(sums[1], slots, terms[1])

@@ -20,7 +20,7 @@ from jaxprec.errors import InputError
 from jaxprec.frozen import Frozen, by_content
 from jaxprec.system import At
 from jaxprec.system.field import Lacking
-from jaxprec.tracing import depends_on_input, switches_on_input
+from jaxprec.tracing import calls_lapack, depends_on_input, switches_on_input
 from jaxprec.typing import Numbers
 
 Z = Sequence[Numbers]
@@ -112,8 +112,14 @@ class Integrand:
         return jax.grad(self, argnums=1)(states, self.zeros, at)
 
     @by_content
+    def calls_lapack(self) -> bool:
+        return calls_lapack(self.function, *self.function.example)
+
+    @by_content
     def is_linear(self) -> bool:
         """Whether it is affine in the fields and their time derivatives."""
+        if self.function.powers_of(0).high <= 1:
+            return True
         jets, tests, at = self.function.example
         value = partial(self._of_jets, tests=tests, at=at)
         return not (switches_on_input(value, jets) or depends_on_input(_slope(value, jets), jets))

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 from typing import ClassVar
+from weakref import WeakKeyDictionary
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import scipy.sparse as sp
 from scipy.spatial import KDTree
 
 from jaxprec import system
 from jaxprec.elements import Element, Lagrange, quadrature
+from jaxprec.elements.polynomials import Polynomials
 from jaxprec.errors import InputError
-from jaxprec.fem.space import Space, isoparametric
+from jaxprec.fem.space import Selections, Space, isoparametric
 from jaxprec.functions import Places
-from jaxprec.mesh import Mesh, curved, store
-from jaxprec.mesh.locate import REACH, locate, nearest
+from jaxprec.functions.interpolant import Stencils
+from jaxprec.mapping import with_cofactors
+from jaxprec.mesh import Mesh, cell_tree, curved, store
+from jaxprec.mesh.cell_tree import CellTree, gauge
+from jaxprec.mesh.division import Division
+from jaxprec.mesh.locate import REACH, locate, nearest, tree_of
+from jaxprec.mesh.refined import RefinedMesh
 from jaxprec.mesh.sampling import CellSampler
+from jaxprec.system.dofmap import components_of
+from jaxprec.typing import Numbers, PyTree
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,29 +40,147 @@ class Interpolant(system.Interpolant):
     kind: ClassVar[str] = "elements"
     mesh: Mesh
     fields: tuple[tuple[Element | int, int], ...]
+    selections: Selections = field(default_factory=dict)
+    unrefined: Interpolant | None = None  # that of the user's system, if a solve has refined its mesh
 
     @cached_property
     def spaces(self) -> list[tuple[Space, int]]:
         """That of each field, and its number of components."""
-        return [(Space(self.mesh, element), size) for element, size in self.fields]
+        return [(Space(self.mesh, element, self.selections), size) for element, size in self.fields]
 
     @cached_property
     def cells(self) -> Mesh:
         """The mesh that the elements are mapped to: `mesh`, or for degree 1 its straight cells."""
         return isoparametric(self.mesh, (space.degree for space, _ in self.spaces))
 
-    def locate(self, points: np.ndarray, places: Places | None = None) -> tuple[np.ndarray, np.ndarray]:
+    @cached_property
+    def components(self) -> np.ndarray:
+        return components_of(
+            [size for _, size in self.spaces], [len(space.points) for space, _ in self.spaces]
+        )
+
+    @property
+    def degrees(self) -> list[int]:
+        return [element if isinstance(element, int) else element.degree for element, _ in self.fields]
+
+    def raised(self, extra: int) -> Interpolant:
+        if not extra:
+            return self
+        if extra not in self._raised:
+            fields = zip(self.degrees, self.fields, strict=True)
+            self._raised[extra] = replace(
+                self, fields=tuple((degree + extra, size) for degree, (_, size) in fields)
+            )
+        return self._raised[extra]
+
+    @cached_property
+    def _raised(self) -> dict[int, Interpolant]:
+        return {}
+
+    def on(self, mesh: RefinedMesh) -> Interpolant:
+        """On a refinement of its mesh, with the same parts selected."""
+        selections = {
+            where: [mesh.entities_in(*own) for own in parts] for where, parts in self.selections.items()
+        }
+        return Interpolant(
+            mesh, tuple(zip(self.degrees, (size for _, size in self.fields), strict=True)), selections, self
+        )
+
+    @property
+    def coarse(self) -> Interpolant:
+        return self.unrefined or self
+
+    def refinement(self) -> dict[str, np.ndarray]:
+        return vars(self.mesh.division) if isinstance(self.mesh, RefinedMesh) else {}
+
+    def refined(self, arrays: Mapping[str, np.ndarray]) -> Interpolant:
+        return self.on(RefinedMesh.of(self.mesh, Division(**arrays)))
+
+    def transfer(self, other: Interpolant) -> sp.csr_array:
+        if other not in self._transfers:
+            self._transfers[other] = self._transfer(other)
+        return self._transfers[other]
+
+    @cached_property
+    def _transfers(self) -> WeakKeyDictionary[Interpolant, sp.csr_array]:
+        return WeakKeyDictionary()
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without its caches."""
+        return {own.name: getattr(self, own.name) for own in dataclasses.fields(self)}
+
+    def _transfer(self, other: Interpolant) -> sp.csr_array:
+        blocks = []
+        for (own, size), (space, _) in zip(self.spaces, other.spaces, strict=True):
+            cells, local = space.owners
+            if other.mesh is self.mesh:
+                shares = _at_nodes(own.element, space.element)[local]
+            else:
+                cells, xi = self._places_of(space)
+                shares = own.element.tabulate(xi)[0].round(14)
+            starts = shares.shape[1] * np.arange(len(shares) + 1)
+            shape = len(space.points), len(own.points)
+            matrix = sp.csr_array((shares.ravel(), own.cell_nodes[cells].ravel(), starts), shape)
+            matrix.eliminate_zeros()
+            blocks.append(sp.kron(matrix, sp.eye_array(size), "csr") if size > 1 else matrix)
+        return sp.block_diag(blocks, "csr") if blocks[1:] else blocks[0]
+
+    def _places_of(self, space: Space) -> tuple[np.ndarray, np.ndarray]:
+        """Those of another mesh's nodes in its own."""
+        places = space.places(np.arange(len(space.points)))
+        if isinstance(space.mesh, RefinedMesh) and space.mesh.coarse is self.mesh:
+            return space.mesh.in_coarse(*places)
+        if isinstance(self.mesh, RefinedMesh) and self.mesh.coarse is space.mesh:
+            return self.mesh.from_coarse(*places)
+        return self.drawn_in(space.points)[1]
+
+    def cell_unknowns(self, component: int) -> np.ndarray:
+        return self._by_component(np.arange(len(self.mesh.cells)), [np.zeros(0)] * len(self.fields))[
+            component
+        ][0]
+
+    def locate(self, points: np.ndarray) -> Places:
+        return Places(*locate(self.mesh, points))
+
+    def drawn_in(self, points: np.ndarray) -> tuple[np.ndarray, Places]:
+        cells, xi = nearest(self.mesh, points)
+        centre, normals = gauge(self.mesh.reference_cell)
+        excess = ((xi - centre) @ normals.T).max(axis=1, keepdims=True, initial=0) / cell_tree.REACH
+        far = np.flatnonzero(excess > 1)
+        points = points.copy()
+        xi[far] = centre + (xi[far] - centre) / excess[far]
+        points[far] = (self.mesh.element.tabulate(xi[far])[0][:, None] @ self.mesh.geometry[cells[far]])[:, 0]
+        return points, Places(cells, xi)
+
+    def stencils(
+        self, points: np.ndarray, places: Places | None = None
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        return self._stencils(*self._in_cells(points, places))
+
+    def traced_stencils(self, points: Numbers, nodes: PyTree = None) -> tuple[Stencils, jax.Array]:
+        tree = jax.tree.map(
+            np.copy, tree_of(self.cells)
+        )  # JAX takes an array that a trace holds to have its precision
+        if nodes is not None:
+            tree = jax.tree.map(jnp.asarray, tree).refitted(nodes[:, : tree.geometry.shape[1]])
+        bases = [Polynomials.of(space.element) for space, _ in self.spaces]
+        cells, xi, tables = _located(tree, bases, points)
+        is_inside = self.mesh.reference_cell.heights(xi).min(axis=1) >= -REACH
+        return self._by_component(cells, tables), is_inside
+
+    def _in_cells(self, points: np.ndarray, places: Places | None) -> tuple[np.ndarray, np.ndarray]:
         """The cell (n,) of each point, and its reference coordinates (n, d) in that one of `cells`."""
-        cells, xi = places or locate(self.mesh, points)
+        cells, xi = places or self.locate(points)
         if self.cells is not self.mesh:  # beyond a chord, the straight cell's function continues
-            xi = curved.Inverse(self.cells.element, self.cells.geometry)(cells, points, np.inf)[0]
+            xi = self._straight_inverse(cells, points, np.inf)[0]
         return cells, xi
 
-    def stencils(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        return self._stencils(*self.locate(points))
+    @cached_property
+    def _straight_inverse(self) -> curved.Inverse:
+        return curved.Inverse(self.cells.element, self.cells.geometry)
 
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
-        cells, xi = self.locate(points, places)
+        cells, xi = self._in_cells(points, places)
         inverse = np.linalg.inv(curved.jacobians(self.cells.element, self.cells.geometry[cells], xi))
         tables = (space.element.tabulate(xi) for space, _ in self.spaces)
         return self._by_component(cells, [np.dstack([values, slopes @ inverse]) for values, slopes in tables])
@@ -86,12 +217,13 @@ class Interpolant(system.Interpolant):
     def _stencils(self, cells: np.ndarray, xi: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         return self._by_component(cells, [space.element.tabulate(xi)[0] for space, _ in self.spaces])
 
-    def _by_component(
-        self, cells: np.ndarray, tables: list[np.ndarray]
-    ) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _by_component(self, cells: PyTree, tables: Sequence[PyTree]) -> list[tuple[PyTree, PyTree]]:
         found, start = [], 0
         for (space, size), shares in zip(self.spaces, tables, strict=True):
-            found += [(start + space.cell_nodes[cells] * size + k, shares) for k in range(size)]
+            nodes = (space.cell_nodes if isinstance(cells, np.ndarray) else jnp.array(space.cell_nodes))[
+                cells
+            ]
+            found += [(start + nodes * size + k, shares) for k in range(size)]
             start += len(space.points) * size
         return found
 
@@ -113,3 +245,25 @@ class Interpolant(system.Interpolant):
             for (degree, size), is_lobatto in zip(fields, lobatto, strict=True)
         ]
         return cls(mesh, tuple(elements))
+
+
+@lru_cache(64)
+def _at_nodes(element: Element, other: Element) -> np.ndarray:
+    return element.tabulate(other.nodes)[0].round(14)
+
+
+@jax.jit
+def _located(tree: CellTree, bases: list[Polynomials], points: jax.Array) -> PyTree:
+    """Each point's cell, its reference coordinates, and each basis's values and gradients (n, k, 1 + d)."""
+
+    def at_point(x: jax.Array) -> PyTree:
+        cell = jax.lax.stop_gradient(tree).nearest(jax.lax.stop_gradient(x))
+        _, xi, _ = tree(x, cell)
+        determinant, cofactors = with_cofactors(jax.jacfwd(partial(tree.mapped, cell))(xi))
+        inverse = cofactors.T / determinant
+        tables = [
+            jnp.c_[basis(xi), (jax.jacfwd(basis)(xi)[..., None] * inverse).sum(axis=1)] for basis in bases
+        ]
+        return cell, tree.inverted(cell, x)[0], tables
+
+    return jax.vmap(at_point)(points)

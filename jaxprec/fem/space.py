@@ -1,13 +1,15 @@
 """Fields, and the finite-element spaces that carry them."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
 
 import numpy as np
 
 from jaxprec import system
-from jaxprec.elements import Element, Lagrange
+from jaxprec.elements import Element, Lagrange, ReferenceCell
 from jaxprec.elements.lagrange import standard
 from jaxprec.errors import InputError
 from jaxprec.mesh import Mesh, Where
@@ -51,6 +53,10 @@ class MovedMesh(Mesh):
         return self.unmoved.entities(where)
 
 
+Selections = dict[Where, list[tuple[np.ndarray, np.ndarray]]]
+"""The `entities` of the parts that have been asked for. A user's predicate may later select others."""
+
+
 def isoparametric(mesh: Mesh, degrees: Iterable[int]) -> Mesh:
     """The cells that elements of these `degrees` are mapped to: straight ones, if all are of degree 1.
 
@@ -65,6 +71,7 @@ class Space:
     Args:
         mesh: the cells.
         element: an `Element`, or the degree of a Lagrange element.
+        selections: shared by the spaces of one system, at any degree.
 
     Attributes:
         cell_nodes: the nodes of each cell, (m, nodes of the element).
@@ -75,7 +82,8 @@ class Space:
         [0.0, 0.5, 1.0, 0.25, 0.75]
     """
 
-    def __init__(self, mesh: Mesh, element: Element | int) -> None:
+    def __init__(self, mesh: Mesh, element: Element | int, selections: Selections | None = None) -> None:
+        self._selections = {} if selections is None else selections
         cell = mesh.reference_cell
         element = standard(cell, element) if isinstance(element, int) else element
         if element.cell != cell:
@@ -97,15 +105,51 @@ class Space:
 
     def nodes(self, where: Where) -> np.ndarray:
         """The nodes (k,) in a region, on a boundary, or in a group of points or edges."""
+        if where not in self._selections:
+            self._selections[where] = self.mesh.entities(where)
         found = [
             self.cell_nodes[cells][np.isclose(sum(self._weights.T[vertex] for vertex in corners.T), 1)]
-            for cells, corners in self.mesh.entities(where)
+            for cells, corners in self._selections[where]
         ]
         return np.unique(np.concatenate(found))
 
     def places(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A cell (k,) that holds each of `nodes`, and the node's reference coordinates (k, d) there."""
+        cells, local = self.owners
+        return cells[nodes], self.element.nodes[local[nodes]]
+
+    @cached_property
+    def owners(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each node a cell that holds it, and its number there."""
         last = np.empty(len(self.points), int)
         last[self.cell_nodes.ravel()] = np.arange(self.cell_nodes.size)
-        cells, local = np.divmod(last[nodes], len(self.element.nodes))
-        return cells, self.element.nodes[local]
+        return np.divmod(last, len(self.element.nodes))
+
+
+def cell_unknowns(sizes: Sequence[int], spaces: Sequence[Space]) -> np.ndarray:
+    """The unknowns of each cell, (m, local), for fields of these `sizes`, in the order of `DofMap.of`."""
+    blocks, start = [], 0
+    for size, space in zip(sizes, spaces, strict=True):
+        numbers = start + space.cell_nodes[..., None] * size + np.arange(size)
+        blocks.append(numbers.reshape(len(numbers), -1))
+        start += len(space.points) * size
+    return np.concatenate(blocks, axis=1, dtype=np.int32)
+
+
+def local_size(cell: ReferenceCell, fields: Sequence[Field], extra: int = 0) -> int:
+    """The unknowns of a cell, with `extra` degrees. It builds no element, which may be too large."""
+    degrees = [f.degree + extra for f in fields]
+    nodes = [math.comb(cell.dim + k, k) if cell.is_simplex else (k + 1) ** cell.dim for k in degrees]
+    return sum(f.size * count for f, count in zip(fields, nodes, strict=True))
+
+
+def held_parts(mesh: Mesh, where: Where) -> list[tuple[np.ndarray, np.ndarray | None]]:
+    """The cells of a region with None, or those of facets with their sides. Edges and points are left out."""
+    if (cells := mesh.region(where)) is not None:
+        return [(cells, None)]
+    facets = mesh.reference_cell.facets
+    return [
+        (cells, (np.sort(corners)[:, None] == np.sort(facets)).all(axis=-1).argmax(axis=1))
+        for cells, corners in mesh.entities(where)
+        if corners.shape[1] == facets.shape[1]
+    ]

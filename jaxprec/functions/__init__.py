@@ -2,17 +2,22 @@
 
 from jaxprec.functions.composed import Member, Trajectory
 from jaxprec.functions.function import FieldFunction, Loader, Places, Stack, differentiated, moved, stacked
-from jaxprec.functions.interpolant import Interpolant, Interpolated
+from jaxprec.functions.interpolant import Interpolant
+from jaxprec.functions.nodal import Differentiable, Interpolated, Levels, OnMesh, Raised
 from jaxprec.functions.pieces import Pieces, bracket
 
 __all__ = [
+    "Differentiable",
     "FieldFunction",
     "Interpolant",
     "Interpolated",
+    "Levels",
     "Loader",
     "Member",
+    "OnMesh",
     "Pieces",
     "Places",
+    "Raised",
     "Stack",
     "Trajectory",
     "bracket",

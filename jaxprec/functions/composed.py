@@ -14,6 +14,11 @@ from jaxprec.typing import Numbers
 SLACK = 1e-6  # of the time span, by which a time may lie outside it: float32 rounds that far
 
 
+def reach(first: float, last: float) -> float:
+    """How far a time may lie from the middle of a span, which may be one instant."""
+    return (last - first) / 2 + SLACK * (last - first or abs(last))
+
+
 @dataclass(frozen=True)
 class Trajectory:
     """A function of space and time. A traced time outside gives NaN.
@@ -27,26 +32,24 @@ class Trajectory:
 
     def __call__(self, points: Numbers, shift: Numbers) -> Numbers:
         t, (first, last) = points[:, -1], self.times[[0, -1]]
-        inside = abs(t - (first + last) / 2) <= (0.5 + SLACK) * (last - first)
+        inside = abs(t - (first + last) / 2) <= reach(first, last)
         if not isinstance(t, np.ndarray):
             t = jnp.where(inside, t, jnp.nan)
         elif not inside.all():
             raise InputError(
                 f"The time {t[~inside][0]:g} is outside the solution's range, {first:g} to {last:g}."
             )
+        if len(self.times) == 1:
+            return self.levels(points[:, :-1], shift[:-1]) + 0 * t[:, None]
         if self.pieces is not None:
             return self._polynomial(points[:, :-1], *self.pieces.shares(t), shift)
         step, share = bracket(self.times, t)
-        if self.levels.is_traceable or is_traced(shift):
+        if is_traced(shift):
             share = share + shift[-1] / jnp.asarray(np.diff(self.times))[step]
         return self.levels.between(points[:, :-1], step, share, shift[:-1])
 
     def _polynomial(self, points: Numbers, levels: Numbers, shares: Numbers, shift: Numbers) -> Numbers:
-        step = levels.clip(max=self.levels.levels - 2).ravel()
-        found = self.levels.between(
-            points.repeat(levels.shape[1], 0), step, levels.ravel() - step, shift[:-1]
-        )
-        found = found.reshape(*levels.shape, found.shape[-1])
+        found = self.levels.at_levels(points, levels, shift[:-1])
         weights = shares[0] + shift[-1] * shares[1]
         return found[:, 0] + ((found - found[:, :1]) * weights[..., None]).sum(axis=1)
 

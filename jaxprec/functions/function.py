@@ -6,17 +6,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 
 from jaxprec import files
 from jaxprec.errors import InputError
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.typing import Arrays, Header, Numbers, PyTree
+
+if TYPE_CHECKING:
+    from flax import nnx
 
 
 class Places(NamedTuple):
@@ -24,6 +26,10 @@ class Places(NamedTuple):
 
     cells: np.ndarray  # (n,)
     xi: np.ndarray  # (n, d) in the reference cell
+
+
+class Recovered:
+    """A function of space that an inverse problem has found. It ignores a time in a further column."""
 
 
 def moved(jets: np.ndarray, shift: Numbers | float) -> jax.Array:
@@ -95,11 +101,21 @@ class FieldFunction(ABC):
         """The levels of consecutive functions of this kind as one. Override it to share what they share."""
         return Stack(tuple(segments))
 
-    def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> Numbers:
+    def between(self, points: Numbers, step: Numbers, share: Numbers, shift: PyTree) -> Numbers:
         """The values (n, components) at points that each lie a `share` (n,) of the way through a `step`."""
         needed = range(self.levels) if is_traced(step) else np.union1d(step, step + 1).tolist()
         weights = {k: jnp.where(step == k, 1 - share, 0) + jnp.where(step == k - 1, share, 0) for k in needed}
         return jnp.asarray(sum(w[:, None] * self.level(k)(points, shift) for k, w in weights.items()))
+
+    def at_levels(self, points: Numbers, levels: Numbers, shift: Numbers | float) -> Numbers:
+        """The values (n, l, components) of each point's own `levels` (n, l), in a march."""
+        step = levels.clip(max=self.levels - 2).ravel()
+        found = self.between(points.repeat(levels.shape[1], 0), step, levels.ravel() - step, shift)
+        return found.reshape(*levels.shape, found.shape[-1])
+
+    def runs_on_host(self, points: Numbers) -> bool:
+        """Whether these points give NumPy's float64, and must be finite."""
+        return not self.is_traceable
 
     def at_parameters(self, points: Numbers, parameters: Numbers, shift: Numbers) -> Numbers:
         """The values of a family's function, whose last coordinates are the same for all the points."""

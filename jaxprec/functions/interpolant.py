@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
+import jax
 import numpy as np
+import scipy.sparse as sp
 
-from jaxprec.errors import InputError
-from jaxprec.functions.function import FieldFunction, Loader, Places, moved
-from jaxprec.linalg.matrices import is_traced
+from jaxprec.functions.function import Places
 from jaxprec.mesh import Mesh
-from jaxprec.typing import Arrays, Header, Numbers
+from jaxprec.typing import Numbers, PyTree
+
+Stencils = Sequence[tuple[Numbers, Numbers]]
+"""For each component, the unknowns (n, k) that make its jet at each point, and their shares (n, k, 1 + d)."""
 
 
 class Interpolant(ABC):
-    """It runs on the host, in float64."""
+    """It runs on the host, in float64, but for `traced_stencils`."""
 
     kind: ClassVar[str]  # its name in stored solutions. Defining the subclass registers it
     kinds: ClassVar[dict[str, type[Interpolant]]] = {}
@@ -31,9 +33,58 @@ class Interpolant(ABC):
     def __init_subclass__(cls) -> None:
         cls.kinds[cls.kind] = cls
 
+    @property
     @abstractmethod
-    def stencils(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    def components(self) -> np.ndarray:
+        """Which component each unknown is, (N,)."""
+
+    @property
+    @abstractmethod
+    def degrees(self) -> list[int]:
+        """That of each field, or on a grid its accuracy."""
+
+    @abstractmethod
+    def raised(self, extra: int) -> Self:
+        """With so many degrees more, or on a grid twice so many orders of accuracy."""
+
+    @property
+    def coarse(self) -> Self:
+        """On the user's own mesh, if this is on one that knows that."""
+        return self
+
+    @abstractmethod
+    def refinement(self) -> dict[str, np.ndarray]:
+        """What a file needs beside the user's own mesh, for `refined`."""
+
+    @abstractmethod
+    def refined(self, arrays: Mapping[str, np.ndarray]) -> Self:
+        """On the mesh or the grid whose `refinement` these are."""
+
+    @abstractmethod
+    def transfer(self, other: Self) -> sp.csr_array:
+        """From its unknowns to the values of their function at those of another degree, mesh or grid."""
+
+    @abstractmethod
+    def cell_unknowns(self, component: int) -> np.ndarray:
+        """A component's unknowns in each cell of `mesh`, (m, k)."""
+
+    @abstractmethod
+    def locate(self, points: np.ndarray) -> Places | None:
+        """Where some points lie, if `stencils` needs to know. One outside the domain is an error."""
+
+    @abstractmethod
+    def drawn_in(self, points: np.ndarray) -> tuple[np.ndarray, Places | None]:
+        """Any points, with those that lie outside moved near the boundary, and their places."""
+
+    @abstractmethod
+    def stencils(
+        self, points: np.ndarray, places: Places | None = None
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each component, the unknowns (n, k) that make its value at each point, and their shares."""
+
+    @abstractmethod
+    def traced_stencils(self, points: Numbers, nodes: PyTree = None) -> tuple[Stencils, jax.Array]:
+        """The `jet_stencils` in JAX, and whether each point is in the domain. The cells' `nodes` may move."""
 
     @abstractmethod
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -64,69 +115,6 @@ class Interpolant(ABC):
     @abstractmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self: ...
 
-    def __call__(self, values: np.ndarray, points: np.ndarray, level: Numbers | int = 0) -> np.ndarray:
-        """Values (N,) and points (n, d) to (n, components). Of values (k, N), each point takes a `level`."""
-        levels, level = np.atleast_2d(values), np.reshape(level, (-1, 1))
-        return np.stack(
-            [(levels[level, own] * shares).sum(axis=1) for own, shares in self.stencils(points)], axis=1
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Interpolated(FieldFunction):
-    """A classical solution: values (levels, N), extended as their discretisation does, on the host."""
-
-    kind = "interpolated"
-    is_traceable = False
-    values: np.ndarray
-    interpolant: Interpolant | None
-
-    @property
-    def levels(self) -> int:  # type: ignore[override]
-        return len(self.values)
-
-    @property
-    def size(self) -> int:
-        return 0
-
-    def __call__(self, points: Numbers, shift: Numbers | float = 0.0, level: Numbers | int = 0) -> Numbers:
-        if is_traced(shift):
-            return moved(self.jets(np.asarray(points), np.reshape(level, (-1, 1)))[:, 0], shift)
-        return self._interpolant(self.values, np.asarray(points), level)
-
-    def jets(self, points: np.ndarray, levels: np.ndarray, places: Places | None = None) -> np.ndarray:
-        """Each point may have its own `levels`, (n, l)."""
-        stencils = self._interpolant.jet_stencils(points, places)
-        return np.stack([self.values[levels[..., None], own[:, None]] @ w for own, w in stencils], axis=2)
-
-    @property
-    def _interpolant(self) -> Interpolant:
-        if self.interpolant is None:
-            raise InputError(
-                "A direct solution of a bare matrix has no elements to interpolate with. Use .values."
-            )
-        return self.interpolant
-
-    def level(self, k: int) -> Interpolated:
-        return replace(self, values=self.values[k][None])
-
-    @classmethod
-    def stack(cls, segments: Sequence[Interpolated]) -> Interpolated:
-        return replace(segments[-1], values=np.concatenate([segment.values for segment in segments]))
-
-    def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> Numbers:
-        if is_traced(shift):
-            jets = self.jets(np.asarray(points), np.c_[step, step + 1])
-            return moved(jets[:, 0], shift) + share[:, None] * moved(jets[:, 1] - jets[:, 0], shift)
-        before, after = np.split(self(np.tile(points, (2, 1)), level=np.r_[step, step + 1]), 2)
-        return before + share[:, None] * (after - before)
-
-    def at_dofs(self, points: np.ndarray, node: np.ndarray, component: np.ndarray) -> np.ndarray:
-        return self.values
-
-    def to_arrays(self) -> tuple[Header, Arrays]:
-        return {}, {"values": self.values}
-
-    @classmethod
-    def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader) -> Interpolated:
-        return cls(arrays["values"], loader.interpolant)
+    def __call__(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Values (N,) and points (n, d) to (n, components)."""
+        return np.stack([(values[own] * shares).sum(axis=1) for own, shares in self.stencils(points)], axis=1)

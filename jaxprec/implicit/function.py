@@ -12,14 +12,17 @@ from jax.typing import ArrayLike
 
 from jaxprec.equations import Scheme, first_history
 from jaxprec.errors import InputError
+from jaxprec.functions import Interpolated
 from jaxprec.implicit import levels
 from jaxprec.implicit.equations import Equations, tabulated
 from jaxprec.implicit.host import Host
-from jaxprec.implicit.model import Model, Parts, placed
-from jaxprec.implicit.result import Result
-from jaxprec.implicit.sampling import Sampler
+from jaxprec.implicit.model import Model, Parts
+from jaxprec.linalg.arrays import placed
 from jaxprec.methods import March
+from jaxprec.solution import Report, Solution
+from jaxprec.solution.traced import traced
 from jaxprec.system import Args, System
+from jaxprec.system.args import current
 from jaxprec.system.field import Values
 from jaxprec.system.source import Source
 from jaxprec.typing import PyTree
@@ -48,8 +51,8 @@ def differentiable(
 
     Returns:
         `solve(args, start=None)`. `args` replaces some of the system's, as in `System.at`. `start` is an
-        earlier result or values (N,), from which a steady nonlinear solve begins. The result has `values`,
-        `points`, `grad(points)` and `integrate(law, on=)` as a `Solution` does, and is called on points.
+        earlier result or values (N,), from which a steady nonlinear solve begins. The result is a `Solution`
+        and a pytree. Its values, points, gradients, fluxes and integrals are differentiable in the args.
 
     Example:
         >>> solve = jp.differentiable(system)
@@ -85,15 +88,23 @@ class Solve:
         elif scheme is not None or keep is not None:
             raise InputError("scheme= and keep= are for a march, and need times.")
         self._is_fixed = system.is_linear and system.has_fixed_tangent
-        self._sampler = Sampler(model, None if self._times is None else self._times[self._kept])
+        self._template = Solution(
+            Report.direct(system.size),
+            None if self._times is None else self._times[self._kept],
+            Interpolated(np.zeros((0, system.size)), system.interpolant),
+            system.dofs,
+            system.interpolant,
+            current(system.args),
+            {},
+        )
         self.raising = self._host.raising
-        self._compiled = jax.jit(self._values)
+        self._compiled = jax.jit(self._solved)
 
-    def __call__(self, args: Args | None = None, *, start: Result | ArrayLike | None = None) -> Result:
+    def __call__(self, args: Args | None = None, *, start: Solution | ArrayLike | None = None) -> Solution:
         changes = self._model.checked(args)
         with self._host.raising():
-            values = self._compiled(self._model.parts, changes, self._guess(start))
-            return Result(jax.block_until_ready(values), changes, self._sampler)
+            values, moved = self._compiled(self._model.parts, changes, self._guess(start))
+            return traced(self._template, jax.block_until_ready(values), moved, changes)
 
     def __repr__(self) -> str:
         return f"differentiable({self._model.system})"
@@ -121,6 +132,17 @@ class Solve:
         if guess.shape != (system.size,):
             raise InputError(f"start has shape {guess.shape}, but the system has ({system.size},) unknowns.")
         return guess
+
+    def _solved(self, parts: Parts, changes: Values, guess: jax.Array | None) -> tuple[jax.Array, PyTree]:
+        """The values (levels, N), and with a geometry the cells' nodes and the unknowns' points."""
+        values = jnp.atleast_2d(self._values(parts, changes, guess))
+        if not (parts.geometry and parts.followers):
+            return values, None
+        parts = jax.lax.optimization_barrier(parts)
+        assert parts.geometry and parts.followers
+        nodes = parts.geometry.nodes(parts.args | changes)
+        pairs = zip(parts.followers.points(nodes), self._model.system.dofs.fields.values(), strict=True)
+        return values, (nodes, jnp.vstack([x.repeat(size, axis=0) for x, size in pairs]))
 
     def _values(self, parts: Parts, changes: Values, guess: jax.Array | None) -> jax.Array:
         system, times = self._model.system, self._times

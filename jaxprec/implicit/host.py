@@ -11,9 +11,10 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse as sp
 
 from jaxprec.errors import InputError, JaxprecError
-from jaxprec.implicit.inverses import Inverse, Pattern
+from jaxprec.linalg.solver import Inverse, LinearSolver
 from jaxprec.system import System
 from jaxprec.typing import Numbers
 
@@ -30,7 +31,9 @@ class Host:
     def __init__(self, system: System, throw: bool = True) -> None:
         assert system.discretisation is not None
         self.dofs, self.throw = system.dofs, throw
-        self._pattern = Pattern(system.discretisation.constraints, system.dofs)
+        self._rows, self._columns = np.asarray(system.discretisation.constraints.indices).T.copy()
+        self._starts = np.searchsorted(self._rows, np.arange(system.size + 1)).astype(np.int32)
+        self._solver = LinearSolver(system.points, system.components, avoids_jax=True)
         self._kept: list[tuple[np.ndarray, Inverse]] = []  # the latest first
         self._room = 1
         self._lock = threading.Lock()
@@ -91,13 +94,14 @@ class Host:
             if kept.dtype == entries.dtype and np.array_equal(kept, entries):
                 return inverse
         if len(bad := np.flatnonzero(~np.isfinite(entries))):
-            where = self.dofs.describe(self._pattern.rows[bad[0]])
+            where = self.dofs.describe(self._rows[bad[0]])
             raise InputError(
                 f"A coefficient is NaN or infinite at these args, first in the equation of {where}."
             )
         sizes = np.cumsum([inverse.size for _, inverse in self._kept])
         del self._kept[min(self._room - 1, int(np.searchsorted(sizes, KEPT))) :]  # first, to lower the peak
-        self._kept.insert(0, (entries.copy(), self._pattern.inverse(entries)))
+        A = sp.csr_array((entries.astype(float), self._columns, self._starts), (len(self.dofs),) * 2)
+        self._kept.insert(0, (entries.copy(), self._solver.inverse(A)))
         return self._kept[0][1]
 
     def _fail(self, error: JaxprecError) -> None:

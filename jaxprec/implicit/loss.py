@@ -18,12 +18,13 @@ from jaxprec.errors import InputError
 from jaxprec.implicit.equations import Equations, tabulated
 from jaxprec.implicit.function import checked_scheme
 from jaxprec.implicit.host import Host
-from jaxprec.implicit.model import Model, Parts, placed
+from jaxprec.implicit.model import Model, Parts
 from jaxprec.implicit.products import linear_residuals, remainders_of
 from jaxprec.linalg import Preconditioning
+from jaxprec.linalg.arrays import placed
 from jaxprec.mesh.extrude import as_times
 from jaxprec.methods import March
-from jaxprec.objectives.blocks import Block, Blocks, on_device
+from jaxprec.neural.objectives.blocks import Block, Blocks, on_device
 from jaxprec.system import Args, System
 from jaxprec.system.complex_valued import ComplexSystem
 from jaxprec.system.field import Values

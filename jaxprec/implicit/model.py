@@ -17,7 +17,7 @@ from jaxprec import fem
 from jaxprec.errors import InputError
 from jaxprec.fem.geometry import Followers, Geometry, folding
 from jaxprec.implicit.host import Host
-from jaxprec.linalg.arrays import on_device
+from jaxprec.linalg.arrays import placed
 from jaxprec.mesh import SpaceTimeMesh
 from jaxprec.system import Args, Discretisation, Parameter, System, Unknown, example_of
 from jaxprec.system.args import current, replaced
@@ -115,11 +115,6 @@ class _Function:
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return jnp.asarray(self.function(x[: self.space]), float)
-
-
-def placed(tree: PyTree) -> PyTree:
-    """On the device, as copies: JAX takes an array that one of its traces holds to have that precision."""
-    return on_device(jax.tree.map(np.array, tree))
 
 
 def _run(program: Jaxpr, constants: list[jax.Array], x: jax.Array) -> jax.Array:

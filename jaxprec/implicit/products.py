@@ -15,7 +15,7 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 
 from jaxprec.linalg import Preconditioner
-from jaxprec.objectives.blocks import Blocks
+from jaxprec.neural.objectives.blocks import Blocks
 from jaxprec.typing import PyTree
 
 

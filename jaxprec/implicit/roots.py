@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import sequential_vmap
 
+from jaxprec.direct import ITERATIONS
 from jaxprec.equations import Step
 from jaxprec.errors import NEWTON_REMEDY, DivergenceError, InputError
 from jaxprec.implicit.equations import Equations, Levels
 from jaxprec.implicit.host import Host
-from jaxprec.methods.direct import ITERATIONS
-from jaxprec.methods.newton import HALVINGS
+from jaxprec.nonlinear.newton import HALVINGS
 from jaxprec.system import DofMap
 from jaxprec.typing import PyTree
 

@@ -16,6 +16,7 @@ from jaxprec.inverse.observations import Observations
 from jaxprec.inverse.parameters import Number, Parameters, ends, is_unbounded, largest_change, with_weights
 from jaxprec.inverse.prior import Prior
 from jaxprec.methods import Auto, March
+from jaxprec.neural.trainer import Trainer
 from jaxprec.system.field import Values
 
 CONVERGED = 0.2  # the length of the last step, in standard deviations of the answer
@@ -62,8 +63,10 @@ class Invert(Method):
             raise InputError(
                 "The system depends on time. Give Invert the times too: Invert(data, jp.March(times))."
             )
-        method = as_method((march.inner if march else self.inner) or Auto(budget=(1e-3, 6500)))
-        forward, rough = ForwardModel.of(problem, march, self.observations), method.rough()
+        method = as_method((march.inner if march else self.inner) or Auto().trainer(1e-3, 6500))
+        forward, rough = ForwardModel.of(problem, march, self.observations), method
+        if isinstance(method, Auto | Trainer):  # the trials need little, as P⁻¹F corrects what is left
+            rough = Auto(preconditioner=method.preconditioner).trainer(1e-2, 2000)
         noise, least = _noise(self.observations)
         prior = Prior.of(forward.parameters, system.points[:: 1 + system.size // 2000], noise)
         if "weights" in state:

@@ -16,10 +16,10 @@ from jaxprec.errors import InputError
 from jaxprec.functions import FieldFunction
 from jaxprec.inverse.observations import Observations
 from jaxprec.inverse.parameters import Function, Parameters, parameters_of, values_of
-from jaxprec.methods import Train
-from jaxprec.nets import Model, Scaling
-from jaxprec.objectives.nodal import Nodal, evaluate
-from jaxprec.objectives.scaling import OUTGROWN
+from jaxprec.neural.nets import Model, Scaling
+from jaxprec.neural.objectives.nodal import Nodal, evaluate
+from jaxprec.neural.objectives.scaling import OUTGROWN
+from jaxprec.neural.train import Train
 from jaxprec.system import DofMap, ResidualArgs
 from jaxprec.system.args import current
 from jaxprec.system.field import Values

@@ -14,7 +14,7 @@ from scipy.stats import norm, qmc
 from jaxprec.errors import InputError
 from jaxprec.fem.space import Space
 from jaxprec.mesh import Mesh, SpaceTimeMesh
-from jaxprec.nets import MLP, Coefficient, Model, Scaling
+from jaxprec.neural.nets import MLP, Coefficient, Model, Scaling
 from jaxprec.system import At, Field, System
 from jaxprec.system.args import Unknown, UnknownField
 from jaxprec.system.field import Values

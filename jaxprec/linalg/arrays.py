@@ -4,6 +4,7 @@ import contextlib
 import math
 import mmap
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -85,3 +86,8 @@ def default_platform() -> str:
     """Where JAX puts new arrays: "cpu", "gpu" or "tpu"."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return getattr(chosen, "platform", chosen) or jax.default_backend()
+
+
+def placed(tree: Any) -> Any:
+    """On the device, as copies: JAX takes an array that one of its traces holds to have that precision."""
+    return on_device(jax.tree.map(np.array, tree))

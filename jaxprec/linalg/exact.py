@@ -1,5 +1,6 @@
 """SuperLU's factors on the host, and the exact solve made of them."""
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Callable
@@ -50,7 +51,50 @@ class ScaledFactors:
         return (self.superlu.solve((b.T * self.columns).T, "T").T * self.rows).T
 
 
-Host = TypeVar("Host", ScaledFactors, Refactored)
+@dataclasses.dataclass(frozen=True)
+class Regularised:
+    """Factors of a matrix whose zero diagonal was made slightly nonzero, with a step of refinement.
+
+    A saddle-point matrix is then quasi-definite, and needs no row exchanges in any order (Vanderbei 1995).
+    At a high degree those would multiply the fill.
+    """
+
+    matrix: sp.csr_array
+    factors: ScaledFactors
+
+    @classmethod
+    def of(cls, A: sp.csr_array) -> "Regularised | None":
+        """None unless they recover a given solution, as they do not if A is singular."""
+        rows, columns = equilibration(A)
+        matrix = scaled(A, rows, columns)
+        diagonal = matrix.diagonal()
+        schur = matrix.multiply(matrix.T) @ (1 / np.where(diagonal == 0, np.inf, diagonal))
+        if not (schur + abs(diagonal)).all():
+            return None
+        memory.require_factors(A)
+        matrix = matrix - sp.diags_array(1e-9 * schur * (diagonal == 0))
+        with contextlib.suppress(SingularError), np.errstate(all="ignore"):
+            superlu = factor(splu, matrix.tocsc(), **SETTINGS[0] | {"diag_pivot_thresh": 0.0}, **SUPERNODES)
+            factors = cls(A, ScaledFactors(superlu, rows, columns))
+            given = np.random.default_rng(0).standard_normal(len(rows))
+            if abs(factors.solve(A @ (columns * given)) / columns - given).max() < 1e-6:
+                return factors
+        return None
+
+    @property
+    def nnz(self) -> int:
+        return self.factors.nnz
+
+    def solve(self, b: np.ndarray) -> np.ndarray:
+        x = self.factors.solve(b)
+        return x + self.factors.solve(b - self.matrix @ x)
+
+    def solve_transposed(self, b: np.ndarray) -> np.ndarray:
+        x = self.factors.solve_transposed(b)
+        return x + self.factors.solve_transposed(b - self.matrix.T @ x)
+
+
+Host = TypeVar("Host", ScaledFactors, Refactored, Regularised)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,17 +108,20 @@ class LU(Generic[Host]):
     def nnz(self) -> int:
         return self.factors.nnz
 
-    def solve(self, b: Numbers) -> np.ndarray:
-        """A⁻¹b for b of shape (n,) or (n, k), with one step of iterative refinement."""
+    def solve(self, b: Numbers, transposed: bool = False) -> np.ndarray:
+        """A⁻¹b or A⁻ᵀb for b of shape (n,) or (n, k), with one step of iterative refinement."""
         b, n = np.asarray(b), self.matrix.shape[0]
         if b.ndim not in (1, 2) or len(b) != n or np.iscomplexobj(b):
             raise InputError(f"expected a real array of shape ({n},) or ({n}, k), not {b.dtype} {b.shape}")
-        x = self.factors.solve(b)
-        return x + self.factors.solve(b - self.matrix @ x)
+        solve = self.factors.solve_transposed if transposed else self.factors.solve
+        x = solve(b)
+        return x + solve(b - (self.matrix.T if transposed else self.matrix) @ x)
 
     def refactored(self, A: sp.csr_array) -> "LU[Any] | None":
         """The factors of A with these pivots and on this pattern, if they are as exact as new ones."""
-        if (factors := Refactored.of(self.factors.pattern, A := to_scipy(A))) is None:
+        A = to_scipy(A)
+        factors = None if isinstance(self.factors, Regularised) else Refactored.of(self.factors.pattern, A)
+        if factors is None:
             return None
         try:
             singular.check_factors(A, factors.solve, factors.solve_transposed)
@@ -85,10 +132,11 @@ class LU(Generic[Host]):
         return LU(A, factors) if is_exact else None
 
 
-def lu(A: MatrixLike) -> LU[ScaledFactors]:
+def lu(A: MatrixLike) -> LU[Any]:
     """The exact factorisation of a square matrix. Raises `SingularError` if it has no inverse."""
     matrix = factorable(A)
-    return LU(matrix, exact_factors(matrix))
+    regularised = None if suits_diagonal_pivots(matrix) else Regularised.of(matrix)
+    return LU(matrix, regularised) if regularised else LU(matrix, exact_factors(matrix))
 
 
 def factorable(A: MatrixLike) -> sp.csr_array:

@@ -16,6 +16,7 @@ from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
 Product = Callable[[np.ndarray], np.ndarray]
 
 CYCLES = 40  # of 30 to 60 iterations each
+PASSES = 2  # of iterative refinement
 LANCZOS_STEPS = 300
 
 
@@ -34,11 +35,35 @@ def solve(product: Product, b: np.ndarray, tol: float, rough: bool = False) -> n
 
 
 def checked(A: sp.sparray, inverse: Product, b: np.ndarray, tol: float) -> np.ndarray:
-    """A⁻¹b with a rough `inverse`. One that blows up could hide the residual, so that is looked at too."""
-    x = solve(lambda x: inverse(A @ x), np.apply_along_axis(lambda own: inverse(own.copy()), 0, b), tol)
-    if (1e4 * tol * np.multiply.outer(abs(x).max(axis=0), abs(A).sum(axis=1)) < abs(b - A @ x).T).any():
-        raise DivergenceError("The preconditioner does not suit the matrix.")
-    return x
+    """A⁻¹b with a rough `inverse`, for b (n,) or (n, k). It raises unless the true residual is small.
+
+    The `inverse` can be blind to an error, as multigrid is between materials of a high contrast. So the
+    residual must fall below the load, which counts what Dirichlet values exert, or to its own rounding.
+    """
+    if b.ndim == 2:
+        return np.stack([checked(A, inverse, column.copy(), tol) for column in b.T], axis=1)
+    if not np.isfinite(b).all():
+        return np.full_like(b, np.nan)
+    operator = LinearOperator(A.shape, lambda x: inverse(A @ x), dtype=float)
+    diagonal = A.diagonal()
+    is_held = diagonal == 1
+    load = abs(b - A @ (b * is_held)).max()
+    x, residual = np.zeros_like(b), b
+    for _ in range(PASSES):
+        step, failed = gmres(operator, inverse(residual), rtol=tol, restart=60, maxiter=1)
+        x += step
+        residual = b - A @ x
+        if failed and np.isfinite(x).all():
+            x += solve(
+                operator.matvec,
+                inverse(residual),
+                min(tol * np.linalg.norm(x) / np.linalg.norm(inverse(residual)), 0.1),
+            )
+            residual = b - A @ x
+        excess = (abs(residual) - 1e3 * tol * load) * ~is_held
+        if excess.max() <= 0 or (excess <= 1e-14 * (abs(A) @ abs(x))).all():
+            return x
+    raise DivergenceError("The preconditioner does not suit the matrix.")
 
 
 def converges(product: Product, n: int) -> bool:

@@ -28,7 +28,11 @@ def to_scipy(A: MatrixLike) -> sp.csr_array:
     if not (sp.issparse(A) or isinstance(A, BCOO)):
         A = np.asarray(A)
     n = check_square(A)
-    if isinstance(A, BCOO):
+    if isinstance(A, BCOO) and _is_in_rows(A):
+        rows, columns = np.asarray(A.indices).T
+        starts = np.searchsorted(rows.copy(), np.arange(n + 1, dtype=rows.dtype)).astype(columns.dtype)
+        A = sp.csr_array((np.array(A.data, np.float64), columns.copy(), starts), A.shape)
+    elif isinstance(A, BCOO):
         rows, columns, values = stored_entries(A)
         A = sp.coo_array((values[rows < n], (rows[rows < n], columns[rows < n])), A.shape)
     elif isinstance(A, np.ndarray):
@@ -68,6 +72,16 @@ def is_traced(tree: object) -> bool:
 def entry_rows(A: sp.csr_array) -> np.ndarray:
     """The row of each stored entry."""
     return np.repeat(np.arange(A.shape[0], dtype=np.int32), np.diff(A.indptr))
+
+
+def _is_in_rows(A: BCOO) -> bool:
+    """Whether its entries come row after row, with no padding, as our assemblers store them."""
+    indices = np.asarray(A.indices)
+    if A.n_batch or A.n_dense or not indices.size or indices.dtype != np.int32:
+        return False
+    return (
+        indices.min() >= 0 and indices.max() < A.shape[0] and bool((indices[1:, 0] >= indices[:-1, 0]).all())
+    )
 
 
 def _checked_copy(A: sp.sparray) -> sp.sparray:

@@ -88,3 +88,13 @@ def as_indices(what: str, indices: ArrayLike, row: tuple[int, ...], limit: int) 
             f"between 0 and {limit - 1}."
         )
     return array.astype(np.int64)
+
+
+def as_mask(marked: ArrayLike, count: int) -> np.ndarray:
+    """Of `count` cells, from a mask or from their numbers."""
+    given = np.atleast_1d(marked)
+    if given.dtype != bool:
+        return np.isin(np.arange(count), as_indices("marked", given, (), count) if given.size else [])
+    if given.shape != (count,):
+        raise InputError(f"A mask of the {count} cells cannot have shape {given.shape}.")
+    return given

@@ -1,48 +1,19 @@
-"""Finding the cell that holds a point, in pure JAX."""
+"""Finding the cell that holds a point, by a tree of boxes, in pure JAX or on the host."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from itertools import product
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprec.elements import Element, Lagrange, ReferenceCell, chebyshev
+from jaxprec.elements import Element, Lagrange, ReferenceCell
+from jaxprec.elements.polynomials import Polynomials
 from jaxprec.mapping import with_cofactors
 from jaxprec.typing import Numbers, PyTree
 
 REACH = 2.5  # a point further from its cell's centre than this many times the cell's side is drawn in
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Polynomials:
-    """An element's basis as a JAX function of the reference point."""
-
-    weights: Numbers
-    degree: int = field(metadata={"static": True})
-
-    @classmethod
-    def of(cls, element: Element) -> Polynomials:
-        dim, degree = element.nodes.shape[1], element.degree
-        xi = np.array(list(product(np.sin(np.linspace(0, np.pi / 2, degree + 1)) ** 2, repeat=dim)))
-        table = np.asarray(chebyshev.features(2 * xi.T - 1, _all_degrees(dim, degree)))
-        return cls(np.linalg.solve(table.T, element.tabulate(xi)[0]).round(13), degree)
-
-    def __call__(self, xi: Numbers) -> Numbers:
-        """From points (..., d), with at most one leading axis, to values (..., nodes)."""
-        features = chebyshev.features(2 * xi.T - 1, _all_degrees(xi.shape[-1], self.degree)).T
-        return (
-            features @ self.weights
-            if isinstance(xi, np.ndarray)
-            else (features[..., None] * self.weights).sum(-2)
-        )
-
-
-def _all_degrees(dim: int, degree: int) -> np.ndarray:
-    return np.array(list(product(range(degree + 1), repeat=dim)))
 
 
 def gauge(cell: ReferenceCell) -> tuple[np.ndarray, np.ndarray]:
@@ -93,10 +64,20 @@ class CellTree:
             levels.insert(0, xp.stack([pairs[:, :, 0].min(axis=1), pairs[:, :, 1].max(axis=1)], axis=1))
         return replace(self, boxes=xp.concatenate([levels[0], *levels]), geometry=geometry)
 
-    def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def candidates(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """On the host, the pairs of a point's row and a cell whose box holds it."""
+        rows, nodes = np.arange(len(points)), np.ones(len(points), int)
+        for _ in range(len(self.cells).bit_length() - 1):
+            rows, nodes = rows.repeat(2), (2 * nodes[:, None] + [0, 1]).ravel()
+            low, high = np.asarray(self.boxes)[nodes].swapaxes(0, 1)
+            is_inside = ((low <= points[rows]) & (points[rows] <= high)).all(axis=1)
+            rows, nodes = rows[is_inside], nodes[is_inside]
+        return rows, np.asarray(self.cells)[nodes - len(self.cells)]
+
+    def __call__(self, x: jax.Array, cell: jax.Array | None = None) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The nearest cell, and the reference coordinates and the point, drawn in if they lie far outside."""
         tree = jax.tree.map(jnp.asarray, self)
-        cell = tree.nearest(jax.lax.stop_gradient(x))
+        cell = tree.nearest(jax.lax.stop_gradient(x)) if cell is None else cell
         xi, size = tree.inverted(cell, x)
         xi = tree.centre + (xi - tree.centre) / jnp.maximum(1, size / REACH)
         return cell, xi, jnp.where(size > REACH, tree.mapped(cell, xi), x)

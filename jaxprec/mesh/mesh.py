@@ -16,10 +16,12 @@ from numpy.typing import ArrayLike
 
 from jaxprec.elements import Lagrange, ReferenceCell, cube, quadrature, simplex
 from jaxprec.elements.cell import reference_cell
+from jaxprec.elements.lagrange import standard
 from jaxprec.errors import InputError
-from jaxprec.mesh import arrays, conformity, curved, sheets, topology
+from jaxprec.mesh import arrays, conformity, curved, inherit, sheets, topology
 from jaxprec.mesh.arrays import Data, Parts, as_coordinates, as_data, as_indices
 from jaxprec.mesh.convert import convert
+from jaxprec.mesh.division import Division
 from jaxprec.mesh.extrude import as_times, stack, sweep
 from jaxprec.mesh.grid import Grid
 from jaxprec.mesh.groups import Contents
@@ -52,6 +54,7 @@ class Mesh:
         unread_tags: the file's cell data that could mark groups, for the message about an unknown name.
         cell_data: for each name, a row for each cell, (m, ...), as for a `PerCell`.
         point_data: for each name, a row for each vertex, (n, ...), as for a `PerNode`.
+        is_polygon: whether straight facets that meet at slight angles are the true shape.
     """
 
     points: np.ndarray
@@ -64,6 +67,7 @@ class Mesh:
     unread_tags: tuple[str, ...] = ()
     cell_data: Mapping[str, np.ndarray] = field(default_factory=dict)
     point_data: Mapping[str, np.ndarray] = field(default_factory=dict)
+    is_polygon: bool = False
     _outer: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
@@ -119,7 +123,8 @@ class Mesh:
             path: the `.geo` file. Its physical groups become boundaries and regions.
             size: about the longest edge, in place of the script's `Mesh.MeshSizeMax` and of a mesh that
                 the script makes itself.
-            order: 1 for straight cells or 2 for curved ones, in place of the script's own.
+            order: 1 for straight cells or 2 for curved ones. By default they are curved, unless the script
+                sets `Mesh.ElementOrder` itself.
             merge: as in `read`.
 
         Example:
@@ -222,6 +227,42 @@ class Mesh:
 
         write.save(self, Path(path), overwrite)
 
+    def refined(self, marked: ArrayLike | None = None) -> Mesh:
+        """The mesh with every edge halved, or with some cells and as few others as conformity needs.
+
+        Curved cells, named parts, `cell_data` and `point_data` follow. Boundaries that are translates of each
+        other stay so, and can be periodic.
+
+        Args:
+            marked: a mask of the cells, or their numbers. They are bisected d times at their longest edges,
+                which keeps their shapes. Quadrilaterals and hexahedra are first all cut into simplices.
+
+        Example:
+            >>> len(Mesh.box([0, 0], [1, 1], 2).refined().cells)
+            32
+        """
+        division = Division.whole(self.points, self.cells)
+        if marked is None:
+            division = division.halved()
+        else:
+            is_marked = arrays.as_mask(marked, len(self.cells))
+            if not is_marked.any():
+                return self
+            simplices = division.simplices()
+            sides = {name: inherit.vertices(self, simplices, own) for name, own in self.boundaries.items()}
+            pairs = inherit.translates(simplices.points, sides)
+            division = simplices.bisected(self.dim * is_marked[simplices.parents], pairs)[0]
+        return (SpaceTimeMesh if isinstance(self, SpaceTimeMesh) else Mesh)(**inherit.parts(self, division))
+
+    def as_polygon(self) -> Mesh:
+        """The same mesh, whose straight facets are the true shape, so that no error is counted for them.
+
+        Example:
+            >>> Mesh.box([0, 0], [1, 1], 2).as_polygon().is_polygon
+            True
+        """
+        return replace(self, is_polygon=True)
+
     def extrude(self, times: ArrayLike) -> Mesh:
         """The space-time mesh over the increasing `times` (k,), which become the last coordinate.
 
@@ -274,7 +315,7 @@ class Mesh:
     @property
     def element(self) -> Lagrange:
         """The element whose basis maps the reference cell to each cell."""
-        return Lagrange(self.reference_cell, self.degree)
+        return standard(self.reference_cell, self.degree)
 
     @cached_property
     def geometry(self) -> np.ndarray:

@@ -11,11 +11,13 @@ import numpy as np
 
 from jaxprec import memory
 from jaxprec.core import Iterate, Method, Methods, Problem, State, Steps, as_method, interim
-from jaxprec.core.runge_kutta import RungeKuttaMarch
+from jaxprec.direct import Direct, has_direct
 from jaxprec.equations import SCHEMES, Assembler, Equations, Scheme, first_history
 from jaxprec.equations.runge_kutta import GaussLegendre, RadauIIA, RungeKutta
 from jaxprec.errors import DivergenceError, InputError
-from jaxprec.functions import FieldFunction, Stack
+from jaxprec.functions import FieldFunction, Interpolated, Stack
+from jaxprec.marching import networks
+from jaxprec.marching.runge_kutta import RungeKuttaMarch
 from jaxprec.mesh.extrude import as_times
 from jaxprec.methods.auto import Auto
 from jaxprec.system import System
@@ -26,10 +28,10 @@ EARLIER = 4  # the levels that a method is shown, to extrapolate from
 WINDOWED = "first", "window", "causality", "coupled", "remesh"
 RUNGE_KUTTA: dict[PyTree, type[RungeKutta]] = {"radau": RadauIIA, "gauss": GaussLegendre}
 
-NO_STAGES = (
-    "Runge-Kutta steps, and so March(tol=), are taken by Direct() and by the default polynomial patches. "
-    "A network, float32, the nodal objective and Invert need steps that are known in advance: give times, "
-    "and a multistep scheme."
+NO_STAGES = "Invert needs steps that are known in advance. Give March no tol=, and a multistep scheme."
+OFF = (
+    "The network is {:.1e} off the discrete march, which is more than was asked for. Use a larger one, "
+    "dtype=float64, or jp.LocalMLPs()."
 )
 DRIFTED = (
     "The march has drifted from the discrete solution, by an estimated {:.0%}. Train each window further, or "
@@ -41,14 +43,15 @@ DRIFTED = (
 class March(Method):
     """Solve a time-dependent system from `times[0]`, where its initial values hold, to `times[-1]`.
 
-    With `tol`, it takes Runge-Kutta steps of its own choosing, and is as accurate between `times` as at them.
+    With `tol`, or with the default `inner` and no `scheme`, it takes Runge-Kutta steps of its own choosing.
+    It is then as accurate between `times` as at them.
 
     An MLP goes through windows of steps. Each has one network per step, which share all but the last layer,
     and starts from the window before. With `window=1` this is Algorithm 2, and otherwise Algorithm 3.
 
     Attributes:
-        times: increasing, evenly spaced or not. The steps end there, unless `tol` chooses them.
-        inner: the method for each window, or a list. By default `Auto()`: polynomial patches, step by step.
+        times: increasing, evenly spaced or not. The steps end there, unless it chooses them.
+        inner: the method for each window, or a list. By default `Auto()`, which raises the degree.
             With `net=`, or any setting below but `scheme` and `tol`, a network is trained, by
             `Auto(7e-4, steps=2000)`.
         first: the method for the first window, which starts cold. By default `inner`.
@@ -111,13 +114,30 @@ class March(Method):
             return self._by_windows(problem, iterate, state)
         problem = replace(problem, start_time=float(self.times[0]))
         march = RungeKuttaMarch(problem, self._runge_kutta(problem.system), self.times, self.tol)
-        if (steps := as_method(self.inner or Auto()).by_stages(march, state)) is None:
-            raise InputError(NO_STAGES)
-        return steps
+        inner = as_method(self.inner or Auto(self.tol).trainer(7e-4, 500))
+        if isinstance(inner, Direct):
+            return self._classical(march, inner, state)
+        if has_direct(inner):
+            raise InputError("Runge-Kutta steps have Newton's method built in. Give March Direct() alone.")
+        return self._trained(march, inner, state)
+
+    @staticmethod
+    def _classical(march: RungeKuttaMarch, direct: Direct, state: State) -> Steps:
+        answer = yield from march.run(direct.solver(march.problem), state)
+        answer = replace(answer, stopped="direct", steps=0, residual=None)
+        return answer.reporting(**march.problem.factors.report)
+
+    def _trained(self, march: RungeKuttaMarch, inner: Method, state: State) -> Steps:
+        answer = yield from networks.trained(march, inner, state)
+        tol = getattr(inner, "tol", None) or self.tol
+        if answer.report["error"] > (tol or 0.1):
+            return replace(answer, warnings=(OFF.format(answer.report["error"]),))
+        return answer
 
     def _by_windows(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         """Its state is that of the last window that is `done`, and its children's in the next."""
-        system, times, inner = problem.system, self.times, as_method(self.inner or Auto(budget=(7e-4, 2000)))
+        system, times = problem.system, self.times
+        inner = as_method(self.inner or Auto().trainer(7e-4, 2000))
         steps, history = list(self.multistep(system).steps(times)), self._history(system)
         most, coupled = inner.preferred_window(problem)
         length = self.window or -(-len(steps) // -(-len(steps) // most))
@@ -129,7 +149,7 @@ class March(Method):
             causality=causality,
             coupled=coupled if self.coupled is None else self.coupled,
         )
-        if inner.is_classical:
+        if has_direct(inner):
             memory.require(
                 16 * len(times) * system.size, "A direct solution at every time", "Take fewer steps."
             )
@@ -154,14 +174,7 @@ class March(Method):
         answer = self._answer(system, state)
         if (error := answer.report.get("error") or 0) > 0.1 and answer.stopped != "diverged":
             return replace(answer, warnings=(*answer.warnings, DRIFTED.format(error)))
-        return inner.assess_march(problem, steps, answer)
-
-    def specialised(self, problem: Problem) -> Method:
-        """The other settings are for a network that is trained in windows, and so ask for one."""
-        if any(getattr(self, name) is not None for name in WINDOWED):
-            return self
-        inner = as_method(self.inner or Auto())
-        return self if (special := inner.specialised(problem)) is inner else replace(self, inner=special)
+        return answer
 
     def _advance(
         self, window: Problem, inner: Method, carried: Header, is_first_mesh: bool, state: State
@@ -192,7 +205,7 @@ class March(Method):
         if opening is not None:
             initial = yield from self._initial_level(window, inner, opening, state.child("initial"))
             segments, iterate = (initial.field, *segments[1:]), replace(iterate, steps=initial.steps)
-        if segments[-2].is_traceable != segments[-1].is_traceable:
+        if isinstance(segments[-2], Interpolated) != isinstance(segments[-1], Interpolated):
             raise InputError("A march is solved by Direct() or by other methods, not by both.")
         state.advance(
             done=done + len(slab.steps),
@@ -237,7 +250,7 @@ class March(Method):
         return first_history(system.start(self.times[0]), depth)
 
     def _runge_kutta(self, system: System) -> RungeKutta:
-        orders, scheme = _evolution(system).orders, self.scheme
+        orders, scheme = evolution_of(system).orders, self.scheme
         if not isinstance(scheme, RungeKutta):
             name = str(scheme or ("gauss" if min(orders) == 2 else "radau"))
             scheme = RUNGE_KUTTA[name](5 if (self.tol or 1) > 3e-7 else 7)
@@ -253,7 +266,7 @@ class March(Method):
         if self.has_stages:
             raise InputError(NO_STAGES)
         assert not isinstance(self.scheme, RungeKutta)
-        evolution = _evolution(system)
+        evolution = evolution_of(system)
         order = max(*evolution.orders, 1)
         name = self.scheme or ("bdf2" if order == 1 else "newmark")
         scheme = SCHEMES[name] if isinstance(name, str) else name
@@ -270,7 +283,7 @@ class March(Method):
         return scheme
 
 
-def _evolution(system: System) -> Evolution:
+def evolution_of(system: System) -> Evolution:
     if not system.is_time_dependent:
         raise InputError("March needs a system that uses u.dt, u.dtt or at.t, on a mesh in space alone.")
     return system.evolution
@@ -288,7 +301,7 @@ def _carry(segments: Sequence[FieldFunction], old: System, new: object, depth: i
         raise InputError(
             f"remesh must return None or a time-dependent System with the same fields, not {new!r}."
         )
-    if not segments[-1].is_traceable:
+    if isinstance(segments[-1], Interpolated):
         raise InputError("remesh needs a network to carry the state to the new mesh, and Direct() has none.")
     rows = [level.at_dofs(*new.dofs.nodes, new.components)[0] for level in _latest(segments, depth) if level]
     return np.stack([*[0 * rows[0]] * depth, *rows][-depth:])

@@ -5,15 +5,16 @@ import warnings
 from flax import nnx
 
 from jaxprec.core import Method
-from jaxprec.core.method import Chain
+from jaxprec.core.method import Chain, nested
 from jaxprec.methods.auto import Auto
-from jaxprec.methods.least_squares import LeastSquares
 from jaxprec.methods.march import March
-from jaxprec.methods.newton import Newton
-from jaxprec.methods.objective import nested
-from jaxprec.methods.refit import Refit
-from jaxprec.methods.train import Train
-from jaxprec.nets import MLP, LocalMLPs
+from jaxprec.neural.least_squares import LeastSquares
+from jaxprec.neural.nets import MLP, LocalMLPs
+from jaxprec.neural.objective import WithObjective
+from jaxprec.neural.refit import Refit
+from jaxprec.neural.train import Train
+from jaxprec.neural.trainer import Trainer
+from jaxprec.nonlinear.newton import Newton
 from jaxprec.system import System
 
 UNUSED = (
@@ -29,14 +30,16 @@ def seeded(net: nnx.Module, seed: int, method: Method, system: System, is_nodal:
     is_second_order = is_nodal and (isinstance(net, LocalMLPs) or not system.is_time_dependent)
     is_used = any(_samples(part, is_second_order) for part in nested(method))
     if not is_used and not (isinstance(net, LocalMLPs) and not net.outputs):
-        warnings.warn(UNUSED.format(seed), RuntimeWarning, stacklevel=3)
+        warnings.warn(UNUSED.format(seed), RuntimeWarning, stacklevel=4)
     return net
 
 
 def _samples(method: Method, is_second_order: bool) -> bool:
     """Whether the method itself may draw random numbers. `is_second_order` says whether `Auto` does."""
-    if isinstance(method, Auto) or (isinstance(method, March) and method.inner is None):
+    if isinstance(method, March) and method.has_stages:
+        return True
+    if isinstance(method, Auto | Trainer) or (isinstance(method, March) and method.inner is None):
         return is_second_order
     if isinstance(method, Train):
         return method.batch is not None
-    return not isinstance(method, Chain | LeastSquares | March | Newton | Refit)
+    return not isinstance(method, Chain | WithObjective | LeastSquares | March | Newton | Refit)

@@ -26,7 +26,7 @@ class Recipe:
     Attributes:
         system: builds the discrete system.
         method: for `solve`.
-        net: makes the network, given `seed=`. Without it the default fits polynomial patches.
+        net: makes the network, given `seed=`. Without it the default raises the degree.
         direct: the classical solve of the same system, to set beside it.
         period: if the system covers one period of the domain, its length along each axis of space.
     """
@@ -74,8 +74,8 @@ class Case:
 
 
 def local(system: Callable[[], jp.System], tol: float) -> Recipe:
-    """`LocalMLPs` with no settings. They take their seed from `solve`."""
-    return Recipe(system, jp.Auto(tol), lambda seed: jp.LocalMLPs())
+    """`LocalMLPs` with no settings, on the system's mesh and degree. Their seed is that of `solve`."""
+    return Recipe(system, jp.Auto(tol, refine=False), lambda seed: jp.LocalMLPs())
 
 
 def march(end: float, tol: float) -> jp.March:

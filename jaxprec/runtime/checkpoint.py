@@ -16,16 +16,16 @@ import jax
 import numpy as np
 
 from jaxprec import files
-from jaxprec.core import Iterate, Method, Problem, State
+from jaxprec.core import Iterate, Problem, State
 from jaxprec.core.problem import DEFAULTS
 from jaxprec.errors import InputError
 from jaxprec.functions import FieldFunction, Loader
 from jaxprec.linalg.lineage import Base, Lineage
-from jaxprec.runtime import fingerprint, migration
+from jaxprec.methods.plan import Plan
 from jaxprec.solution.report import History
 from jaxprec.typing import Arrays, Header, PyTree
 
-VERSION = 4
+VERSION = 5
 LATEST = "latest.checkpoint"
 
 Written = dict[int, tuple[FieldFunction, list[int]]]  # by id, each function with its part and its place there
@@ -52,13 +52,16 @@ class Checkpoints:
                 header, _ = self._stored = files.read_archive(folder / LATEST, "checkpoint", VERSION)
                 self.defaults = header["defaults" if "defaults" in header else "version"]
 
-    def resume(self, method: Method, problem: Problem, start: Iterate, history: History) -> State:
+    def resume(self, plan: Plan, problem: Problem, start: Iterate, history: History) -> State:
         """The stored state, or an empty one. The run's clock, tolerances and `history` go on from there."""
         if self._folder is None:
             return State()
-        self._problem = problem
+        from jaxprec.runtime import fingerprint, migration, patch_runs  # which import Flax and optax
+        from jaxprec.solution import storage  # noqa: F401 (which registers every kind of function)
+
+        self._problem, method = problem, plan.method
         with problem.clock.phase("checkpoints"):
-            self._fingerprint = fingerprint.of(method, problem)
+            self._fingerprint = fingerprint.of(plan.given, problem)
         if self._stored is None:
             return State()
         header, arrays = self._stored
@@ -66,13 +69,18 @@ class Checkpoints:
         if header["version"] < 3:
             state = migration.migrated(self._folder, header, arrays, method, problem, start)
         else:
-            if what := fingerprint.difference(header["fingerprint"], self._fingerprint):
+            expected = self._fingerprint
+            if header["version"] < 5:
+                expected = fingerprint.of(patch_runs.as_written(method, problem.system), problem)
+            if what := fingerprint.difference(header["fingerprint"], expected):
                 raise migration.refusal(self._folder, what)
             self._parts, loader = (
                 header["parts"],
                 Loader(self._folder, problem.net, problem.system.interpolant, problem.ansatz),
             )
             state = self._decode(header["state"], arrays, loader, {})
+            if header["version"] < 5:
+                state = patch_runs.migrated(state, method)
             problem.factors.tolerances.update(header["tolerances"])
             problem.factors.applications.update(header.get("applications", {}))
             if "lineage" in header:

@@ -9,11 +9,11 @@ import numpy as np
 import optax
 from flax import nnx
 
-from jaxprec.core import Method, Problem
+from jaxprec.core import Problem
 from jaxprec.linalg import Preconditioner, solve_on_host, to_scipy
-from jaxprec.nets import LocalMLPs
-from jaxprec.nets.variables import by_name
-from jaxprec.optimisers import first_memory
+from jaxprec.neural.nets import LocalMLPs
+from jaxprec.neural.nets.variables import by_name
+from jaxprec.neural.optimisers import first_memory
 from jaxprec.system import ResidualArgs, System
 from jaxprec.system.args import current
 from jaxprec.system.residual import residual_at
@@ -25,7 +25,7 @@ Summary = list[str | list[float]]
 """Words, and numbers that each come with the rounding by which another machine's may differ."""
 
 
-def of(method: Method, problem: Problem) -> dict[str, Summary]:
+def of(method: object, problem: Problem) -> dict[str, Summary]:
     """A summary of each thing that a refusal can name."""
     return {
         "method": _summary([method, np.dtype(problem.context.dtype).name]),

@@ -5,16 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from jaxprec.core import Iterate, Method, Problem, State, Steps
+from jaxprec.methods.plan import Plan
 from jaxprec.runtime.checkpoint import Checkpoints
 from jaxprec.runtime.monitor import Monitor
 
 
-def drive(method: Method, problem: Problem, monitor: Monitor, checkpoints: Checkpoints) -> Iterate:
+def drive(plan: Plan, problem: Problem, monitor: Monitor, checkpoints: Checkpoints) -> Iterate:
     """Run a method to its end, from its checkpoint if it has one. After Ctrl-C, return the best iterate."""
     system = problem.system
     start = Iterate(np.zeros((1, system.size)) if system.is_time_dependent else system.guess())
-    state = checkpoints.resume(method, problem, start, monitor.history)
-    steps = _assessed(method, problem, start, state)
+    state = checkpoints.resume(plan, problem, start, monitor.history)
+    steps = _assessed(plan.method, problem, start, state)
     try:
         while True:
             try:

@@ -16,8 +16,8 @@ import numpy as np
 from jaxprec import files
 from jaxprec.core import Iterate, Method, Objective, Problem, State, finish
 from jaxprec.errors import InputError
-from jaxprec.nets import Model, Scaling
-from jaxprec.objectives.nodal import evaluate
+from jaxprec.neural.nets import Model, Scaling
+from jaxprec.neural.objectives.nodal import evaluate
 from jaxprec.typing import Arrays, Header
 
 

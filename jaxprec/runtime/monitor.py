@@ -6,10 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import jax
+import numpy as np
 from tqdm import tqdm
 
-from jaxprec.core import Clock, Iterate
-from jaxprec.functions import Stack, stacked
+from jaxprec.core import Iterate, Problem
+from jaxprec.functions import Interpolated, OnMesh, Stack, stacked
+from jaxprec.methods.plan import Plan
+from jaxprec.parametric.expansion import Expansion
+from jaxprec.runtime.reference import Judge
 from jaxprec.solution import Report, Solution
 from jaxprec.solution.complex_valued import presented
 from jaxprec.solution.report import History
@@ -20,8 +24,8 @@ logger = logging.getLogger("jaxprec")
 
 @dataclass
 class Monitor:
-    system: System
-    clock: Clock
+    problem: Problem
+    plan: Plan
     bar: tqdm
     callback: Callable[[Solution], object] | None
     callers_x64: bool
@@ -30,6 +34,11 @@ class Monitor:
     best: Iterate | None = None  # on the latest equations
     reached: str = ""  # the time of a march, for the bar
     called_at: int = 0  # the steps at the last call
+
+    def __post_init__(self) -> None:
+        self.system = self.problem.system
+        self.clock = self.problem.clock
+        self.judge = Judge(self.problem, self.plan.march, self._plain)
 
     def record(self, iterate: Iterate, is_final: bool = False) -> bool:
         """Note an iterate, and tell whether the callback is due."""
@@ -73,8 +82,21 @@ class Monitor:
                 self.callback(self.solution(replace(iterate, stopped="running")))
 
     def solution(self, iterate: Iterate) -> Solution:
+        """A network is judged against the PDE's solution."""
+        is_remeshed = self.plan.march and self.plan.march.remesh
+        solution = self._plain(iterate, (is_remeshed and iterate.system) or self.system)
+        if not isinstance(solution.function, Interpolated | Expansion | OnMesh):
+            with self.clock.phase(None):
+                report = self.judge.report(solution)
+            solution = replace(solution, report=replace(report, network=self.plan.network))
+        return presented(solution)
+
+    def _is_restated(self, iterate: Iterate) -> bool:
+        """Whether its values are those of another discretisation than the user's."""
+        return iterate.values.shape[1] != self.system.size
+
+    def _plain(self, iterate: Iterate, system: System) -> Solution:
         assert iterate.field is not None, "A method must return an iterate with a field."
-        system = iterate.system or self.system
         function = stacked(jax.device_get(iterate.field))  # NumPy's float64 outlives the scope
         args = {name: arg if callable(arg) else float(arg) for name, arg in iterate.args.items()}
         report = Report(
@@ -90,11 +112,8 @@ class Monitor:
         fixed = {
             name: arg for name, arg in system.args.items() if not (callable(arg) or name in system.inferred)
         }
-        is_plain = iterate.times is None and not system.ranges and function.is_traceable
+        is_plain = iterate.times is None and not system.ranges and type(function) is not Interpolated
         parts = system.dofs, system.interpolant, fixed | args, system.ranges
         given = {name: arg for name, arg in system.args.items() if callable(arg)}
-        nodal = iterate.values[0] if is_plain else None
-        solution = Solution(
-            report, iterate.times, function, *parts, nodal, given=given, pieces=iterate.pieces
-        )
-        return presented(solution)
+        nodal = np.asarray(iterate.values[0]) if is_plain and not self._is_restated(iterate) else None
+        return Solution(report, iterate.times, function, *parts, nodal, given=given, pieces=iterate.pieces)

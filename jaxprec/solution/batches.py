@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 
+from jaxprec.elements import quadrature
 from jaxprec.functions import Places
-from jaxprec.local.sampling import Sample
 from jaxprec.mesh import Mesh
+from jaxprec.mesh.cell_points import CellPoints
 
 POINTS_AT_ONCE = 2**15
 
@@ -26,6 +27,32 @@ class Batch:
     normals: np.ndarray | None
 
 
+@dataclass(frozen=True)
+class Rule:
+    """Quadrature in some cells, or on a facet or a vertex of each.
+
+    Attributes:
+        sides: which facet or vertex, or None.
+        dim: of what is integrated over, or -1 for a sum over vertices.
+        degree: that is integrated exactly.
+    """
+
+    cells: np.ndarray
+    sides: np.ndarray | None
+    dim: int
+    degree: int
+
+    def batches(self, mesh: Mesh) -> Iterator[Batch]:
+        cell = mesh.reference_cell
+        if self.sides is None:
+            xi, weights = quadrature.on_cell(cell, self.degree)
+            return batches(mesh, self.cells, xi[None], weights, np.zeros(len(self.cells), int), False)
+        if self.dim >= 0:
+            return batches(mesh, self.cells, *quadrature.on_facets(cell, self.degree), self.sides, True)
+        vertices = batches(mesh, self.cells, cell.vertices[:, None], np.ones(1), self.sides, False)
+        return (replace(batch, weights=batch.counts) for batch in vertices)
+
+
 def batches(
     mesh: Mesh, cells: np.ndarray, xi: np.ndarray, weights: np.ndarray, sides: np.ndarray, on_facets: bool
 ) -> Iterator[Batch]:
@@ -35,21 +62,18 @@ def batches(
         own, parts = rows.clip(max=len(cells) - 1), []
         for side in np.unique(sides[own]):
             chosen = sides[own] == side
-            sample = Sample(mesh, cells[own[chosen]], xi[side], weights, side if on_facets else None)
-            counts = (rows == own)[chosen, None]
-            columns = {
-                "x": sample.x,
-                "places": Places(sample.cells[:, None], xi[side].T[:, None]),
-                "node": np.arange(len(weights))[None],
-                "weights": sample.weights * counts,
-                "counts": 1.0 * counts,
-                "h": sample.h,
-                "normals": sample.normal,
-            }
-            parts.append(jax.tree.map(lambda a, shape=sample.weights.shape: _rows(a, shape), columns))
+            points = CellPoints(mesh, cells[own[chosen]], xi[side], weights, side if on_facets else None)
+            count, size = points.weights.shape
+            counts = (rows == own)[chosen].repeat(size)
+            parts.append(
+                {
+                    "x": points.x.reshape(-1, mesh.dim),
+                    "places": Places(cells[own[chosen]].repeat(size), np.tile(xi[side], (count, 1))),
+                    "node": np.tile(np.arange(size), count),
+                    "weights": points.weights.ravel() * counts,
+                    "counts": 1.0 * counts,
+                    "h": points.h.ravel(),
+                    "normals": None if points.normal is None else points.normal.reshape(-1, mesh.dim),
+                }
+            )
         yield Batch(**jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts))
-
-
-def _rows(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """From (..., k, q), or what broadcasts to that, to (k q, ...)."""
-    return np.broadcast_to(array, array.shape[:-2] + shape).reshape(*array.shape[:-2], -1).T

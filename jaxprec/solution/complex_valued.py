@@ -38,7 +38,7 @@ class ComplexSolution(Solution):
 
     @property
     def points(self) -> np.ndarray:
-        return self.parts.points[::2]
+        return self.parts.points[..., ::2, :]
 
     @property
     def components(self) -> np.ndarray:

@@ -1,17 +1,20 @@
 """What a Solution holds, which is all that storing, drawing and exporting one need."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import jax
 import numpy as np
 
-from jaxprec.functions import FieldFunction, Interpolant, Pieces, Places
-from jaxprec.local.expansion import Expansion
+from jaxprec.functions import FieldFunction, Interpolant, Interpolated, OnMesh, Pieces, Places, Raised
 from jaxprec.mesh import SpaceTimeMesh
+from jaxprec.mesh.refined import RefinedMesh
+from jaxprec.parametric.expansion import Expansion
 from jaxprec.solution.report import Report
 from jaxprec.system import DofMap, Parameter
+from jaxprec.system.data import mesh_data, on_refined
 from jaxprec.system.field import Values
 from jaxprec.typing import Numbers, Points
 
@@ -44,7 +47,9 @@ class Contents(ABC):
     def level_values(self) -> np.ndarray:
         """The unknowns at each level of the function, (levels, N)."""
         if self.nodal is not None:
-            return np.asarray(self.nodal)[None]
+            return self.nodal[None]
+        if isinstance(self.function, Interpolated) and not isinstance(self.function, Raised):
+            return self.function.values
         points, node = self.dofs.nodes
         with jax.enable_x64(True):
             if self.ranges and not isinstance(self.function, Expansion):
@@ -59,3 +64,30 @@ class Contents(ABC):
     def space(self) -> int:
         """The dimensions of space, without a space-time mesh's time."""
         return self.dofs.dim - bool(self.interpolant and isinstance(self.interpolant.mesh, SpaceTimeMesh))
+
+    @property
+    def raised_by(self) -> int:
+        """The degrees that the solve added to those of the system."""
+        return self._nodal.raised_by if isinstance(self._nodal, OnMesh) else getattr(self._nodal, "extra", 0)
+
+    @property
+    def errors_by_cell(self) -> np.ndarray | None:
+        """Each of `mesh.cells`'s part in the estimated error, (m,), or None. Their squares add up."""
+        return self.function.errors if isinstance(self.function, Raised) else None
+
+    def on_final_mesh(self) -> Self:
+        """With the interpolant and the args on the refined mesh, whose cells `jets` then takes."""
+        final = getattr(self._nodal, "interpolant", None)
+        if (
+            final is None
+            or self.interpolant is None
+            or (isinstance(self.function, Expansion) and self.function.shape)
+        ):
+            return self
+        if isinstance(final.mesh, RefinedMesh) and final.mesh is not self.interpolant.mesh:
+            return replace(self, interpolant=final, args=on_refined(self.args, final.mesh))
+        return self if final.kind != "grid" or mesh_data(self.args) else replace(self, interpolant=final)
+
+    @property
+    def _nodal(self) -> FieldFunction:
+        return self.function.modes if isinstance(self.function, Expansion) else self.function

@@ -32,10 +32,19 @@ def export(solution: Contents, path: Path, overwrite: bool, derived: Mapping[str
         points = solution.dofs.nodes[0]
         cells = "vertex", np.arange(len(points))[:, None]
     else:
-        space, cells = _cells(solution.interpolant.mesh, np.bincount(solution.dofs.components).max())
+        interpolant = solution.interpolant
+        is_refined = interpolant.coarse is not interpolant  # whose cells are too large to show at degree 1
+        counts = np.bincount(
+            (interpolant.raised(solution.raised_by) if is_refined else interpolant).components
+        )
+        space, cells = _cells(interpolant.mesh, counts.max())
         points = space.points
     further: Iterator[dict[str, np.ndarray]] = at_nodes(solution, space, derived) if derived else repeat({})
     in_space = np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
+
+    errors, cell_data = solution.errors_by_cell, {}
+    if errors is not None and solution.interpolant and len(errors) == len(solution.interpolant.mesh.cells):
+        cell_data["error"] = [errors.repeat(len(cells[1]) // len(errors))]
 
     def frame(*time: float) -> meshio.Mesh:
         shown = solution.by_name(np.c_[points, np.tile(time, (len(points), 1))])
@@ -43,7 +52,9 @@ def export(solution: Contents, path: Path, overwrite: bool, derived: Mapping[str
             raise InputError(
                 f"The derived quantity {taken.pop()!r} has the name of a field. Give it another."
             )
-        return meshio.Mesh(in_space, [cells], {name: _as_vtk(a) for name, a in (shown | own).items()})
+        return meshio.Mesh(
+            in_space, [cells], {name: _as_vtk(a) for name, a in (shown | own).items()}, cell_data
+        )
 
     if solution.times is None:
         with files.writing(path, overwrite) as draft:

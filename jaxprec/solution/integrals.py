@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from numbers import Integral
 
 import jax
@@ -9,11 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxprec import fdm
-from jaxprec.elements import quadrature
 from jaxprec.errors import InputError
-from jaxprec.mesh import Mesh, Where
-from jaxprec.solution import laws, timeline
-from jaxprec.solution.batches import batches
+from jaxprec.functions import Interpolant
+from jaxprec.kernels import array_module
+from jaxprec.mesh import Where
+from jaxprec.solution import laws, members, timeline, traced_integrals
+from jaxprec.solution.batches import Rule
 from jaxprec.solution.contents import Contents
 from jaxprec.typing import PyTree
 
@@ -32,33 +34,37 @@ def integrate(
 ) -> PyTree:
     if solution.interpolant is None:
         raise InputError("The solution of a bare matrix has no mesh to integrate over.")
-    mesh, (times, shares) = solution.interpolant.mesh, instants(solution.times, time, during)
-    cells, sides, are_points = selected(mesh, on)
-    points = rule(solution.interpolant, cells, sides, are_points, degree)
+    if not callable(integrand):
+        raise InputError(f"Expected a function (u, at), such as `lambda u, at: u.val`, not {integrand!r}.")
+    times, shares = instants(solution.times, time, during)
+    interpolant = solution.interpolant.raised(max(solution.raised_by - 2, 0))  # the rule has degrees to spare
+    rule = _rule(interpolant, on, degree)
+    function = members.differentiable(solution)
+    if function is None:
+        total = _over_space(solution, integrand, rule, times)
+    else:
+        total = traced_integrals.over_space(solution, function, integrand, rule, times)
+    return total if shares is None else jax.tree.map(partial(_summed, shares), total)
+
+
+def _over_space(solution: Contents, integrand: laws.Law, rule: Rule, times: np.ndarray | None) -> PyTree:
+    """The integrals, with a first axis over the `times`, from jets that are found on the host."""
+    assert solution.interpolant is not None
     evaluate, total = laws.on_batches(solution, integrand), None
     block = BLOCK if times is not None and 4 * len(times) > solution.function.levels else 1
-    for batch in batches(mesh, cells, *points):
-        own = batch.counts if are_points else batch.weights
+    xp = array_module()
+    for batch in rule.batches(solution.interpolant.mesh):
         rows = [
-            jax.tree.map(lambda y, w=own: np.tensordot(w, y, 1), evaluate(batch, x, jets))
+            jax.tree.map(partial(_summed, batch.weights), evaluate(batch, x, jets))
             for x, jets in timeline.jets(solution, batch.x, times, batch.places, block)
         ]
-        part = jax.tree.map(lambda *row: np.stack(row), *rows)
-        total = part if total is None else jax.tree.map(np.add, total, part)
-    return jax.tree.map(lambda y: y if shares is None else np.tensordot(shares, y, 1)[()], total)
+        part = jax.tree.map(lambda *row: xp.stack(row), *rows)
+        total = part if total is None else jax.tree.map(xp.add, total, part)
+    return total
 
 
-def rule(
-    interpolant: PyTree, cells: np.ndarray, sides: np.ndarray | None, are_points: bool, degree: int | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
-    """For what is `selected`, the last four arguments of `batches`."""
-    cell, on_facets = interpolant.mesh.reference_cell, sides is not None and not are_points
-    degree = degree_of(interpolant, cell.dim - on_facets, len(cells), degree)
-    if sides is None:
-        xi, weights = quadrature.on_cell(cell, degree)
-        return xi[None], weights, np.zeros(len(cells), int), False
-    xi, weights = quadrature.on_facets(cell, degree) if on_facets else (cell.vertices[:, None], np.ones(1))
-    return xi, weights, sides, on_facets
+def _summed(weights: np.ndarray, terms: PyTree) -> PyTree:
+    return (terms.T * weights).sum(axis=-1).T
 
 
 def instants(
@@ -87,20 +93,22 @@ def instants(
     return (knots[:-1, None] + halves * (1 + roots)).ravel(), (halves * weights).ravel()
 
 
-def selected(mesh: Mesh, on: Where | None) -> tuple[np.ndarray, np.ndarray | None, bool]:
-    """The cells, which facet or vertex of each if not all of it, and whether those are vertices."""
-    if on is None:
-        return np.arange(len(mesh.cells)), None, False
-    if (cells := mesh.region(on)) is not None:
-        if not len(cells):
-            raise InputError(f"The region {on!r} has no cells.")
-        return cells, None, False
-    vertices = mesh.vertices(on)
-    return *(vertices or mesh.facets(on)), vertices is not None
+def _rule(interpolant: Interpolant, on: Where | None, degree: int | None) -> Rule:
+    mesh = interpolant.mesh
+    cells = np.arange(len(mesh.cells)) if on is None else mesh.region(on)
+    sides, dim = None, mesh.dim
+    if cells is None:
+        assert on is not None
+        vertices = mesh.vertices(on)
+        cells, sides = vertices or mesh.facets(on)
+        dim = -1 if vertices else mesh.dim - 1
+    elif not len(cells):
+        raise InputError(f"The region {on!r} has no cells.")
+    return Rule(cells, sides, dim, _degree(interpolant, max(dim, 0), len(cells), degree))
 
 
-def degree_of(interpolant: PyTree, dim: int, count: int, given: int | None) -> int:
-    """By default above that of the elements' squares, since patches or a network far outdo them."""
+def _degree(interpolant: PyTree, dim: int, count: int, given: int | None) -> int:
+    """By default above that of the elements' squares, since a network is no polynomial."""
     if given is not None:
         if not (isinstance(given, Integral) and 0 <= given <= 60):
             raise InputError(f"quadrature={given!r} must be a polynomial degree, from 0 to 60.")

@@ -9,6 +9,7 @@ import numpy as np
 from jaxprec.errors import InputError
 from jaxprec.fem.integrand import Jet
 from jaxprec.frozen import checked_indices
+from jaxprec.kernels import is_tracing
 from jaxprec.mapping import pointwise
 from jaxprec.solution.batches import Batch
 from jaxprec.solution.contents import Contents
@@ -49,10 +50,15 @@ def over_points(solution: Contents, law: Law, space: int) -> Callable[..., PyTre
 
 
 def on_batches(solution: Contents, law: Law) -> Callable[[Batch, np.ndarray, np.ndarray], PyTree]:
-    """From a batch, its points with any time, and the jets there to `law`'s values, in NumPy's float64."""
+    """From a batch, its points with any time, and the jets there to `law`'s values.
+
+    They are in NumPy's float64, or under a transformation in JAX.
+    """
     compiled = jax.jit(over_points(solution, law, solution.space))
 
     def evaluate(batch: Batch, x: np.ndarray, jets: np.ndarray) -> PyTree:
+        if is_tracing():
+            return compiled(jets, x, batch.normals, batch.h, batch.places)
         with jax.enable_x64(True):
             return jax.device_get(compiled(jets, x, batch.normals, batch.h, batch.places))
 

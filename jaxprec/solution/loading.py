@@ -1,14 +1,17 @@
 """Reading a stored solution."""
 
+from __future__ import annotations
+
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from flax import nnx
-
-from jaxprec.nets.ansatz import Ansatz
-from jaxprec.solution import storage
 from jaxprec.solution.complex_valued import presented
 from jaxprec.solution.solution import Solution
+from jaxprec.typing import Ansatz
+
+if TYPE_CHECKING:
+    from flax import nnx
 
 
 def load(
@@ -29,4 +32,6 @@ def load(
     Example:
         >>> sol = jp.load("run")
     """
+    from jaxprec.solution import storage  # which imports Flax
+
     return presented(storage.read(Solution, Path(path), net, ansatz))

@@ -1,19 +1,21 @@
-"""Choosing one member of a family."""
+"""Choosing one member of a family, and passing between traced solutions and those on the host."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxprec import fem
 from jaxprec.errors import InputError
-from jaxprec.functions import Places
+from jaxprec.functions import Differentiable, Interpolated, Places, Raised
 from jaxprec.linalg.matrices import is_traced
-from jaxprec.local.expansion import Expansion
 from jaxprec.mesh.locate import nearest
+from jaxprec.parametric.expansion import Expansion
+from jaxprec.parametric.shape import moved_to
 from jaxprec.solution.contents import Contents
 from jaxprec.system import Parameter
 from jaxprec.system.args import on_mesh
@@ -62,22 +64,69 @@ def is_traced_member(member: Contents) -> bool:
     return isinstance(member.function, Expansion) and is_traced(member.function.place)
 
 
+def differentiable(solution: Contents) -> Differentiable | None:
+    """Its function as nodal values in JAX, if those may be traced."""
+    function = solution.function
+    if not (
+        isinstance(function, Expansion) and is_traced(function.place) and isinstance(function.modes, Raised)
+    ):
+        return function if isinstance(function, Differentiable) else None
+    modes, own = function.modes, place(solution)
+    assert modes.interpolant is not None
+    values = jnp.matmul(function.factors(own), modes.values.copy(), precision="highest")
+    return Differentiable(
+        values, modes.interpolant.raised(modes.extra), function.shape and function.shape.geometry(own)
+    )
+
+
+def on_host(solution: C) -> C:
+    """A `differentiable` one with NumPy's values, on the mesh as that has moved. Any other as it is."""
+    function = solution.function
+    if not isinstance(function, Differentiable):
+        return solution
+    if is_traced((function.values, function.nodes)):
+        raise InputError("This runs on the host, and takes a solution outside jit, vmap and grad.")
+    interpolant: PyTree = solution.interpolant
+    dofs = solution.dofs
+    if function.nodes is not None:
+        interpolant = replace(interpolant, mesh=moved_to(interpolant.mesh, np.asarray(function.nodes, float)))
+        dofs = replace(dofs, points=np.asarray(function.points, float))
+    given = {name: arg for name, arg in solution.args.items() if callable(arg)}
+    args = {name: jax.device_get(arg) for name, arg in solution.args.items() if name not in given}
+    return replace(
+        solution,
+        function=Interpolated(np.asarray(function.single, float), interpolant),
+        interpolant=interpolant,
+        dofs=dofs,
+        args=on_mesh(args, interpolant.mesh),
+        given=given,
+    )
+
+
 def at_nodes(member: Contents) -> tuple[PyTree, PyTree]:
     """The `points` and `values` of a traced member. Compiled code is left with a product for each."""
     function, (points, node) = member.function, member.dofs.nodes
     assert isinstance(function, Expansion) and isinstance(member.interpolant, fem.Interpolant)
+    if isinstance(function.modes, Raised) and not function.shape:
+        modes = function.modes.at_dofs(points, node, member.dofs.components).T
+        return member.dofs.points, _combined(member, function, modes)
     (cells, xi), mesh = nearest(member.interpolant.mesh, points), function.modes.mesh
     shares, levels = mesh.element.tabulate(xi)[0], np.arange(function.modes.levels)
     own = np.einsum("pn,pni->pi", shares, mesh.geometry[cells])
     modes = function.modes.jets(own, levels, Places(cells, xi))[node, :, member.dofs.components, 0]
     if function.shape:
         points = (shares[..., None] * function.shape.geometry(place(member))[cells]).sum(axis=1)
+    return points[node], _combined(member, function, modes)
+
+
+def _combined(member: Contents, function: Expansion, modes: np.ndarray) -> jax.Array:
+    """A member's values, from the modes' (N, R)."""
     factors = function.factors
     if member.pieces and member.times is not None:
         kept = member.pieces.combined(np.eye(function.levels), member.times)
         factors = replace(factors, coefficients=kept @ factors.coefficients)
     values = jnp.matmul(factors(place(member)), modes.T, precision="highest")
-    return points[node], values[0] if member.times is None else values
+    return values[0] if member.times is None else values
 
 
 def place(member: Contents) -> Numbers:
@@ -90,7 +139,7 @@ def errors(member: Contents) -> Numbers:
     """Each field's estimate."""
     if not (isinstance(member.function, Expansion) and member.function.errors):
         raise InputError(
-            "Only a finished family on polynomial patches has an estimate for each member. See report.error."
+            "Only a finished family with no network has an estimate for each member. See report.error."
         )
     logarithms = member.function.errors(place(member))
     excess = math.prod(own.excess(member.args[name]) for name, own in member.ranges.items())

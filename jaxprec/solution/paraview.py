@@ -28,7 +28,7 @@ def write_vtu(path: Path, mesh: meshio.Mesh) -> None:
         escape(name, {'"': "&quot;"}).encode("ascii", "xmlcharrefreplace").decode(): values
         for name, values in mesh.point_data.items()
     }
-    meshio.write(path, meshio.Mesh(mesh.points, mesh.cells, named), file_format="vtu")
+    meshio.write(path, meshio.Mesh(mesh.points, mesh.cells, named, mesh.cell_data), file_format="vtu")
 
 
 def write_series(path: Path, frames: Frames, overwrite: bool) -> None:

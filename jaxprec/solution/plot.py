@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from jaxprec.elements import Lagrange, simplex, subdivision
 from jaxprec.errors import InputError
-from jaxprec.mesh import Mesh
+from jaxprec.mesh import Mesh, topology
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.report import Report
 
@@ -50,6 +51,39 @@ def fields(solution: Contents, at: Sequence[float] | None) -> Figure:
             axes.set(title=name + title, xlabel=axis_names[0], ylabel=axis_names[1], xmargin=0, ymargin=0)
             axes.set_aspect("equal" if mesh.dim > 1 and 0.1 < np.ptp(x) / np.ptp(y) < 10 else "auto")
         figure.colorbar(picture, ax=row, shrink=0.85)
+    return figure
+
+
+def errors(solution: Contents) -> Figure:
+    by_cell = solution.errors_by_cell
+    if (
+        by_cell is None
+        or solution.interpolant is None
+        or len(by_cell) != len(solution.interpolant.mesh.cells)
+    ):
+        raise InputError("Only a solution that Auto has found with no network has an error for each cell.")
+    mesh = solution.interpolant.mesh
+    figure, axes = plt.subplots(figsize=(5, 4), layout="constrained")
+    corners, cell = mesh.points[mesh.cells], mesh.reference_cell
+    by_cell = by_cell.clip(by_cell.max() * 1e-6 + 1e-300)
+    axes.set(title=f"{len(mesh.cells)} cells", xlabel="x")
+    if mesh.dim == 1:
+        axes.hlines(by_cell, *corners[..., 0].T)
+        axes.plot(corners.mean(axis=1), by_cell, ".")
+        axes.set(ylabel="error", yscale="log")
+        return figure
+    if mesh.dim == 3:  # its outer facets, seen from above one corner
+        cells, sides = topology.find(mesh.cells, cell.facets, topology.outer_facets(cell, mesh.cells))[0].T
+        view = np.array([[1, -1, 0], [1, 1, 2], [-1, -1, 1]]) / np.sqrt([[2], [6], [3]])
+        facets = corners[cells[:, None], cell.facets[sides]] @ view.T
+        order = facets[..., 2].mean(axis=1).argsort()
+        corners, by_cell = facets[order, :, :2], by_cell[cells[order]]
+        axes.set_axis_off()
+    picture = PolyCollection(list(corners), array=by_cell, norm="log", edgecolors="k", linewidths=0.2)
+    axes.add_collection(picture)
+    axes.set(ylabel="y", aspect="equal")
+    axes.autoscale(tight=True)
+    figure.colorbar(picture, ax=axes, shrink=0.85, label="error")
     return figure
 
 

@@ -2,51 +2,77 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import product
 
 import jax
 import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import fem, linalg
-from jaxprec.elements import quadrature
-from jaxprec.equations import Step
 from jaxprec.errors import InputError, SingularError
+from jaxprec.fem import restate
+from jaxprec.fem.integral import Integral
 from jaxprec.fem.space import Space
-from jaxprec.functions import Places
-from jaxprec.kernels import scattered
-from jaxprec.linalg import krylov, solve_on_host
-from jaxprec.linalg.cheapest import multigrid_if_cheaper
-from jaxprec.local.blend import combined
-from jaxprec.local.enriched import FACTORED, Solve
-from jaxprec.local.fluxes import Fluxes
-from jaxprec.local.function import LocalFunction
-from jaxprec.local.sampling import Sample
-from jaxprec.local.variational import Variational
+from jaxprec.functions import Differentiable, Interpolated, Raised
+from jaxprec.kernels import array_module, kernel, scattered
+from jaxprec.linalg.arrays import placed
+from jaxprec.linalg.solver import LinearSolver
+from jaxprec.mapping import pointwise
 from jaxprec.mesh import Where
+from jaxprec.mesh.refined import RefinedMesh
 from jaxprec.solution import timeline
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.supports import Seam, support
 from jaxprec.system import ResidualArgs, System
 from jaxprec.system.args import current
-from jaxprec.typing import Numbers, PyTree
+from jaxprec.typing import PyTree
+
+Solve = Callable[[np.ndarray], np.ndarray]
 
 BALANCED = 1e-11  # of the reactions: a smaller sum of the free equations is worth no further factorisation
 
 
 def reaction(system: System, solution: Contents, where: Where) -> np.ndarray:
     """(components,), or for a march (times, components)."""
-    residuals = Residuals(_matched(system, solution), solution)
+    system, solution = _raised(_matched(system, solution), solution)
+    residuals = Residuals(system, solution)
     shares, seams = support(system, residuals.spaces, where)
 
     def at(time: float | None) -> np.ndarray:
         total = np.bincount(system.components, shares * residuals.balanced(time))
-        for seam in seams:
-            total[sum(residuals.sizes[: seam.field]) + seam.component] += residuals.across(seam, time)
-        return total
+        return np.asarray(total + residuals.across(seams, residuals.inputs(time)))
 
     return at(None) if solution.times is None else np.stack([at(time) for time in solution.times])
+
+
+def traced(system: System, solution: Contents, where: Where) -> PyTree:
+    """The `reaction` of a steady solution whose values are traced.
+
+    The free equations hold, so they may join the sum with any weights. Linear ones make it smooth in the
+    values, and the same at every degree.
+    """
+    function = solution.function
+    assert isinstance(function, Differentiable)
+    if solution.times is not None or function.nodes is not None:
+        raise InputError(
+            "The reaction of a march, or on a mesh that moves, cannot be traced. Integrate the flux."
+        )
+    with jax.ensure_compile_time_eval():
+        system = replace(_matched(system, replace(solution, args={})), args=solution.args)
+        system = _raised(system, solution)[0]
+        residuals, interpolant = Residuals(system, solution), system.interpolant
+        assert isinstance(interpolant, fem.Interpolant)
+        shares, seams = support(system, residuals.spaces, where)
+        linear = replace(interpolant, fields=tuple((1, size) for size in residuals.sizes))
+        lifted = linear.transfer(interpolant) @ (interpolant.transfer(linear) @ shares)
+        shares = np.where(residuals.discretisation.constraints.row_of < system.size, lifted, shares)
+    inputs = replace(ResidualArgs.steady(function.single[0]), args=current(system.args))
+    free = _free(jax.lax.optimization_barrier(placed(residuals.discretisation.integrals)), inputs)
+    total = jax.ops.segment_sum(shares * free[:-1], system.components, system.dofs.outputs)
+    return total + residuals.across(seams, inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,23 +97,22 @@ class Residuals:
     def sizes(self) -> list[int]:
         return list(self.system.dofs.fields.values())
 
+    def inputs(self, time: float | None) -> ResidualArgs:
+        levels, table = self._shares(time)
+        states, t = table @ self.solution.level_values[levels], np.array(time or 0.0)
+        return ResidualArgs(
+            tuple(states), tuple(self._slopes), t, states[0], t, np.ones(()), current(self.system.args)
+        )
+
     def balanced(self, time: float | None) -> np.ndarray:
         """The residual (N,), after the linearised step that makes it vanish at the free unknowns.
 
-        For patches or a network that step is the error that is left. A direct solution has only rounding, but
+        For a family or a network that step is the error that is left. A classical solution has little, but
         in a march its highest time derivative is found from the equations, and so is the scheme's.
         """
-        levels, table = self._shares(time)
-        states, t = table @ self.solution.level_values[levels], np.array(time or 0.0)
-        slopes = self._slopes
-        inputs = ResidualArgs(
-            tuple(states), tuple(slopes), t, states[0], t, np.ones(()), current(self.system.args)
-        )
-        if isinstance(self.solution.function, LocalFunction):
-            free, misses = self._of_patches(levels, table, t)
-        else:
-            free, misses = map(np.array, _residuals(self.discretisation, inputs))
-        if not self.solution.function.is_traceable:
+        inputs = self.inputs(time)
+        free, misses = _residuals(self.discretisation, inputs)
+        if isinstance(self.solution.function, Interpolated):
             is_free = self.discretisation.constraints.row_of == np.arange(len(free))
             misses[~is_free] = 0
             left, held = (
@@ -99,67 +124,27 @@ class Residuals:
             self._assemble(inputs)
         return free - self._last["free"] @ self._last["solve"](misses)
 
-    def across(self, seam: Seam, time: float | None) -> float:
-        """What the traction adds to a support's reaction at a seam."""
-        space, total = self.spaces[seam.field], 0.0
-        xi, weights = quadrature.on_facets(
-            space.mesh.reference_cell, self.discretisation.integrals[0].degree + 6
-        )
-        cells, sides = np.divmod(seam.facets, len(xi))
-        for integral, fluxes in zip(self.discretisation.integrals, self._fluxes, strict=True):
-            is_inside, width = np.isin(cells, integral.cells.number), integral.form.width
-            first = width * sum(self.sizes[: seam.field]) + seam.component
-            for side in () if integral.form.on_facets or integral.at_points else np.unique(sides[is_inside]):
-                chosen = is_inside & (sides == side)
-                sample = Sample(space.mesh, cells[chosen], xi[side], weights, side)
-                normal, sample.normal = sample.normal, None
-                flux = fluxes(sample, self._states(sample, time, width), time or 0.0, sample.h)
-                traction = (normal * flux[first :: self.sizes[seam.field]][1 : 1 + space.mesh.dim]).sum(
-                    axis=0
-                )
-                shares = seam.shares[space.cell_nodes[sample.cells]] @ space.element.tabulate(xi[side])[0].T
-                total += (
-                    sample.weights * traction * (np.isin(seam.facets[chosen], seam.own)[:, None] - shares)
-                ).sum()
+    def across(self, seams: list[Seam], inputs: ResidualArgs) -> PyTree:
+        """What the tractions at its seams add to a support's reaction, (components,)."""
+        total: PyTree = np.zeros(sum(self.sizes))
+        for seam, integral in product(seams, self.discretisation.integrals):
+            space = self.spaces[seam.field]
+            mesh = space.mesh
+            cells, sides = np.divmod(seam.facets, len(mesh.reference_cell.facets))
+            is_inside = np.isin(cells, integral.cells.number) & (integral.dim == mesh.dim)
+            if not is_inside.any():
+                continue
+            cells, sides = cells[is_inside], sides[is_inside]
+            facets = integral.on_facets(self.system.interpolant, cells, sides, integral.degree + 6)
+            tests = facets.basis.tables[seam.field][sides, :, 0]
+            shares = np.einsum("kqn,kn->kq", tests, seam.shares[space.cell_nodes[cells]])
+            weights = np.isin(seam.facets[is_inside], seam.own)[:, None] - shares
+            traction = _tractions(facets, inputs, weights.ravel())[seam.field][seam.component]
+            total = total + traction * np.eye(len(total))[sum(self.sizes[: seam.field]) + seam.component]
         return total
 
     def _shares(self, time: float | None) -> tuple[np.ndarray, np.ndarray]:
         return (np.zeros(1, int), np.eye(3, 1)) if time is None else timeline.shares(self.solution, time)
-
-    def _states(self, sample: Sample, time: float | None, width: int) -> np.ndarray:
-        """The forms' z for u and its time derivatives, (3, z, k, q). Second derivatives are left at zero."""
-        shape, points = sample.weights.shape, sample.x.reshape(len(sample.x), -1).T
-        places = Places(sample.cells.repeat(shape[1]), np.tile(sample.xi, (shape[0], 1)))
-        if time is None:
-            jets = np.multiply.outer([1, 0, 0], self.solution.jets(points, places).T)
-        else:
-            levels, table = self._shares(time)
-            jets = np.einsum("ol,plcj->ojcp", table, self.solution.function.jets(points, levels, places))
-        jets = np.pad(jets, [(0, 0), (0, width - jets.shape[1]), (0, 0), (0, 0)])
-        return np.hstack(
-            [jet.reshape(3, -1, *shape) for jet in np.split(jets, np.cumsum(self.sizes)[:-1], 2)]
-        )
-
-    def _of_patches(
-        self, levels: np.ndarray, table: np.ndarray, t: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The residual with their own derivatives, before and after the constraints."""
-        variational, function = self._variational, self.solution.function
-        assert isinstance(function, LocalFunction)
-        own = [variational.covers.weights(function.heads[k]) for k in levels]
-        step, rows = Step(np.eye(3)[::-1], t, t), [combined(row, own) for row in table[::-1]]
-        functions, jumps = variational.states(step, rows)
-        states = partial(variational.quadrature.states, functions=functions, jumps=jumps)
-        free = variational.tests.free_residual(variational.quadrature, states, float(t))
-        return free, variational.constrained(free, rows[-1], variational.covers.at_nodes(rows[-1]), float(t))
-
-    @cached_property
-    def _variational(self) -> Variational:
-        return Variational(self.system, [0.0 if self.solution.times is None else self.solution.times[0]])
-
-    @cached_property
-    def _fluxes(self) -> list[Fluxes]:
-        return [Fluxes(current(self.system.args), form, ()) for form in self.discretisation.forms]
 
     @cached_property
     def _slopes(self) -> np.ndarray:
@@ -169,7 +154,7 @@ class Residuals:
             self.solution.function,
             max(self.system.evolution.orders),
         )
-        if not function.is_traceable:
+        if isinstance(function, Interpolated):
             return np.eye(3)[order]
         return np.eye(3)[0] if times is None else ((function.levels - 1) / np.ptp(times)) ** np.arange(3)
 
@@ -192,10 +177,7 @@ class Residuals:
 
 
 def _inverse(A: sp.csr_array, points: np.ndarray, components: np.ndarray) -> Solve:
-    if A.shape[0] <= FACTORED[points.shape[1]]:
-        return linalg.lu(A).solve
-    P = multigrid_if_cheaper(A, points, components) or linalg.ilu(A)
-    return lambda b: krylov.solve(lambda x: solve_on_host(P, A @ x), solve_on_host(P, b), 1e-10)
+    return LinearSolver(points, components).inverse(A).solve
 
 
 def _mass_inverse(M: sp.csr_array, points: np.ndarray, components: np.ndarray) -> Solve:
@@ -208,12 +190,17 @@ def _mass_inverse(M: sp.csr_array, points: np.ndarray, components: np.ndarray) -
     return lambda b: own.T @ solve(own @ b)
 
 
-def _residuals(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tuple[Numbers, Numbers]:
+def _residuals(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tuple[np.ndarray, np.ndarray]:
     """Before and after the constraints."""
-    free = np.zeros(len(inputs.new) + 1)
-    for integral in discretisation.integrals:
-        free, _ = integral.added(inputs, None, free, None)
+    free = _free(discretisation.integrals, inputs)
     return free[:-1], discretisation.constraints.residual(inputs, free)
+
+
+def _free(integrals: list[Integral], inputs: ResidualArgs) -> PyTree:
+    free = array_module().zeros(len(inputs.new) + 1)
+    for integral in integrals:
+        free, _ = integral.added(inputs, None, free, None)
+    return free
 
 
 def _jacobians(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tuple[np.ndarray, PyTree]:
@@ -227,6 +214,32 @@ def _jacobians(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tupl
     return entries, constraints.matrix(
         scattered(constraints.own_entries(inputs), constraints.slot_of, entries)
     )
+
+
+@kernel
+def _tractions(facets: Integral, inputs: ResidualArgs, factors: jax.Array) -> list[jax.Array]:
+    """For each field, the integral of its flux through some facets, times `factors` at their points."""
+    states, weights, at = facets.sampled(inputs)
+    flux = pointwise(facets.form.integrand.flux, states, replace(at, _normal=None))
+    normals = (weights * factors)[:, None, None] * at.normal[..., None]
+    return [(normals * own[:, 1 : 1 + normals.shape[1]]).sum(axis=(0, 1)) for own in flux]
+
+
+def _raised(system: System, solution: Contents) -> tuple[System, Contents]:
+    """Both on the mesh and at the degree that the solve reached."""
+    interpolant = solution.on_final_mesh().interpolant
+    assert interpolant is not None and system.interpolant is not None
+    if isinstance(interpolant.mesh, RefinedMesh):
+        mesh = interpolant.mesh
+        system = restate.refined(
+            system, RefinedMesh.of(system.interpolant.mesh, mesh.division, midpoints=mesh.midpoints)
+        )
+    elif not solution.raised_by:
+        return system, solution
+    system, function = system.raised(solution.raised_by), solution.function
+    if isinstance(function, Raised):
+        function = Interpolated(function.values, system.interpolant)
+    return system, replace(solution, function=function, dofs=system.dofs, nodal=None)
 
 
 def _matched(system: System, solution: Contents) -> System:

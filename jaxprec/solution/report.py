@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from jaxprec.core import Stop
 
@@ -27,16 +28,17 @@ class Report:
     Attributes:
         stopped: why: "tolerance", "stalled", "steps", "unconverged", "diverged", "interrupted" or "direct";
             "running" in a callback. A march that reaches its last time says "steps".
-        steps: the optimiser steps or sweeps taken.
-        residual: ‖P⁻¹F(u)‖ / ‖u‖.
-        errors: by field, the estimated relative error. Where `distance` is given, as after a default solve,
-            it is in L2 against the PDE's solution, relative to the field's norm or to twice its spread if
-            that is less. Otherwise it is the distance to the discrete solution, relative to the spread: in L2
-            for `LocalMLPs` on a steady mesh or grid, and else at the nodes. Of a family it is the worst among
-            as many random members as it was trained on. None if it cannot be estimated, as with a weak P.
+        steps: the optimiser steps taken. With no network the rounds of refinement, or a family's members.
+        residual: ‖P⁻¹F(u)‖ / ‖u‖. With no network, the estimated error.
+        errors: by field, the estimated L2 error against the PDE's solution, relative to the field's norm or
+            to twice its spread if that is less. Of a family it is the worst among some random members. None
+            if it cannot be estimated, and after `Direct()`.
         error: the largest of them.
+        against: "PDE", or "discrete" for a bare matrix, which has no PDE. The errors are then the distance
+            from its solution, relative to the spread.
+        network: the setting for which a network was trained, unless that was `net=` or the method.
         unknowns: the size of the system.
-        parameters: the number of trained weights or polynomial coefficients, over all time levels.
+        parameters: the number of trained weights, or of nodal values, over all time levels.
         preconditioner: P's kind.
         preconditioner_error: ‖P⁻¹Ax − x‖ / ‖x‖ on a smooth x.
         drop_tol: the drop tolerance of an incomplete factorisation.
@@ -48,9 +50,15 @@ class Report:
             solution's norm (Corollary 3.4). It is a bound for a linear system, and right to first order for
             a nonlinear one. None without a network, for a run that was cut short, and where P is too weak
             to compute it with. It covers a march's levels after the first, and a family's training members.
-        distance: from the discrete solution, for a method whose `error` is against the PDE's.
+        distance: from the discrete solution, relative to the spread: in L2 for `LocalMLPs` on a steady
+            mesh or grid, and else at the nodes. None where P is too weak to find it.
         time_error: the part of such an `error` that is the time step's.
+        geometry_error: the part that straight cells on a curved boundary leave.
+        goal: the value of `Auto(goal=)`, and
+        goal_error: its estimated relative error.
+        cells: of the mesh that a solve with no network ended on.
         time_steps: how many a Runge-Kutta march took.
+        degrees: by field, the degree or a grid's accuracy that a solve with no network reached.
         advice: on how to get a better answer.
         members: of a family, how many were trained on.
         observations: of an inverse problem, how many values were used,
@@ -68,6 +76,8 @@ class Report:
     history: History
     error: float | None = None
     errors: dict[str, float] | None = None
+    against: Literal["PDE", "discrete"] = "PDE"
+    network: str | None = None
     preconditioner: str | None = None
     preconditioner_error: float | None = None
     drop_tol: float | None = None
@@ -76,13 +86,25 @@ class Report:
     bound: float | None = None
     distance: float | None = None
     time_error: float | None = None
+    geometry_error: float | None = None
+    goal: float | None = None
+    goal_error: float | None = None
+    cells: int | None = None
     time_steps: int | None = None
+    degrees: dict[str, int] | None = None
     advice: str | None = None
     members: int | None = None
     observations: int | None = None
     missing: int | None = None
     noise: list[float] | None = None
     deviations: dict[str, float] | None = None
+
+    @classmethod
+    def direct(cls, unknowns: int) -> Report:
+        """That of an exact solve that nothing has timed."""
+        return cls(
+            stopped="direct", steps=0, residual=None, unknowns=unknowns, parameters=0, seconds={}, history=[]
+        )
 
     def __repr__(self) -> str:
         lines = {"stopped": REASONS[self.stopped], "size": f"{self.unknowns} unknowns"}
@@ -92,9 +114,15 @@ class Report:
             facts = {"drop tolerance": self.drop_tol, "error": self.preconditioner_error}
             quality = [f"{name} {value:.1e}" for name, value in facts.items() if value is not None]
             lines["stopped"] += f", after {self.steps} steps"
-            lines["size"] += f", {self.parameters} {'weights' if self.distance is None else 'coefficients'}"
+            lines["size"] += f", {self.parameters} {'coefficients' if self.degrees else 'weights'}"
+            if self.degrees:
+                lines["stopped"] = REASONS[self.stopped]
+                lines["method"] = "no network; degree " + " and ".join(map(str, self.degrees.values()))
+                lines["method"] += f" on {self.cells} cells" if self.cells else ""
+            if self.network:
+                lines["method"] = f"a network, for {self.network}"
             lines |= self._errors()
-            if self.members and self.distance is not None:
+            if self.members and self.degrees:
                 lines["family"] = (
                     f"built from {self.members} members; the errors are those of the worst checked"
                 )
@@ -118,26 +146,24 @@ class Report:
         return "\n".join(f"{name:<16} {text}" for name, text in lines.items())
 
     def _errors(self) -> dict[str, str]:
-        if self.distance is not None:
-            lines = {
-                "estimated error": "unknown"
-                if self.error is None
-                else f"{self.error:.1e} from the PDE's solution"
-            }
-            lines["estimated error"] += (
-                f"; the time step makes {self.time_error:.1e}" if self.time_error else ""
-            )
-        elif self.error is None:
-            unknown = (
-                f"unknown, as P is too weak or only the linear part; the residual is {self.residual:.1e}"
-            )
-            lines = {"estimated error": unknown}
-        else:
-            lines = {"estimated error": f"{self.error:.1e} of the spread from the discrete solution"}
+        origin = (
+            "from the PDE's solution" if self.against == "PDE" else "of the spread from the discrete solution"
+        )
+        lines = {"estimated error": "unknown" if self.error is None else f"{self.error:.1e} {origin}"}
+        if self.time_error:
+            lines["estimated error"] += f"; the time step makes {self.time_error:.1e}"
+        if self.goal is not None and self.goal_error is not None:
+            lines["goal"] = f"{self.goal:.12g} ± {self.goal_error * abs(self.goal):.1e}"
+        if self.geometry_error:
+            lines["geometry"] = f"straight cells on a curved boundary make {self.geometry_error:.1e}"
         if self.errors and len(self.errors) > 1:
             lines["by field"] = ", ".join(f"{name} {error:.1e}" for name, error in self.errors.items())
         if self.distance is not None:
-            lines["distance"] = f"{self.distance:.1e} of the spread from the discrete solution, at its nodes"
-        elif self.bound is not None:
-            lines["upper estimate"] = f"{self.bound:.1e} of its norm from it, not from the PDE's"
+            lines["distance"] = f"{self.distance:.1e} of the spread from the discrete solution"
+        elif (self.against == "PDE" or self.error is None) and self.residual is not None:
+            lines["distance"] = (
+                f"unknown, as P is too weak or only the linear part; the residual is {self.residual:.1e}"
+            )
+        if self.bound is not None:
+            lines["upper estimate"] = f"{self.bound:.1e} of its norm from the discrete solution"
         return lines

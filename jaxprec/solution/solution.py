@@ -12,16 +12,18 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
-from jaxprec.functions import Member, Places, Trajectory, differentiated
+from jaxprec.functions import Differentiable, Member, Places, Trajectory, differentiated
+from jaxprec.kernels import is_tracing
+from jaxprec.linalg.arrays import placed
 from jaxprec.linalg.matrices import is_traced
-from jaxprec.local.expansion import Expansion
-from jaxprec.mesh import Where
+from jaxprec.mesh import Mesh, Where
 from jaxprec.mesh.locate import nearest
-from jaxprec.solution import integrals, laws, members, reaction, storage, transfer
+from jaxprec.mesh.refined import RefinedMesh
+from jaxprec.parametric.expansion import Expansion
+from jaxprec.solution import integrals, laws, members, reaction, transfer
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.laws import Law
 from jaxprec.system import System
@@ -30,6 +32,7 @@ from jaxprec.system.source import Source
 from jaxprec.typing import Numbers, Points, PyTree
 
 if TYPE_CHECKING:
+    from flax import nnx
     from matplotlib.figure import Figure
 
 
@@ -58,11 +61,13 @@ class Solution(Contents, Source):
             return members.at_nodes(self)[1]
         if self.pieces is not None and self.times is not None:
             return self.pieces.combined(self.level_values, self.times)
-        return self.level_values[0] if self.times is None else self.level_values
+        return self.level_values[..., 0, :] if self.times is None else self.level_values
 
     @property
     def points(self) -> np.ndarray:
         """(N, d) the coordinates of each unknown. After a march that changed its mesh, on the last one."""
+        if isinstance(self.function, Differentiable):
+            return placed(self.dofs.points) if self.function.points is None else self.function.points
         return members.at_nodes(self)[0] if members.is_traced_member(self) else self.dofs.points
 
     @property
@@ -79,6 +84,14 @@ class Solution(Contents, Source):
     def net(self) -> nnx.Module | None:
         """A copy of the trained network, or of a march's last, without the scaling. None if there is none."""
         return self.function.level(-1).net
+
+    @property
+    def mesh(self) -> Mesh | None:
+        """The mesh that the solve ended on, which `tol` may have refined. A bare matrix has none."""
+        interpolant = members.on_host(self).on_final_mesh().interpolant
+        if interpolant is None or not isinstance(interpolant.mesh, RefinedMesh):
+            return interpolant.mesh if interpolant else None
+        return interpolant.mesh.plain()
 
     def at(self, /, **parameters: ArrayLike) -> Solution:
         """One member of a family. It is differentiable in the values, which may be traced.
@@ -102,9 +115,9 @@ class Solution(Contents, Source):
     def __call__(self, points: Points, **parameters: ArrayLike) -> Numbers:
         """Points (n, d) to values (n, components), or one point (d,) to (components,).
 
-        After a march, time is one more column, the last. Any but a direct solution gives a JAX array in the
-        caller's precision, and works under jit, vmap and grad, where a time out of range gives NaN. A direct
-        solution interpolates on the host, and gives NumPy's float64. A family takes its parameters by name.
+        After a march, time is one more column, the last. It works under jit, vmap and grad, where a time out
+        of range gives NaN. The result is a JAX array in the caller's precision, except that a direct solution
+        gives NumPy's float64 for plain points. A family takes its parameters by name.
         """
         if parameters:
             return members.chosen(self, parameters)(points)
@@ -117,7 +130,9 @@ class Solution(Contents, Source):
 
         Unless `overwrite` is set, a file already there is kept under a numbered name, with a warning.
         """
-        storage.write(Path(path), self, overwrite)
+        from jaxprec.solution import storage  # which imports Flax
+
+        storage.write(Path(path), members.on_host(self), overwrite)
 
     def plot(self, at: Sequence[float] | None = None) -> Figure:
         """A Matplotlib figure with a row of pictures for each component.
@@ -128,7 +143,13 @@ class Solution(Contents, Source):
         """
         from jaxprec.solution.plot import fields  # Matplotlib is slow to import
 
-        return fields(self, at)
+        return fields(members.on_host(self).on_final_mesh(), at)
+
+    def plot_error(self) -> Figure:
+        """A Matplotlib figure of the final mesh, with each cell in the colour of its estimated error."""
+        from jaxprec.solution.plot import errors
+
+        return errors(self.on_final_mesh())
 
     def plot_convergence(self) -> Figure:
         """A Matplotlib figure of the relative residual against time."""
@@ -145,7 +166,7 @@ class Solution(Contents, Source):
         """
         from jaxprec.solution.export import export  # meshio is imported only by those who need it
 
-        export(self, Path(path), overwrite, derived)
+        export(members.on_host(self).on_final_mesh(), Path(path), overwrite, derived)
 
     def grad(self, points: Points) -> Numbers:
         """The derivatives (n, components, d) at points (n, d). After a march, time is the last.
@@ -154,7 +175,9 @@ class Solution(Contents, Source):
         """
         x = self._checked(points)
         rows = x.reshape(-1, x.shape[-1])
-        if self.function.is_traceable:
+        if self.times is not None and len(self.times) == 1:
+            raise InputError("grad includes the rate, which needs two kept times or more.")
+        if not self.function.runs_on_host(rows):
             gradients = jax.jacfwd(partial(self._evaluate, rows))(jnp.zeros(x.shape[-1]))
         else:
             gradients = self.jets(np.asarray(rows))[..., 1:]
@@ -175,8 +198,11 @@ class Solution(Contents, Source):
         x = x.reshape(-1, x.shape[-1])
         places = None
         if self.interpolant and mesh_data(self.args) and not is_traced(x) and np.isfinite(x).all():
-            places = nearest(self.interpolant.mesh, np.asarray(x[:, : self.dofs.dim]))  # far faster than JAX
-        if self.function.is_traceable:
+            mesh = self.interpolant.mesh
+            if isinstance(self.function, Differentiable) and self.function.nodes is not None:
+                return members.on_host(self).flux(x, law)
+            places = nearest(mesh, np.asarray(x[:, : self.dofs.dim]))  # far faster than JAX
+        if is_tracing() or not self.function.runs_on_host(x):
             return evaluate(jnp.dstack([self(x), self.grad(x)]), x, None, None, places)
         with jax.enable_x64(True):
             return jax.device_get(evaluate(self.jets(np.asarray(x)), x, None, None, places))
@@ -190,7 +216,7 @@ class Solution(Contents, Source):
         during: tuple[float, float] | bool | None = None,
         quadrature: int | None = None,
     ) -> PyTree:
-        """The integral of `integrand(u, at)`, in float64 on the host. u and `at` are as in a weak form.
+        """The integral of `integrand(u, at)`, where u and `at` are as in a weak form.
 
         Args:
             integrand: returns a number, an array or a pytree of them.
@@ -201,12 +227,13 @@ class Solution(Contents, Source):
             quadrature: the polynomial degree that is integrated exactly.
 
         Returns:
-            What `integrand` returns, in NumPy. For several times, with a leading axis over them.
+            What `integrand` returns, in NumPy's float64, or under a transformation in JAX. For several times,
+            with a leading axis over them.
 
         Example:
             >>> outflow = sol.integrate(lambda u, at: -u.grad @ at.normal, on="right")
         """
-        return integrals.integrate(self, integrand, on, time, during, quadrature)
+        return integrals.integrate(self.on_final_mesh(), integrand, on, time, during, quadrature)
 
     @property
     def has_rate(self) -> bool:
@@ -214,16 +241,18 @@ class Solution(Contents, Source):
 
     def final(self, name: str, points: np.ndarray, is_rate: bool) -> np.ndarray:
         with jax.ensure_compile_time_eval():
-            return transfer.final(self, name, points, is_rate)
+            return transfer.final(members.on_host(self), name, points, is_rate)
 
     def reaction_in(self, system: System, where: Where) -> np.ndarray:
+        if isinstance(self.function, Differentiable) and is_traced(self.function.values):
+            return reaction.traced(system, self, where)
         with jax.enable_x64(True):
-            return reaction.reaction(system, self, where)
+            return reaction.reaction(system, members.on_host(self), where)
 
     def jets(self, points: np.ndarray, places: Places | None = None) -> np.ndarray:
         if is_traced([self.args[name] for name in self.ranges]):
             raise InputError("This runs on the host, and takes a family's member outside jit, vmap and grad.")
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
             if self.times is None and self._evaluate is self.function:
                 return self.function.jets(points, np.zeros(1, int), places)[:, 0]
             return differentiated(self._evaluate, points)
@@ -250,8 +279,10 @@ class Solution(Contents, Source):
             raise InputError(
                 f"Expected points of shape (n, {dim}), or one of shape ({dim},), not {x.shape}.{last}"
             )
-        if not self.function.is_traceable and (traced or not np.isfinite(x).all()):
-            raise InputError("A direct solution takes finite points, outside jit, vmap and grad.")
+        if traced and not self.function.is_traceable:
+            raise InputError(f"A function of kind {self.function.kind!r} cannot run under jit, vmap or grad.")
+        if self.function.runs_on_host(x) and not np.isfinite(x).all():
+            raise InputError("A direct solution takes finite points.")
         return x
 
     @property

@@ -13,16 +13,16 @@ from flax import nnx
 from jaxprec import fdm, fem, files  # noqa: F401 (importing them registers their interpolants)
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant, Loader, Pieces
-from jaxprec.nets import Coefficient, Model
-from jaxprec.nets.ansatz import Ansatz, checked
-from jaxprec.solution import members
+from jaxprec.neural.nets import Coefficient, Model
+from jaxprec.neural.nets.ansatz import Ansatz, checked
+from jaxprec.solution import members, patches  # noqa: F401 (which registers their kind)
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.report import Report
 from jaxprec.system import DofMap, Parameter, RandomField, Range, trees
 from jaxprec.system.args import in_space
 from jaxprec.typing import Arrays, Header
 
-VERSION = 4
+VERSION = 5
 C = TypeVar("C", bound=Contents)
 
 
@@ -75,6 +75,8 @@ def read(cls: type[C], path: Path, net: nnx.Module | None, ansatz: Ansatz | None
     )
     if ansatz and not isinstance(function.level(-1), Model):
         raise InputError(f"{path} holds no network, and so takes no ansatz=.")
+    if header["version"] < 5:  # whose networks were judged against the discrete solution
+        header["report"]["against"] = "discrete" if header["report"].get("distance") is None else "PDE"
     report = Report(**header["report"] | {"history": list(map(tuple, header["report"]["history"]))})
     dofs = DofMap(arrays["points"], arrays["components"], header["fields"], header.get("complex", False))
     ranges, args, mesh = dict[str, Parameter](), {}, interpolant.mesh if interpolant else None

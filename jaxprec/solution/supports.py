@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxprec.errors import InputError
-from jaxprec.fem.space import Space
-from jaxprec.local.dirichlet import held_parts
+from jaxprec.fem.space import Space, held_parts
 from jaxprec.mesh import Mesh, Where
 from jaxprec.system import System
 from jaxprec.typing import PyTree
@@ -51,7 +50,7 @@ def support(system: System, spaces: list[Space], where: PyTree) -> tuple[np.ndar
             (name, next(prescribed).unknowns) for name in [*field.dirichlet, *[None] * len(field.pins)]
         ]
         shares.append(np.zeros((len(space.points), field.size)))
-        nodes = _pinned(field.pins, space, where) if is_pin else space.nodes(where)
+        nodes = _pinned(field.pins, conditions, where, start, field.size) if is_pin else space.nodes(where)
         for component, own in enumerate(shares[-1].T):
             facets, is_apart = [NONE], np.zeros(len(own), bool)
             for name, unknowns in conditions:
@@ -100,7 +99,8 @@ def _facet_nodes(space: Space) -> np.ndarray:
     return np.stack([np.flatnonzero(abs(own) < 1e-10) for own in heights.T])
 
 
-def _pinned(pins: list[PyTree], space: Space, point: PyTree) -> np.ndarray:
-    """The node of the pin that was given at this point, if there is one."""
-    is_pinned = any(np.array_equal(np.ravel(given), np.ravel(point)) for given, _ in pins)
-    return np.linalg.norm(space.unmoved - point, axis=1).argmin(keepdims=True) if is_pinned else NONE
+def _pinned(pins: list[PyTree], conditions: list[PyTree], point: PyTree, start: int, size: int) -> np.ndarray:
+    """The node of the pin that was given at this point, if any. The field's unknowns begin at `start`."""
+    pairs = zip(pins[::-1], conditions[::-1], strict=False)
+    found = [own.min() for (given, _), (_, own) in pairs if np.array_equal(np.ravel(given), np.ravel(point))]
+    return (np.array(found, int) - start) // size

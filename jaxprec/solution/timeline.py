@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.functions import Places, bracket
-from jaxprec.functions.composed import SLACK
-from jaxprec.local.estimate import time_derivatives
+from jaxprec.functions.composed import SLACK, reach
 from jaxprec.solution.contents import Contents
 
 NEAR = 5  # times, through which a polynomial gives the derivatives
@@ -23,7 +22,7 @@ def checked(kept: np.ndarray, given: ArrayLike | None) -> np.ndarray:
     times, (first, last) = np.asarray(kept if given is None else given), kept[[0, -1]]
     if times.dtype.kind not in "fiu" or times.ndim > 1 or not times.size:
         raise InputError(f"Expected a time or a list of times, not {given!r}.")
-    if len(bad := times[~(abs(times - (first + last) / 2) <= (0.5 + SLACK) * (last - first))]):
+    if len(bad := times[~(abs(times - (first + last) / 2) <= reach(first, last))]):
         raise InputError(f"The time {bad[0]:g} is outside the solution's range, {first:g} to {last:g}.")
     return times.astype(float).clip(first, last)
 
@@ -43,6 +42,8 @@ def shares(solution: Contents, time: float) -> tuple[np.ndarray, np.ndarray]:
 
 def linear_shares(kept: np.ndarray, time: float) -> tuple[np.ndarray, np.ndarray]:
     """`shares` for a march that is linear between the `kept` times."""
+    if len(kept) == 1:
+        return np.zeros(1, int), np.eye(3, 1)
     (step,), (share,) = bracket(kept, np.array([time]))
     nearest, length = abs(kept - time).argmin(), kept[step + 1] - kept[step]
     levels = np.arange(len(kept))[np.clip(nearest - NEAR // 2, 0, max(len(kept) - NEAR, 0)) :][:NEAR]
@@ -51,6 +52,13 @@ def linear_shares(kept: np.ndarray, time: float) -> tuple[np.ndarray, np.ndarray
     if abs(kept[nearest] - time) > SLACK * length:
         table[1] = ((levels == step + 1) - 1.0 * (levels == step)) / length
     return levels, table
+
+
+def time_derivatives(times: np.ndarray, time: float) -> np.ndarray:
+    """From the values at `times` to their polynomial and its first two derivatives at `time`, (3, n)."""
+    span = np.ptp(times)
+    powers = np.linalg.inv(np.vander((times - time) / span, increasing=True))
+    return np.pad(powers, ((0, 1), (0, 0)))[:3] * np.array([1, 1 / span, 2 / span**2])[:, None]
 
 
 def jets(
@@ -71,7 +79,7 @@ def jets(
 
     @lru_cache(2 + 2 * NEAR // block)
     def evaluated(k: int) -> np.ndarray:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
             return solution.function.jets(points, numbers[k * block :][:block], places).swapaxes(0, 1)
 
     for time in times:

@@ -16,7 +16,7 @@ from scipy.stats import pearsonr, spearmanr
 import jaxprec as jp
 from jaxprec.conditioning.number import norms
 from jaxprec.linalg import to_scipy
-from jaxprec.nets import Model, Scaling
+from jaxprec.neural.nets import Model, Scaling
 from jaxprec.studies.study import Row, Study, Table, distance
 from jaxprec.studies.sweeps import SWEEPS, Sweep, poisson
 

@@ -13,11 +13,12 @@ import numpy as np
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+import jaxprec
 from jaxprec.errors import InputError
 from jaxprec.frozen import Frozen
 from jaxprec.functions import Interpolant
+from jaxprec.functions.function import Recovered
 from jaxprec.mesh import Mesh, SpaceTimeMesh
-from jaxprec.nets import MLP, Coefficient
 from jaxprec.system.data import PerNode, is_data
 from jaxprec.system.field import Value, Values
 from jaxprec.system.ranges import Parameter, RandomField, is_number
@@ -65,13 +66,13 @@ class UnknownField(Unknown):
     """
 
     known: Mapping[Any, Value] = field(default_factory=dict)
-    net: MLP | None = None
+    net: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.known, Mapping):
             raise InputError(f'known={self.known!r} must map boundaries to values, like {{"boundary": 1.0}}.')
-        if not (self.net is None or type(self.net) is MLP):
+        if not (self.net is None or type(self.net) is jaxprec.MLP):
             raise InputError(f"An unknown field's network must be a jp.MLP, not {self.net!r}.")
 
 
@@ -169,7 +170,7 @@ def in_space(args: Args, interpolant: Interpolant | None) -> dict[str, Arg]:
         return function if space == dim else Partial(lambda own, x: own(x[:space]), function)
 
     return {
-        name: placed(name, arg) if callable(arg) and not isinstance(arg, Coefficient) else arg
+        name: placed(name, arg) if callable(arg) and not isinstance(arg, Recovered) else arg
         for name, arg in on_mesh(args, interpolant.mesh if interpolant else None).items()
     }
 

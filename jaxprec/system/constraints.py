@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Protocol, runtime_checkable
 
 import jax
@@ -16,11 +17,11 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from jaxprec.errors import InputError
 from jaxprec.kernels import array_module, is_tracing, scattered
 from jaxprec.mesh import Where
+from jaxprec.mesh.inherit import matched
 from jaxprec.system.data import Place
 from jaxprec.system.field import F, Field, Value, Values
 from jaxprec.system.given import Given
@@ -123,13 +124,13 @@ class Constraints:
         return replace(self, slot_of=slot_of, constant=constant, indices=indices)
 
     def as_given(self, fields: Sequence[F]) -> list[F]:
-        """The fields with their Dirichlet and pinned values as they were when these were built."""
-        values = (condition.value for condition in self.prescribed)
+        """The fields with their Dirichlet values as they were built, and with pins at their nodes."""
+        held = iter(self.prescribed)
         return [
             replace(
                 field,
-                dirichlet={where: next(values) for where in field.dirichlet},
-                pin=[(tuple(np.atleast_1d(point)), next(values)) for point, _ in field.pins] or None,
+                dirichlet={where: next(held).value for where in field.dirichlet},
+                pin=[(tuple(own.points[0]), own.value) for own in islice(held, len(field.pins))] or None,
             )
             for field in fields
         ]
@@ -193,7 +194,8 @@ def _conditions(field: Field, space: Space) -> list[tuple[np.ndarray, Value]]:
     """The nodes and the value of each of a field's Dirichlet conditions, and then of its pins."""
     conditions = [(space.nodes(where), value) for where, value in field.dirichlet.items()]
     for given, value in field.pins:
-        point, points = np.atleast_1d(np.asarray(given, float)), _unmoved(space)
+        point = np.atleast_1d(np.asarray(given, float))
+        points = space.points if isinstance(value, Given) else _unmoved(space)  # as in `as_given`
         low, high = points.min(axis=0), points.max(axis=0)
         if point.shape != low.shape or not (abs(2 * point - low - high) <= 1.02 * (high - low)).all():
             raise InputError(
@@ -220,10 +222,9 @@ def _prescribe(
 
 def _pair(space: Space, first: Where, second: Where) -> tuple[np.ndarray, np.ndarray]:
     """The nodes of two boundaries, in matching order."""
-    one, other, points = space.nodes(first), space.nodes(second), _unmoved(space)
-    x, y = (points[nodes] - points[nodes].mean(axis=0) for nodes in (one, other))
-    gap, match = KDTree(x).query(y)
-    if len(one) != len(other) or gap.max() > 1e-7 * np.ptp(points, axis=0).max():
+    one, other = space.nodes(first), space.nodes(second)
+    match = matched(_unmoved(space), one, other)
+    if match is None:
         raise InputError(
             f"The periodic boundaries {first!r} ({len(one)} nodes) and {second!r} ({len(other)} nodes) are "
             "not translates of each other. In gmsh, mesh them alike with `Periodic Curve` or `Periodic "

@@ -14,12 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.elements.lagrange import standard
+from jaxprec.elements.polynomials import Polynomials
 from jaxprec.errors import InputError
 from jaxprec.kernels import array_module
 from jaxprec.mesh import Mesh, SpaceTimeMesh
-from jaxprec.mesh.cell_tree import CellTree, Polynomials
-from jaxprec.mesh.locate import nearest
+from jaxprec.mesh.locate import nearest, tree_of
 from jaxprec.mesh.nodes import cell_nodes
+from jaxprec.mesh.refined import RefinedMesh
 from jaxprec.system.field import Values
 from jaxprec.typing import Numbers, PyTree
 
@@ -48,6 +49,10 @@ class MeshData(ABC):
     @abstractmethod
     def at(self, cell: Numbers, xi: Numbers) -> Numbers:
         """The value at one `Place`, or at several, whose arrays have a first axis over them."""
+
+    @abstractmethod
+    def refined(self, mesh: RefinedMesh) -> Self:
+        """The same function on a refinement of its mesh."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(values of shape {np.shape(self.values)})"
@@ -80,6 +85,9 @@ class PerCell(MeshData):
 
     def at(self, cell: Numbers, xi: Numbers) -> Numbers:
         return array_module().asarray(self.values)[cell]
+
+    def refined(self, mesh: RefinedMesh) -> Self:
+        return replace(self, values=self.values[mesh.division.parents], mesh=mesh)
 
 
 @jax.tree_util.register_dataclass
@@ -116,6 +124,27 @@ class PerNode(MeshData):
         own = xp.asarray(self.values)[xp.asarray(_nodes[self.mesh][degree])[cell].T]
         return own[0] + ((own - own[0]).T * shares.T).T.sum(axis=0)
 
+    def refined(self, mesh: RefinedMesh) -> Self:
+        """Simplices cut from a cube need its degree for each axis."""
+        degree = _degree(mesh.coarse, len(self.values)) or 1
+        is_cut = mesh.reference_cell != mesh.coarse.reference_cell
+        element = standard(mesh.reference_cell, min(degree * (mesh.dim if is_cut else 1), HIGHEST))
+        nodes = cell_nodes(mesh.cells, element)
+        cells, local = np.divmod(np.unique(nodes, return_index=True)[1], nodes.shape[1])
+        refined = replace(self, values=np.asarray(self.at(*mesh.in_coarse(cells, element.nodes[local]))))
+        return replace(refined, mesh=mesh)
+
+
+def on_refined(args: Values, mesh: RefinedMesh) -> Values:
+    """With each `PerCell` and `PerNode` on a refinement of its mesh."""
+    with jax.ensure_compile_time_eval():
+        return {
+            name: arg
+            if callable(arg)
+            else jax.tree.map(lambda x: x.refined(mesh) if is_data(x) else x, arg, is_leaf=is_data)
+            for name, arg in args.items()
+        }
+
 
 def is_data(node: object) -> bool:
     return isinstance(node, MeshData)
@@ -137,9 +166,7 @@ def args_at(args: Values, x: Numbers, place: Place | None = None) -> Values:
     if place is None and (data := mesh_data(args)):
         mesh = data[0].mesh
         assert mesh is not None
-        if mesh not in locators:
-            locators[mesh] = CellTree.of(mesh.geometry, mesh.element)
-        cell, xi, *_ = locators[mesh](jnp.asarray(x))
+        cell, xi, *_ = (locators.get(mesh) or tree_of(mesh))(jnp.asarray(x))
         place = cell, xi
 
     def value(leaf: PyTree) -> PyTree:

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from jaxprec.system.constraints import Constraints
 from jaxprec.system.evolution import Form
@@ -32,3 +34,11 @@ class Discretisation(ABC):
 
     def residual(self, inputs: ResidualArgs) -> Any:
         return self.linearise(replace(inputs, derivatives=()))[0]
+
+    @abstractmethod
+    def work(self, interpolant: Any, extra: int) -> float:
+        """The entries of the element matrices or of the stencils, once `raised` from the `interpolant`."""
+
+    @abstractmethod
+    def raised(self, interpolant: Any, extra: int) -> tuple[Self, list[np.ndarray]]:
+        """The same terms and conditions on an `interpolant` that is `raised`, and each field's nodes."""

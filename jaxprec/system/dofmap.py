@@ -30,12 +30,9 @@ class DofMap:
     @classmethod
     def of(cls, fields: Sequence[Field], nodes: Sequence[np.ndarray]) -> DofMap:
         """Field after field, given each one's node coordinates; within a field, node after node."""
-        points, components, first = [], [], 0
-        for field, x in zip(fields, nodes, strict=True):
-            points.append(np.repeat(x, field.size, axis=0))
-            components.append(np.tile(first + np.arange(field.size), len(x)))
-            first += field.size
-        return cls(np.concatenate(points), np.concatenate(components), {f.name: f.size for f in fields})
+        sizes = [field.size for field in fields]
+        points = np.concatenate([x.repeat(size, axis=0) for x, size in zip(nodes, sizes, strict=True)])
+        return cls(points, components_of(sizes, list(map(len, nodes))), {f.name: f.size for f in fields})
 
     def __len__(self) -> int:
         return len(self.points)
@@ -88,6 +85,12 @@ class DofMap:
     def describe(self, index: int) -> str:
         name = list(self.fields)[self.field_of_unknown[index]]
         return f"unknown {index} (field {name!r} at {self.points[index].tolist()})"
+
+
+def components_of(sizes: Sequence[int], counts: Sequence[int]) -> np.ndarray:
+    """Which component each unknown is, for fields of these `sizes` that have so many nodes each."""
+    of_fields = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+    return np.concatenate(list(map(np.tile, of_fields, counts)))
 
 
 def _average(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -137,7 +137,7 @@ class System:
     @property
     def is_time_dependent(self) -> bool:
         """Whether the system needs `March`."""
-        return self._steady is None
+        return self.evolution.is_evolving
 
     @property
     def has_fixed_tangent(self) -> bool:
@@ -230,6 +230,29 @@ class System:
     def inferred(self) -> list[str]:
         """The names of the args that an inverse problem is to recover."""
         return [name for name, arg in self.args.items() if isinstance(arg, Unknown)]
+
+    def raised(self, extra: int) -> System:
+        """With `extra` degrees more, or on a grid twice so many orders of accuracy.
+
+        The forms and the given values are as they were when this was built. A steady one must be `linearised`
+        before it is used.
+        """
+        assert self.discretisation is not None and self.interpolant is not None
+        interpolant = self.interpolant.raised(extra)
+        return self.restated(*self.discretisation.raised(interpolant, extra), interpolant)
+
+    def restated(
+        self, discretisation: Discretisation, nodes: list[np.ndarray], interpolant: Interpolant
+    ) -> System:
+        """On another discretisation, where each field has these `nodes`."""
+        return replace(
+            self,
+            function=Partial(type(discretisation).linearise, discretisation),
+            dofs=replace(DofMap.of(self.evolution.fields, nodes), are_parts=self.dofs.are_parts),
+            interpolant=interpolant,
+            discretisation=discretisation,
+            _steady=None,
+        )
 
     def linearised(self, u: np.ndarray) -> System:
         """The steady system, with its tangent at `u` (N,) as `matrix` and `rhs`."""

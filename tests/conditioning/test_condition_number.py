@@ -73,7 +73,7 @@ def test_the_bound_holds(poisson, preconditioner, slack):
     exact = jp.solve(poisson, jp.Direct()).values
     distance = norm(solution.values - exact) / norm(exact)
     assert distance <= solution.report.bound <= slack * distance
-    assert "not from the PDE's" in repr(solution)
+    assert "of its norm from the discrete solution" in repr(solution)
 
 
 def test_the_bound_of_a_march_holds_with_a_weak_preconditioner(heat):

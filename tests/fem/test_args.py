@@ -95,10 +95,11 @@ def test_a_jump_between_cells_is_an_interface(wall, tmp_path):
     np.testing.assert_allclose(flux, flux[0], rtol=1e-6)
 
 
-def test_a_value_that_differs_in_every_cell_gives_the_elements_solution(wall):
+def test_a_value_that_differs_in_every_cell_is_the_same_at_a_higher_degree(wall):
     rough = wall.at(k=np.exp(np.random.default_rng(0).normal(size=200)))
-    with jax.enable_x64(True):
-        np.testing.assert_allclose(jp.solve(rough)(POINTS), jp.solve(rough, jp.Direct())(POINTS), atol=1e-8)
+    second, fourth = (jp.solve(rough, jp.Auto(steps=extra)) for extra in (1, 3))
+    change = np.linalg.norm(second(POINTS) - fourth(POINTS)) / np.linalg.norm(fourth(POINTS))
+    assert fourth.report.error < change < second.report.error < 0.1
 
 
 def test_nodal_values_start_a_march_on_a_grid():

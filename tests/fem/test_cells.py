@@ -119,8 +119,10 @@ def test_a_point_takes_a_load_and_a_spring():
         {"tips": lambda u, v, at: (0.75 * u.val - at.x[0]) * v.val},
     )
     system, points = fem.system(mesh, u, lambda u, v, at: u.grad @ v.grad, on=on), inside(mesh, 3)[:, 0]
-    for solution in jp.solve(system, jp.Direct()), jp.solve(system):
-        np.testing.assert_allclose(np.ravel(solution(points)), points[:, 0], atol=1e-6)
+    np.testing.assert_allclose(np.ravel(jp.solve(system, jp.Direct())(points)), points[:, 0], atol=1e-6)
+    raised = jp.solve(system)  # which begins to see that a point is no rigid edge
+    load = raised.integrate(lambda u, at: at.x[0] - 0.75 * u.val, on="tips")
+    assert system.reaction(raised, "left") == pytest.approx(-load) and 0 < load < 1
     with pytest.raises(jp.InputError, match=r"at\.normal exists only"):
         fem.system(
             mesh, u, lambda u, v, at: u.val * v.val, on={"tips": lambda u, v, at: at.normal[0] * v.val}
@@ -145,8 +147,8 @@ def test_the_default_solve_beats_the_elements_between_the_nodes(shape, n, degree
     )
     jp.solve(system).save(tmp_path / "u")
     solutions = jp.load(tmp_path / "u"), jp.solve(system, jp.Direct())
-    patches, direct = (np.std(np.ravel(s(points)) - np.sin(points @ slope)) for s in solutions)
-    assert patches < direct / 3
+    raised, direct = (np.std(np.ravel(s(points)) - np.sin(points @ slope)) for s in solutions)
+    assert raised < direct / 3
 
 
 @pytest.mark.parametrize(

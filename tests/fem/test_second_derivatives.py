@@ -12,7 +12,6 @@ import jaxprec as jp
 from jaxprec import fem
 from jaxprec.elements import Lagrange
 from jaxprec.linalg import to_scipy
-from jaxprec.local.sampling import Sample
 
 POINTS = np.random.default_rng(0).random((400, 2))
 WIND = np.array([1.0, 0.3])
@@ -52,7 +51,7 @@ def test_the_default_solve_has_its_own_second_derivatives():
 @pytest.mark.parametrize("cell", [None, "quad"])
 def test_the_hessian_of_a_quadratic_is_exact_on_curved_cells(cell):
     """Elements of degree 4 hold the quadratics on cells of degree 2."""
-    mesh, rng = jp.Mesh.box([0, 0], 1, 1, cell=cell), np.random.default_rng(0)
+    mesh = jp.Mesh.box([0, 0], 1, 1, cell=cell)
     x = mesh.element.tabulate(Lagrange(mesh.reference_cell, 2).nodes)[0] @ mesh.geometry
     x += 0.1 * np.sin(3 * x[..., ::-1] + x)
     points = np.zeros_like(mesh.points)
@@ -62,15 +61,6 @@ def test_the_hessian_of_a_quadratic_is_exact_on_curved_cells(cell):
     values = (system.points @ H * system.points).sum(axis=1) / 2
     np.testing.assert_allclose(to_scipy(system.matrix) @ values, system.rhs, atol=1e-8)
     assert abs(system.rhs).max() > 1
-
-    space, xi = fem.space.Space(mesh, 4), rng.random((3, 2)) / 2
-    sample = Sample(mesh, np.arange(len(mesh.cells)), xi, np.ones(3), has_hessians=True)
-    jet = sample.interpolate(space.element, nodal := values[space.cell_nodes][None])
-    np.testing.assert_allclose(jet[3:].T, np.broadcast_to(H.ravel(), jet[3:].T.shape), atol=1e-9)
-    flux = rng.random(jet.shape)
-    assert np.vdot(sample.tested(space.element, flux), nodal) == pytest.approx(
-        (flux * jet * sample.weights).sum()
-    )
 
 
 def test_an_edge_is_the_size_along_itself():

@@ -6,8 +6,9 @@ from jax.test_util import check_grads
 
 import jaxprec as jp
 from jaxprec import fem
-from jaxprec.implicit.inverses import Pattern
 from jaxprec.linalg import cheapest
+from jaxprec.linalg.lineage import Lineage
+from jaxprec.linalg.multigrid import Builder
 
 LINE, SQUARE = jp.Mesh.box(0, 1, 4), jp.Mesh.box([0, 0], [1, 1], 2)
 TIMES = np.array([0, 0.1, 0.25, 0.3, 0.5, 0.6])
@@ -122,7 +123,7 @@ def test_multigrid_gives_the_same_gradient(monkeypatch):
     solve, A = jp.differentiable(system), np.asarray(system.matrix.todense())
     expected = -np.linalg.solve(A, (system.at(k=2.0).matrix.todense() - A) @ np.linalg.solve(A, system.rhs))
     monkeypatch.setattr(cheapest, "factors_are_costly", lambda A, dim: True)
-    monkeypatch.setattr(Pattern, "factored", None)
+    monkeypatch.setattr(Lineage, "factored", None)
     assert jax.grad(lambda k: solve({"k": k}).values.sum())(1.0) == pytest.approx(expected.sum(), rel=1e-8)
 
 
@@ -132,9 +133,9 @@ def test_a_cycle_serves_other_coefficients_until_a_layer_all_but_vanishes(monkey
     u = fem.Field("u", dirichlet={"left": 0.0})
     system = fem.system(mesh, u, fem.heat("k", source=1.0), args={"k": jp.PerCell(np.ones(len(x)))})
     media = [np.ones(len(x)), 1 + x, np.where(abs(x - 0.55) < 0.05, 1e-6, 1)]
-    expected, made, make = [jp.solve(system.at(k=k), jp.Direct()).values for k in media], [], Pattern.made
+    expected, made, make = [jp.solve(system.at(k=k), jp.Direct()).values for k in media], [], Builder.whole
     monkeypatch.setattr(cheapest, "factors_are_costly", lambda A, dim: True)
-    monkeypatch.setattr(Pattern, "made", lambda *own: made.append(own) or make(*own))
+    monkeypatch.setattr(Builder, "whole", lambda *own: made.append(own) or make(*own))
     with jax.enable_x64(True):
         solve = jp.differentiable(system)
         for k, values, count in zip(media, expected, (1, 1, 2), strict=True):

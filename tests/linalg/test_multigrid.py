@@ -123,7 +123,7 @@ def test_direct_iterates_where_multigrid_converges_and_says_so(square, chosen, a
     )
 
 
-def test_patches_outdo_the_mesh_with_it(all_is_large):
+def test_the_default_outdoes_the_mesh_with_it(all_is_large):
     solution, x = jp.solve(cube(0)), np.random.default_rng(0).uniform(size=(200, 3))
     error = np.std(solution(x)[:, 0] - np.exp(x[:, 0]) * np.sin(x[:, 1]))
     assert solution.report.preconditioner == "AMG" and error < 1e-6 and solution.report.error < 1e-5

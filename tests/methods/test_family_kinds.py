@@ -62,7 +62,7 @@ def test_a_march_holds_between_its_times_with_its_derivatives(marched, rod, tmp_
 
 
 def test_fixed_steps_give_each_members_own_march(rod):
-    march = jp.March(np.linspace(0, 1, 11))
+    march = jp.March(np.linspace(0, 1, 11), scheme="bdf2")
     family, alone = jp.solve(rod, jp.Family(march)), jp.solve(rod.at(k=0.3), march)
     error = relative(alone(XT), decay(0.3))
     assert relative(family(XT, k=0.3), alone(XT)) < error
@@ -193,7 +193,11 @@ def test_each_member_has_its_own_estimate():
         lambda u, v, at: u.grad @ v.grad + at.args["m"] ** 2 * u.val * v.val,
         args={"m": jp.Range(15, 60, log=True)},
     )
-    family, x, ms = jp.solve(system), np.linspace(0, 1, 2000)[:, None], np.geomspace(15, 60, 20)
+    family, x, ms = (
+        jp.solve(system, jp.Auto(steps=3)),
+        np.linspace(0, 1, 2000)[:, None],
+        np.geomspace(15, 60, 20),
+    )
     errors = np.array([relative(family(x, m=m), np.cosh(m * (1 - x)) / np.cosh(m)) for m in ms])
     estimates = jax.vmap(lambda m: family.estimate(m=m))(ms)
     assert errors.max() > 30 * errors.min()

@@ -16,7 +16,7 @@ from jaxprec.core import Clock, Context, Iterate, Problem
 from jaxprec.core.factors import Factors
 from jaxprec.equations import SCHEMES, Assembler
 from jaxprec.linalg import to_scipy
-from jaxprec.objectives import Nodal
+from jaxprec.neural.objectives import Nodal
 
 EXACT = partial(jp.ilu, drop_tol=0)
 ADAM = optax.adam(1e-2)
@@ -130,7 +130,7 @@ def test_compilations_and_weights_with_more_windows_and_newton_steps(caplog):
         with jax.log_compiles(), caplog.at_level(logging.WARNING):
             return solve(*arguments), caplog.text.count("XLA compilation")
 
-    (_, cold), (short, few), (long, many) = counted(2, 2), counted(2, 2), counted(7, 5)
+    (_, cold), (short, few), (long, many) = counted(2, 2), counted(3, 2), counted(8, 5)
     assert cold > few == many
     assert long.report.parameters - short.report.parameters == 5 * (
         24 + 156 + 2 * 13
@@ -143,7 +143,7 @@ def test_the_defaults_reach_the_direct_solution_and_know_it(heat):
     assert solution.values.shape == (41, 41)
     assert relative(solution, direct) < 1e-3
     error = np.sqrt(np.mean((solution.values - direct.values)[1:] ** 2)) / direct.values[1:].std()
-    assert solution.report.error == pytest.approx(error, rel=0.05)
+    assert solution.report.distance == pytest.approx(error, rel=0.05)
 
 
 def test_the_network_carries_the_state_to_another_mesh():
@@ -218,3 +218,18 @@ def test_scaling_up_a_field_that_has_grown_keeps_the_networks_function():
     scales = network.model.outputs.factor[network.window, 0]
     assert scales[2] > 100 * scales[1]
     np.testing.assert_allclose(solution.values[2], solution.values[1], atol=1e-4)
+
+
+def test_a_window_evaluates_its_networks_under_vmap():
+    """Twice the networks add no operation to the program, and the trunk has no axis for them."""
+
+    def products(count):
+        march = jp.March(np.linspace(0, 0.1, count + 1), jp.Train(0, ADAM), window=count)
+        model = jp.solve(diffusion(lambda t: 0.1), march, net=NET).function
+        window = model.level(1)
+        heads = [np.stack([w] * count, axis=-1) for w in window.head(window.params)]
+        window = replace(window, params=window.with_head(window.params, heads), levels=count)
+        program = jax.make_jaxpr(window.raws)(window.params, np.zeros(1, np.float32))
+        return [e.outvars[0].aval.size for e in program.eqns if e.primitive.name == "dot_general"]
+
+    assert products(3) == [12, 12, 3] and products(6) == [12, 12, 6]

@@ -70,7 +70,7 @@ def test_it_resumes_and_is_saved_in_the_new_format(name, tmp_path):
     resumed = jp.solve(system, method, net=net, checkpoint=folder, callback=seen.append)
     assert [*seen, resumed][0].report.steps == first
     assert type(resumed.net) is jp.MLP
-    assert files.read_archive(folder / "latest.checkpoint", "checkpoint", 4)[0]["version"] == 4
+    assert files.read_archive(folder / "latest.checkpoint", "checkpoint", 5)[0]["version"] == 5
     again = jp.solve(system, method, net=net, checkpoint=folder)
     assert again.report.steps == resumed.report.steps
     for solution in (resumed, again):

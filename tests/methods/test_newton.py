@@ -9,7 +9,7 @@ import jaxprec as jp
 from jaxprec import fem
 from jaxprec.equations import Assembler, ForwardSubstitution
 from jaxprec.linalg import lu
-from jaxprec.methods.newton import _damping
+from jaxprec.nonlinear.newton import _damping
 from jaxprec.problems.flow import cavity
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import jaxprec as jp
 from jaxprec import fdm
-from jaxprec.methods.refit import Basis
+from jaxprec.neural.refit import Basis
 
 X = np.linspace(0, 1, 33)[:, None]
 WIDE = partial(jp.MLP, 1, width=40, depth=1, frequency=8.0)

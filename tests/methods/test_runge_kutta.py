@@ -132,13 +132,13 @@ def test_a_flow_has_its_pressure_from_the_start():
     np.testing.assert_allclose(pressure, 0.75 * np.cos(3 * t), atol=1e-4)
 
 
-def test_patches_outdo_the_mesh_and_know_their_error(cooled):
+def test_the_default_outdoes_the_mesh_and_knows_its_error(cooled):
     direct = jp.solve(HEAT, jp.March(TIMES, jp.Direct(), tol=1e-7))
     assert error(cooled, cooling) < 1e-7 < 1e-3 < error(direct, cooling)
     assert cooled.report.stopped == "tolerance" and cooled.report.error < 1e-6
 
 
-def test_patches_on_a_grid():
+def test_the_default_on_a_grid():
     system = fdm.system(
         jp.Grid.box(0, 1, 24),
         fdm.Field("u", initial=lambda at: jnp.sin(jnp.pi * at.x[0]), dirichlet={"boundary": 0.0}),
@@ -182,7 +182,7 @@ def test_a_march_resumes_to_the_same_result(system, inner, tmp_path, monkeypatch
         unbroken = jp.solve(system, march, checkpoint=tmp_path / "run", checkpoint_seconds=0)
     resumed = jp.solve(system, march, checkpoint=kills[2], callback=seen.append)
     np.testing.assert_allclose(resumed.values, unbroken.values, rtol=0, atol=1e-12)
-    assert 0 < len(seen) < unbroken.report.time_steps
+    assert seen[0].report.time_steps == 4
 
 
 @pytest.mark.parametrize(
@@ -191,10 +191,19 @@ def test_a_march_resumes_to_the_same_result(system, inner, tmp_path, monkeypatch
         ({"tol": 0}, "relative error"),
         ({"tol": 1e-3, "scheme": "bdf2"}, "takes fixed steps"),
         ({"tol": 1e-3, "window": 4}, "window= is for"),
-        ({"tol": 1e-3, "inner": jp.Train(10)}, "known in advance"),
-        ({"tol": 1e-3, "inner": jp.Auto(steps=3)}, "no steps="),
     ],
 )
 def test_what_cannot_be_combined_is_refused(settings, message):
     with pytest.raises(jp.InputError, match=message):
         jp.solve(HEAT, jp.March(TIMES, **settings))
+
+
+def test_a_network_takes_the_steps_that_a_tolerance_chooses():
+    u = fem.Field("u", degree=5, initial=lambda at: jnp.sin(np.pi * at.x[0]), dirichlet={"boundary": 0.0})
+    rod = fem.system(jp.Mesh.box(0, 1, 12), u, lambda u, v, at: u.dt * v.val + 0.1 * u.grad @ v.grad)
+    solution = jp.solve(rod, jp.March([0, 1], tol=1e-3), net=jp.LocalMLPs())
+    x, t = np.random.default_rng(0).uniform(size=(2, 300))
+    exact = np.sin(np.pi * x) * np.exp(-0.1 * np.pi**2 * t)
+    error = np.linalg.norm(solution(np.c_[x, t])[:, 0] - exact) / np.linalg.norm(exact)
+    assert isinstance(solution.net, jp.LocalMLPs) and solution.report.time_steps > 1
+    assert error < 1e-3 and solution.report.error == pytest.approx(error, rel=0.6)

@@ -37,13 +37,13 @@ def distance(solution, system, about_mean=False):
 def test_each_method_reaches_the_direct_solution(poisson, method, bound):
     solution = jp.solve(poisson, method, net=NET)
     assert distance(solution, poisson) < bound
-    if solution.report.error is not None:
-        assert 0.5 < solution.report.error / distance(solution, poisson, about_mean=True) < 2
+    if solution.report.distance is not None:
+        assert 0.5 < solution.report.distance / distance(solution, poisson, about_mean=True) < 2
 
 
-def test_a_weak_preconditioner_claims_no_error(poisson):
+def test_a_weak_preconditioner_claims_no_distance(poisson):
     report = jp.solve(poisson, jp.GaussNewton(5, jp.jacobi), net=NET).report
-    assert report.error is None
+    assert report.distance is None
     assert "too weak" in repr(report)
 
 

@@ -14,7 +14,7 @@ from jaxprec import fdm, fem
 GRID, TIMES = jp.Grid.box([0, 0], [1, 1], 10), np.linspace(0, 0.2, 3)
 NET = jp.MLP(2, 1, width=16, depth=1, frequency=2.0)
 LOOSE = partial(jp.ilu, drop_tol=3e-3)  # as inexact as the default is on a large mesh
-AUTO = jp.Auto(3e-2, steps=500, preconditioner=LOOSE)
+AUTO = jp.Auto(3e-2, steps=500, preconditioner=LOOSE, refine=False)
 
 
 @cache
@@ -59,13 +59,13 @@ def test_an_offset_or_a_unit_changes_no_error(kind, method):
     for offset, unit in (300, 0.01), (1e5, 1), (0, 1e-6):
         report, (error,) = errors(heated(kind).at(offset=offset, unit=unit), method)
         assert 0.5 < error / plain < 2
-        assert report.error == report.errors["T"] == pytest.approx(error, rel=0.3)
+        assert report.distance == pytest.approx(error, rel=0.3)
 
 
 def test_newtons_method_from_far_off_ends_on_the_fields_own_scale():
     u = fdm.Field("u", dirichlet={"boundary": lambda at: 300 + 0.01 * at.x[0]})
     system = fdm.system(GRID, u, lambda u, at: 1e-3 * (u.val - 300) ** 3 - u.laplacian - 0.05)
-    report, (error,) = errors(system, jp.Auto(3e-2, steps=500))
+    report, (error,) = errors(system, jp.Auto(3e-2, steps=500, refine=False))
     assert report.stopped == "tolerance"
     assert error < 6e-2
 
@@ -87,14 +87,16 @@ def test_an_atmosphere_of_pressure_costs_a_flow_nothing():
     )
     (_, plain), (report, found) = (errors(system.at(p=p), method, net) for p in (0.0, 101325.0))
     np.testing.assert_allclose(found, plain, rtol=0.5)
-    assert report.errors == pytest.approx({"u": found[0], "p": found[1]}, rel=0.3)
+    assert report.distance == pytest.approx(found.max(), rel=0.3)
     assert "by field" in repr(report)
 
 
 def test_a_weak_preconditioner_certifies_only_what_is_true():
-    report, (error,) = errors(heated("steady"), jp.Auto(2e-2, steps=2000, preconditioner=jp.jacobi))
+    report, (error,) = errors(
+        heated("steady"), jp.Auto(2e-2, steps=2000, preconditioner=jp.jacobi, refine=False)
+    )
     assert report.stopped == "tolerance"
-    assert report.error == pytest.approx(error, rel=0.05)
+    assert report.distance == pytest.approx(error, rel=0.05)
     assert error <= 4e-2
 
 
@@ -103,7 +105,7 @@ def test_an_ilu_with_options_is_tightened_like_a_plain_one():
     u = fdm.Field("u", dirichlet={"boundary": 0.0}, initial=lambda at: jnp.sin(3 * at.x[0]) * at.x[1])
     wave = fdm.system(GRID, u, lambda u, at: u.dtt - u.laplacian)
     tolerances = [
-        jp.solve(wave, jp.March(np.arange(61), jp.Refit(choice), window=60), net=NET).report.drop_tol
+        jp.solve(wave, jp.March(np.arange(61) / 6, jp.Refit(choice), window=60), net=NET).report.drop_tol
         for choice in (jp.ilu, partial(jp.ilu, equilibrate=True), partial(jp.ilu, drop_tol=1e-4))
     ]
     assert tolerances[0] == tolerances[1] < tolerances[2] == 1e-4

@@ -13,7 +13,7 @@ from flax import nnx
 import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.mapping import batched
-from jaxprec.nets.boxes import Boxes
+from jaxprec.neural.nets.boxes import Boxes
 
 RNG = np.random.default_rng(0)
 LINE, SQUARE = RNG.random((400, 1)), RNG.random((2000, 2))
@@ -37,7 +37,7 @@ def stated(mesh, exact, degree, reaction=lambda u: 0 * u):
 
 
 def solved(system, tol, **options):
-    return jp.solve(system, jp.Auto(tol), **{"net": jp.LocalMLPs()} | options)
+    return jp.solve(system, jp.Auto(tol, refine=False), **{"net": jp.LocalMLPs()} | options)
 
 
 def error(sol, exact, points):
@@ -207,7 +207,7 @@ def test_a_bare_matrix():
 def test_a_coarse_mesh_is_named_as_the_limit():
     with pytest.warns(RuntimeWarning, match="mesh is too coarse"):
         sol = solved(stated(jp.Mesh.box([0, 0], [1, 1], 12), wave, 1), 1e-6)
-    assert sol.report.stopped == "stalled" and 1e-3 < sol.report.error < 2e-2
+    assert sol.report.stopped == "stalled" and 1e-3 < sol.report.distance < 2e-2
     assert sol.report.parameters < 3000
 
 
@@ -236,10 +236,10 @@ def test_a_space_time_mesh():
 @pytest.mark.parametrize(("cells", "degree"), [(20, 1), (12, 6)])
 def test_a_march_follows_the_classical_one(cells, degree, tmp_path):
     system, times = heat(jp.Mesh.box(0, 1, cells), degree), np.linspace(0, 1, 13)
-    sol = jp.solve(system, jp.March(times, jp.Auto(1e-4)), net=jp.LocalMLPs())
+    sol = jp.solve(system, jp.March(times, jp.Auto(1e-4, refine=False)), net=jp.LocalMLPs())
     direct = jp.solve(system, jp.March(times, jp.Direct()))
     distance = np.linalg.norm(sol.values - direct.values) / np.linalg.norm(direct.values)
-    assert distance < 1e-4 and sol.report.error < 2e-4
+    assert distance < 1e-4 and sol.report.distance < 2e-4
     assert error(sol, direct, SQUARE) < (1e-4 if degree > 1 else 3e-2)
     sol.save(tmp_path / "march")
     with jax.enable_x64(True):

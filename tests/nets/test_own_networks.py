@@ -11,7 +11,7 @@ from flax import nnx
 
 import jaxprec as jp
 from jaxprec import fdm
-from jaxprec.nets import Model, Scaling
+from jaxprec.neural.nets import Model, Scaling
 
 X = np.linspace(2, 5, 41)[:, None]
 ADAM = optax.adam(1e-2)
@@ -150,7 +150,7 @@ def test_minibatches(steady, preconditioner):
     np.testing.assert_allclose(first(X), exact(X), atol=2e-2)
     assert not np.array_equal(first.values, second.values)
     true = np.linalg.norm(first.values - exact(first.points[:, 0])) / np.std(first.values) / 11
-    assert first.report.error == pytest.approx(true, rel=0.1)
+    assert first.report.distance == pytest.approx(true, rel=0.1)
 
 
 def test_minibatches_resume_and_march(heat, tmp_path):

@@ -8,10 +8,10 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import jaxprec as jp
-from jaxprec.fits.global_fit import _slopes
-from jaxprec.nets import Model, Scaling
-from jaxprec.objectives.rows import Rows
-from jaxprec.optimisers.slopes import LayerSlopes
+from jaxprec.neural.fits.global_fit import _slopes
+from jaxprec.neural.nets import Model, Scaling
+from jaxprec.neural.objectives.rows import Rows
+from jaxprec.neural.optimisers.slopes import LayerSlopes
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from flax import nnx
 
 import jaxprec as jp
 from jaxprec import fdm, fem
-from jaxprec.objectives import Nodal
+from jaxprec.neural.objectives import Nodal
 
 
 class Polynomial(nnx.Module):
@@ -47,7 +47,7 @@ def test_a_small_network_beats_coarse_elements_between_the_nodes():
     sol = jp.solve(system, jp.GaussNewton(60), net=jp.MLP(2, 1, width=8, depth=1), objective="variational")
     direct = jp.solve(system, jp.Direct())
     assert error(sol, exact, between(2)) < error(direct, exact, between(2)) / 10
-    assert sol.report.error is None and sol.report.errors is None
+    assert 1 / 2 < sol.report.error / error(sol, exact, between(2)) < 2
     apart = np.sqrt(np.mean((sol.values - direct.values) ** 2)) / np.std(direct.values)
     assert sol.report.distance == pytest.approx(float(apart), rel=0.05)
     assert sol.report.residual < sol.report.distance / 10
@@ -77,7 +77,7 @@ def test_newton_on_two_fields_with_a_boundary_term():
     fields = [fem.Field("a", dirichlet={"left": 0.0}), fem.Field("b", dirichlet={"left": 1.0, "right": 2.0})]
     system = fem.system(jp.Mesh.box(0, 1, 6), fields, form, on={"right": lambda u, v, at: -3 * v[0].val})
     sol = variational(system, jp.Newton(8, jp.GaussNewton(10)), Polynomial(2, 3))
-    assert error(sol, exact, between(1)) < 1e-6 and sol.report.error is None
+    assert error(sol, exact, between(1)) < 1e-6 and sol.report.error < 1e-6
 
 
 def test_a_march_in_windows_reads_the_earlier_networks_and_the_initial_data():
@@ -99,7 +99,7 @@ def test_a_march_in_windows_reads_the_earlier_networks_and_the_initial_data():
     )
     march = jp.March(np.linspace(0, 1, 5), jp.GaussNewton(25), window=2, coupled=True)
     sol = variational(system, march, Polynomial(1, 4))
-    assert error(sol, exact, between(2)) < 1e-6 and sol.report.error is None
+    assert error(sol, exact, between(2)) < 1e-6 and sol.report.error < 1e-6
 
 
 @pytest.fixture(scope="module")

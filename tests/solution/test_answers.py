@@ -37,12 +37,12 @@ def plucked(string):
     return jp.solve(string, jp.March(TIMES, jp.Direct()))
 
 
-@pytest.mark.parametrize(("kind", "tol"), [("direct", 1e-2), ("patches", 1e-6), ("grid", 1e-3)])
+@pytest.mark.parametrize(("kind", "tol"), [("direct", 1e-2), ("raised", 1e-6), ("grid", 1e-3)])
 def test_gradients_and_integrals_of_a_harmonic_function(harmonic, tmp_path, kind, tol):
     if kind == "grid":
         u = fdm.Field("u", dirichlet={"boundary": lambda at: exact(at.x)})
         harmonic = fdm.system(jp.Grid.box([0, 0], [1, 1], 24), u, lambda u, at: u.laplacian)
-    jp.solve(harmonic, None if kind == "patches" else jp.Direct()).save(tmp_path / "u")
+    jp.solve(harmonic, None if kind == "raised" else jp.Direct()).save(tmp_path / "u")
     sol, (x, y) = jp.load(tmp_path / "u"), (point := [0.31, 1.0])
     slope = np.exp(x) * np.array([np.sin(y), np.cos(y)])
     np.testing.assert_allclose(sol.grad(point), [slope], atol=2 * tol)
@@ -140,8 +140,8 @@ def test_sides_that_meet_each_get_their_own_flux(harmonic, method, tol):
 
 def test_a_march_has_the_reactions_of_its_scheme(string, plucked, heat):
     np.testing.assert_allclose(string.reaction(plucked, "left")[:, 0], -np.cos(TIMES), atol=1e-3)
-    patches = jp.solve(string, jp.March(TIMES[:6]))
-    np.testing.assert_allclose(string.reaction(patches, "right")[:, 0], -np.cos(TIMES[:6]), atol=1e-4)
+    raised = jp.solve(string, jp.March(TIMES[:6]))
+    np.testing.assert_allclose(string.reaction(raised, "right")[:, 0], -np.cos(TIMES[:6]), atol=1e-4)
     sol = jp.solve(heat, jp.March(TIMES, jp.Direct(), scheme="euler"))
     stored = np.diff(sol.integrate(lambda u, at: u.val)) / np.diff(TIMES)
     np.testing.assert_allclose(heat.reaction(sol, "left")[1:, 0], stored, atol=1e-11)

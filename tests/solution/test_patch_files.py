@@ -3,10 +3,13 @@
 `expected.npz` has the values and gradients that each solution gave there.
 """
 
+import shutil
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import jaxprec as jp
 from jaxprec import fdm, fem
@@ -110,3 +113,63 @@ MARCHES = {  # each was interrupted in its second callback; its closed form; how
     ),
 }
 FINISHED = "flow", "complex", "grid", "family", "family-of-marches"
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return dict(np.load(FOLDER / "expected.npz"))
+
+
+def resumed(name, system, method, tmp_path, **options):
+    return jp.solve(system, method, checkpoint=shutil.copytree(FOLDER / name, tmp_path / "run"), **options)
+
+
+@pytest.mark.parametrize("name", SOLUTIONS)
+@jax.enable_x64(True)
+def test_a_solution_opens_with_its_values_and_is_saved_again_whole(name, expected, tmp_path):
+    *_, x, member = SOLUTIONS[name]
+    jp.load(FOLDER / name).save(tmp_path / "again")
+    solution = jp.load(tmp_path / "again")
+    assert solution.report.error > 0 and solution.net is None
+    own = solution.at(**member)
+    np.testing.assert_allclose(own(x), expected[name], rtol=0, atol=1e-11)
+    if name != "rough-grid":  # which holds nodal values, whose gradient now takes a wider stencil
+        np.testing.assert_allclose(own.grad(x), expected[f"{name} gradients"], rtol=0, atol=1e-9)
+    np.testing.assert_allclose(own.values, expected[f"{name} nodes"], rtol=0, atol=1e-11)
+    traced = jax.jit(lambda x, member: solution(x, **member))(x, member)
+    np.testing.assert_allclose(traced, expected[name], rtol=0, atol=1e-11)
+
+
+def test_an_old_solution_has_its_integrals_and_reactions():
+    solution, system = jp.load(FOLDER / "quadrilaterals"), bent()
+    assert solution.integrate(lambda u, at: u.val, on="top") == pytest.approx(2 / np.pi, rel=1e-5)
+    assert system.reaction(solution, "boundary") == pytest.approx(-1)
+
+
+@pytest.mark.filterwarnings("ignore:The solution's estimated error")
+@pytest.mark.parametrize("name", FINISHED)
+@jax.enable_x64(True)
+def test_a_finished_checkpoint_gives_its_result(name, expected, tmp_path):
+    system, method, x, member = SOLUTIONS[name]
+    solution = resumed(f"{name}.finished", system(), method, tmp_path)
+    np.testing.assert_allclose(solution(x, **member), expected[name], rtol=0, atol=1e-11)
+
+
+@pytest.mark.parametrize("name", MARCHES)
+@jax.enable_x64(True)
+def test_a_march_goes_on_from_its_finished_steps(name, expected, tmp_path):
+    system, method, exact, tol = MARCHES[name]
+    times, values = expected[f"{name} interrupted"].T
+    seen = []
+    solution = resumed(f"{name}.interrupted", system(), method, tmp_path, callback=seen.append)
+    assert seen[0].times[-1] > times[-1] and solution.times[-1] == TIMES[-1]
+    np.testing.assert_allclose(solution(np.c_[0 * times + 0.3, times])[:, 0], values, atol=tol / 10)
+    np.testing.assert_allclose(solution(X_AND_T)[:, 0], exact(*X_AND_T.T), atol=tol)
+    assert (solution.report.time_steps is None) == (method.tol is None)
+
+
+def test_an_unfinished_family_is_finished_and_another_run_is_refused(tmp_path):
+    with pytest.raises(jp.InputError, match="another method"):
+        resumed("family.interrupted", rod(jp.Range(1, 2)), jp.Auto(1e-3), tmp_path / "other")
+    family = resumed("family.interrupted", rod(jp.Range(1, 2)), None, tmp_path)
+    np.testing.assert_allclose(family(X, k=1.3), X * (1 - X) / 2.6, atol=1e-5)

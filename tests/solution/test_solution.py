@@ -95,6 +95,15 @@ def test_files_of_format_3_still_open():
     np.testing.assert_allclose(marched(POINTS), x * (1 - x) + t, atol=1e-6)
 
 
+def test_files_of_format_5_still_open():
+    """u = √x on a refined interval, and x (1 − x) + t by Runge-Kutta steps at a raised degree."""
+    folder, (x, t) = Path(__file__).parent / "format-5", np.hsplit(POINTS, 2)
+    refined, marched = (jp.load(folder / name) for name in ("refined", "marched"))
+    np.testing.assert_allclose(refined(x), np.sqrt(x), atol=1e-4)
+    np.testing.assert_allclose(marched(POINTS), x * (1 - x) + t, atol=1e-6)
+    assert refined.values.shape == (5,) and len(refined.mesh.cells) == refined.report.cells > 4
+
+
 def test_an_own_network_is_marched_stored_and_checked(heat, tmp_path):
     solution = jp.solve(heat, jp.March(TIMES, jp.LeastSquares(), window=7), net=Own(1))
     assert (

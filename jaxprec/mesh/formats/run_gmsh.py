@@ -13,6 +13,7 @@ def main(source: str, out: str, size: str = "", order: str = "") -> None:
     gmsh.initialize(readConfigFiles=False)
     option, mesh = gmsh.option, gmsh.model.mesh
     option.setNumber("General.Verbosity", 1)
+    option.setNumber("Mesh.ElementOrder", 2 if order == "0" else 1)  # which the script may overrule
     gmsh.open(source)
     if size:
         meshed = mesh.getElementTypes(gmsh.model.getDimension())  # by the script's own `Mesh 2;`

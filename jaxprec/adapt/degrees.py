@@ -1,0 +1,216 @@
+"""One classical solve of a system at some degree, or one march, which `Refine` repeats."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from jaxprec.adapt import two_level
+from jaxprec.adapt.estimate import Norm, sampled
+from jaxprec.core import Iterate, Method, Problem, State, Steps, finish, interim
+from jaxprec.core.factors import Factors
+from jaxprec.direct import Direct, Iterated
+from jaxprec.equations import first_history
+from jaxprec.functions import FieldFunction, Interpolated, Pieces, Raised, Stack, stacked
+from jaxprec.linalg.solver import Inverse
+from jaxprec.nonlinear.chord import chord
+from jaxprec.system import System
+from jaxprec.typing import Header, PyTree
+
+SNAPSHOTS = 32  # the times at which two marches are compared
+POINTS = 500  # at which solutions on two meshes are
+
+
+class Marching(Protocol):
+    """What is asked of a `March`."""
+
+    @property
+    def times(self) -> np.ndarray: ...
+
+    @property
+    def tol(self) -> float | None: ...
+
+    @property
+    def scheme(self) -> object: ...
+
+    @property
+    def has_stages(self) -> bool: ...
+
+    def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """A system's solution at one degree.
+
+    Attributes:
+        system: as it was restated.
+        values: (levels, N).
+        report: entries for the Report.
+        times: of a march, and
+        pieces: how its levels make the solution, if it took Runge-Kutta steps.
+        inverse: that of a steady system's Jacobian, which preconditions the next degree.
+        base: the system on its mesh at the stated degree, if that is another, and
+        extra: the degrees that were added to that.
+    """
+
+    system: System
+    values: np.ndarray
+    report: Header = field(default_factory=dict)
+    times: np.ndarray | None = None
+    pieces: Pieces | None = None
+    inverse: Inverse | None = None
+    base: System | None = None
+    extra: int = 0
+
+    @classmethod
+    def of(cls, system: System, iterate: Iterate) -> Solved:
+        assert iterate.field is not None
+        function = stacked(iterate.field)
+        assert isinstance(function, Interpolated)
+        return cls(system, function.values, iterate.report, iterate.times, iterate.pieces)
+
+    @property
+    def stated(self) -> System:
+        return self.base or self.system
+
+    @property
+    def mesh(self) -> object:
+        """Its mesh or its grid."""
+        return _domain(self.system)
+
+    @property
+    def function(self) -> Raised:
+        return Raised(self.values, self.stated.interpolant, extra=self.extra)
+
+    @property
+    def is_iterated(self) -> bool:
+        """Whether the next degree is likely to need no factors."""
+        return self.inverse is not None and bool((self.inverse.matrix.diagonal() > 0).all())
+
+    def distance(self, other: Solved) -> np.ndarray:
+        """Each field's relative one from a solution on any mesh, at random points."""
+        x, norm = sampled(self.stated, POINTS)
+        functions = (Raised(s.snapshots, s.stated.interpolant, extra=s.extra) for s in (self, other))
+        own, others = (
+            function.on_host(x).swapaxes(0, 1).reshape(len(self.snapshots), -1) for function in functions
+        )
+        return norm.relative(others - own, own)
+
+    @cached_property
+    def norm(self) -> Norm:
+        assert self.system.interpolant is not None
+        return Norm(self.system.dofs, self.system.interpolant.volumes)
+
+    @cached_property
+    def snapshots(self) -> np.ndarray:
+        """The values (n, N) at some times that are the same for every degree."""
+        if self.times is None:
+            return self.values
+        if self.pieces is None:
+            return self.values[np.unique(np.linspace(1, len(self.values) - 1, SNAPSHOTS).astype(int))]
+        times = np.linspace(self.times[0], self.times[-1], 2 * SNAPSHOTS + 1)[1::2]
+        return self.pieces.combined(self.values, times)
+
+    def on(self, other: System, values: np.ndarray) -> np.ndarray:
+        """Some `values` of its unknowns, interpolated to another degree or another mesh."""
+        assert self.system.interpolant is not None and other.interpolant is not None
+        return values @ self.system.interpolant.transfer(other.interpolant).T
+
+
+def restated(problem: Problem, system: System) -> Problem:
+    """The problem of another system, with caches of its own."""
+    context = replace(problem.context, cache={})
+    return replace(
+        problem, system=system, context=context, factors=Factors(problem.clock, system.dofs), slab=None
+    )
+
+
+def marched(problem: Problem, march: PyTree, inner: Method, state: State) -> Generator[Iterate, None, Solved]:
+    """A march by a classical `inner` method. Its partial answers are functions like the final one."""
+    system = problem.system
+    steps = replace(march, inner=inner).run(problem, Iterate(np.zeros((1, system.size))), state)
+    while True:
+        try:
+            iterate = next(steps)
+        except StopIteration as stop:
+            return Solved.of(system, stop.value)
+        if isinstance(iterate.field, Stack):
+            parts: PyTree = iterate.field.segments
+            iterate = replace(iterate, field=Stack(tuple(Raised(p.values, p.interpolant) for p in parts)))
+        yield iterate
+
+
+def begun(stored: State, system: System, start_time: float) -> State:
+    """The state of a march that other functions have begun, with their values at the system's nodes."""
+
+    def nodal(function: FieldFunction) -> Interpolated:
+        return Interpolated(function.at_dofs(*system.dofs.nodes, system.components), system.interpolant)
+
+    segments = tuple(map(nodal, stored["segments"]))
+    if "breaks" in stored:
+        return State(stored, segments=segments, rates=(nodal(stored["rates"][-1]),), trend=None, point=None)
+    levels = np.concatenate([system.start(start_time)[:1], *(segment.values for segment in segments)])
+    iterate = Iterate(levels[-1:], segments[-1], "direct")
+    history = first_history(levels[:2], len(stored["history"]))
+    history = np.r_[history, levels[2:]][-len(history) :]
+    return State(stored, history=history, iterate=iterate, segments=segments, carried={}, first=iterate)
+
+
+def solved_from_guess(problem: Problem, direct: Direct, state: State) -> Generator[Iterate, None, Solved]:
+    """A steady system, from where its user starts it."""
+    iterate = yield from interim(direct.run(problem, Iterate(problem.system.guess()), state))
+    assert iterate.inverse is not None
+    row = iterate.inverse.equations.jacobians[0]
+    inverse = None if isinstance(direct, Iterated) else problem.factors.inverse(row)
+    return replace(Solved.of(problem.system, iterate), inverse=inverse)
+
+
+def solved_from_near(problem: Problem, near: Solved, tol: float) -> Solved:
+    """A steady system, to a relative error of `tol`, from a solution at another degree or on another mesh.
+
+    A lower degree on the same mesh preconditions it if that is quick. Otherwise it is factored, and if chord
+    steps do not converge, Newton's method follows.
+    """
+    system, report = problem.system, near.report
+    is_nested = near.mesh is _domain(system)
+    with problem.clock.phase("assembly"):
+        # A linear system needs no guess, but a guess keeps an offset or a tiny interval from costing digits.
+        needs_guess = is_nested or not system.is_linear or system.dofs.dim == 1
+        guess = near.on(system, near.values) if needs_guess else np.zeros((1, system.size))
+        system = system.linearised(guess[0])
+    problem = replace(problem, system=system)
+    equations = problem.equations
+    row = equations.linear_part.jacobians[0]
+    cycle = (
+        two_level.cycle(row.matrix, system, near.system, near.inverse) if is_nested and near.inverse else None
+    )
+    inverse = problem.factors.inverse(row, cycle)
+
+    def correction(values: np.ndarray) -> np.ndarray:
+        return inverse.solve(equations.residuals(values)[0], tol=1e-4 if values.any() else 1e-10)[None]
+
+    with problem.clock.phase("solving"):
+        if equations.is_linear:
+            return Solved(system, guess - correction(guess), report, inverse=inverse)
+        scales = near.norm.sizes(near.values)
+        root = chord(
+            correction,
+            guess,
+            lambda change, _: (system.dofs.rms(change) / scales).max() / tol,
+            lambda _: scales[system.dofs.field_of_unknown],
+        )
+    if root is None:
+        newton = finish(Direct().run(problem, Iterate(guess), State()))
+        assert newton.inverse is not None
+        inverse = problem.factors.inverse(newton.inverse.equations.jacobians[0])
+        return Solved(system, newton.values, report, inverse=inverse)
+    return Solved(system, root.values, report, inverse=inverse)
+
+
+def _domain(system: System) -> object:
+    return getattr(system.interpolant, "grid", None) or getattr(system.interpolant, "mesh", None)

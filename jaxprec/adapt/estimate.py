@@ -1,0 +1,97 @@
+"""The error of a classical solution, from its distance to those of lower degrees."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxprec.core.iterate import ratio
+from jaxprec.system import DofMap, System
+
+OFFSET = 2.0  # a field's norm counts as at most this many times its spread
+ROUNDING = 1e-11  # of a field's norm, which a solve may leave
+SLOWING = 1.5  # the next ratio of two changes is often larger than the last
+SLOWEST = 0.75  # the largest ratio of two successive changes that is believed
+
+
+@dataclass(frozen=True)
+class Norm:
+    """The L2 norm of each field, by a rule on the nodes. Values have a row for each of some times.
+
+    Attributes:
+        dofs: of the values.
+        volumes: (N,) each unknown's share of the domain.
+    """
+
+    dofs: DofMap
+    volumes: np.ndarray
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """Each field's root mean square."""
+        return np.sqrt(self.dofs.by_field(self._means(values**2)))
+
+    @property
+    def weights(self) -> np.ndarray:
+        """(N,) each unknown's in the mean square of its field."""
+        dofs = self.dofs
+        sizes = np.array(list(dofs.fields.values()))[dofs.field_of_unknown]
+        return self.volumes / np.bincount(dofs.components, self.volumes)[dofs.components] / sizes
+
+    def sizes(self, values: np.ndarray) -> np.ndarray:
+        """What errors are relative to: the norm, limited so that an offset such as 300 K cannot flatter."""
+        norms = self(values)
+        spreads = self(values - self._means(values)[self.dofs.components])
+        is_constant = spreads < 100 * ROUNDING * norms
+        sizes = np.where(is_constant, norms, np.minimum(norms, OFFSET * spreads))
+        return np.where(norms < ROUNDING * norms.max(), norms.max(), sizes)  # a field of rounding errors
+
+    def relative(self, errors: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Each field's relative error."""
+        return ratio(self(errors), self.sizes(values))
+
+    def _means(self, values: np.ndarray) -> np.ndarray:
+        components = self.dofs.components
+        return np.bincount(components, self.volumes * values.mean(axis=0)) / np.bincount(
+            components, self.volumes
+        )
+
+
+def sampled(system: System, count: int) -> tuple[np.ndarray, Norm]:
+    """About `count` random points of the domain, and the norm of rows of all the components at each."""
+    dofs, interpolant = system.dofs, system.interpolant
+    assert interpolant is not None
+    nodes = interpolant.mesh.geometry
+    corners = nodes.min(axis=(0, 1)), nodes.max(axis=(0, 1))
+    x, volumes, _ = interpolant.sample(*corners, count, np.random.default_rng(0))
+    rows = DofMap(x.repeat(dofs.outputs, axis=0), np.tile(np.arange(dofs.outputs), len(x)), dofs.fields)
+    return x, Norm(rows, volumes.repeat(dofs.outputs))
+
+
+def contraction(changes: Sequence[np.ndarray]) -> np.ndarray:
+    """Each field's ratio of the last change to the one before. With only one, a half is assumed."""
+    if len(changes) < 2:
+        return np.full(len(changes[-1]), 0.5)
+    return np.minimum(ratio(changes[-1], changes[-2]), SLOWEST)
+
+
+def remaining(changes: Sequence[np.ndarray]) -> np.ndarray:
+    """Each field's error after the last of the `changes` from degree to degree: the sum of those to come.
+
+    They are taken to shrink geometrically, with two reservations. By a symmetry one degree may add nothing,
+    so the changes before it count too. And changes that have stalled and still shrink slowly, as where a
+    coefficient jumps inside cells, show no convergence at all.
+    """
+    rate = contraction(changes)
+    errors = changes[-1] * rate / (1 - rate)
+    if len(changes) < 2:
+        return errors
+    errors = SLOWING * errors
+    if len(changes) < 3:
+        return errors
+    predicted = changes[-2] * np.minimum(contraction(changes[:-1]) ** 2, rate**0.5)
+    recent = np.array(changes[-4:])
+    has_stalled = np.maximum.accumulate(ratio(recent[1:], recent[:-1]) > SLOWEST)
+    wandering = (has_stalled * recent[1:]).sum(axis=0) * (rate > SLOWEST / 2)
+    return np.max([errors, predicted, wandering], axis=0)

@@ -1,0 +1,82 @@
+"""What `Auto` does with no network: it refines until the estimated error meets the tolerance."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+
+from jaxprec import fem
+from jaxprec.adapt import advice
+from jaxprec.adapt.by_cells import ByCells
+from jaxprec.adapt.by_degrees import ByDegrees
+from jaxprec.adapt.by_goal import ByGoal, Goal
+from jaxprec.adapt.rounds import Rounds, Settings
+from jaxprec.core import Iterate, Method, Problem, State, Steps, Stop, finish
+from jaxprec.fem.space import MovedMesh
+from jaxprec.functions import Pieces
+from jaxprec.system import System
+from jaxprec.typing import Header
+
+
+@dataclass(frozen=True)
+class Refine(Settings, Method):
+    """Solve at the system's degree and at higher ones, and with a tolerance on finer meshes too.
+
+    Attributes:
+        goal: the number whose error counts, if that is not the fields' norm.
+    """
+
+    _: KW_ONLY
+    goal: Goal | None = None
+
+    def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        """Its state holds that of each solve, and in the end the answer alone."""
+        if "done" not in state:
+            answer = yield from self._answer(self._rounds(problem, state))
+            state.advance(done=answer, pieces=answer.pieces and vars(answer.pieces))
+            yield replace(answer, is_interim=True)
+        pieces = state.get("pieces") and Pieces(**state["pieces"])
+        return replace(state["done"], times=self.march.times if self.march else None, pieces=pieces)
+
+    def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
+        return iterate, carried
+
+    def chosen(self, problem: Problem) -> tuple[System, Iterate]:
+        """The smallest of its systems that meets the tolerance, for a network to train on, and its answer."""
+        rounds = self._rounds(problem, State())
+        answer = finish(self._answer(rounds))
+        return rounds.adequate(), answer
+
+    def judged(self, iterate: Iterate, limit: str, stopped: Stop = "stalled") -> Iterate:
+        """With why it stopped, and if its `error` misses the tolerance, advice on the `limit` and a warning.
+
+        A march's own `tol` is for its time steps, so the mesh's error draws a warning only at ten times that.
+        """
+        error = iterate.report["goal_error" if self.goal else "error"]
+        if stopped == "tolerance" and error is not None and error <= self.target:
+            return replace(iterate, stopped="tolerance", warnings=()).reporting(advice=None)
+        of_steps = self.march.tol if self.march else None
+        tol = self.tol if self.tol is not None else of_steps
+        is_alarming = error is not None and error > min(advice.ALARMING, 10 * (of_steps or np.inf))
+        warnings = (advice.warning(error, tol, limit),) if self.tol is not None or is_alarming else ()
+        stopped = "steps" if stopped == "steps" else "stalled"
+        return replace(iterate, stopped=stopped, warnings=warnings).reporting(advice=limit)
+
+    def divides(self, system: System) -> bool:
+        """Whether it may divide the system's cells. Periodic sides that have moved may no longer match."""
+        if not (self.refines and isinstance(system.interpolant, fem.Interpolant)):
+            return False
+        is_periodic = any(field.periodic for field in system.evolution.fields)
+        return not (is_periodic and isinstance(system.interpolant.mesh, MovedMesh))
+
+    def _rounds(self, problem: Problem, state: State) -> Rounds:
+        if self.march is None and problem.system.is_time_dependent:
+            problem.system.require_steady()
+        if self.goal:
+            return ByGoal(self, problem, state, self.goal)
+        return (ByCells if self.divides(problem.system) else ByDegrees)(self, problem, state)
+
+    def _answer(self, rounds: Rounds) -> Steps:
+        answer, stopped, limit = yield from rounds.run()
+        return self.judged(answer, limit or rounds.limit(answer), stopped)

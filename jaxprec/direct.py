@@ -1,0 +1,143 @@
+"""The classical solve: the oracle that tells mesh error from training error."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from jaxprec import linalg
+from jaxprec.core import Iterate, Method, Problem, State, Steps
+from jaxprec.core.iterate import statistics
+from jaxprec.core.method import nested
+from jaxprec.equations import Equations, ForwardSubstitution, Jacobians, Solver
+from jaxprec.errors import NEWTON_REMEDY, DivergenceError, InputError, SingularError
+from jaxprec.functions import Interpolated
+from jaxprec.linalg import Preconditioner, Preconditioning, krylov, singular, solve_on_host
+from jaxprec.nonlinear.chord import Root, chord
+from jaxprec.nonlinear.newton import Newton
+
+TOLERANCE = 1e-10
+ITERATIONS = 100
+STALE = 10  # chord steps, after which the next time step takes a new Jacobian
+
+
+@dataclass(frozen=True)
+class Direct(Method):
+    """Solve exactly, by sparse LU. The solution interpolates as the discretisation does.
+
+    Where the LU would be costly, as in a large solid, it iterates with `amg`, and the report says so.
+    A nonlinear system takes damped Newton steps. When marching, the last step's factors are tried first.
+
+    Attributes:
+        drop_tol: if given, a Krylov iteration with an ILU of this tolerance replaces the LU.
+
+    Example:
+        >>> values = jp.solve(system, jp.Direct()).values
+    """
+
+    drop_tol: float | None = None
+
+    def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        if not (equations := problem.equations).is_linear:
+            return (yield from self._nonlinear(problem, iterate, state))
+        inverse, dofs = ForwardSubstitution(equations.linear_part, self.solver(problem)), equations.dofs
+        if "values" not in state:
+            with problem.clock.phase("solving"), np.errstate(all="ignore"):
+                values = inverse(-equations.residuals(0 * iterate.values))
+                if (self.drop_tol or problem.factors.report) and dofs.offsets(
+                    values, 100 * dofs.spreads(values)
+                ).any():
+                    values -= inverse(equations.residuals(values))  # or the tolerance would be the offset's
+            if not np.isfinite(values).all():
+                raise DivergenceError("The solution has grown to infinity. Check the signs in the equations.")
+            state["values"] = values
+            yield Iterate(values, steps=iterate.steps, is_interim=True)
+        return _solved(problem, iterate, state["values"], inverse)
+
+    def solver(self, problem: Problem) -> Solver:
+        factors = problem.factors
+        if not self.drop_tol:
+            return factors.exact
+        probes = problem.context.cache.setdefault("probes", [_require_unique])
+
+        def incomplete(A: sp.csr_array) -> Preconditioner:
+            P = linalg.as_factory(linalg.ilu, factors.lineage).build(A, self.drop_tol)
+            if probes:  # of the run's first matrix alone, as it costs a solve
+                probes.pop()(A, P)
+            return P
+
+        return lambda row, b: _iterate(row.matrix, factors.cached(self, row, incomplete), b)
+
+    def _nonlinear(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
+        cache, key = problem.context.cache, ("chord", problem.equations.history.shape, iterate.values.shape)
+        if key in cache and not state:
+            inverse = cache.pop(key)
+            with problem.clock.phase("solving"):
+                root = _by_chord(problem.equations, iterate.values, inverse)
+            if root:
+                if root.iterations <= STALE:
+                    cache[key] = inverse
+                return _solved(problem, iterate, root.values, inverse)
+        iterate = yield from Newton(ITERATIONS, self, damping=None, tol=TOLERANCE).run(
+            problem, iterate, state
+        )
+        if iterate.stopped != "direct":
+            raise DivergenceError(
+                f"Newton's method did not converge in {ITERATIONS} iterations. {NEWTON_REMEDY}"
+            )
+        cache[key] = iterate.inverse
+        return iterate
+
+
+@dataclass(frozen=True)
+class Iterated(Direct):
+    """As `Direct`, by a Krylov iteration with the user's `preconditioner`."""
+
+    preconditioner: Preconditioning = linalg.ilu
+
+    def solver(self, problem: Problem) -> Solver:
+        def solve(row: Jacobians, b: np.ndarray) -> np.ndarray:
+            P = problem.factors.preconditioner(self.preconditioner, row)
+            problem.factors.report.update(statistics(P))
+            return krylov.solve(lambda x: solve_on_host(P, row.matrix @ x), solve_on_host(P, b), TOLERANCE)
+
+        return solve
+
+
+def has_direct(method: Method) -> bool:
+    """Whether it finds nodal values, and fits no function."""
+    return any(isinstance(part, Direct) for part in nested(method))
+
+
+def _solved(problem: Problem, start: Iterate, values: np.ndarray, inverse: ForwardSubstitution) -> Iterate:
+    function = Interpolated(values, problem.system.interpolant)
+    return Iterate(values, function, "direct", start.steps, inverse=inverse).reporting(
+        **problem.factors.report
+    )
+
+
+def _by_chord(equations: Equations, guess: np.ndarray, inverse: ForwardSubstitution) -> Root | None:
+    norm, dofs = inverse.scaled_norm(guess), equations.dofs
+    return chord(
+        lambda values: inverse(equations.residuals(values)),
+        guess,
+        lambda change, _: norm(change) / TOLERANCE / 10,
+        lambda values: dofs.rms(values)[dofs.field_of_unknown],
+    )
+
+
+def _iterate(A: sp.csr_array, P: Preconditioner, b: np.ndarray) -> np.ndarray:
+    try:
+        return krylov.solve(lambda x: solve_on_host(P, A @ x), solve_on_host(P, b), TOLERANCE)
+    except DivergenceError:
+        raise InputError(
+            f"The iteration did not converge with drop_tol={P.drop_tol}: the system is singular, or the "
+            "tolerance too loose. Lower it, or give none."
+        ) from None
+
+
+def _require_unique(A: sp.csr_array, P: Preconditioner) -> None:
+    """An iteration converges on a singular system that has solutions, but it recovers no given one."""
+    given = 1 + np.random.default_rng(0).standard_normal(A.shape[0])
+    if np.linalg.norm(_iterate(A, P, A @ given) - given) > 1e-5 * np.linalg.norm(given):
+        raise SingularError(f"The matrix is singular, or too nearly so for drop_tol=. {singular.REMEDY}")

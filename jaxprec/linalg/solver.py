@@ -1,0 +1,155 @@
+"""The one policy for exact linear solves: iterate where a cheap preconditioner is at hand, or else factor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from jaxprec.errors import DivergenceError
+from jaxprec.linalg import cheapest, exact, krylov
+from jaxprec.linalg.lineage import Lineage
+from jaxprec.linalg.multigrid import AMG, Builder
+from jaxprec.linalg.operators import OnHost
+from jaxprec.linalg.preconditioner import solve_on_host
+
+Solve = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass
+class Cycle:
+    """A rough inverse, to iterate with.
+
+    Attributes:
+        forward: applies it to (n,), and
+        backward: its transpose.
+        allowed: the iterations for one solve, beyond which it is given up.
+        taken: the most that a solve has needed.
+    """
+
+    forward: Solve
+    backward: Solve
+    allowed: float = np.inf
+    taken: float = 0.0
+
+    def solve(self, A: sp.csr_array, b: np.ndarray, transposed: bool, tol: float) -> np.ndarray:
+        columns = b.size // len(b)
+        count = 0
+
+        def counted(residual: np.ndarray) -> np.ndarray:
+            nonlocal count
+            count += 1
+            if count > self.allowed * columns:
+                raise DivergenceError("The iteration is too slow.")
+            return (self.backward if transposed else self.forward)(residual)
+
+        with np.errstate(all="ignore"):
+            x = krylov.checked(A.T if transposed else A, counted, b, tol)
+        self.taken = max(self.taken, count / columns)
+        return x
+
+
+@dataclass
+class Inverse:
+    """The inverse of one matrix. When a cycle fails, the next of the `alternatives` takes its place."""
+
+    matrix: sp.csr_array
+    method: Cycle | exact.LU
+    alternatives: Iterator[Cycle | exact.LU]
+
+    @property
+    def size(self) -> int:
+        """About how many numbers it stores."""
+        return 5 * self.matrix.nnz if isinstance(self.method, Cycle) else self.method.nnz
+
+    def solve(self, b: np.ndarray, transposed: bool = False, tol: float = 1e-11) -> np.ndarray:
+        """For b of shape (n,) or (n, k). An iteration stops at the relative error `tol`."""
+        while isinstance(self.method, Cycle):
+            try:
+                return self.method.solve(self.matrix, b, transposed, tol)
+            except DivergenceError:
+                self.method = next(self.alternatives)
+        return self.method.solve(b, transposed)
+
+    def rough(self, b: np.ndarray, transposed: bool = False) -> np.ndarray:
+        """One cycle, or one substitution."""
+        if isinstance(self.method, Cycle):
+            return (self.method.backward if transposed else self.method.forward)(b)
+        return (self.method.factors.solve_transposed if transposed else self.method.factors.solve)(b)
+
+
+@dataclass
+class LinearSolver:
+    """Inverts the successive matrices of one problem, each with what is left of the last.
+
+    Attributes:
+        points: (n, d) where each unknown sits, and
+        components: (n,) what it is a value of.
+        lineage: through which a matrix is factored on the pattern of an earlier one.
+        avoids_jax: for use inside a callback, where JAX must not be called.
+        slowdown: an earlier matrix's multigrid cycle serves until it takes this many times its iterations.
+        multigrid: the latest, for a report.
+    """
+
+    points: np.ndarray
+    components: np.ndarray
+    lineage: Lineage = field(default_factory=Lineage)
+    avoids_jax: bool = False
+    slowdown: float = 2.5
+    multigrid: AMG | None = None
+    _latest: tuple[Cycle, sp.csr_array] | None = None
+
+    def inverse(self, A: sp.csr_array, cycle: Cycle | None = None) -> Inverse:
+        """A `cycle` that the caller has is tried first."""
+        methods = self._methods(A, cycle)
+        return Inverse(A, next(methods), methods)
+
+    def _methods(self, A: sp.csr_array, given: Cycle | None) -> Iterator[Cycle | exact.LU]:
+        if given:
+            yield given
+        if self._latest and _are_alike(self._latest[1], A):
+            yield self._borrowed(*self._latest, A)
+        self._latest = None
+        cycle = self._cycle(A)
+        if cycle:
+            self._latest = cycle, A
+            yield cycle
+        self._latest = self.multigrid = None
+        yield self.lineage.factored("lu", exact.lu, A)
+
+    def _cycle(self, A: sp.csr_array) -> Cycle | None:
+        if not self.avoids_jax:
+            P = self.multigrid = cheapest.multigrid_if_cheaper(A, self.points, self.components)
+            return (
+                None if P is None else Cycle(lambda b: solve_on_host(P, b), lambda b: solve_on_host(P.T, b))
+            )
+        if cheapest.factors_are_costly(A, self.points.shape[1]):
+            with suppress(*cheapest.UNSUITED):
+                cycle: Any = Builder(OnHost()).whole(exact.factorable(A), self.points, self.components)
+                return Cycle(cycle.forward.apply, cycle.backward.apply)
+        return None
+
+    def _borrowed(self, cycle: Cycle, old: sp.csr_array, new: sp.csr_array) -> Cycle:
+        """An `old` matrix's cycle, scaled to the diagonal of a `new` one."""
+        with np.errstate(all="ignore"):
+            scale = np.sqrt(abs(old.diagonal() / new.diagonal()))
+        scale[~np.isfinite(scale)] = 1
+        return replace(
+            cycle,
+            forward=lambda b: scale * cycle.forward(scale * b),
+            backward=lambda b: scale * cycle.backward(scale * b),
+            allowed=self.slowdown * max(cycle.taken, 10),
+        )
+
+
+def _are_alike(A: sp.csr_array, B: sp.csr_array) -> bool:
+    """Whether no strong coupling has all but vanished or appeared. An iteration could overlook that."""
+    if not np.array_equal(A.indptr, B.indptr):
+        return False
+    old, new = (abs(M.data) / (abs(M.diagonal()) + 1e-300).repeat(np.diff(M.indptr)) for M in (A, B))
+    larger = np.maximum(old, new)
+    return not ((larger > 0.02) & (np.minimum(old, new) < 1e-4 * larger)).any()

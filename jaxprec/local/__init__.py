@@ -1,1 +1,0 @@
-"""Polynomials on patches of a mesh, as the host fits them, in float64."""

@@ -1,0 +1,118 @@
+"""What `solve` runs: the user's method, or what `Auto` stands for."""
+
+from dataclasses import dataclass
+
+from jaxprec import fem
+from jaxprec.adapt.refine import Refine
+from jaxprec.core import Method, Methods, ObjectiveBuilder, Problem, as_method
+from jaxprec.direct import Direct
+from jaxprec.errors import InputError
+from jaxprec.methods.auto import Auto
+from jaxprec.methods.family import Family
+from jaxprec.methods.goal import Differentiated
+from jaxprec.methods.march import WINDOWED, March, evolution_of
+from jaxprec.parametric.sparse_grid import SparseGrid
+
+Objective = str | ObjectiveBuilder | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run's method.
+
+    Attributes:
+        given: the user's method and objective, by which a checkpoint knows its run.
+        method: what is run.
+        network: the setting for which `Auto` trains a network, unless that is `net=`.
+        is_classical: whether no network is trained.
+        march: the times and the scheme, if the system depends on time.
+        chooser: of the discretisation that a network trains on, if that is not the system's.
+    """
+
+    given: tuple[Methods | None, Objective]
+    method: Method
+    network: str | None = None
+    is_classical: bool = False
+    march: March | None = None
+    chooser: Refine | None = None
+
+
+def planned(problem: Problem, given: Methods | None, objective: Objective, is_single: bool) -> Plan:
+    """`is_single` says that the user has asked for float32."""
+    system, defaults = problem.system, problem.context.defaults
+    method = Auto() if given is None else as_method(given)
+    if system.inferred and method.handles != "unknowns":
+        raise InputError(
+            f"The system has the unknowns {system.inferred}. Recover them with jp.solve(system, "
+            "jp.Invert(observations)), or give them values with system.at(name=value)."
+        )
+    if system.ranges and method.handles in (None, "time"):
+        method = Family(given)
+    family = method if isinstance(method, Family) else None
+    inner = as_method(getattr(method, "inner", None) or Auto()) if family or system.inferred else method
+    march = inner if isinstance(inner, March) else None
+    inner = as_method(march.inner or Auto()) if march else inner
+    if family and system.is_time_dependent and not march:
+        raise InputError("The system depends on time. Give the times too: jp.solve(system, jp.March(times)).")
+
+    settings = {
+        "ansatz=": problem.ansatz is not None,
+        "objective=": objective is not None,
+        "dtype=": is_single,
+        **{f"{name}=": getattr(march, name, None) is not None for name in WINDOWED},
+        "members=": family and family.members is not None,
+        "factorisations=": family and family.factorisations != Family.factorisations,
+        "a bare matrix": system.discretisation is None,
+        "a family on a grid": family and not isinstance(system.discretisation, fem.Discretisation),
+        "an inversion": method.handles == "unknowns",
+        "the checkpoint's format": defaults < 3,
+    }
+    is_open = isinstance(inner, Auto) and problem.net is None
+    network = next((name for name, is_set in settings.items() if is_set and is_open), None)
+    if isinstance(inner, Auto) and is_open and not network and (system.ranges or not family):
+        classical = _classical(inner, march, problem)
+        return Plan((given, objective), SparseGrid(classical) if family else classical, None, True, march)
+
+    chooser = None
+    is_fixed = family or system.inferred or (march and march.remesh) or system.discretisation is None
+    if isinstance(inner, Auto):
+        inner.trainer()  # which refuses a goal
+        if inner.tol and inner.refine and not is_fixed and defaults > 4:
+            steps = (
+                march
+                if march is None or march.has_stages
+                else March(march.times, scheme=march.multistep(system))
+            )
+            chooser = _classical(Auto(inner.tol / 2), steps, problem)
+    if given is None and not family and not system.is_linear and defaults > 1:
+        method = Auto().trainer(most=20_000)  # as every Newton step gets that many
+    if objective not in (None, "nodal"):
+        from jaxprec.neural.objective import with_objective
+
+        method = with_objective(method, system, objective)
+    is_direct = isinstance(inner, Direct) and not (system.inferred or (march and march.first))
+    return Plan((given, objective), method, network, is_direct, march, chooser)
+
+
+def _classical(auto: Auto, march: March | None, problem: Problem) -> Refine:
+    system, is_current = problem.system, problem.context.defaults > 4
+    if march:
+        evolution_of(system)
+        march = March(march.times, scheme=march.scheme, tol=march.tol)
+    refines = auto.refine and is_current and bool(auto.tol or auto.goal)
+    goal = auto.goal and Differentiated(auto.goal, system)
+    method = Refine(
+        auto.tol,
+        auto.steps,
+        auto.preconditioner,
+        march,
+        refines=refines,
+        keeps_steps=not is_current,
+        goal=goal,
+    )
+    if goal and (march or system.ranges or not method.divides(system)):
+        raise InputError(
+            "goal= needs the adjoint of one steady system from fem.system, whose periodic sides no geometry= "
+            "moves. State a march on a space-time mesh, and choose a family's member with system.at()."
+        )
+    return method

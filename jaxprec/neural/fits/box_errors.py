@@ -1,0 +1,121 @@
+"""How far `LocalMLPs` are from their target between the nodes, and which boxes are to blame."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxprec.core.estimate import relative_errors
+from jaxprec.core.iterate import ratio
+from jaxprec.neural.nets import LocalModel
+from jaxprec.neural.nets.boxes import Cover
+from jaxprec.neural.nets.local_mlps import forward, of_box
+from jaxprec.neural.objectives.samples import Sample
+from jaxprec.neural.objectives.target import Target
+from jaxprec.system import DofMap, System
+
+
+@dataclass(frozen=True)
+class BoxErrors:
+    """The errors of the blend on test points, relative to each field's spread.
+
+    Attributes:
+        errors: each field's distance from the target.
+        subgrid: each field's distance between the network and its own interpolant.
+        losses: each box's part of its field's squared error.
+        fields: the field of each box.
+    """
+
+    errors: np.ndarray
+    subgrid: np.ndarray
+    losses: np.ndarray
+    fields: np.ndarray
+
+    @classmethod
+    def measured(cls, system: System, model: LocalModel, target: Target, samples: list[Sample]) -> BoxErrors:
+        """On a test sample for each box. Samples that hold nodes, as in a march, are judged at those."""
+        dofs, boxes = system.dofs, model.module.boxes
+        test = Sample.joined(samples)
+        owners = np.arange(len(boxes)).repeat([len(sample.points) for sample in samples])
+        components = boxes.components[owners]
+        covers = boxes.covers(model.inputs.undo(test.points), components)
+        wanted = test.stencil @ target.values[0]
+        box_misses = _box_misses(model, covers, test.points, components, wanted)
+
+        misses = np.zeros(len(wanted))
+        volumes = np.zeros(len(wanted))
+        for k, (cover, own) in enumerate(zip(covers, box_misses, strict=True)):
+            misses[cover.rows] += own
+            is_owned = owners[cover.rows] == k  # the samples overlap, so each counts for its box's share
+            volumes[cover.rows] += test.volumes[cover.rows] * cover.shares * is_owned
+        judged = _Rule(dofs, components, volumes * (test.is_node == test.is_node.any()))
+        between_nodes = _Rule(dofs, components, volumes * ~test.is_node)
+
+        scales = target.iterate.scales
+        spreads = judged.spreads(wanted)
+        if scales is not None and system.is_time_dependent:  # a wave passes through zero
+            spreads = np.maximum(spreads, scales / 10)
+        errors = relative_errors(judged.rms(misses), spreads, scales)
+        interpolated = test.stencil @ target.iterate.values[0]
+        subgrid = relative_errors(between_nodes.rms(misses + wanted - interpolated), spreads, scales)
+
+        fields = dofs.field_of_component[boxes.components]
+        parts = [judged.volumes[cover.rows] @ own**2 for cover, own in zip(covers, box_misses, strict=True)]
+        fractions = ratio(np.array(parts), np.bincount(fields, parts)[fields])
+        return cls(errors, subgrid, fractions * errors[fields] ** 2, fields)
+
+    @property
+    def is_mesh_too_coarse(self) -> bool:
+        """Whether much of the worst field's error is what its nodes leave undecided."""
+        worst = self.errors.argmax()
+        return bool(self.subgrid[worst] > self.errors[worst] / 3)
+
+    def error_ratios(self, goal: float) -> np.ndarray:
+        """Each box's error over its allowance, or zero in a field that meets the `goal`.
+
+        A field's boxes have equal allowances, raised by what its better boxes leave unused.
+        """
+        ratios = np.zeros(len(self.losses))
+        for field in np.flatnonzero(self.errors >= goal):
+            losses = self.losses[self.fields == field]
+            ordered = np.sort(losses)
+            left = (0.8 * goal) ** 2 - (np.cumsum(ordered) - ordered)
+            allowance = (left / np.arange(len(losses), 0, -1)).max()
+            ratios[self.fields == field] = np.sqrt(losses / allowance)
+        return ratios
+
+
+@dataclass(frozen=True)
+class _Rule:
+    """A quadrature rule, each of whose points belongs to one component."""
+
+    dofs: DofMap
+    components: np.ndarray
+    volumes: np.ndarray
+
+    def means(self, x: np.ndarray) -> np.ndarray:
+        """Each component's mean."""
+        integrals = np.bincount(self.components, self.volumes * x)
+        return ratio(integrals, np.bincount(self.components, self.volumes))
+
+    def rms(self, x: np.ndarray) -> np.ndarray:
+        """Each field's root mean square."""
+        return np.sqrt(self.dofs.by_field(self.means(x**2)))
+
+    def spreads(self, x: np.ndarray) -> np.ndarray:
+        """Each field's standard deviation."""
+        return self.rms(x - self.means(x)[self.components])
+
+
+def _box_misses(
+    model: LocalModel, covers: list[Cover], points: np.ndarray, components: np.ndarray, wanted: np.ndarray
+) -> list[np.ndarray]:
+    """For each box, its MLP's distance from `wanted` at the points that it covers, times its share there."""
+    offset, factor = model.affine(points, components)
+    layers = model.module.layers
+    misses = []
+    for k, (rows, z, shares) in enumerate(covers):
+        values = offset[rows] + factor[rows] * forward(of_box(layers, k), z)
+        misses.append(shares * (values - wanted[rows]))
+    return misses

@@ -1,0 +1,158 @@
+"""A round for `LocalMLPs`: judge the boxes, halve the hopeless, and train those that miss."""
+
+from functools import partial
+from zlib import crc32
+
+import jax
+import numpy as np
+
+from jaxprec.core import Problem
+from jaxprec.mapping import side_by_side
+from jaxprec.neural.fits import box as one_box
+from jaxprec.neural.fits.box_errors import BoxErrors
+from jaxprec.neural.fits.fit import Fit, Memory
+from jaxprec.neural.nets import LocalModel, Model
+from jaxprec.neural.nets.boxes import Boxes
+from jaxprec.neural.nets.local_mlps import Layers, of_box, stacked
+from jaxprec.neural.objectives.samples import Sample
+from jaxprec.neural.objectives.target import Target
+from jaxprec.system import System
+
+ROWS = 3  # in a step, for each weight of a box
+POOL = 10  # the points that they are drawn from, for each weight
+TEST = 300  # the other points on which a box is judged, or more if there are under 32 boxes
+LIFE = 150  # the steps within which a box should meet its share of the tolerance, or be halved
+RATE = 1.3  # a box's error falls about as this power of its steps
+OUTLIER = 10  # a node that is missed by this many times the mean joins the random points
+SPARSEST = 0.25  # a box with fewer unknowns for each weight is not halved
+
+
+class LocalFit(Fit):
+    """Each box is fitted alone, where it has a share, and the blend is judged at other points.
+
+    Both kinds of point lie inside the cells, where the target is interpolated. A march hands its values at
+    the nodes from step to step, so it is fitted and judged there. Points inside its cells still count, as
+    far as the interpolant is good enough for them.
+
+    Random points seldom fall in a corner of the domain, where an MLP strays most. So the nodes that are
+    missed by far are added to both kinds.
+    """
+
+    round = 25
+
+    def __init__(self, problem: Problem, target: Target) -> None:
+        super().__init__(problem, target)
+        assert isinstance(target.iterate.field, LocalModel)
+        self.model = jax.device_get(target.iterate.field)
+        self.net = target.iterate.field.module
+        boxes = self.net.boxes
+        self.weights = self.model.size // len(boxes)
+        self.points = self.model.inputs.undo(self.dofs.points)
+        self._drawn = problem.context.cache.get("samples", {})
+        self._kept = problem.context.cache["samples"] = {}  # so those of a halved box are dropped
+        if self._drawn and not any(name[0] is self.dofs for name in self._drawn):  # after `remesh`
+            self.net.require_cover(self.points, self.dofs.components)
+        self._outliers = _outliers(problem.system, target)
+        count = TEST * max(1, 64 >> len(boxes).bit_length())
+        samples = [self._sample(boxes[k], count, is_test=True) for k in range(len(boxes))]
+        self.test = BoxErrors.measured(problem.system, self.model, target, samples)
+
+    @property
+    def errors(self) -> np.ndarray:
+        return self.test.errors
+
+    @property
+    def advice(self) -> str:
+        if self.test.is_mesh_too_coarse:
+            return (
+                f"The mesh is too coarse: between its nodes it leaves {self.test.subgrid.max():.1e} "
+                "undecided. Raise the degree or the accuracy, or refine it."
+            )
+        if self.net.subdomains:
+            return "Give LocalMLPs more subdomains=, or let it choose them."
+        return "Refine the mesh where the solution is rough, or give LocalMLPs a larger width=."
+
+    def can_grow(self, memory: Memory) -> bool:
+        worst = self.net.boxes[self.test.losses.argmax()]
+        return not self.test.is_mesh_too_coarse and self._can_halve(worst)
+
+    def improved(self, memory: Memory, goal: float, steps: int) -> tuple[Model, Memory, int]:
+        ratios = self.test.error_ratios(goal)
+        ages = memory.get("ages", np.zeros(len(ratios)))
+        is_hopeless = ratios * np.minimum(ages / LIFE, 1) ** RATE > 1
+        children = [self._children(k, hopeless) for k, hopeless in enumerate(is_hopeless)]
+        parents = np.arange(len(children)).repeat(list(map(len, children)))
+        boxes = stacked([box for family in children for box, _ in family])
+        layers = [own for family in children for _, own in family]
+        is_new = (boxes.radii != self.net.boxes.radii[parents]).any(axis=1)
+
+        is_active = ratios[parents] > 1
+        active = np.flatnonzero(is_active).tolist()
+        jobs = [partial(self._job, boxes, k, layers[k], is_new[k], goal, steps) for k in active]
+        trained = side_by_side(one_box.train, jobs, self.problem.context.devices)
+        for k, own in zip(active, trained, strict=True):
+            layers[k] = own
+
+        net = self.net.holding(boxes, jax.tree.map(lambda w: w.astype(self.model.dtype), stacked(layers)))
+        model = LocalModel.around(net, self.model.inputs, self.model.outputs, self.model.ansatz)
+        ages = np.where(is_new, 0, ages[parents]) + steps * is_active
+        return model, {"ages": ages}, steps * len(active)
+
+    def _nodes_in(self, box: Boxes) -> np.ndarray:
+        return self.points[box.holds(self.points) & (self.dofs.components == box.components)]
+
+    def _can_halve(self, box: Boxes) -> bool:
+        return not self.net.subdomains and len(self._nodes_in(box)) > SPARSEST * self.weights
+
+    def _children(self, k: int, is_hopeless: bool) -> list[tuple[Boxes, Layers]]:
+        """The halves of box k, or the box itself."""
+        box = self.net.boxes[k]
+        layers = of_box(self.net.layers, k)
+        if not (is_hopeless and self._can_halve(box)):
+            return [(box, layers)]
+        pool = self.model.inputs.undo(self._sample(box, POOL * self.weights).points)
+        return one_box.halved(box, layers, np.concatenate([self._nodes_in(box), pool[box.holds(pool)]]))
+
+    def _job(
+        self, boxes: Boxes, k: int, layers: Layers, is_new: bool, goal: float, steps: int
+    ) -> tuple[Layers, one_box.Batches, int]:
+        """The arguments of `train` for box k."""
+        box = boxes[k]
+        pool = self._sample(box, POOL * self.weights)
+        x = self.model.inputs.undo(pool.points)
+        offset, factor = self.model.affine(pool.points, np.full(len(x), box.components))
+        target = pool.stencil @ self.target.values[0]
+        wanted = np.divide(target - offset, factor, out=np.zeros(len(x)), where=factor != 0)
+        subgrid = self.test.subgrid[self.dofs.field_of_component[box.components]]
+        confidence = np.where(pool.is_node, 1, goal / max(subgrid, goal))  # in the interpolant
+        masses = pool.volumes * (confidence * boxes.shares(k, x) * factor) ** 2
+        shape = self.round, ROWS * self.weights
+        layers, batches = one_box.prepared(layers, box.local(x), wanted, masses, shape, is_new, self._rng(k))
+        return layers, batches, steps
+
+    def _sample(self, box: Boxes, count: int, is_test: bool = False) -> Sample:
+        """A box keeps its samples from round to round, and a resumed run draws the same ones."""
+        corners = self.model.inputs.apply(box.corners)
+        name = self.dofs, int(box.components), corners.tobytes()
+        samples = self._kept.setdefault(name, self._drawn.get(name, {}))
+        if (count, is_test) not in samples:
+            rng = np.random.default_rng([self.problem.context.seed, box.components, crc32(name[2]), is_test])
+            samples[count, is_test] = Sample.drawn(self.problem.system, box.components, corners, count, rng)
+        nodes = self._outliers[self.dofs.components[self._outliers] == box.components]
+        nodes = nodes[(abs(box.local(self.points[nodes])) < 1).all(axis=1)]
+        if not len(nodes):
+            return samples[count, is_test]
+        system = self.problem.system
+        assert system.interpolant is not None
+        outliers = Sample.of_nodes(system, nodes, system.interpolant.volumes[nodes])
+        return Sample.joined([samples[count, is_test], outliers])
+
+
+def _outliers(system: System, target: Target) -> np.ndarray:
+    """The unknowns that the network misses by far more than their field's mean. A bare matrix needs none."""
+    if system.interpolant is None:
+        return np.zeros(0, int)
+    volumes, fields = system.interpolant.volumes, system.dofs.field_of_unknown
+    squares = (target.iterate.values[0] - target.values[0]) ** 2
+    means = np.bincount(fields, volumes * squares) / np.bincount(fields, volumes)
+    return np.flatnonzero(squares > OUTLIER**2 * means[fields])

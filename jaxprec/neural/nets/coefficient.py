@@ -1,0 +1,51 @@
+"""A scalar function of space that an inverse problem recovers."""
+
+from dataclasses import dataclass, field, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from jaxprec.errors import InputError
+from jaxprec.functions.function import Recovered
+from jaxprec.neural.nets.model import Model
+from jaxprec.typing import Numbers, Points
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Coefficient(Recovered):
+    """A network, or if `positive` its exponential. Its last layer may have the covariance `root` `root`ᵀ."""
+
+    model: Model
+    positive: bool = field(metadata={"static": True})
+    root: Numbers | None = None
+
+    def __call__(self, points: Points) -> jax.Array:
+        """Points (n, d) to (n,), or one point to a number. Further columns, such as time, are ignored."""
+        x, dim = (
+            points if isinstance(points, np.ndarray) else jnp.asarray(points),
+            len(self.model.inputs.offset),
+        )
+        if x.ndim not in (1, 2) or x.shape[-1] not in (dim, dim + 1):
+            raise InputError(f"Expected points of shape (n, {dim}), or one of shape ({dim},), not {x.shape}.")
+        values = self.model(x[..., :dim].reshape(-1, dim)).reshape(x.shape[:-1])
+        return jnp.exp(values) if self.positive else values
+
+    def deviation(self, points: Points) -> jax.Array:
+        """The standard deviation of each value, given the observations and the prior, to first order."""
+        if self.root is None:
+            raise InputError("Only a field that Invert has finished recovering has error bars.")
+        model = self.model
+        weights, unravel = ravel_pytree(model.head(model.params))
+
+        def moved(step: jax.Array) -> jax.Array:
+            params = model.with_head(model.params, unravel(weights + step))
+            return replace(self, model=replace(model, params=params))(points)
+
+        changes = jax.vmap(jax.linearize(moved, 0 * weights)[1])(jnp.array(self.root.T, weights.dtype))
+        return jnp.linalg.norm(changes, axis=0)
+
+    def __repr__(self) -> str:
+        return f"a network of {self.model.size} weights"

@@ -1,0 +1,5 @@
+"""The losses that a network is trained on."""
+
+from jaxprec.neural.objectives.nodal import Nodal
+
+__all__ = ["Nodal"]

@@ -1,0 +1,52 @@
+"""A function's values and derivatives at some points, (points, derivatives, components)."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from jaxprec.fdm.collocated import Orders
+from jaxprec.neural.nets import Model
+from jaxprec.system import System
+from jaxprec.system.args import current
+from jaxprec.typing import Numbers, PyTree
+
+Function = Callable[[jax.Array], jax.Array]
+
+
+def jet(function: Function, derivatives: Sequence[Orders], x: jax.Array) -> jax.Array:
+    """The `derivatives` along the last axis of `x`, stacked before the last axis of the result."""
+
+    def differentiated(axes: list[int], x: jax.Array) -> jax.Array:
+        if not axes:
+            return function(x)
+        direction = jnp.zeros_like(x).at[..., axes[0]].set(1)
+        return jax.jvp(partial(differentiated, axes[1:]), (x,), (direction,))[1]
+
+    return jnp.stack([differentiated(np.repeat(range(len(n)), n).tolist(), x) for n in derivatives], axis=-2)
+
+
+def of_network(model: Model, params: nnx.State, derivatives: Sequence[Orders], point: jax.Array) -> jax.Array:
+    """At one point, (levels, derivatives, components), in float64 and in the problem's units."""
+    raw = jet(partial(model.raws, params), derivatives, model.inputs.undo(point).astype(model.dtype))
+    orders = np.array(derivatives)
+    units = jnp.prod(model.inputs.factor**orders, axis=1, keepdims=True)
+    return raw * model.outputs.factor / units + ~orders.any(axis=1, keepdims=True) * model.outputs.offset
+
+
+def of_initial_data(
+    system: System, time: float, derivatives: Sequence[Orders], points: Numbers
+) -> np.ndarray:
+    """The jets of the initial rates and values. A derivative that they lack, as at a cone's tip, is 0."""
+    args = current(system.args)
+
+    def data(which: int, x: PyTree) -> jax.Array:
+        return jnp.hstack(
+            [pair[which](args, x, time).reshape(len(x), -1) for pair in system.evolution.starts]
+        )
+
+    jets = jax.jit(lambda x: jnp.stack([jet(partial(data, k), derivatives, x) for k in range(2)]))(points)
+    return np.nan_to_num(jets, posinf=0, neginf=0)

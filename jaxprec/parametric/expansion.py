@@ -1,0 +1,125 @@
+"""A family's function: a few fields, with coefficients that depend on the parameters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprec import files
+from jaxprec.errors import InputError
+from jaxprec.functions import Levels, Loader, OnMesh, Places, moved
+from jaxprec.linalg.matrices import is_traced
+from jaxprec.mesh import Mesh, curved
+from jaxprec.mesh.locate import nearest
+from jaxprec.parametric.leja import Polynomial
+from jaxprec.parametric.shape import Shape, moved_to
+from jaxprec.typing import Arrays, Header, Numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion(Levels):
+    """u_k(x; μ) = Σ_r c_kr(μ) φ_r(x), at each time level k. It has values once a member is chosen.
+
+    Attributes:
+        modes: with a level for each φ_r.
+        factors: gives c, (levels, R).
+        errors: gives the logarithm of each field's estimated error.
+        shape: if the parameters move the mesh. The modes then move with its cells.
+        place: the member's μ, in [-1, 1]^p.
+    """
+
+    kind = "expansion"
+    modes: OnMesh
+    factors: Polynomial
+    errors: Polynomial | None = None
+    shape: Shape | None = None
+    place: Numbers | None = None
+
+    @property
+    def levels(self) -> int:  # type: ignore[override]
+        return self.factors.coefficients.shape[1]
+
+    @property
+    def size(self) -> int:
+        return self.modes.size + self.factors.coefficients.size
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        """The member's."""
+        return self.shape.mesh(np.asarray(self._place)) if self.shape else self.modes.mesh
+
+    def level(self, k: int) -> Expansion:
+        return replace(self, factors=replace(self.factors, coefficients=self.factors.coefficients[:, [k]]))
+
+    def at_levels(self, points: Numbers, levels: Numbers, shift: Numbers | float) -> Numbers:
+        """Where the points are constants, so are the modes, and compiled code is left with one product."""
+        every = np.tile(np.arange(self.modes.levels), (len(points), 1))
+        if self.shape is None:
+            modes = self.modes.at_levels(points, every, shift)
+        elif is_traced((points, self._place)):
+            modes = self.modes.at_levels(self.shape.pulled_back(points + shift, self._place), every, 0.0)
+        else:
+            modes = moved(self._jets_of_modes(np.asarray(points, float)), shift)
+        factors = jnp.asarray(self.factors(self._place))
+        if self.levels == 1:
+            return jnp.einsum("nrc,lr->nlc", modes, factors, precision="highest")
+        return jnp.einsum("nrc,nlr->nlc", modes, factors[levels], precision="highest")
+
+    def jets(self, points: np.ndarray, levels: np.ndarray, places: Places | None = None) -> np.ndarray:
+        return np.einsum(
+            "lr,nrcj->nlcj", self._on_host[levels], self._jets_of_modes(points, places), optimize=True
+        )
+
+    def at_dofs(self, points: np.ndarray, node: np.ndarray, component: np.ndarray) -> np.ndarray:
+        if self.shape is None:
+            return self._on_host @ self.modes.at_dofs(points, node, component)
+        return self._on_host @ self._jets_of_modes(points)[node, :, component, 0].T
+
+    def to_arrays(self) -> tuple[Header, Arrays]:
+        header, arrays = self.modes.stored()
+        arrays = files.prefixed("modes", arrays) | ({"mesh": self.modes.mesh.geometry} if self.shape else {})
+        nodes = self.shape.nodes if self.shape else None
+        for name, polynomial in {"factors": self.factors, "errors": self.errors, "nodes": nodes}.items():
+            arrays |= files.prefixed(name, vars(polynomial) if polynomial else {})
+        return {"modes": header}, arrays
+
+    @classmethod
+    def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader) -> Expansion:
+        """In format 3 the header is that of the modes, which are polynomial patches."""
+        modes = loader.load(header.get("modes", header | {"kind": "local"}), files.under("modes", arrays))
+        assert isinstance(modes, OnMesh)
+        factors, errors, nodes = (files.under(name, arrays) for name in ("factors", "errors", "nodes"))
+        modes = modes.on(moved_to(modes.mesh, arrays["mesh"])) if nodes else modes
+        shape = Shape(modes.mesh, Polynomial(**nodes)) if nodes else None
+        return cls(modes, Polynomial(**factors), Polynomial(**errors) if errors else None, shape)
+
+    @property
+    def _place(self) -> Numbers:
+        if self.place is None:
+            raise InputError("This is a family. Choose a member, as in sol.at(name=value).")
+        return self.place
+
+    @property
+    def _on_host(self) -> np.ndarray:
+        """The member's c."""
+        if is_traced(self._place):
+            raise InputError("This runs on the host, and takes a family's member outside jit, vmap and grad.")
+        return np.asarray(self.factors(self._place))
+
+    def _jets_of_modes(self, points: np.ndarray, places: Places | None = None) -> np.ndarray:
+        """(n, R, components, 1 + d), at points of the member's mesh."""
+        every = np.arange(self.modes.levels)
+        if self.shape is None:
+            return self.modes.jets(points, every, places)
+        cells, xi = places or nearest(self.mesh, np.nan_to_num(points))
+        element = self.mesh.element
+        reference, own = self.modes.mesh.geometry[cells], self.mesh.geometry[cells]
+        unmoved = np.einsum("pn,pni->pi", element.tabulate(xi)[0], reference)
+        jets = self.modes.jets(unmoved, every, Places(cells, xi))
+        back = curved.jacobians(element, reference, xi) @ np.linalg.inv(curved.jacobians(element, own, xi))
+        jets[..., 1:] = jets[..., 1:] @ back[:, None]
+        jets[~np.isfinite(points).all(axis=1)] = np.nan
+        return jets

@@ -1,0 +1,145 @@
+"""Solving a family's members in turn, all at one degree. Each gives its nodal values, (levels, N)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxprec.adapt import degrees
+from jaxprec.adapt.by_cells import ByCells
+from jaxprec.adapt.estimate import Norm
+from jaxprec.adapt.refine import Refine
+from jaxprec.core import Iterate, Problem, State, finish
+from jaxprec.direct import Direct
+from jaxprec.errors import DivergenceError, InputError, SingularError
+from jaxprec.functions import Pieces, Raised
+from jaxprec.system import System
+from jaxprec.system.field import Values
+from jaxprec.system.ranges import Range, values_at
+
+
+@dataclass(frozen=True, eq=False)
+class Members:
+    """A member's `place` is its parameters, mapped to [-1, 1]^p.
+
+    Attributes:
+        method: that solves one.
+        problem: of the family.
+        extra: the degrees that are added to the system's.
+        pieces: of a Runge-Kutta march, the steps on which every member's levels are given.
+    """
+
+    method: Refine
+    problem: Problem
+    extra: int
+    pieces: Pieces | None
+
+    @classmethod
+    def probed(cls, method: Refine, problem: Problem, places: np.ndarray) -> tuple[Members, list[Iterate]]:
+        """With the highest degree that the members at some `places` take, and the ends of all their steps."""
+        runs = [_alone(method, problem, values_at(problem.system.ranges, place)) for place in places]
+        pieces = runs[0].pieces
+        if pieces:
+            breaks = np.unique(np.hstack([run.pieces.breaks for run in runs if run.pieces]))
+            is_apart = np.diff(breaks, append=np.inf) > 1e-12 * np.ptp(breaks)
+            pieces = replace(pieces, breaks=breaks[is_apart])
+        return cls(method, problem, max(run.steps for run in runs), pieces), runs
+
+    @cached_property
+    def norm(self) -> Norm:
+        assert self._raised.system.interpolant is not None
+        return Norm(self._raised.system.dofs, self._raised.system.interpolant.volumes)
+
+    def solved(self, place: np.ndarray, guess: np.ndarray) -> np.ndarray:
+        """Newton's method starts from the `guess`. A march takes steps of its own."""
+        problem, args = self._raised, values_at(self.problem.system.ranges, place)
+        direct = self.method.direct if self.extra == 0 else Direct()
+        with naming(args):
+            with problem.clock.phase("assembly"):
+                system = problem.system.at(**args)
+            problem = replace(problem, system=system, context=replace(problem.context, cache={}))
+            if self.method.march is not None:
+                solved = finish(degrees.marched(problem, self.method.steps_of(0.0), direct, State()))
+                return self._on_common_steps(solved.values, solved.pieces)
+            try:
+                return finish(direct.run(problem, Iterate(guess), State())).values
+            except (DivergenceError, SingularError):  # the polynomial may be far off while it has few terms
+                return finish(direct.run(problem, Iterate(system.guess()), State())).values
+
+    def assessed(self, args: Values) -> tuple[Iterate, np.ndarray]:
+        """A member with the estimate of its own error, and its values."""
+        method = replace(
+            self.method, tol=0.0, steps=self.extra, march=self.method.march and self.method.steps_of(0.0)
+        )
+        run = _alone(method, self.problem, args)
+        return run, self.values_of(run)
+
+    def values_of(self, run: Iterate) -> np.ndarray:
+        """Those of a member that was solved alone, at any degree."""
+        function = run.field
+        assert isinstance(function, Raised) and function.interpolant is not None
+        transfer = function.interpolant.raised(function.extra).transfer(
+            function.interpolant.raised(self.extra)
+        )
+        return self._on_common_steps(function.values @ transfer.T, run.pieces)
+
+    @cached_property
+    def _raised(self) -> Problem:
+        system = self.problem.system
+        with self.problem.clock.phase("assembly"):
+            return degrees.restated(self.problem, system.raised(self.extra) if self.extra else system)
+
+    def _on_common_steps(self, values: np.ndarray, own: Pieces | None) -> np.ndarray:
+        if not (own and self.pieces):
+            return values
+        times = self.pieces.breaks[:-1, None] + np.outer(np.diff(self.pieces.breaks), self.pieces.knots[1:])
+        return np.r_[values[:2], own.combined(values, times.ravel())]
+
+
+def on_common_mesh(method: Refine, problem: Problem, places: np.ndarray) -> Problem:
+    """The family on a mesh that is refined for the members at some `places`, one after another.
+
+    A shape and a `RandomField` are tied to the mesh as it is.
+    """
+    system = problem.system
+    if (
+        system.geometry
+        or not method.divides(system)
+        or not all(isinstance(own, Range) for own in system.ranges.values())
+    ):
+        return problem
+    layout = None
+    for place in places:
+        args = values_at(system.ranges, place)
+        with naming(args):
+            rounds = ByCells(method, degrees.restated(problem, system.at(**args)), State(), layout)
+            finish(rounds.run())
+        layout = rounds.layout
+    assert layout is not None
+    return degrees.restated(problem, replace(layout, system=system).refined)
+
+
+def _alone(method: Refine, problem: Problem, args: Values) -> Iterate:
+    with naming(args):
+        with problem.clock.phase("assembly"):
+            system: System = problem.system.at(**args)
+        return finish(
+            method.run(degrees.restated(problem, system), Iterate(np.zeros((1, system.size))), State())
+        )
+
+
+@contextmanager
+def naming(args: Values) -> Iterator[None]:
+    """An error says which member it is about."""
+    try:
+        yield
+    except (InputError, SingularError, DivergenceError) as error:
+        raise type(error)(f"At {args}: {error}") from None
+
+
+def worst_of(members: Sequence[Iterate]) -> Iterate:
+    return max(members, key=lambda own: np.inf if own.report["error"] is None else own.report["error"])
