@@ -28,7 +28,7 @@ def rows(name: str, case: Case) -> Iterator[str]:
         started = perf_counter()
         solution, values = script.run(*arguments)
         found.append([float(value) for value in values])
-        seconds.append(f"{perf_counter() - started:.0f}")
+        seconds.append(f"{perf_counter() - started:.1f}")
     blank = [""] * (not case.has_default)
     label, cost = (
         f"[{case.title}](../benchmarks/validation/{name}.py)",
