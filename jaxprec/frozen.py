@@ -38,18 +38,17 @@ class Frozen:
         with checked_indices():
             traced = jax.make_jaxpr(lambda *arguments: function(*arguments))(*example)
         constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in traced.consts]
-        self._program = ClosedJaxpr(traced.jaxpr, constants)
+        self.program = ClosedJaxpr(traced.jaxpr, constants)
         self._function = function
         self._precision = jnp.result_type(float)
         self._structure = jax.tree.structure(example)
-        self._content = self._structure, _content(self._program)
+        self._content = self._structure, _content(self.program)
         self._hash = hash(self._content)
 
     def __call__(self, *arguments: PyTree) -> jax.Array:
         if not self._fits(arguments):
             return self._function(*arguments)
-        pairs = zip(jax.tree.leaves(arguments), self._program.in_avals, strict=True)
-        return jaxpr_as_fun(self._program)(*(jnp.asarray(x, aval.dtype) for x, aval in pairs))[0]
+        return jaxpr_as_fun(self.program)(*self.cast(jax.tree.leaves(arguments)))[0]
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Frozen) and self._content == other._content)
@@ -60,13 +59,13 @@ class Frozen:
     @cached_property
     def example(self) -> PyTree:
         """Ones, in the shapes and types of its arguments."""
-        leaves = [np.ones(aval.shape, aval.dtype) for aval in self._program.in_avals]
+        leaves = [np.ones(aval.shape, aval.dtype) for aval in self.program.in_avals]
         return jax.tree.unflatten(self._structure, leaves)
 
     @cached_property
     def reads(self) -> PyTree:
         """In the structure of its arguments, whether the result depends on each."""
-        return jax.tree.unflatten(self._structure, dce_jaxpr(self._program.jaxpr, [True])[1])
+        return jax.tree.unflatten(self._structure, dce_jaxpr(self.program.jaxpr, [True])[1])
 
     def powers_of(self, place: int) -> powers.Powers:
         """Bounds on the powers in which the argument at that place enters the result."""
@@ -75,23 +74,27 @@ class Frozen:
             for k, argument in enumerate(self.example)
             for _ in jax.tree.leaves(argument)
         ]
-        return powers.powers(self._program.jaxpr, given)[0]
+        return powers.powers(self.program.jaxpr, given)[0]
 
     @property
     def holds_tracers(self) -> bool:
         """Whether it closes over values of a transformation, which no cache may outlive."""
-        return any(isinstance(c, jax.core.Tracer) for c in self._program.consts)
+        return any(isinstance(c, jax.core.Tracer) for c in self.program.consts)
+
+    def cast(self, leaves: list[Any]) -> list[jax.Array]:
+        """The arguments' `leaves`, in the types of the `program`'s inputs."""
+        return [jnp.asarray(x, aval.dtype) for x, aval in zip(leaves, self.program.in_avals, strict=True)]
 
     def promoted(self, *arguments: PyTree) -> Frozen:
         """Itself, or a new trace if that is needed for numbers of the types of these `arguments`."""
         if self._fits(arguments):
             return self
-        pairs = zip(jax.tree.leaves(arguments), self._program.in_avals, strict=True)
+        pairs = zip(jax.tree.leaves(arguments), self.program.in_avals, strict=True)
         leaves = [np.ones(aval.shape, jnp.result_type(x, aval.dtype)) for x, aval in pairs]
         return Frozen(self._function, *jax.tree.unflatten(self._structure, leaves))
 
     def _fits(self, arguments: PyTree) -> bool:
-        pairs = zip(jax.tree.leaves(arguments), self._program.in_avals, strict=True)
+        pairs = zip(jax.tree.leaves(arguments), self.program.in_avals, strict=True)
         is_castable = all(np.can_cast(getattr(x, "dtype", type(x)), a.dtype, "same_kind") for x, a in pairs)
         return is_castable and jnp.result_type(float) == self._precision
 

@@ -1,17 +1,27 @@
 """Questions about a user's functions that tracing can answer. Nothing is compiled or run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, subjaxprs
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun, subjaxprs
 
 T = TypeVar("T")
 
 LAPACK = {"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "schur", "svd", "triangular_solve"}
 FLAT = ("sign", "floor", "ceil", "round", "rem", "stop_gradient")
+
+
+def parts_of(traced: Any) -> tuple[Jaxpr, list[Any]]:
+    """A trace's program and its constants. From JAX 0.12 on, a trace is itself a program."""
+    program = traced if isinstance(traced, Jaxpr) else traced.jaxpr
+    return program, list(getattr(traced, "consts", ()))
+
+
+def evaluated(program: Jaxpr, constants: Sequence[Any], inputs: Sequence[Any]) -> list[jax.Array]:
+    return jaxpr_as_fun(ClosedJaxpr(program, constants))(*inputs)
 
 
 def depends_on_input(function: Callable[[Any], Any], example: Any) -> bool:

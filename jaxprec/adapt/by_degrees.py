@@ -13,7 +13,7 @@ from jaxprec.errors import DivergenceError, JaxprecError
 from jaxprec.fdm.assembly import halved
 
 WIDEST = 3  # the pairs of orders that a grid's accuracy gains, if the grid may be refined
-COSTLY = 3  # the factor by which work counts more if it must be factored
+COSTLY = 3  # the factor by which work counts more if it must be factored, or in a march at every step
 
 
 class ByDegrees(Rounds):
@@ -119,7 +119,8 @@ class ByDegrees(Rounds):
         work = self._work(len(changes) + 1)
         if not changes:
             return work / len(self.last.values) <= 10 * settings.ceiling
-        work *= 1 if settings.march or self.last.is_iterated else COSTLY
+        is_cheap = self.system.is_linear if settings.march else self.last.is_iterated
+        work *= 1 if is_cheap else COSTLY
         return work <= min(settings.ceiling, settings.budget / max(min(_rate(changes), 0.5), 1e-3) ** 3)
 
 

@@ -108,13 +108,14 @@ class Solved:
 
     @cached_property
     def snapshots(self) -> np.ndarray:
-        """The values (n, N) at some times that are the same for every degree."""
+        """The values (n, N) at some times that are the same for every degree, with the early kept ones."""
         if self.times is None:
             return self.values
         if self.pieces is None:
             return self.values[np.unique(np.linspace(1, len(self.values) - 1, SNAPSHOTS).astype(int))]
-        times = np.linspace(self.times[0], self.times[-1], 2 * SNAPSHOTS + 1)[1::2]
-        return self.pieces.combined(self.values, times)
+        even = np.linspace(self.times[0], self.times[-1], 2 * SNAPSHOTS + 1)[1::2]
+        kept = self.times[np.unique(np.geomspace(1, len(self.times) - 1, SNAPSHOTS // 2).round().astype(int))]
+        return self.pieces.combined(self.values, np.r_[even, kept])
 
     def on(self, other: System, values: np.ndarray) -> np.ndarray:
         """Some `values` of its unknowns, interpolated to another degree or another mesh."""
@@ -153,7 +154,8 @@ def begun(stored: State, system: System, start_time: float) -> State:
 
     segments = tuple(map(nodal, stored["segments"]))
     if "breaks" in stored:
-        return State(stored, segments=segments, rates=(nodal(stored["rates"][-1]),), trend=None, point=None)
+        rates = (nodal(stored["rates"][-1]),)
+        return State(stored, segments=segments, rates=rates, trend=None, point=None)
     levels = np.concatenate([system.start(start_time)[:1], *(segment.values for segment in segments)])
     iterate = Iterate(levels[-1:], segments[-1], "direct")
     history = first_history(levels[:2], len(stored["history"]))

@@ -48,8 +48,19 @@ class Norm:
         return np.where(norms < ROUNDING * norms.max(), norms.max(), sizes)  # a field of rounding errors
 
     def relative(self, errors: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Each field's relative error."""
-        return ratio(self(errors), self.sizes(values))
+        """Each field's relative error at the worst time, where it counts as no smaller than on average."""
+        sizes = self.sizes(values)
+        if len(values) == 1:
+            return ratio(self(errors), sizes)
+        mean = self._means(values)[self.dofs.components]
+        pairs = zip(errors[:, None], values[:, None], strict=True)
+        return np.max(
+            [
+                ratio(self(error), np.maximum(np.minimum(self(row), OFFSET * self(row - mean)), sizes))
+                for error, row in pairs
+            ],
+            axis=0,
+        )
 
     def _means(self, values: np.ndarray) -> np.ndarray:
         components = self.dofs.components

@@ -197,7 +197,7 @@ class Rounds(ABC):
     def verdict(self, errors: np.ndarray) -> Stop | None:
         """Why the rounds should end with these `errors` from the mesh, or None."""
         settings = self.settings
-        if settings.margin * self._total(errors).max() <= settings.target:
+        if self._total(errors, settings.margin).max() <= settings.target:
             return "tolerance"
         if errors.max() <= self.floor:
             return "stalled"
@@ -252,8 +252,8 @@ class Rounds(ABC):
                     return solved.system
         return last.system
 
-    def _total(self, errors: np.ndarray) -> np.ndarray:
-        return np.sqrt(errors**2 + self.of_time**2 + self.of_shape**2)
+    def _total(self, errors: np.ndarray, margin: float = 1.0) -> np.ndarray:
+        return np.hypot(margin * np.hypot(errors, self.of_shape), self.of_time)
 
     def _own_state(self) -> State:
         self._solves += 1

@@ -41,9 +41,14 @@ class Step:
         """The residual's arguments at `levels` (k, N), for the Jacobian with respect to one of them."""
         states: PyTree = tuple(sum(row[k] * levels[k] for k in range(len(row))) for row in self.table)
         derivatives = tuple(row[variable, ...] for row in self.table)
-        return ResidualArgs(
-            states, derivatives, self.time, levels[-1], self.end, np.array(float(variable == -1))
-        )
+        time, end = just_before(self.time), just_before(self.end)
+        return ResidualArgs(states, derivatives, time, levels[-1], end, np.array(float(variable == -1)))
+
+
+def just_before(time: PyTree) -> PyTree:
+    """Where a step reads its data, so that what switches on at its end belongs to the next step."""
+    xp = time.__array_namespace__()
+    return xp.asarray(time - 8 * np.finfo(time.dtype).eps * abs(time))
 
 
 def first_history(start: X, depth: int) -> X:

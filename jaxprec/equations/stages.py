@@ -15,6 +15,7 @@ import scipy.sparse as sp
 from jaxprec import linalg
 from jaxprec.equations.linear import Jacobians, Solver
 from jaxprec.equations.runge_kutta import RungeKutta
+from jaxprec.equations.schemes import just_before
 from jaxprec.system import ResidualArgs, System
 from jaxprec.system.residual import checked, finite, residual_at
 
@@ -184,4 +185,5 @@ def _inputs(
     states: np.ndarray, new: np.ndarray, time: float, end: float, derivatives: np.ndarray | None = None
 ) -> ResidualArgs:
     *slopes, slope = map(np.array, np.zeros(4) if derivatives is None else derivatives)
-    return ResidualArgs(tuple(states), tuple(slopes), np.array(time), new, np.array(end), slope)
+    times = just_before(np.array([time, end], float))
+    return ResidualArgs(tuple(states), tuple(slopes), times[0, ...], new, times[1, ...], slope)

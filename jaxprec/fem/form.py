@@ -70,6 +70,10 @@ class Form:
         return dict(self.integrand.at.args)
 
     @property
+    def frozen(self) -> Frozen:
+        return self.integrand.function
+
+    @property
     def on_facets(self) -> bool:
         return self.integrand.at.has_normal
 

@@ -1,6 +1,7 @@
 """Runge-Kutta steps for a network, which has a copy of itself at each stage."""
 
 from dataclasses import replace
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -22,10 +23,10 @@ def trained(march: RungeKuttaMarch, inner: Method, state: State) -> Steps:
     classical = yield from interim(march.run(problem.factors.exact, state.child("classical")))
     assert classical.pieces is not None and isinstance(classical.field, Stack)
     breaks = classical.pieces.breaks
-    discrete = [segment.values for segment in state["classical"]["segments"]]
+    discrete = [segment.values for segment in cast(Any, classical.field.segments)]
     problem = replace(problem, time_steps=len(breaks) - 1)
     solver = ForwardSubstitution.iterating(inner.solver(problem), 1e-8)
-    run = Run(replace(march, times=breaks, tol=None), solver, state.child("own"))
+    run = Run(march, solver, state.child("own"), breaks, None)
     if not run.state:
         run.begin()
         run.step()

@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxprec import memory
-from jaxprec.core.iterate import Iterate
-from jaxprec.core.problem import Problem, State
+from jaxprec.core import Iterate, Problem, State, Steps, interim
 from jaxprec.equations import Solver
 from jaxprec.equations.runge_kutta import RadauIIA, RungeKutta
 from jaxprec.equations.stages import Semidiscrete, StageInverse, Stages, Tangent
 from jaxprec.errors import DivergenceError
 from jaxprec.functions import Interpolated, Pieces, Stack
 from jaxprec.functions.pieces import lagrange
-from jaxprec.marching.step_control import DEEPEST, Ladder, defect_errors, extrapolated
+from jaxprec.marching.scan import Scan
+from jaxprec.marching.signals import Signals
+from jaxprec.marching.step_control import DEEPEST, FADED, Ladder, carried, defect_errors, extrapolated
 from jaxprec.marching.stepper import Attempt, Sizes
 from jaxprec.nonlinear.chord import Root
 
-INSTANT = 2.0**-36  # of the span: the implicit Euler step that makes the initial values consistent
-FADED = 0.01  # of a field's largest size, below which its error is no longer relative
+SHORTEST = 2.0**-44  # of the time: a step that is taken whatever its error, as it straddles a jump
 SLOWER = 3  # iterations more than with a fresh Jacobian, after which it is taken anew
-FORCED = 12  # steps in a row at the deepest rung, after which the solution has no continuation
+FORCED = 12  # of the shortest steps in a row, after which the solution has no continuation
+GROWTH = 3  # of the steps' errors beyond their sum, from which the equations count as amplifying them
+HALVINGS = 5  # of all the steps, at most
+
+AMPLIFIED = (
+    "The equations amplify small errors, and shorter steps no longer help: their error is {:.1e}, which "
+    "misses tol={:g}. The solution may be chaotic over this span."
+)
 
 
 @dataclass(frozen=True)
 class RungeKuttaMarch:
-    """A classical march. With no `tol`, the steps end at the `times`."""
+    """A classical march. With no `tol`, the steps end at the `times`, and where the data jump."""
 
     problem: Problem
     scheme: RungeKutta
@@ -42,35 +48,66 @@ class RungeKuttaMarch:
         with self.problem.clock.phase("assembly"):
             return Semidiscrete(self.problem.system, float(self.times[0]))
 
-    def run(self, solver: Solver, state: State) -> Generator[Iterate, None, Iterate]:
-        """The state holds the `breaks`, the `segments` of levels and the last of the `rates`."""
-        run = Run(self, solver, state)
-        while not run.is_done:
-            with self.problem.clock.phase("solving"):
-                if not state:
-                    run.begin()
-                run.step()
-            yield run.answer()
-        return run.answer()
+    @cached_property
+    def scan(self) -> Scan | None:
+        return Scan(Signals.of(self.problem.system), self.times) if self.equations.reads_time else None
+
+    def run(self, solver: Solver, state: State) -> Steps:
+        """Where the equations amplify the steps' errors, all steps are halved until the result settles."""
+        answer = yield from Run(self, solver, state, self.times, self.tol).completed()
+        if not (self.tol and state.get("is_amplified")):
+            return answer
+        change = np.inf
+        for count in range(HALVINGS):
+            assert answer.pieces is not None
+            breaks = answer.pieces.breaks
+            ends = np.sort(np.r_[breaks, (breaks[1:] + breaks[:-1]) / 2])
+            run = Run(self, solver, state.child(f"halved {count}"), ends, None)
+            finer = yield from interim(run.completed())
+            before, change = change, run.distance(answer)
+            gain = min(before / change, 2.0**self.scheme.stages) if count else 8.0
+            error = change / max(gain - 1, 1) if change < 0.1 else change
+            answer = finer.reporting(time_error=max(error, finer.report["time_error"]))
+            if error <= self.tol / 2 or (gain < 2 and count > 1):
+                break
+        return replace(answer, warnings=(AMPLIFIED.format(error, self.tol),) * (error > self.tol))
 
 
 @dataclass
 class Run:
-    """A march in progress."""
+    """A march in progress. Its state holds the `breaks`, the `segments` of levels and the last `rates`.
+
+    Attributes:
+        ends: of the steps, unless they are chosen for a
+        tol: in each field.
+        tangent: at the state's `point`.
+    """
 
     march: RungeKuttaMarch
     solver: Solver
     state: State
-    tangent: Tangent | None = None  # at the state's `point`
+    ends: np.ndarray
+    tol: float | None
+    tangent: Tangent | None = None
 
     def __post_init__(self) -> None:
-        self.scheme, self.times, self.tol = self.march.scheme, self.march.times, self.march.tol
+        self.scheme, self.times, self.scan = self.march.scheme, self.march.times, self.march.scan
         self.equations, self.system = self.march.equations, self.march.problem.system
+        self.span = float(np.ptp(self.times))
         self.has_rate = np.array(self.system.evolution.orders) > 0
 
     @property
     def is_done(self) -> bool:
         return bool(self.state) and self.state["breaks"][-1] >= self.times[-1]
+
+    def completed(self) -> Steps:
+        while not self.is_done:
+            with self.march.problem.clock.phase("solving"):
+                if not self.state:
+                    self.begin()
+                self.step()
+            yield self.answer()
+        return self.answer()
 
     def continue_from(self, levels: np.ndarray) -> None:
         """Put other values (s, N) in the place of the last step's."""
@@ -81,31 +118,28 @@ class Run:
         self.state["rates"] = (self._function(self.state["rates"][-1].values + change),)
 
     def begin(self) -> None:
-        """Initial values may miss the boundary values, or have a divergence. An instant's step mends that."""
         dofs, start = self.system.dofs, float(self.times[0])
         given = self.system.start(start)
         nothing = np.zeros(len(dofs.fields))
-        level = given[1]
         origin = dofs.means(given[1])
         self.state.update(origin=origin, peak=Sizes(dofs, origin, nothing, nothing).scales(given[1:]))
-        stages = Stages(RadauIIA(1), start, INSTANT * np.ptp(self.times))
-        tols = np.where(self.has_rate, (self.tol or 1e-8) / 100, np.inf)
-        if self.has_rate.any():
-            tangent = self.equations.fixed or self.equations.tangent(np.r_[given[::-1], 0 * given[:1]], start)
-            solved = self._attempt(stages, tangent, given[1:], tols).solve(self.equations, given)
-            if solved:
-                level = np.where(self.has_rate[dofs.field_of_unknown], solved.values[0], given[1])
-        self.state.update(breaks=(start,), segments=(self._function([given[1], level]),))
+        self.state.update(
+            breaks=(start,), segments=(self._function([given[1], self._settled(given, start)]),)
+        )
         self.state.update(rates=(self._function(given[:1]),), ladder=asdict(Ladder()), trend=None, point=None)
-        self.state.update(fresh=0, forced=0, iterations=0, squares=np.zeros((1, len(nothing))), drift=nothing)
+        self.state.update(fresh=0, forced=0, iterations=0, largest=nothing, drift=nothing)
 
     def step(self) -> None:
         state = self.state
         ladder = Ladder(**state["ladder"])
         start = np.stack([state[name][-1].values[-1] for name in ("rates", "segments")])
+        has_jumped = self._has_jumped
+        if has_jumped:
+            start[1] = self._settled(start, state["breaks"][-1] + self._shortest)
         while True:
-            stages = self._stages(ladder)
-            is_forced = self.tol is None or ladder.rung == DEEPEST
+            stages, end = self._stages(ladder, state["breaks"][-1] + has_jumped * self._shortest)
+            is_short = stages.length <= self._shortest or ladder.rung == DEEPEST
+            is_forced = self.tol is None or is_short
             attempt, solved = self._solve(stages, ladder, start)
             if solved is None:
                 excess = 2.0
@@ -113,30 +147,31 @@ class Run:
                     raise self._divergence(stages)
             else:
                 state["trend"] = stages.start, stages.length, self._extended(start[1], solved.values)
-                errors = self._errors(attempt, np.r_[start[:1], state["trend"][2]], solved)
+                errors, worst = self._errors(attempt, np.r_[start[:1], state["trend"][2]], solved)
                 excess = ladder.excess(self.scheme, float(errors.max()), self.tol) if self.tol else 0.0
-                if ladder.rung < DEEPEST:  # a step too long still tells how large a field is about to be
-                    state["peak"] = np.maximum(
-                        state["peak"], attempt.sizes.scales(solved.values) * (errors < 1)
-                    )
+                if not is_short:  # a step too long still tells how large a field is about to be
+                    sizes = attempt.sizes.scales(solved.values)
+                    state["peak"] = np.maximum(state["peak"], sizes * (errors < 1))
                 if excess <= 1 or is_forced:
                     break
-            ladder = ladder.after_rejection(self.scheme, excess)
+            ladder = ladder.after_rejection(self.scheme, excess, stages.length / self.span)
         state["forced"] = (state["forced"] + 1) * (excess > 1)
         if state["forced"] > FORCED:
             raise self._divergence(stages)
-        self._accept(attempt, start, solved, errors * (excess <= 1))
-        if self.tol:
-            ladder = ladder.after_step(self.scheme, excess)
-            state["ladder"] = asdict(ladder)
-        is_last = ladder.is_done if self.tol else len(state["breaks"]) == len(self.times) - 1
-        state["breaks"] += (float(self.times[-1] if is_last else stages.ends[-1]),)
+        if has_jumped:  # an instant's step, which leads to the new start
+            state["segments"] += (self._function(state["trend"][2][[0] * self.scheme.stages]),)
+            state["breaks"] += (stages.start,)
+        self._accept(attempt, start, solved, errors * (excess <= 1 and not is_short), end)
+        if self.tol and not is_short:
+            self._carry(attempt, np.r_[start, solved.values], worst)
+        if self.tol and stages.length > 0.99 * self.span / 2**ladder.rung:
+            ladder = ladder.after_step(self.scheme, excess, (end - self.times[0]) / self.span)
+        state["ladder"] = asdict(ladder)
 
     def answer(self) -> Iterate:
         state, now = self.state, self.state["breaks"][-1]
-        inside = np.sqrt(state["squares"][0] / (now - self.times[0]))
         return Iterate(
-            state["trend"][2][-1:],
+            state["segments"][-1].values[-1:],
             Stack(state["segments"]),
             steps=state["iterations"],
             residual=0.0,
@@ -144,8 +179,55 @@ class Run:
             pieces=Pieces(np.array(state["breaks"]), self.scheme.knots),
         ).reporting(
             time_steps=len(state["breaks"]) - 1,
-            time_error=float(np.max(inside / 2 + state["drift"] / 2)),
+            time_error=float(np.max(state["largest"] / 2 + state["drift"] / 2)),
         )
+
+    def distance(self, coarser: Iterate) -> float:
+        """The largest relative one from a march of longer steps, amid any of those."""
+        assert coarser.pieces is not None and isinstance(coarser.field, Stack)
+        breaks, dofs = coarser.pieces.breaks, self.system.dofs
+        times = np.r_[(breaks[1:] + breaks[:-1])[np.diff(breaks) > 1e-9 * abs(breaks[1:])] / 2, breaks[-1]]
+        own, other = (
+            pieces.combined(np.concatenate([part.values for part in segments]), times)[:, None]
+            for pieces, segments in [
+                (Pieces(np.array(self.state["breaks"]), self.scheme.knots), self.state["segments"]),
+                (coarser.pieces, coarser.field.segments),
+            ]
+        )
+        peak = self.state["peak"]
+        sizes = Sizes(dofs, self.state["origin"], FADED * peak, 0 * peak)
+        return max(float(sizes.relative(dofs.rms(a - b), a).max()) for a, b in zip(own, other, strict=True))
+
+    @property
+    def _shortest(self) -> float:
+        return SHORTEST * max(abs(self.state["breaks"][-1]), abs(self.times[0]))
+
+    @property
+    def _has_jumped(self) -> bool:
+        """Whether the solution itself may jump here, as a pressure or a boundary value does with the data."""
+        assert self.system.discretisation is not None
+        may_jump = not self.has_rate.all() or self.system.discretisation.constraints.depend_on_time()
+        return bool(may_jump and self.scan and self.scan.jumps_at(self.state["breaks"][-1]))
+
+    def _settled(self, start: np.ndarray, time: float) -> np.ndarray:
+        """Values may miss the boundary values, or have a divergence. An instant's implicit step mends that.
+
+        The instant is shortened for as long as that makes a difference.
+        """
+        dofs, level = self.system.dofs, start[1]
+        if not self.has_rate.any():
+            return level
+        tols = np.where(self.has_rate, (self.tol or 1e-8) / 100, np.inf)
+        tangent = self.equations.fixed or self.equations.tangent(np.r_[start[::-1], 0 * start[:1]], time)
+        for length in self.span * 2.0 ** -np.arange(36, DEEPEST, 16):
+            attempt = self._attempt(Stages(RadauIIA(1), time, length), tangent, start[1:], tols)
+            solved = attempt.solve(self.equations, start)
+            if solved is None:
+                continue
+            before, level = level, np.where(self.has_rate[dofs.field_of_unknown], solved.values[0], start[1])
+            if (attempt.sizes.relative(dofs.rms((level - before)[None]), level[None]) <= tols).all():
+                break
+        return level
 
     def _solve(self, stages: Stages, ladder: Ladder, start: np.ndarray) -> tuple[Attempt, Root | None]:
         """With the last Jacobian if that was for this length and still served, and else with a new one."""
@@ -153,7 +235,7 @@ class Run:
         guess = extrapolated(stages, start[1], state["trend"])
         tols = np.full(len(state["peak"]), self.tol * min(3e-3, 0.3 / ladder.steps) if self.tol else 1e-11)
         while True:
-            is_old = bool(state["point"]) and abs(state["point"][0] / stages.length - 1) < 1e-9
+            is_old = bool(state["point"]) and abs(state["point"][0] / stages.length - 1) < 1e-6
             if not (is_old or fixed):
                 middle = self.scheme.table(stages.length, [0.5])[:3, 0] @ np.r_[start, guess]
                 state["point"], self.tangent = (stages.length, middle, stages.start + stages.length / 2), None
@@ -177,25 +259,46 @@ class Run:
         )
         return Attempt(inverse, guess, sizes, tols)
 
-    def _errors(self, attempt: Attempt, levels: np.ndarray, solved: Root) -> np.ndarray:
-        """Each field's relative error in the step."""
+    def _errors(self, attempt: Attempt, levels: np.ndarray, solved: Root) -> tuple[np.ndarray, np.ndarray]:
+        """Each field's relative error in the step, and the error (N,) where that is largest."""
+        dofs = self.system.dofs
         with np.errstate(all="ignore"):
-            errors = defect_errors(self.equations, attempt.inverse, levels, self.times)
-            return np.nan_to_num(attempt.sizes.relative(errors, solved.values), nan=np.inf)
+            errors = defect_errors(self.equations, attempt.inverse, levels, self.scan)
+            sizes = np.array([dofs.rms(error) for error in errors])
+            sizes = np.nan_to_num(attempt.sizes.relative(sizes, solved.values), nan=np.inf)
+        return sizes.max(axis=0), errors[sizes.max(axis=1).argmax()]
 
-    def _accept(self, attempt: Attempt, start: np.ndarray, solved: Root, errors: np.ndarray) -> None:
+    def _carry(self, attempt: Attempt, levels: np.ndarray, error: np.ndarray) -> None:
+        """Take the earlier steps' errors through this one, and see whether they have grown."""
+        state, dofs = self.state, self.system.dofs
+        if state.get("is_amplified"):
+            return
+
+        def size(error: np.ndarray) -> float:
+            return float((attempt.sizes.relative(dofs.rms(error), levels[2:]) * self.has_rate).max())
+
+        with np.errstate(all="ignore"):
+            errors = carried(self.equations, attempt.inverse, levels, state.get("carried", 0 * levels[:2]))
+        state["sum"] = state.get("sum", 0.0) + size(error)
+        state["is_amplified"] = not size(errors[1]) <= max(GROWTH * state["sum"], self.tol or 0.0)
+        state["carried"] = errors + np.outer([0, 1], error)
+
+    def _accept(
+        self, attempt: Attempt, start: np.ndarray, solved: Root, errors: np.ndarray, end: float
+    ) -> None:
         state, stages = self.state, attempt.stages
         if len(state["segments"]) == 1 and not self.has_rate.all():
             given, first = state["segments"][0].values[0], state["trend"][2][0]
             is_bare = np.isin(self.system.dofs.field_of_unknown, self.system.evolution.without_initial())
             state["segments"] = (self._function([np.where(is_bare, first, given), first]),)
         state["segments"] += (self._function(solved.values),)
+        state["breaks"] += (end,)
         if self.equations.orders > 2:
             state["rates"] = (self._function([stages.last_rate @ np.r_[start, solved.values]]),)
         size = 16 * solved.values.size * len(state["segments"])
         remedy = "Loosen tol, or march in parts, each with start= the one before."
         memory.require(size, f"The solution up to t = {stages.start:g}", remedy)
-        state["squares"] = state["squares"] + stages.length * np.square(errors)
+        state["largest"] = np.maximum(state["largest"], errors)
         state["drift"] = state["drift"] + list(map(self.scheme.drift, errors.clip(max=1)))
 
     def _function(self, levels: ArrayLike) -> Interpolated:
@@ -206,10 +309,16 @@ class Run:
         afresh = lagrange(self.scheme.knots[1:], np.zeros(1))[0] @ values
         return np.r_[np.where(self.has_rate[self.system.dofs.field_of_unknown], start, afresh), values]
 
-    def _stages(self, ladder: Ladder) -> Stages:
-        breaks = self.state["breaks"]
-        length = np.ptp(self.times) / 2**ladder.rung if self.tol else self.times[len(breaks)] - breaks[-1]
-        return Stages(self.scheme, breaks[-1], float(length))
+    def _stages(self, ladder: Ladder, start: float) -> tuple[Stages, float]:
+        """The next step, and its end."""
+        if self.tol:
+            length = self.span / 2**ladder.rung
+            end = self.times[-1] if start + 1.01 * length > self.times[-1] else start + length
+        else:
+            following = self.ends[:-1].searchsorted(start + self._shortest / 2, side="right")
+            end = self.ends[following]
+        end = float(self.scan.first_jump(start, end) if self.scan else end)
+        return Stages(self.scheme, start, end - start), end
 
     def _divergence(self, stages: Stages) -> DivergenceError:
         if self.tol is None:

@@ -11,37 +11,56 @@ from numpy.polynomial.legendre import legvander
 from jaxprec.equations.runge_kutta import RungeKutta
 from jaxprec.equations.stages import Semidiscrete, StageInverse, Stages
 from jaxprec.functions.pieces import lagrange
+from jaxprec.marching.scan import Scan
 
-DEEPEST = 40  # rung, whose steps are taken whatever their error: they straddle a jump in the data
-FIRST, HIGHEST = 4, 2  # rungs
+FIRST, HIGHEST, DEEPEST = 4, 2, 100  # rungs
 LEAP = 3  # the most rungs from one step to the next
+FADED = 0.01  # of a field's largest size, below which its error is no longer relative
+EDGE = 0.3  # the weight of a residual at a step's very start or end, where a smooth one is largest
 
 
 def defect_errors(
-    equations: Semidiscrete, inverse: StageInverse, levels: np.ndarray, times: np.ndarray
+    equations: Semidiscrete, inverse: StageInverse, levels: np.ndarray, scan: Scan | None
 ) -> np.ndarray:
-    """Each field's largest error in a step, from the residual of its polynomial between the nodes.
+    """The errors (n, N) at some times in a step, from the residual of its polynomial between the nodes.
 
     As in Hairer and Wanner's embedded formula, the real factors turn a residual into an error, which holds
-    for stiff components too. The residual at the nodes is not the time step's, and so is taken off. Data are
-    also looked at at each of the user's `times`, so that no pulse that those resolve is stepped over.
+    for stiff components too. The residual at the nodes is not the time step's, and so is taken off. The
+    `scan` adds the times at which the data do something unseen.
     """
-    stages, scheme, dofs = inverse.stages, inverse.stages.scheme, equations.system.dofs
+    stages, scheme = inverse.stages, inverse.stages.scheme
+    gaps = np.unique(np.r_[0, scheme.nodes, 1])
+    checks = (gaps[1:] + gaps[:-1]) / 2
+    weights = np.ones(len(checks))
+    if scan:
+        edges = np.array([1e-6] if scheme.damps else [1e-6, 1])
+        probes = scan.probes(stages.start, stages.length, scheme.nodes, np.r_[checks, edges])
+        checks = np.r_[checks, probes, edges]
+        weights = np.where((checks < gaps[1] / 2) | (checks > (1 + scheme.nodes[-1]) / 2), EDGE, 1)
+    at = np.r_[scheme.nodes, checks]
+    u, slope, curvature, rate = scheme.table(stages.length, at)
+    states = np.stack([u, slope, curvature + inverse.shift / stages.length * (slope - rate)]) @ levels
+    times = stages.start + stages.length * at
+    at_nodes, at_checks = np.split(equations.residuals(states, states[0], times, times), [scheme.stages])
+    defects = weights[:, None] * (at_checks - lagrange(scheme.nodes, checks)[0] @ at_nodes)
+    if (
+        scan
+    ):  # Only if the data are rough do the defects not cancel. That error lasts, while the field may fade.
+        rule = np.r_[scheme.nodes, checks[: len(gaps) - 1]]
+        shares = np.linalg.solve(legvander(2 * rule - 1, len(rule) - 1).T, np.eye(len(rule))[0])
+        lasting = inverse.shift * shares[scheme.stages :] @ defects[: len(gaps) - 1]
+        defects = np.r_[defects, lasting[None] / FADED]
+    return inverse.solver(inverse.real, defects.T).T
 
-    def residuals(at: np.ndarray) -> np.ndarray:
-        u, slope, curvature, rate = scheme.table(stages.length, at)
-        states = np.stack([u, slope, curvature + inverse.shift / stages.length * (slope - rate)]) @ levels
-        return equations.residuals(states, states[0], *[stages.start + stages.length * at] * 2)
 
-    gaps, kept = np.unique(np.r_[0, scheme.nodes, 1]), (times - stages.start) / stages.length
-    groups, kept = [(gaps[1:] + gaps[:-1]) / 2], kept[(kept > 0) & (kept < 1)]
-    if equations.reads_time and len(kept) > scheme.stages:
-        groups += np.array_split(kept, len(kept) // scheme.stages)
-    at_nodes, errors = residuals(scheme.nodes), []
-    for at in groups:
-        for defect in residuals(at) - lagrange(scheme.nodes, at)[0] @ at_nodes:
-            errors.append(dofs.rms(inverse.solver(inverse.real, defect)))
-    return np.max(errors, axis=0)
+def carried(
+    equations: Semidiscrete, inverse: StageInverse, levels: np.ndarray, errors: np.ndarray
+) -> np.ndarray:
+    """What a step makes of `errors` (2, N) in its first two `levels`, with what its iteration has left."""
+    stages = inverse.stages
+    changes = errors[[0, *[1] * (len(levels) - 1)]]
+    changes[2:] -= inverse(equations.of_stages(stages, levels + changes))
+    return np.stack([stages.last_rate @ changes * (equations.orders > 2), changes[-1]])
 
 
 def extrapolated(
@@ -67,25 +86,20 @@ def extrapolated(
 class Ladder:
     """A step is the whole span over 2^`rung`, and starts at a multiple of its length.
 
-    So few lengths occur, each is factored once, and the last step ends on the last time.
+    So few lengths occur, each is factored once, and the last step ends on the last time. Only a jump in the
+    data cuts a step short.
 
     Attributes:
-        position: how far the march has come, in steps of the deepest rung.
         rung: of the next step.
         count: the steps so far.
         wait: how many more to take before a longer one is tried.
         patience: the last wait, which doubles if that fails too.
     """
 
-    position: int = 0
     rung: int = FIRST
     count: int = 0
     wait: int = 0
     patience: int = 1
-
-    @property
-    def is_done(self) -> bool:
-        return self.position == 2**DEEPEST
 
     @property
     def steps(self) -> int:
@@ -97,18 +111,22 @@ class Ladder:
         carried = self.steps * scheme.drift(min(error, 1.0)) / tol
         return max(error / tol, carried ** ((scheme.stages + 1) / (scheme.order + 1)))
 
-    def after_rejection(self, scheme: RungeKutta, excess: float) -> Ladder:
+    def after_rejection(self, scheme: RungeKutta, excess: float, share: float) -> Ladder:
+        """`share` is the rejected step's of the span."""
+        rung = max(self.rung, math.floor(1e-6 - math.log2(share)))
         rungs = math.ceil(math.log2(min(excess, 1e30)) / (scheme.stages + 1))
         patience = self.patience if self.wait else min(2 * self.patience, 32)
-        return replace(
-            self, rung=min(self.rung + min(rungs, LEAP), DEEPEST), wait=patience, patience=patience
-        )
+        return replace(self, rung=min(rung + min(rungs, LEAP), DEEPEST), wait=patience, patience=patience)
 
-    def after_step(self, scheme: RungeKutta, excess: float) -> Ladder:
-        position = self.position + 2 ** (DEEPEST - self.rung)
-        aligned = DEEPEST - ((position & -position).bit_length() - 1)
-        rungs = min(math.floor(-math.log2(excess + 1e-30) / (scheme.stages + 1)), LEAP)
-        rung = self.rung if self.wait or rungs < 1 else max(self.rung - rungs, aligned, HIGHEST)
+    def after_step(self, scheme: RungeKutta, excess: float, position: float) -> Ladder:
+        """`position` is the share of the span that is done."""
+        rungs = min(math.floor(-math.log2(excess + 1e-30) / (scheme.stages + 1)), LEAP) * (not self.wait)
+        taken = position * 2.0**self.rung
+        if abs(taken - round(taken)) < 1e-6:
+            rungs = max(k for k in range(max(rungs, 0) + 1) if round(taken) % 2**k == 0)
         return Ladder(
-            position, rung, self.count + 1, max(self.wait - 1, 0), max(self.patience - (not self.wait), 1)
+            rung=max(self.rung - max(rungs, 0), HIGHEST),
+            count=self.count + 1,
+            wait=max(self.wait - 1, 0),
+            patience=max(self.patience - (not self.wait), 1),
         )

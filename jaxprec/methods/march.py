@@ -25,6 +25,7 @@ from jaxprec.system.evolution import Evolution
 from jaxprec.typing import Header, PyTree
 
 EARLIER = 4  # the levels that a method is shown, to extrapolate from
+RESCUED = 1e-4  # the tolerance of Direct()'s steps, where fixed ones would miss some of the data
 WINDOWED = "first", "window", "causality", "coupled", "remesh"
 RUNGE_KUTTA: dict[PyTree, type[RungeKutta]] = {"radau": RadauIIA, "gauss": GaussLegendre}
 
@@ -44,7 +45,8 @@ class March(Method):
     """Solve a time-dependent system from `times[0]`, where its initial values hold, to `times[-1]`.
 
     With `tol`, or with the default `inner` and no `scheme`, it takes Runge-Kutta steps of its own choosing.
-    It is then as accurate between `times` as at them.
+    So does `Direct()` with no `scheme`, if the data jump or have a pulse between two of the `times`. It is
+    then as accurate between `times` as at them.
 
     An MLP goes through windows of steps. Each has one network per step, which share all but the last layer,
     and starts from the window before. With `window=1` this is Algorithm 2, and otherwise Algorithm 3.
@@ -111,7 +113,12 @@ class March(Method):
 
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         if not self.has_stages:
-            return self._by_windows(problem, iterate, state)
+            is_missing = isinstance(self.inner, Direct) and self._misses_data(problem)
+            return (
+                replace(self, tol=RESCUED).run(problem, iterate, state)
+                if is_missing
+                else self._by_windows(problem, iterate, state)
+            )
         problem = replace(problem, start_time=float(self.times[0]))
         march = RungeKuttaMarch(problem, self._runge_kutta(problem.system), self.times, self.tol)
         inner = as_method(self.inner or Auto(self.tol).trainer(7e-4, 500))
@@ -120,6 +127,17 @@ class March(Method):
         if has_direct(inner):
             raise InputError("Runge-Kutta steps have Newton's method built in. Give March Direct() alone.")
         return self._trained(march, inner, state)
+
+    def _misses_data(self, problem: Problem) -> bool:
+        """Whether steps that the user has not insisted on would pass over a jump or a pulse."""
+        if (
+            problem.context.defaults < 5
+            or self.scheme
+            or any(getattr(self, name) is not None for name in WINDOWED)
+        ):
+            return False
+        march = RungeKuttaMarch(problem, self._runge_kutta(problem.system), self.times, None)
+        return march.scan is not None and not march.scan.is_resolved_by(march.equations, self.times)
 
     @staticmethod
     def _classical(march: RungeKuttaMarch, direct: Direct, state: State) -> Steps:

@@ -80,7 +80,7 @@ class Checkpoints:
             )
             state = self._decode(header["state"], arrays, loader, {})
             if header["version"] < 5:
-                state = patch_runs.migrated(state, method)
+                state = patch_runs.migrated(patch_runs.with_new_steps(state), method)
             problem.factors.tolerances.update(header["tolerances"])
             problem.factors.applications.update(header.get("applications", {}))
             if "lineage" in header:

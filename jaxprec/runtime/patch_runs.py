@@ -2,6 +2,8 @@
 
 from dataclasses import make_dataclass, replace
 
+import numpy as np
+
 from jaxprec import fdm
 from jaxprec.adapt.refine import Refine
 from jaxprec.core import Method, State
@@ -39,6 +41,17 @@ def migrated(state: State, method: Method) -> State:
         return State(begun=march) if march.get("done") or "breaks" in march else State()
     if isinstance(method, Refine | SparseGrid) and "done" not in state:
         return State()
+    return state
+
+
+def with_new_steps(state: State) -> State:
+    """A Runge-Kutta march had its place on the ladder, and the mean square of its errors for the largest."""
+    for part in state.values():
+        if isinstance(part, State):
+            with_new_steps(part)
+    if "ladder" in state:
+        del state["ladder"]["position"]
+        state["largest"] = np.sqrt(state.pop("squares")[0] / (np.ptp(state["breaks"]) or 1))
     return state
 
 

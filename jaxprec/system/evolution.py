@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import InputError
+from jaxprec.frozen import Frozen
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.system.constraints import Constraints
 from jaxprec.system.data import places
@@ -31,6 +32,10 @@ class Form(Protocol):
 
     @property
     def example(self) -> Values: ...
+
+    @property
+    def frozen(self) -> Frozen:
+        """The function, whose last argument is the `At`."""
 
     def is_linear(self) -> bool: ...
 
