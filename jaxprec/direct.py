@@ -1,18 +1,20 @@
 """The classical solve: the oracle that tells mesh error from training error."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-import scipy.sparse as sp
 
 from jaxprec import linalg
 from jaxprec.core import Iterate, Method, Problem, State, Steps
 from jaxprec.core.iterate import statistics
 from jaxprec.core.method import nested
 from jaxprec.equations import Equations, ForwardSubstitution, Jacobians, Solver
-from jaxprec.errors import NEWTON_REMEDY, DivergenceError, InputError, SingularError
+from jaxprec.errors import NEWTON_REMEDY, DivergenceError
 from jaxprec.functions import Interpolated
-from jaxprec.linalg import Preconditioner, Preconditioning, krylov, singular, solve_on_host
+from jaxprec.linalg import Preconditioner, Preconditioning, solve_on_host
+from jaxprec.linalg.solver import Cycle
 from jaxprec.nonlinear.chord import Root, chord
 from jaxprec.nonlinear.newton import Newton
 
@@ -29,7 +31,7 @@ class Direct(Method):
     A nonlinear system takes damped Newton steps. When marching, the last step's factors are tried first.
 
     Attributes:
-        drop_tol: if given, a Krylov iteration with an ILU of this tolerance replaces the LU.
+        drop_tol: if given, a Krylov iteration with an ILU of this tolerance replaces the LU, unless it fails.
 
     Example:
         >>> values = jp.solve(system, jp.Direct()).values
@@ -58,15 +60,8 @@ class Direct(Method):
         factors = problem.factors
         if not self.drop_tol:
             return factors.exact
-        probes = problem.context.cache.setdefault("probes", [_require_unique])
-
-        def incomplete(A: sp.csr_array) -> Preconditioner:
-            P = linalg.as_factory(linalg.ilu, factors.lineage).build(A, self.drop_tol)
-            if probes:  # of the run's first matrix alone, as it costs a solve
-                probes.pop()(A, P)
-            return P
-
-        return lambda row, b: _iterate(row.matrix, factors.cached(self, row, incomplete), b)
+        build = partial(linalg.as_factory(linalg.ilu, factors.lineage).build, drop_tol=self.drop_tol)
+        return _iterating(problem, lambda row: factors.cached(self, row, build))
 
     def _nonlinear(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         cache, key = problem.context.cache, ("chord", problem.equations.history.shape, iterate.values.shape)
@@ -96,12 +91,7 @@ class Iterated(Direct):
     preconditioner: Preconditioning = linalg.ilu
 
     def solver(self, problem: Problem) -> Solver:
-        def solve(row: Jacobians, b: np.ndarray) -> np.ndarray:
-            P = problem.factors.preconditioner(self.preconditioner, row)
-            problem.factors.report.update(statistics(P))
-            return krylov.solve(lambda x: solve_on_host(P, row.matrix @ x), solve_on_host(P, b), TOLERANCE)
-
-        return solve
+        return _iterating(problem, partial(problem.factors.preconditioner, self.preconditioner))
 
 
 def has_direct(method: Method) -> bool:
@@ -126,18 +116,20 @@ def _by_chord(equations: Equations, guess: np.ndarray, inverse: ForwardSubstitut
     )
 
 
-def _iterate(A: sp.csr_array, P: Preconditioner, b: np.ndarray) -> np.ndarray:
-    try:
-        return krylov.solve(lambda x: solve_on_host(P, A @ x), solve_on_host(P, b), TOLERANCE)
-    except DivergenceError:
-        raise InputError(
-            f"The iteration did not converge with drop_tol={P.drop_tol}: the system is singular, or the "
-            "tolerance too loose. Lower it, or give none."
-        ) from None
+def _iterating(problem: Problem, preconditioner: Callable[[Jacobians], Preconditioner]) -> Solver:
+    """A Krylov iteration with each matrix's P. Where that fails, the matrix is solved as by `Direct()`."""
+    factors = problem.factors
 
+    def solve(row: Jacobians, b: np.ndarray) -> np.ndarray:
+        P = preconditioner(row)
+        cycle = Cycle(partial(solve_on_host, P), lambda x: solve_on_host(P.T, x))
+        inverse = factors.inverse(row, cycle)
+        if isinstance(inverse.method, Cycle) and "probed" not in problem.context.cache:
+            problem.context.cache["probed"] = True
+            inverse.method.trusted = np.inf  # an iteration would converge on a singular system too
+        x = inverse.solve(b)
+        factors.report.clear()
+        factors.report.update(statistics(P) if isinstance(inverse.method, Cycle) else {})
+        return x
 
-def _require_unique(A: sp.csr_array, P: Preconditioner) -> None:
-    """An iteration converges on a singular system that has solutions, but it recovers no given one."""
-    given = 1 + np.random.default_rng(0).standard_normal(A.shape[0])
-    if np.linalg.norm(_iterate(A, P, A @ given) - given) > 1e-5 * np.linalg.norm(given):
-        raise SingularError(f"The matrix is singular, or too nearly so for drop_tol=. {singular.REMEDY}")
+    return solve

@@ -1,5 +1,7 @@
 """The exceptions that jaxprec raises. Each message names the cause and, where one exists, a remedy."""
 
+from typing import Any
+
 NEWTON_REMEDY = (
     "Check that the problem has a solution, start nearer to it with Field(initial=...), or take shorter "
     "time steps or windows."
@@ -19,7 +21,13 @@ class SingularError(JaxprecError, ValueError):
 
 
 class DivergenceError(JaxprecError, RuntimeError):
-    """Newton's method did not approach a solution."""
+    """A run diverged, did not converge, or missed the tolerance that it was given.
+
+    Attributes:
+        solution: how far it came, if there is a function to show for that. Otherwise None.
+    """
+
+    solution: Any = None
 
 
 class TooLargeError(JaxprecError, MemoryError):

@@ -1,20 +1,22 @@
 """Writing files so that a kill or a power cut leaves none half written and no result is lost."""
 
 import json
+import math
 import os
 import secrets
 import warnings
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from io import BytesIO
 from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from jaxprec.errors import InputError
+from jaxprec import memory
+from jaxprec.errors import InputError, JaxprecError
 from jaxprec.typing import Arrays, Header, Numbers
 
 Item = TypeVar("Item")
@@ -60,13 +62,10 @@ def write_archive(path: Path, header: Header, arrays: Mapping[str, Numbers]) -> 
 
 
 def read_archive(path: Path, kind: str, version: int) -> tuple[Header, Arrays]:
-    with path.open("rb") as file:
-        try:
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-            header = json.loads(str(arrays.pop("header")))
-            found = header["format"], header["version"]
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
-            raise InputError(f"{path} is not a jaxprec {kind}, or is damaged: {error}") from error
+    with path.open("rb") as file, understanding(path, kind), zipfile.ZipFile(file) as archive:
+        arrays = {entry.filename.removesuffix(".npy"): _array(archive, entry) for entry in archive.infolist()}
+        header = json.loads(str(arrays.pop("header")))
+        found = header["format"], header["version"]
     if found[0] != kind:
         raise InputError(f"{path} is a jaxprec {found[0]}, not a {kind}.")
     if found[1] not in range(1, version + 1):
@@ -74,6 +73,31 @@ def read_archive(path: Path, kind: str, version: int) -> tuple[Header, Arrays]:
             f"{path} has format version {found[1]}, and this jaxprec reads up to {version}. Upgrade it."
         )
     return header, arrays
+
+
+@contextmanager
+def understanding(path: Path, kind: str) -> Iterator[None]:
+    """Whatever goes wrong in making sense of a file is the file's fault."""
+    try:
+        yield
+    except (JaxprecError, ImportError):
+        raise
+    except Exception as error:
+        raise InputError(f"{path} is not a jaxprec {kind}, or is damaged: {error!r}") from error
+
+
+def _array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
+    """Its bytes pass their checksum before any memory is taken for the shape that they claim."""
+    memory.require(min(entry.file_size, 1032 * entry.compress_size), f"Reading {archive.filename}", "")
+    content = BytesIO(archive.read(entry))
+    is_first = np.lib.format.read_magic(content) == (1, 0)
+    shape, _, dtype = (
+        np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
+    )(content)
+    if math.prod(shape) * dtype.itemsize > entry.file_size:
+        raise ValueError(f"{entry.filename} is too short for the shape {shape}")
+    content.seek(0)
+    return np.lib.format.read_array(content, allow_pickle=False)
 
 
 def prefixed(folder: str, arrays: Mapping[str, Item]) -> dict[str, Item]:

@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxprec import powers
 from jaxprec.errors import InputError
+from jaxprec.shared_settings import Shared
+from jaxprec.tracing import evaluated, parts_of
 from jaxprec.typing import PyTree
 
 S = TypeVar("S")
@@ -35,20 +37,22 @@ class Frozen:
     def __init__(self, function: Callable[..., jax.Array], *example: PyTree) -> None:
         # While a trace holds the user's own NumPy array, JAX takes that array to have the trace's precision.
         # So keep copies, and trace a fresh function, whose trace JAX will not cache.
-        with checked_indices():
+        with checked_indices(), jax.default_matmul_precision("highest"):  # which the trace keeps
             traced = jax.make_jaxpr(lambda *arguments: function(*arguments))(*example)
-        constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in traced.consts]
-        self.program = ClosedJaxpr(traced.jaxpr, constants)
+        self.program, constants = parts_of(traced)
+        self.constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in constants]
+        self._types: list[Any] = [variable.aval for variable in self.program.invars]
         self._function = function
         self._precision = jnp.result_type(float)
         self._structure = jax.tree.structure(example)
-        self._content = self._structure, _content(self.program)
+        self._content = self._structure, _content(self.constants), _statements(self.program)
         self._hash = hash(self._content)
 
     def __call__(self, *arguments: PyTree) -> jax.Array:
         if not self._fits(arguments):
-            return self._function(*arguments)
-        return jaxpr_as_fun(self.program)(*self.cast(jax.tree.leaves(arguments)))[0]
+            with jax.default_matmul_precision("highest"):
+                return self._function(*arguments)
+        return evaluated(self.program, self.constants, self.cast(jax.tree.leaves(arguments)))[0]
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Frozen) and self._content == other._content)
@@ -59,13 +63,13 @@ class Frozen:
     @cached_property
     def example(self) -> PyTree:
         """Ones, in the shapes and types of its arguments."""
-        leaves = [np.ones(aval.shape, aval.dtype) for aval in self.program.in_avals]
+        leaves = [np.ones(aval.shape, aval.dtype) for aval in self._types]
         return jax.tree.unflatten(self._structure, leaves)
 
     @cached_property
     def reads(self) -> PyTree:
         """In the structure of its arguments, whether the result depends on each."""
-        return jax.tree.unflatten(self._structure, dce_jaxpr(self.program.jaxpr, [True])[1])
+        return jax.tree.unflatten(self._structure, dce_jaxpr(self.program, [True])[1])
 
     def powers_of(self, place: int) -> powers.Powers:
         """Bounds on the powers in which the argument at that place enters the result."""
@@ -74,27 +78,27 @@ class Frozen:
             for k, argument in enumerate(self.example)
             for _ in jax.tree.leaves(argument)
         ]
-        return powers.powers(self.program.jaxpr, given)[0]
+        return powers.powers(self.program, given)[0]
 
     @property
     def holds_tracers(self) -> bool:
         """Whether it closes over values of a transformation, which no cache may outlive."""
-        return any(isinstance(c, jax.core.Tracer) for c in self.program.consts)
+        return any(isinstance(c, jax.core.Tracer) for c in self.constants)
 
     def cast(self, leaves: list[Any]) -> list[jax.Array]:
         """The arguments' `leaves`, in the types of the `program`'s inputs."""
-        return [jnp.asarray(x, aval.dtype) for x, aval in zip(leaves, self.program.in_avals, strict=True)]
+        return [jnp.asarray(x, aval.dtype) for x, aval in zip(leaves, self._types, strict=True)]
 
     def promoted(self, *arguments: PyTree) -> Frozen:
         """Itself, or a new trace if that is needed for numbers of the types of these `arguments`."""
         if self._fits(arguments):
             return self
-        pairs = zip(jax.tree.leaves(arguments), self.program.in_avals, strict=True)
+        pairs = zip(jax.tree.leaves(arguments), self._types, strict=True)
         leaves = [np.ones(aval.shape, jnp.result_type(x, aval.dtype)) for x, aval in pairs]
         return Frozen(self._function, *jax.tree.unflatten(self._structure, leaves))
 
     def _fits(self, arguments: PyTree) -> bool:
-        pairs = zip(jax.tree.leaves(arguments), self.program.in_avals, strict=True)
+        pairs = zip(jax.tree.leaves(arguments), self._types, strict=True)
         is_castable = all(np.can_cast(getattr(x, "dtype", type(x)), a.dtype, "same_kind") for x, a in pairs)
         return is_castable and jnp.result_type(float) == self._precision
 
@@ -114,24 +118,34 @@ def by_content(method: Callable[[S], T]) -> Callable[[S], T]:
 @contextmanager
 def checked_indices() -> Iterator[None]:
     """Refuse `at.x[2]` in two dimensions, which JAX would read as `at.x[1]`."""
-    before = jax.config.values["jax_check_static_indices"]
-    jax.config.update("jax_check_static_indices", True)
     try:
-        yield
+        with _CHECKING:
+            yield
     except IndexError as error:
         raise InputError(
             f"A function of the point indexes beyond the end of an array: {error}. at.x and the last axis of "
             "grad have one entry for each dimension of space, counted from 0; time is at.t."
         ) from error
+
+
+@contextmanager
+def _checking() -> Iterator[None]:
+    before = jax.config.values["jax_check_static_indices"]
+    jax.config.update("jax_check_static_indices", True)
+    try:
+        yield
     finally:
         jax.config.update("jax_check_static_indices", before)
+
+
+_CHECKING = Shared(_checking)
 
 
 def _content(part: Any) -> Hashable:
     """A program, or one of its parameters, as nested tuples. What cannot be compared equals nothing else."""
     if isinstance(part, ClosedJaxpr | Jaxpr):
-        program: Any = getattr(part, "jaxpr", part)
-        return _content(list(getattr(part, "consts", ()))), _statements(program)
+        program, constants = parts_of(part)
+        return _content(constants), _statements(program)
     if isinstance(part, list | tuple):
         return tuple(map(_content, part))
     if isinstance(part, jax.core.Tracer):

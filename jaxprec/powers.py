@@ -44,7 +44,7 @@ def powers(program: Jaxpr, given: Sequence[Powers]) -> list[Powers]:
         operands = list(map(of, equation.invars))
         if equation.primitive.name == "jit":
             inner = equation.params["jaxpr"]
-            results = powers(getattr(inner, "jaxpr", inner), operands)
+            results = powers(inner if isinstance(inner, Jaxpr) else inner.jaxpr, operands)
         else:
             results = [_result(equation, operands)] * len(equation.outvars)
         known.update(zip(equation.outvars, results, strict=True))

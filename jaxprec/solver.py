@@ -18,7 +18,7 @@ from jaxprec.adapt.degrees import restated
 from jaxprec.adapt.refine import Refine
 from jaxprec.core import Clock, Context, Methods, ObjectiveBuilder, Problem
 from jaxprec.core.factors import Factors
-from jaxprec.errors import InputError
+from jaxprec.errors import DivergenceError, InputError
 from jaxprec.functions import Interpolated
 from jaxprec.methods.plan import Plan, planned
 from jaxprec.parametric.expansion import Expansion
@@ -32,13 +32,13 @@ from jaxprec.typing import Ansatz
 if TYPE_CHECKING:
     from flax import nnx
 
-WARNINGS = {
+FAILURES = {
     "diverged": "Training diverged after step {}: the loss became NaN or infinite, and the solution is the "
     "iterate before that. Lower the learning rate, or check the network and the form for overflow.",
     "unconverged": "Newton's method has not converged in the iterations that it was given. Give it more, or "
     "shorter time steps, and check that the problem has a solution.",
-    "interrupted": "Training was interrupted. The solution is the best so far, that of step {}.",
 }
+INTERRUPTED = "Training was interrupted. The solution is the best so far, that of step {}."
 
 ON_HOST = "{} solves on the host, with no network, and did not use {}=."
 UNUSED_START = (
@@ -65,6 +65,7 @@ def solve(
     checkpoint: str | PathLike[str] | None = None,
     checkpoint_seconds: float = 20.0,
     devices: Sequence[jax.Device] | None = None,  # type: ignore[name-defined]
+    throw: bool = True,
 ) -> Solution:
     """Solve a system. Residuals are formed in float64, whatever JAX's global precision is.
 
@@ -98,6 +99,7 @@ def solve(
         checkpoint_seconds: the time between two checkpoints.
         devices: JAX devices, such as `jax.devices()`, over which to spread the points and time steps.
             A solve with no network runs on the host.
+        throw: whether a run that fails raises `DivergenceError`. Otherwise it warns, and returns what it has.
 
     Returns:
         The solution as a function of the point, with its `values` at the unknowns and its `report`.
@@ -105,7 +107,8 @@ def solve(
     Raises:
         InputError: for a method that does not suit the system, or a checkpoint of another run.
         SingularError: if the system has no unique solution.
-        DivergenceError: if Newton's method or a classical solve blows up.
+        DivergenceError: if the run diverges, does not converge, or misses a `tol` by more than your own
+            limits explain. Its `solution` is how far the run came.
         TooLargeError: if the run cannot fit in memory.
 
     Example:
@@ -164,8 +167,15 @@ def solve(
             iterate = drive(plan, problem, monitor, checkpoints)
             solution = monitor.solution(iterate)
     logger.info("Finished\n%s", solution.report)
+    failure = FAILURES.get(iterate.stopped, "").format(iterate.steps) or iterate.failure
+    if failure and throw and iterate.stopped != "interrupted":
+        error = DivergenceError(f"{failure} The error's `solution`, or throw=False, gives what it reached.")
+        error.solution = solution
+        raise error
     messages = [
-        WARNINGS.get(iterate.stopped, "").format(iterate.steps),
+        failure,
+        INTERRUPTED.format(iterate.steps) if iterate.stopped == "interrupted" else None,
+        *checkpoints.warnings,
         *iterate.warnings,
         *monitor.judge.warnings,
     ]

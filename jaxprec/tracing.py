@@ -20,6 +20,10 @@ def parts_of(traced: Any) -> tuple[Jaxpr, list[Any]]:
     return program, list(getattr(traced, "consts", ()))
 
 
+def program_of(function: Callable[..., Any], *example: Any) -> Jaxpr:
+    return parts_of(jax.make_jaxpr(function)(*example))[0]
+
+
 def evaluated(program: Jaxpr, constants: Sequence[Any], inputs: Sequence[Any]) -> list[jax.Array]:
     return jaxpr_as_fun(ClosedJaxpr(program, constants))(*inputs)
 
@@ -42,7 +46,7 @@ def depends_on_input(function: Callable[[Any], Any], example: Any) -> bool:
 
 def last_used(function: Callable[[Any], Any], example: Any) -> int:
     """The place, among `example`'s leaves, of the one that `function` reads last."""
-    program = jax.make_jaxpr(function)(example).jaxpr
+    program = program_of(function, example)
     places = {id(variable): k for k, variable in enumerate(program.invars)}
     reads = [places[id(v)] for equation in program.eqns for v in equation.invars if id(v) in places]
     return reads[-1] if reads else 0
@@ -60,7 +64,7 @@ def switches_on_input(function: Callable[[Any], Any], example: Any) -> bool:
             if not any(flags := [id(variable) in reached for variable in equation.invars]):
                 continue
             inner: list[Any] = [
-                getattr(p, "jaxpr", p) for p in jax.tree.leaves(equation.params) if hasattr(p, "eqns")
+                parts_of(p)[0] for p in jax.tree.leaves(equation.params) if hasattr(p, "eqns")
             ]
             if (
                 equation.primitive.name in FLAT
@@ -75,7 +79,7 @@ def switches_on_input(function: Callable[[Any], Any], example: Any) -> bool:
             reached.update(map(id, equation.outvars))
         return False
 
-    program = jax.make_jaxpr(function)(example).jaxpr
+    program = program_of(function, example)
     return search(program, [True] * len(program.invars))
 
 
@@ -90,4 +94,4 @@ def calls_lapack(function: Callable[..., object], *example: object) -> bool:
     def search(program: Jaxpr) -> bool:
         return any(e.primitive.name in LAPACK for e in program.eqns) or any(map(search, subjaxprs(program)))
 
-    return search(jax.make_jaxpr(function)(*example).jaxpr)
+    return search(program_of(function, *example))

@@ -8,9 +8,9 @@ import jaxprec
 
 ROOT = Path(jaxprec.__file__).parent
 LAYERS = [
-    "errors powers typing",
-    "files frozen memory progress tracing",
-    "mapping native elements",
+    "errors powers shared_settings typing",
+    "memory progress tracing",
+    "files frozen mapping native elements",
     "kernels",
     "linalg mesh",
     "functions",

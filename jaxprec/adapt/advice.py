@@ -7,6 +7,7 @@ from jaxprec.functions import Interpolant
 ALARMING = 0.1  # an error that draws a warning, even if no tolerance was given
 
 TIME_STEP = "The time step limits the accuracy. Take shorter ones."
+OFFSET = "A field varies too little beside its offset for float64. Solve for its difference from that."
 STEPS = "Give Auto more steps=."
 CHORDS = (
     "Straight cells on a curved boundary limit the accuracy. Mesh it with order=2, or if the polygon is the "

@@ -64,7 +64,7 @@ class ByCells(Rounds):
         """The rounds only add to a layout that they `start` from."""
         super().__init__(settings, problem, state)
         assert self.system.interpolant is not None
-        self.layout = Layout.of(self.system)
+        self.layout = self.resolving if settings.resolves and start is None else Layout.of(self.system)
         self.doubt = np.nan
         self._stated_degree = max(self.system.interpolant.degrees)
         self._start = start and replace(start, system=self.system)
@@ -75,6 +75,7 @@ class ByCells(Rounds):
         layout, degree = self._start or self.layout, self._opening()
         history = History.empty(len(layout.depths))
         suspects = self.hidden_loads
+        suspects = suspects[suspects < len(layout.depths)]
         progress = Progress()
         aim = 1e-3
         may_guess = True
@@ -123,8 +124,9 @@ class ByCells(Rounds):
         by_field = norm.relative(changes, upper.snapshots)
         changes = changes[np.argsort(np.abs(changes) @ norm.volumes)[-ADJOINTS:]]
         sizes = norm.sizes(upper.snapshots)
-        weights = norm.weights / np.where(sizes > 0, sizes, 1)[upper.system.dofs.field_of_unknown] ** 2
-        terms = self.terms(layout, history, suspects, lower, upper, changes, changes * weights, power=2)
+        sizes = np.where(sizes > 0, sizes, 1)[upper.system.dofs.field_of_unknown]
+        functionals = changes / sizes * norm.weights / sizes
+        terms = self.terms(layout, history, suspects, lower, upper, changes, functionals, power=2)
         terms = replace(terms, changes=terms.changes * (by_field @ by_field) / (terms.sizes.sum() or 1))
         self._measure_doubt(terms, upper)
         terms, worst = self.doubted(terms)

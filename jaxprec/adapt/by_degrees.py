@@ -21,14 +21,16 @@ class ByDegrees(Rounds):
 
     def run(self) -> Generator[Iterate, None, Outcome]:
         yield from self.begin()
+        if self.resolved is not self.system:
+            self.last = yield from self.solved(self.resolved, 0, self.first, 1.0)
         stopped, limit = yield from self._raise()
         if self._is_grid and self.count:
             stopped, limit = yield from self._halve(stopped, limit)
         if stopped == "tolerance" and len(self.hidden_loads):
-            assert self.system.interpolant is not None
+            assert self.resolved.interpolant is not None
             stopped, limit = (
                 "stalled",
-                advice.hidden(self.system.interpolant.mesh.points[self.hidden_loads[0]]),
+                advice.hidden(self.resolved.interpolant.mesh.points[self.hidden_loads[0]]),
             )
         return self.answer(self.last), stopped, limit
 
@@ -45,7 +47,7 @@ class ByDegrees(Rounds):
             yield self.answer(self.last)
             expected = changes[-1].max() * _rate(changes) ** 2 if changes else 1.0
             try:
-                solved = yield from self.solved(self.system, len(changes) + 1, self.last, expected)
+                solved = yield from self.solved(self.resolved, len(changes) + 1, self.last, expected)
                 size, by_cell = self._change(solved)
                 earlier = np.max(changes[-2:]) if changes else 1.0
                 if not size.max() <= 10 * max(earlier, self.settings.target, 1e3 * estimate.ROUNDING):
@@ -96,6 +98,7 @@ class ByDegrees(Rounds):
         before = self.last.on(solved.system, self.last.snapshots)
         change = solved.snapshots - before
         size = solved.norm.relative(change, before)
+        change = change / (abs(change).max() or 1)
         interpolant = solved.system.interpolant
         assert interpolant is not None
         components = np.flatnonzero(self.system.dofs.field_of_component == size.argmax()).tolist()

@@ -30,7 +30,8 @@ class Norm:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Each field's root mean square."""
-        return np.sqrt(self.dofs.by_field(self._means(values**2)))
+        unit = abs(values).max() or 1  # whose square may not be a float
+        return unit * np.sqrt(self.dofs.by_field(self._means((values / unit) ** 2)))
 
     @property
     def weights(self) -> np.ndarray:
@@ -39,17 +40,20 @@ class Norm:
         sizes = np.array(list(dofs.fields.values()))[dofs.field_of_unknown]
         return self.volumes / np.bincount(dofs.components, self.volumes)[dofs.components] / sizes
 
-    def sizes(self, values: np.ndarray) -> np.ndarray:
-        """What errors are relative to: the norm, limited so that an offset such as 300 K cannot flatter."""
+    def sizes(self, values: np.ndarray, errors: np.ndarray | float = np.inf) -> np.ndarray:
+        """What errors are relative to: the norm, limited so that an offset such as 300 K cannot flatter.
+
+        A tiny spread is taken for rounding, unless it is well above the fields' `errors`.
+        """
         norms = self(values)
         spreads = self(values - self._means(values)[self.dofs.components])
-        is_constant = spreads < 100 * ROUNDING * norms
+        is_constant = (spreads < 100 * ROUNDING * norms) & (spreads <= 5 * errors)
         sizes = np.where(is_constant, norms, np.minimum(norms, OFFSET * spreads))
         return np.where(norms < ROUNDING * norms.max(), norms.max(), sizes)  # a field of rounding errors
 
     def relative(self, errors: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Each field's relative error at the worst time, where it counts as no smaller than on average."""
-        sizes = self.sizes(values)
+        sizes = self.sizes(values, self(errors))
         if len(values) == 1:
             return ratio(self(errors), sizes)
         mean = self._means(values)[self.dofs.components]

@@ -92,31 +92,6 @@ def slopes(system: System, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return steepest
 
 
-def hidden_loads(system: System, time: float) -> np.ndarray:
-    """The vertices next to which a load is far larger than at any quadrature point, and so is missed."""
-    discretisation, interpolant = system.discretisation, system.interpolant
-    assert isinstance(discretisation, fem.Discretisation) and isinstance(interpolant, fem.Interpolant)
-    inputs = replace(
-        ResidualArgs.steady(np.zeros(system.size)), time=np.array(time), args=current(system.args)
-    )
-    cell, found = interpolant.mesh.reference_cell, [np.zeros(0, int)]
-    for integral in discretisation.integrals:
-        if integral.at_points:
-            continue
-        basis = integral.basis
-        vertices = cell.entities[-1] if integral.dim == cell.dim else cell.facets
-        vertices = vertices[:, np.arange(len(basis.weights)) % vertices.shape[1]]
-        corners = cell.vertices[vertices]
-        near = corners + 1e-4 * (corners.mean(axis=1, keepdims=True) - corners)
-        usual, probed = (
-            integral.loads(inputs, interpolant.cells.element, xi) for xi in (np.asarray(basis.xi), near)
-        )
-        cells, points = np.nonzero((probed > 10 * usual.max(axis=(0, 1))).any(axis=-1))
-        local = vertices[integral.cells.side[cells], points]
-        found.append(interpolant.mesh.cells[integral.cells.number[cells], local])
-    return np.unique(np.concatenate(found))
-
-
 def _with_finer_quadrature(system: System, values: np.ndarray) -> np.ndarray:
     """The residual (N,), with one more point along each axis."""
     discretisation, interpolant = system.discretisation, system.interpolant

@@ -15,6 +15,7 @@ from jaxprec.adapt.rounds import Rounds, Settings
 from jaxprec.core import Iterate, Method, Problem, State, Steps, Stop, finish
 from jaxprec.fem.space import MovedMesh
 from jaxprec.functions import Pieces
+from jaxprec.marching.runge_kutta import AMPLIFIED
 from jaxprec.system import System
 from jaxprec.typing import Header
 
@@ -52,6 +53,7 @@ class Refine(Settings, Method):
         """With why it stopped, and if its `error` misses the tolerance, advice on the `limit` and a warning.
 
         A march's own `tol` is for its time steps, so the mesh's error draws a warning only at ten times that.
+        A miss is a failure, unless the user has fixed what limits the accuracy.
         """
         error = iterate.report["goal_error" if self.goal else "error"]
         if stopped == "tolerance" and error is not None and error <= self.target:
@@ -61,6 +63,11 @@ class Refine(Settings, Method):
         is_alarming = error is not None and error > min(advice.ALARMING, 10 * (of_steps or np.inf))
         warnings = (advice.warning(error, tol, limit),) if self.tol is not None or is_alarming else ()
         stopped = "steps" if stopped == "steps" else "stalled"
+        is_limited_by_user = (
+            stopped == "steps" or not self.refines or limit in (advice.CHORDS, advice.TIME_STEP)
+        )
+        if tol and warnings and not is_limited_by_user:
+            return replace(iterate, stopped=stopped, failure=warnings[0]).reporting(advice=limit)
         return replace(iterate, stopped=stopped, warnings=warnings).reporting(advice=limit)
 
     def divides(self, system: System) -> bool:
@@ -79,4 +86,9 @@ class Refine(Settings, Method):
 
     def _answer(self, rounds: Rounds) -> Steps:
         answer, stopped, limit = yield from rounds.run()
-        return self.judged(answer, limit or rounds.limit(answer), stopped)
+        answer = self.judged(answer, limit or rounds.limit(answer), stopped)
+        return replace(answer, failure=answer.failure or self._missed_by_steps(answer))
+
+    def _missed_by_steps(self, answer: Iterate) -> str | None:
+        tol, error = self.march and self.march.tol, answer.report.get("time_error")
+        return AMPLIFIED.format(error, tol) if tol and error and error > 1.5 * tol else None

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxprec import fem
-from jaxprec.adapt import advice, chords, degrees, estimate, indicators
+from jaxprec.adapt import advice, chords, degrees, estimate, narrow
 from jaxprec.adapt.degrees import Marching, Solved
+from jaxprec.adapt.layout import Layout
 from jaxprec.core import Iterate, Problem, State, Stop, finish, interim
 from jaxprec.core.iterate import ratio
 from jaxprec.direct import Direct, Iterated
@@ -28,6 +29,8 @@ from jaxprec.typing import PyTree
 Outcome = tuple[Iterate, Stop, str | None]
 """The answer, why the rounds ended, and what limits them if that is not the mesh or the time step."""
 
+EPS = np.finfo(float).eps
+
 Solving = Generator[Iterate, None, Solved]
 
 
@@ -41,6 +44,7 @@ class Settings:
         preconditioner: for the system as it is stated.
         march: if the system depends on time.
         refines: whether the mesh or the grid may be refined.
+        resolves: whether the mesh is first refined where the data are too narrow for it.
         aim: the tolerance if the user gave none.
         margin: the factor by which the estimate must be below the tolerance.
         most: the degrees that are added at most, in 1D and otherwise.
@@ -56,6 +60,7 @@ class Settings:
     march: Marching | None = None
     _: KW_ONLY
     refines: bool = False
+    resolves: bool = False
     aim: float = 1e-6
     margin: float = 1.5
     most: tuple[int, int] = (15, 9)
@@ -145,9 +150,21 @@ class Rounds(ABC):
         if not isinstance(self.system.discretisation, fem.Discretisation):
             return np.zeros(0, int)
         with self.problem.clock.phase("estimating"):
-            return indicators.hidden_loads(
-                self.system, self.settings.march.times[0] if self.settings.march else 0.0
-            )
+            return narrow.hidden_loads(self.resolved, self._start_time)
+
+    @cached_property
+    def resolved(self) -> System:
+        """The system on a mesh whose cells are bisected where its data are too narrow for them."""
+        return self.resolving.refined if self.settings.resolves else self.system
+
+    @cached_property
+    def resolving(self) -> Layout:
+        with self.problem.clock.phase("refining"):
+            return narrow.resolved(self.system, self._start_time, at_vertices=not self.settings.refines)
+
+    @property
+    def _start_time(self) -> float:
+        return self.settings.march.times[0] if self.settings.march else 0.0
 
     @property
     def of_time(self) -> np.ndarray:
@@ -160,6 +177,20 @@ class Rounds(ABC):
     def of_shape(self) -> np.ndarray:
         """Each field's error from straight cells on a curved boundary."""
         return self.shape.errors if self.shape else np.zeros(len(self.system.dofs.fields))
+
+    @cached_property
+    def of_rounding(self) -> np.ndarray:
+        """Each field's error from rounding, if its variation is real but tiny beside its offset."""
+        first, dofs = self.first, self.system.dofs
+        norms, spreads = dofs.rms(first.snapshots), dofs.spreads(first.snapshots)
+        is_tiny = spreads < 1e-6 * norms
+        if not is_tiny.any():
+            return np.zeros(len(norms))
+        noise = 100 * EPS * norms
+        if first.inverse:
+            signs = np.random.default_rng(0).choice([-EPS, EPS], self.system.size)
+            noise = dofs.rms(first.inverse.solve(signs * (abs(first.inverse.matrix) @ abs(first.values[0]))))
+        return ratio(np.where(is_tiny & (spreads > 100 * noise), 30 * EPS * norms, 0), spreads)
 
     def measure_shape(self) -> None:
         """After a round, solve on rounded cells too, if straight ones seem to stand for a curved boundary.
@@ -191,7 +222,7 @@ class Rounds(ABC):
         """The error from the mesh below which nothing is gained, as others remain."""
         settings = self.settings
         are_steps_given = settings.march and settings.steps_of(1.0) is settings.march
-        remaining = np.hypot(self.of_shape, self.of_time * bool(are_steps_given)).max()
+        remaining = np.hypot(self.of_shape, self.of_time * bool(are_steps_given) + 3 * self.of_rounding).max()
         return max(float(remaining) / 3, estimate.ROUNDING)
 
     def verdict(self, errors: np.ndarray) -> Stop | None:
@@ -235,6 +266,8 @@ class Rounds(ABC):
         report = answer.report
         if report["error"] is None:
             return "The error was not estimated, as one degree more would be too large. A tol= asks for it."
+        if self.of_rounding.max() > report["error"] / 2:
+            return advice.OFFSET
         if (report["geometry_error"] or 0) > report["error"] / 2:
             return advice.CHORDS
         if (report["time_error"] or 0) > report["error"] / 2:
@@ -253,7 +286,7 @@ class Rounds(ABC):
         return last.system
 
     def _total(self, errors: np.ndarray, margin: float = 1.0) -> np.ndarray:
-        return np.hypot(margin * np.hypot(errors, self.of_shape), self.of_time)
+        return np.hypot(margin * np.hypot(errors, self.of_shape), self.of_time + self.of_rounding)
 
     def _own_state(self) -> State:
         self._solves += 1

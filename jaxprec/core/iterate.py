@@ -38,6 +38,7 @@ class Iterate:
         scales: for each field, the size that the loss divides it by.
         report: entries for the Report, by the names of its attributes.
         warnings: for the user, if this is the final iterate.
+        failure: why it breaks a tolerance that the user gave, for which `solve` raises an error.
         inverse: the approximate inverse that the method used last, and
         preconditioner: its P.
         args: what an inverse problem has recovered.
@@ -57,6 +58,7 @@ class Iterate:
     scales: np.ndarray | None = None
     report: Header = dataclasses.field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    failure: str | None = None
     inverse: ForwardSubstitution | None = dataclasses.field(default=None, metadata=TRANSIENT)
     preconditioner: Preconditioner | None = dataclasses.field(default=None, metadata=TRANSIENT)
     args: Values = dataclasses.field(default_factory=dict, metadata=TRANSIENT)

@@ -55,7 +55,8 @@ def eigenmodes(
     pencil = Pencil.of(stiffness, mass)
     clock = Clock({"assembly": stiffness.seconds + mass.seconds})
     with clock.phase("solving"):
-        values, vectors = _real(*nearest(pencil.K, pencil.M, int(k), None if shift is None else float(shift)))
+        target = None if shift is None else float(shift)
+        values, vectors = _real(*nearest(pencil.K, pencil.M, int(k), target, pencil.by_form(stiffness)))
     vectors = pencil.basis @ (vectors / np.sqrt(abs((vectors * (pencil.product @ vectors)).sum(axis=0))))
     report = Report(
         stopped="direct",

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
 
-from jaxprec import fdm, linalg
+from jaxprec import fdm, fem, linalg
 from jaxprec.errors import InputError
 from jaxprec.system import System
 
@@ -50,6 +51,19 @@ class Pencil:
         if not M.count_nonzero():
             raise InputError("The mass is zero on all the unknowns that are free.")
         return cls(K, M, Z, product)
+
+    def by_form(self, stiffness: System) -> Callable[[np.ndarray], np.ndarray] | None:
+        """X to K X through a linear weak form, in which a rigid motion cancels before it is multiplied."""
+        if not (isinstance(stiffness.discretisation, fem.Discretisation) and stiffness.is_linear):
+            return None
+        is_free = stiffness.discretisation.constraints.row_of == np.arange(stiffness.size)
+
+        def product(X: np.ndarray) -> np.ndarray:
+            large = 2.0**200  # beside which the loads vanish
+            residuals = np.stack([stiffness.residual(large * x) for x in (self.basis @ X).T], axis=1)
+            return residuals[is_free] / large
+
+        return product
 
 
 def _check(stiffness: System, mass: System) -> None:

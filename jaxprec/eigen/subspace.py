@@ -7,11 +7,13 @@ from collections.abc import Callable
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
-from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs
+from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs, splu
 
 from jaxprec import linalg, memory
 from jaxprec.errors import DivergenceError, InputError, SingularError
-from jaxprec.linalg.exact import LU
+from jaxprec.linalg.exact import LU, factor
+
+Product = Callable[[np.ndarray], np.ndarray]
 
 SPARE = 4  # eigenvalues that are found beyond those asked for
 DENSE = 100  # unknowns, up to which the operator is written out
@@ -20,8 +22,19 @@ MOVES = 8  # of σ, away from an eigenvalue
 RESTARTS = 300
 
 
-def nearest(K: sp.csr_array, M: sp.csr_array, k: int, shift: float | None) -> tuple[np.ndarray, np.ndarray]:
-    """k eigenvalues and their vectors (n, k), in no order. With no `shift`, the lowest or those nearest 0."""
+def nearest(K: sp.csr_array, M: sp.csr_array, k: int, shift: float | None, product: Product | None) -> tuple[np.ndarray, np.ndarray]:
+    """k eigenvalues and their vectors (n, k), in no order. With no `shift`, the lowest or those nearest 0.
+
+    A `product` with K that rounds less than the matrix tells a slender body's lowest modes from its rigid ones.
+    """
+    stiffness, mass = (2.0 ** np.frexp(abs(A).max())[1] for A in (K, M))
+    scaled = product and (lambda X: product(X) / stiffness)
+    values, vectors = _nearest(K / stiffness, M / mass, k, shift and shift * mass / stiffness, scaled)
+    return values * (stiffness / mass), vectors
+
+
+def _nearest(K: sp.csr_array, M: sp.csr_array, k: int, shift: float | None, product: Product | None) -> tuple[np.ndarray, np.ndarray]:
+    """For matrices of about unit size, as ARPACK's tolerance is absolute for small numbers."""
     has_mass = abs(M).sum(axis=0) > 0
     finite = int(has_mass.sum() - (~has_mass & (K.diagonal() == 0)).sum())  # less one for each multiplier
     if k > finite:
@@ -37,7 +50,7 @@ def nearest(K: sp.csr_array, M: sp.csr_array, k: int, shift: float | None) -> tu
         if factors is None:
             offset = max(100 * offset, 1e-11 * scale)
         else:
-            values, vectors = _pairs(K, M, factors, target - offset, has_mass, count)
+            values, vectors = _pairs(K, M, factors, target - offset, has_mass, count, product)
             gaps = abs(values - (target - offset))
             if gaps.min() > SPREAD * gaps.max():
                 chosen = np.argsort(abs(values - target), kind="stable")[:k]
@@ -60,20 +73,28 @@ def _factors(A: sp.csr_array) -> LU | None:
 def _below(K: sp.csr_array, M: sp.csr_array, scale: float) -> tuple[float, LU | None]:
     """A σ of zero or less with no eigenvalue below it: by Sylvester's law, one with no negative pivot."""
 
-    def is_below(factors: LU | None) -> bool:
-        own = factors and factors.factors.superlu  # whose pivots tell nothing if it has exchanged rows
-        return bool(own and ((own.perm_r != own.perm_c).any() or (own.U.diagonal() > 0).all()))
-
-    if is_below(at_zero := _factors(K)):
-        return 0.0, at_zero
-    for sigma in -scale * np.r_[1e-11, 1e-8, 10.0 ** np.arange(-6, 7)]:
-        if is_below(factors := _factors(K - sigma * M)):
+    for sigma in -scale * np.r_[0, 1e-11, 1e-8, 10.0 ** np.arange(-6, 7)]:
+        factors = _factors(K - sigma * M)
+        if factors and _is_definite(factors):
             return sigma, factors
-    return 0.0, at_zero  # the mass is indefinite, and no eigenvalue is the lowest
+    return 0.0, _factors(K)  # the mass is indefinite, and no eigenvalue is the lowest
+
+
+def _is_definite(factors: LU) -> bool:
+    """Of a symmetric matrix. Pivots tell only if no rows were exchanged, which a definite one never needs."""
+    if not (factors.matrix.diagonal() > 0).all():
+        return False
+    own = factors.factors.superlu
+    if (own.perm_r != own.perm_c).any():
+        try:
+            own = factor(splu, factors.matrix.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0)
+        except SingularError:
+            return False
+    return bool((own.perm_r == own.perm_c).all() and (own.U.diagonal() > 0).all())
 
 
 def _pairs(
-    K: sp.csr_array, M: sp.csr_array, factors: LU, sigma: float, has_mass: np.ndarray, count: int
+    K: sp.csr_array, M: sp.csr_array, factors: LU, sigma: float, has_mass: np.ndarray, count: int, product: Product | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """At least `count` pairs. The iteration sees only the unknowns that have mass, each scaled by it."""
     sizes = np.sqrt(abs(M).sum(axis=0)[has_mass])[:, None]
@@ -87,19 +108,23 @@ def _pairs(
     T = V.T @ (sizes * X[has_mass])
     X = np.linalg.lstsq(T.T, X.T, 0)[0].T
     A, B = X.T @ (K @ X), X.T @ (M @ X)
-    if (
-        _is_symmetric(B)
-        and (_is_symmetric(K) or _is_symmetric(B @ T, 1e-7))
-        and np.linalg.eigvalsh(B).min() > 0
-    ):
+    is_symmetric = _is_symmetric(B) and (_is_symmetric(K) or _is_symmetric(B @ T, 1e-7))
+    is_symmetric = is_symmetric and np.linalg.eigvalsh(B).min() > 0
+    if is_symmetric:
         values, shares = scipy.linalg.eigh((A + A.T) / 2, B)  # Rayleigh and Ritz: orthogonal in the mass
     else:
         inverses, shares = np.linalg.eig(T)
         values = sigma + 1 / inverses
     vectors = X @ shares
     rounding = np.finfo(float).eps * (abs(vectors) * (abs(K) @ abs(vectors))).sum(axis=0)
-    is_rigid = abs(values * (vectors.conj() * (M @ vectors)).sum(axis=0)) <= rounding
-    return np.where(is_rigid & (sigma != 0), 0, values), vectors
+    rounding /= abs((vectors.conj() * (M @ vectors)).sum(axis=0))
+    if product and is_symmetric and (abs(values) < 1e6 * rounding).any():
+        A = vectors.T @ product(vectors)
+        values, shares = np.linalg.eigh((A + A.T) / 2)
+        vectors = vectors @ shares
+        largest = max(abs(values).max(), rounding.max())
+        rounding = rounding.max() ** 2 / largest + 100 * np.finfo(float).eps * largest
+    return np.where((abs(values) <= rounding) & (sigma != 0), 0, values), vectors
 
 
 def _dominant(apply: Callable[[np.ndarray], np.ndarray], size: int, count: int) -> np.ndarray:

@@ -154,10 +154,14 @@ class ForwardSubstitution:
 
     @staticmethod
     def iterating(inverse: Solver, tol: float, rough: bool = False) -> Solver:
-        """A Krylov iteration with a rough `inverse`."""
-        return lambda row, b: krylov.solve(
-            lambda x: inverse(row, row.matrix @ x), inverse(row, b), tol, rough
-        )
+        """A Krylov iteration with an approximate `inverse`. Unless `rough`, its true residual is checked."""
+
+        def solve(row: Jacobians, b: np.ndarray) -> np.ndarray:
+            if rough:
+                return krylov.solve(lambda x: inverse(row, row.matrix @ x), inverse(row, b), tol, rough)
+            return krylov.checked(row.matrix, lambda x: inverse(row, x), b, tol)
+
+        return solve
 
     def noise(self, values: np.ndarray) -> np.ndarray:
         """A sample (N,) of the rounding error in a solution of this size."""

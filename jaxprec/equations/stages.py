@@ -57,8 +57,7 @@ class Semidiscrete:
     def __init__(self, system: System, time: float) -> None:
         self.system, self.orders = system, 1 + max(system.evolution.orders)
         assert system.discretisation is not None
-        forms, constraints = system.discretisation.forms, system.discretisation.constraints
-        self.reads_time = any(f.depends_on_time() for f in forms) or constraints.depend_on_time()
+        self.reads_time = system.discretisation.reads_time
         self._zeros, self._time = np.zeros((3, system.size)), time
         self._load = lru_cache(32)(self._at_zero)
         is_fixed = system.is_linear and system.has_fixed_tangent

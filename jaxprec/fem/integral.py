@@ -140,9 +140,10 @@ class Integral:
         residuals, _ = self.basis.tested(self.cells.side, list(map(points.pulled, flux)), None)
         return total.at[self.cells.unknowns].add(residuals)
 
-    def loads(self, inputs: ResidualArgs, shape: Element, xi: np.ndarray) -> np.ndarray:
-        """On the host, a zero state's flux in size times the cell's, (k, q, fields), at other points.
+    def data(self, inputs: ResidualArgs, shape: Element, xi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sizes of the loads (k, q, fields) and of the coefficients (k, q) at other points, on the host.
 
+        They are a zero state's flux and its derivative, times the cell's size.
         `xi` has the shape of the basis's own, and `shape` is the mesh's element.
         """
         values, slopes = shape.tabulate(xi)
@@ -156,16 +157,20 @@ class Integral:
             inputs, derivatives=inputs.derivatives[: len(inputs.states)]
         )  # whose kernel is compiled
         count, size = len(self.cells.side), self._length // xi.shape[1]
-        parts = []
+        loads, coefficients = [], []
         for start in range(0, count, size):
-            cells = jax.tree.map(
-                partial(np.take, indices=start + np.arange(size), axis=0, mode="clip"), self.cells
+            take = partial(np.take, indices=start + np.arange(size), axis=0, mode="clip")
+            flux, tangent = jax.device_get(self._flux(jax.tree.map(take, self.cells), inputs, basis))
+            used = size * xi.shape[1]
+            loads.append(np.stack([abs(own[:used, 0]).max(axis=-1) for own in flux], axis=-1))
+            coefficients.append(
+                sum(abs(own[:used]).reshape(used, -1).sum(axis=1) for own in jax.tree.leaves(tangent))
             )
-            flux = self._flux(cells, inputs, basis)[0]
-            parts.append(
-                np.stack([abs(np.asarray(own)[: size * xi.shape[1], 0]).max(axis=-1) for own in flux], -1)
-            )
-        return np.nan_to_num(np.concatenate(parts).reshape(-1, xi.shape[1], len(self.form.fields))[:count])
+        shape_of_points = -1, xi.shape[1]
+        return (
+            np.nan_to_num(np.concatenate(loads).reshape(*shape_of_points, len(self.form.fields))[:count]),
+            np.nan_to_num(np.concatenate(coefficients).reshape(shape_of_points)[:count]),
+        )
 
     def _terms(self, cells: Cells, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array | None]:
         """The residuals of some cells, and if `inputs` has derivatives their matrices."""

@@ -16,7 +16,7 @@ from jaxprec.functions import Interpolated
 from jaxprec.implicit import levels
 from jaxprec.implicit.equations import Equations, tabulated
 from jaxprec.implicit.host import Host
-from jaxprec.implicit.model import Model, Parts
+from jaxprec.implicit.model import Model, Parts, require_digits
 from jaxprec.linalg.arrays import placed
 from jaxprec.methods import March
 from jaxprec.solution import Report, Solution
@@ -135,7 +135,8 @@ class Solve:
 
     def _solved(self, parts: Parts, changes: Values, guess: jax.Array | None) -> tuple[jax.Array, PyTree]:
         """The values (levels, N), and with a geometry the cells' nodes and the unknowns' points."""
-        values = jnp.atleast_2d(self._values(parts, changes, guess))
+        with jax.default_matmul_precision("highest"):
+            values = jnp.atleast_2d(self._values(parts, changes, guess))
         if not (parts.geometry and parts.followers):
             return values, None
         parts = jax.lax.optimization_barrier(parts)
@@ -157,6 +158,8 @@ class Solve:
         )
         if times is None:
             return levels.steady(equations, start[1] if guess is None else guess)
+        if system.discretisation and system.discretisation.reads_time:
+            require_digits("time steps", abs(times[1:]), np.diff(times))
         history = first_history(start, self._depth)
         is_bare = np.isin(system.dofs.field_of_unknown, system.evolution.without_initial())
         needed = np.union1d(self._kept, [1, 2] if is_bare.any() and not self._kept[0] else []).astype(int)

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
+from jax.extend.core import Jaxpr
 from jax.tree_util import Partial
 
 from jaxprec import fem
@@ -23,6 +23,7 @@ from jaxprec.system import Args, Discretisation, Parameter, System, Unknown, exa
 from jaxprec.system.args import current, replaced
 from jaxprec.system.complex_valued import ComplexSystem
 from jaxprec.system.field import Values
+from jaxprec.tracing import evaluated, parts_of
 from jaxprec.typing import Numbers, PyTree
 
 
@@ -33,6 +34,16 @@ class Parts(NamedTuple):
     args: Values
     geometry: Geometry | None
     followers: Followers | None
+
+
+def require_digits(what: str, positions: np.ndarray, sizes: np.ndarray) -> None:
+    """Refuse a precision whose rounding would move cells or time steps by a good part of their sizes."""
+    shifts = np.finfo(jnp.result_type(float)).eps * positions / sizes
+    if np.median(shifts) > 5e-3 or shifts.max() > 1:
+        raise InputError(
+            f"The {what} are too small beside their distance from 0 for {jnp.result_type(float)}. Move the "
+            'origin near them, or use float64: jax.config.update("jax_enable_x64", True).'
+        )
 
 
 class Model:
@@ -54,6 +65,8 @@ class Model:
     def parts(self) -> Parts:
         """On the device, in the present precision."""
         if (dtype := jnp.result_type(float)) not in self._by_precision:
+            corners = self.interpolant.mesh.points[self.interpolant.mesh.cells]
+            require_digits("cells", abs(corners).max(axis=(1, 2)), np.ptp(corners, axis=1).max(axis=1))
             self._by_precision[dtype] = placed(self._parts)
         return self._by_precision[dtype]
 
@@ -96,12 +109,12 @@ class Model:
         if not isinstance(example, np.ndarray) or example.shape:
             raise InputError(f"The arg {name!r} is not one number at a point, so it cannot be a function.")
         traced = jax.make_jaxpr(lambda x: jnp.asarray(function(x), float))(jnp.zeros(space))
-        if traced.out_avals[0].size != 1:
-            raise InputError(
-                f"The arg {name!r} must map a point to one number, not to {traced.out_avals[0]}."
-            )
+        program, constants = parts_of(traced)
+        result: PyTree = program.outvars[0].aval
+        if result.size != 1:
+            raise InputError(f"The arg {name!r} must map a point to one number, not to {result}.")
         if jax.tree_util.all_leaves([function]):
-            function = Partial(partial(_run, traced.jaxpr), traced.consts)
+            function = Partial(partial(_run, program), constants)
         return _Function(function, space)
 
 
@@ -118,7 +131,7 @@ class _Function:
 
 
 def _run(program: Jaxpr, constants: list[jax.Array], x: jax.Array) -> jax.Array:
-    return jaxpr_as_fun(ClosedJaxpr(program, constants))(x)[0]
+    return evaluated(program, constants, [x])[0]
 
 
 def _typed(arg: PyTree, example: PyTree) -> PyTree:

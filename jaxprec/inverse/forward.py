@@ -10,10 +10,12 @@ import jax
 import numpy as np
 import scipy.sparse as sp
 
-from jaxprec.core import Iterate, Method, Problem, State, Steps, interim
+from jaxprec.adapt.degrees import restated
+from jaxprec.adapt.refine import Refine
+from jaxprec.core import Iterate, Method, Problem, State, Steps, finish, interim
 from jaxprec.equations import Assembler, ForwardSubstitution, Jacobians
 from jaxprec.errors import DivergenceError, InputError
-from jaxprec.functions import stacked
+from jaxprec.functions import Raised, stacked
 from jaxprec.implicit.function import Solve, differentiable
 from jaxprec.inverse.observations import Observations
 from jaxprec.inverse.parameters import Parameters, ends, parameters_of, values_at
@@ -39,6 +41,7 @@ class ForwardModel:
     problem: Problem
     march: March | None
     parameters: Parameters
+    observations: Observations
     groups: list[tuple[sp.csr_array, np.ndarray]]  # for each measured component, its sampling and its values
 
     @classmethod
@@ -49,7 +52,7 @@ class ForwardModel:
         groups = [(matrix, values[np.isfinite(values)]) for matrix, values in pairs if matrix.shape[0]]
         if march:
             problem = replace(problem, causality=march.causality or 0.0, coupled=march.coupled is not False)
-        return cls(problem, march, parameters, groups)
+        return cls(problem, march, parameters, observations, groups)
 
     def solve(
         self, weights: np.ndarray, last: Trial | None, method: Method, state: State
@@ -116,6 +119,20 @@ class ForwardModel:
             Rows.of(M, residuals + M @ weights)
             for M, residuals in zip(matrices, trial.residuals, strict=True)
         ]
+
+    def against_pde(self, trial: Trial) -> Trial:
+        """With the residuals of the PDE's own solution, as nearly as higher degrees find that."""
+        method = Refine(march=self.march and March(self.march.times), aim=1e-5, ceiling=3e6)
+        problem = restated(self.problem, trial.problem.system)
+        answer = finish(method.run(problem, Iterate(np.zeros(0)), State()))
+        assert isinstance(answer.field, Raised)
+        points, observed = self.observations.points, self.observations.values
+        values = answer.field.on_host(points[:, : problem.system.dofs.dim])
+        if answer.pieces:
+            levels, shares = answer.pieces.shares(points[:, -1])
+            values = shares[0, :, None] @ np.take_along_axis(values, np.asarray(levels)[..., None], axis=1)
+        misses = (observed - values[:, 0]).T
+        return replace(trial, residuals=[own[np.isfinite(own)] for own in misses if np.isfinite(own).any()])
 
     @cached_property
     def _solve(self) -> Solve:

@@ -22,6 +22,10 @@ from jaxprec.system.field import Values
 CONVERGED = 0.2  # the length of the last step, in standard deviations of the answer
 SHARES = 3.0 ** -np.arange(15)  # of a step, to try in turn
 
+UNSETTLED = (
+    "The inversion {} before the unknowns settled. Give better guesses, and positive=True where it holds."
+)
+
 logger = logging.getLogger("jaxprec")
 
 
@@ -99,12 +103,18 @@ class Invert(Method):
         last = yield from forward.solve(trial.weights, trial, method, state.child("last"))
         answer = yield from forward.answer(forward.assessed(last, method), method, state.child("last answer"))
         doubts = _doubts(forward, last, stopped, deviations / prior.deviations)
-        if prior.shapes.size:
-            with problem.clock.phase("inverting"):
-                spread = prior.spread(forward.linearised(trial), trial.weights)
-            answer = replace(answer, args=_with_error_bars(forward.parameters, answer.args, spread))
-            deviations = np.linalg.norm(spread, axis=1)
-        return replace(answer, stopped=stopped, warnings=(*answer.warnings, *doubts)).reporting(
+        with problem.clock.phase("inverting"):
+            data = forward.linearised(trial)
+            spread = prior.spread(data, trial.weights) if prior.shapes.size else np.diag(deviations)
+            corrected = forward.linearised(forward.against_pde(trial))
+            bias = prior.posterior(corrected)[0] - prior.posterior(data)[0]
+        spread = np.c_[spread, bias]
+        deviations = np.linalg.norm(spread, axis=1)
+        answer = replace(answer, args=_with_error_bars(forward.parameters, answer.args, spread, prior))
+        failure = UNSETTLED.format("stalled") if stopped == "stalled" else answer.failure
+        return replace(
+            answer, stopped=stopped, warnings=(*answer.warnings, *doubts), failure=failure
+        ).reporting(
             noise=prior.noise.tolist(),
             deviations=_in_units(forward.parameters, last.weights, deviations),
             **self.observations.counts,
@@ -157,11 +167,8 @@ def _noise(observations: Observations) -> tuple[np.ndarray, np.ndarray]:
 
 def _doubts(forward: ForwardModel, last: Trial, stopped: str, remaining: np.ndarray) -> Iterator[str]:
     """`remaining` is the share of each weight's deviation in the prior that the data have left."""
-    if stopped != "tolerance":
-        yield (
-            f"The inversion {'stalled' if stopped == 'stalled' else 'took all its iterations'} before the "
-            "unknowns settled. Give better guesses, and positive=True where it holds."
-        )
+    if stopped == "steps":
+        yield UNSETTLED.format("took all its iterations")
     pairs = zip(forward.groups, last.residuals, strict=True)
     if all(0 < 0.95 * observed.std() < np.sqrt(np.mean(r**2)) for (_, observed), r in pairs):
         yield "The solution fits the observations no better than their mean. Check the form and the units."
@@ -170,10 +177,14 @@ def _doubts(forward: ForwardModel, last: Trial, stopped: str, remaining: np.ndar
             yield f"The observations do not determine {name!r}: other values fit them as well."
 
 
-def _with_error_bars(parameters: Parameters, args: Values, spread: np.ndarray) -> Values:
+def _with_error_bars(parameters: Parameters, args: Values, spread: np.ndarray, prior: Prior) -> Values:
     """`spread` is a root of the covariance of all the weights."""
-    parts = zip(parameters, np.split(spread, ends(parameters)), strict=False)
-    return args | {name: replace(args[name], root=rows) for name, rows in parts if callable(args[name])}
+    before = np.linalg.inv(replace(prior, noise=np.zeros(0)).posterior([])[1])
+    parts = zip(parameters, *(np.split(root, ends(parameters)) for root in (spread, before)), strict=False)
+    fields = {
+        name: replace(args[name], root=root, prior=own) for name, root, own in parts if callable(args[name])
+    }
+    return args | fields
 
 
 def _in_units(parameters: Parameters, weights: np.ndarray, deviations: np.ndarray) -> dict[str, float]:

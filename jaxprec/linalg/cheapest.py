@@ -37,11 +37,11 @@ def multigrid_if_cheaper(A: sp.csr_array, points: np.ndarray, components: np.nda
             P = amg(A, points=points, components=components)
             is_good = krylov.converges(lambda x: solve_on_host(P, A @ x), A.shape[0])
     except UNSUITED:
-        if _cannot_factor(A):
+        if cannot_factor(A):
             raise
         return None
-    return P if is_good or _cannot_factor(A) else None
+    return P if is_good or cannot_factor(A) else None
 
 
-def _cannot_factor(A: sp.csr_array) -> bool:
+def cannot_factor(A: sp.csr_array) -> bool:
     return memory.factor_bytes(A, memory.cut_width(A)) > memory.limit()

@@ -29,14 +29,25 @@ class Cycle:
         backward: its transpose.
         allowed: the iterations for one solve, beyond which it is given up.
         taken: the most that a solve has needed.
+        trusted: the least tolerance at which it is known to be blind to no error.
     """
 
     forward: Solve
     backward: Solve
     allowed: float = np.inf
     taken: float = 0.0
+    trusted: float = 0.0
 
     def solve(self, A: sp.csr_array, b: np.ndarray, transposed: bool, tol: float) -> np.ndarray:
+        """It raises `DivergenceError` if it is too slow, or fails to recover a given solution."""
+        if tol < self.trusted:
+            given = 1 + np.random.default_rng(0).uniform(size=len(b))
+            if not abs(self._iterated(A, A @ given, False, tol) - given).max() < 1e3 * tol:
+                raise DivergenceError("The iteration overlooks some errors.")
+            self.trusted = tol
+        return self._iterated(A, b, transposed, tol)
+
+    def _iterated(self, A: sp.csr_array, b: np.ndarray, transposed: bool, tol: float) -> np.ndarray:
         columns = b.size // len(b)
         count = 0
 
@@ -92,6 +103,7 @@ class LinearSolver:
         lineage: through which a matrix is factored on the pattern of an earlier one.
         avoids_jax: for use inside a callback, where JAX must not be called.
         slowdown: an earlier matrix's multigrid cycle serves until it takes this many times its iterations.
+        contrast: on a component's diagonal, above which a cycle must first recover a given solution.
         multigrid: the latest, for a report.
     """
 
@@ -100,13 +112,24 @@ class LinearSolver:
     lineage: Lineage = field(default_factory=Lineage)
     avoids_jax: bool = False
     slowdown: float = 2.5
+    contrast: float = 1e4
     multigrid: AMG | None = None
     _latest: tuple[Cycle, sp.csr_array] | None = None
 
     def inverse(self, A: sp.csr_array, cycle: Cycle | None = None) -> Inverse:
         """A `cycle` that the caller has is tried first."""
-        methods = self._methods(A, cycle)
+        methods = (self._doubted(method, A) for method in self._methods(A, cycle))
         return Inverse(A, next(methods), methods)
+
+    def _doubted(self, method: Cycle | exact.LU, A: sp.csr_array) -> Cycle | exact.LU:
+        """A stiff body in a far softer one can drift, and leave no residual that rounding does not hide."""
+        if isinstance(method, Cycle):
+            diagonal = abs(A.diagonal())
+            is_free = (diagonal != 0) & (diagonal != 1)
+            parts = (diagonal[is_free & (self.components == k)] for k in range(self.components.max() + 1))
+            has_contrast = any(len(part) and part.max() > self.contrast * part.min() for part in parts)
+            method.trusted = np.inf if has_contrast and not cheapest.cannot_factor(A) else 0.0
+        return method
 
     def _methods(self, A: sp.csr_array, given: Cycle | None) -> Iterator[Cycle | exact.LU]:
         if given:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -70,7 +71,7 @@ class RungeKuttaMarch:
             answer = finer.reporting(time_error=max(error, finer.report["time_error"]))
             if error <= self.tol / 2 or (gain < 2 and count > 1):
                 break
-        return replace(answer, warnings=(AMPLIFIED.format(error, self.tol),) * (error > self.tol))
+        return replace(answer, failure=AMPLIFIED.format(error, self.tol) if error > 1.5 * self.tol else None)
 
 
 @dataclass
@@ -191,7 +192,7 @@ class Run:
             pieces.combined(np.concatenate([part.values for part in segments]), times)[:, None]
             for pieces, segments in [
                 (Pieces(np.array(self.state["breaks"]), self.scheme.knots), self.state["segments"]),
-                (coarser.pieces, coarser.field.segments),
+                (coarser.pieces, cast(Any, coarser.field.segments)),
             ]
         )
         peak = self.state["peak"]

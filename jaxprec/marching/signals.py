@@ -6,7 +6,7 @@ A switch or a pulse shows there at its full size, however small its share in the
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -48,26 +48,26 @@ class Samples(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Signals:
-    """Those of a system's forms and Dirichlet values."""
+    """Those of a system's forms and Dirichlet values. An arg that is `varied` takes the part of the time."""
 
     forms: list[Frozen]
     values: list[Frozen]
     points: np.ndarray
     args: PointArgs
     data: PyTree  # the args' on the mesh, at the points
+    varied: str | None = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, system: System) -> Signals:
+    def of(cls, system: System, varied: str | None = None) -> Signals:
         discretisation, interpolant = system.discretisation, system.interpolant
         assert discretisation is not None and interpolant is not None
-        forms = [form.frozen for form in discretisation.forms if form.depends_on_time()]
+        forms = [form.frozen for form in discretisation.forms if varied or form.depends_on_time()]
         given = [condition.value for condition in discretisation.constraints.prescribed]
-        values: PyTree = [own.value for own in given if own.depends_on_time]
+        values: PyTree = [own.value for own in given if isinstance(own.value, Frozen)]
         mesh = interpolant.mesh
         points = mesh.geometry[np.random.default_rng(0).integers(len(mesh.cells), size=POINTS)].mean(axis=1)
-        return cls(
-            forms, values, points, *PointArgs.split(current(system.args), lambda: nearest(mesh, points))
-        )
+        args, data = PointArgs.split(current(system.args), lambda: nearest(mesh, points))
+        return cls(forms, values, points, args, data, varied)
 
     def at(self, times: np.ndarray) -> Samples:
         return Samples(*map(np.nan_to_num, over_rows(self, [times], TIMES)))
@@ -75,8 +75,9 @@ class Signals:
     def __call__(self, time: jax.Array) -> tuple[jax.Array, ...]:
         return jax.vmap(self._at_point, (None, 0, 0))(time, self.points, self.data)
 
-    def _at_point(self, time: jax.Array, x: jax.Array, data: PyTree) -> tuple[jax.Array, ...]:
-        args = self.args.at(x, data)
+    def _at_point(self, variable: jax.Array, x: PyTree, data: PyTree) -> tuple[jax.Array, ...]:
+        args = self.args.at(x, data) | ({self.varied: variable} if self.varied else {})
+        time = jnp.ones(()) if self.varied else variable
         calls: list[tuple[Frozen, PyTree]] = [(value, (args, x, time)) for value in self.values]
         for form in self.forms:
             *fields, at = form.example
@@ -86,8 +87,8 @@ class Signals:
         for function, arguments in calls:
             leaves = jax.tree.leaves(arguments)
             program = function.promoted(*arguments)
-            origins = [_Origin(is_timed=leaf is time) for leaf in leaves]
-            for name, signal in _signals(*parts_of(program.program), program.cast(leaves), origins):
+            origins = [_Origin(is_timed=leaf is variable) for leaf in leaves]
+            for name, signal in _signals(program.program, program.constants, program.cast(leaves), origins):
                 found[name].append(signal.ravel().astype(float))
         curves = jnp.array([_mixed([curve]) for curve in found["curves"]])
         return _mixed(found["switches"]), _mixed(found["signs"]), curves

@@ -149,7 +149,8 @@ class March(Method):
         answer = yield from networks.trained(march, inner, state)
         tol = getattr(inner, "tol", None) or self.tol
         if answer.report["error"] > (tol or 0.1):
-            return replace(answer, warnings=(OFF.format(answer.report["error"]),))
+            missed = OFF.format(answer.report["error"])
+            return replace(answer, warnings=(missed,), failure=missed if tol and self.inner is None else None)
         return answer
 
     def _by_windows(self, problem: Problem, iterate: Iterate, state: State) -> Steps:

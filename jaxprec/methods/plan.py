@@ -1,6 +1,6 @@
 """What `solve` runs: the user's method, or what `Auto` stands for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jaxprec import fem
 from jaxprec.adapt.refine import Refine
@@ -110,6 +110,8 @@ def _classical(auto: Auto, march: March | None, problem: Problem) -> Refine:
         keeps_steps=not is_current,
         goal=goal,
     )
+    may_divide = replace(method, refines=auto.refine and is_current).divides(system)
+    method = replace(method, resolves=may_divide)
     if goal and (march or system.ranges or not method.divides(system)):
         raise InputError(
             "goal= needs the adjoint of one steady system from fem.system, whose periodic sides no geometry= "

@@ -1,6 +1,5 @@
 """Levenberg-Marquardt in rounds, each on the target that the network's own residual gives it."""
 
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -14,6 +13,7 @@ from jaxprec.neural.fits import Fit, GlobalFit, LocalFit
 from jaxprec.neural.nets import LocalModel, Model
 from jaxprec.neural.objectives.scaling import scaled_model
 from jaxprec.neural.objectives.target import Target
+from jaxprec.shared_settings import Shared
 from jaxprec.typing import Header
 
 SAFETY = 0.8  # the share of the tolerance that training aims for. The rest is for sampling and Newton steps
@@ -78,7 +78,7 @@ class SecondOrder(Method):
                 best = fit if is_last_better else self._fit(problem, state["best"], start) or fit
                 return replace(best.iterate, stopped="stalled" if is_stalled else "steps")
             count = min(fit.round, self.steps - state["steps"])
-            with problem.clock.phase("training"), _one_blas_thread():
+            with problem.clock.phase("training"), _ONE_BLAS_THREAD:
                 model, memory, work = fit.improved(state["memory"], min(goal, error), count)
             state.update(model=model, memory=memory, steps=state["steps"] + count, work=state["work"] + work)
 
@@ -106,7 +106,7 @@ class SecondOrder(Method):
 
     def _fit(self, problem: Problem, model: Model, start: Iterate) -> Fit | None:
         """The network beside its target, unless either is not finite."""
-        with problem.clock.phase("residuals"), _one_blas_thread():
+        with problem.clock.phase("residuals"), _ONE_BLAS_THREAD:
             target = Target.of(problem, model, start, self.preconditioner)
             if np.isnan(target.iterate.loss):
                 return None
@@ -125,9 +125,6 @@ def _is_progress(error: float, before: float, goal: float) -> bool:
     return error < before * max(WORTHWHILE, min(goal / before, 1) ** 0.1)
 
 
-def _one_blas_thread() -> AbstractContextManager:
-    """BLAS's idle threads spin, and would take half the cores from the steps."""
-    return _thread_pools().limit(limits=1, user_api="blas")
-
-
 _thread_pools = cache(ThreadpoolController)
+# BLAS's idle threads spin, and would take half the cores from the steps.
+_ONE_BLAS_THREAD = Shared(lambda: _thread_pools().limit(limits=1, user_api="blas"))

@@ -62,12 +62,15 @@ class Trainer(Method):
             error = iterate.report.get("error")
             if self.tol and not (error is not None and error <= self.tol):
                 size = "an unknown amount" if error is None else f"{error:.1e}"
-                return replace(iterate, warnings=(DRIFTED.format(self.tol, size),)), carried
-            return replace(iterate, warnings=()), carried
+                missed = DRIFTED.format(self.tol, size)
+                return replace(iterate, warnings=(missed,), failure=None if self.steps else missed), carried
+            return replace(iterate, warnings=(), failure=None), carried
         is_short = iterate.stopped == "stalled" or (iterate.stopped == "steps" and self.steps is None)
         if is_short and (self.tol or iterate.report["error"] is None):
             missed = f"Training has not reached tol={second_order.tol:g}. {iterate.report['advice']}"
-            iterate = replace(iterate, warnings=(*iterate.warnings, missed))
+            iterate = replace(
+                iterate, warnings=(*iterate.warnings, missed), failure=missed if self.tol else None
+            )
         return iterate, carried
 
     def solver(self, problem: Problem) -> Solver:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +17,34 @@ from jaxprec.mesh import Mesh, curved
 from jaxprec.mesh.locate import nearest
 from jaxprec.parametric.leja import Polynomial
 from jaxprec.parametric.shape import Shape, moved_to
-from jaxprec.typing import Arrays, Header, Numbers
+from jaxprec.system.field import Values
+from jaxprec.typing import Arrays, Header, Numbers, PyTree
+
+REACH = 0.05  # in [-1, 1]: the distance over which a check's error fades from the estimate by a factor of e
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """The logarithm of each field's error: a smooth `trend`, raised near any check that exceeds it.
+
+    Attributes:
+        places: of the checks, (n, p), and
+        logarithms: of their errors, (n, fields).
+        measured: from a member's args to its own errors, for as long as the family's system is at hand.
+    """
+
+    trend: Polynomial
+    places: np.ndarray
+    logarithms: np.ndarray
+    measured: Callable[[Values], np.ndarray | None] | None = None
+
+    def __call__(self, place: Numbers) -> Numbers:
+        xp: PyTree = jnp if is_traced(place) else np
+        near = self.logarithms - abs(place - self.places).max(axis=1, keepdims=True) / REACH
+        return xp.vstack([self.trend(place), near]).max(axis=0)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"measured": None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +62,7 @@ class Expansion(Levels):
     kind = "expansion"
     modes: OnMesh
     factors: Polynomial
-    errors: Polynomial | None = None
+    errors: Estimate | None = None
     shape: Shape | None = None
     place: Numbers | None = None
 
@@ -82,7 +110,9 @@ class Expansion(Levels):
         header, arrays = self.modes.stored()
         arrays = files.prefixed("modes", arrays) | ({"mesh": self.modes.mesh.geometry} if self.shape else {})
         nodes = self.shape.nodes if self.shape else None
-        for name, polynomial in {"factors": self.factors, "errors": self.errors, "nodes": nodes}.items():
+        trend = self.errors.trend if self.errors else None
+        arrays |= {"checks": self.errors.places, "logarithms": self.errors.logarithms} if self.errors else {}
+        for name, polynomial in {"factors": self.factors, "errors": trend, "nodes": nodes}.items():
             arrays |= files.prefixed(name, vars(polynomial) if polynomial else {})
         return {"modes": header}, arrays
 
@@ -94,7 +124,12 @@ class Expansion(Levels):
         factors, errors, nodes = (files.under(name, arrays) for name in ("factors", "errors", "nodes"))
         modes = modes.on(moved_to(modes.mesh, arrays["mesh"])) if nodes else modes
         shape = Shape(modes.mesh, Polynomial(**nodes)) if nodes else None
-        return cls(modes, Polynomial(**factors), Polynomial(**errors) if errors else None, shape)
+        estimate = None
+        if errors:
+            trend = Polynomial(**errors)
+            places = arrays.get("checks", np.zeros((0, trend.degrees.shape[1])))
+            estimate = Estimate(trend, places, arrays.get("logarithms", trend.coefficients[:0]))
+        return cls(modes, Polynomial(**factors), estimate, shape)
 
     @property
     def _place(self) -> Numbers:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Generator
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
 
+import jax
 import numpy as np
 
 from jaxprec import memory
@@ -17,13 +18,15 @@ from jaxprec.core.iterate import ratio
 from jaxprec.elements import chebyshev
 from jaxprec.fem.geometry import Geometry
 from jaxprec.functions import Pieces, Raised
-from jaxprec.parametric.expansion import Expansion
+from jaxprec.marching.scan import Scan
+from jaxprec.marching.signals import Signals
+from jaxprec.parametric.expansion import Estimate, Expansion
 from jaxprec.parametric.leja import Leja, Polynomial
 from jaxprec.parametric.members import Members, naming, on_common_mesh, worst_of
 from jaxprec.parametric.shape import Shape
 from jaxprec.system import System
 from jaxprec.system.field import Values
-from jaxprec.system.ranges import RandomField, deviations_of, place_of, values_at
+from jaxprec.system.ranges import RandomField, Range, deviations_of, place_of, values_at
 
 MISSED = 3  # times the goal, by which the worst check may miss
 # A term that is small by chance can hide large ones. So while checks miss, smaller terms are followed up.
@@ -48,7 +51,7 @@ class SparseGrid(Method):
         method: for one member. Some members far apart choose the degree for all.
         aim: the error of a member, and of the interpolation, if the user gave no tolerance.
         most: members that are solved, if the system is steady and if it is marched.
-        checks: the other members, drawn at random, that the polynomial is held against.
+        checks: the other members, drawn at random, that the polynomial is held against, and as many corners.
     """
 
     handles = "ranges"
@@ -56,7 +59,7 @@ class SparseGrid(Method):
     _: KW_ONLY
     aim: float = 1e-5
     most: tuple[int, int] = (600, 200)
-    checks: int = 12
+    checks: int = 8
 
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         """Its state holds the polynomial's terms so far, and in the end the result alone."""
@@ -81,12 +84,10 @@ class _Growth:
         deviations = deviations_of(system.ranges)
         self.polynomial = Leja(deviations)
         origin = self.polynomial.origin
-        signs = np.random.default_rng(0).permuted(np.tile([[-1], [1]], (2, len(deviations))), axis=0)
-        corners = 0.9 * np.unique(signs, axis=0) * deviations.clip(max=1)
-        places = np.r_[[self.polynomial.node(origin)], corners]
+        places = np.r_[[self.polynomial.node(origin)], _corners(deviations, 4)]
         self.stated = system
         self.problem = on_common_mesh(self.method, problem, places)
-        self.method = replace(self.method, refines=False)
+        self.method = replace(self.method, refines=False, resolves=False)
         self.members, probes = Members.probed(self.method, self.problem, places)
         self.probe = probes[0]
         self.polynomial.add(
@@ -105,6 +106,8 @@ class _Growth:
         count = min(family.checks, 6 + 2 * len(deviations))
         draws = [own.draws(random, count) for own in system.ranges.values()]
         self.checks = [dict(zip(system.ranges, values, strict=True)) for values in zip(*draws, strict=True)]
+        ends = np.r_[_corners(deviations, family.checks) * np.isinf(deviations), _hidden(system)]
+        self.checks += [values_at(system.ranges, place) for place in np.unique(ends, axis=0) if place.any()]
         self.places = np.array([place_of(system.ranges, args) for args in self.checks])
 
     def run(self, terms: State) -> Generator[Iterate, None, Iterate]:
@@ -176,20 +179,29 @@ class _Growth:
                 self.problem.system.dofs, np.hypot(list(run.report["errors"].values()), distances)
             )
 
+        def own_errors(args: Values) -> np.ndarray | None:
+            with jax.enable_x64(True):
+                errors = assessed(args, np.asarray(place_of(self.problem.system.ranges, args))).report[
+                    "errors"
+                ]
+            return errors and np.array(list(errors.values()))
+
         found = list(map(assessed, self.checks, self.places))
-        worst, regression = worst_of(found), None
+        worst = worst_of(found)
         error, limit = worst.report["error"], self.probe.report["advice"] or VARIED
         if error is not None:
             errors = np.array([list(own.report["errors"].values()) for own in found])
-            regression = _regression(self.places, np.log(errors.clip(1e-16)))
+            logarithms = np.log(errors.clip(1e-16))
+            estimate = Estimate(_regression(self.places, logarithms), self.places, logarithms, own_errors)
+            function = replace(function, errors=estimate)
             ranges, place = self.problem.system.ranges, self.places[errors.max(axis=1).argmax()]
             has_field = any(isinstance(own, RandomField) for own in ranges.values())
             if has_field and (assessed(values_at(ranges, place), place).report["error"] or error) < error / 2:
                 limit = TRUNCATED
             elif miss > 2 * MISSED:
                 limit = VARIED
-        judge = replace(self.method, aim=MISSED * self.method.aim)
-        return self._answer(judge.judged(worst, limit, "tolerance"), replace(function, errors=regression))
+        judge = replace(self.method, aim=MISSED * self.method.aim, refines=limit is VARIED)
+        return self._answer(judge.judged(worst, limit, "tolerance"), function)
 
     def _answer(self, iterate: Iterate, function: Expansion) -> Iterate:
         pieces, march, count = self.members.pieces, self.method.march, len(function.factors.degrees)
@@ -202,6 +214,29 @@ class _Growth:
             pieces=pieces,
         )
         return iterate.reporting(members=count, time_steps=pieces and len(pieces.breaks) - 1)
+
+
+def _corners(deviations: np.ndarray, most: int) -> np.ndarray:
+    """Places at the ends of all the ranges: every such place, or else some at random."""
+    size = len(deviations)
+    signs = np.random.default_rng(0).permuted(np.tile([[-1], [1]], (most // 2, size)), axis=0)
+    if 2**size <= most:
+        signs = np.array(list(product([-1, 1], repeat=size)))
+    return np.unique(signs, axis=0) * deviations.clip(max=1)
+
+
+def _hidden(system: System) -> np.ndarray:
+    """Places where the equations do something along one range that a few members would not see."""
+    centre = values_at(system.ranges, np.zeros(len(deviations_of(system.ranges))))
+    shares = (1 - np.cos(np.linspace(0, np.pi, 13))) / 2
+    found = []
+    for name, own in system.ranges.items():
+        if isinstance(own, Range):
+            scan = Scan(Signals.of(system, name), np.array([own.low, own.high]), even=2**12)
+            probes = scan.probes(own.low, own.high - own.low, shares[::2], shares[1::2])
+            values = own.low + (own.high - own.low) * np.unique(probes.round(12))
+            found += [place_of(system.ranges, centre | {name: value}) for value in values[-2 * scan.few :]]
+    return np.reshape(found, (-1, len(deviations_of(system.ranges))))
 
 
 def _low_rank(terms: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:

@@ -38,6 +38,7 @@ class Checkpoints:
 
     Attributes:
         defaults: the version of the defaults that the run began with, which it keeps.
+        warnings: about saves that failed.
     """
 
     def __init__(self, folder: Path | None, interval: float) -> None:
@@ -45,6 +46,7 @@ class Checkpoints:
         self._stored: tuple[Header, Arrays] | None = None
         self._unsaved: tuple[State, History, dict[str, float], Lineage] | None = None
         self._written: Written = {}
+        self.warnings: list[str] = []
         self._parts, self.defaults = 0, DEFAULTS
         if folder is not None:
             folder.mkdir(parents=True, exist_ok=True)  # a folder that cannot be made should fail now
@@ -62,6 +64,7 @@ class Checkpoints:
         self._problem, method = problem, plan.method
         with problem.clock.phase("checkpoints"):
             self._fingerprint = fingerprint.of(plan.given, problem)
+            self._digests = fingerprint.digests(plan.given, problem)
         if self._stored is None:
             return State()
         header, arrays = self._stored
@@ -72,13 +75,16 @@ class Checkpoints:
             expected = self._fingerprint
             if header["version"] < 5:
                 expected = fingerprint.of(patch_runs.as_written(method, problem.system), problem)
-            if what := fingerprint.difference(header["fingerprint"], expected):
+            what = fingerprint.difference(header["fingerprint"], expected)
+            what = what or fingerprint.edited(header.get("digests"), self._digests)
+            if what:
                 raise migration.refusal(self._folder, what)
             self._parts, loader = (
                 header["parts"],
                 Loader(self._folder, problem.net, problem.system.interpolant, problem.ansatz),
             )
-            state = self._decode(header["state"], arrays, loader, {})
+            with files.understanding(self._folder, "checkpoint"):
+                state = self._decode(header["state"], arrays, loader, {})
             if header["version"] < 5:
                 state = patch_runs.migrated(patch_runs.with_new_steps(state), method)
             problem.factors.tolerances.update(header["tolerances"])
@@ -105,6 +111,15 @@ class Checkpoints:
                 self.save()
 
     def save(self) -> None:
+        """A full disk does not end the run. The last checkpoint stays whole, and the next is tried in time."""
+        try:
+            self._save()
+        except OSError as error:
+            self._saved_at = monotonic()
+            self.warnings[:] = [f"A checkpoint could not be written to {self._folder}: {error}"]
+            logger.warning(*self.warnings)
+
+    def _save(self) -> None:
         if self._folder is None or self._unsaved is None or jax.process_index():
             return
         (state, history, tolerances, lineage), clock = self._unsaved, self._problem.clock
@@ -112,6 +127,7 @@ class Checkpoints:
             arrays: Arrays = {}
             used: Written = {}
             header = {"state": self._encode(state, arrays, used), "fingerprint": self._fingerprint}
+            header["digests"] = self._digests
             header["lineage"] = self._store(lineage)
             header["applications"] = self._problem.factors.applications
             new = [(k, *function.stored()) for function, (part, k) in used.values() if part == self._parts]

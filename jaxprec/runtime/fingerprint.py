@@ -14,10 +14,11 @@ from jaxprec.linalg import Preconditioner, solve_on_host, to_scipy
 from jaxprec.neural.nets import LocalMLPs
 from jaxprec.neural.nets.variables import by_name
 from jaxprec.neural.optimisers import first_memory
+from jaxprec.runtime import digest
 from jaxprec.system import ResidualArgs, System
 from jaxprec.system.args import current
 from jaxprec.system.residual import residual_at
-from jaxprec.typing import PyTree
+from jaxprec.typing import Header, PyTree
 
 PROBE_STEPS = 20_000  # of an optimiser, so that its schedule shows
 
@@ -31,6 +32,25 @@ def of(method: object, problem: Problem) -> dict[str, Summary]:
         "method": _summary([method, np.dtype(problem.context.dtype).name]),
         "system, network or seed": _summary([problem.context.seed, problem.net, _behaviour(problem.system)]),
     }
+
+
+def digests(method: object, problem: Problem) -> Header:
+    """What tells edits apart that no probe reaches."""
+    return {
+        "environment": digest.environment(),
+        "system": digest.of_system(problem.system),
+        "network, ansatz or function in its method": digest.of_functions(method, problem),
+        "constants": digest.constants(problem.system),
+    }
+
+
+def edited(stored: Header | None, found: Header) -> str | None:
+    """What differs. After an upgrade the traces do, and only the numbers in them are compared."""
+    if stored is None:
+        return None
+    if stored["environment"] != found["environment"]:
+        return None if stored["constants"] == found["constants"] else "system"
+    return next((what for what in found if stored[what] != found[what]), None)
 
 
 def difference(stored: dict[str, Summary], found: dict[str, Summary]) -> str | None:

@@ -111,6 +111,7 @@ class Reference:
         self._system, self._as_solution = system, as_solution
         problem = replace(problem, context=replace(problem.context, clock=clock))
         method = Refine(march=march and March(march.times), aim=1e-9, ceiling=3e6)
+        method = replace(method, resolves=replace(method, refines=True).divides(system))
         self._steps = method.run(degrees.restated(problem, system), Iterate(np.zeros(0)), State())
         self._solution: Solution | None = None
         self._is_final = False

@@ -144,3 +144,13 @@ def errors(member: Contents) -> Numbers:
     logarithms = member.function.errors(place(member))
     excess = math.prod(own.excess(member.args[name]) for name, own in member.ranges.items())
     return (jnp if is_traced(logarithms) else np).exp(logarithms) * excess
+
+
+def own_errors(member: Contents) -> Numbers:
+    """Each field's, measured on the member's own equations. Failing those, the stored `errors`."""
+    stored, function = errors(member), member.function
+    assert isinstance(function, Expansion) and function.errors
+    if function.errors.measured is None or is_traced(stored):
+        return stored
+    measured = function.errors.measured({name: member.args[name] for name in member.ranges})
+    return stored if measured is None else measured

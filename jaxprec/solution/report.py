@@ -64,7 +64,7 @@ class Report:
         observations: of an inverse problem, how many values were used,
         missing: how many were skipped,
         noise: `Invert`'s standard deviation for each measured component, given or estimated,
-        deviations: and the one that this noise leaves in each recovered number.
+        deviations: and the one that this noise and the discretisation leave in each recovered number.
     """
 
     stopped: Stop

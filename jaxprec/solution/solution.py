@@ -105,12 +105,14 @@ class Solution(Contents, Source):
         return members.placed(members.chosen(self, parameters))
 
     def estimate(self, /, **parameters: ArrayLike) -> Numbers:
-        """The `report.error` of one member of a family. The values may be traced.
+        """The error of one member of a family, from its own equations, which costs a solve.
+
+        For traced values, and after loading, it is interpolated between the members that were checked.
 
         Example:
             >>> error = family.estimate(k=2.0)
         """
-        return members.errors(members.chosen(self, parameters)).max()
+        return members.own_errors(members.chosen(self, parameters)).max()
 
     def __call__(self, points: Points, **parameters: ArrayLike) -> Numbers:
         """Points (n, d) to values (n, components), or one point (d,) to (components,).
@@ -269,7 +271,12 @@ class Solution(Contents, Source):
             for name, arg in self.args.items()
             if getattr(arg, "root", None) is not None
         }
-        return dict(zip(self.fields, parts, strict=True)) | recovered | deviations
+        shares = {
+            f"{name} prior share": np.asarray(arg.prior_share(points), float)[:, None]
+            for name, arg in self.args.items()
+            if getattr(arg, "prior", None) is not None
+        }
+        return dict(zip(self.fields, parts, strict=True)) | recovered | deviations | shares
 
     def _checked(self, points: Points) -> Numbers:
         traced = is_traced(points)

@@ -51,6 +51,7 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
             header["args"][name] = settings | {"positive": arg.positive}
             arrays |= files.prefixed(f"arg{k}", weights)
             arrays |= {} if arg.root is None else {f"root{k}": np.asarray(arg.root)}
+            arrays |= {} if arg.prior is None else {f"prior{k}": np.asarray(arg.prior)}
         elif isinstance(arg, Parameter | Real) or isinstance(contents.ranges.get(name), Range):
             header["args"][name] = None if isinstance(arg, Parameter) else float(arg)
         else:
@@ -61,6 +62,13 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
 
 def read(cls: type[C], path: Path, net: nnx.Module | None, ansatz: Ansatz | None) -> C:
     header, arrays = files.read_archive(path, "solution", VERSION)
+    with files.understanding(path, "solution"):
+        return _restored(cls, path, header, arrays, net, ansatz)
+
+
+def _restored(
+    cls: type[C], path: Path, header: Header, arrays: Arrays, net: nnx.Module | None, ansatz: Ansatz | None
+) -> C:
     if header["version"] < 3:
         header, arrays = _upgraded(header, arrays)
     interpolant = None
@@ -89,6 +97,7 @@ def read(cls: type[C], path: Path, net: nnx.Module | None, ansatz: Ansatz | None
                 Model.from_arrays(arg, files.under(f"arg{k}", arrays), Loader(path)),
                 arg["positive"],
                 arrays.get(f"root{k}"),
+                arrays.get(f"prior{k}"),
             )
         elif isinstance(arg, list):
             arg = in_space({name: trees.restored(arg, arrays)}, interpolant)[name]

@@ -32,6 +32,11 @@ class Discretisation(ABC):
         It works under JAX's transformations. Outside them, its kernels are compiled for no particular mesh.
         """
 
+    @property
+    def reads_time(self) -> bool:
+        """Whether a form or a Dirichlet value reads `at.t`."""
+        return any(form.depends_on_time() for form in self.forms) or self.constraints.depend_on_time()
+
     def residual(self, inputs: ResidualArgs) -> Any:
         return self.linearise(replace(inputs, derivatives=()))[0]
 

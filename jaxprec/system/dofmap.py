@@ -62,8 +62,10 @@ class DofMap:
 
     def rms(self, x: np.ndarray) -> np.ndarray:
         """Each field's root mean square, over values (N,) or (n, N)."""
+        unit = abs(x).max(initial=0)
+        unit = unit if 0 < unit < 1e-100 else 1.0  # or the squares would underflow
         with np.errstate(over="ignore"):
-            return np.sqrt(_average(np.atleast_2d(x) ** 2, self.field_of_unknown))
+            return unit * np.sqrt(_average(np.atleast_2d(x / unit) ** 2, self.field_of_unknown))
 
     def means(self, x: np.ndarray) -> np.ndarray:
         """Each component's mean."""

@@ -126,10 +126,17 @@ def _start(field: Field, value: Value | None, dim: int, example: Values, is_rate
             field.name, field.size, "initial_rate=" if is_rate else "initial=", by_name=False
         )
         return _sampled(value, name, is_rate and value.has_rate)
-    given = Given.of(field, 0.0 if value is None else value, dim, example)
+    return _Stated(Given.of(field, 0.0 if value is None else value, dim, example))
 
-    def start(args: Values, points: np.ndarray, time: Numbers, moved: Numbers | None = None) -> Numbers:
+
+@dataclass(frozen=True, eq=False)
+class _Stated:
+    """The `Start` of a number or a function."""
+
+    given: Given
+
+    def __call__(
+        self, args: Values, points: np.ndarray, time: Numbers, moved: Numbers | None = None
+    ) -> Numbers:
         where = points if moved is None else moved
-        return given.at(args, where, time, places(args, points), "An initial value").ravel()
-
-    return start
+        return self.given.at(args, where, time, places(args, points), "An initial value").ravel()

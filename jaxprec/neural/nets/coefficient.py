@@ -16,11 +16,17 @@ from jaxprec.typing import Numbers, Points
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Coefficient(Recovered):
-    """A network, or if `positive` its exponential. Its last layer may have the covariance `root` `root`ᵀ."""
+    """A network, or if `positive` its exponential.
+
+    Attributes:
+        root: if it has error bars, its last layer has the covariance `root` `root`ᵀ, and
+        prior: this is the same before the observations.
+    """
 
     model: Model
     positive: bool = field(metadata={"static": True})
     root: Numbers | None = None
+    prior: Numbers | None = None
 
     def __call__(self, points: Points) -> jax.Array:
         """Points (n, d) to (n,), or one point to a number. Further columns, such as time, are ignored."""
@@ -46,6 +52,11 @@ class Coefficient(Recovered):
 
         changes = jax.vmap(jax.linearize(moved, 0 * weights)[1])(jnp.array(self.root.T, weights.dtype))
         return jnp.linalg.norm(changes, axis=0)
+
+    def prior_share(self, points: Points) -> jax.Array:
+        """The share of each value's variance that the observations have left. Near 1, the prior decided it."""
+        before = replace(self, root=self.prior).deviation(points)
+        return jnp.minimum(self.deviation(points) / before, 1) ** 2
 
     def __repr__(self) -> str:
         return f"a network of {self.model.size} weights"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 from flax import nnx
 
-from jaxprec.tracing import last_used
+from jaxprec.tracing import last_used, program_of
 
 Function = Callable[[nnx.State], jax.Array]
 
@@ -20,7 +20,7 @@ def last_layers(function: Function, params: nnx.State, outputs: int) -> tuple[bo
     sizes = Counter[object]()
     for layer, leaf in zip(layers, jax.tree.leaves(params), strict=True):
         sizes[layer] += leaf.size
-    program = jax.make_jaxpr(function)(params).jaxpr
+    program = program_of(function, params)
     sources = {id(variable): {layer} for variable, layer in zip(program.invars, layers, strict=True)}
     unused = set(sources)  # weights, and what is made of weights alone
     hidden = set()
