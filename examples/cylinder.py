@@ -17,7 +17,7 @@ velocity = fem.Field(
     "velocity", shape=(2,), degree=2, dirichlet={"inlet": inflow, "walls": 0.0, "cylinder": 0.0}
 )
 system = fem.system(
-    jp.Mesh.read(Path(__file__).with_name("cylinder.geo")),
+    jp.Mesh.from_geo(Path(__file__).with_name("cylinder.geo")),
     [velocity, fem.Field("pressure")],
     fem.navier_stokes(viscosity=1e-3),
 )

@@ -16,7 +16,7 @@ def form(u, v, at):
 
 def plate(degree=1):
     return fem.system(
-        jp.Mesh.read(Path(__file__).with_name("plate.geo")),
+        jp.Mesh.from_geo(Path(__file__).with_name("plate.geo")),
         fem.Field(
             "temperature",
             degree=degree,

@@ -11,7 +11,7 @@ TRACTION = jnp.array([0.0, -1e6])
 
 steel = fem.elasticity(210e9, 0.3, plane="stress")
 system = fem.system(
-    jp.Mesh.read(Path(__file__).with_name("plate.geo")),
+    jp.Mesh.from_geo(Path(__file__).with_name("plate.geo")),
     fem.Field("displacement", shape=(2,), dirichlet={"left": 0.0}),
     steel,
     on={"right": lambda u, v, at: -TRACTION @ v.val},

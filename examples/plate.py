@@ -5,7 +5,7 @@ from pathlib import Path
 import jaxprec as jp
 from jaxprec import fem
 
-mesh = jp.Mesh.read(Path(__file__).with_name("plate.geo"))
+mesh = jp.Mesh.from_geo(Path(__file__).with_name("plate.geo"))
 system = fem.system(
     mesh,
     fem.Field("temperature", dirichlet={"holes": 0.0, "left": lambda at: at.x[1]}),

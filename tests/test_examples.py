@@ -16,14 +16,14 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    box, march = jp.Mesh.box, jp.March
+    box, from_geo, march = jp.Mesh.box, jp.Mesh.from_geo, jp.March
     monkeypatch.setattr(plot, "DETAIL", 100)
     monkeypatch.setattr(jp.Mesh, "box", lambda lower, upper, cells: box(lower, upper, cells * 3 // 5))
     monkeypatch.setattr(jp, "March", lambda times, *inner: march(times[:7], *inner))
 
     def run(name, *written, size=None):
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(jp.Mesh, "read", lambda path: jp.Mesh.from_geo(path, size=size))
+        monkeypatch.setattr(jp.Mesh, "from_geo", lambda path: from_geo(path, size=size))
         example = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
         plt.close("all")
         assert {path.name for path in tmp_path.iterdir()} == set(written)

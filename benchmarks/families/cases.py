@@ -49,7 +49,7 @@ def hole(degree: int) -> jp.System:
         return x + share * ((args["radius"] - 0.3) * x / radius + jnp.array([args["right"], args["up"]]))
 
     return fem.system(
-        jp.Mesh.read(Path(__file__).with_name("annulus.geo")),
+        jp.Mesh.from_geo(Path(__file__).with_name("annulus.geo")),
         fem.Field("u", degree=degree, dirichlet={"boundary": 0.0, "hole": 1.0}),
         fem.heat(1.0),
         args={"radius": jp.Range(0.2, 0.4), "right": jp.Range(-0.2, 0.2), "up": jp.Range(-0.2, 0.2)},

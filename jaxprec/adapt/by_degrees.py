@@ -97,7 +97,7 @@ class ByDegrees(Rounds):
         """Each field's from the last solution, and about the energy of the largest in each cell."""
         before = self.last.on(solved.system, self.last.snapshots)
         change = solved.snapshots - before
-        size = solved.norm.relative(change, before)
+        size = solved.norm.relative(change, before if self.count else solved.snapshots)
         change = change / (abs(change).max() or 1)
         interpolant = solved.system.interpolant
         assert interpolant is not None

@@ -14,6 +14,7 @@ from jaxprec.system.args import current
 PROBES = 32  # in each cell, at least
 CONTRAST = 10  # of a coefficient in one cell, or of a load to the largest that the quadrature sees
 HALVINGS = 30  # of a cell, at most
+FURTHER = 6  # halvings at a vertex, from the last at which its load was hidden
 SPARE = 2000  # cells that may be added, and twice as many as there are
 
 
@@ -21,10 +22,13 @@ def resolved(system: System, time: float, at_vertices: bool) -> Layout:
     """With the `unresolved` cells bisected while that adds few, and `at_vertices` those at `hidden_loads`."""
     layout = Layout.of(system)
     most = 3 * len(layout.base.cells) + SPARE
+    lives: dict[int, int] = {}
     for count in range(HALVINGS):
         is_marked = unresolved(layout.refined, time, sees_slivers=count > 0)
         if at_vertices:
-            is_marked |= np.isin(layout.base.cells, hidden_loads(layout.refined, time)).any(axis=1)
+            lives = {vertex: left - 1 for vertex, left in lives.items() if left > 1}
+            lives |= dict.fromkeys(hidden_loads(layout.refined, time).tolist(), FURTHER)
+            is_marked |= np.isin(layout.base.cells, list(lives)).any(axis=1)
         if not is_marked.any() or len(is_marked) + 2 ** (system.dofs.dim + 1) * is_marked.sum() > most:
             break
         layout = layout.changed(layout.depths, system.dofs.dim * is_marked)[0]

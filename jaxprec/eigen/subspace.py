@@ -22,10 +22,12 @@ MOVES = 8  # of σ, away from an eigenvalue
 RESTARTS = 300
 
 
-def nearest(K: sp.csr_array, M: sp.csr_array, k: int, shift: float | None, product: Product | None) -> tuple[np.ndarray, np.ndarray]:
+def nearest(
+    K: sp.csr_array, M: sp.csr_array, k: int, shift: float | None, product: Product | None
+) -> tuple[np.ndarray, np.ndarray]:
     """k eigenvalues and their vectors (n, k), in no order. With no `shift`, the lowest or those nearest 0.
 
-    A `product` with K that rounds less than the matrix tells a slender body's lowest modes from its rigid ones.
+    A `product` with K that rounds less than the matrix tells a slender body's lowest modes from rigid ones.
     """
     stiffness, mass = (2.0 ** np.frexp(abs(A).max())[1] for A in (K, M))
     scaled = product and (lambda X: product(X) / stiffness)
@@ -33,7 +35,9 @@ def nearest(K: sp.csr_array, M: sp.csr_array, k: int, shift: float | None, produ
     return values * (stiffness / mass), vectors
 
 
-def _nearest(K: sp.csr_array, M: sp.csr_array, k: int, shift: float | None, product: Product | None) -> tuple[np.ndarray, np.ndarray]:
+def _nearest(
+    K: sp.csr_array, M: sp.csr_array, k: int, shift: float | None, product: Product | None
+) -> tuple[np.ndarray, np.ndarray]:
     """For matrices of about unit size, as ARPACK's tolerance is absolute for small numbers."""
     has_mass = abs(M).sum(axis=0) > 0
     finite = int(has_mass.sum() - (~has_mass & (K.diagonal() == 0)).sum())  # less one for each multiplier
@@ -94,7 +98,13 @@ def _is_definite(factors: LU) -> bool:
 
 
 def _pairs(
-    K: sp.csr_array, M: sp.csr_array, factors: LU, sigma: float, has_mass: np.ndarray, count: int, product: Product | None
+    K: sp.csr_array,
+    M: sp.csr_array,
+    factors: LU,
+    sigma: float,
+    has_mass: np.ndarray,
+    count: int,
+    product: Product | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """At least `count` pairs. The iteration sees only the unknowns that have mass, each scaled by it."""
     sizes = np.sqrt(abs(M).sum(axis=0)[has_mass])[:, None]

@@ -19,7 +19,7 @@ from jaxprec.fem.geometry import Geometry, Map
 from jaxprec.fem.integral import Integral
 from jaxprec.fem.integrand import Jet
 from jaxprec.fem.interpolant import Interpolant
-from jaxprec.fem.space import Field, Selections, Space, cell_unknowns, isoparametric
+from jaxprec.fem.space import Field, MovedMesh, Selections, Space, cell_unknowns, isoparametric
 from jaxprec.mesh import Mesh, SpaceTimeMesh, Where
 from jaxprec.system import (
     Args,
@@ -74,6 +74,9 @@ def system(
             integral.form.check_linear_in_test(integral.cells.origin)
             if are_parts:
                 integral.form.check_linear_in_complex(integral.cells.origin)
+        if isinstance(mesh, SpaceTimeMesh):
+            centre = mesh.geometry[len(mesh.cells) // 2].mean(axis=0)
+            spacetime.refuse_waves(discretisation.forms[0], centre, "final" in (on or {}))
         elements = tuple((f.element or f.degree, f.size) for f in discretisation.forms[0].fields)
         return System.assemble(discretisation, dofs, Interpolant(mesh, elements, selections), args, started)
 
@@ -165,4 +168,6 @@ def _of_one_field(form: WeakForm, u: tuple[Jet], v: tuple[Jet], at: At) -> objec
 def _checked(mesh: Mesh) -> Mesh:
     if not isinstance(mesh, Mesh):
         raise InputError(f"Finite elements need a Mesh, not {mesh!r}. See Mesh.read, .box and .from_grid.")
+    if not isinstance(mesh, MovedMesh):
+        mesh.require_sound()
     return mesh

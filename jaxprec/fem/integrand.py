@@ -60,8 +60,7 @@ class Jet:
         """The second derivative in time."""
         if len(self.rates) < 2:
             raise InputError(
-                "Only a field that is marched has dtt. On a space-time mesh, integrate by parts: "
-                "`- u.dt * v.dt`."
+                "Only a field that is marched has dtt. On a space-time mesh, add a field for u.dt."
             )
         return self.rates[1]
 

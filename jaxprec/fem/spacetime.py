@@ -3,10 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
 from jaxprec.errors import InputError
-from jaxprec.fem.form import WeakForm
-from jaxprec.fem.integrand import Jet
+from jaxprec.fem.form import Form, WeakForm
+from jaxprec.fem.integrand import Integrand, Jet
 from jaxprec.fem.space import Field
+from jaxprec.kernels import kernel
 from jaxprec.system.source import Source
 
 
@@ -19,7 +24,7 @@ def field(given: Field) -> Field:
     if isinstance(given.initial, Source):
         raise InputError(
             f"Field {given.name!r} has a Solution as initial=, which needs March. On a space-time mesh it is "
-            "a Dirichlet value: unless it is from Direct(), write `lambda at: sol(at.x)[0]`."
+            "a Dirichlet value: write `lambda at: sol(at.x)[0]`."
         )
     values = ({} if given.initial is None else {"initial": given.initial}) | dict(given.dirichlet)
     return replace(given, initial=None, dirichlet={where: _value(value) for where, value in values.items()})
@@ -38,3 +43,33 @@ def _jet(jet: Any) -> Any:
         return tuple(map(_jet, jet))
     second = None if jet.second is None else jet.second[..., :-1, :-1]
     return Jet(jet.val, jet.grad[..., :-1], (jet.grad[..., -1],), second)
+
+
+def refuse_waves(main: Form, x: np.ndarray, is_final_stated: bool) -> None:
+    """By parts, a term in u.dt * v.dt holds u_t at zero at the last time, and leaves it free at the first.
+
+    That is a sound condition only if time enters as space does. The form is looked at in the point x.
+    """
+    integrand = main.integrand
+    if is_final_stated or not any(test.grad for test in main.frozen.reads[1]):
+        return
+    for given, (in_space, in_time) in zip(
+        main.fields, jax.device_get(_stiffnesses(integrand, x)), strict=True
+    ):
+        is_wave = (in_space * in_time < 0) | ((in_space == 0) & (in_time < 0))
+        if is_wave.any() and "final" not in given.dirichlet:
+            raise InputError(
+                f"For field {given.name!r}, the term in u.dt * v.dt sets u_t = 0 at the final time "
+                "and not at "
+                "the first. Use u.dtt and March, or a second field for u_t. If that condition is "
+                "meant, say so: "
+                'on={"final": lambda u, v, at: 0 * v.val.sum()}.'
+            )
+
+
+@kernel
+def _stiffnesses(integrand: Integrand, x: Any) -> list[tuple[jax.Array, jax.Array]]:
+    """For each field, each component's coefficients of its second derivatives in space and in time."""
+    tangent = jax.jacfwd(lambda z: integrand.flux([z], replace(integrand.at, x=x)))(integrand.zeros)
+    diagonals = [jnp.einsum("icic->ic", row[k]) for k, row in enumerate(tangent)]
+    return [(own[1 : len(x)].sum(axis=0), own[len(x)]) for own in diagonals]

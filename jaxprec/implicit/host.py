@@ -29,8 +29,8 @@ class Host:
     """Factors each matrix that it is sent, unless it has just seen the very same one.
 
     So an earlier call changes an answer only by rounding, and an adjoint solve finds the last factors.
-    Nothing here calls JAX from inside a callback, which could wait for ever. SciPy frees SuperLU's memory only
-    in the thread that took it, so one lasting thread makes all the factors, and drops them.
+    Nothing here calls JAX from inside a callback, which could wait for ever. SciPy frees SuperLU's memory
+    only in the thread that took it, so one lasting thread makes all the factors, and drops them.
     """
 
     def __init__(self, system: System, throw: bool = True) -> None:
@@ -120,7 +120,7 @@ def _called(
 ) -> jax.Array:
     """`function` of the operands, in the lasting thread.
 
-    On a CPU it reads XLA's own buffers, and an error comes back through XLA's interface for foreign functions.
+    On a CPU it reads XLA's own buffers, and an error comes back as that of any foreign function.
     `pure_callback` would copy them with the threads that are running it, and can then wait for ever.
     """
 

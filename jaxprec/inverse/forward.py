@@ -130,7 +130,9 @@ class ForwardModel:
         values = answer.field.on_host(points[:, : problem.system.dofs.dim])
         if answer.pieces:
             levels, shares = answer.pieces.shares(points[:, -1])
-            values = shares[0, :, None] @ np.take_along_axis(values, np.asarray(levels)[..., None], axis=1)
+            values = np.asarray(shares)[0, :, None] @ np.take_along_axis(
+                values, np.asarray(levels)[..., None], axis=1
+            )
         misses = (observed - values[:, 0]).T
         return replace(trial, residuals=[own[np.isfinite(own)] for own in misses if np.isfinite(own).any()])
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -71,12 +72,19 @@ class Stamps:
 
     origin: str
     format: str | None
+    timezone: str | None = None
 
     def __post_init__(self) -> None:
+        if self.timezone not in (None, "UTC") and self.timezone not in available_timezones():
+            raise InputError(
+                f'There is no timezone={self.timezone!r}. Name one like "Europe/Berlin", or "UTC".'
+            )
         try:
             self._parsed(self.origin)
         except (TypeError, ValueError):
             raise InputError(f"origin={self.origin!r} is {self.complaint}") from None
+        if self.timezone and not self.has_date:
+            raise InputError("timezone= needs times with dates.")
 
     @property
     def complaint(self) -> str:
@@ -91,6 +99,38 @@ class Stamps:
     def seconds(self, cell: str) -> float:
         """Raises ValueError or TypeError for what is not written as the origin is."""
         return (self._parsed(cell) - self._parsed(self.origin)) / timedelta(seconds=1)
+
+    def elapsed(self, cells: Sequence[str], place: Callable[[int], str]) -> np.ndarray:
+        """The true seconds at some dates. A local clock repeats an hour in one night of the year."""
+        stamps, origin = list(map(self._parsed, cells)), self._parsed(self.origin)
+        seconds = np.array(list(map(self.seconds, cells)))
+        if origin.tzinfo and self.timezone:
+            raise InputError("The times state their own offsets, so leave out timezone=.")
+        if origin.tzinfo or self.timezone == "UTC" or (len(cells) < 2 and not self.timezone):
+            return seconds
+        steps = np.diff(seconds)
+        usual = np.median(steps) if len(steps) else 0
+        order = -1 if usual < 0 else 1  # some loggers put the newest first
+        is_back = (order * steps >= -3600) & ((order * steps < 0) | ((steps == 0) & (abs(usual) >= 3600)))
+        backs = [k + 1 for k in np.flatnonzero(is_back).tolist() if (stamps[k + 1].hour + 1) % 24 <= 4]
+        if self.timezone is None:
+            if backs:
+                raise InputError(
+                    f"The clock goes back on {place(backs[0])}, as when summer time ends. Give its "
+                    "timezone=, "
+                    'such as "Europe/Berlin", or "UTC" to take the times as they are.'
+                )
+            return seconds
+        zone = ZoneInfo(self.timezone)
+
+        def absolute(stamp: datetime, is_repeat: bool) -> float:
+            return stamp.replace(tzinfo=zone, fold=int(is_repeat)).timestamp()
+
+        is_later = [
+            any(k >= j and abs(seconds[k] - seconds[j]) <= 3600 for j in backs) for k in range(len(cells))
+        ]
+        times = [absolute(stamp, later == (order > 0)) for stamp, later in zip(stamps, is_later, strict=True)]
+        return np.array(times) - absolute(origin, False)
 
     def _parsed(self, cell: str) -> Any:
         if self.format:

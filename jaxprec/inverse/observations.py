@@ -72,6 +72,7 @@ class Observations:
         time: str | None = None,
         origin: str | None = None,
         time_format: str | None = None,
+        timezone: str | None = None,
         delimiter: str | None = None,
         decimal: str | None = None,
         encoding: str = "utf-8-sig",
@@ -92,6 +93,7 @@ class Observations:
             time: the heading of the sensors' times. Without it each row repeats a steady measurement.
             origin: if the times are dates or clock times, the one at which t = 0. They become seconds.
             time_format: theirs, as for `datetime.strptime`, unless it is ISO 8601 or h:mm:ss.
+            timezone: that of a local clock, such as "Europe/Berlin", whose changes are then undone.
             delimiter: by default whichever of comma, semicolon, tab, bar and space separates the headings.
             decimal: by default a point, or a comma where the numbers leave no doubt.
             encoding: the file's, such as "utf-16" or "cp1252".
@@ -111,11 +113,11 @@ class Observations:
             raise InputError(
                 "Give the headings of either points and values, or of a logger's time= and sensors=."
             )
-        if (time_format is not None and origin is None) or (origin is not None and not points):
+        if ((time_format or timezone) and origin is None) or (origin is not None and not points):
             raise InputError(
                 "Dates and clock times need a column of times, and origin=, the one at which t = 0."
             )
-        stamps = None if origin is None else Stamps(origin, time_format)
+        stamps = None if origin is None else Stamps(origin, time_format, timezone)
         table = read_columns(Path(path), points, values, delimiter, decimal, encoding, stamps)
         parts = table[:, : len(points)], table[:, len(points) :]
         return cls(*(layout.lengthened(*parts) if layout else parts), noise)

@@ -57,9 +57,9 @@ def read_columns(
     if not rows:
         raise InputError(f"{path} has no rows of numbers below its headings on line {header.line}.")
     stamped = points[-1] if stamps else None
-    decimal = decimal or _decimal(
-        [row.cells[columns[name]] for row in rows for name in names if name != stamped]
-    )
+    cells = [row.cells[columns[name]] for row in rows for name in names if name != stamped]
+    decimals = [decimal] if decimal else _decimals(cells)
+    decimal = decimals[0]
 
     def number(row: Row, name: str | None) -> float:
         cell = "" if name is None else row.cells[columns[name]]
@@ -72,9 +72,14 @@ def read_columns(
                 f"Line {row.line} of {path} has {cell!r} for {name!r}: unlike origin=, or {stamps.complaint}"
             )
         with contextlib.suppress(ValueError):
-            plain = cell.translate({ord("."): "?", ord("_"): "?", ord("−"): "-", ord(decimal): "."})
-            if np.isfinite(value := float(plain)):
-                return value
+            readings = {_number(cell, own) for own in decimals}
+            if len(readings) == 1 and np.isfinite(min(readings)):
+                return readings.pop()
+        if THOUSANDS.fullmatch(cell) and len(decimals) > 1:
+            raise InputError(
+                f"Line {row.line} of {path} has {cell!r} for {name!r}, whose comma may group thousands or "
+                'start the decimals. Give decimal="." or decimal=",".'
+            )
         is_stamp = points and name == points[-1] and STAMP.search(cell)
         hint = f" For dates and clock times, give the one at which t = 0, such as origin={cell!r}."
         raise InputError(
@@ -83,7 +88,10 @@ def read_columns(
         )
 
     table = np.array([[number(row, name) for name in (*points, *values)] for row in rows])
-    if stamps and not stamps.has_date:
+    if stamps and stamps.has_date:
+        written = [row.cells[columns[points[-1]]] for row in rows]
+        table[:, len(points) - 1] = stamps.elapsed(written, lambda k: f"line {rows[k].line} of {path}")
+    elif stamps:
         for k in np.flatnonzero(np.diff(table[:, len(points) - 1]) < -HALF_A_DAY):
             raise InputError(
                 f"The clock passes midnight on line {rows[k + 1].line} of {path}. Add the dates."
@@ -181,7 +189,25 @@ def _without_summaries(path: Path, rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _decimal(cells: list[str]) -> str:
-    """A comma, if no number has a point and some comma cannot be grouping thousands."""
-    commas = any("," in cell and not THOUSANDS.fullmatch(cell) for cell in cells)
-    return "," if commas and not any("." in cell for cell in cells) else "."
+def _decimals(cells: list[str]) -> list[str]:
+    """The decimal signs with which the most cells are numbers. A point counts if no cell has a comma."""
+
+    def count(decimal: str) -> int:
+        found = 0
+        for cell in cells:
+            with contextlib.suppress(ValueError):
+                found += not np.isnan(_number(cell, decimal))
+        return found
+
+    if not any("," in cell for cell in cells):
+        return ["."]
+    counts = {decimal: count(decimal) for decimal in ".,"}
+    return [decimal for decimal, own in counts.items() if own == max(counts.values())]
+
+
+def _number(cell: str, decimal: str) -> float:
+    """Thousands may be grouped by the other sign, by spaces or by apostrophes. It raises ValueError."""
+    marks = "[" + ".,'’ \u00a0\u2009\u202f".replace(decimal, "") + "]"
+    if re.fullmatch(rf"[-+−]?[1-9]\d{{0,2}}({marks})\d{{3}}(\1\d{{3}})*({re.escape(decimal)}\d*)?", cell):
+        cell = re.sub(marks, "", cell)
+    return float(cell.translate({ord("."): "?", ord("_"): "?", ord("−"): "-", ord(decimal): "."}))

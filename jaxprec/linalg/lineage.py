@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 import scipy.sparse as sp
 
+from jaxprec import native
+
 BASES, PARENTS = 6, 1024  # how many are remembered
 ALIKE = 0.1  # the share by which a matrix may have more or fewer nonzeros than its base
 PARTS = ("data", "indices", "indptr")
@@ -50,6 +52,8 @@ class Lineage:
 
     def factored(self, kind: str, fresh: Callable[[sp.csr_array], F], A: sp.csr_array) -> F:
         """Factors of A. `kind` names the function `fresh` and its settings."""
+        if not native.has_routines():  # which alone could use an earlier pattern
+            return fresh(A)
         is_new = (name := _digest(kind, A)) not in self.parents
         base, made = self._latest_like(kind, A) if is_new else self.parents[name], None
         if base != name and base in self.bases:

@@ -29,6 +29,7 @@ class Triangular(Factored):
     column: jax.Array
     number: jax.Array  # of the entry that each value adds to, from 1; 0 for one that is ignored
     diagonal: jax.Array  # (n,) the numbers of the diagonal entries
+    is_beyond: jax.Array  # whether each value is on the other side, and must stay zero
     symbolic: tuple[SymbolicPlan, SymbolicPlan]
     entries: int = dataclasses.field(metadata={"static": True})
     unit_diagonal: bool = dataclasses.field(metadata={"static": True})
@@ -47,8 +48,8 @@ class Triangular(Factored):
         """The same pattern with other `values`, in which `solve` is differentiable. It can be traced.
 
         Args:
-            values: of the shape and in the order of `self.values`. Traced values cannot be checked: a zero
-                on the diagonal then gives inf or NaN.
+            values: of the shape and in the order of `self.values`. Traced values cannot be refused: a zero
+                on the diagonal, or a nonzero on the other side, then gives inf or NaN.
 
         Returns:
             A new triangle. This one is unchanged.
@@ -64,9 +65,12 @@ class Triangular(Factored):
             number, given = np.asarray(self.number)[used], np.asarray(values)[used]
             if not np.isfinite(given).all():
                 raise InputError(f"value {np.flatnonzero(used)[np.argmin(np.isfinite(given))]} is NaN or inf")
+            if np.asarray(values)[np.asarray(self.is_beyond)].any():
+                raise InputError("a value is not zero where the matrix stored a zero on the other side")
             if not self.unit_diagonal:
                 _check_diagonal(np.bincount(number, given, 1 + self.entries)[np.asarray(self.diagonal)])
         values = values.astype(jax.dtypes.canonicalize_dtype(self.values.dtype))
+        values = values + jnp.where((self.is_beyond & (values != 0)).any(), np.nan, 0).astype(values.dtype)
         forward, backward = _fill(self, jax.lax.stop_gradient(values))
         return dataclasses.replace(self, values=values, forward=forward, backward=backward)
 
@@ -141,7 +145,9 @@ def triangular(
     factors = Factors((matrix,), (bool(lower),), np.arange(n), np.arange(n))
     forward, backward = chosen.solves(factors, dtype)
     indices = np.where(used, row, n), np.where(used, column, n), number, numbered(matrix).diagonal()
-    arrays = on_device([rounded(np.where(row < n, values, 0), dtype), *(i.astype(np.int32) for i in indices)])
+    is_beyond = (row < n) & (side * (row - column) < 0)
+    stored = rounded(np.where(row < n, values, 0), dtype)
+    arrays = on_device([stored, *(i.astype(np.int32) for i in indices), is_beyond])
     rest = {"symbolic": chosen.symbolic(factors), "entries": matrix.nnz, "unit_diagonal": bool(unit_diagonal)}
     return Triangular(pack_statistics(matrix.nnz), forward, backward, *arrays, **rest)
 

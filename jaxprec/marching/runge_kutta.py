@@ -19,11 +19,12 @@ from jaxprec.functions import Interpolated, Pieces, Stack
 from jaxprec.functions.pieces import lagrange
 from jaxprec.marching.scan import Scan
 from jaxprec.marching.signals import Signals
-from jaxprec.marching.step_control import DEEPEST, FADED, Ladder, carried, defect_errors, extrapolated
+from jaxprec.marching.step_control import DEEPEST, Ladder, carried, defect_errors, extrapolated
 from jaxprec.marching.stepper import Attempt, Sizes
 from jaxprec.nonlinear.chord import Root
 
 SHORTEST = 2.0**-44  # of the time: a step that is taken whatever its error, as it straddles a jump
+FADED = 0.01  # of a field's largest size, below which its error is no longer relative
 SLOWER = 3  # iterations more than with a fresh Jacobian, after which it is taken anew
 FORCED = 12  # of the shortest steps in a row, after which the solution has no continuation
 GROWTH = 3  # of the steps' errors beyond their sum, from which the equations count as amplifying them
@@ -267,6 +268,8 @@ class Run:
             errors = defect_errors(self.equations, attempt.inverse, levels, self.scan)
             sizes = np.array([dofs.rms(error) for error in errors])
             sizes = np.nan_to_num(attempt.sizes.relative(sizes, solved.values), nan=np.inf)
+        if self.scan:  # this error lasts, while the field may fade
+            sizes[-1] /= FADED
         return sizes.max(axis=0), errors[sizes.max(axis=1).argmax()]
 
     def _carry(self, attempt: Attempt, levels: np.ndarray, error: np.ndarray) -> None:

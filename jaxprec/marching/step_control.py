@@ -15,7 +15,6 @@ from jaxprec.marching.scan import Scan
 
 FIRST, HIGHEST, DEEPEST = 4, 2, 100  # rungs
 LEAP = 3  # the most rungs from one step to the next
-FADED = 0.01  # of a field's largest size, below which its error is no longer relative
 EDGE = 0.3  # the weight of a residual at a step's very start or end, where a smooth one is largest
 
 
@@ -26,7 +25,8 @@ def defect_errors(
 
     As in Hairer and Wanner's embedded formula, the real factors turn a residual into an error, which holds
     for stiff components too. The residual at the nodes is not the time step's, and so is taken off. The
-    `scan` adds the times at which the data do something unseen.
+    `scan` adds the times at which the data do something unseen, and as a last row the error that they leave
+    at the step's end: only if they are rough do the defects not cancel.
     """
     stages, scheme = inverse.stages, inverse.stages.scheme
     gaps = np.unique(np.r_[0, scheme.nodes, 1])
@@ -43,13 +43,11 @@ def defect_errors(
     times = stages.start + stages.length * at
     at_nodes, at_checks = np.split(equations.residuals(states, states[0], times, times), [scheme.stages])
     defects = weights[:, None] * (at_checks - lagrange(scheme.nodes, checks)[0] @ at_nodes)
-    if (
-        scan
-    ):  # Only if the data are rough do the defects not cancel. That error lasts, while the field may fade.
+    if scan:
         rule = np.r_[scheme.nodes, checks[: len(gaps) - 1]]
         shares = np.linalg.solve(legvander(2 * rule - 1, len(rule) - 1).T, np.eye(len(rule))[0])
         lasting = inverse.shift * shares[scheme.stages :] @ defects[: len(gaps) - 1]
-        defects = np.r_[defects, lasting[None] / FADED]
+        defects = np.r_[defects, lasting[None]]
     return inverse.solver(inverse.real, defects.T).T
 
 

@@ -10,17 +10,9 @@ from jaxprec.mesh.cell_types import NAMES, TYPES
 from jaxprec.mesh.convert import FLAT
 from jaxprec.mesh.groups import Block, Contents, Group
 
-DIMS = {
-    2: 1,
-    3: 2,
-    4: 3,
-    6: 2,
-    8: 3,
-    9: 2,
-    10: 3,
-    20: 3,
-    27: 3,
-}  # by the nodes of a cell; in a plane, 2 at most
+# By the nodes of a cell: its dimension in space, and if it lies in a plane.
+DIMS = {2: (1, 1), 3: (2, 2), 9: (2, 2)} | dict.fromkeys([4, 6, 8], (3, 2))
+DIMS |= dict.fromkeys([5, 10, 13, 14, 15, 18, 20, 27], (3, 3))
 PLANE = 1e-9  # the thickness, relative to the extent, up to which cells of 4 or 8 nodes are quadrilaterals
 
 Parts = Mapping[str | int, ArrayLike] | None
@@ -33,23 +25,27 @@ def load(
     """The arguments of `Mesh.from_arrays`, as if a file held them."""
     points, shape = as_coordinates(np.c_[points]), np.shape(cells)
     if len(shape) != 2 or shape[1] not in DIMS:
-        raise InputError(f"The cells need one row each, of one of {[*DIMS]} nodes, not the shape {shape}.")
+        raise InputError(
+            f"The cells need one row each, of one of {sorted(DIMS)} nodes, not the shape {shape}."
+        )
     nodes = as_indices("cells", cells, shape[1:], len(points))
-    extent = np.ptp(points[np.unique(nodes)], axis=0)
-    dim = 2 if shape[1] in (4, 8) and (extent[2:] <= PLANE * extent.max()).all() else DIMS[shape[1]]
-    if shape[1] == 6 and (extent[2:] > FLAT * extent.max()).any():
-        raise InputError("Cells of 6 nodes in space are wedges or a curved surface. Neither can be used.")
+    extents = np.linalg.svd(points[np.unique(nodes)] - points[nodes[0, 0]], compute_uv=False)
+    dim = DIMS[shape[1]][int((extents[2:] <= (FLAT if shape[1] == 6 else PLANE) * extents[0]).all())]
     blocks = [Block(NAMES[dim, shape[1]], dim, nodes)]
-    widths = [entities.shape[1] for entities in TYPES[blocks[0].type].cell.entities[:-1]]
+    kind = blocks[0].type
+    widths = (
+        [entities.shape[1] for entities in TYPES[kind].cell.entities[:-1]] if kind in TYPES else [1, 2, 3, 4]
+    )
     groups = []
     for name, given in (regions or {}).items():
         groups.append(Group(str(name), dim, as_indices(f"region {name!r}", given, (), shape[0])))
     for name, given in (boundaries or {}).items():
-        lower = widths.index(np.shape(given)[1]) if np.shape(given)[1:] in zip(widths) else dim - 1
-        rows = as_indices(f"boundary {name!r}", given, (widths[lower],), len(points))
+        width = np.shape(given)[1] if np.shape(given)[1:] in zip(widths) else widths[-1]
+        lower = min(widths.index(width), dim - 1)
+        rows = as_indices(f"boundary {name!r}", given, (width,), len(points))
         start = sum(len(block.data) for block in blocks if block.dim == lower)
         groups.append(Group(str(name), lower, start + np.arange(len(rows))))
-        blocks.append(Block(NAMES[lower, widths[lower]], lower, rows))
+        blocks.append(Block(NAMES[lower, width], lower, rows))
     of_cells = {name: [values] for name, values in as_data("cell", cell_data, shape[0]).items()}
     return Contents(points, blocks, groups, of_cells, point_data=as_data("point", point_data, len(points)))
 

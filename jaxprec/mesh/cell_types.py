@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxprec.elements import ReferenceCell, cube, simplex
+from jaxprec.elements import Lagrange, ReferenceCell, cube, simplex
+from jaxprec.mesh import topology
 
 
 class CellType(NamedTuple):
@@ -33,7 +34,31 @@ TYPES = {
     "hexahedron20": CellType(cube(3), [*range(20)]),
     "hexahedron27": CellType(cube(3), [*range(27)]),
 }
+
+
+class Solid(NamedTuple):
+    """A solid as a hexahedron whose `vertices` may repeat. Its next nodes lie on the `edges`."""
+
+    vertices: list[int]
+    edges: list[tuple[int, int]]
+    nodes: int
+
+
+def _solids(name: str, vertices: list[int], edges: str, *counts: int) -> dict[str, Solid]:
+    pairs = [(int(i), int(j)) for i, j in map(tuple, edges.split())]
+    return {name: Solid(vertices, [], max(vertices) + 1)} | {
+        f"{name}{k}": Solid(vertices, pairs, k) for k in counts
+    }
+
+
+SOLIDS = {
+    **_solids("tetra", [0, 1, 2, 2, 3, 3, 3, 3], "01 12 20 03 13 23", 10),
+    **_solids("pyramid", [0, 1, 2, 3, 4, 4, 4, 4], "01 12 23 30 04 14 24 34", 13, 14),
+    **_solids("wedge", [0, 1, 2, 2, 3, 4, 5, 5], "01 12 20 34 45 53 03 14 25", 15, 18),
+    **_solids("hexahedron", [*range(8)], "01 12 23 30 45 56 67 74 04 15 26 37", 20, 27),
+}
 NAMES = {(kind.cell.dim, len(kind.columns)): name for name, kind in TYPES.items()}
+NAMES |= {(3, solid.nodes): name for name, solid in SOLIDS.items()}
 """By the dimension and the number of nodes."""
 
 # The nodes of two triangles among a quadrilateral's nine: with each edge collapsed, and across each diagonal.
@@ -47,6 +72,22 @@ HALVES = np.array(
         [[0, 1, 3, 4, 7, 8], [1, 2, 3, 5, 8, 6]],
     ]
 )
+
+
+def shape_of(kind: str) -> str | None:
+    """The name of a known type's straight shape."""
+    if kind in TYPES:
+        return TYPES[kind].cell.name
+    return kind.rstrip("0123456789") if kind in SOLIDS else None
+
+
+def for_writing(element: Lagrange, points: np.ndarray, nodes: np.ndarray) -> tuple[str, np.ndarray]:
+    """The type of some cells, and their `nodes` in VTK's order, turned so that every volume is positive."""
+    cell, name = element.cell, NAMES[element.cell.dim, len(element.nodes)]
+    is_mirrored = topology.orientations(cell, points[nodes[:, : len(cell.vertices)], : cell.dim]) < 0
+    mirrored = element.nodes[:, ::-1] if cell.dim > 1 else 1 - element.nodes
+    turned = abs(mirrored[:, None] - element.nodes).sum(axis=-1).argmin(axis=1)
+    return name, np.where(is_mirrored[:, None], nodes[:, turned], nodes)[:, np.argsort(TYPES[name].columns)]
 
 
 def collapsed(corners: np.ndarray) -> np.ndarray:

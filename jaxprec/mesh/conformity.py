@@ -28,42 +28,60 @@ def coincident(points: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.nd
     return pairs, np.unique(place, return_index=True)[1][place]
 
 
-def faults(points: np.ndarray, cells: np.ndarray, geometry: np.ndarray) -> Iterator[str]:
-    """A message for each kind of fault in a mesh, with a place and the remedy."""
+def faults(points: np.ndarray, cells: np.ndarray, geometry: np.ndarray) -> Iterator[tuple[str, str]]:
+    """Each kind of fault, "cracks", "overlaps" or "dents", and a message with a place and a remedy."""
     pairs, same = coincident(points, cells)
     if len(pairs):
         yield (
-            f"The mesh has {len(pairs)} pairs of coincident nodes, one at {points[pairs.min()].tolist()}, "
-            "so its cells are not connected there. Unless that crack is meant, pass merge=True."
+            "cracks",
+            (
+                f"The mesh has {len(pairs)} pairs of coincident nodes, one at "
+                f"{points[pairs.min()].tolist()}, "
+                "so its cells are not connected there. To join them, pass merge=True."
+            ),
         )
     cell, corners = reference_cell(points.shape[1], cells.shape[1]), points[cells]
     element = Lagrange(cell, 1 if geometry.shape == corners.shape else 2)
     can_dent = element.degree == 1 and not cell.is_simplex
     if can_dent and (dented := curved.folded(curved.determinants(element, corners, cell.vertices))).any():
         yield (
-            f"{dented.sum()} cells of the mesh are not convex, one near "
-            f"{_place(corners[dented][0].mean(axis=0))}. The solution is less accurate in them: smooth the "
-            "mesh there."
+            "dents",
+            (
+                f"{dented.sum()} cells of the mesh are not convex, one near "
+                f"{_place(corners[dented][0].mean(axis=0))}. The solution is less accurate in "
+                "them: smooth the "
+                "mesh there."
+            ),
         )
     facets = cells[:, cell.facets]
     numbers = topology.number(facets)
     sides = topology.orientations(cell, corners)[:, None] * cell.windings * topology.directions(facets)
     if (folded := abs(np.bincount(numbers.ravel(), sides.ravel())) > 1).any():
         yield (
-            f"Cells of the mesh overlap near {_place(points[facets[folded[numbers]][0]].mean(axis=0))}: two "
-            "lie on the same side of the facet that they share. Move the node that crossed it, or remesh."
+            "overlaps",
+            (
+                "Cells of the mesh overlap near "
+                f"{_place(points[facets[folded[numbers]][0]].mean(axis=0))}: two "
+                "lie on the same side of the facet that they share. Move the node that crossed it, or remesh."
+            ),
         )
     numbers = topology.number(same[facets]) if len(pairs) else numbers  # a crack has had its message
     places, depths = _covered(element, geometry, *np.nonzero(np.bincount(numbers.ravel())[numbers] == 1))
     if len(places) and depths.max() > OVERLAP:
         yield (
-            f"Cells of the mesh overlap near {_place(places[depths.argmax()])}: the boundary of one body "
-            f"runs through another, to which it is not connected. {FRAGMENT}"
+            "overlaps",
+            (
+                f"Cells of the mesh overlap near {_place(places[depths.argmax()])}: the boundary of one body "
+                f"runs through another, to which it is not connected. {FRAGMENT}"
+            ),
         )
     elif len(places):
         yield (
-            f"Cells of the mesh touch near {_place(places[0])} without sharing their nodes, so nothing "
-            f"passes between them. {FRAGMENT} If it is a hanging node, split the larger cell at it."
+            "cracks",
+            (
+                f"Cells of the mesh touch near {_place(places[0])} without sharing their nodes, so nothing "
+                f"passes between them. {FRAGMENT} If it is a hanging node, split the larger cell at it."
+            ),
         )
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from jaxprec.elements import ReferenceCell
 from jaxprec.elements.cell import reference_cell
 from jaxprec.errors import InputError
-from jaxprec.mesh import cell_types, conformity, curved, node_sets, topology
-from jaxprec.mesh.cell_types import TYPES
+from jaxprec.mesh import cell_types, conformity, curved, node_sets, tetrahedra, topology
+from jaxprec.mesh.cell_types import SOLIDS, TYPES
 from jaxprec.mesh.groups import Block, Contents, Group, label
 from jaxprec.mesh.names import listing
 
@@ -20,9 +20,12 @@ FLAT = 1e-6  # the thickness, relative to the extent, up to which a surface is p
 
 def convert(raw: Contents, merge: bool) -> dict[str, Any]:
     """The arguments of `Mesh`. `merge` joins nodes that coincide."""
+    _check_nodes(raw)
+    if tetrahedra.are_needed(raw):
+        raw = tetrahedra.cut(raw)
     dim = max((block.dim for block in raw.blocks if len(block.data)), default=0)
     blocks = _cell_blocks(raw, dim)
-    points = _flatten(np.asarray(raw.points, float), np.concatenate([b.data.ravel() for b in blocks]), dim)
+    points = _flatten(raw, np.concatenate([b.data.ravel() for b in blocks]), dim)
     corners, given_midpoints = _cells(raw, blocks, points)
     cell = reference_cell(dim, corners.shape[1])
     # gmsh 2.2 repeats a cell for each of its groups.
@@ -30,7 +33,7 @@ def convert(raw: Contents, merge: bool) -> dict[str, Any]:
     kept, cell_of = np.unique(first[twin], return_inverse=True)
     corners, cell_of = corners[kept], cell_of.reshape(sum(len(block.data) for block in blocks), -1)
 
-    same = conformity.coincident(points, corners)[1] if merge else np.arange(len(points))
+    same = _joined(raw, points, corners, merge)
     vertices = np.unique(same[corners])
     vertex_of = np.where(np.isin(same, vertices), np.searchsorted(vertices, same), -1)
     cells = vertex_of[corners]
@@ -56,6 +59,34 @@ def convert(raw: Contents, merge: bool) -> dict[str, Any]:
         if _fits(values, len(points))
     }
     return {"points": points[vertices], "cells": cells, "midpoints": midpoints, **names}
+
+
+def _check_nodes(raw: Contents) -> None:
+    for block in raw.blocks:
+        if cell_types.shape_of(block.type) and ((block.data < 0) | (block.data >= len(raw.points))).any():
+            raise InputError(
+                f"An element refers to a node that the mesh does not have: there are {len(raw.points)}, and "
+                f"the indices run from {block.data.min()} to {block.data.max()}."
+            )
+
+
+def _joined(raw: Contents, points: np.ndarray, corners: np.ndarray, merge: bool) -> np.ndarray:
+    """For each node, the one that stands for it. A tie can be followed only where it joins equal places."""
+    if not (merge or raw.ties):
+        return np.arange(len(points))
+    same = conformity.coincident(points, corners)[1]
+    is_tied = np.full(len(points), merge)
+    for name, *sides in raw.ties:
+        first, second = (np.intersect1d(np.array(side, int), corners) for side in sides)
+        if len(first) and np.isin(same[first], same[second]).all():
+            is_tied[np.r_[first, second]] = True
+        else:
+            raw.omissions.append(f"Its {name} joins nodes that do not coincide. Mesh the bodies as one.")
+    tied = np.flatnonzero(is_tied)
+    _, first, place = np.unique(same[tied], return_index=True, return_inverse=True)
+    same = np.arange(len(points))
+    same[tied] = tied[first][place]
+    return same
 
 
 def _of_cells(raw: Contents, arrays: Sequence[np.ndarray | None], dim: int) -> dict[int, np.ndarray]:
@@ -91,24 +122,15 @@ def _cell_blocks(raw: Contents, dim: int) -> list[Block]:
     """The elements of dimension `dim`, with their nodes in the order of `Lagrange`."""
     if dim == 0:
         raise InputError("It has no cells.")
-    for block in raw.blocks:
-        if block.type in TYPES and ((block.data < 0) | (block.data >= len(raw.points))).any():
-            raise InputError(
-                f"An element refers to a node that the mesh does not have: there are {len(raw.points)}, and "
-                f"the indices run from {block.data.min()} to {block.data.max()}."
-            )
     blocks = [block for block in raw.blocks if block.dim == dim and len(block.data)]
     kinds = {block.type for block in blocks}
     if not kinds <= TYPES.keys():
         raise InputError(
             f"Its cells are of type {listing(kinds)}, but only these can be used: "
-            f"{listing(TYPES.keys() - {'vertex'})}. In gmsh, use an element order of 1 or 2, and leave no "
-            "wedges or pyramids."
+            f"{listing((TYPES | SOLIDS).keys() - {'vertex'})}. In gmsh, use an element order of 1 or 2."
         )
-    if len({(TYPES[kind].degree, dim == 3 and TYPES[kind].cell) for kind in kinds}) > 1:
-        raise InputError(
-            f"Its cells are of type {listing(kinds)}, but must all be of one degree, and in 3D of one shape."
-        )
+    if len({TYPES[kind].degree for kind in kinds}) > 1:
+        raise InputError(f"Its cells are of type {listing(kinds)}, but must all be of one degree.")
     return [Block(b.type, dim, b.data[:, TYPES[b.type].columns].astype(int)) for b in blocks]
 
 
@@ -161,7 +183,7 @@ def _lower_groups(
         fits &= np.concatenate([np.full(len(b.data), b.type in TYPES) for b in blocks])
         fits &= topology.find(cells, cell.facets, rows.clip(0))[0, :, 0] >= 0
         if stray := {g.name for g in groups if not fits[g.members].all()}:
-            raw.warnings.append(f"The elements of {listing(stray)} that are no side of a cell are left out.")
+            raw.omissions.append(f"Some beams or shells in {listing(stray)} are no side of a cell.")
         return [replace(g, members=rows[kept]) for g in groups if len(kept := g.members[fits[g.members]])]
     if are_facets and (stray := {g.name for g in groups if not fits[g.members].all()}):
         raw.warnings.append(
@@ -176,18 +198,31 @@ def _lower_groups(
     ]
 
 
-def _flatten(points: np.ndarray, nodes: np.ndarray, dim: int) -> np.ndarray:
-    """The first `dim` coordinates, provided that the cells do not extend along the others."""
+def _flatten(raw: Contents, nodes: np.ndarray, dim: int) -> np.ndarray:
+    """Coordinates in the cells' plane or line, whose axes are the nearest to x, y and z in turn."""
+    points = np.asarray(raw.points, float)
     extent = np.ptp(points[np.unique(nodes)], axis=0)
     if not np.isfinite(extent).all():
         raise InputError("A node's coordinates are not finite.")
     if len(extent) < dim:
         raise InputError(f"Its cells have {dim} dimensions, but its nodes only {len(extent)} coordinates.")
-    if (extent[dim:] > FLAT * extent.max()).any():
-        shape, place, group = (("curve", "x axis", "Surface"), ("surface", "xy plane", "Volume"))[dim - 1]
+    if (extent[dim:] <= FLAT * extent.max()).all():
+        return points[:, :dim]
+    offsets = points[np.unique(nodes)] - points[nodes[0]]
+    span = np.linalg.svd(offsets, full_matrices=False)[2][:dim]
+    if abs(offsets - offsets @ span.T @ span).max() > FLAT * extent.max():
+        shape, kind, group = (("curve", "straight", "Surface"), ("surface", "flat", "Volume"))[dim - 1]
         raise InputError(
-            f"Its cells form a {shape} that is not parallel to the {place}: their extents are {extent}. "
+            f"Its cells form a {shape} that is not {kind}: their extents are {extent}. "
             f"If they only bound the domain, mesh it in {dim + 1}D and give it a Physical {group}: gmsh "
             "saves only what is in a physical group."
         )
-    return points[:, :dim]
+    axes = np.zeros((0, len(extent)))
+    for axis in span.T @ span:
+        axis = axis - axes.T @ (axes @ axis)
+        if len(axes) < dim and np.linalg.norm(axis) > 0.1:
+            axes = np.vstack([axes, axis / np.linalg.norm(axis)])
+    raw.warnings.append(
+        f"The cells lie askew in space. Their coordinates are now those along {(axes.round(6) + 0).tolist()}."
+    )
+    return points @ axes.T

@@ -45,7 +45,9 @@ class Contents:
         point_data: for each name, a row for each node.
         structural: elements of a lower dimension may be beams or shells, and need not bound the cells.
         unread_tags: the cell data that could mark groups, and was not asked for.
-        warnings: what was left out.
+        warnings: about what was changed, or left out and cannot be used.
+        omissions: what the model has, and the mesh would lack. The user must allow that.
+        ties: for each place where the model joins nodes, its name, those nodes and the ones that they join.
     """
 
     points: np.ndarray
@@ -56,6 +58,8 @@ class Contents:
     unread_tags: tuple[str, ...] = ()
     warnings: list[str] = field(default_factory=list)
     point_data: Mapping[str, np.ndarray] = field(default_factory=dict)
+    omissions: list[str] = field(default_factory=list)
+    ties: Sequence[tuple[str, Sequence[int], Sequence[int]]] = ()
 
 
 def by_dimension(blocks: Iterable[Block], values: Iterable[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:

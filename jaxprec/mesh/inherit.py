@@ -48,6 +48,7 @@ def parts(coarse: Any, division: Division) -> dict[str, Any]:
         "cell_data": {name: rows[parents] for name, rows in coarse.cell_data.items()},
         "point_data": {name: interpolated(rows) for name, rows in coarse.point_data.items()},
         "is_polygon": coarse.is_polygon,
+        "allow": coarse.allow,
     }
 
 

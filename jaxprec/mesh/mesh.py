@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations
 from numbers import Real
 from os import PathLike
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,6 +30,9 @@ from jaxprec.mesh.names import WHOLE_BOUNDARY, Where, listing, look_up, matching
 
 File = str | PathLike[str]
 
+Allowed = str | Collection[str]
+
+FAULTS = "cracks", "overlaps", "omissions"
 CUBES = {2: "quad", 3: "hex"}
 
 
@@ -55,6 +59,7 @@ class Mesh:
         cell_data: for each name, a row for each cell, (m, ...), as for a `PerCell`.
         point_data: for each name, a row for each vertex, (n, ...), as for a `PerNode`.
         is_polygon: whether straight facets that meet at slight angles are the true shape.
+        allow: the faults that are meant: "cracks" or "overlaps", or a list. A system refuses any others.
     """
 
     points: np.ndarray
@@ -68,9 +73,11 @@ class Mesh:
     cell_data: Mapping[str, np.ndarray] = field(default_factory=dict)
     point_data: Mapping[str, np.ndarray] = field(default_factory=dict)
     is_polygon: bool = False
+    allow: Allowed = ()
     _outer: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
+        vars(self).update(allow=_allowed(self.allow))
         points = as_coordinates(self.points)
         count, dim = points.shape
         cell = reference_cell(dim, np.shape(self.cells)[-1] if np.ndim(self.cells) else 0)
@@ -90,17 +97,27 @@ class Mesh:
         vars(self).update(point_data=as_data("point", self.point_data, count))
 
     @classmethod
-    def read(cls, path: File, *, tags: str | None = None, merge: bool = False, scale: float = 1.0) -> Mesh:
+    def read(
+        cls,
+        path: File,
+        *,
+        tags: str | None = None,
+        merge: bool = False,
+        scale: float = 1.0,
+        allow: Allowed = (),
+    ) -> Mesh:
         """Read a gmsh, Abaqus, Nastran, Exodus, MED, SU2, VTK or XDMF file, or another that meshio knows.
 
         Args:
             path: the file, whose suffix tells its format. Its groups become boundaries and regions.
             tags: the cell data whose whole numbers mark the groups, if not the format's own.
-            merge: join nodes that coincide, which otherwise leave a crack and draw a warning.
+            merge: join nodes that coincide, which would otherwise leave a crack.
             scale: multiplies the coordinates, such as 1e-3 from millimetres to metres.
+            allow: what is meant, and is otherwise refused: "cracks" where cells meet without being joined,
+                "overlaps", or "omissions" of what a model has beyond a mesh, such as constraints. Or a list.
 
         Raises:
-            InputError: if the file is damaged, or holds wedges, pyramids or cells of a degree above 2.
+            InputError: if the file is damaged, has a fault that is not allowed, or cells of a degree above 2.
 
         Example:
             `Mesh.read("plate.vtu", tags="material")`
@@ -111,11 +128,19 @@ class Mesh:
             raise InputError(f"scale must be a positive number, not {scale!r}.")
         with formats.reading(path) as file:
             raw = formats.load(file, tags)
-            return cls._tidied(replace(raw, points=float(scale) * np.asarray(raw.points, float)), merge)
+            return cls._tidied(
+                replace(raw, points=float(scale) * np.asarray(raw.points, float)), merge, allow
+            )
 
     @classmethod
     def from_geo(
-        cls, path: File, *, size: float | None = None, order: int | None = None, merge: bool = False
+        cls,
+        path: File,
+        *,
+        size: float | None = None,
+        order: int | None = None,
+        merge: bool = False,
+        allow: Allowed = (),
     ) -> Mesh:
         """Mesh a gmsh script. It can call programs, so run only those that you trust.
 
@@ -125,7 +150,8 @@ class Mesh:
                 the script makes itself.
             order: 1 for straight cells or 2 for curved ones. By default they are curved, unless the script
                 sets `Mesh.ElementOrder` itself.
-            merge: as in `read`.
+            merge: as in `read`, and
+            allow: likewise.
 
         Example:
             `Mesh.from_geo("plate.geo", size=0.05, order=2)`
@@ -133,7 +159,7 @@ class Mesh:
         from jaxprec.mesh import formats
 
         with formats.reading(path) as file:
-            return cls._tidied(formats.msh.generate(file, size, order), merge)
+            return cls._tidied(formats.msh.generate(file, size, order), merge, allow)
 
     @classmethod
     def from_arrays(
@@ -144,6 +170,7 @@ class Mesh:
         regions: Parts = None,
         *,
         merge: bool = False,
+        allow: Allowed = (),
         cell_data: Data = None,
         point_data: Data = None,
     ) -> Mesh:
@@ -152,10 +179,11 @@ class Mesh:
         Args:
             points: the nodes' coordinates, (n, d).
             cells: the nodes of each cell, in VTK's order. Simplices have d + 1, or 6 or 10 if curved;
-                quadrilaterals 4, 8 or 9; and hexahedra 8, 20 or 27.
+                quadrilaterals 4, 8 or 9; hexahedra 8, 20 or 27; wedges 6, 15 or 18; and pyramids 5, 13 or 14.
             boundaries: for each name, the vertices of its facets (k, j), of edges (k, 2) or points (k, 1).
             regions: for each name, its rows of `cells`, (k,).
-            merge: as in `read`.
+            merge: as in `read`, and
+            allow: likewise.
             cell_data: for each name, a row for each of `cells`. It follows the tidying.
             point_data: the same for `points`.
 
@@ -163,15 +191,17 @@ class Mesh:
             >>> Mesh.from_arrays([0, 1, 3], [[0, 1], [1, 2]], {"tip": [[2]]})
             Mesh(3 points, 2 intervals in [0, 3]; facets in 'boundary': 2, 'tip': 1)
         """
-        return cls._tidied(arrays.load(points, cells, boundaries, regions, cell_data, point_data), merge)
+        return cls._tidied(
+            arrays.load(points, cells, boundaries, regions, cell_data, point_data), merge, allow
+        )
 
     @classmethod
-    def _tidied(cls, raw: Contents, merge: bool) -> Mesh:
-        mesh = cls(**convert(raw, merge), unread_tags=raw.unread_tags)
-        for message in (
-            *raw.warnings,
-            *conformity.faults(mesh.points, mesh.cells, mesh.geometry),
-        ):
+    def _tidied(cls, raw: Contents, merge: bool, allow: Allowed) -> Mesh:
+        mesh = cls(**convert(raw, merge), unread_tags=raw.unread_tags, allow=allow)
+        if raw.omissions and "omissions" not in mesh.allow:
+            raise InputError(f'{" ".join(raw.omissions[:3])} To do without that, pass allow="omissions".')
+        mesh.require_sound()
+        for message in (*raw.warnings, *(message for kind, message in mesh.faults if kind not in FAULTS)):
             warnings.warn(message, stacklevel=3)
         return mesh
 
@@ -213,7 +243,7 @@ class Mesh:
         cells = (corners[:, None, None] + steps).reshape(-1, len(shape.vertices))
         outer = topology.outer_facets(shape, cells)
         sides = {name: outer[np.isin(outer, nodes).all(axis=1)] for name, nodes in grid.boundaries.items()}
-        return cls(grid.points, cells, sides)
+        return cls(grid.points, cells, sides).with_faults(())
 
     def save(self, path: File, *, overwrite: bool = False) -> None:
         """Write a ".vtu" or a gmsh ".msh" file with the parts and the data, which `read` reads back.
@@ -252,7 +282,9 @@ class Mesh:
             sides = {name: inherit.vertices(self, simplices, own) for name, own in self.boundaries.items()}
             pairs = inherit.translates(simplices.points, sides)
             division = simplices.bisected(self.dim * is_marked[simplices.parents], pairs)[0]
-        return (SpaceTimeMesh if isinstance(self, SpaceTimeMesh) else Mesh)(**inherit.parts(self, division))
+        return (SpaceTimeMesh if isinstance(self, SpaceTimeMesh) else Mesh)(
+            **inherit.parts(self, division)
+        ).with_faults(self.faults)
 
     def as_polygon(self) -> Mesh:
         """The same mesh, whose straight facets are the true shape, so that no error is counted for them.
@@ -261,7 +293,7 @@ class Mesh:
             >>> Mesh.box([0, 0], [1, 1], 2).as_polygon().is_polygon
             True
         """
-        return replace(self, is_polygon=True)
+        return replace(self, is_polygon=True).with_faults(self.faults)
 
     def extrude(self, times: ArrayLike) -> Mesh:
         """The space-time mesh over the increasing `times` (k,), which become the last coordinate.
@@ -295,7 +327,24 @@ class Mesh:
             unread_tags=self.unread_tags,
             cell_data={name: rows.repeat(pieces.shape[1], axis=0) for name, rows in self.cell_data.items()},
             point_data={name: np.concatenate([rows] * len(levels)) for name, rows in self.point_data.items()},
-        )
+            allow=self.allow,
+        ).with_faults(self.faults)
+
+    @cached_property
+    def faults(self) -> tuple[tuple[str, str], ...]:
+        """The kind of each place where its cells do not conform, and a message."""
+        return tuple(conformity.faults(self.points, self.cells, self.geometry))
+
+    def with_faults(self, known: tuple[tuple[str, str], ...]) -> Self:
+        """Itself, which then need not be searched for them."""
+        vars(self)["faults"] = known
+        return self
+
+    def require_sound(self) -> None:
+        """Refuse the faults that are not allowed."""
+        for kind, message in self.faults:
+            if kind in FAULTS and kind not in self.allow:
+                raise InputError(f'{message} If it is meant, pass allow="{kind}".')
 
     @property
     def dim(self) -> int:
@@ -436,6 +485,13 @@ class Mesh:
 
 class SpaceTimeMesh(Mesh):
     """A mesh whose last coordinate is time."""
+
+
+def _allowed(given: Allowed) -> tuple[str, ...]:
+    kinds = tuple(given) if isinstance(given, Collection) and not isinstance(given, str) else (given,)
+    if not all(kind in FAULTS for kind in kinds):
+        raise InputError(f"allow takes {listing(FAULTS)}, or a list of them, not {given!r}.")
+    return kinds
 
 
 def _check_cells(cell: ReferenceCell, points: np.ndarray, cells: np.ndarray) -> None:

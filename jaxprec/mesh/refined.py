@@ -29,7 +29,9 @@ class RefinedMesh(Mesh):
     def plain(self) -> Mesh:
         """The same cells and parts, as a mesh of its own."""
         parts = {own.name: getattr(self, own.name) for own in fields(Mesh) if own.init}
-        return (SpaceTimeMesh if isinstance(self, SpaceTimeMesh) else Mesh)(**parts)
+        return (SpaceTimeMesh if isinstance(self, SpaceTimeMesh) else Mesh)(**parts).with_faults(
+            self.coarse.faults
+        )
 
     def facets(self, where: Where) -> tuple[np.ndarray, np.ndarray]:
         return self.facets_in(*self.coarse.facets(where))

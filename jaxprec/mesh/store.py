@@ -36,7 +36,9 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> Mesh:
         midpoints[arrays["bent"]] = arrays["bent_midpoints"]
     numbers = zip(arrays.get("numbers", ()), arrays.get("number_names", ()), strict=True)
     named = {int(number): str(name) for number, name in numbers}
-    return Mesh(points, cells, boundaries, regions, midpoints, named, node_sets)
+    return Mesh(points, cells, boundaries, regions, midpoints, named, node_sets).with_faults(
+        ()
+    )  # as it was accepted
 
 
 def _narrow(indices: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, march, windowed
 from jaxprec.problems.random_data import two_phases
 from jaxprec.system import At
+from jaxprec.typing import PyTree
 
 
 def _plucked(degree: int) -> fem.Field:
@@ -32,7 +33,8 @@ def string(cells: int, degree: int = 2) -> jp.System:
 def string_in_space_time() -> jp.System:
     """The paper's form. It puts the string at rest at the final time, which holds for this solution only."""
     domain = jp.Mesh.box(0, 1, 100).extrude(np.linspace(0, 1, 101))
-    return fem.system(domain, _plucked(1), lambda u, v, at: 4 * u.grad @ v.grad - u.dt * v.dt)
+    at_rest: PyTree = {"final": lambda u, v, at: 0 * v.val}
+    return fem.system(domain, _plucked(1), lambda u, v, at: 4 * u.grad @ v.grad - u.dt * v.dt, on=at_rest)
 
 
 def rough_medium(axis: np.ndarray, degree: int = 1, cell: str | None = None) -> jp.System:

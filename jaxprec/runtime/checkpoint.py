@@ -111,7 +111,7 @@ class Checkpoints:
                 self.save()
 
     def save(self) -> None:
-        """A full disk does not end the run. The last checkpoint stays whole, and the next is tried in time."""
+        """A full disk does not end the run. The last checkpoint stays whole, and later ones are tried."""
         try:
             self._save()
         except OSError as error:

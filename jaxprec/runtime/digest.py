@@ -86,7 +86,7 @@ def _functions(setting: Any) -> Iterator[object]:
 
 
 def _words(value: Any, seen: set[int]) -> Iterator[object]:
-    """What cannot be looked into stands as its type. A function or a module that was `seen` is not entered."""
+    """What cannot be looked into stands as its type. What it lies in, which is `seen`, is skipped."""
     if isinstance(value, PLAIN):
         yield str(value)
     elif isinstance(value, NUMBERS):

@@ -14,7 +14,8 @@ from jaxprec import files
 from jaxprec.elements import Lagrange, subdivision
 from jaxprec.errors import InputError
 from jaxprec.fem.space import Space
-from jaxprec.mesh import Mesh, cell_types, topology
+from jaxprec.mesh import Mesh, cell_types
+from jaxprec.mesh.formats.text import writable
 from jaxprec.solution import paraview
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.derived import at_nodes
@@ -53,7 +54,7 @@ def export(solution: Contents, path: Path, overwrite: bool, derived: Mapping[str
                 f"The derived quantity {taken.pop()!r} has the name of a field. Give it another."
             )
         return meshio.Mesh(
-            in_space, [cells], {name: _as_vtk(a) for name, a in (shown | own).items()}, cell_data
+            in_space, [cells], {writable(name): _as_vtk(a) for name, a in (shown | own).items()}, cell_data
         )
 
     if solution.times is None:
@@ -64,22 +65,14 @@ def export(solution: Contents, path: Path, overwrite: bool, derived: Mapping[str
 
 
 def _cells(mesh: Mesh, most: int) -> tuple[Space, tuple[str, np.ndarray]]:
-    """Linear or quadratic cells, cut until they have `most` nodes, as many as any field.
-
-    A mesh's cells may have either orientation, and VTK gives the mirrored ones a negative volume.
-    """
+    """Linear or quadratic cells, cut until they have `most` nodes, as many as any field."""
     cell = mesh.reference_cell
     spaces = (Space(mesh, Lagrange(cell, degree)) for degree in chain([mesh.degree], count(2, 2)))
     space = next(space for space in spaces if len(space.points) >= most)
     piece = Lagrange(cell, min(space.degree, 2))
-    name = cell_types.NAMES[mesh.dim, len(piece.nodes)]
-    shares = Lagrange(cell, 1).tabulate(piece.nodes[np.argsort(cell_types.TYPES[name].columns)])[0]
-    xi = shares @ subdivision.pieces(cell, space.degree // piece.degree)
-    mirrored = xi[..., ::-1] if mesh.dim > 1 else 1 - xi
-    local = KDTree(space.element.nodes).query([xi, mirrored])[1]  # (2, pieces, nodes of a piece)
-    is_mirrored = topology.orientations(cell, mesh.points[mesh.cells]) < 0
-    nodes = np.take_along_axis(space.cell_nodes[:, None], local[is_mirrored.astype(int)], axis=2)
-    return space, (name, nodes.reshape(-1, len(piece.nodes)))
+    xi = Lagrange(cell, 1).tabulate(piece.nodes)[0] @ subdivision.pieces(cell, space.degree // piece.degree)
+    nodes = space.cell_nodes[:, KDTree(space.element.nodes).query(xi)[1]]
+    return space, cell_types.for_writing(piece, space.points, nodes.reshape(-1, len(piece.nodes)))
 
 
 def _as_vtk(values: np.ndarray) -> np.ndarray:

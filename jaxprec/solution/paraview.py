@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, ParseError, SubElement, parse
-from xml.sax.saxutils import escape
 
 import meshio
 import numpy as np
 from meshio.xdmf.common import meshio_to_xdmf_type
 
 from jaxprec import files
+from jaxprec.mesh.formats.text import quoted
 
 Frames = Iterable[tuple[float, meshio.Mesh]]
 """Each time, with its point data on one mesh of one type of cell."""
@@ -24,10 +24,7 @@ SHARED_MESH = 'xpointer(//Grid[@Name="mesh"]/*[self::Topology or self::Geometry]
 
 
 def write_vtu(path: Path, mesh: meshio.Mesh) -> None:
-    named = {  # meshio writes the names as they are, in the locale's encoding
-        escape(name, {'"': "&quot;"}).encode("ascii", "xmlcharrefreplace").decode(): values
-        for name, values in mesh.point_data.items()
-    }
+    named = {quoted(name): values for name, values in mesh.point_data.items()}
     meshio.write(path, meshio.Mesh(mesh.points, mesh.cells, named, mesh.cell_data), file_format="vtu")
 
 

@@ -118,7 +118,8 @@ class Residuals:
             left, held = (
                 abs(np.bincount(self.system.components, x)).max() for x in (misses, free * ~is_free)
             )
-            if left <= BALANCED * max(held, 1e-3 * abs(free).sum()):
+            allowed = BALANCED * (1e3 if self.solution.report.preconditioner else 1)  # if it was iterated
+            if left <= allowed * max(held, 1e-3 * abs(free).sum()):
                 return free
         if not self._last or not self._is_constant:
             self._assemble(inputs)

@@ -124,3 +124,28 @@ def test_a_loggers_components_and_doubtful_times(tmp_path):
     for options, message in [({}, "origin='23:59:40'"), ({"origin": "23:00:00"}, "midnight on line 5")]:
         with pytest.raises(jp.InputError, match=message):
             jp.Observations.read(path, time="when", sensors={"A": 0.5}, **options)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        't,T\n0,20.50\n30,"1,200.25"\n',
+        "t;T\n0;20,50\n30;1.200,25\n",
+        "t;T\n0;20,50\n30;1\u00a0200,25\n",
+        "t;T\n0;20.5\n30;1'200.25\n",
+    ],
+)
+def test_grouped_thousands_that_mean_one_thing(tmp_path, rows):
+    (path := tmp_path / "log.csv").write_text(rows, encoding="utf-8")
+    assert jp.Observations.read(path, time="t", sensors={"T": 0.5}).values.ravel().tolist() == [20.5, 1200.25]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_clock_that_goes_back_an_hour_needs_its_zone(tmp_path, order):
+    clock = ["01:30", "02:00", "02:30", "02:00", "02:30", "03:00"][::order]
+    (path := tmp_path / "log.csv").write_text("t,T\n" + "".join(f"2026-10-25 {own},1\n" for own in clock))
+    options = {"time": "t", "sensors": {"T": 0.5}, "origin": "2026-10-25 01:30"}
+    with pytest.raises(jp.InputError, match="goes back on line 5"):
+        jp.Observations.read(path, **options)
+    times = jp.Observations.read(path, timezone="Europe/Berlin", **options).points[:, -1]
+    assert times.tolist() == list(range(0, 10800, 1800))[::order]

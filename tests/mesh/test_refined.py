@@ -66,7 +66,7 @@ def test_refinement_is_local_and_keeps_the_cells_in_shape(dim):
 
 
 def test_curved_cells_stay_curved():
-    mesh = jp.Mesh.read("examples/plate.geo")
+    mesh = jp.Mesh.from_geo("examples/plate.geo")
     assert mesh.degree == 2
     for fine in mesh.refined(), mesh.refined(np.arange(0, len(mesh.cells), 7)):
         assert measure(fine) == pytest.approx(measure(mesh), rel=1e-11)

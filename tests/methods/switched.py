@@ -1,6 +1,6 @@
 """Random switched and pulsed marches of a rod, with their closed forms. `python -m` runs some hundreds.
 
-The rod's two modes, 1 and cos πx, obey u' = −λu + g(t). On a grid, the second is exactly an eigenvector.
+The rod's two modes, 1 and cos πx, obey u' = −λu + g(t). On an even mesh, the second is exactly an eigenvector.
 """
 
 import sys
@@ -16,6 +16,11 @@ CELLS = 6
 EIGENVALUE = 6 * CELLS**2 * (1 - np.cos(np.pi / CELLS)) / (2 + np.cos(np.pi / CELLS))
 
 
+def shape(at):
+    nodes = np.linspace(0, 1, CELLS + 1)
+    return jnp.interp(at.x[0], nodes, 1 + np.cos(np.pi * nodes))
+
+
 def source(t, a):
     z = (t - a["centre"]) / a["width"]
     box = (t >= a["on"]) & (t < a["off"])
@@ -25,7 +30,7 @@ def source(t, a):
 
 def form(u, v, at):
     a = at.args
-    load = source(at.t, a) * a["shape"]
+    load = source(at.t, a) * shape(at)
     return (u.dt + a["decay"] * u.val - load) * v.val + a["k"] * u.grad @ v.grad
 
 
@@ -35,11 +40,8 @@ def rod():
     args |= {
         "ramp": np.ones(2),
         "sizes": np.ones(4),
-        "shape": jp.PerNode(1 + np.cos(np.pi * mesh.points[:, 0])),
     }
-    return fem.system(
-        mesh, fem.Field("u", initial=lambda at: at.args["start"] * at.args["shape"]), form, args=args
-    )
+    return fem.system(mesh, fem.Field("u", initial=lambda at: at.args["start"] * shape(at)), form, args=args)
 
 
 def drawn(seed):

@@ -71,3 +71,20 @@ def test_a_grid_with_convection_and_a_robin_condition():
     values, modes = jp.eigenmodes(stiffness, fdm.system(grid, u, lambda u, at: u.val), k=3)
     np.testing.assert_allclose(values, 1 + np.arange(0.5, 3) ** 2, rtol=1e-4)
     assert np.trapezoid(modes[0].values ** 2, dx=np.pi / 60) == pytest.approx(1)
+
+
+def test_a_chain_with_no_diagonal_has_its_lowest_values_in_any_units():
+    n = 200
+    chain = np.diag(-np.ones(n - 1), 1) + np.diag(-np.ones(n - 1), -1)
+    for unit in 1, 1e30, 1e-30:
+        K, M = (jp.System.from_matrix(A, np.zeros(n), np.arange(n)) for A in (unit * chain, 2 * np.eye(n)))
+        np.testing.assert_allclose(
+            jp.eigenmodes(K, M, 3)[0] / unit, -np.cos(np.arange(1, 4) * np.pi / 201), rtol=1e-10
+        )
+
+
+def test_a_slender_free_strip_has_three_rigid_modes():
+    mesh, u = jp.Mesh.box([0, 0], [1e4, 1], [100, 1], cell="quad"), fem.Field("u", shape=(2,), degree=2)
+    forms = fem.elasticity(1.0, 0.0, plane="stress"), lambda u, v, at: u.val @ v.val
+    values, _ = jp.eigenmodes(*(fem.system(mesh, u, form) for form in forms), 4)
+    np.testing.assert_allclose(values, [0, 0, 0, 4.73004**4 / 12e16], rtol=1e-3)

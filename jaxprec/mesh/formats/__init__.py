@@ -1,5 +1,6 @@
 """Mesh files of every format, as their nodes, elements and groups."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,7 +16,6 @@ from jaxprec.mesh.names import listing
 
 READERS: dict[str, Callable[[Path], Contents]] = {
     ".msh": msh.load,
-    ".geo": msh.generate,
     ".unv": msh.translate,
     ".inp": abaqus.load,
     ".med": med.load,
@@ -24,6 +24,20 @@ READERS: dict[str, Callable[[Path], Contents]] = {
     **dict.fromkeys([".bdf", ".nas", ".fem"], nastran.load),
     **dict.fromkeys([".e", ".exo", ".ex2", ".g", ".gen"], exodus.load),
 }
+
+SIGNATURES: list[tuple[bytes, str, list[str]]] = [
+    (rb"\$MeshFormat", "gmsh's", [".msh"]),
+    (rb"<VTKFile[^>]*UnstructuredGrid", "VTK's XML", [".vtu"]),
+    (rb"^# vtk DataFile", "VTK's legacy", [".vtk"]),
+    (rb"<Xdmf", "the XDMF", [".xdmf", ".xmf"]),
+    (rb"MeshVersionFormatted", "Medit's", [".mesh"]),
+    (rb"(?m)^NDIME\s*=", "SU2's", [".su2"]),
+    (rb"(?im)^\*(heading|node)\b", "Abaqus's", [".inp"]),
+    (rb"(?m)^BEGIN BULK", "Nastran's", [".bdf", ".nas", ".fem"]),
+    (rb"^MFEM ", "MFEM's", []),
+    (rb"^\s*\((0|1|2) [\"23]", "Fluent's", []),
+    (rb"^version https://git-lfs", "Git LFS's pointer", []),
+]
 
 
 @contextmanager
@@ -36,6 +50,8 @@ def reading(path: str | PathLike[str]) -> Iterator[Path]:
         yield Path(path)
     except InputError as error:
         raise InputError(f"{start} {error}") from error.__cause__
+    except (IndexError, OverflowError, np.linalg.LinAlgError) as error:  # numbers that fit no mesh
+        raise InputError(f"{start} It is damaged ({error!r}).") from error
     except ModuleNotFoundError as error:
         message = f"{start} It needs {error.name}: pip install {error.name}"
         raise ModuleNotFoundError(message, name=error.name) from error
@@ -43,16 +59,39 @@ def reading(path: str | PathLike[str]) -> Iterator[Path]:
 
 def load(path: Path, tags: str | None) -> Contents:
     """Raises OSError if the file cannot be opened, and InputError if it cannot be understood."""
+    if path.suffix.lower() == ".geo":
+        raise InputError(
+            "It is a script, which can run programs. If you trust it, mesh it with Mesh.from_geo."
+        )
     try:
         raw = READERS.get(path.suffix.lower(), others.load)(path)
-    except (InputError, ImportError, MemoryError, FileNotFoundError, PermissionError, IsADirectoryError):
+    except (ImportError, FileNotFoundError, PermissionError, IsADirectoryError):
         raise
     except (Exception, SystemExit) as error:  # the parsers raise anything
+        _check_suffix(path)
+        if isinstance(error, InputError):
+            raise
         cause = f"{type(error).__name__}: {str(error)[:200]}"
         raise InputError(f"It is damaged, or not in a format that can be read ({cause}).") from error
+    if not raw.blocks:
+        _check_suffix(path)
     whole = [key for key, arrays in raw.cell_data.items() if all(map(_can_tag, arrays))]
     raw = replace(raw, unread_tags=tuple(key for key in whole if key not in (tags, *others.USUAL_TAGS)))
     return raw if tags is None else _retagged(raw, tags)
+
+
+def _check_suffix(path: Path) -> None:
+    """Of a file that could not be read: say so if it is in another format."""
+    with path.open("rb") as file:
+        start = file.read(2**12)
+    for pattern, name, suffixes in SIGNATURES:
+        if re.search(pattern, start) and path.suffix.lower() not in suffixes:
+            remedy = (
+                f"Name it *{suffixes[0]}."
+                if suffixes
+                else "Convert it to one that can be read, such as .vtu."
+            )
+            raise InputError(f"It is in {name} format, whatever its suffix says. {remedy}")
 
 
 def _can_tag(values: np.ndarray | None) -> bool:

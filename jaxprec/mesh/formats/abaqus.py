@@ -17,7 +17,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from jaxprec.errors import InputError
-from jaxprec.mesh.cell_types import NAMES, TYPES
+from jaxprec.mesh.cell_types import NAMES, shape_of
 from jaxprec.mesh.formats import keywords
 from jaxprec.mesh.formats.keywords import Keyword, in_full, key, real, split
 from jaxprec.mesh.groups import Block, Contents, Group
@@ -26,10 +26,11 @@ from jaxprec.mesh.groups import Block, Contents, Group
 FAMILIES = {
     1: r"T[23]D|DC?C1D|AC1D|R2D|RB[23]D|RAX|D?SAX(?=2)|F2D|FAX",
     2: r"CPS|CPEG?|CG?AX|DC?C(?:2D|AX)|AC(?:2D|AX)|EMC2D|COH(?:2D|AX)|(?:SF)?M3D|R3D|F3D|STRI|D?S",
-    3: r"(?:A|DC?|EM)?C3D|Q3D",
+    3: r"(?:A|DC?|EM?)?C3D|Q3D|COH3D|GK3D|CSS|SC",
 }
-BEAMS, SHELLS = r"(?:B|PIPE|FRAME)[23]([123D])\w*|SAX(1)", r"(?:SF)?M3D.*|[RF]3D.*|D?S.*"
+BEAMS, SHELLS = r"(?:B|PIPE|FRAME)[23]([123D])\w*|SAX(1)", r"(?:SF)?M3D.*|[RF]3D[34].*|D?S[^C].*"
 DISCRETE = r"MASS|ROTARYI|HEATCAP|(?:SPRING|DASHPOT|CONN|D?GAP|JOINT|DCOUP|ITS|ITT).*"  # they fill no space
+LINKS = r"(?:SPRING|DASHPOT)[2A]|(?:CONN|D?GAP|JOINT|DCOUP).*"
 # The nodes in VTK's order, where that is not Abaqus's.
 COLUMNS = {"line3": [0, 2, 1], "hexahedron27": [*range(20), 26, 24, 23, 25, 21, 22, 20]}
 # The vertices of the faces S1, S2, ... of each cell. Shells call them E1, and beams END1.
@@ -38,9 +39,17 @@ FACES = {
     "triangle": [[0, 1], [1, 2], [2, 0]],
     "quadrilateral": [[0, 1], [1, 2], [2, 3], [3, 0]],
     "tetrahedron": [[0, 1, 2], [0, 3, 1], [1, 3, 2], [2, 3, 0]],
+    "wedge": [[0, 1, 2], [3, 5, 4], [0, 3, 4, 1], [1, 4, 5, 2], [2, 5, 3, 0]],
+    "pyramid": [[0, 1, 2, 3], [0, 4, 1], [1, 4, 2], [2, 4, 3], [3, 4, 0]],
     "hexahedron": [[0, 1, 2, 3], [4, 7, 6, 5], [0, 4, 5, 1], [1, 5, 6, 2], [2, 6, 7, 3], [3, 7, 4, 0]],
 }
-GENERATORS = {"NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "IMPORT"}
+GENERATORS = {"NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "IMPORT", "SYMMETRICMODELGENERATION"}
+# Keywords that join, move or remove what the mesh lists.
+CONSTRAINTS = (
+    *("EQUATION", "MPC", "COUPLING", "KINEMATICCOUPLING", "DISTRIBUTINGCOUPLING", "SHELLTOSOLIDCOUPLING"),
+    *("RIGIDBODY", "EMBEDDEDELEMENT", "CONTACT", "CONTACTPAIR", "FASTENER", "CYCLICSYMMETRYMODEL"),
+    *("IMPERFECTION", "ADJUST", "MODELCHANGE", "PRE-TENSIONSECTION", "PERIODIC", "PARAMETERSHAPEVARIATION"),
+)
 ITSELF = -1  # in place of a face, where a surface is made of the shells or beams themselves
 
 Face = tuple[int, int]  # an element and its face
@@ -56,7 +65,7 @@ class Element(NamedTuple):
     @property
     def faces(self) -> list[list[int]]:
         """The vertices of each. A shape that we lack has none."""
-        table = FACES[TYPES[self.type].cell.name] if self.type in TYPES else []
+        table = FACES.get(shape_of(self.type) or "", [])
         return [[self.nodes[j] for j in face] for face in table]
 
 
@@ -113,7 +122,9 @@ class Model:
         self.assembly = Scope("")
         self.instances: dict[str, Scope] = {}
         self.pending: list[tuple[Scope, Keyword]] = []  # surfaces, which need all the elements
+        self.ties: list[tuple[Scope, Keyword]] = []
         self.warnings: list[str] = []
+        self.omissions: list[str] = []
 
     def place(self, head: Keyword, body: list[Keyword]) -> None:
         """Add an instance: translated, and then turned about an axis."""
@@ -152,11 +163,25 @@ class Model:
                     scope.sets[keyword.name].setdefault(scope.enter(given[keyword.name]), []).extend(members)
                 elif keyword.name in ("SURFACE", "SURFACEDEFINITION"):
                     self.pending.append((scope, keyword))
+                elif keyword.name == "TIE":
+                    self.ties.append((scope, keyword))
+                elif in_full(keyword.name, CONSTRAINTS, least=4) in CONSTRAINTS:
+                    self.omissions.append(
+                        f"Its *{keyword.name} at {keyword.place} changes the model, and is not read."
+                    )
 
     def contents(self) -> Contents:
         for scope, keyword in self.pending:
             with _explaining(keyword):
                 self._add_surface(scope, keyword)
+        ties = []
+        for scope, keyword in self.ties:
+            with _explaining(keyword):
+                name = f"*TIE at {keyword.place}"
+                ties += [
+                    (name, self._nodes_of(scope, row[0]), self._nodes_of(scope, row[1]))
+                    for row in keyword.rows
+                ]
         if len(self.instances) > 1:
             for instance in self.instances.values():
                 members = list(instance.numbers["ELSET"].values())
@@ -190,7 +215,15 @@ class Model:
                 blocks.append(Block(kind, dim, np.array([self.elements[k].nodes for k in members])))
         for name, members in sets:
             groups += [Group(name, dim, places[members][dims[members] == dim]) for dim in range(4)]
-        return Contents(np.array(self.points), blocks, groups, structural=True, warnings=self.warnings)
+        return Contents(
+            np.array(self.points),
+            blocks,
+            groups,
+            structural=True,
+            warnings=self.warnings,
+            omissions=self.omissions,
+            ties=ties,
+        )
 
     def _number(self, scope: Scope, kind: str, given: dict[str, str], numbers: list[int], start: int) -> None:
         """Enter the numbers of new nodes or elements, and put them in the set that their keyword names."""
@@ -205,6 +238,10 @@ class Model:
     def _add_elements(self, scope: Scope, keyword: Keyword) -> None:
         name, rows = key(keyword.parameters["TYPE"]), list[list[str]]()
         dim, count = _shape(name)
+        if re.fullmatch(LINKS, name):
+            self.omissions.append(
+                f"Its elements of type {name} at {keyword.place} link nodes, and are not read."
+            )
         for row in keyword.rows:  # an element may run over several lines
             if rows and len(rows[-1]) <= count:
                 rows[-1] = rows[-1] + row
@@ -241,9 +278,9 @@ class Model:
             return [known[n] for s in spans for n in min(s, known, key=len) if n in s and n in known]
         words = [word for row in rows for word in row if word]
         if missing := {word for word in words if word.isdigit() and int(word) not in known}:
-            self.warnings.append(
+            self.omissions.append(
                 f"The set {given[kind]} at {keyword.place} lists {len(missing)} numbers that are not "
-                f"defined, such as {min(missing)}. They are left out."
+                f"defined, such as {min(missing)}."
             )
         return [k for word in words if word not in missing for k in self._find(scope, kind, word)]
 
@@ -294,6 +331,14 @@ class Model:
             members = self._find(scope, "ELSET", word) if word else range(len(self.elements))
             faces.update(face for k in members for face in self._faces(k, key(side)))
 
+    def _nodes_of(self, scope: Scope, word: str) -> list[int]:
+        """Those of a surface, or at least its vertices."""
+        owner, label = self._owner(scope, word)
+        if key(label) in owner.node_surfaces:
+            return owner.node_surfaces[key(label)]
+        faces = [(self.elements[k], face) for k, face in owner.surfaces.get(key(label), ())]
+        return [node for own, face in faces for node in (own.nodes if face == ITSELF else own.faces[face])]
+
     def _faces(self, k: int, side: str) -> list[Face]:
         """Those of element `k` that a face identifier selects. Without one, they are its free faces."""
         element = self.elements[k]
@@ -330,6 +375,8 @@ def _shape(name: str) -> tuple[int, int]:
         return 0, 0
     if beam := re.fullmatch(BEAMS, name):
         return 1, 3 if beam[1] == "2" else 2
+    if name in ("F3D6", "F3D8"):  # CalculiX's fluid cells. Abaqus's F3D3 and F3D4 are facets
+        return 3, int(name[-1])
     for dim, family in FAMILIES.items():
         if found := re.fullmatch(rf"(?:{family})(\d+)(?:[A-Z]+\d?)?", name.replace("STRI65", "STRI6")):
             count = 3 if name.startswith(("SAX2", "DSAX2")) else int(found[1])
@@ -337,7 +384,7 @@ def _shape(name: str) -> tuple[int, int]:
                 return dim, count
     raise InputError(
         f"Its elements of type {name!r} are not intervals, triangles, quadrilaterals, "
-        "tetrahedra or hexahedra."
+        "tetrahedra, pyramids, wedges or hexahedra."
     )
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxprec.mesh.cell_types import NAMES, TYPES
+from jaxprec.mesh.cell_types import NAMES, shape_of
 from jaxprec.mesh.formats import text
 from jaxprec.mesh.groups import Block, Contents, Group
 
@@ -18,15 +18,22 @@ SHAPES: dict[str, tuple[int, dict[int, str]]] = {
     **dict.fromkeys(["SPH", "CIR"], (0, {1: "vertex"})),
     "QUA": (2, QUADRILATERALS),
     "TET": (3, {4: "tetra", 10: "tetra10"}),
+    "WED": (3, {6: "wedge", 15: "wedge15", 18: "wedge18"}),
+    "PYR": (3, {5: "pyramid", 13: "pyramid13", 14: "pyramid14"}),
     "HEX": (3, {8: "hexahedron", 20: "hexahedron20", 27: "hexahedron27"}),
 }
-# A hexahedron's nodes in VTK's order.
-HEXAHEDRON = [*range(12), *range(16, 20), *range(12, 16), 23, 24, 25, 26, 21, 22, 20]
+# The nodes in VTK's order, where that is not Exodus's.
+COLUMNS = {
+    "HEX": [*range(12), *range(16, 20), *range(12, 16), 23, 24, 25, 26, 21, 22, 20],
+    "WED": [*range(9), 12, 13, 14, 9, 10, 11, 15, 16, 17],
+}
 SIDES = {
     "interval": [[0], [1]],
     "triangle": [[0, 1], [1, 2], [2, 0]],
     "quadrilateral": [[0, 1], [1, 2], [2, 3], [3, 0]],
     "tetrahedron": [[0, 1, 3], [1, 2, 3], [0, 3, 2], [0, 2, 1]],
+    "wedge": [[0, 1, 4, 3], [1, 2, 5, 4], [0, 3, 5, 2], [0, 2, 1], [3, 4, 5]],
+    "pyramid": [[0, 1, 4], [1, 2, 4], [2, 3, 4], [3, 0, 4], [0, 3, 2, 1]],
     "hexahedron": [[0, 1, 5, 4], [1, 2, 6, 5], [2, 3, 7, 6], [0, 4, 7, 3], [0, 3, 2, 1], [4, 5, 6, 7]],
 }
 
@@ -67,14 +74,13 @@ def load(path: Path) -> Contents:
     for k, name, number in (listed := parts("eb", "connect")):
         kind, nodes = types[f"connect{k}"], data[f"connect{k}"] - 1
         dim, known = SHAPES.get(kind[:3], (3, {}))
-        if kind.startswith("HEX") and nodes.shape[1] in known:
-            nodes = nodes[:, HEXAHEDRON[: nodes.shape[1]]]
+        if kind[:3] in COLUMNS and nodes.shape[1] in known:
+            nodes = nodes[:, COLUMNS[kind[:3]][: nodes.shape[1]]]
         # A shell has two faces, and then its edges. A triangle in space is one.
         faces.append(2 * (kind[:3] in ("SHE", "TRI") and len(coordinates) == 3))
         add(Block(known.get(nodes.shape[1], kind), dim, nodes), name, number)
     dim = max(block.dim for block in blocks)
-    shapes = {TYPES[b.type].cell if b.type in TYPES else None for b in blocks if b.dim == dim}
-    if dim and None not in shapes and (dim < 3 or len(shapes) == 1):  # any other mesh is refused
+    if dim and all(shape_of(block.type) for block in blocks if block.dim == dim):  # any other mesh is refused
         sides_of = _sides(blocks, faces, dim)
         for k, name, number in parts("ss", "elem_ss"):
             if ((facets := sides_of[data[f"elem_ss{k}"] - 1, data[f"side_ss{k}"] - 1]) < 0).any():
@@ -98,11 +104,13 @@ def load(path: Path) -> Contents:
 def _sides(blocks: list[Block], faces: list[int], dim: int) -> np.ndarray:
     """The vertices of each side of each element, through all blocks, (elements, 6, j).
 
-    They are -1 for the first `faces` of a block's sides, and for elements of a dimension below `dim`.
+    They are -1 for the first `faces` of a block's sides, and for elements of a dimension below `dim`. A
+    triangle among quadrilaterals repeats a vertex.
     """
-    tables = {k: SIDES[TYPES[block.type].cell.name] for k, block in enumerate(blocks) if block.dim == dim}
-    width = len(next(iter(tables.values()))[0])
+    tables = {k: SIDES[str(shape_of(block.type))] for k, block in enumerate(blocks) if block.dim == dim}
+    width = max(len(side) for table in tables.values() for side in table)
     sides = [np.full((len(block.data), 6, width), -1) for block in blocks]
     for k, table in tables.items():
-        sides[k][:, faces[k] : faces[k] + len(table)] = blocks[k].data[:, table]
+        columns = [[*side, side[-1]][:width] for side in table]
+        sides[k][:, faces[k] : faces[k] + len(table)] = blocks[k].data[:, columns]
     return np.concatenate(sides)

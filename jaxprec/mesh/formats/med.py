@@ -15,9 +15,10 @@ import numpy as np
 from jaxprec.mesh.formats import others, text
 from jaxprec.mesh.groups import Block, Contents, Group, by_dimension
 
-STAND_INS = {"QU9": "QU8", "H27": "H20"}
+STAND_INS = {"QU9": "QU8", "H27": "H20", "P18": "P15"}
 # By meshio's name and the true number of nodes: the type, and its nodes in VTK's order.
 FULL = {
+    ("wedge15", 18): ("wedge18", [*range(18)]),
     ("quad8", 9): ("quad9", [*range(9)]),
     ("hexahedron20", 27): ("hexahedron27", [*range(20), 24, 22, 21, 23, 20, 25, 26]),
 }

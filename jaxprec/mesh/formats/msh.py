@@ -1,8 +1,7 @@
 """gmsh's own files, its geometry scripts, and the files that only gmsh reads.
 
-meshio reads the nodes and the elements. It loses some physical groups (an entity's second unnamed one, one
-that lists a reversed entity, one whose name recurs in another dimension) and refuses files in which some
-elements have no group. So the short sections that define the groups are read here.
+meshio loses some physical groups, refuses files in which some elements have none, and takes memory for
+whatever counts a damaged file declares. So versions 2.2 and 4.1 are read here.
 """
 
 import re
@@ -16,11 +15,10 @@ from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import meshio
 import numpy as np
 
 from jaxprec.errors import InputError
-from jaxprec.mesh.formats import text, views
+from jaxprec.mesh.formats import msh_sections, text, views
 from jaxprec.mesh.groups import Contents, Group, by_dimension, tagged
 
 HEADER = re.compile(rb"\$MeshFormat\s+(\S+)\s+([01])\s+(\d+)")
@@ -66,8 +64,10 @@ def load(path: Path) -> Contents:
         )
     content = content[header.start() if header else 0 :]  # gmsh takes any other start for a script
     if header and re.fullmatch(rb"2.*|4\.1", header[1]) and content.count(b"\n$EndNodes") == 1:
-        with suppress(meshio.ReadError):  # for nodes with parameters, or with gaps in a binary 2.2
+        with suppress(msh_sections.ParametricError):
             return _read(content, header)
+    if header and not re.fullmatch(rb"[1-4](\.[0-2])?", header[1]):
+        raise InputError(f"It is damaged, or of a version that gmsh does not have: {header[1][:9]!r}.")
     if find_spec("gmsh") is None:
         raise InputError(
             "Only gmsh reads its version or its kind of nodes: pip install gmsh, or save it as version 2.2 "
@@ -92,39 +92,38 @@ def _run_gmsh(path: Path, *meshing: str) -> Contents:
 
 
 def _read(content: bytes, header: re.Match[bytes]) -> Contents:
-    """A file of version 2.2 or 4.1. meshio fails on some views and periodic links, so it is shown none."""
+    """A file of version 2.2 or 4.1."""
 
     def section(name: bytes) -> bytes:
         if not (start := re.search(rb"(?m)^\$%b[ \r]*\n" % name, content)):
             return b""
         return content[start.end() : content.index(b"$End" + name, start.end())]
 
-    wanted = b"".join(b"$%b\n%b$End%b\n" % (n, section(n), n) for n in (b"MeshFormat", b"Nodes", b"Elements"))
-    with text.scratch(wanted) as rest:
-        mesh = meshio.gmsh.read(rest)
+    numbers, points = msh_sections.nodes(section(b"Nodes"), header)
+    blocks, tags = msh_sections.elements(section(b"Elements"), header, numbers)
+    cell_numbers, physical, geometrical = ([own[:, k] for own in tags] for k in range(3))
     listed = re.findall(r'(?m)^(\d)[ \t]+(\d+)[ \t]+"?(.*[^"\s])', text.decode(section(b"PhysicalNames")))
     names = {(int(dim), int(number)): name for dim, number, name in listed}
     if header[1] == b"4.1" and (entities := section(b"PartitionedEntities") or section(b"Entities")):
-        entity_of = dict(by_dimension(mesh.cells, mesh.cell_data["gmsh:geometrical"]))
+        entity_of = dict(by_dimension(blocks, geometrical))
         groups = _entity_groups(entities, header, entity_of, b"\n$PartitionedEntities" in content)
     else:
-        groups = tagged(mesh.cells, tags) if (tags := mesh.cell_data.get("gmsh:physical")) else []
+        groups = tagged(blocks, physical)
     if names and not groups:
         raise InputError(
             "It names physical groups, but no element is in one. Version 2.2 loses them when all elements "
             "are saved: set Mesh.SaveAll = 0, or Mesh.MshFileVersion = 4.1."
         )
     groups = [replace(g, name=names.get((g.dim or 0, int(g.name)), g.name)) for g in groups]
-    cell_data = views.of_elements(content, header, section(b"Elements"), mesh.cells)
-    point_data = views.of_nodes(content, header, section(b"Nodes"))
-    return Contents(mesh.points, mesh.cells, groups, cell_data, point_data=point_data)
+    cell_data = views.of_elements(content, header, cell_numbers)
+    return Contents(points, blocks, groups, cell_data, point_data=views.of_nodes(content, header, numbers))
 
 
 def _entity_groups(
     section: bytes, header: re.Match[bytes], entity_of: dict[int, np.ndarray], partitioned: bool
 ) -> list[Group]:
     """From $Entities or $PartitionedEntities, and the entity of each element of each dimension."""
-    read, size = views.reader(section, header[2] == b"1"), f"u{int(header[3])}"
+    read, size = msh_sections.reader(section, header[2] == b"1"), f"u{int(header[3])}"
 
     def take(dtype: str, count: int) -> list[int]:
         return read(dtype, count).tolist()

@@ -8,10 +8,34 @@ import meshio
 import numpy as np
 
 from jaxprec.errors import InputError
+from jaxprec.mesh.formats import text
 from jaxprec.mesh.groups import Block, Contents, Group, by_dimension, tagged
 
+# meshio names these types, but cannot make a block of them.
+meshio._mesh.topological_dimension.update(wedge15=3, pyramid13=3)  # noqa: SLF001
+
+
+def _read_vtu(path: str) -> meshio.Mesh:
+    """Version 2 differs only in the order of the nodes of Lagrange hexahedra above degree 1."""
+    content, count = re.subn(
+        rb"""(<VTKFile[^>]*\sversion=["'])2\.\d""", rb"\g<1>1.0", Path(path).read_bytes(), count=1
+    )
+    if not count:
+        return meshio.vtu.read(path)
+    with text.scratch(content) as copy:
+        return meshio.vtu.read(str(copy))
+
+
+def _read_medit(path: str) -> meshio.Mesh:
+    if re.search(rb"(?m)^\s*[A-Z][a-z]+[PQ][2-9]\s", Path(path).read_bytes()):
+        raise InputError(
+            "It has curved Medit cells, and only straight ones are read. Save it as .msh or .vtu."
+        )
+    return meshio.medit.read(path)
+
+
 # `meshio.read` prints the reason for a failure and exits. The formats' own readers raise it.
-READERS = {".vtu": meshio.vtu.read, ".vtk": meshio.vtk.read, ".mesh": meshio.medit.read}
+READERS = {".vtu": _read_vtu, ".vtk": meshio.vtk.read, ".mesh": _read_medit}
 USUAL_TAGS = (
     *("gmsh:physical", "medit:ref", "CellEntityIds", "su2:tag", "nastran:ref"),
     *("netgen:index", "ugrid:ref", "tetgen:ref", "avsucd:material"),
@@ -28,13 +52,15 @@ ALIASES = {
     ("VTK_LAGRANGE_QUADRILATERAL", 4): "quad",
     ("VTK_LAGRANGE_QUADRILATERAL", 9): "quad9",
     ("VTK_LAGRANGE_HEXAHEDRON", 8): "hexahedron",
+    ("VTK_LAGRANGE_WEDGE", 6): "wedge",
     ("polygon", 3): "triangle",
     ("polygon", 4): "quad",
 }
 
 
 def load(path: Path) -> Contents:
-    mesh = READERS.get(suffix := path.suffix.lower(), meshio.read)(str(path))
+    suffix = path.suffix.lower()
+    mesh = READERS.get(suffix, meshio.read)(str(path))
     if suffix in (".vtu", ".vtk"):
         _check_complete(mesh, path.read_bytes())
     if suffix == ".f3grid":  # its sets alone count the elements through all blocks

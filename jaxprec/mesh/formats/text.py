@@ -1,11 +1,15 @@
 """Text as editors save it, and back into a file that a library's parser accepts."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from xml.sax.saxutils import escape
 
 from charset_normalizer import from_bytes
+
+from jaxprec.errors import InputError
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
@@ -18,6 +22,18 @@ def decode(content: bytes) -> str:
 def lines(path: Path) -> list[str]:
     """The lines of a file, whatever its encoding and its line ends."""
     return [line.decode() for line in decode(path.read_bytes()).encode().splitlines()]
+
+
+def writable(name: str) -> str:
+    """A name that XML can hold, or an error."""
+    if re.search(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", name):
+        raise InputError(f"The name {name!r} has a control character, which the file cannot hold. Rename it.")
+    return name
+
+
+def quoted(name: str) -> str:
+    """For meshio, which writes names into XML as they are, in the locale's encoding."""
+    return escape(writable(name), {'"': "&quot;"}).encode("ascii", "xmlcharrefreplace").decode()
 
 
 @contextmanager

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import escape
 
 import meshio
 import numpy as np
@@ -13,8 +12,9 @@ from jaxprec import files
 from jaxprec.elements import Lagrange
 from jaxprec.errors import InputError
 from jaxprec.mesh import topology
-from jaxprec.mesh.cell_types import NAMES, TYPES
+from jaxprec.mesh.cell_types import NAMES, for_writing
 from jaxprec.mesh.formats import others
+from jaxprec.mesh.formats.text import quoted
 from jaxprec.mesh.groups import Block, Contents, Group
 from jaxprec.mesh.names import WHOLE_BOUNDARY
 from jaxprec.mesh.nodes import cell_nodes
@@ -35,9 +35,10 @@ def save(mesh: Any, path: Path, overwrite: bool) -> None:
 def _contents(mesh: Any) -> Contents:
     """With a block for each dimension, and the cells first. The cell data is theirs alone."""
     cell, nodes = mesh.reference_cell, cell_nodes(mesh.cells, mesh.element)
-    points, kind = np.zeros((nodes.max() + 1, 3)), NAMES[cell.dim, nodes.shape[1]]
+    points = np.zeros((nodes.max() + 1, 3))
     points[nodes, : cell.dim] = mesh.geometry
-    blocks = [Block(kind, cell.dim, nodes[:, np.argsort(TYPES[kind].columns)])]
+    kind, ordered = for_writing(mesh.element, points, nodes)
+    blocks = [Block(kind, cell.dim, ordered)]
     groups = [Group(name, cell.dim, members) for name, members in mesh.regions.items()]
     parts = [*mesh.boundaries.items(), *mesh.node_sets.items()]
     if np.array_equal(mesh.boundaries[WHOLE_BOUNDARY], topology.outer_facets(cell, mesh.cells)):
@@ -73,9 +74,6 @@ def _with_flags(raw: Contents) -> meshio.Mesh:
     for group in raw.groups:
         flags = [np.isin(range(len(b.data)), group.members) & (b.dim == group.dim) for b in raw.blocks]
         data[others.flag_of(group)] = [flag.astype(np.uint8) for flag in flags]
-
-    def quoted(name: str) -> str:  # meshio writes the names as they are, in the locale's encoding
-        return escape(name, {'"': "&quot;"}).encode("ascii", "xmlcharrefreplace").decode()
 
     at_points = {quoted(name): _rows(values) for name, values in raw.point_data.items()}
     cells = [(block.type, block.data) for block in raw.blocks]

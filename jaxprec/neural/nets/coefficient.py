@@ -54,7 +54,7 @@ class Coefficient(Recovered):
         return jnp.linalg.norm(changes, axis=0)
 
     def prior_share(self, points: Points) -> jax.Array:
-        """The share of each value's variance that the observations have left. Near 1, the prior decided it."""
+        """The share of each value's variance that the observations have left. Near 1, the prior decided."""
         before = replace(self, root=self.prior).deviation(points)
         return jnp.minimum(self.deviation(points) / before, 1) ** 2
 
