@@ -46,7 +46,7 @@ class Problem:
             cells = np.where(is_below & on_slit[cells], cells + len(points), cells)
             points = np.r_[points, points * [1, 0] - [0, 1e-200]]
         used, cells = np.unique(cells, return_inverse=True)
-        return jp.Mesh(points[used], cells.reshape(-1, 3))
+        return jp.Mesh(points[used], cells.reshape(-1, 3), allow="cracks")
 
     def exact(self, x: jax.Array) -> jax.Array:
         return self.u(Jax, *x)

@@ -148,7 +148,9 @@ class Job:
         if self.fraction < 1 and (recipe.net is None or method == self.method(seed)):
             print("The default method has no training steps to shorten, and runs in full.", file=sys.stderr)
         system, net = recipe.system(), recipe.net and recipe.net(seed=seed)
-        solution = jp.solve(system, method, net=net, seed=seed, callback=score, checkpoint=checkpoint)
+        solution = jp.solve(
+            system, method, net=net, seed=seed, callback=score, checkpoint=checkpoint, throw=False
+        )
         if solution.report.stopped == "interrupted":
             raise KeyboardInterrupt
         if solution.report.stopped == "diverged" and solution.times is not None:

@@ -80,7 +80,9 @@ def measure(case: Case, build: Callable[[], Discrete], tol: float | None, full: 
         curve.append((solution.report.steps, distance(solution(points), values)))
 
     net = case.paper.net() if full and case.paper.net else jp.MLP(points.shape[1], 1, depth=3)
-    solution = jp.solve(system, jp.Train(20_000 if full else STEPS, paper.ADAM, P), net=net, callback=score)
+    solution = jp.solve(
+        system, jp.Train(20_000 if full else STEPS, paper.ADAM, P), net=net, callback=score, throw=False
+    )
     return {
         "case": case.name,
         "stand_in": case.stand_in,

@@ -97,7 +97,10 @@ def measure(sweep: Sweep, value: float, settings: Settings) -> Row:
 
     iterations = 1 if system.is_linear else 5
     method = jp.Newton(iterations, jp.Train(settings.steps // iterations, adam), tol=0)
-    ours, direct = jp.solve(system, method, net=net, callback=score), jp.solve(system, jp.Direct())
+    ours, direct = (
+        jp.solve(system, method, net=net, callback=score, throw=False),
+        jp.solve(system, jp.Direct()),
+    )
     seconds |= {name: sum(run.report.seconds.values()) for name, run in (("ours", ours), ("direct", direct))}
     jax.clear_caches()
     return {

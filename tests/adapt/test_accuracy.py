@@ -267,6 +267,6 @@ def test_a_degree_that_does_not_fit_in_memory_leaves_the_direct_solution(mixed, 
     direct = jp.solve(mixed, jp.Direct())
     monkeypatch.setattr(memory, "limit", lambda: 4e5)
     with pytest.warns(RuntimeWarning, match="not known whether.*memory"):
-        solution = jp.solve(mixed, jp.Auto(1e-3))
+        solution = jp.solve(mixed, jp.Auto(1e-3), throw=False)
     assert solution.report.error is None and solution.report.stopped == "stalled"
     np.testing.assert_array_equal(solution.values, direct.values)

@@ -148,9 +148,15 @@ def drifting(mesh):
 
 
 def test_a_march():
-    """Its error is least at the ends of its steps, so it is scored at other times."""
-    march = jp.March(np.sqrt(np.linspace(0, 0.25, 12)), jp.Auto(1e-4))
-    met(drifting(jp.Mesh.box(-0.5, 1, 6)), plume, 1e-4, march)
+    """The estimate is of the worst time."""
+    solution = jp.solve(drifting(jp.Mesh.box(-0.5, 1, 6)), jp.March([0, 0.5], jp.Auto(1e-4)))
+    points = np.stack(np.meshgrid(np.linspace(-0.5, 1, 500), np.linspace(0, 0.5, 200)), axis=-1)
+    exact = jax.vmap(jax.vmap(plume))(points).reshape(200, -1)
+    misses = solution(points.reshape(-1, 2)).reshape(200, -1) - exact
+    error = (np.linalg.norm(misses, axis=1) / np.linalg.norm(exact, axis=1)).max()
+    assert (
+        solution.report.stopped == "tolerance" and error < 1e-4 and 1 / 3 < solution.report.error / error < 3
+    )
 
 
 def test_a_space_time_mesh():
@@ -193,7 +199,7 @@ def test_a_checkpoint_keeps_the_refined_answer(tmp_path):
 def test_it_stops_with_its_best_answer_before_memory_runs_out(monkeypatch):
     monkeypatch.setattr(memory, "limit", lambda: 1e7)
     with pytest.warns(RuntimeWarning, match="memory"):
-        solution = jp.solve(manufactured(jp.Mesh.box([0, 0], [1, 1], 4), bump), jp.Auto(1e-9))
+        solution = jp.solve(manufactured(jp.Mesh.box([0, 0], [1, 1], 4), bump), jp.Auto(1e-9), throw=False)
     assert solution.report.stopped == "stalled" and solution.report.error > true_error(bump, solution) / 5
 
 
@@ -222,7 +228,7 @@ def test_resonance_is_not_called_tolerance(tol):
     u = fem.Field("u", dirichlet={"left": 0.0, "right": 1.0})
     system = fem.system(jp.Mesh.box(0, 1, 20), u, lambda u, v, at: u.grad @ v.grad - PI**2 * u.val * v.val)
     with pytest.warns(RuntimeWarning):
-        assert jp.solve(system, jp.Auto(tol)).report.stopped == "stalled"
+        assert jp.solve(system, jp.Auto(tol), throw=False).report.stopped == "stalled"
 
 
 def disc(sides):

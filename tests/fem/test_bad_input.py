@@ -55,5 +55,5 @@ def test_from_matrix(b, points, message):
 
 
 def test_a_space_time_mesh_takes_no_second_time_derivative():
-    with pytest.raises(jp.InputError, match="integrate by parts"):
+    with pytest.raises(jp.InputError, match="add a field"):
         fem.system(MESH.extrude([0, 1]), fem.Field("u", initial=0.0), lambda u, v, at: u.dtt * v.val)

@@ -74,11 +74,15 @@ def test_second_derivatives():
 def test_values_keep_the_order_of_a_bcoo_with_repeats_and_padding():
     indices = np.array([[2, 2], [1, 0], [3, 3], [0, 0], [1, 0], [1, 1], [0, 2], [2, 0]])
     T = jp.triangular(BCOO((np.array([4.0, 1, 9, 2, 1, 3, 0, 0]), indices), shape=(3, 3)))
-    values, b = np.array([5.0, 2, np.nan, 1, -3, 2, 7, 6]), np.array([1.0, 2, 3])
+    values, b = np.array([5.0, 2, np.nan, 1, -3, 2, 0, 6]), np.array([1.0, 2, 3])
     expected = solve_triangular([[1, 0, 0], [-1, 2, 0], [6, 0, 5]], b, lower=True)
     np.testing.assert_allclose(T.with_values(values).solve(b), expected)
     gradient = jax.jit(jax.grad(lambda v: T.with_values(v).solve(b).sum()))(values)
     assert gradient[1] == gradient[4] != 0 and gradient[2] == gradient[6] == 0 and gradient[7] != 0
+    values[6] = 7
+    with pytest.raises(jp.InputError, match="other side"):
+        T.with_values(values)
+    assert np.isnan(jax.jit(lambda v: T.with_values(v).solve(b))(values)).all()
 
 
 def test_a_unit_diagonal_need_not_be_stored():

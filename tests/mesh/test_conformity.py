@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from jaxprec.errors import InputError
 from jaxprec.mesh import Mesh
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -20,13 +21,12 @@ def together(one, other, scale=1, offset=0, **options):
 
 
 def place(caught):
-    assert len(caught) == 1 and caught[0].filename == __file__
-    return np.array(re.search(r"near \((.*?)\)", str(caught[0].message))[1].split(","), float)
+    return np.array(re.search(r"near \((.*?)\)", str(caught.value))[1].split(","), float)
 
 
 @dims
 def test_an_inclusion_on_top_of_a_body(dim):
-    with pytest.warns(UserWarning, match="overlap.*BooleanFragments") as caught:
+    with pytest.raises(InputError, match=r"overlap.*BooleanFragments") as caught:
         together(Mesh.box([0] * dim, 1, 4), Mesh.box([0.31, 0.33, 0.35][:dim], 0.68, 2))
     assert (abs(place(caught) - 0.5) < 0.2).all()
 
@@ -35,14 +35,14 @@ def test_an_inclusion_on_top_of_a_body(dim):
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-6, 1e-6), (1, 1e6)])
 def test_bodies_that_touch_with_no_node_in_common(dim, scale, offset):
     other = Mesh.box([1, 0.1, 0.1][:dim], [2, 0.8, 0.8][:dim], 3)
-    with pytest.warns(UserWarning, match="touch.*without sharing their nodes") as caught:
+    with pytest.raises(InputError, match=r"touch.*without sharing their nodes") as caught:
         together(Mesh.box([0] * dim, 1, 2), other, scale, offset)
     assert offset or place(caught)[0] == 1
 
 
 @pytest.mark.parametrize("dim", [2, 3])
 def test_hanging_nodes_remain_after_merging(dim):
-    with pytest.warns(UserWarning, match="hanging node") as caught:
+    with pytest.raises(InputError, match="hanging node") as caught:
         together(Mesh.box([0] * dim, 1, 1), Mesh.box([1, 0, 0][:dim], [2, 1, 1][:dim], 2), merge=True)
     assert place(caught)[0] == 1
 
@@ -50,7 +50,7 @@ def test_hanging_nodes_remain_after_merging(dim):
 def test_a_node_that_crossed_a_facet():
     points = (box := Mesh.box([0, 0], [4, 4], 4)).points.copy()
     points[12] += [1.3, 0.1]
-    with pytest.warns(UserWarning, match="overlap.*same side") as caught:
+    with pytest.raises(InputError, match=r"overlap.*same side") as caught:
         Mesh.from_arrays(points, box.cells)
     assert abs(place(caught) - [3, 2]).max() < 1
 
@@ -66,6 +66,6 @@ def test_a_clearance_that_the_chords_of_curved_cells_cross_is_no_fault(save):
     geo = """SetFactory("OpenCASCADE"); Disk(1) = {0, 0, 0, 3}; Disk(2) = {0, 0, 0, 1.02};
     BooleanDifference(3) = {Surface{1}; Delete;}{Surface{2}; Delete;}; Disk(4) = {0, 0, 0, 1};
     Transfinite Curve{:} = 10; Rotate {{0, 0, 1}, {0, 0, 0}, 0.3} {Surface{4};} Transfinite Curve{:} = 10;"""
-    with pytest.warns(UserWarning, match="overlap"):
+    with pytest.raises(InputError, match="overlap"):
         Mesh.read(save(geo))
     assert Mesh.read(save(geo, ElementOrder=2)).degree == 2

@@ -170,10 +170,10 @@ def test_inner_normals_keep_to_one_side(dim):
 
 @dims
 @pytest.mark.parametrize(("lower", "cells", "cause"), [(1, 2, "hanging node"), (0.7, 1, "overlap")])
-def test_bodies_that_are_not_joined_draw_a_warning(dim, lower, cells, cause):
+def test_bodies_that_are_not_joined_are_refused(dim, lower, cells, cause):
     one, other = box(dim, 1), box(dim, cells, [lower, 0, 0][:dim], [2, 1, 1][:dim])
     cells = turned(np.vstack([one.cells, other.cells + len(one.points)]), dim)
-    with pytest.warns(UserWarning, match=cause):
+    with pytest.raises(InputError, match=cause):
         Mesh.from_arrays(np.vstack([one.points, other.points]), cells, merge=True)
 
 
@@ -193,8 +193,7 @@ def test_quadrilaterals_extrude_to_hexahedra():
     [
         (lambda: Mesh.box([0, 0], 1, 2, cell="hex"), "'quad' in 2D"),
         (lambda: Mesh.from_arrays([*itertools.product([0, 1], repeat=3)], [range(8)]), "VTK's order"),
-        (lambda: Mesh.from_arrays(cube(3).vertices, [[0, 1, 2, 2, 4, 5, 6, 6]]), "collapsed"),
-        (lambda: Mesh.from_arrays(cube(3).vertices, [[0, 1, 3, 4, 5, 7]]), "wedges"),
+        (lambda: Mesh(cube(3).vertices, [[0, 1, 2, 2, 4, 5, 6, 6], [*range(8)]]), "collapsed"),
     ],
 )
 def test_bad_cubes_are_refused(build, cause):

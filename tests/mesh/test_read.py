@@ -30,7 +30,7 @@ def test_round_off_in_z_is_dropped_at_any_scale(write, scale, offset):
 
 @pytest.mark.parametrize("scale", [1, 1e-9])
 def test_a_curved_surface_is_refused(write, scale):
-    with pytest.raises(InputError, match="not parallel to the xy plane"):
+    with pytest.raises(InputError, match="not flat"):
         Mesh.read(write((SQUARE + np.outer([0, 0, 0, 1], [0, 0, 0.01])) * scale, HALVES))
 
 
@@ -44,13 +44,13 @@ def test_cells_may_turn_either_way(write, volume):
     assert (volume(mesh), len(mesh.boundaries["boundary"])) == (1, 4)
 
 
-def test_a_seam_draws_a_warning_and_can_be_merged(write):
+def test_a_seam_is_refused_unless_it_is_merged_or_meant(write):
     points = np.vstack([SQUARE, SQUARE[[0, 2]] + 1e-12])
     cells = [("triangle", [[0, 1, 2], [4, 5, 3]]), ("line", [[4, 3]])]
     path = write(points, cells, cell_data={"gmsh:physical": [[1, 1], [2]]})
-    with pytest.warns(UserWarning, match="2 pairs of coincident nodes.*merge=True") as caught:
-        assert len(Mesh.read(path).boundaries["boundary"]) == 6
-    assert caught[0].filename == __file__
+    with pytest.raises(InputError, match=r'2 pairs of coincident nodes.*merge=True.*allow="cracks"'):
+        Mesh.read(path)
+    assert len(Mesh.read(path, allow="cracks").boundaries["boundary"]) == 6
     mesh = Mesh.read(path, merge=True)
     assert len(mesh.points) == len(mesh.boundaries["boundary"]) == 4
     assert mesh.points[mesh.boundaries["2"]].tolist() == [[[0, 0], [0, 1]]]
@@ -140,9 +140,8 @@ def test_arrays_are_tidied_like_a_file():
 
 def test_arrays_with_a_seam():
     x, cells = [0, 1, 1, 3], [[0, 1], [2, 3]]
-    with pytest.warns(UserWarning, match="merge=True") as caught:
+    with pytest.raises(InputError, match="merge=True"):
         Mesh.from_arrays(x, cells)
-    assert caught[0].filename == __file__
     mesh = Mesh.from_arrays(x, cells, {"tip": [[3]]}, merge=True)
     assert len(mesh.points) == 3 and mesh.points[mesh.boundaries["tip"]].item() == 3
 

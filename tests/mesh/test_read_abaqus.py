@@ -181,7 +181,10 @@ def test_included_files_may_nest_and_may_hold_data_alone(read, tmp_path):
 def test_a_part_and_the_assembly_have_their_own_names_and_numbers(read):
     rest = "*Nset, nset=Set-1, instance=P-1\n1, 4\n*Node, nset=RP\n1, 2., 2.\n"
     rest += "*Nset, nset=both\nset-1, A.P-1.2\n*Element, type=SPRINGA\n1, 1, P-1.3\n"
-    mesh = read(assembly(SQUARE + "*Nset, nset=Set-1\n2, 3\n*Element, type=MASS\n3, 3\n", rest=rest))
+    mesh = read(
+        assembly(SQUARE + "*Nset, nset=Set-1\n2, 3\n*Element, type=MASS\n3, 3\n", rest=rest),
+        allow="omissions",
+    )
     assert [middles(mesh, name) for name in ("Set-1", "P-1.Set-1", "both")] == [
         [LEFT],
         [RIGHT],
@@ -195,7 +198,7 @@ def test_a_part_and_the_assembly_have_their_own_names_and_numbers(read):
 def test_instances_are_translated_and_then_turned(read):
     second = '*Instance, name="P 2", part=p\n2., 0., 0.\n2., 0., 0., 2., 0., 1., 90.\n*End Instance\n'
     text = assembly(SQUARE + "*Nset, nset=base\n1, 2\n", rest=second + '*Surface, name=s\n"P 2".2, S3\n')
-    with pytest.warns(UserWarning, match="merge=True"):
+    with pytest.raises(InputError, match="merge=True"):
         read(text)
     mesh = read("*Part, name=unused\n*Node\n1, 9, 9\n*End Part\n" + text, merge=True)
     assert len(mesh.points) == 6
@@ -237,11 +240,17 @@ def test_a_node_set_holds_all_its_nodes_and_no_others(read):
 @pytest.mark.parametrize(
     ("extra", "cause"),
     [
-        ("*Node\n5, 2, 2\n*Element, type=R2D2, elset=tool\n3, 3, 5\n", "'tool' that are no side"),
         ("*Surface, type=SEGMENTS, name=die\nSTART, 0, 0\n", "surface die"),
-        ("*Nset, nset=a\n1, 4, 77\n", "such as 77"),
     ],
 )
 def test_what_is_left_out_is_named(read, extra, cause):
     with pytest.warns(UserWarning, match=cause):
         assert len(read(SQUARE + extra).cells) == 2
+
+
+def test_undefined_numbers_and_loose_beams_are_refused_unless_they_may_be_left_out(read):
+    with pytest.raises(InputError, match="such as 77"):
+        read(SQUARE + "*Nset, nset=a\n1, 4, 77\n")
+    with pytest.raises(InputError, match="'tool' are no side"):
+        read(SQUARE + "*Node\n5, 2, 2\n*Element, type=R2D2, elset=tool\n3, 3, 5\n")
+    assert middles(read(SQUARE + "*Nset, nset=a\n1, 4, 77\n", allow="omissions"), "a") == [LEFT]

@@ -75,7 +75,7 @@ CTRIA3,2,,1,3,4
 )
 def test_nastran_properties_become_groups(read, tmp_path, text):
     (tmp_path / "Bulk.dat").write_text(BULK)
-    check(read("mesh.bdf", text), "5", 7, 2)
+    check(read("mesh.bdf", text, allow="omissions"), "5", 7, 2)
 
 
 def test_nastran_nodes_in_another_frame_are_refused(read):

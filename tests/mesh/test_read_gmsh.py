@@ -122,20 +122,15 @@ def test_save_all_is_read_in_version_4(save, binary):
     assert_same(Mesh.read(save(PLATE + NAMES, SaveAll=1, Binary=binary)), clean)
 
 
-WEDGES = 'SetFactory("OpenCASCADE"); Disk(1) = {0, 0, 0, 1};'
-WEDGES += "Extrude {0, 0, 1} {Surface{1}; Layers{1}; Recombine;}"
-
-
 @pytest.mark.parametrize(
     ("geo", "options", "cause"),
     [
         (PLATE + NAMES, {"SaveAll": 1, "MshFileVersion": 2.2}, "Mesh.SaveAll = 0"),
         (PLATE + 'Physical Curve("edge") = {1:4};', {}, "Physical Surface"),
         (BALL + 'Physical Surface("skin") = {1};', {}, "Physical Volume"),
-        (WEDGES, {}, "'wedge'"),
-        (PLATE, {"ElementOrder": 3}, "'triangle10'"),
+        (PLATE, {"ElementOrder": 3}, "degree above 2"),
     ],
-    ids=["save-all-2.2", "no-surface", "no-volume", "wedges", "cubic"],
+    ids=["save-all-2.2", "no-surface", "no-volume", "cubic"],
 )
 def test_what_cannot_be_used_is_refused_with_the_cause(save, geo, options, cause):
     with pytest.raises(InputError, match=cause):
@@ -203,7 +198,7 @@ def test_a_script_is_meshed_and_leaves_the_callers_gmsh_model_alone(save, gmsh, 
     clean = Mesh.read(save(PLATE + NAMES))
     nodes = len(gmsh.model.mesh.getNodes()[0])
     (path := tmp_path / "-plaque trouée.geo").write_text(PLATE + NAMES, encoding="utf-8")
-    assert_same(Mesh.read(path), clean)
+    assert_same(Mesh.from_geo(path, order=1), clean)
     fine = Mesh.from_geo(path, size=0.05, order=2)
     assert fine.degree == 2 and len(fine.boundaries["left"]) == 20
     assert len(gmsh.model.mesh.getNodes()[0]) == nodes
@@ -262,7 +257,7 @@ def test_without_gmsh_the_message_names_the_settings(save, monkeypatch):
     with pytest.raises(InputError, match=r"pip install gmsh.*SaveParametric = 0"):
         Mesh.read(path := save(PLATE, SaveParametric=1))
     with pytest.raises(ModuleNotFoundError, match=r"source\.geo.*pip install gmsh"):
-        Mesh.read(path.with_name("source.geo"))
+        Mesh.from_geo(path.with_name("source.geo"))
 
 
 @pytest.mark.parametrize(("version", "binary"), [(4.1, 0), (4.1, 1), (2.2, 0)])

@@ -37,7 +37,7 @@ def written(tmp_path_factory):
         tags, x, _ = gmsh.model.mesh.getNodes()
         for tag, point in zip(tags, x.reshape(-1, 3), strict=True) if order == 2 else ():
             gmsh.model.mesh.setNode(tag, bent(point), [])
-        for suffix in ".msh", ".inp", ".vtk", ".bdf", ".med":
+        for suffix in [".msh", ".inp", ".vtk", ".bdf", ".med"][: 1 if name == "full" else None]:
             gmsh.option.setNumber("Mesh.BdfFieldFormat", 2)
             gmsh.option.setNumber("Mesh.SaveElementTagType", 2)
             gmsh.write(str(folder / f"{name}{suffix}"))

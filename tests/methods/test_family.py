@@ -173,4 +173,4 @@ def test_a_kink_in_a_parameter_is_reported():
         args={"c": jp.Range(-1, 1)},
     )
     with pytest.warns(RuntimeWarning, match="kink"):
-        assert 1e-4 < jp.solve(system, jp.Auto(tol=1e-5)).report.error < 0.1
+        assert 1e-4 < jp.solve(system, jp.Auto(tol=1e-5), throw=False).report.error < 0.1

@@ -165,7 +165,7 @@ def test_a_source_that_starts_late():
     times = np.linspace(0, 1, 11)
     solution = jp.solve(system, jp.March(times, jp.LeastSquares()), net=NET)
     assert not solution.values[:3].any()
-    assert relative(solution, jp.solve(system, jp.March(times, jp.Direct()))) < 1e-3
+    assert relative(solution, jp.solve(system, jp.March(times, jp.Direct(), scheme="bdf2"))) < 1e-3
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def mild():
 
 
 def distance(system, method, **options):
-    direct, solution = jp.solve(system, jp.Direct()), jp.solve(system, method, **options)
+    direct, solution = jp.solve(system, jp.Direct()), jp.solve(system, method, throw=False, **options)
     return np.linalg.norm(solution.values - direct.values) / np.linalg.norm(direct.values)
 
 

@@ -96,8 +96,9 @@ def test_a_run_says_why_it_stopped(poisson):
     assert jp.solve(poisson, jp.Train(100), net=NET).report.stopped == "steps"
     too_small = jp.MLP(2, 1, width=2, depth=1)
     assert jp.solve(poisson, jp.Auto(tol=0, steps=10**6), net=too_small).report.stopped == "stalled"
-    with pytest.warns(RuntimeWarning, match="diverged"):
-        solution = jp.solve(poisson, jp.Train(100, optax.sgd(1e6)), net=NET)
+    with pytest.raises(jp.DivergenceError, match="diverged") as caught:
+        jp.solve(poisson, jp.Train(100, optax.sgd(1e6)), net=NET)
+    solution = caught.value.solution
     assert solution.report.stopped == "diverged"
     assert np.isfinite(solution.values).all()
 

@@ -129,7 +129,7 @@ def test_newtons_method_says_that_it_has_not_converged():
     )
     assert jp.solve(bratu, jp.Newton(2, jp.Direct())).report.stopped == "steps"
     with pytest.warns(RuntimeWarning, match="not converged"):
-        report = jp.solve(bratu.at(c=3.6), jp.Newton(5, jp.Direct())).report
+        report = jp.solve(bratu.at(c=3.6), jp.Newton(5, jp.Direct()), throw=False).report
     assert report.stopped == "unconverged"
     assert "not converged" in repr(report)
 

@@ -206,7 +206,7 @@ def test_a_bare_matrix():
 
 def test_a_coarse_mesh_is_named_as_the_limit():
     with pytest.warns(RuntimeWarning, match="mesh is too coarse"):
-        sol = solved(stated(jp.Mesh.box([0, 0], [1, 1], 12), wave, 1), 1e-6)
+        sol = solved(stated(jp.Mesh.box([0, 0], [1, 1], 12), wave, 1), 1e-6, throw=False)
     assert sol.report.stopped == "stalled" and 1e-3 < sol.report.distance < 2e-2
     assert sol.report.parameters < 3000
 

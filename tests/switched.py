@@ -1,6 +1,6 @@
-"""Random switched and pulsed marches of a rod, with their closed forms. `python -m` runs some hundreds.
+"""Random switched and pulsed marches of a rod, with closed forms. As a script, it runs a range of seeds.
 
-The rod's two modes, 1 and cos πx, obey u' = −λu + g(t). On an even mesh, the second is exactly an eigenvector.
+The rod's two modes, 1 and cos πx, obey u' = −λu + g(t). On an even mesh, both are eigenvectors.
 """
 
 import sys
