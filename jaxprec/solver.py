@@ -168,6 +168,7 @@ def solve(
             solution = monitor.solution(iterate)
     logger.info("Finished\n%s", solution.report)
     failure = FAILURES.get(iterate.stopped, "").format(iterate.steps) or iterate.failure
+    failure = failure or (None if iterate.stopped == "steps" else monitor.judge.failure)
     if failure and throw and iterate.stopped != "interrupted":
         error = DivergenceError(f"{failure} The error's `solution`, or throw=False, gives what it reached.")
         error.solution = solution

@@ -4,7 +4,6 @@ Any release runs it, so `PYTHONPATH` can set another beside this one.
 """
 
 import argparse
-import warnings
 from collections.abc import Callable
 
 import jax
@@ -59,7 +58,6 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="parts of the problems' names; by default all")
     names = parser.parse_args().names or [""]
     jax.config.update("jax_enable_x64", True)
-    warnings.filterwarnings("ignore", "The solution's estimated error")
     print(f"| {HEADINGS} |\n" + "|---" * 6 + "|")
     for name, problem in problems.items():
         if any(part in name for part in names):

@@ -28,6 +28,8 @@ class Judge:
 
     Attributes:
         members: those of a family that are judged.
+        warnings: that a tolerance is missed, and
+        failure: the same, unless the user has fixed what limits the accuracy.
     """
 
     members = 3
@@ -41,6 +43,7 @@ class Judge:
         self._references: dict[int, Reference] = {}
         self._tol = np.inf
         self.warnings: tuple[str, ...] = ()
+        self.failure: str | None = None
 
     def use(self, answer: Iterate, tol: float) -> None:
         """Judge by a classical `answer` that is at hand, and hold the network to a tolerance."""
@@ -74,6 +77,7 @@ class Judge:
         if errors.max() > self._tol and report.stopped != "running" and (report.distance or 0) <= self._tol:
             limit = self._references[0].advice or "Give Auto a smaller tol=."
             self.warnings = (advice.warning(errors.max(), self._tol, limit),)
+            self.failure = None if limit in (advice.CHORDS, advice.TIME_STEP) else self.warnings[0]
             report = replace(report, stopped="stalled", advice=limit)
         report = replace(report, geometry_error=self._references[0].geometry_error)
         if report.stopped != "running":
