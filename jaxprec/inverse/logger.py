@@ -81,7 +81,7 @@ class Stamps:
             )
         try:
             self._parsed(self.origin)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise InputError(f"origin={self.origin!r} is {self.complaint}") from None
         if self.timezone and not self.has_date:
             raise InputError("timezone= needs times with dates.")

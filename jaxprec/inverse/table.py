@@ -66,7 +66,7 @@ def read_columns(
         if cell.lower() in MISSING and name not in points:
             return np.nan
         if stamps and name == stamped:
-            with contextlib.suppress(TypeError, ValueError):
+            with contextlib.suppress(TypeError, ValueError, OverflowError):
                 return stamps.seconds(cell)
             raise InputError(
                 f"Line {row.line} of {path} has {cell!r} for {name!r}: unlike origin=, or {stamps.complaint}"

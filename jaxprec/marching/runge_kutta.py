@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -14,7 +15,7 @@ from jaxprec.core import Iterate, Problem, State, Steps, interim
 from jaxprec.equations import Solver
 from jaxprec.equations.runge_kutta import RadauIIA, RungeKutta
 from jaxprec.equations.stages import Semidiscrete, StageInverse, Stages, Tangent
-from jaxprec.errors import DivergenceError
+from jaxprec.errors import DivergenceError, SingularError
 from jaxprec.functions import Interpolated, Pieces, Stack
 from jaxprec.functions.pieces import lagrange
 from jaxprec.marching.scan import Scan
@@ -25,6 +26,7 @@ from jaxprec.nonlinear.chord import Root
 
 SHORTEST = 2.0**-44  # of the time: a step that is taken whatever its error, as it straddles a jump
 FADED = 0.01  # of a field's largest size, below which its error is no longer relative
+TRACE = 1e-8  # of what the data can do: a size that a field which starts from zero is taken to reach
 SLOWER = 3  # iterations more than with a fresh Jacobian, after which it is taken anew
 FORCED = 12  # of the shortest steps in a row, after which the solution has no continuation
 GROWTH = 3  # of the steps' errors beyond their sum, from which the equations count as amplifying them
@@ -130,6 +132,10 @@ class Run:
         )
         self.state.update(rates=(self._function(given[:1]),), ladder=asdict(Ladder()), trend=None, point=None)
         self.state.update(fresh=0, forced=0, iterations=0, largest=nothing, drift=nothing)
+        if self.tol and self.scan and not self.state["peak"].all():
+            self.state["peak"] = np.where(
+                self.state["peak"], self.state["peak"], TRACE * self._foreseen(given)
+            )
 
     def step(self) -> None:
         state = self.state
@@ -211,6 +217,20 @@ class Run:
         may_jump = not self.has_rate.all() or self.system.discretisation.constraints.depend_on_time()
         return bool(may_jump and self.scan and self.scan.jumps_at(self.state["breaks"][-1]))
 
+    def _foreseen(self, start: np.ndarray) -> np.ndarray:
+        """For each field, about the most that the data could move it from the `start` in the whole span."""
+        stages = Stages(self.scheme, float(self.times[0]), self.span)
+        tangent = self.equations.fixed or self.equations.tangent(
+            np.r_[start[::-1], 0 * start[:1]], stages.start
+        )
+        levels = start[[0, *[1] * (1 + self.scheme.stages)]]
+        with np.errstate(all="ignore"), suppress(SingularError):
+            errors = defect_errors(
+                self.equations, StageInverse(stages, tangent, self.solver), levels, self.scan
+            )
+            return np.nan_to_num(np.max([self.system.dofs.rms(error) for error in errors], axis=0), posinf=0)
+        return np.zeros(len(self.has_rate))
+
     def _settled(self, start: np.ndarray, time: float) -> np.ndarray:
         """Values may miss the boundary values, or have a divergence. An instant's implicit step mends that.
 
@@ -262,14 +282,18 @@ class Run:
         return Attempt(inverse, guess, sizes, tols)
 
     def _errors(self, attempt: Attempt, levels: np.ndarray, solved: Root) -> tuple[np.ndarray, np.ndarray]:
-        """Each field's relative error in the step, and the error (N,) where that is largest."""
+        """Each field's relative error in the step, and the error (N,) where that is largest.
+
+        It is relative to the field where that is least, except in a wave, which passes through zero.
+        """
         dofs = self.system.dofs
+        parts = solved.values[:, None] if self.scheme.damps else solved.values[None]
         with np.errstate(all="ignore"):
             errors = defect_errors(self.equations, attempt.inverse, levels, self.scan)
             sizes = np.array([dofs.rms(error) for error in errors])
-            sizes = np.nan_to_num(attempt.sizes.relative(sizes, solved.values), nan=np.inf)
-        if self.scan:  # this error lasts, while the field may fade
-            sizes[-1] /= FADED
+            sizes = np.max([attempt.sizes.relative(sizes, part) for part in parts], axis=0)
+            sizes[-1] /= FADED if self.scan else 1  # this error lasts, while the field may fade
+        sizes = np.nan_to_num(sizes, nan=np.inf)
         return sizes.max(axis=0), errors[sizes.max(axis=1).argmax()]
 
     def _carry(self, attempt: Attempt, levels: np.ndarray, error: np.ndarray) -> None:
@@ -304,6 +328,11 @@ class Run:
         memory.require(size, f"The solution up to t = {stages.start:g}", remedy)
         state["largest"] = np.maximum(state["largest"], errors)
         state["drift"] = state["drift"] + list(map(self.scheme.drift, errors.clip(max=1)))
+        if self.scan and self.scan.jumps_at(end):  # whose time is known only to its last digits
+            change = attempt.sizes.relative(self.system.dofs.rms(solved.values[-1] - start[1]), solved.values)
+            state["drift"] = (
+                state["drift"] + self.has_rate * change * SHORTEST / 16 * abs(end) / stages.length
+            )
 
     def _function(self, levels: ArrayLike) -> Interpolated:
         return Interpolated(np.asarray(levels), self.system.interpolant)

@@ -202,8 +202,8 @@ def _flatten(raw: Contents, nodes: np.ndarray, dim: int) -> np.ndarray:
     """Coordinates in the cells' plane or line, whose axes are the nearest to x, y and z in turn."""
     points = np.asarray(raw.points, float)
     extent = np.ptp(points[np.unique(nodes)], axis=0)
-    if not np.isfinite(extent).all():
-        raise InputError("A node's coordinates are not finite.")
+    if not (abs(points[nodes]) < 1e100).all():
+        raise InputError("A node's coordinates are not finite, or beyond 1e100.")
     if len(extent) < dim:
         raise InputError(f"Its cells have {dim} dimensions, but its nodes only {len(extent)} coordinates.")
     if (extent[dim:] <= FLAT * extent.max()).all():
