@@ -13,7 +13,8 @@ from jaxprec.errors import DivergenceError, JaxprecError
 from jaxprec.fdm.assembly import halved
 
 WIDEST = 3  # the pairs of orders that a grid's accuracy gains, if the grid may be refined
-COSTLY = 3  # the factor by which work counts more if it must be factored, or in a march at every step
+FACTORED = 3  # the factor by which work counts more if it must be factored
+ASSEMBLED = 2  # and that if a march must assemble at every stage
 
 
 class ByDegrees(Rounds):
@@ -122,8 +123,11 @@ class ByDegrees(Rounds):
         work = self._work(len(changes) + 1)
         if not changes:
             return work / len(self.last.values) <= 10 * settings.ceiling
-        is_cheap = self.system.is_linear if settings.march else self.last.is_iterated
-        work *= 1 if is_cheap else COSTLY
+        assert self.system.discretisation is not None
+        if settings.march and (self.system.discretisation.reads_time or not self.system.is_linear):
+            work *= ASSEMBLED
+        elif not (settings.march or self.last.is_iterated):
+            work *= FACTORED
         return work <= min(settings.ceiling, settings.budget / max(min(_rate(changes), 0.5), 1e-3) ** 3)
 
 
