@@ -16,7 +16,7 @@ from jaxprec.mesh import topology
 
 ORDERS = (6, 4, 8, 3, 10)
 SHARES = (1e-2, 1e-4)  # of the largest squared indicator, above which a cell is marked
-PATIENCE = 10.0  # seconds
+PATIENCE = 2.0  # seconds
 
 
 def best(problem: Problem, tol: float) -> tuple[float, float, int]:
