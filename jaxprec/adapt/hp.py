@@ -128,7 +128,15 @@ class Terms:
         errors, rates = self.errors()[is_smooth], self.rates[is_smooth]
         degrees = range(self.degree, most + 2) if self.rough_share < 0.5 and is_smooth.mean() > 0.8 else ()
         enough = (q for q in degrees if errors @ rates ** (2 * (q - self.degree)) < total / 2)
-        return next(enough, max(most, self.degree))
+        return max(next(enough, max(most, self.degree)), self._degree_in_layers(total))
+
+    def _degree_in_layers(self, total: float) -> int:
+        """Along a line in the plane, bisection leaves the layers as thick, so only a degree helps there."""
+        on_line = (self.layout.levels > 0) & ~self._is_alone & (self.layout.base.cell.dim == 2)
+        is_between = on_line[self._corners].any(axis=1) & ~(self._is_inner | self._is_rough)
+        errors, rates = self.errors()[is_between], self.rates[is_between]
+        extras = (k for k in range(3) if errors @ rates ** (2 * k) < total)
+        return self.degree + next(extras, 2)
 
     def refined(self, total: float, gain: float, degree: int) -> tuple[Layout, History]:
         """The layout on which the errors at another `degree` should sum to `total`, and its history.
