@@ -44,6 +44,7 @@ from .solution import Solution as Solution
 from .solution import load as load
 from .solver import solve as solve
 from .system import PerCell as PerCell
+from .system import Periodic as Periodic
 from .system import PerNode as PerNode
 from .system import RandomField as RandomField
 from .system import Range as Range

@@ -11,11 +11,12 @@ from jaxprec.core import Iterate, Method, Problem, State, Steps
 from jaxprec.core.iterate import statistics
 from jaxprec.core.method import nested
 from jaxprec.equations import Equations, ForwardSubstitution, Jacobians, Solver
-from jaxprec.errors import NEWTON_REMEDY, DivergenceError
+from jaxprec.errors import DivergenceError
 from jaxprec.functions import Interpolated
 from jaxprec.linalg import Preconditioner, Preconditioning, solve_on_host
 from jaxprec.linalg.solver import Cycle
 from jaxprec.nonlinear.chord import Root, chord
+from jaxprec.nonlinear.continuation import continued, converged
 from jaxprec.nonlinear.newton import Newton
 
 TOLERANCE = 1e-10
@@ -28,7 +29,8 @@ class Direct(Method):
     """Solve exactly, by sparse LU. The solution interpolates as the discretisation does.
 
     Where the LU would be costly, as in a large solid, it iterates with `amg`, and the report says so.
-    A nonlinear system takes damped Newton steps. When marching, the last step's factors are tried first.
+    A nonlinear system takes damped Newton steps, and if those diverge its load in parts. When marching,
+    the last step's factors are tried first.
 
     Attributes:
         drop_tol: if given, a Krylov iteration with an ILU of this tolerance replaces the LU, unless it fails.
@@ -73,13 +75,11 @@ class Direct(Method):
                 if root.iterations <= STALE:
                     cache[key] = inverse
                 return _solved(problem, iterate, root.values, inverse)
-        iterate = yield from Newton(ITERATIONS, self, damping=None, tol=TOLERANCE).run(
-            problem, iterate, state
-        )
-        if iterate.stopped != "direct":
-            raise DivergenceError(
-                f"Newton's method did not converge in {ITERATIONS} iterations. {NEWTON_REMEDY}"
-            )
+        newton = Newton(ITERATIONS, self, damping=None, tol=TOLERANCE)
+        try:
+            iterate = yield from converged(newton, problem, iterate, state)
+        except DivergenceError as error:
+            iterate = continued(newton, problem, iterate, error)
         cache[key] = iterate.inverse
         return iterate
 

@@ -193,7 +193,7 @@ class ByCells(Rounds):
         """The first round's degree."""
         layout = self._start or self.layout
         cheap = [degree for degree in range(self._ideal + 1) if self._work(layout, degree) < SMALL]
-        return max([self._stated_degree + 1, *cheap])
+        return max([2, self._stated_degree + 1, *cheap])
 
     def _next_degree(self, terms: Terms, total: float, must_rise: bool) -> int:
         degree = (

@@ -163,9 +163,9 @@ def begun(stored: State, system: System, start_time: float) -> State:
     return State(stored, history=history, iterate=iterate, segments=segments, carried={}, first=iterate)
 
 
-def solved_from_guess(problem: Problem, direct: Direct, state: State) -> Generator[Iterate, None, Solved]:
-    """A steady system, from where its user starts it."""
-    iterate = yield from interim(direct.run(problem, Iterate(problem.system.guess()), state))
+def solved_from_guess(problem: Problem, direct: Direct, guess: np.ndarray, state: State) -> Generator[Iterate, None, Solved]:
+    """A steady system as it is stated, from a `guess` (1, N)."""
+    iterate = yield from interim(direct.run(problem, Iterate(guess), state))
     assert iterate.inverse is not None
     row = iterate.inverse.equations.jacobians[0]
     inverse = None if isinstance(direct, Iterated) else problem.factors.inverse(row)

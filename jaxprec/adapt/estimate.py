@@ -43,13 +43,16 @@ class Norm:
     def sizes(self, values: np.ndarray, errors: np.ndarray | float = np.inf) -> np.ndarray:
         """What errors are relative to: the norm, limited so that an offset such as 300 K cannot flatter.
 
-        A tiny spread is taken for rounding, unless it is well above the fields' `errors`.
+        A tiny spread is taken for rounding, unless it is well above the fields' `errors`. An unknown that
+        is one number may well be zero, and so is held against the largest field.
         """
         norms = self(values)
         spreads = self(values - self._means(values)[self.dofs.components])
         is_constant = (spreads < 100 * ROUNDING * norms) & (spreads <= 5 * errors)
         sizes = np.where(is_constant, norms, np.minimum(norms, OFFSET * spreads))
-        return np.where(norms < ROUNDING * norms.max(), norms.max(), sizes)  # a field of rounding errors
+        is_number = self.dofs.by_field(np.bincount(self.dofs.components, self.volumes > 0)) == 1
+        is_rounding = norms < ROUNDING * norms.max()
+        return np.where(is_number | is_rounding, norms.max(), sizes)
 
     def relative(self, errors: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Each field's relative error at the worst time, where it counts as no smaller than on average."""

@@ -46,7 +46,7 @@ def contributions(
     for change, functional in zip(changes, functionals, strict=True):
         residual = inverse.matrix @ change
         adjoint = inverse.solve(functional, transposed=True, tol=1e-3)
-        test = np.append(adjoint, 0)[rows]
+        test = system.discretisation.constraints.projection @ np.append(adjoint, 0)[rows]
         fine += residual * np.where(is_free, test - up @ (down @ test), adjoint)
         coarse += (down @ test) * np.bincount(coarse_rows, (is_free * residual) @ up, lower.size + 1)[:-1]
     terms = _by_cell(system, fine) + _by_cell(lower, coarse)
@@ -87,7 +87,8 @@ def slopes(system: System, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     lengths = np.linalg.norm(np.diff(mesh.points[mesh.cells[:, edges]], axis=2), axis=-1)
     steepest = np.zeros(len(mesh.points))
     for component, size in enumerate(sizes[system.dofs.field_of_component]):
-        rises = abs(np.diff(values[:, interpolant.cell_unknowns(component)[:, edges]])).max(axis=0)
+        ends = interpolant.cell_unknowns(component).take(edges, axis=1, mode="clip")  # a number has one node
+        rises = abs(np.diff(values[:, ends])).max(axis=0)
         np.maximum.at(steepest, mesh.cells[:, edges], rises / lengths / (size or 1))
     return steepest
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from jaxprec import fem
 from jaxprec.fem import restate
-from jaxprec.mesh import Mesh, inherit, topology
+from jaxprec.mesh import Mesh, topology
 from jaxprec.mesh.division import Division, Pairs
 from jaxprec.mesh.refined import RefinedMesh
-from jaxprec.system import System
+from jaxprec.system import Periodic, System
 
 RATIO = 1 / 3  # of one layer's thickness to the last
 FINEST = 1e-13  # of a vertex's coordinates: the layers that rounding still leaves in shape
@@ -168,11 +168,11 @@ class Layout:
 
     @cached_property
     def pairs(self) -> Pairs:
-        sides = {pair for field in self.system.evolution.fields for pair in field.periodic}
+        periodic = {Periodic.of(sides) for field in self.system.evolution.fields for sides in field.periodic}
         pairs = []
-        for first, second in sides:
-            one, other = self._vertices(first), self._vertices(second)
-            pairs.append((one[inherit.matched(self.base.points, one, other)], other))
+        for sides in periodic:
+            one, other = map(self._vertices, sides)
+            pairs.append((sides.matched(self.base.points, one, other), other))
         return pairs
 
     def _vertices(self, where: object) -> np.ndarray:

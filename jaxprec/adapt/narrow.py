@@ -68,7 +68,7 @@ def hidden_loads(system: System, time: float) -> np.ndarray:
     assert isinstance(discretisation, fem.Discretisation) and isinstance(interpolant, fem.Interpolant)
     cell, found = interpolant.mesh.reference_cell, [np.zeros(0, int)]
     for integral in discretisation.integrals:
-        if integral.at_points:
+        if integral.at_points or integral.between:
             continue
         basis = integral.basis
         vertices = cell.entities[-1] if integral.dim == cell.dim else cell.facets

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, replace
 
-import numpy as np
-
 from jaxprec import fem
 from jaxprec.adapt import advice
 from jaxprec.adapt.by_cells import ByCells
@@ -52,21 +50,19 @@ class Refine(Settings, Method):
     def judged(self, iterate: Iterate, limit: str, stopped: Stop = "stalled") -> Iterate:
         """With why it stopped, and if its `error` misses the tolerance, advice on the `limit` and a warning.
 
-        A march's own `tol` is for its time steps, so the mesh's error draws a warning only at ten times that.
+        A march's own `tol` is for its time steps, so the mesh's error is not held to that.
         A miss is a failure, unless the user has fixed what limits the accuracy.
         """
         error = iterate.report["goal_error" if self.goal else "error"]
         if stopped == "tolerance" and error is not None and error <= self.target:
             return replace(iterate, stopped="tolerance", warnings=()).reporting(advice=None)
-        of_steps = self.march.tol if self.march else None
-        tol = self.tol if self.tol is not None else of_steps
-        is_alarming = error is not None and error > min(advice.ALARMING, 10 * (of_steps or np.inf))
-        warnings = (advice.warning(error, tol, limit),) if self.tol is not None or is_alarming else ()
+        is_alarming = error is not None and error > advice.ALARMING
+        warnings = (advice.warning(error, self.tol, limit),) if self.tol is not None or is_alarming else ()
         stopped = "steps" if stopped == "steps" else "stalled"
         is_limited_by_user = (
             stopped == "steps" or not self.refines or limit in (advice.CHORDS, advice.TIME_STEP)
         )
-        if tol and warnings and not is_limited_by_user:
+        if self.tol and not is_limited_by_user:
             return replace(iterate, stopped=stopped, failure=warnings[0]).reporting(advice=limit)
         return replace(iterate, stopped=stopped, warnings=warnings).reporting(advice=limit)
 

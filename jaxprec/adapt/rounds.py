@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -52,6 +52,7 @@ class Settings:
             this times the cube of the factor by which the last one cut the error,
         ceiling: and below this.
         keeps_steps: whether a march with no scheme takes the fixed steps of format 3.
+        guess: (1, N) where Newton's method starts on a steady system, if not at its initial values.
     """
 
     tol: float | None = None
@@ -67,6 +68,7 @@ class Settings:
     budget: float = 1e5
     ceiling: float = 3e7
     keeps_steps: bool = False
+    guess: np.ndarray | None = field(default=None, compare=False)
 
     @property
     def target(self) -> float:
@@ -128,7 +130,8 @@ class Rounds(ABC):
     def begin(self) -> Generator[Iterate, None, None]:
         settings = self.settings
         if settings.march is None:
-            first = yield from degrees.solved_from_guess(self.problem, settings.direct, self._own_state())
+            guess = self.system.guess() if settings.guess is None else settings.guess
+            first = yield from degrees.solved_from_guess(self.problem, settings.direct, guess, self._own_state())
         else:
             first = yield from self._marched(self.problem, settings.direct, 1.0)
         self.first = self.lower = self.last = first

@@ -3,6 +3,7 @@
 from numbers import Integral, Real
 
 import numpy as np
+import scipy.linalg
 
 from jaxprec.core import Clock
 from jaxprec.eigen.pencil import Pencil
@@ -10,7 +11,9 @@ from jaxprec.eigen.subspace import nearest
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolated
 from jaxprec.solution import Report, Solution
+from jaxprec.solution.complex_valued import presented
 from jaxprec.system import System
+from jaxprec.system.complex_valued import joined
 
 
 def eigenmodes(
@@ -19,7 +22,7 @@ def eigenmodes(
     """Solve K x = λ M x for the matrices of two steady systems, by sparse LU and ARPACK.
 
     The modes vanish wherever the stiffness has a Dirichlet value or a pin, and are periodic where it is.
-    Loads play no part. A body may be free, the mass singular, and the matrices nonsymmetric.
+    Loads play no part. A body may be free, the mass singular, and the matrices nonsymmetric or complex.
 
     Args:
         stiffness: for vibrations, the form of the static problem. If it is nonlinear, its tangent at the
@@ -31,10 +34,11 @@ def eigenmodes(
 
     Returns:
         The eigenvalues (k,) in ascending order, which for vibrations are ω², and a direct `Solution` for
-        each. A mode has xᵀ M x = 1, and its largest value is positive.
+        each. A mode has |xᴴ M x| = 1, and its largest value is positive. Complex eigenvalues are in the order
+        of their real parts.
 
     Raises:
-        InputError: if the systems do not match, or one of the k eigenvalues is complex.
+        InputError: if the systems do not match, or both are real and one of the k eigenvalues is not.
         SingularError: if some function has neither stiffness nor mass.
 
     Example:
@@ -54,15 +58,21 @@ def eigenmodes(
         raise InputError(f"shift must be a finite real number, not {shift!r}.")
     pencil = Pencil.of(stiffness, mass)
     clock = Clock({"assembly": stiffness.seconds + mass.seconds})
+    owner = mass if mass.dofs.are_parts else stiffness
     with clock.phase("solving"):
         target = None if shift is None else float(shift)
-        values, vectors = _real(*nearest(pencil.K, pencil.M, int(k), target, pencil.by_form(stiffness)))
-    vectors = pencil.basis @ (vectors / np.sqrt(abs((vectors * (pencil.product @ vectors)).sum(axis=0))))
+        if owner.dofs.are_parts:
+            values, vectors = _complex(pencil, int(k), target)
+        else:
+            values, vectors = _real(*nearest(pencil.K, pencil.M, int(k), target, pencil.by_form(stiffness)))
+            vectors = pencil.basis @ (
+                vectors / np.sqrt(abs((vectors * (pencil.product @ vectors)).sum(axis=0)))
+            )
     report = Report(
         stopped="direct",
         steps=0,
         residual=None,
-        unknowns=stiffness.size,
+        unknowns=len(owner.dofs),
         parameters=0,
         seconds=clock.read(),
         history=[],
@@ -72,8 +82,10 @@ def eigenmodes(
 
     def mode(x: np.ndarray) -> Solution:
         sign = np.sign(x[np.argmax(abs(x) >= (1 - 1e-6) * abs(x).max())])  # of equal ones, the first
-        function = Interpolated(sign * x[None], stiffness.interpolant)
-        return Solution(report, None, function, stiffness.dofs, stiffness.interpolant, fixed, {}, given=given)
+        function = Interpolated((x / sign).view(float)[None], owner.interpolant)
+        return presented(
+            Solution(report, None, function, owner.dofs, owner.interpolant, fixed, {}, given=given)
+        )
 
     return values[order], [mode(x) for x in vectors.T[order]]
 
@@ -85,3 +97,21 @@ def _real(values: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarr
             f"Some eigenvalues are complex, and a mode must be real: {np.sort_complex(values).tolist()}."
         )
     return values.real, np.where(values.imag < 0, vectors.imag, vectors.real)
+
+
+def _complex(pencil: Pencil, k: int, shift: float | None) -> tuple[np.ndarray, np.ndarray]:
+    """The real pencil has each eigenvalue and its conjugate, and its vectors span the complex modes."""
+    K, M, basis = (joined(A[:, ::2], 0) for A in (pencil.K, pencil.M, pencil.basis))
+    if k > K.shape[0]:
+        raise InputError(f"k={k} is more than the {K.shape[0]} modes that this mesh has. Refine it.")
+    parts = nearest(pencil.K, pencil.M, 2 * k, shift, None)[1]
+    parts = parts / np.linalg.norm(parts, axis=0)
+    span = scipy.linalg.orth(joined(np.c_[parts.real, parts.imag], 0), 1e-6)
+    A, B = (span.conj().T @ (matrix @ span) for matrix in (K, M))
+    is_hermitian = all(abs(X - X.conj().T).max() <= 1e-10 * abs(X).max() for X in (K, M))
+    is_definite = is_hermitian and np.linalg.eigvalsh(B).min() > 0
+    values, shares = (scipy.linalg.eigh if is_definite else scipy.linalg.eig)(A, B)
+    distances = values if is_definite and shift is None else abs(values - (shift or 0))
+    chosen = np.argsort(distances, kind="stable")[:k]
+    vectors = span @ shares[:, chosen]
+    return values[chosen], basis @ (vectors / np.sqrt(abs((vectors.conj() * (M @ vectors)).sum(axis=0))))

@@ -11,11 +11,14 @@ import scipy.sparse as sp
 from jaxprec import fdm, fem, linalg
 from jaxprec.errors import InputError
 from jaxprec.system import System
+from jaxprec.system.complex_valued import ComplexSystem
 
 
 @dataclass(frozen=True)
 class Pencil:
     """K x = λ M x.
+
+    If either system is complex, real and imaginary parts alternate in all its matrices.
 
     Attributes:
         K: the stiffness, (n, n).
@@ -34,19 +37,16 @@ class Pencil:
         """The stiffness's constraints hold. The mass may have the same, some of them, or none."""
         _check(stiffness, mass)
         mass = _without_conditions(mass)
-        K, M = linalg.to_scipy(stiffness.matrix), linalg.to_scipy(mass.matrix)
-        row_of, rows = _row_of(stiffness, K), np.arange(stiffness.size)
-        held = _row_of(mass, M) != rows
-        has_row, free = row_of < len(rows), np.flatnonzero(row_of == rows)
-        places = rows[has_row], np.searchsorted(free, row_of[has_row])
-        Z = sp.csr_array((np.ones(has_row.sum()), places), shape=(len(rows), len(free)))
-        if (M[held] @ Z).count_nonzero() or (_conditions(mass) & ~_conditions(stiffness)).any():
+        is_complex = stiffness.dofs.are_parts or mass.dofs.are_parts
+        K, Z, is_free = _reduced(stiffness, is_complex)
+        M, _, is_massive = _reduced(mass, is_complex)
+        if abs(M[~is_massive] @ Z).sum() > 1e-9 or (_conditions(mass) & ~_conditions(stiffness)).any():
             raise InputError(
                 "The mass has a Dirichlet, pinned, periodic or other condition that the stiffness lacks. "
                 "Build both from the same fields."
             )
-        K, M = _rows(K, row_of == rows), _rows(M, ~held)
-        matrices = K, _rows(M, ~_conditions(stiffness)), _weighted(mass, M)
+        K, M = _rows(K, is_free), _rows(M, is_massive)
+        matrices = K, _rows(M, np.resize(~_conditions(stiffness), len(is_free))), _weighted(mass, M)
         K, M, product = ((Z.T @ A @ Z).tocsr() for A in matrices)
         if not M.count_nonzero():
             raise InputError("The mass is zero on all the unknowns that are free.")
@@ -54,14 +54,14 @@ class Pencil:
 
     def by_form(self, stiffness: System) -> Callable[[np.ndarray], np.ndarray] | None:
         """X to K X through a linear weak form, in which a rigid motion cancels before it is multiplied."""
-        if not (isinstance(stiffness.discretisation, fem.Discretisation) and stiffness.is_linear):
+        is_weak = isinstance(stiffness.discretisation, fem.Discretisation) and stiffness.is_linear
+        if not is_weak or self.basis.shape[0] != stiffness.size:
             return None
-        is_free = stiffness.discretisation.constraints.row_of == np.arange(stiffness.size)
 
         def product(X: np.ndarray) -> np.ndarray:
             large = 2.0**200  # beside which the loads vanish
             residuals = np.stack([stiffness.residual(large * x) for x in (self.basis @ X).T], axis=1)
-            return residuals[is_free] / large
+            return self.basis.T @ residuals / large
 
         return product
 
@@ -87,6 +87,24 @@ def _check(stiffness: System, mass: System) -> None:
         raise InputError(
             f"The stiffness and the mass need the same fields and mesh, not {stiffness} and {mass}."
         )
+
+
+def _reduced(system: System, is_complex: bool) -> tuple[sp.csr_array, sp.csr_array, np.ndarray]:
+    """Its real matrix, the basis (N, n) of what its constraints allow, and which rows are equations."""
+    system = system.parts if isinstance(system, ComplexSystem) else system
+    A, rows = linalg.to_scipy(system.matrix), np.arange(system.size)
+    row_of = _row_of(system, A)
+    T = system.discretisation.constraints.projection if system.discretisation else sp.eye_array(len(rows))
+    if (T.diagonal() % 1).any():
+        raise InputError(
+            "Modes cannot be found with a node on the axis of periodic sides that have this phase."
+        )
+    is_free, has_row = (row_of == rows) & (T.diagonal() == 1), row_of < len(rows)
+    spread = sp.csr_array((np.ones(has_row.sum()), (rows[has_row], row_of[has_row])), A.shape)
+    Z = sp.csr_array(T @ spread)[:, is_free]
+    if is_complex and not system.dofs.are_parts:
+        return sp.kron(A, np.eye(2), "csr"), sp.kron(Z, np.eye(2), "csr"), is_free.repeat(2)
+    return A, Z, is_free
 
 
 def _row_of(system: System, A: sp.csr_array) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 
@@ -120,3 +120,11 @@ def reference_cell(dim: int, vertices: int) -> ReferenceCell:
 def barycentric(xi: np.ndarray) -> np.ndarray:
     """The barycentric coordinates (..., d + 1) of points `xi` (..., d) in the reference simplex."""
     return np.concatenate([1 - xi.sum(axis=-1, keepdims=True), xi], axis=-1)
+
+
+@cache
+def oriented_facets(cell: ReferenceCell) -> np.ndarray:
+    """Each facet's vertices in every order in which a neighbour can list them. `cell.facets` come first."""
+    count = cell.facets.shape[1]
+    orders = [order for order in permutations(range(count)) if count < 4 or (order[0] - order[2]) % 2 == 0]
+    return np.concatenate([cell.facets[:, order] for order in orders])

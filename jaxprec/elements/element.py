@@ -21,10 +21,17 @@ class Element(Protocol):
             dimension, (entities, nodes in each).
     """
 
-    cell: ReferenceCell
-    degree: int
-    nodes: np.ndarray
-    entity_dofs: list[np.ndarray]
+    @property
+    def cell(self) -> ReferenceCell: ...
+
+    @property
+    def degree(self) -> int: ...
+
+    @property
+    def nodes(self) -> np.ndarray: ...
+
+    @property
+    def entity_dofs(self) -> list[np.ndarray]: ...
 
     def __hash__(self) -> int:
         """By which its tables are cached."""

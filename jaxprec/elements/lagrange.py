@@ -99,7 +99,7 @@ def hessians(element: Element, xi: np.ndarray) -> np.ndarray:
 
     Its gradients are polynomials, which a Lagrange element of its degree holds exactly.
     """
-    whole = standard(element.cell, element.degree)
+    whole = standard(element.cell, max(element.degree, 1))
     slopes = element.tabulate(whole.nodes)[1]
     return np.moveaxis(np.tensordot(whole.tabulate(xi)[1], slopes - slopes[0], (-2, 0)), -3, -1)
 

@@ -36,8 +36,14 @@ def _conical_product(cell: ReferenceCell, count: int) -> tuple[np.ndarray, np.nd
     return points, weights
 
 
-def on_facets(cell: ReferenceCell, degree: int) -> tuple[np.ndarray, np.ndarray]:
-    """Points (facets, q, d) on each facet, and the weights (q,) of `on_cell` on `cell.facet_cell`."""
+def on_facets(
+    cell: ReferenceCell, degree: int, facets: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points (facets, q, d) on each facet, and the weights (q,) of `on_cell` on `cell.facet_cell`.
+
+    The `facets` are lists of the cell's vertices, by default its own.
+    """
     assert cell.facet_cell, "A point has no facets."
     points, weights = on_cell(cell.facet_cell, degree)
-    return Lagrange(cell.facet_cell, 1).tabulate(points)[0] @ cell.vertices[cell.facets], weights
+    corners = cell.vertices[cell.facets if facets is None else facets]
+    return Lagrange(cell.facet_cell, 1).tabulate(points)[0] @ corners, weights

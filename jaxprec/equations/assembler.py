@@ -17,9 +17,10 @@ from jaxprec.system.residual import checked, finite, jacobian_at, residual_at
 
 @dataclass(frozen=True, eq=False)
 class NonlinearEquations(Equations):
-    """They are assembled anew at each evaluation."""
+    """They are assembled anew at each evaluation. A continuation takes an `offset` from their residuals."""
 
     assembler: Assembler
+    offset: np.ndarray | float = 0.0
 
     @cached_property
     def linear_part(self) -> LinearEquations:
@@ -27,13 +28,14 @@ class NonlinearEquations(Equations):
 
     def residuals(self, values: np.ndarray) -> np.ndarray:
         steps = zip(self.steps, self.levels(values), strict=True)
-        return np.stack([residual_at(self.system.linearise, step.inputs(levels)) for step, levels in steps])
+        rows = [residual_at(self.system.linearise, step.inputs(levels)) for step, levels in steps]
+        return np.stack(rows) - self.offset
 
     def linearise(self, values: np.ndarray) -> LinearEquations:
         steps = zip(self.steps, self.levels(values), strict=True)
         jacobians, residuals = zip(*(self.assembler.linearise(*step) for step in steps), strict=True)
         tangent = LinearEquations(self.system, self.history, self.steps, jacobians, 0 * values, values)
-        return tangent.through(values, np.stack(residuals))
+        return tangent.through(values, np.stack(residuals) - self.offset)
 
 
 class Assembler:

@@ -139,3 +139,6 @@ SCHEMES: dict[str, Scheme] = {
     "three-level": _Formula(lambda h, g: ([NEW, CHANGE / h, _curvature(h, g)], h), 2),
     "newmark": _Formula(_newmark, 2, averages=True),
 }
+
+INCREMENTAL = _Formula(lambda h, g: ([NEW, CHANGE / h, NEW - CHANGE], h), 2, depth=1)
+"""Implicit Euler steps for forms that read `u.old`, which stands in the place of u_tt."""

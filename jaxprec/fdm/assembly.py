@@ -31,6 +31,7 @@ from jaxprec.system import (
     linearised,
 )
 from jaxprec.system.field import Values
+from jaxprec.system.regions import with_data_as_args
 
 Conditions = Mapping[Where, StrongForm | Sequence[StrongForm]]
 
@@ -57,7 +58,10 @@ def system(
         args: what `at.args[name]` reads: numbers, arrays, `PerNode`s and pytrees of them, functions of the
             point, ranges and unknowns.
     """
-    started, args = perf_counter(), checked_args(args)
+    started = perf_counter()
+    restated, data = with_data_as_args(as_fields(fields, Field))
+    fields = restated[0] if isinstance(fields, Field) else restated
+    args = checked_args(args) | checked_args(data)
     with jax.enable_x64(True), progress.assembling():
         layout, discretisation = _discretise(grid, fields, form, on, accuracy, example_of(args))
         dofs = DofMap.of(layout.fields, [grid.points] * len(layout.fields))

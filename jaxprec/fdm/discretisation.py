@@ -41,7 +41,7 @@ class Discretisation(system.Discretisation):
         if not inputs.derivatives:
             return constraints.residual(inputs, free), None
         data = scattered(constraints.own_entries(inputs), constraints.slot_of, xp.concatenate(entries))
-        return constraints.residual(inputs, free), constraints.matrix(data)
+        return constraints.residual(inputs, free), constraints.matrix(inputs, data)
 
     def work(self, interpolant: PyTree, extra: int) -> float:
         return stencil_entries(self.forms[0], interpolant.grid, interpolant.raised(extra).accuracy)

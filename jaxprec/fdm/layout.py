@@ -11,7 +11,7 @@ import numpy as np
 from jaxprec.errors import InputError
 from jaxprec.mesh import Grid, Where
 from jaxprec.mesh.grid import SIDES
-from jaxprec.system import Constraints, Field
+from jaxprec.system import Constraints, Field, Periodic
 from jaxprec.system.field import Values
 
 
@@ -50,6 +50,8 @@ class Layout:
         wraps = np.zeros((len(self.fields), self.grid.dim), bool)
         for k, field in enumerate(self.fields):
             for pair in field.periodic:
+                if not Periodic.of(pair).is_plain:
+                    raise InputError("Periodic sides with an angle or a factor need a mesh: see fem.strong.")
                 if set(pair) not in opposite:
                     raise InputError(
                         f"Field {field.name!r} is periodic between {pair}, but a grid is so only "

@@ -1,38 +1,29 @@
 """From a mesh, fields and weak forms to a System, or to a matrix that JAX can differentiate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from time import perf_counter
+from typing import TypeVar
 
 import jax
-import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.typing import ArrayLike
 
 from jaxprec import progress
 from jaxprec.errors import InputError
-from jaxprec.fem import complex_valued, spacetime
-from jaxprec.fem.discretisation import Discretisation, require_memory
-from jaxprec.fem.form import Form, WeakForm
+from jaxprec.fem import spacetime
+from jaxprec.fem.field import Field
+from jaxprec.fem.form import WeakForm
 from jaxprec.fem.geometry import Geometry, Map
-from jaxprec.fem.integral import Integral
-from jaxprec.fem.integrand import Jet
-from jaxprec.fem.interpolant import Interpolant
-from jaxprec.fem.space import Field, MovedMesh, Selections, Space, cell_unknowns, isoparametric
+from jaxprec.fem.space import MovedMesh
+from jaxprec.fem.statement import BetweenForms, Statement
 from jaxprec.mesh import Mesh, SpaceTimeMesh, Where
-from jaxprec.system import (
-    Args,
-    At,
-    DofMap,
-    System,
-    as_fields,
-    checked_args,
-    example_of,
-    linearised,
-)
+from jaxprec.system import Args, System, as_fields, checked_args, example_of, linearised, regions
+from jaxprec.system.args import on_mesh
 from jaxprec.system.complex_valued import ComplexSystem, recast
-from jaxprec.system.field import Lacking, Values
+from jaxprec.system.field import Lacking, regions_key
+
+T = TypeVar("T")
 
 
 def system(
@@ -41,6 +32,7 @@ def system(
     form: WeakForm,
     *,
     on: Mapping[Where, WeakForm] | None = None,
+    between: BetweenForms | None = None,
     quadrature: int | None = None,
     args: Args | None = None,
     geometry: Map | None = None,
@@ -57,39 +49,16 @@ def system(
             point, `at.t` the time.
         on: further integrands over boundaries (Neumann and Robin terms, with `at.normal`) or regions,
             and terms at named points (loads and springs), which are evaluated there.
+        between: an integrand over all the facets between two cells, where u and v have `jump`, `avg`,
+            `grad_jump`, `grad_avg`, `plus` and `minus`. Or one for each interface or region, by its name,
+            with the key `...` for all other facets.
         quadrature: the polynomial degree that is integrated exactly. By default 2 k + 1 for degree k.
         args: what `at.args[name]` reads: numbers, arrays, `PerCell`s, `PerNode`s and pytrees of them,
-            functions of the point, ranges and unknowns.
+            values by region, functions of the point, solutions, ranges and unknowns.
         geometry: `(x, args)` to where the mesh's point x, (d,), lies. `at.x` is then the moved point.
             Predicates, pins and periodic sides refer to the mesh as it is given.
     """
-    started, args = perf_counter(), checked_args(args)
-
-    def assembled(mesh: Mesh, are_parts: bool) -> System:
-        selections: Selections = {}
-        discretisation, dofs = _discretise(
-            mesh, fields, form, on, quadrature, example_of(args), are_parts, selections
-        )
-        for integral in discretisation.integrals:
-            integral.form.check_linear_in_test(integral.cells.origin)
-            if are_parts:
-                integral.form.check_linear_in_complex(integral.cells.origin)
-        if isinstance(mesh, SpaceTimeMesh):
-            centre = mesh.geometry[len(mesh.cells) // 2].mean(axis=0)
-            spacetime.refuse_waves(discretisation.forms[0], centre, "final" in (on or {}))
-        elements = tuple((f.element or f.degree, f.size) for f in discretisation.forms[0].fields)
-        return System.assemble(discretisation, dofs, Interpolant(mesh, elements, selections), args, started)
-
-    with jax.enable_x64(True), progress.assembling():
-        shape = None if geometry is None else Geometry.of(_checked(mesh), geometry, args)
-        mesh = shape.moved_mesh(args) if shape else mesh
-        shape = shape if args else None  # which could not move it again
-        try:
-            return replace(assembled(mesh, False), geometry=shape)
-        except Lacking as lack:
-            if lack.what != "complex":
-                raise
-        return recast(ComplexSystem, replace(assembled(mesh, True), geometry=shape))
+    return built(mesh, Statement(fields, form, on, between, quadrature), args, geometry)
 
 
 def assemble(
@@ -98,6 +67,7 @@ def assemble(
     form: WeakForm,
     *,
     on: Mapping[Where, WeakForm] | None = None,
+    between: BetweenForms | None = None,
     quadrature: int | None = None,
     state: ArrayLike | None = None,
 ) -> tuple[BCOO, jax.Array]:
@@ -106,63 +76,70 @@ def assemble(
     They are differentiable in whatever the forms and the boundary values close over. A nonlinear form needs
     the `state`, (N,), to linearise at: A⁻¹b is then the next iterate of Newton's method.
     """
-    return linearised(_discretise(mesh, fields, form, on, quadrature, {})[0], state)
+    statement = Statement(fields, form, on, between, quadrature)
+
+    def assembled(args: Args) -> tuple[BCOO, jax.Array]:
+        return linearised(statement.on_mesh(mesh, example_of(args))[0], state, on_mesh(args, mesh))
+
+    return _with_regions(assembled, _checked(mesh), {})
 
 
-def _discretise(
-    mesh: Mesh,
-    given: Field | Sequence[Field],
-    main: WeakForm,
-    on: Mapping[Where, WeakForm] | None,
-    degree: int | None,
-    example: Values,
-    are_parts: bool = False,
-    selections: Selections | None = None,
-) -> tuple[Discretisation, DofMap]:
-    mesh, fields = _checked(mesh), as_fields(given, Field)
-    if isinstance(mesh, SpaceTimeMesh):
-        fields = tuple(map(spacetime.field, fields))
-    stated = fields[0] if isinstance(given, Field) else fields
-    if are_parts:
-        fields = tuple(map(complex_valued.field, fields))
-    if degree is None:
-        degree = 2 * max(f.degree for f in fields) + 1
-    elif not isinstance(degree, int) or degree < 0:
-        raise InputError(f"quadrature={degree!r} is no polynomial degree.")
-    mesh = isoparametric(mesh, (f.degree for f in fields))
-    require_memory(mesh, fields)
-    spaces = [Space(mesh, f.element or f.degree, selections) for f in fields]
-    numbers = cell_unknowns([f.size for f in fields], spaces)
+def built(mesh: Mesh, statement: Statement, args: Args | None, geometry: Map | None) -> System:
+    """The system of a statement.
 
-    def integral(
-        function: WeakForm, label: str, cells: object, sides: np.ndarray | None, on_facets: bool = False
-    ) -> Integral:
-        if not callable(function):
-            raise InputError(f"{label} must be a function (u, v, at), not {function!r}.")
-        if isinstance(mesh, SpaceTimeMesh):
-            function = spacetime.form(function)
+    An arg whose keys name regions is a pytree to forms that index it, and otherwise a value by region.
+    """
+    started = perf_counter()
+    mesh = _checked(mesh)
+    fields, data = regions.with_data_as_args(as_fields(statement.fields, Field))
+    statement = replace(statement, fields=fields[0] if isinstance(statement.fields, Field) else fields)
+
+    def assembled(args: Args) -> System:
+        shape = None if geometry is None else Geometry.of(mesh, geometry, args)
+        moved = shape.moved_mesh(args) if shape else mesh
+        shape = shape if args else None  # which could not move it again
+        try:
+            return replace(_assembled(moved, statement, args, False, started), geometry=shape)
+        except Lacking as lack:
+            if lack.what != "complex":
+                raise
+        return recast(
+            ComplexSystem, replace(_assembled(moved, statement, args, True, started), geometry=shape)
+        )
+
+    with jax.enable_x64(True), progress.assembling():
+        try:
+            return _with_regions(assembled, mesh, checked_args(args) | checked_args(data))
+        except (TypeError, ValueError):
+            if not (
+                isinstance(args, Mapping) and any(regions.is_by_region(arg, mesh) for arg in args.values())
+            ):
+                raise
+        return _with_regions(assembled, mesh, checked_args(args, mesh) | checked_args(data))
+
+
+def _assembled(mesh: Mesh, statement: Statement, args: Args, are_parts: bool, started: float) -> System:
+    discretisation, dofs, interpolant = statement.on_mesh(mesh, example_of(args), are_parts)
+    for integral in discretisation.integrals:
+        points = integral.cells.origin if integral.entries else mesh.points[:1]
+        integral.form.check_linear_in_test(points)
         if are_parts:
-            function = complex_valued.form(function, stated)
-        of_tuples = partial(_of_one_field, function) if isinstance(given, Field) else function
-        form = Form.traced(of_tuples, fields, label, mesh.dim, on_facets, example)
-        return Integral.over(form, mesh, [space.element for space in spaces], numbers, degree, cells, sides)
-
-    integrals = [integral(main, "The weak form", slice(None), None)]
-    for where, function in (on or {}).items():
-        label = f"The term on {where!r}"
-        if (cells := mesh.region(where)) is not None:
-            integrals.append(integral(function, label, cells, None))
-        elif (vertices := mesh.vertices(where)) is not None:
-            integrals.append(integral(function, label, *vertices))
-        else:
-            integrals.append(integral(function, label, *mesh.facets(where), on_facets=True))
-    return Discretisation.of(integrals, fields, spaces, example), replace(
-        DofMap.of(fields, [space.points for space in spaces]), are_parts=are_parts
-    )
+            integral.form.check_linear_in_complex(points)
+    if isinstance(mesh, SpaceTimeMesh):
+        centre = mesh.geometry[len(mesh.cells) // 2].mean(axis=0)
+        spacetime.refuse_waves(discretisation.forms[0], centre, "final" in (statement.on or {}))
+    return System.assemble(discretisation, dofs, interpolant, args, started)
 
 
-def _of_one_field(form: WeakForm, u: tuple[Jet], v: tuple[Jet], at: At) -> object:
-    return form(u[0], v[0], at)
+def _with_regions(build: Callable[[Args], T], mesh: Mesh, args: Args) -> T:
+    """`build(args)`, with one more arg for each set of regions that the forms tell apart."""
+    while True:
+        try:
+            return build(args)
+        except Lacking as lack:
+            if not isinstance(lack.what, tuple) or regions_key(lack.what) in args:
+                raise
+            args = {**args, regions_key(lack.what): regions.numbered(mesh, lack.what)}
 
 
 def _checked(mesh: Mesh) -> Mesh:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial, reduce
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.elements import Element, quadrature
+from jaxprec.elements.cell import oriented_facets
 from jaxprec.elements.lagrange import hessians
 from jaxprec.fem.integrand import Z
 from jaxprec.kernels import kernel
@@ -29,14 +30,20 @@ class Cells:
     """What differs from one cell to the next, stacked along the first axis."""
 
     number: Any  # in the mesh
-    unknowns: Any  # (local,)
+    unknowns: Any  # (local,), followed by those of any `other`
     origin: Any  # (d,) the first vertex
     offsets: Any  # (nodes, d) the geometry relative to it, so that float32 resolves small, distant cells
     side: Any  # which facet or vertex; 0 in an integral over cells
+    other: Cells | None = None  # between two cells, the one on the minus side
 
     @classmethod
     def of(cls, mesh: Mesh, unknowns: np.ndarray, cells: Any, sides: np.ndarray | None) -> Cells:
-        """Some `cells` of a mesh, given the `unknowns` of all."""
+        """Some `cells` (k,) of a mesh, or pairs of them (k, 2), given the `unknowns` of all."""
+        if sides is not None and sides.ndim == 2:
+            plus, minus = (cls.of(mesh, unknowns, cells[:, k], sides[:, k]) for k in range(2))
+            return replace(
+                plus, unknowns=np.c_[plus.unknowns, minus.unknowns], other=replace(minus, unknowns=None)
+            )
         nodes = mesh.geometry[cells]
         numbers = np.arange(len(unknowns), dtype=np.int32)[cells]
         sides = np.zeros(len(numbers), np.int32) if sides is None else sides.astype(np.int32)
@@ -45,7 +52,13 @@ class Cells:
     def moved(self, nodes: Numbers) -> Cells:
         """With the mesh's cells at these `nodes` (m, nodes, d). Straight cells take only the vertices."""
         own = nodes[self.number, : self.offsets.shape[1]]
-        return replace(self, origin=own[:, 0], offsets=own - own[:, :1])
+        other = self.other and self.other.moved(nodes)
+        return replace(self, origin=own[:, 0], offsets=own - own[:, :1], other=other)
+
+    @property
+    def both(self) -> list[Cells]:
+        """The cells on each side, or on the only one."""
+        return [self, self.other] if self.other else [self]
 
 
 @jax.tree_util.register_dataclass
@@ -59,6 +72,7 @@ class Points:
         share: its weight in the reference cell's rule.
         facet: (d,) the reference facet's normal, as long as Nanson's formula needs, or None.
         is_sum: whether the rule is a plain sum of values.
+        other: between two cells, the same points in the one on the minus side.
     """
 
     x: Any
@@ -66,6 +80,20 @@ class Points:
     share: Any
     facet: Any
     is_sum: bool = field(metadata={"static": True})
+    other: Points | None = None
+
+    @property
+    def both(self) -> list[Points]:
+        """The points as each side sees them, or the only one."""
+        return [self, self.other] if self.other else [self]
+
+    def all_pushed(self, z: Z) -> list[jax.Array]:
+        """Each field's z `pushed`. Between two cells, the second half of the fields are the other's."""
+        return [self.both[len(self.both) * k // len(z)].pushed(own) for k, own in enumerate(z)]
+
+    def all_pulled(self, flux: Z) -> list[jax.Array]:
+        """The transpose of `all_pushed`, times the weights."""
+        return [self.both[len(self.both) * k // len(flux)].pulled(own) for k, own in enumerate(flux)]
 
     @property
     def volume(self) -> jax.Array:
@@ -123,6 +151,14 @@ class Points:
         return _padded(first, (0, dim**2), (0, dim**2)) + rest
 
 
+class Sided(NamedTuple):
+    """A field's table and its number of components, and the side of each cell that it is taken on."""
+
+    table: Numbers
+    size: int
+    sides: Numbers
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Basis:
@@ -150,27 +186,43 @@ class Basis:
 
     @classmethod
     def of(
-        cls, shape: Element, fields: Sequence[tuple[Element, int]], degree: int, dim: int, has_hessians: bool
+        cls,
+        shape: Element,
+        fields: Sequence[tuple[Element, int]],
+        degree: int,
+        dim: int,
+        has_hessians: bool,
+        is_oriented: bool = False,
     ) -> Basis:
         """A rule of some `degree` on the cell or its facets, by their `dim`, or for -1 the vertices.
 
-        `shape` is the mesh's element, and each field has an element and a number of components.
+        `shape` is the mesh's element, and each field has an element and a number of components. If it
+        `is_oriented`, its sides are the `oriented_facets`, on which two cells can agree.
         """
         # As copies, since JAX takes an array that one of its traces holds to have that trace's precision.
-        return jax.tree.map(np.copy, cls._tabulated(shape, tuple(fields), degree, dim, has_hessians))
+        return jax.tree.map(
+            np.copy, cls._tabulated(shape, tuple(fields), degree, dim, has_hessians, is_oriented)
+        )
 
     @classmethod
     @lru_cache(64)
     def _tabulated(
-        cls, shape: Element, fields: Sequence[tuple[Element, int]], degree: int, dim: int, has_hessians: bool
+        cls,
+        shape: Element,
+        fields: Sequence[tuple[Element, int]],
+        degree: int,
+        dim: int,
+        has_hessians: bool,
+        is_oriented: bool,
     ) -> Basis:
         cell, normals = shape.cell, None
         if dim == cell.dim:
             xi, weights = quadrature.on_cell(cell, degree)
             xi = xi[None]
         elif dim == cell.dim - 1:
-            xi, weights = quadrature.on_facets(cell, degree)
-            normals = cell.normals
+            facets = oriented_facets(cell) if is_oriented else cell.facets
+            xi, weights = quadrature.on_facets(cell, degree, facets)
+            normals = np.resize(cell.normals, (len(facets), cell.dim))
         else:
             xi, weights = cell.vertices[:, None], np.ones(1)
 
@@ -185,54 +237,55 @@ class Basis:
     @kernel
     def sampled(self, cells: Cells, states: Sequence[Numbers]) -> tuple[Points, list[Z]]:
         """The points, and there the z in ξ of each state, which has a row for each cell."""
+        points = [self._points(own) for own in cells.both]
+        sided = self._sided([own.side for own in cells.both])
 
-        def interpolated(table: Numbers, coefficients: Numbers) -> jax.Array:
-            return self._contracted("qwn,knc->kqwc", table, coefficients, cells.side)
+        def interpolated(state: Numbers) -> Z:
+            ends = np.cumsum([table.shape[-1] * size for table, size, _ in sided])
+            parts = zip(sided, jnp.split(state, ends[:-1], axis=1), strict=True)
+            return [
+                self._contracted("qwn,knc->kqwc", table, part.reshape(len(state), -1, size), sides)
+                for (table, size, sides), part in parts
+            ]
 
-        def at_each(rows: Numbers) -> jax.Array:
-            return jax.lax.broadcast_in_dim(rows, (*shape.shape[:2], rows.shape[1]), (0, 2))
-
-        shape = interpolated(self.geometry, cells.offsets)
-        share = jnp.broadcast_to(self.weights, shape.shape[:2])
-        facet = None if self.normals is None else at_each(_taken(self.normals, cells.side))
-        is_sum = self.normals is None and len(self.xi) > 1
-        points = Points(at_each(cells.origin) + shape[:, :, 0], shape[:, :, 1:], share, facet, is_sum)
-        zs = [list(map(interpolated, self.tables, self._by_field(state))) for state in states]
-        return jax.tree.map(self._flattened, (points, zs))
+        paired = replace(points[0], other=points[1] if cells.other else None)
+        return jax.tree.map(self._flattened, (paired, list(map(interpolated, states))))
 
     @kernel
     def tested(
-        self, sides: Numbers, flux: Z, tangent: Sequence[Z] | None
+        self, sides: Sequence[Numbers], flux: Z, tangent: Sequence[Z] | None
     ) -> tuple[jax.Array, jax.Array | None]:
         """The cells' residuals (k, local) and matrices (k, local, local).
 
-        They come from a flux that is `pulled` back, and from its derivative in the z in ξ.
+        They come from a flux that is `pulled` back, and from its derivative in the z in ξ. `sides` are those
+        of the cells, and between two cells those of the others too.
         """
-        count = len(sides)
+        count, sided = len(sides[0]), self._sided(sides)
 
         def by_cell(x: Numbers) -> Numbers:
             return x[: count * len(self.weights)].reshape(count, -1, *x.shape[1:])
 
-        def block(tests: Numbers, trials: Numbers, tangent: Numbers) -> jax.Array:
+        def block(row: Sided, column: Sided, tangent: Numbers) -> jax.Array:
             """`tangent` is (k, q, width, components, width, components)."""
-            trials = trials if len(trials) == 1 else _taken(trials, sides)
+            tests = row.table
+            trials = column.table if len(column.table) == 1 else _taken(column.table, column.sides)
             trials = trials[:, :, None, None, None]
             applied = reduce(
                 add, (tangent[..., w, :, None] * trials[..., w, :] for w in range(tests.shape[2]))
             )
-            entries = self._contracted("qwn,kqwcem->kncme", tests, applied, sides)
+            entries = self._contracted("qwn,kqwcem->kncme", tests, applied, row.sides)
             return entries.reshape(count, -1, entries.shape[3] * entries.shape[4])
 
         flux, tangent = jax.tree.map(by_cell, (flux, tangent))
         residuals = [
-            self._contracted("qwn,kqwc->knc", table, own, sides).reshape(count, -1)
-            for table, own in zip(self.tables, flux, strict=True)
+            self._contracted("qwn,kqwc->knc", row.table, own, row.sides).reshape(count, -1)
+            for row, own in zip(sided, flux, strict=True)
         ]
         if tangent is None:
             return jnp.hstack(residuals), None
         blocks = [
-            [block(tests, trials, own) for trials, own in zip(self.tables, row, strict=True)]
-            for tests, row in zip(self.tables, tangent, strict=True)
+            [block(row, column, own) for column, own in zip(sided, slopes, strict=True)]
+            for row, slopes in zip(sided, tangent, strict=True)
         ]
         return jnp.hstack(residuals), jnp.block(blocks)
 
@@ -242,11 +295,18 @@ class Basis:
             return jnp.einsum(subscripts, table[0], other, precision="highest")
         return jnp.einsum("k" + subscripts, _taken(table, sides), other, precision="highest")
 
-    def _by_field(self, rows: Numbers) -> list[jax.Array]:
-        """From (k, local) to each field's (k, nodes, components)."""
-        counts = [table.shape[-1] * size for table, size in zip(self.tables, self.sizes, strict=True)]
-        parts = jnp.split(rows, np.cumsum(counts)[:-1], axis=1)
-        return [part.reshape(len(rows), -1, size) for part, size in zip(parts, self.sizes, strict=True)]
+    def _sided(self, sides: Sequence[Numbers]) -> list[Sided]:
+        return [Sided(*field, own) for own in sides for field in zip(self.tables, self.sizes, strict=True)]
+
+    def _points(self, cells: Cells) -> Points:
+        def at_each(rows: Numbers) -> jax.Array:
+            return jax.lax.broadcast_in_dim(rows, (*shape.shape[:2], rows.shape[1]), (0, 2))
+
+        shape = self._contracted("qwn,knc->kqwc", self.geometry, cells.offsets, cells.side)
+        share = jnp.broadcast_to(self.weights, shape.shape[:2])
+        facet = None if self.normals is None else at_each(_taken(self.normals, cells.side))
+        is_sum = self.normals is None and len(self.xi) > 1
+        return Points(at_each(cells.origin) + shape[:, :, 0], shape[:, :, 1:], share, facet, is_sum)
 
     def _flattened(self, x: jax.Array) -> jax.Array:
         rows = x.reshape(-1, *x.shape[2:])

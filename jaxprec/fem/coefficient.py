@@ -1,6 +1,6 @@
 """The coefficients of the ready-made forms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -11,13 +11,19 @@ from jax.typing import ArrayLike
 from jaxprec.errors import InputError
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.system import At
+from jaxprec.system.field import evaluated
 
-Coefficient = ArrayLike | tuple[Any, ...] | list[Any] | str | Callable[[At], Any]
-"""A number or an array, a function of `at` that returns one, or the name of one of the system's args."""
+Coefficient = ArrayLike | tuple[Any, ...] | list[Any] | str | Callable[[At], Any] | Mapping[Any, Any]
+"""A number or an array, a function of `at` that returns one, a `Solution`, or the name of one of the system's
+args. Or any of those for each region, by its name."""
 
 
 def check(name: str, given: Coefficient | None, holds: Callable[[np.ndarray], Any], demand: str) -> None:
     """Refuse what is no coefficient, and a constant of whose real part `holds` is false."""
+    if isinstance(given, Mapping):
+        for region, own in given.items():
+            check(f"{name} in {region!r}", own, holds, demand)
+        return
     if given is None or isinstance(given, str) or callable(given) or is_traced(given):
         return
     try:
@@ -33,7 +39,12 @@ def check(name: str, given: Coefficient | None, holds: Callable[[np.ndarray], An
 
 def value(name: str, given: Coefficient, at: At, *shapes: tuple[int, ...]) -> jax.Array:
     """The coefficient at a point, where it must have one of the `shapes`. With none it is a number."""
-    found = jnp.asarray(at.args[given] if isinstance(given, str) else given(at) if callable(given) else given)
+    if isinstance(given, Mapping):
+        parts = {region: value(name, own, at, *shapes) for region, own in given.items()}
+        tensors = [part for part in parts.values() if part.ndim == 2]
+        unit = jnp.eye(len(tensors[0])) if tensors else 1  # beside a tensor, a number is an isotropic one
+        return at.by_region({region: part if part.ndim else part * unit for region, part in parts.items()})
+    found = jnp.asarray(at.args[given] if isinstance(given, str) else evaluated(given, at))
     if found.shape not in (shapes or [()]):
         wanted = " or ".join(f"of shape {shape}" if shape else "a number" for shape in shapes or [()])
         raise InputError(f"The {name} must be {wanted} at each point, but it has shape {found.shape}.")

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxprec.fem.field import Field
 from jaxprec.fem.form import WeakForm
 from jaxprec.fem.integrand import Jet
-from jaxprec.fem.space import Field
 from jaxprec.system import At
 from jaxprec.system.complex_valued import Paired, joined
 from jaxprec.system.source import Source
@@ -27,6 +27,7 @@ def field(given: Field) -> Field:
     return replace(
         given,
         shape=(2 * given.size,),
+        are_parts=True,
         dirichlet={where: value(own) for where, own in given.dirichlet.items()},
         pin=[(np.atleast_1d(point), value(own)) for point, own in given.pins] or None,
         initial=value(given.initial),
@@ -34,14 +35,14 @@ def field(given: Field) -> Field:
     )
 
 
-def form(given: WeakForm, fields: Field | tuple[Field, ...]) -> WeakForm:
+def form(given: WeakForm, fields: tuple[Field, ...]) -> WeakForm:
     """The real part of the form tests the real parts, and likewise the imaginary. `given` gets a real v."""
 
     def shaped(jets: Any, part: Any) -> Any:
         def own(f: Field, jet: Jet) -> Jet:
             return jax.tree.map(lambda x: part(x).reshape(f.shape + x.shape[1:]), jet)
 
-        return own(fields, jets) if isinstance(fields, Field) else tuple(map(own, fields, jets))
+        return tuple(map(own, fields, jets))
 
     def real_form(u: Any, v: Any, at: At) -> Any:
         u = shaped(u, lambda x: joined(x, 0))

@@ -1,7 +1,7 @@
 """The sum of a weak form's integrals, under its constraints."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Self
 
@@ -10,9 +10,10 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 
 from jaxprec import memory, system
+from jaxprec.fem.field import Field, State
 from jaxprec.fem.form import Form
 from jaxprec.fem.integral import Integral
-from jaxprec.fem.space import Field, Space, cell_unknowns, local_size
+from jaxprec.fem.space import Space, cell_unknowns, local_size
 from jaxprec.kernels import array_module
 from jaxprec.mesh import Mesh
 from jaxprec.system.field import Values
@@ -24,18 +25,42 @@ BYTES_PER_ENTRY = 15  # of the element matrices: its place in the matrix, and it
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Discretisation(system.Discretisation):
-    integrals: list[Integral]  # over the domain, and then one for each entry of `on`
+    integrals: list[Integral]  # over the domain, and then those of `on` and `between`
     constraints: system.Constraints
+    is_strong: bool = field(default=False, metadata={"static": True})  # whether `fem.strong` made it
 
     @classmethod
     def of(
-        cls, integrals: list[Integral], fields: Sequence[Field], spaces: Sequence[Space], example: Values
+        cls,
+        integrals: list[Integral],
+        fields: Sequence[Field],
+        spaces: Sequence[Space],
+        example: Values,
+        is_strong: bool,
     ) -> Self:
-        unknowns = np.concatenate([integral.cells.unknowns for integral in integrals])
-        return cls(
-            integrals,
-            system.Constraints.build(fields, spaces, unknowns[:, :, None], unknowns[:, None], example),
-        )
+        constraints = system.Constraints.build(fields, spaces, *_couplings(integrals, spaces), example)
+        return cls(integrals, constraints, is_strong)
+
+    @property
+    def is_incremental(self) -> bool:
+        return any(form.reads_old for form in self.forms)
+
+    @property
+    def why_unrefinable(self) -> str | None:
+        fields, (jets, tests, _) = self.forms[0].fields, self.forms[0].frozen.reads
+        if self.is_incremental or any(isinstance(own, State) for own in fields):
+            return "The system has a history, which is bound to its steps and its quadrature points."
+        for k, own in enumerate(fields):
+            is_constant = own.support.sharing == "none" and not (own.degree or jets[k].grad or tests[k].grad)
+            between = (
+                integral.form.frozen.reads[0][k].val for integral in self.integrals if integral.between
+            )
+            if is_constant and any(between):
+                return (
+                    f"Field {own.name!r} is of degree 0, and the form has no term in its gradient, which a "
+                    "higher degree would need."
+                )
+        return None
 
     @property
     def forms(self) -> list[Form]:
@@ -49,7 +74,9 @@ class Discretisation(system.Discretisation):
         for integral, (start, stop) in zip(self.integrals, pairwise(ends), strict=True):
             slots = None if data is None else constraints.slot_of[start:stop]
             residual, data = integral.added(inputs, slots, residual, data)
-        return constraints.residual(inputs, residual), None if data is None else constraints.matrix(data)
+        return constraints.residual(inputs, residual), None if data is None else constraints.matrix(
+            inputs, data
+        )
 
     def work(self, interpolant: PyTree, extra: int) -> float:
         mesh = interpolant.mesh
@@ -57,7 +84,7 @@ class Discretisation(system.Discretisation):
 
     def raised(self, interpolant: PyTree, extra: int) -> tuple[Self, list[np.ndarray]]:
         """`at.h` shrinks as the inverse inequality asks, so that penalties and stabilisation keep working."""
-        fields = tuple(replace(f, degree=f.degree + extra, element=None) for f in self.forms[0].fields)
+        fields = tuple(f.raised(extra) for f in self.forms[0].fields)
         require_memory(interpolant.mesh, fields)
         spaces = [space for space, _ in interpolant.spaces]
         unknowns = cell_unknowns([f.size for f in fields], spaces)
@@ -76,8 +103,23 @@ class Discretisation(system.Discretisation):
             self.constraints.as_given(fields),
             spaces,
             self.forms[0].example,
+            self.is_strong,
         )
         return discretisation, [space.points for space in spaces]
+
+
+def _couplings(integrals: list[Integral], spaces: Sequence[Space]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and the columns of the element matrices' entries, in shapes that broadcast together."""
+    if not any(own.between for own in integrals) and not any(len(space.outside) for space in spaces):
+        unknowns = np.concatenate([integral.cells.unknowns for integral in integrals])
+        return unknowns[:, :, None], unknowns[:, None]
+    rows, columns = np.hstack([integral.couplings() for integral in integrals])
+    is_outside = [
+        np.isin(np.arange(len(space.points)), space.outside).repeat(own.size)
+        for space, own in zip(spaces, integrals[0].form.fields, strict=True)
+    ]
+    # An unknown outside its region is held at zero. Its column moves to its own row, which is dropped.
+    return np.where(np.concatenate(is_outside)[columns], columns, rows), columns
 
 
 def require_memory(mesh: Mesh, fields: Sequence[Field]) -> None:

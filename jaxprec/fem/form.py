@@ -12,8 +12,8 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxprec.errors import InputError
+from jaxprec.fem.field import Field
 from jaxprec.fem.integrand import Integrand, Jet
-from jaxprec.fem.space import Field
 from jaxprec.frozen import Frozen
 from jaxprec.kernels import POINTS, is_tracing, over_rows
 from jaxprec.powers import LINEAR
@@ -45,19 +45,30 @@ class Form:
         fields: tuple[Field, ...],
         label: str,
         dim: int,
-        on_facets: bool,
+        sides: int,
         args: Values,
     ) -> Form:
-        """`function` takes tuples of jets. It is given second derivatives and the metric only if it asks."""
+        """`function` takes tuples of jets. It is given second derivatives and the metric only if it asks.
+
+        `sides` is 0 in cells and at points, 1 on a boundary, and 2 between cells, where the tuples hold all
+        the fields on one side and then on the other.
+        """
 
         def value(jets: Sequence[Jet], tests: Sequence[Jet], at: At) -> jax.Array:
-            return _checked(function(tuple(jets), tuple(tests), at), label)
+            try:
+                return _checked(function(tuple(jets), tuple(tests), at), label)
+            except AttributeError as error:
+                if "has no attribute grad" not in str(error).replace("'", ""):
+                    raise
+                raise InputError(
+                    f"{label} takes the grad of a value. Only a field has one: that of u.dt is u.rate.grad."
+                ) from error
 
         asked: set[str] = set()
         while True:
             try:
                 return cls(
-                    Integrand(Frozen(value, *_example(fields, dim, on_facets, args, asked))), fields, label
+                    Integrand(Frozen(value, *_example(fields, dim, sides, args, asked))), fields, label
                 )
             except Lacking as lack:
                 if lack.what not in {"hess", "metric"} - asked:
@@ -85,7 +96,12 @@ class Form:
     @property
     def reads_size(self) -> bool:
         """Whether it reads `at.h`, which stands for a cell's size in every direction."""
-        return bool(self.integrand.function.reads[2].h)
+        return bool(self.integrand.reads.h)
+
+    @property
+    def reads_old(self) -> bool:
+        """Whether it reads a field's values after the last step."""
+        return any(any(jet.previous) for jet in self.frozen.reads[0])
 
     @property
     def calls_lapack(self) -> bool:
@@ -99,10 +115,10 @@ class Form:
         return self.integrand.has_fixed_tangent()
 
     def depends_on_time(self) -> bool:
-        return self.integrand.function.reads[2].t
+        return bool(self.integrand.reads.t)
 
     def time_orders(self) -> list[int]:
-        return self.integrand.time_orders
+        return np.reshape(self.integrand.time_orders, (-1, len(self.fields))).max(axis=0).tolist()
 
     def check_linear_in_test(self, points: np.ndarray) -> None:
         """Differentiation would silently drop a term without v, or with v twice. Look for one at `points`."""
@@ -132,16 +148,21 @@ class Form:
 
 
 def _example(
-    fields: Sequence[Field], dim: int, on_facets: bool, args: Values, asked: set[str]
+    fields: Sequence[Field], dim: int, sides: int, args: Values, asked: set[str]
 ) -> tuple[list[Jet], list[Jet], At]:
-    def jet(field: Field, rates: int) -> Jet:
+    def jet(field: Field, is_test: bool) -> Jet:
         ones: Any = [np.ones(field.shape + (dim,) * order) for order in range(3)]
-        return Jet(ones[0], ones[1], (ones[0],) * rates, ones[2] if "hess" in asked else None)
+        test = Jet(ones[0], ones[1], second=ones[2] if "hess" in asked else None)
+        return (
+            test if is_test else replace(test, rates=(ones[0],) * 2, rate_grad=ones[1], previous=(*ones[:2],))
+        )
 
     x: Any = np.ones(dim)
     metric: Any = np.eye(dim) if "metric" in asked else None
-    at = At(x, x[0], x if on_facets else None, x[0], args, metric)
-    return [jet(field, 2) for field in fields], [jet(field, 0) for field in fields], at
+    at = At(x, x[0], x if sides else None, x[0], args, metric)
+    if sides == 2:
+        fields, at = [*fields, *fields], replace(at, _minus=at)
+    return [jet(field, False) for field in fields], [jet(field, True) for field in fields], at
 
 
 def _checked(result: Any, label: str) -> jax.Array:

@@ -141,9 +141,10 @@ class Followers:
         """The discretisation on cells with these `nodes`, on the host or in JAX."""
         pairs = zip(discretisation.constraints.prescribed, self.held, strict=True)
         prescribed = [replace(condition, points=_among(nodes, *own)) for condition, own in pairs]
-        return Discretisation(
-            [integral.moved(nodes) for integral in discretisation.integrals],
-            replace(discretisation.constraints, prescribed=prescribed),
+        return replace(
+            discretisation,
+            integrals=[integral.moved(nodes) for integral in discretisation.integrals],
+            constraints=replace(discretisation.constraints, prescribed=prescribed),
         )
 
     def points(self, nodes: Numbers) -> list[Numbers]:

@@ -18,6 +18,7 @@ import numpy as np
 
 from jaxprec.elements import Element
 from jaxprec.fem.basis import Basis, Cells, Points, matmul
+from jaxprec.fem.facets import Between
 from jaxprec.fem.form import Form
 from jaxprec.fem.integrand import Integrand, Z
 from jaxprec.kernels import BOUNDARY_POINTS, POINTS, array_module, is_tracing, kernel, scattered
@@ -38,6 +39,7 @@ class Integral:
         dim: of what it is over, as for `Basis.of`.
         metric: (d, d) of the reference cell.
         scale: the factor of `at.h`, which falls where a solve has raised the degree.
+        between: the facets, if it is over such as have a cell on each side.
     """
 
     form: Form = field(metadata={"static": True})
@@ -47,6 +49,7 @@ class Integral:
     basis: Basis
     metric: Numbers
     scale: Numbers
+    between: Between | None = field(default=None, metadata={"static": True})
 
     @classmethod
     def over(
@@ -58,20 +61,24 @@ class Integral:
         degree: int,
         cells: Any,
         sides: np.ndarray | None,
+        between: Between | None = None,
     ) -> Integral:
         """The integral over `cells`, or over the facet or vertex of each that `sides` gives."""
         dim = mesh.dim if sides is None else mesh.dim - 1 if form.on_facets else -1
         fields = [(element, f.size) for element, f in zip(elements, form.fields, strict=True)]
-        basis = Basis.of(mesh.element, fields, degree, dim, has_hessians=form.width > 1 + mesh.dim)
+        basis = Basis.of(mesh.element, fields, degree, dim, form.width > 1 + mesh.dim, between is not None)
         rows = Cells.of(mesh, unknowns, cells, sides)
-        return cls(form, degree, dim, rows, basis, mesh.reference_cell.metric, np.ones(()))
+        return cls(form, degree, dim, rows, basis, mesh.reference_cell.metric, np.ones(()), between)
 
     def restated(
         self, mesh: Mesh, elements: Sequence[Element], unknowns: np.ndarray, degree: int
     ) -> Integral:
         """Over the same cells, with other elements or another rule."""
-        sides = None if self.dim == mesh.dim else self.cells.side
-        other = self.over(self.form, mesh, elements, unknowns, degree, self.cells.number, sides)
+        cells, sides = self.cells.number, self.cells.side
+        if self.cells.other:
+            cells, sides = np.c_[cells, self.cells.other.number], np.c_[sides, self.cells.other.side]
+        sides = None if self.dim == mesh.dim else sides
+        other = self.over(self.form, mesh, elements, unknowns, degree, cells, sides, self.between)
         return replace(other, scale=self.scale)
 
     def on_facets(self, interpolant: Any, cells: np.ndarray, sides: np.ndarray, degree: int) -> Integral:
@@ -108,6 +115,8 @@ class Integral:
         Both have a last entry for what is to be dropped. With no `slots`, no matrices are made. It goes batch
         by batch, so that those of all elements never exist at once.
         """
+        if not self.entries:
+            return residual, data
         inputs = replace(inputs, states=inputs.states[: 1 + max(self.form.time_orders())])
         inputs = replace(
             inputs, derivatives=() if slots is None else inputs.derivatives[: len(inputs.states)]
@@ -132,12 +141,12 @@ class Integral:
         coefficients = [jnp.asarray(state)[self.cells.unknowns] for state in inputs.states]
         points, states = self.basis.sampled(self.cells, coefficients)
         form, args = self._pointwise(self.cells, inputs, self.basis)
-        return jax.tree.map(points.pushed, states), points.weight, jax.vmap(form.at)(points, args)
+        return list(map(points.all_pushed, states)), points.weight, jax.vmap(form.at)(points, args)
 
     def tested(self, flux: Z, total: jax.Array) -> jax.Array:
         """In JAX, `total` plus the residuals of a flux whose first axis is over all the points."""
         points, _ = self.basis.sampled(self.cells, [])
-        residuals, _ = self.basis.tested(self.cells.side, list(map(points.pulled, flux)), None)
+        residuals, _ = self.basis.tested([own.side for own in self.cells.both], points.all_pulled(flux), None)
         return total.at[self.cells.unknowns].add(residuals)
 
     def data(self, inputs: ResidualArgs, shape: Element, xi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -175,7 +184,7 @@ class Integral:
     def _terms(self, cells: Cells, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array | None]:
         """The residuals of some cells, and if `inputs` has derivatives their matrices."""
         basis = self.basis if is_tracing() else replace(self.basis, length=self._length)
-        return basis.tested(cells.side, *self._flux(cells, inputs, basis))
+        return basis.tested([own.side for own in cells.both], *self._flux(cells, inputs, basis))
 
     def _flux(self, cells: Cells, inputs: ResidualArgs, basis: Basis) -> tuple[Z, Sequence[Z] | None]:
         coefficients = [array_module().asarray(state)[cells.unknowns] for state in inputs.states]
@@ -184,23 +193,26 @@ class Integral:
         return _fluxes(form, points, states, args)
 
     def _pointwise(self, cells: Cells, inputs: ResidualArgs, basis: Basis) -> tuple[Pointwise, PyTree]:
-        """What all the points of some cells share, and the args that each has for itself."""
+        """What all the points of some cells share, and on each side the args that each has for itself."""
         xp = array_module()
         function = self.form.integrand.function
-        args = read_args(inputs.args, function.reads[2].args, self.form.label if self.at_points else None)
+        args = read_args(
+            inputs.args, self.form.integrand.reads.args, self.form.label if self.at_points else None
+        )
         if args and not is_tracing():
             jets, tests, at = function.example
-            function = function.promoted(jets, tests, replace(at, _args=kinds_of(args)))
+            function = function.promoted(jets, tests, at.with_args(kinds_of(args)))
 
-        def places() -> tuple[Numbers, Numbers]:
+        def places(cells: Cells) -> tuple[Numbers, Numbers]:
             count = len(cells.side) * len(basis.weights)
             rows, points = np.divmod(np.arange(basis.length or count) % count, len(basis.weights))
             return cells.number[rows], xp.asarray(basis.xi)[cells.side[rows], points]
 
-        shared, own = PointArgs.split(args, places)
-        return Pointwise(
-            Integrand(function), inputs.time, inputs.derivatives, shared, self.metric, self.scale
-        ), own
+        shared, own = zip(*(PointArgs.split(args, partial(places, side)) for side in cells.both), strict=True)
+        form = Pointwise(
+            Integrand(function), inputs.time, inputs.derivatives, shared[0], self.metric, self.scale
+        )
+        return form, own
 
     @property
     def _length(self) -> int:
@@ -243,24 +255,34 @@ class Pointwise:
     scale: Numbers
 
     def at(self, point: Points, args: PyTree) -> At:
-        h = point.volume ** (1 / len(point.x)) * self.scale
+        """Between two cells, each side's point lies just inside its own, so that coefficients may jump."""
+        if point.other is None:
+            return self._at(point, point.x, point.normal, args[0])
+        normal: Any = point.normal
+        size = point.volume ** (1 / len(point.x))
+        inwards = jax.lax.stop_gradient(1e-10 * size + 16 * jnp.finfo(size.dtype).eps * abs(point.x).max())
+        plus = self._at(point, point.x - inwards * normal, normal, args[0])
+        return replace(plus, _minus=self._at(point.other, point.other.x + inwards * normal, normal, args[1]))
+
+    def _at(self, point: Points, x: jax.Array, normal: jax.Array | None, args: PyTree) -> At:
+        h = point.volume ** (1 / len(x)) * self.scale
         metric = None
         if self.integrand.at.has_metric:
             metric = matmul(point.inverse, matmul(self.metric, point.inverse.T)) / self.scale**2
-        return At(point.x, self.time, point.normal, h, self.args.at(point.x, args), metric)
+        return At(x, self.time, normal, h, self.args.at(x, args), metric)
 
     def __call__(self, point: Points, states: list[Z], args: PyTree) -> tuple[Z, Sequence[Z] | None]:
         """In ξ, the weighted flux of the `states`, and for each field its derivative in each field's z."""
         at = self.at(point, args)
-        states = jax.tree.map(point.pushed, states)
+        states = list(map(point.all_pushed, states))
         if not self.derivatives:
-            return list(map(point.pulled, self.integrand.flux(states, at))), None
+            return point.all_pulled(self.integrand.flux(states, at)), None
 
         def twice(change: Z) -> tuple[Z, Z]:
-            change = list(map(point.pushed, change))
+            change = point.all_pushed(change)
             pairs = zip(states, self.derivatives, strict=True)
             moved = [[z + slope * dz for z, dz in zip(state, change, strict=True)] for state, slope in pairs]
-            flux = list(map(point.pulled, self.integrand.flux(moved, at)))
+            flux = point.all_pulled(self.integrand.flux(moved, at))
             return flux, flux
 
         tangent, flux = jax.jacfwd(twice, has_aux=True)(self.integrand.zeros)

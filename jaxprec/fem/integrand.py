@@ -35,6 +35,33 @@ class Jet:
     grad: jax.Array
     rates: tuple[jax.Array, ...] = ()
     second: jax.Array | None = None  # `hess`, in the forms that read it
+    rate_grad: jax.Array | None = None
+    previous: tuple[jax.Array, jax.Array] | None = None  # the value and the gradient after the last step
+
+    @property
+    def rate(self) -> Jet:
+        """The derivative in time as a jet of its own, with `val` and `grad`."""
+        if self.rate_grad is None:
+            raise InputError(
+                "u.rate exists only in the form of a march. On a space-time mesh, add a field for u.dt."
+            )
+        return Jet(self.dt, self.rate_grad)
+
+    @property
+    def old(self) -> Jet:
+        """The field after the last step that was accepted, with `val` and `grad`."""
+        if self.previous is None:
+            raise InputError("u.old exists only in the form of a march, on a mesh in space alone.")
+        return Jet(*self.previous)
+
+    def d(self, *axes: int) -> jax.Array:
+        """The derivative along each of `axes` in turn: `d(0, 1)` is ∂²/∂x∂y."""
+        if len(axes) > 2:
+            raise InputError(
+                f"On a mesh derivatives go to the second order, and d{axes} is of order {len(axes)}. Add a "
+                "field for a second derivative, or use fdm.system on a grid."
+            )
+        return (self.hess if len(axes) == 2 else self.grad if axes else self.val)[(..., *axes)]
 
     @property
     def hess(self) -> jax.Array:
@@ -93,18 +120,27 @@ class Integrand:
     @property
     def time_orders(self) -> list[int]:
         """The highest time derivative of each field that the form uses."""
-        return [2 if jet.rates[1] else int(jet.rates[0]) for jet in self.function.reads[0]]
+        return [
+            2 if jet.rates[1] or any(jet.previous) else int(jet.rates[0] or jet.rate_grad)
+            for jet in self.function.reads[0]
+        ]
+
+    @property
+    def reads(self) -> At:
+        """Whether it depends on each attribute of the point, on either side of a facet."""
+        return jax.tree.map(lambda *flags: any(flags), *self.function.reads[2].sides)
 
     def jets(self, z: Z, *rates: Z) -> list[Jet]:
-        """Each field's jet, from its z and from those of any time derivatives."""
+        """Each field's jet, from its z and from those of u_t and of u_tt or the last step's values."""
         jets = []
         for k, like in enumerate(self.function.example[0]):
-            dim = like.grad.shape[-1]
-            own = jnp.asarray(z[k])
-            grad = own[1 : 1 + dim].T.reshape(like.grad.shape)
-            hess = None if like.second is None else own[1 + dim :].T.reshape(like.second.shape)
-            own_rates = tuple(rate[k][0].reshape(like.val.shape) for rate in rates)
-            jets.append(Jet(own[0].reshape(like.val.shape), grad, own_rates, hess))
+            own, *others = (_jet(jnp.asarray(state[k]), like) for state in (z, *rates))
+            if others:
+                rate, last = others
+                own = replace(
+                    own, rates=(rate.val, last.val), rate_grad=rate.grad, previous=(last.val, last.grad)
+                )
+            jets.append(own)
         return jets
 
     def flux(self, states: Sequence[Z], at: At) -> Z:
@@ -136,10 +172,16 @@ class Integrand:
         def slope(t: jax.Array) -> jax.Array:
             return _slope(partial(self._of_jets, tests=tests, at=replace(at, t=t)), jets)(jets)
 
-        return not (self.function.reads[2].t and depends_on_input(slope, at.t))
+        return not (self.reads.t and depends_on_input(slope, at.t))
 
     def _of_jets(self, jets: Sequence[Jet], tests: Sequence[Jet], at: At) -> jax.Array:
         return self.function(jets, tests, at)
+
+
+def _jet(z: jax.Array, like: Jet) -> Jet:
+    dim = like.grad.shape[-1]
+    hess = None if like.second is None else z[1 + dim :].T.reshape(like.second.shape)
+    return Jet(z[0].reshape(like.val.shape), z[1 : 1 + dim].T.reshape(like.grad.shape), second=hess)
 
 
 def _width(jet: Jet) -> int:

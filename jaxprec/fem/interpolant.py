@@ -17,8 +17,10 @@ from scipy.spatial import KDTree
 
 from jaxprec import system
 from jaxprec.elements import Element, Lagrange, quadrature
+from jaxprec.elements.nearest import Nearest
 from jaxprec.elements.polynomials import Polynomials
 from jaxprec.errors import InputError
+from jaxprec.fem.field import CONTINUOUS, Support
 from jaxprec.fem.space import Selections, Space, isoparametric
 from jaxprec.functions import Places
 from jaxprec.functions.interpolant import Stencils
@@ -32,6 +34,8 @@ from jaxprec.mesh.sampling import CellSampler
 from jaxprec.system.dofmap import components_of
 from jaxprec.typing import Numbers, PyTree
 
+TOUCHING = 1e-9  # the distance from a cell, in its reference coordinates, that is put down to rounding
+
 
 @dataclass(frozen=True, eq=False)
 class Interpolant(system.Interpolant):
@@ -42,11 +46,20 @@ class Interpolant(system.Interpolant):
     fields: tuple[tuple[Element | int, int], ...]
     selections: Selections = field(default_factory=dict)
     unrefined: Interpolant | None = None  # that of the user's system, if a solve has refined its mesh
+    supports: tuple[Support, ...] = ()  # of each field. By default all are continuous on the whole mesh
 
     @cached_property
     def spaces(self) -> list[tuple[Space, int]]:
         """That of each field, and its number of components."""
-        return [(Space(self.mesh, element, self.selections), size) for element, size in self.fields]
+        pairs = zip(self.fields, self.supports or [CONTINUOUS] * len(self.fields), strict=True)
+        return [
+            (Space(self.mesh, element, self.selections, support), size) for (element, size), support in pairs
+        ]
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether every field is a continuous function on the whole mesh."""
+        return all(support == CONTINUOUS for support in self.supports)
 
     @cached_property
     def cells(self) -> Mesh:
@@ -67,10 +80,10 @@ class Interpolant(system.Interpolant):
         if not extra:
             return self
         if extra not in self._raised:
-            fields = zip(self.degrees, self.fields, strict=True)
-            self._raised[extra] = replace(
-                self, fields=tuple((degree + extra, size) for degree, (_, size) in fields)
-            )
+            numbers = [k for k, support in enumerate(self.supports) if support.sharing == "all"]
+            fields = enumerate(zip(self.degrees, self.fields, strict=True))
+            raised = tuple((0 if k in numbers else degree + extra, size) for k, (degree, (_, size)) in fields)
+            self._raised[extra] = replace(self, fields=raised)
         return self._raised[extra]
 
     @cached_property
@@ -83,7 +96,11 @@ class Interpolant(system.Interpolant):
             where: [mesh.entities_in(*own) for own in parts] for where, parts in self.selections.items()
         }
         return Interpolant(
-            mesh, tuple(zip(self.degrees, (size for _, size in self.fields), strict=True)), selections, self
+            mesh,
+            tuple(zip(self.degrees, (size for _, size in self.fields), strict=True)),
+            selections,
+            self,
+            self.supports,
         )
 
     @property
@@ -132,12 +149,13 @@ class Interpolant(system.Interpolant):
             return space.mesh.in_coarse(*places)
         if isinstance(self.mesh, RefinedMesh) and self.mesh.coarse is space.mesh:
             return self.mesh.from_coarse(*places)
-        return self.drawn_in(space.points)[1]
+        if space.support == CONTINUOUS:
+            return self.drawn_in(space.points)[1]
+        centres = space.mesh.geometry.mean(axis=1)[places[0]]  # towards which each node's own side lies
+        return self.drawn_in(space.points + 1e-9 * (centres - space.points))[1]
 
     def cell_unknowns(self, component: int) -> np.ndarray:
-        return self._by_component(np.arange(len(self.mesh.cells)), [np.zeros(0)] * len(self.fields))[
-            component
-        ][0]
+        return self._by_component([(np.arange(len(self.mesh.cells)), None)] * len(self.fields))[component][0]
 
     def locate(self, points: np.ndarray) -> Places:
         return Places(*locate(self.mesh, points))
@@ -155,7 +173,7 @@ class Interpolant(system.Interpolant):
     def stencils(
         self, points: np.ndarray, places: Places | None = None
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        return self._stencils(*self._in_cells(points, places))
+        return self._stencils(self._by_field(points, places))
 
     def traced_stencils(self, points: Numbers, nodes: PyTree = None) -> tuple[Stencils, jax.Array]:
         tree = jax.tree.map(
@@ -163,42 +181,66 @@ class Interpolant(system.Interpolant):
         )  # JAX takes an array that a trace holds to have its precision
         if nodes is not None:
             tree = jax.tree.map(jnp.asarray, tree).refitted(nodes[:, : tree.geometry.shape[1]])
-        bases = [Polynomials.of(space.element) for space, _ in self.spaces]
+        elements = [space.element for space, _ in self.spaces]
+        bases = [element if isinstance(element, Nearest) else Polynomials.of(element) for element in elements]
         cells, xi, tables = _located(tree, bases, points)
         is_inside = self.mesh.reference_cell.heights(xi).min(axis=1) >= -REACH
-        return self._by_component(cells, tables), is_inside
+        return self._by_component([(cells, table) for table in tables]), is_inside
 
     def _in_cells(self, points: np.ndarray, places: Places | None) -> tuple[np.ndarray, np.ndarray]:
         """The cell (n,) of each point, and its reference coordinates (n, d) in that one of `cells`."""
         cells, xi = places or self.locate(points)
         if self.cells is not self.mesh:  # beyond a chord, the straight cell's function continues
-            xi = self._straight_inverse(cells, points, np.inf)[0]
+            xi = self._inverse(cells, points, np.inf)[0]
         return cells, xi
 
+    def _by_field(self, points: np.ndarray, places: Places | None) -> list[Places]:
+        """Each field's places. On the edge of its region, a field takes a cell inside that."""
+        common = Places(*self._in_cells(points, places))
+        found = [common] * len(self.fields)
+        for k, (space, _) in enumerate(self.spaces):
+            if not len(space.outside):
+                continue
+            is_on_facet = self.mesh.reference_cell.heights(common.xi).min(axis=1) < TOUCHING
+            pending = np.flatnonzero(is_on_facet & ~space.is_inside[common.cells])
+            rows, near = tree_of(self.cells).candidates(points[pending])
+            xi, depths = self._inverse(near, points[pending[rows]], 0)
+            touches = space.is_inside[near] & (depths > -TOUCHING)
+            found[k] = Places(common.cells.copy(), common.xi.copy())
+            found[k].cells[pending[rows[touches]]] = near[touches]
+            found[k].xi[pending[rows[touches]]] = xi[touches]
+        return found
+
     @cached_property
-    def _straight_inverse(self) -> curved.Inverse:
+    def _inverse(self) -> curved.Inverse:
         return curved.Inverse(self.cells.element, self.cells.geometry)
 
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
-        cells, xi = self._in_cells(points, places)
-        inverse = np.linalg.inv(curved.jacobians(self.cells.element, self.cells.geometry[cells], xi))
-        tables = (space.element.tabulate(xi) for space, _ in self.spaces)
-        return self._by_component(cells, [np.dstack([values, slopes @ inverse]) for values, slopes in tables])
+        jets, inverses = [], {}
+        for (space, _), own in zip(self.spaces, self._by_field(points, places), strict=True):
+            if id(own) not in inverses:  # most fields share their places
+                jacobians = curved.jacobians(self.cells.element, self.cells.geometry[own.cells], own.xi)
+                inverses[id(own)] = np.linalg.inv(jacobians)
+            values, slopes = space.element.tabulate(own.xi)
+            jets.append((own.cells, np.dstack([values, slopes @ inverses[id(own)]])))
+        return self._by_component(jets)
 
     def sample(
         self, low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
         points, cells, xi, volumes = self._sampler(low, high, count, rng)
-        return points, volumes, self._stencils(cells, xi)
+        return points, volumes, self._stencils([Places(cells, xi)] * len(self.fields))
 
     @cached_property
     def volumes(self) -> np.ndarray:
         """A cell is shared out in proportion to the diagonal of its mass matrix."""
         volumes = []
         for space, size in self.spaces:
-            xi, weights = quadrature.on_cell(self.mesh.reference_cell, 2 * space.degree)
+            xi, weights = quadrature.on_cell(
+                self.mesh.reference_cell, max(2 * space.degree, getattr(space.element, "rule", 0))
+            )
             diagonal = weights @ space.element.tabulate(xi)[0] ** 2
-            shares = np.outer(self._sampler.sizes, diagonal / diagonal.sum())
+            shares = np.outer(self._sampler.sizes * space.is_inside, diagonal / diagonal.sum())
             lumped = np.bincount(space.cell_nodes.ravel(), shares.ravel())
             volumes.append(lumped.repeat(size))
         return np.concatenate(volumes)
@@ -214,12 +256,16 @@ class Interpolant(system.Interpolant):
     def _sampler(self) -> CellSampler:
         return CellSampler(self.cells)
 
-    def _stencils(self, cells: np.ndarray, xi: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        return self._by_component(cells, [space.element.tabulate(xi)[0] for space, _ in self.spaces])
+    def _stencils(self, places: Sequence[Places]) -> list[tuple[np.ndarray, np.ndarray]]:
+        pairs = zip(self.spaces, places, strict=True)
+        return self._by_component(
+            [(own.cells, space.element.tabulate(own.xi)[0]) for (space, _), own in pairs]
+        )
 
-    def _by_component(self, cells: PyTree, tables: Sequence[PyTree]) -> list[tuple[PyTree, PyTree]]:
+    def _by_component(self, by_field: Sequence[tuple[PyTree, PyTree]]) -> list[tuple[PyTree, PyTree]]:
+        """From each field's cells and shares to each component's unknowns and shares."""
         found, start = [], 0
-        for (space, size), shares in zip(self.spaces, tables, strict=True):
+        for (space, size), (cells, shares) in zip(self.spaces, by_field, strict=True):
             nodes = (space.cell_nodes if isinstance(cells, np.ndarray) else jnp.array(space.cell_nodes))[
                 cells
             ]
@@ -228,23 +274,36 @@ class Interpolant(system.Interpolant):
         return found
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        elements = [space.element for space, _ in self.spaces if type(space.element) is Lagrange]
-        if len(elements) < len(self.fields):
+        spaces = [space for space, _ in self.spaces]
+        if not all(type(space.element) in (Lagrange, Nearest) for space in spaces):
             raise InputError("Only Lagrange elements can be saved. Export the solution, or keep its values.")
+        regions = [space.support.region for space in spaces]
         return store.to_arrays(self.mesh) | {
             "fields": np.array([(space.degree, size) for space, size in self.spaces]),
-            "lobatto": np.array([element.lobatto for element in elements]),
+            "lobatto": np.array([getattr(space.element, "lobatto", False) for space in spaces]),
+            "rules": np.array([getattr(space.element, "rule", 0) for space in spaces]),
+            "sharing": np.array([space.support.sharing for space in spaces]),
+            "on": np.array(["" if name is None else self.mesh.name_of(name) for name in regions]),
         }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Interpolant:
         mesh, fields = store.from_arrays(arrays), arrays["fields"].tolist()
+        cell = mesh.reference_cell
         lobatto = arrays.get("lobatto", np.zeros(len(fields), bool)).tolist()  # older files have even nodes
         elements = [
-            (Lagrange(mesh.reference_cell, degree, lobatto=is_lobatto), size)
-            for (degree, size), is_lobatto in zip(fields, lobatto, strict=True)
+            (
+                Lagrange(cell, degree, lobatto=lobatto[k])
+                if degree
+                else Nearest(cell, int(arrays["rules"][k])),
+                size,
+            )
+            for k, (degree, size) in enumerate(fields)
         ]
-        return cls(mesh, tuple(elements))
+        pairs = zip(*(arrays.get(name, np.zeros(0)).tolist() for name in ("sharing", "on")), strict=True)
+        return cls(
+            mesh, tuple(elements), supports=tuple(Support(sharing, on or None) for sharing, on in pairs)
+        )
 
 
 @lru_cache(64)
@@ -253,7 +312,7 @@ def _at_nodes(element: Element, other: Element) -> np.ndarray:
 
 
 @jax.jit
-def _located(tree: CellTree, bases: list[Polynomials], points: jax.Array) -> PyTree:
+def _located(tree: CellTree, bases: list[Polynomials | Nearest], points: jax.Array) -> PyTree:
     """Each point's cell, its reference coordinates, and each basis's values and gradients (n, k, 1 + d)."""
 
     def at_point(x: jax.Array) -> PyTree:

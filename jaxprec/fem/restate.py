@@ -28,7 +28,9 @@ def refined(system: System, mesh: RefinedMesh) -> System:
 
     def inherited(integral: Integral) -> Integral:
         cells, sides = integral.cells.number, integral.cells.side
-        if integral.at_points:
+        if integral.between:
+            cells, sides = integral.between.places(mesh, interpolant.selections)
+        elif integral.at_points:
             cells, corners = mesh.entities_in(cells, sides[:, None])
             sides = corners[:, 0]
         elif integral.dim < mesh.dim:
@@ -37,11 +39,18 @@ def refined(system: System, mesh: RefinedMesh) -> System:
             cells, sides = np.flatnonzero(np.isin(mesh.division.parents, cells)), None
         elements = [space.element for space in spaces]
         return Integral.over(
-            integral.form, interpolant.cells, elements, unknowns, integral.degree, cells, sides
+            integral.form,
+            interpolant.cells,
+            elements,
+            unknowns,
+            integral.degree,
+            cells,
+            sides,
+            integral.between,
         )
 
     discretisation = Discretisation.of(
-        list(map(inherited, given.integrals)), fields, spaces, given.forms[0].example
+        list(map(inherited, given.integrals)), fields, spaces, given.forms[0].example, given.is_strong
     )
     restated = system.restated(discretisation, [space.points for space in spaces], interpolant)
     return replace(restated, args=on_refined(system.args, mesh), geometry=None)

@@ -1,43 +1,20 @@
-"""Fields, and the finite-element spaces that carry them."""
+"""The finite-element spaces that carry the fields."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 
 import numpy as np
 
-from jaxprec import system
 from jaxprec.elements import Element, Lagrange, ReferenceCell
 from jaxprec.elements.lagrange import standard
+from jaxprec.elements.nearest import Nearest
 from jaxprec.errors import InputError
+from jaxprec.fem.field import CONTINUOUS, Field, Support
 from jaxprec.mesh import Mesh, Where
+from jaxprec.mesh.names import listing
 from jaxprec.mesh.nodes import cell_nodes
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Field(system.Field):
-    """An unknown function, continuous and piecewise polynomial. Its base class lists the conditions.
-
-    Attributes:
-        degree: that of its Lagrange element, from 1.
-        element: any other `Element`, in place of `degree`.
-
-    Example:
-        >>> velocity = Field("u", shape=(2,), degree=2, dirichlet={"wall": 0.0})
-    """
-
-    degree: int = 1
-    element: Element | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.element and self.degree not in (1, self.element.degree):
-            raise InputError(f"Field {self.name!r} has degree={self.degree!r}, and an element of another.")
-        if not (isinstance(self.degree, Real) and self.degree >= 1 and self.degree % 1 == 0):
-            raise InputError(f"Field {self.name!r} has degree={self.degree!r}. Give a whole number from 1.")
-        object.__setattr__(self, "degree", self.element.degree if self.element else int(self.degree))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -72,6 +49,7 @@ class Space:
         mesh: the cells.
         element: an `Element`, or the degree of a Lagrange element.
         selections: shared by the spaces of one system, at any degree.
+        support: which cells share nodes. All the cells outside a region share one more, the last.
 
     Attributes:
         cell_nodes: the nodes of each cell, (m, nodes of the element).
@@ -82,36 +60,71 @@ class Space:
         [0.0, 0.5, 1.0, 0.25, 0.75]
     """
 
-    def __init__(self, mesh: Mesh, element: Element | int, selections: Selections | None = None) -> None:
+    def __init__(
+        self,
+        mesh: Mesh,
+        element: Element | int,
+        selections: Selections | None = None,
+        support: Support = CONTINUOUS,
+    ) -> None:
         self._selections = {} if selections is None else selections
         cell = mesh.reference_cell
-        element = standard(cell, element) if isinstance(element, int) else element
+        if isinstance(element, int):
+            element = standard(cell, element) if element else Nearest(cell)
         if element.cell != cell:
             raise InputError(f"The element's cell is a {element.cell.name}, and the mesh's a {cell.name}.")
-        self.mesh, self.element, self.degree = mesh, element, element.degree
+        self.mesh, self.element, self.degree, self.support = mesh, element, element.degree, support
         self._weights = Lagrange(cell, 1).tabulate(element.nodes)[0]  # of the vertices in each node
-        self.cell_nodes = cell_nodes(mesh.cells, element)
+        self._shared = cell_nodes(mesh.cells, element)
+        self.cell_nodes = self._shared if support == CONTINUOUS else self._renumbered()
         self.points = mesh.points
-        if not np.array_equal(element.nodes, cell.vertices):
+        if support != CONTINUOUS or not np.array_equal(element.nodes, cell.vertices):
             self.points = np.empty((self.cell_nodes.max() + 1, mesh.dim))
             self.points[self.cell_nodes] = mesh.element.tabulate(element.nodes)[0] @ mesh.geometry
+
+    @cached_property
+    def is_inside(self) -> np.ndarray:
+        """Whether each cell is in the field's region."""
+        name = self.support.region
+        cells = slice(None) if name is None else self.mesh.region(name)
+        if cells is None or (name is not None and not np.size(cells)):  # type: ignore[arg-type]
+            regions = listing(self.mesh.regions) or "none"
+            raise InputError(
+                f"A field is on={name!r}, which is no region with cells. The mesh has {regions}."
+            )
+        is_inside = np.zeros(len(self.mesh.cells), bool)
+        is_inside[cells] = True
+        return is_inside
+
+    @property
+    def outside(self) -> np.ndarray:
+        """The node of the cells outside the field's region, (1,), or none."""
+        return self.cell_nodes[~self.is_inside][:1, 0]
 
     @property
     def unmoved(self) -> np.ndarray:
         """`points`, before any `geometry=`."""
-        return (
-            Space(self.mesh.unmoved, self.element).points if isinstance(self.mesh, MovedMesh) else self.points
-        )
+        if not isinstance(self.mesh, MovedMesh):
+            return self.points
+        return Space(self.mesh.unmoved, self.element, support=self.support).points
 
     def nodes(self, where: Where) -> np.ndarray:
         """The nodes (k,) in a region, on a boundary, or in a group of points or edges."""
         if where not in self._selections:
             self._selections[where] = self.mesh.entities(where)
         found = [
-            self.cell_nodes[cells][np.isclose(sum(self._weights.T[vertex] for vertex in corners.T), 1)]
+            self._shared[cells][np.isclose(sum(self._weights.T[vertex] for vertex in corners.T), 1)]
             for cells, corners in self._selections[where]
         ]
-        return np.unique(np.concatenate(found))
+        shared = np.unique(np.concatenate(found))
+        if self.support == CONTINUOUS:
+            return shared
+        return np.unique(self.cell_nodes[np.isin(self._shared, shared) & self.is_inside[:, None]])
+
+    def _renumbered(self) -> np.ndarray:
+        apart = np.arange(self._shared.size).reshape(self._shared.shape)
+        nodes = {"neighbours": self._shared, "none": apart, "all": 0 * apart}[self.support.sharing]
+        return np.unique(np.where(self.is_inside[:, None], nodes, nodes.size), return_inverse=True)[1]
 
     def places(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A cell (k,) that holds each of `nodes`, and the node's reference coordinates (k, d) there."""
@@ -138,9 +151,17 @@ def cell_unknowns(sizes: Sequence[int], spaces: Sequence[Space]) -> np.ndarray:
 
 def local_size(cell: ReferenceCell, fields: Sequence[Field], extra: int = 0) -> int:
     """The unknowns of a cell, with `extra` degrees. It builds no element, which may be too large."""
-    degrees = [f.degree + extra for f in fields]
-    nodes = [math.comb(cell.dim + k, k) if cell.is_simplex else (k + 1) ** cell.dim for k in degrees]
-    return sum(f.size * count for f, count in zip(fields, nodes, strict=True))
+
+    def nodes(field: Field) -> int:
+        if field.element:
+            return len(field.element.nodes)
+        return (
+            math.comb(cell.dim + field.degree, cell.dim)
+            if cell.is_simplex
+            else (field.degree + 1) ** cell.dim
+        )
+
+    return sum(field.size * nodes(field.raised(extra) if extra else field) for field in fields)
 
 
 def held_parts(mesh: Mesh, where: Where) -> list[tuple[np.ndarray, np.ndarray | None]]:

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import InputError
+from jaxprec.fem.field import Field
 from jaxprec.fem.form import Form, WeakForm
 from jaxprec.fem.integrand import Integrand, Jet
-from jaxprec.fem.space import Field
 from jaxprec.kernels import kernel
+from jaxprec.system.field import evaluated
 from jaxprec.system.source import Source
 
 
@@ -21,6 +22,13 @@ def field(given: Field) -> Field:
         raise InputError(
             f"Field {given.name!r} has initial_rate= or pin=, which need March, not a space-time mesh."
         )
+    if given.support.sharing == "none":
+        raise InputError(
+            f"Field {given.name!r} is discontinuous, and on a space-time mesh the normal has no part in time "
+            "to upwind it with. Use March."
+        )
+    if given.support.sharing == "all":
+        return given
     if isinstance(given.initial, Source):
         raise InputError(
             f"Field {given.name!r} has a Solution as initial=, which needs March. On a space-time mesh it is "
@@ -31,16 +39,14 @@ def field(given: Field) -> Field:
 
 
 def form(given: WeakForm) -> WeakForm:
-    return lambda u, v, at: given(_jet(u), _jet(v), at.split_time())
+    return lambda u, v, at: given(tuple(map(_jet, u)), tuple(map(_jet, v)), at.split_time())
 
 
 def _value(given: Any) -> Any:
-    return (lambda at: given(at.split_time())) if callable(given) else given
+    return (lambda at: evaluated(given, at.split_time())) if callable(given) else given
 
 
-def _jet(jet: Any) -> Any:
-    if isinstance(jet, tuple):
-        return tuple(map(_jet, jet))
+def _jet(jet: Jet) -> Jet:
     second = None if jet.second is None else jet.second[..., :-1, :-1]
     return Jet(jet.val, jet.grad[..., :-1], (jet.grad[..., -1],), second)
 

@@ -13,12 +13,13 @@ import scipy.sparse as sp
 from jaxprec.adapt.degrees import restated
 from jaxprec.adapt.refine import Refine
 from jaxprec.core import Iterate, Method, Problem, State, Steps, finish, interim
-from jaxprec.equations import Assembler, ForwardSubstitution, Jacobians
+from jaxprec.core.iterate import ratio
+from jaxprec.equations import Assembler, Equations, ForwardSubstitution, Jacobians
 from jaxprec.errors import DivergenceError, InputError
 from jaxprec.functions import Raised, stacked
 from jaxprec.implicit.function import Solve, differentiable
 from jaxprec.inverse.observations import Observations
-from jaxprec.inverse.parameters import Parameters, ends, parameters_of, values_at
+from jaxprec.inverse.parameters import Parameters, ends, largest_change, parameters_of, values_at
 from jaxprec.inverse.prior import Rows
 from jaxprec.methods import March
 
@@ -55,12 +56,12 @@ class ForwardModel:
         return cls(problem, march, parameters, observations, groups)
 
     def solve(
-        self, weights: np.ndarray, last: Trial | None, method: Method, state: State
+        self, weights: np.ndarray, last: Trial | None, method: Method, state: State, guess: np.ndarray | None = None
     ) -> Generator[Iterate, None, Trial]:
-        """The trial for these weights, starting from the `last` one."""
-        problem, march = self._problem(weights), self.march
+        """The trial for these weights, starting from the `last` one, or else from a `guess` of the values."""
+        problem, march = self.at(weights), self.march
         equations, system = problem.equations, problem.system
-        guess = np.tile(equations.history[-1], (len(equations.steps), 1)) if march else system.guess()
+        guess = self.guess(equations) if guess is None else guess
         if march and march.window:
             start = Iterate(guess, steps=last.iterate.steps if last else 0)
             iterate = yield from interim(replace(march, inner=method).run(problem, start, state))
@@ -79,8 +80,21 @@ class ForwardModel:
             raise DivergenceError("Training diverged for the unknowns' present values. Give better guesses.")
         return self._trial(weights, problem, iterate, method)
 
+    def guess(self, equations: Equations) -> np.ndarray:
+        """The values (levels, N) that a first solve starts from."""
+        return np.tile(equations.history[-1], (len(equations.steps), 1)) if self.march else equations.system.guess()
+
+    def limited(self, step: np.ndarray) -> np.ndarray:
+        """A step in the weights, shortened until no positive unknown changes by more than a factor of e."""
+        return step / max(1, float(largest_change(self.parameters, step, self.problem.system.points)))
+
+    def misfit(self, trial: Trial) -> float:
+        """The worst measured component's, relative to the spread of its observations."""
+        pairs = zip(self.groups, trial.residuals, strict=True)
+        return max(float(ratio(np.sqrt(np.mean(own**2)), observed.std())) for (_, observed), own in pairs)
+
     def restored(self, weights: np.ndarray, iterate: Iterate, method: Method) -> Trial:
-        return self._trial(weights, self._problem(weights), iterate, method)
+        return self._trial(weights, self.at(weights), iterate, method)
 
     def assessed(self, trial: Trial, method: Method) -> Trial:
         if self.march and self.march.window:  # which has assessed itself
@@ -122,7 +136,7 @@ class ForwardModel:
 
     def against_pde(self, trial: Trial) -> Trial:
         """With the residuals of the PDE's own solution, as nearly as higher degrees find that."""
-        method = Refine(march=self.march and March(self.march.times), aim=1e-5, ceiling=3e6)
+        method = Refine(march=self.march and March(self.march.times), aim=1e-5, ceiling=3e6, guess=trial.iterate.values)
         problem = restated(self.problem, trial.problem.system)
         answer = finish(method.run(problem, Iterate(np.zeros(0)), State()))
         assert isinstance(answer.field, Raised)
@@ -152,7 +166,8 @@ class ForwardModel:
             jax.jacfwd(lambda w, start: self._solve(values_at(self.parameters, w), start=start).values)
         )
 
-    def _problem(self, weights: np.ndarray) -> Problem:
+    def at(self, weights: np.ndarray) -> Problem:
+        """The forward problem for these weights."""
         with self.problem.clock.phase("assembly"):
             system = self.problem.system.at(**jax.device_get(values_at(self.parameters, weights)))
             equations = self.march.whole(system) if self.march else Assembler(system).steady()

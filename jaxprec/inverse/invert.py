@@ -11,15 +11,18 @@ import numpy as np
 
 from jaxprec.core import Iterate, Method, Methods, Problem, State, Steps, Stop, as_method
 from jaxprec.errors import DivergenceError, InputError, SingularError
+from jaxprec.inverse import all_at_once
 from jaxprec.inverse.forward import ForwardModel, Trial
 from jaxprec.inverse.observations import Observations
-from jaxprec.inverse.parameters import Number, Parameters, ends, is_unbounded, largest_change, with_weights
+from jaxprec.inverse.parameters import Number, Parameters, ends, is_unbounded, with_weights
 from jaxprec.inverse.prior import Prior
 from jaxprec.methods import Auto, March
 from jaxprec.neural.trainer import Trainer
 from jaxprec.system.field import Values
 
 CONVERGED = 0.2  # the length of the last step, in standard deviations of the answer
+FAR = 0.3  # a first misfit, relative to the observations' spread, from which shooting may stick
+JOINT = 10**5  # the most values, over all levels, that are fitted together with the unknowns
 SHARES = 3.0 ** -np.arange(15)  # of a step, to try in turn
 
 UNSETTLED = (
@@ -78,7 +81,7 @@ class Invert(Method):
             trial = forward.restored(state["weights"], state["iterate"], rough)
         else:
             first = as_method(march.first) if march and march.first and not march.window else rough
-            trial = yield from forward.solve(prior.start(), None, first, state.child("first"))
+            trial = yield from _first_trial(forward, prior.start(), first, state)
         stopped: Stop = "steps"
         deviations = state.get("deviations", prior.deviations)
         for iteration in range(state.get("iteration", 0), self.iterations):
@@ -126,6 +129,31 @@ class Invert(Method):
         return inner if isinstance(inner, March) else None
 
 
+def _first_trial(
+    forward: ForwardModel, guesses: np.ndarray, method: Method, state: State
+) -> Generator[Iterate, None, Trial]:
+    """At the `guesses`, or if a nonlinear system is then far from the data, at better ones."""
+    system, march = forward.problem.system, forward.march
+    are_numbers = all(isinstance(unknown, Number) for unknown in forward.parameters.values())
+    if system.is_linear or not are_numbers or system.size * (len(march.times) if march else 1) > JOINT:
+        return (yield from forward.solve(guesses, None, method, state.child("first")))
+    trial, failure = None, None
+    try:
+        trial = yield from forward.solve(guesses, None, method, state.child("first"))
+    except DivergenceError as error:
+        failure = error
+    if trial is None or forward.misfit(trial) > FAR:
+        with suppress(InputError, SingularError, DivergenceError):
+            with forward.problem.clock.phase("inverting"), np.errstate(all="ignore"):
+                weights, values = all_at_once.fitted(forward, guesses)
+            other = yield from forward.solve(weights, None, method, state.child("refitted"), values)
+            trial = other if trial is None or forward.misfit(other) < forward.misfit(trial) else trial
+    if trial is None:
+        assert failure is not None
+        raise failure
+    return trial
+
+
 def _line_search(
     forward: ForwardModel,
     trial: Trial,
@@ -142,8 +170,7 @@ def _line_search(
         squares = [residuals @ residuals for residuals in trial.residuals]
         return squares @ prior.noise**-2.0 + prior.penalty(trial.weights)
 
-    step = target - trial.weights
-    step /= max(1, largest_change(forward.parameters, step, forward.problem.system.points))
+    step = forward.limited(target - trial.weights)
     for k, share in enumerate(SHARES[SHARES * max(length, 10 * abs(step).max()) > CONVERGED / 2]):
         with suppress(
             InputError, SingularError, DivergenceError

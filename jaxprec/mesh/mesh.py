@@ -395,7 +395,7 @@ class Mesh:
             >>> Mesh.box(0, 1, 4).facets("right")
             (array([3]), array([0]))
         """
-        if not callable(where) and self._name(where) in self.node_sets.keys() - self.boundaries.keys():
+        if not callable(where) and self.name_of(where) in self.node_sets.keys() - self.boundaries.keys():
             self.entities(where)  # a group that is not on the mesh has a message of its own
             raise InputError(
                 f"{where!r} is a group of points or edges, and has no facets. Both can carry a Dirichlet "
@@ -411,7 +411,7 @@ class Mesh:
         Returns:
             For each kind, a cell (k,) that holds each entity, and the entity's local vertices (k, j) there.
         """
-        cell, name = self.reference_cell, None if callable(where) else self._name(where)
+        cell, name = self.reference_cell, None if callable(where) else self.name_of(where)
         if (cells := self.region(where)) is not None:
             # A number that a file also gives to points or nodes must not pin a region unasked.
             kinds = ["points", "edges"] * (len(cells) == len(self.cells)) + ["nodes"] * str(where).isdigit()
@@ -430,7 +430,7 @@ class Mesh:
 
     def vertices(self, where: Where) -> tuple[np.ndarray, np.ndarray] | None:
         """For each point in the group `where`, a cell (k,) and its local number there. Otherwise None."""
-        name = None if callable(where) else self._name(where)
+        name = None if callable(where) else self.name_of(where)
         if name is None or name not in self.node_sets.keys() - self.boundaries.keys():
             return None
         cells, local = self.entities(where)[0]
@@ -438,7 +438,7 @@ class Mesh:
 
     def region(self, where: Where) -> np.ndarray | None:
         """The cells (k,) of the region that `where` names, or None if it names none."""
-        if callable(where) or (name := self._name(where)) not in self.regions:
+        if callable(where) or (name := self.name_of(where)) not in self.regions:
             return None
         if name in self.boundaries:
             raise InputError(f"{where!r} is both a boundary and a region of the mesh. Name them differently.")
@@ -449,7 +449,7 @@ class Mesh:
             return matching(where, self.points, self._outer, self.boundaries)
         advice = f" The file's cell data {listing(self.unread_tags)} can mark groups: see Mesh.read(tags=)."
         others = [*self.regions, *self.node_sets]
-        return look_up(self._name(where), self.boundaries, others, advice if self.unread_tags else "")
+        return look_up(self.name_of(where), self.boundaries, others, advice if self.unread_tags else "")
 
     def _find(self, where: Where, entities: np.ndarray, vertices: np.ndarray) -> np.ndarray:
         if not len(vertices):
@@ -463,7 +463,8 @@ class Mesh:
             )
         return places
 
-    def _name(self, where: str | int) -> str:
+    def name_of(self, where: str | int) -> str:
+        """The name of the part that a name or a number stands for."""
         return str(where) if isinstance(where, str) else self.numbers.get(where, str(where))
 
     def __repr__(self) -> str:

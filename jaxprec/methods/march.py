@@ -14,6 +14,7 @@ from jaxprec.core import Iterate, Method, Methods, Problem, State, Steps, as_met
 from jaxprec.direct import Direct, has_direct
 from jaxprec.equations import SCHEMES, Assembler, Equations, Scheme, first_history
 from jaxprec.equations.runge_kutta import GaussLegendre, RadauIIA, RungeKutta
+from jaxprec.equations.schemes import INCREMENTAL
 from jaxprec.errors import DivergenceError, InputError
 from jaxprec.functions import FieldFunction, Interpolated, Stack
 from jaxprec.marching import networks
@@ -30,6 +31,9 @@ WINDOWED = "first", "window", "causality", "coupled", "remesh"
 RUNGE_KUTTA: dict[PyTree, type[RungeKutta]] = {"radau": RadauIIA, "gauss": GaussLegendre}
 
 NO_STAGES = "Invert needs steps that are known in advance. Give March no tol=, and a multistep scheme."
+ONLY_EULER = (
+    "A form that reads `old` takes one implicit Euler step to each time. Give March no tol= and no scheme=."
+)
 OFF = (
     "The network is {:.1e} off the discrete march, which is more than was asked for. Use a larger one, "
     "dtype=float64, or jp.LocalMLPs()."
@@ -133,6 +137,7 @@ class March(Method):
         if (
             problem.context.defaults < 5
             or self.scheme
+            or _is_incremental(problem.system)
             or any(getattr(self, name) is not None for name in WINDOWED)
         ):
             return False
@@ -269,6 +274,8 @@ class March(Method):
         return first_history(system.start(self.times[0]), depth)
 
     def _runge_kutta(self, system: System) -> RungeKutta:
+        if _is_incremental(system):
+            raise InputError(ONLY_EULER)
         orders, scheme = evolution_of(system).orders, self.scheme
         if not isinstance(scheme, RungeKutta):
             name = str(scheme or ("gauss" if min(orders) == 2 else "radau"))
@@ -282,6 +289,10 @@ class March(Method):
 
     def multistep(self, system: System) -> Scheme:
         """Its scheme of fixed steps, or an error if that does not suit the system."""
+        if _is_incremental(system):
+            if self.has_stages or self.scheme not in (None, "euler", INCREMENTAL):
+                raise InputError(ONLY_EULER)
+            return INCREMENTAL
         if self.has_stages:
             raise InputError(NO_STAGES)
         assert not isinstance(self.scheme, RungeKutta)
@@ -306,6 +317,10 @@ def evolution_of(system: System) -> Evolution:
     if not system.is_time_dependent:
         raise InputError("March needs a system that uses u.dt, u.dtt or at.t, on a mesh in space alone.")
     return system.evolution
+
+
+def _is_incremental(system: System) -> bool:
+    return system.discretisation is not None and system.discretisation.is_incremental
 
 
 def _latest(segments: Sequence[FieldFunction], depth: int) -> tuple[FieldFunction | None, ...]:

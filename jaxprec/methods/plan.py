@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from jaxprec import fem
 from jaxprec.adapt.refine import Refine
 from jaxprec.core import Method, Methods, ObjectiveBuilder, Problem, as_method
-from jaxprec.direct import Direct
+from jaxprec.direct import Direct, has_direct
 from jaxprec.errors import InputError
 from jaxprec.methods.auto import Auto
 from jaxprec.methods.family import Family
@@ -69,6 +69,14 @@ def planned(problem: Problem, given: Methods | None, objective: Objective, is_si
     }
     is_open = isinstance(inner, Auto) and problem.net is None
     network = next((name for name, is_set in settings.items() if is_set and is_open), None)
+    reason = system.discretisation and system.discretisation.why_unrefinable
+    if reason and isinstance(inner, Auto) and ((inner.tol and inner.refine) or inner.goal or family):
+        raise InputError(
+            f"{reason} So Auto cannot refine it or estimate its error. Solve it with jp.Direct()."
+        )
+    if reason and is_open and not network:
+        method = replace(march, inner=Direct()) if march else Direct()
+        return Plan((given, objective), method, None, True, march)
     if isinstance(inner, Auto) and is_open and not network and (system.ranges or not family):
         classical = _classical(inner, march, problem)
         return Plan((given, objective), SparseGrid(classical) if family else classical, None, True, march)
@@ -91,6 +99,11 @@ def planned(problem: Problem, given: Methods | None, objective: Objective, is_si
 
         method = with_objective(method, system, objective)
     is_direct = isinstance(inner, Direct) and not (system.inferred or (march and march.first))
+    if not has_direct(inner) and not getattr(system.interpolant, "is_continuous", True):
+        raise InputError(
+            "A network is one continuous function on the whole domain, so it cannot stand for a "
+            "discontinuous field, a field on a region, a Number or a State. Use no network, or jp.Direct()."
+        )
     return Plan((given, objective), method, network, is_direct, march, chooser)
 
 

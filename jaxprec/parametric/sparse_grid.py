@@ -100,7 +100,8 @@ class _Growth:
         sizes = np.maximum(sizes.min(axis=0), FADED * sizes.max(axis=0))
         errors = np.array(list((self.probe.report["errors"] or {"": 0}).values()))
         goal = max(self.method.target / 3 if method.tol is None else method.tol / 10, ROUNDING)
-        self.goals = sizes * np.maximum(goal, errors / 3) + np.finfo(float).tiny
+        margin = 3 if self.probe.steps > 1 else 30  # one degree more gives only a rough upper estimate
+        self.goals = sizes * np.maximum(goal, errors / margin) + np.finfo(float).tiny
 
         random = np.random.default_rng(problem.context.seed)
         count = min(family.checks, 6 + 2 * len(deviations))

@@ -13,13 +13,17 @@ from scipy.spatial import KDTree
 from jaxprec import files
 from jaxprec.elements import Lagrange, subdivision
 from jaxprec.errors import InputError
+from jaxprec.fem.field import CONTINUOUS, Support
 from jaxprec.fem.space import Space
-from jaxprec.mesh import Mesh, cell_types
+from jaxprec.functions import Interpolant
+from jaxprec.mesh import cell_types
 from jaxprec.mesh.formats.text import writable
 from jaxprec.solution import paraview
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.derived import at_nodes
 from jaxprec.solution.laws import Law
+
+INSIDE = 1e-7  # of the way from a node to its cell's centre, where a field that may jump is taken
 
 
 def export(solution: Contents, path: Path, overwrite: bool, derived: Mapping[str, Law] | None) -> None:
@@ -35,11 +39,13 @@ def export(solution: Contents, path: Path, overwrite: bool, derived: Mapping[str
     else:
         interpolant = solution.interpolant
         is_refined = interpolant.coarse is not interpolant  # whose cells are too large to show at degree 1
-        counts = np.bincount(
-            (interpolant.raised(solution.raised_by) if is_refined else interpolant).components
-        )
-        space, cells = _cells(interpolant.mesh, counts.max())
+        final = interpolant.raised(solution.raised_by) if is_refined else interpolant
+        space, cells = _cells(final)
         points = space.points
+    sampled = points
+    if solution.interpolant and space.support != CONTINUOUS:  # each cell's nodes take its own values
+        centres = space.mesh.geometry.mean(axis=1)[space.owners[0]]
+        sampled = points + INSIDE * (centres - points)
     further: Iterator[dict[str, np.ndarray]] = at_nodes(solution, space, derived) if derived else repeat({})
     in_space = np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
 
@@ -48,7 +54,7 @@ def export(solution: Contents, path: Path, overwrite: bool, derived: Mapping[str
         cell_data["error"] = [errors.repeat(len(cells[1]) // len(errors))]
 
     def frame(*time: float) -> meshio.Mesh:
-        shown = solution.by_name(np.c_[points, np.tile(time, (len(points), 1))])
+        shown = solution.by_name(np.c_[sampled, np.tile(time, (len(points), 1))])
         if taken := shown.keys() & (own := next(further)):
             raise InputError(
                 f"The derived quantity {taken.pop()!r} has the name of a field. Give it another."
@@ -64,11 +70,17 @@ def export(solution: Contents, path: Path, overwrite: bool, derived: Mapping[str
         paraview.write_series(path, ((float(time), frame(time)) for time in solution.times), overwrite)
 
 
-def _cells(mesh: Mesh, most: int) -> tuple[Space, tuple[str, np.ndarray]]:
-    """Linear or quadratic cells, cut until they have `most` nodes, as many as any field."""
-    cell = mesh.reference_cell
-    spaces = (Space(mesh, Lagrange(cell, degree)) for degree in chain([mesh.degree], count(2, 2)))
-    space = next(space for space in spaces if len(space.points) >= most)
+def _cells(interpolant: Interpolant) -> tuple[Space, tuple[str, np.ndarray]]:
+    """Linear or quadratic cells, cut until they have as many nodes as any field. Jumps keep them apart."""
+    mesh, cell = interpolant.mesh, interpolant.mesh.reference_cell
+    degrees = chain([mesh.degree], count(2, 2))
+    if getattr(interpolant, "is_continuous", True):
+        most = np.bincount(interpolant.components).max()
+        spaces = (Space(mesh, Lagrange(cell, degree)) for degree in degrees)
+        space = next(space for space in spaces if len(space.points) >= most)
+    else:
+        degree = next(degree for degree in degrees if degree >= max(interpolant.degrees))
+        space = Space(mesh, Lagrange(cell, degree), support=Support("none"))
     piece = Lagrange(cell, min(space.degree, 2))
     xi = Lagrange(cell, 1).tabulate(piece.nodes)[0] @ subdivision.pieces(cell, space.degree // piece.degree)
     nodes = space.cell_nodes[:, KDTree(space.element.nodes).query(xi)[1]]

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import fem, linalg
+from jaxprec.equations.schemes import INCREMENTAL
 from jaxprec.errors import InputError, SingularError
 from jaxprec.fem import restate
 from jaxprec.fem.integral import Integral
@@ -91,7 +92,7 @@ class Residuals:
     @cached_property
     def spaces(self) -> list[Space]:
         assert isinstance(self.system.interpolant, fem.Interpolant)
-        return [Space(self.system.interpolant.mesh, element) for element, _ in self.system.interpolant.fields]
+        return [space for space, _ in replace(self.system.interpolant, selections={}).spaces]
 
     @property
     def sizes(self) -> list[int]:
@@ -112,6 +113,8 @@ class Residuals:
         """
         inputs = self.inputs(time)
         free, misses = _residuals(self.discretisation, inputs)
+        if self.discretisation.is_incremental and isinstance(self.solution.function, Interpolated):
+            return free
         if isinstance(self.solution.function, Interpolated):
             is_free = self.discretisation.constraints.row_of == np.arange(len(free))
             misses[~is_free] = 0
@@ -145,7 +148,14 @@ class Residuals:
         return total
 
     def _shares(self, time: float | None) -> tuple[np.ndarray, np.ndarray]:
-        return (np.zeros(1, int), np.eye(3, 1)) if time is None else timeline.shares(self.solution, time)
+        times = self.solution.times
+        if time is None or times is None:
+            return np.zeros(1, int), np.eye(3, 1)
+        if not self.discretisation.is_incremental:
+            return timeline.shares(self.solution, time)
+        level = int(np.searchsorted(times, time))
+        length = np.diff(times)[max(level - 1, 0)]
+        return np.array([max(level - 1, 0), level]), np.array(INCREMENTAL.coefficients([length])[0])
 
     @cached_property
     def _slopes(self) -> np.ndarray:
@@ -213,7 +223,7 @@ def _jacobians(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tupl
     ]
     entries = np.concatenate(parts)
     return entries, constraints.matrix(
-        scattered(constraints.own_entries(inputs), constraints.slot_of, entries)
+        inputs, scattered(constraints.own_entries(inputs), constraints.slot_of, entries)
     )
 
 
@@ -245,10 +255,10 @@ def _raised(system: System, solution: Contents) -> tuple[System, Contents]:
 
 def _matched(system: System, solution: Contents) -> System:
     """The system with what the solution has chosen or recovered, or an error if that is another system's."""
-    if not isinstance(system.discretisation, fem.Discretisation):
+    if not isinstance(system.discretisation, fem.Discretisation) or system.discretisation.is_strong:
         raise InputError(
-            "A reaction needs a weak form, from fem.system: a stencil's or a bare matrix's row at a "
-            "Dirichlet node is no force. On a grid, integrate the flux: sol.integrate(law, on=...)."
+            "A reaction needs a weak form, from fem.system: a strong form's or a bare matrix's row at a "
+            "Dirichlet node is no force. Integrate the flux: sol.integrate(law, on=...)."
         )
     chosen = {
         name: solution.args[name] for name in [*system.ranges, *system.inferred] if name in solution.args

@@ -7,6 +7,7 @@ from jaxprec.system.data import PerCell, PerNode, args_at
 from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.field import At, Field, as_fields
+from jaxprec.system.periodic import Periodic
 from jaxprec.system.ranges import Parameter, RandomField, Range
 from jaxprec.system.residual import ResidualArgs
 from jaxprec.system.system import Geometry, System, linearised
@@ -23,6 +24,7 @@ __all__ = [
     "Parameter",
     "PerCell",
     "PerNode",
+    "Periodic",
     "RandomField",
     "Range",
     "ResidualArgs",

@@ -19,13 +19,15 @@ from jaxprec.frozen import Frozen
 from jaxprec.functions import Interpolant
 from jaxprec.functions.function import Recovered
 from jaxprec.mesh import Mesh, SpaceTimeMesh
-from jaxprec.system.data import PerNode, is_data
+from jaxprec.system.data import PerNode, Sampled, is_data, ones_of
 from jaxprec.system.field import Value, Values
 from jaxprec.system.ranges import Parameter, RandomField, is_number
+from jaxprec.system.regions import is_by_region, per_cell
+from jaxprec.system.source import Source
 from jaxprec.typing import Numbers, PyTree
 
 TAKES = (
-    "It takes names, each with a function of the point, a Range, a RandomField, an Unknown, an "
+    "It takes names, each with a function of the point, a Solution, a Range, a RandomField, an Unknown, an "
     "UnknownField, or a finite number, an array, a PerCell, a PerNode or a pytree of those four."
 )
 
@@ -82,8 +84,11 @@ Args = Mapping[str, Arg]
 number, an array, a `PerCell`, a `PerNode` or any pytree of those four."""
 
 
-def checked_args(args: Args | None) -> dict[str, Arg]:
-    """With copies of the arrays, in double precision. A list of plain numbers is an array."""
+def checked_args(args: Args | None, mesh: Mesh | None = None) -> dict[str, Arg]:
+    """With copies of the arrays, in double precision. A list of plain numbers is an array.
+
+    Given the `mesh`, values by region become a `PerCell`.
+    """
     if not isinstance(args, Mapping | None):
         raise InputError(f'args={args!r} must map names to values, like {{"k": jp.Range(1, 2)}}.')
 
@@ -98,8 +103,10 @@ def checked_args(args: Args | None) -> dict[str, Arg]:
     for name, arg in (args or {}).items():
         if not isinstance(name, str) or arg is None:
             raise InputError(f"args has {name!r}: {arg!r}. {TAKES}")
+        if mesh is not None and is_by_region(arg, mesh):
+            arg = per_cell(mesh, arg)  # type: ignore[arg-type]
         if is_number(arg) or callable(arg) or isinstance(arg, Parameter | Unknown):
-            found[name] = arg
+            found[name] = _sampled(name, arg) if isinstance(arg, Source) else arg
         else:
             found[name] = jax.tree.map(partial(checked, name), arg, is_leaf=_is_whole)
     return found
@@ -113,7 +120,7 @@ def example_of(args: Args) -> Values:
         return np.ones(array.shape[is_data(leaf) :], array.dtype)
 
     return {
-        name: np.ones(()) if callable(arg) else jax.tree.map(ones, arg, is_leaf=is_data)
+        name: ones_of(arg) if callable(arg) else jax.tree.map(ones, arg, is_leaf=is_data)
         for name, arg in current(args).items()
     }
 
@@ -128,20 +135,22 @@ def replaced(args: Args, changes: Args, interpolant: Interpolant | None) -> dict
         old = current({name: old})[name] if isinstance(old, RandomField) else old
         if is_data(old) and not is_data(new) and np.ndim(new) == old.values.ndim:
             new = replace(old, values=new)
-        array = new.values if is_data(new) else new
+        array = new.values if is_data(new) else ones_of(new) if isinstance(new, Sampled) else new
         if (shape := np.shape(array)[is_data(new) :]) != example.shape:
             hint = (
                 "" if is_data(new) else " For a value in each cell or at each node, use PerCell or PerNode."
             )
             raise InputError(f"At a point, the arg {name!r} has shape {example.shape}, not {shape}.{hint}")
-        if not isinstance(array, np.ndarray):
+        if callable(new) or not isinstance(array, np.ndarray):
             return new
         array = array.astype(np.result_type(array, example))  # so that the same compiled code serves
         return replace(new, values=array) if is_data(new) else array
 
     examples, result = example_of(args), dict(args)
-    for name, new in checked_args(changes).items():
+    for name, given in changes.items():
         example, old = examples[name], args[name]
+        mesh = interpolant.mesh if interpolant and isinstance(example, np.ndarray) else None
+        new = checked_args({name: given}, mesh)[name]
         structure: PyTree = jax.tree.structure(example)
         if structure != jax.tree.structure(example_of({name: new})[name]):
             raise InputError(f"The arg {name!r} must keep its structure, {structure}.")
@@ -157,6 +166,8 @@ def in_space(args: Args, interpolant: Interpolant | None) -> dict[str, Arg]:
         assert interpolant is not None
         dim = interpolant.mesh.dim
         space = dim - isinstance(interpolant.mesh, SpaceTimeMesh)
+        if isinstance(function, Sampled):
+            return _in_dimensions(name, function, space, dim)
         needs = f"The arg {name!r} must map the point x, of shape ({space},), to one number"
         try:
             shape = jax.eval_shape(lambda x: jnp.asarray(function(x)), np.zeros(space)).shape
@@ -198,6 +209,24 @@ def current(args: Args) -> Values:
         return np.float64(arg) if is_number(arg) else arg
 
     return {name: value(arg) for name, arg in args.items()}
+
+
+def _sampled(name: str, solution: Source) -> Sampled:
+    if solution.has_rate:
+        raise InputError(
+            f"The arg {name!r} is a solution that depends on time, and an arg does not. Give it to a "
+            "ready-made form as a coefficient, or call it in your own: sol(jnp.append(at.x, at.t))."
+        )
+    with jax.enable_x64(True):
+        return Sampled(Frozen(solution.at_point, np.zeros(solution.space)))  # type: ignore[attr-defined]
+
+
+def _in_dimensions(name: str, arg: Sampled, space: int, dim: int) -> Sampled:
+    """As a function of `dim` coordinates, of which the first are those of `space`."""
+    given = len(arg.function.example[0])
+    if given not in (space, dim):
+        raise InputError(f"The arg {name!r} is a solution in {given}D, and the problem is in {space}D.")
+    return arg if given == dim else Sampled(Frozen(lambda x: arg(x[:space]), np.zeros(dim)))
 
 
 def _is_whole(node: PyTree) -> bool:

@@ -104,6 +104,10 @@ class Paired(Source):
     def final(self, name: str, points: np.ndarray, is_rate: bool) -> np.ndarray:
         return np.ascontiguousarray(self.source.final(name, points, is_rate), complex).view(float)
 
+    def __call__(self, points: PyTree) -> PyTree:
+        values = self.source(points)
+        return jnp.stack([values.real, values.imag], axis=-1).reshape(*values.shape[:-1], -1)
+
     def reaction_in(self, system: PyTree, where: Where) -> np.ndarray:
         return self.source.reaction_in(system, where)
 

@@ -2,7 +2,8 @@
 
 A constrained unknown stays in the system, so that it is fitted too. Its equation becomes
 `u_i - value = 0`, or `u_i - u_j = 0` for the periodic image i of j, whose own equation is added to j's.
-Columns are left alone.
+Columns are left alone. Sides that are turned or scaled are tied by a projection T of the unknowns, with which
+the equations F become Tᵀ F + (I − T) u.
 """
 
 from __future__ import annotations
@@ -10,21 +11,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import numpy as np
 from jax.experimental.sparse import BCOO
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import coo_array, csr_array, eye_array
 from scipy.sparse.csgraph import connected_components
 
 from jaxprec.errors import InputError
 from jaxprec.kernels import array_module, is_tracing, scattered
 from jaxprec.mesh import Where
-from jaxprec.mesh.inherit import matched
 from jaxprec.system.data import Place
-from jaxprec.system.field import F, Field, Value, Values
+from jaxprec.system.field import STAYS_REAL, F, Field, Lacking, Value, Values
 from jaxprec.system.given import Given
+from jaxprec.system.periodic import Periodic, projection
 from jaxprec.system.residual import ResidualArgs
 from jaxprec.typing import Numbers, PyTree
 
@@ -47,7 +48,32 @@ class Located(Protocol):
     @property
     def unmoved(self) -> np.ndarray: ...
 
+    @property
+    def outside(self) -> np.ndarray:
+        """The one node that the cells outside the field's region share, (1,), or none."""
+
     def places(self, nodes: np.ndarray) -> Place: ...
+
+
+class Entries(NamedTuple):
+    """Those of a sparse matrix."""
+
+    rows: Any
+    columns: Any
+    values: Any
+
+    def added(self, total: Numbers, x: Numbers) -> Any:
+        """`total` plus the matrix times `x`."""
+        return scattered(total, self.rows, self.values * x[self.columns])
+
+
+class Twist(NamedTuple):
+    """What the projection T of turned or scaled sides does to the equations."""
+
+    gaps: Entries  # I − T
+    folds: Entries  # Tᵀ − I, on the rows that are not fixed
+    moves: Entries  # the same on the Jacobian's stored entries
+    slots: Any  # of the gaps' entries among those
 
 
 @jax.tree_util.register_dataclass
@@ -80,6 +106,7 @@ class Constraints:
     slot_of: np.ndarray  # the stored entry that receives each contribution; their number for none
     constant: np.ndarray  # (nnz + 1,) the entries of the constraints' own rows
     indices: Any  # (nnz, 2), sorted and distinct
+    twist: Twist | None = None
 
     @classmethod
     def build(
@@ -93,14 +120,26 @@ class Constraints:
         """`rows` and `columns` broadcast to the places of the Jacobian's contributions, as in `DofMap.of`."""
         starts = np.cumsum([0, *(f.size * len(s.points) for f, s in zip(fields, spaces, strict=True))])
         size = int(starts[-1])
-        prescribed, pairs = [], [np.empty((0, 2), int)]
-        for field, space, start in zip(fields, spaces, starts, strict=False):
-            numbers = start + np.arange(len(space.points) * field.size).reshape(-1, field.size)
+        unknowns = {
+            field.name: start + np.arange(len(space.points) * field.size).reshape(-1, field.size)
+            for field, space, start in zip(fields, spaces, starts, strict=False)
+        }
+        prescribed, outside, pairs, twisted = [], [], [np.empty((0, 2), int)], []
+        for field, space, numbers in zip(fields, spaces, unknowns.values(), strict=True):
             prescribed += [
                 _prescribe(field, *item, space, numbers, size, example) for item in _conditions(field, space)
             ]
-            for sides in field.periodic:
-                pairs.append(np.stack([numbers[n].ravel() for n in _pair(space, *sides)], axis=1))
+            if isinstance(space, Located) and len(space.outside):
+                outside.append(_prescribe(field, space.outside, 0.0, space, numbers, size, example))
+            pairs += _floating(field, space, unknowns)
+            periodic = list(map(Periodic.of, field.tied_sides))
+            for sides in periodic:
+                ends = [numbers[nodes] for nodes in _pair(space, sides)]
+                if all(own.is_plain for own in periodic):
+                    pairs.append(np.stack(ends, axis=-1).reshape(-1, 2))
+                else:
+                    twisted.append((*ends, _matrix(field, sides, space.points.shape[1])))
+        prescribed += outside
 
         fixed = np.zeros(size + 1, bool)
         for condition in reversed(prescribed):
@@ -110,7 +149,43 @@ class Constraints:
         original = _representatives(np.concatenate(pairs), fixed)
         images = np.flatnonzero((original != np.arange(size)) & ~fixed)
         row_of = np.where(fixed[original], size, original)
-        return cls(prescribed, row_of, images, original[images], *[np.zeros(0)] * 3).coupled(rows, columns)
+        plain = cls(prescribed, row_of, images, original[images], *[np.zeros(0)] * 3).coupled(rows, columns)
+        if not twisted:
+            return plain
+        T = eye_array(size, format="csr")
+        for sides in twisted:
+            T = projection(*sides, fixed) @ T
+        return plain.twisted(T)
+
+    def twisted(self, T: csr_array) -> Constraints:
+        """With the unknowns also held to u = T u."""
+        size, stored = len(self.row_of), len(self.indices)
+        gaps = coo_array(eye_array(size) - T)
+        gaps.eliminate_zeros()
+        if np.isin(gaps.coords, [self.images, self.originals]).any():
+            raise InputError("A floating part touches a periodic side that is turned or scaled.")
+        is_free = self.row_of[gaps.col] < size
+        folds = Entries(gaps.col[is_free], gaps.row[is_free], -gaps.data[is_free])
+        moved = csr_array((1 + np.arange(stored), tuple(self.indices.T)), (size, size))[folds.columns].tocoo()
+        added = np.r_[folds.rows[moved.row], gaps.row], np.r_[moved.col, gaps.col]
+        indices, slots = _pattern(self.indices.T, *added, size)
+        kept, targets, own = np.split(slots, [stored, stored + moved.nnz])
+        kept = np.append(kept, len(indices))
+        constant = np.zeros(len(indices) + 1, np.int8)
+        constant[kept] = self.constant
+        moves = Entries(targets, kept[moved.data - 1], folds.values[moved.row])
+        twist = Twist(Entries(gaps.row, gaps.col, gaps.data), folds, moves, own)
+        slot_of = kept[self.slot_of].astype(np.uint32)
+        return replace(self, slot_of=slot_of, constant=constant, indices=indices, twist=twist)
+
+    @property
+    def projection(self) -> csr_array:
+        """T, on the host."""
+        identity = eye_array(len(self.row_of), format="csr")
+        if self.twist is None:
+            return identity
+        rows, columns, values = self.twist.gaps
+        return identity - csr_array((values, (rows, columns)), identity.shape)
 
     def coupled(self, rows: np.ndarray, columns: np.ndarray) -> Constraints:
         """The same constraints, for contributions to the Jacobian at other places."""
@@ -147,13 +222,19 @@ class Constraints:
         for condition in self.prescribed:
             misses = u[condition.unknowns.clip(max=size - 1)] - condition.at(inputs)
             total = scattered(total, condition.unknowns, misses)
+        if self.twist:
+            total = self.twist.gaps.added(self.twist.folds.added(total, total), u)
         return total[:size]
 
     def own_entries(self, inputs: ResidualArgs) -> Numbers:
         """The Jacobian's stored entries, before any contribution."""
         return array_module().asarray(inputs.new_derivative, float) * self.constant
 
-    def matrix(self, data: Any) -> BCOO:
+    def matrix(self, inputs: ResidualArgs, data: Any) -> BCOO:
+        """The constrained Jacobian, from its `own_entries` with the contributions added."""
+        if self.twist:
+            data = self.twist.moves.added(data, data)
+            data = scattered(data, self.twist.slots, inputs.new_derivative * self.twist.gaps.values)
         shape = (len(self.row_of),) * 2
         parts = (data[:-1], self.indices) if is_tracing() else jax.device_put((data[:-1], self.indices))
         return BCOO(parts, shape=shape, indices_sorted=True, unique_indices=True)
@@ -192,7 +273,7 @@ def _unmoved(space: Space) -> np.ndarray:
 
 def _conditions(field: Field, space: Space) -> list[tuple[np.ndarray, Value]]:
     """The nodes and the value of each of a field's Dirichlet conditions, and then of its pins."""
-    conditions = [(space.nodes(where), value) for where, value in field.dirichlet.items()]
+    conditions = [(_nodes(field, space, where), value) for where, value in field.dirichlet.items()]
     for given, value in field.pins:
         point = np.atleast_1d(np.asarray(given, float))
         points = space.points if isinstance(value, Given) else _unmoved(space)  # as in `as_given`
@@ -201,8 +282,40 @@ def _conditions(field: Field, space: Space) -> list[tuple[np.ndarray, Value]]:
             raise InputError(
                 f"Field {field.name!r} is pinned at {point}, but the domain spans {low} to {high}."
             )
-        conditions.append((np.linalg.norm(points - point, axis=1).argmin(keepdims=True), value))
+        distances = np.linalg.norm(points - point, axis=1)
+        distances[space.outside if isinstance(space, Located) else []] = np.inf
+        conditions.append((distances.argmin(keepdims=True), value))
     return conditions
+
+
+def _nodes(field: Field, space: Space, where: Where) -> np.ndarray:
+    nodes = space.nodes(where)
+    if not len(nodes):
+        raise InputError(
+            f"Field {field.name!r} has no node on {where!r}. Either that part misses the field's region, or "
+            "the degree is 0: then impose the value by a term, on={part: form}."
+        )
+    return nodes
+
+
+def _floating(field: Field, space: Space, unknowns: dict[str, np.ndarray]) -> list[np.ndarray]:
+    """The pairs (k, 2) of each of a field's floating unknowns, and the number that it equals."""
+    pairs = []
+    for where, name in field.floating:
+        if name not in unknowns or unknowns[name].shape[1] != field.size:
+            raise InputError(
+                f"Field {field.name!r} equals the Number {name!r} on {where!r}, so that must be among the "
+                "system's fields, and have the same shape."
+            )
+        ends = np.broadcast_arrays(unknowns[field.name][_nodes(field, space, where)], unknowns[name][:1])
+        pairs.append(np.stack(ends, axis=-1).reshape(-1, 2))
+    return pairs
+
+
+def _matrix(field: Field, sides: Periodic, dim: int) -> np.ndarray:
+    if np.iscomplexobj(sides.factor) and not field.are_parts:
+        raise Lacking("complex", f"Field {field.name!r} has a complex periodic factor. {STAYS_REAL}")
+    return sides.matrix(field.size, dim, field.are_parts)
 
 
 def _prescribe(
@@ -220,17 +333,10 @@ def _prescribe(
     return Prescribed(space.points[nodes], unknowns, given, places)
 
 
-def _pair(space: Space, first: Where, second: Where) -> tuple[np.ndarray, np.ndarray]:
+def _pair(space: Space, sides: Periodic) -> tuple[np.ndarray, np.ndarray]:
     """The nodes of two boundaries, in matching order."""
-    one, other = space.nodes(first), space.nodes(second)
-    match = matched(_unmoved(space), one, other)
-    if match is None:
-        raise InputError(
-            f"The periodic boundaries {first!r} ({len(one)} nodes) and {second!r} ({len(other)} nodes) are "
-            "not translates of each other. In gmsh, mesh them alike with `Periodic Curve` or `Periodic "
-            "Surface`."
-        )
-    return one[match], other
+    other = space.nodes(sides.second)
+    return sides.matched(_unmoved(space), space.nodes(sides.first), other), other
 
 
 def _representatives(pairs: np.ndarray, fixed: np.ndarray) -> np.ndarray:

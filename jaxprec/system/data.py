@@ -16,6 +16,7 @@ import numpy as np
 from jaxprec.elements.lagrange import standard
 from jaxprec.elements.polynomials import Polynomials
 from jaxprec.errors import InputError
+from jaxprec.frozen import Frozen
 from jaxprec.kernels import array_module
 from jaxprec.mesh import Mesh, SpaceTimeMesh
 from jaxprec.mesh.locate import nearest, tree_of
@@ -135,6 +136,25 @@ class PerNode(MeshData):
         return replace(refined, mesh=mesh)
 
 
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Sampled:
+    """A steady solution as an arg: a function of the point that may have several components."""
+
+    function: Frozen
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.function(x)
+
+
+def ones_of(function: object) -> np.ndarray:
+    """Ones in the shape and the type that an arg which is a function has at a point."""
+    if not isinstance(function, Sampled):
+        return np.ones(())
+    result: Any = function.function.program.outvars[0].aval
+    return np.ones(result.shape, result.dtype)
+
+
 def on_refined(args: Values, mesh: RefinedMesh) -> Values:
     """With each `PerCell` and `PerNode` on a refinement of its mesh."""
     with jax.ensure_compile_time_eval():
@@ -173,7 +193,9 @@ def args_at(args: Values, x: Numbers, place: Place | None = None) -> Values:
         return leaf.at(*place) if place and is_data(leaf) else leaf
 
     return {
-        name: jnp.reshape(arg(x), ()) if callable(arg) else jax.tree.map(value, arg, is_leaf=is_data)
+        name: jnp.reshape(arg(x), ones_of(arg).shape)
+        if callable(arg)
+        else jax.tree.map(value, arg, is_leaf=is_data)
         for name, arg in args.items()
     }
 
@@ -189,7 +211,7 @@ def read_args(args: Values, reads: PyTree, at_nodes: str | None = None) -> Value
 
     def kept(name: str, is_read: bool, arg: PyTree) -> PyTree:
         if not is_read and (callable(arg) or is_data(arg)):
-            return np.ones(()) if callable(arg) else np.ones(arg.values.shape[1:], arg.values.dtype)
+            return ones_of(arg) if callable(arg) else np.ones(arg.values.shape[1:], arg.values.dtype)
         if at_nodes and isinstance(arg, PerCell):
             raise InputError(
                 f"{at_nodes} reads the arg {name!r} at nodes, where cells meet and a PerCell has no one "
@@ -202,7 +224,7 @@ def read_args(args: Values, reads: PyTree, at_nodes: str | None = None) -> Value
 
 def kinds_of(args: Values) -> Values:
     """A pytree whose leaves have the types of those of `at.args`."""
-    return {name: np.ones(()) if callable(arg) else arg for name, arg in args.items()}
+    return {name: ones_of(arg) if callable(arg) else arg for name, arg in args.items()}
 
 
 @jax.tree_util.register_dataclass

@@ -37,6 +37,16 @@ class Discretisation(ABC):
         """Whether a form or a Dirichlet value reads `at.t`."""
         return any(form.depends_on_time() for form in self.forms) or self.constraints.depend_on_time()
 
+    @property
+    def is_incremental(self) -> bool:
+        """Whether a form reads the values after the last step, which then stand in the place of u_tt."""
+        return False
+
+    @property
+    def why_unrefinable(self) -> str | None:
+        """The reason why a higher degree would not solve the same problem better, if there is one."""
+        return None
+
     def residual(self, inputs: ResidualArgs) -> Any:
         return self.linearise(replace(inputs, derivatives=()))[0]
 

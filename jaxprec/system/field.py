@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypeVar
 
 import jax
@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.mesh import Where
+from jaxprec.system.periodic import Periodic
+from jaxprec.system.source import Source
 from jaxprec.typing import PyTree
 
 Values = dict[str, PyTree]
@@ -25,10 +27,13 @@ STAYS_REAL = (
 
 
 class Lacking(InputError):
-    """`Lacking(what, message)`: a function needs something that a problem gets only once it asks."""
+    """`Lacking(what, message)`: a function needs something that a problem gets only once it asks.
+
+    `what` is a word, or the tuple of the regions that it tells apart.
+    """
 
     @property
-    def what(self) -> str:
+    def what(self) -> Any:
         return self.args[0]
 
     def __str__(self) -> str:
@@ -56,6 +61,46 @@ class At:
     _h: jax.Array | None = None
     _args: Values = field(default_factory=dict)
     _metric: jax.Array | None = None
+    _minus: "At | None" = None  # between two cells, the point as the second sees it
+
+    @property
+    def plus(self) -> "At":
+        """Between two cells, the point in the one that the normal leaves."""
+        return replace(self, _minus=None)
+
+    @property
+    def minus(self) -> "At":
+        """Between two cells, the point in the one that the normal enters. The normal stays the same."""
+        if self._minus is None:
+            raise InputError("at.minus exists only in a term between cells, given with between=.")
+        return replace(self._minus, t=self.t)
+
+    @property
+    def sides(self) -> list["At"]:
+        """The point in its cell, or in each of two."""
+        return [self] if self._minus is None else [self.plus, self._minus]
+
+    def with_args(self, args: Values) -> "At":
+        """The same point with other args, on both sides if it has two."""
+        return replace(self, _args=args, _minus=self._minus and self._minus.with_args(args))
+
+    def by_region(self, values: Mapping[Any, Any]) -> jax.Array:
+        """The one of `values` whose key names the point's region. The key `...` stands for all others."""
+        key = regions_key(tuple(values))
+        if key not in self._args:
+            raise Lacking(
+                tuple(values),
+                f"Values for the regions {list(values)} exist only in the forms of a mesh, and in the fluxes "
+                "of a solution whose forms have used these regions.",
+            )
+        table = list(map(jnp.asarray, values.values()))
+        if len({entry.shape for entry in table}) > 1:
+            raise InputError(f"The values for the regions {list(values)} must have one shape.")
+        return jnp.stack(table)[self._args[key]]
+
+    def inside(self, region: str | int) -> jax.Array:
+        """Whether the point lies in a region."""
+        return self.by_region({region: True, ...: False})
 
     @property
     def args(self) -> Mapping[str, PyTree]:
@@ -72,10 +117,13 @@ class At:
 
     @property
     def h(self) -> jax.Array:
-        """The size of the cell, |det J|^(1/d): the side of a square, or the short one of half a square."""
+        """The size of the cell, |det J|^(1/d): the side of a square, or the short one of half a square.
+
+        Between two cells it is that of the smaller.
+        """
         if self._h is None:
             raise InputError("at.h exists only in a weak form.")
-        return self._h
+        return self._h if self._minus is None else jnp.minimum(self._h, self._minus.h)
 
     @property
     def metric(self) -> jax.Array:
@@ -104,13 +152,20 @@ class At:
         """On a space-time mesh: the same place, with its last coordinate as the time."""
         normal = None if self._normal is None else self._normal[:-1]
         metric = None if self._metric is None else self._metric[:-1, :-1]
-        return At(self.x[:-1], self.x[-1], normal, self._h, self._args, metric)
+        minus = self._minus and self._minus.split_time()
+        return At(self.x[:-1], self.x[-1], normal, self._h, self._args, metric, minus)
+
+
+def regions_key(names: tuple[Any, ...]) -> str:
+    """The name of the arg that tells each cell which of these regions it is in."""
+    return f"regions {list(names)}"
 
 
 Value = Any | Callable[[At], Any]
 """A number, an array of the field's shape, or a function of `at` that returns one."""
 
 Pin = tuple[ArrayLike, Value]
+Sides = tuple[Where, Where] | Periodic
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,8 +180,9 @@ class Field:
         pin: `(point, value)` fixes the node nearest to `point`, for fields known only up to a constant.
             A list of such pairs fixes several.
         periodic: pairs of boundaries, each a translate of the other, on which the field is the same.
+            A `Periodic` in place of a pair turns or scales it.
         initial: the value at the first time. In a steady nonlinear problem, where Newton's method starts.
-            It may be a `Solution`, whose field of this name, or only field, gives it.
+            It may be a `PerNode`, or a `Solution`, whose field of this name, or only field, gives it.
         initial_rate: the time derivative at the first time, for an equation with `u.dtt`.
     """
 
@@ -135,9 +191,11 @@ class Field:
     shape: tuple[int, ...] = ()
     dirichlet: Mapping[Any, Value] = field(default_factory=dict)  # by `Where`
     pin: Pin | Sequence[Pin] | None = None
-    periodic: Sequence[tuple[Where, Where]] = ()
+    periodic: Sequence[Sides] = ()
     initial: Value | None = None
     initial_rate: Value = 0.0
+    floating: tuple[tuple[Where, str], ...] = field(default=(), repr=False)  # where it equals a `Number`
+    are_parts: bool = field(default=False, repr=False)  # whether real and imaginary parts alternate
 
     def __post_init__(self) -> None:
         def require(holds: bool, argument: str, example: str) -> None:
@@ -147,11 +205,18 @@ class Field:
 
         sizes = isinstance(self.shape, tuple) and all(isinstance(k, int) and k > 0 for k in self.shape)
         require(sizes, "shape", "() or (2,)")
+        require(isinstance(self.periodic, Sequence), "periodic", '[("left", "right")]')
         require(isinstance(self.dirichlet, Mapping), "dirichlet", '{"boundary": 0.0}')
         require(
             all(map(_is_pair, self.pins)), "pin", "((0.0, 0.0), 1.0), a point and a value, or a list of such"
         )
-        require(all(map(_is_pair, self.periodic)), "periodic", '[("left", "right")]')
+        are_sides = all(_is_pair(sides) or isinstance(sides, Periodic) for sides in self.periodic)
+        require(are_sides, "periodic", '[("left", "right")]')
+
+    @property
+    def tied_sides(self) -> Sequence[Sides]:
+        """The periodic sides whose unknowns constraints tie together."""
+        return self.periodic
 
     @property
     def pins(self) -> list[Pin]:
@@ -173,7 +238,7 @@ class Field:
 
     def evaluate(self, value: Value, at: At, dtype: type = float) -> tuple[jax.Array, np.ndarray]:
         """A value given for this field, checked and flat (size,), and which of its components are None."""
-        given: Any = value(at) if callable(value) else value
+        given: Any = evaluated(value, at)
         free = np.zeros(self.size, bool)
         if isinstance(given, tuple | list) and self.shape == (len(given),):
             free[:] = [part is None for part in given]
@@ -186,6 +251,13 @@ class Field:
         if jnp.iscomplexobj(array) and dtype is float:
             raise Lacking("complex", f"A value given for field {self.name!r} is complex. {STAYS_REAL}")
         return jnp.broadcast_to(array, self.shape).ravel().astype(dtype), free
+
+
+def evaluated(value: Value, at: At) -> Any:
+    """A constant, a function of `at` or a `Solution`, at a point."""
+    if isinstance(value, Source):
+        return value.at_point(at.x, at.t)
+    return value(at) if callable(value) else value
 
 
 def _is_pair(item: object) -> bool:

@@ -1,7 +1,8 @@
-"""A solution as a system sees it: as what to start from, and as what to find reactions for."""
+"""A solution as a system sees it: what to start from, a coefficient, or what to find reactions for."""
 
 from abc import ABC, abstractmethod
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import InputError
@@ -25,6 +26,15 @@ class Source(ABC):
     @abstractmethod
     def final(self, name: str, points: np.ndarray, is_rate: bool) -> np.ndarray:
         """A field's last values, or their rate, (n, size) at the nodes of any mesh of about its domain."""
+
+    @abstractmethod
+    def __call__(self, points: PyTree) -> PyTree:
+        """The values at some points, whose last coordinate is any time."""
+
+    def at_point(self, x: PyTree, t: PyTree = None) -> PyTree:
+        """In JAX, all its components at the point x (d,) and the time t, or a number if it has only one."""
+        values = self(jnp.append(x, t) if self.has_rate else x)
+        return values[0] if len(values) == 1 else values
 
     @abstractmethod
     def reaction_in(self, system: PyTree, where: Where) -> np.ndarray:

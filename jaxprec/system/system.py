@@ -27,6 +27,7 @@ from jaxprec.system.args import Arg, Args, Unknown, current, in_space, replaced
 from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.evolution import Evolution, refuse_time
+from jaxprec.system.field import Values
 from jaxprec.system.ranges import Parameter
 from jaxprec.system.residual import ResidualArgs, checked, jacobian_at, residual_at, with_args
 from jaxprec.system.source import Source
@@ -302,7 +303,9 @@ class System:
         )
 
 
-def linearised(discretisation: Discretisation, state: ArrayLike | None) -> tuple[BCOO, jax.Array]:
+def linearised(
+    discretisation: Discretisation, state: ArrayLike | None, args: Values | None = None
+) -> tuple[BCOO, jax.Array]:
     """What `assemble` returns: the tangent equations A u = b at `state`, in the caller's precision."""
     forms, constraints = discretisation.forms, discretisation.constraints
     refuse_time(forms, constraints)
@@ -313,9 +316,8 @@ def linearised(discretisation: Discretisation, state: ArrayLike | None) -> tuple
     if u.shape != (size,):
         raise InputError(f"state has shape {u.shape}, but there are ({size},) unknowns.")
     # A fresh function, so that no cache outlives the tracers that the forms may close over.
-    residual, matrix = jax.jit(lambda terms, inputs: terms.linearise(inputs))(
-        discretisation, ResidualArgs.steady(u)
-    )
+    inputs = replace(ResidualArgs.steady(u), args=args or {})
+    residual, matrix = jax.jit(lambda terms, inputs: terms.linearise(inputs))(discretisation, inputs)
     return matrix, -residual if state is None else matrix @ u - residual
 
 

@@ -48,7 +48,8 @@ class Tested:
     def of(cls, system: System) -> tuple[Tested, list[Projection]]:
         """With the conditions that `held` takes."""
         assert isinstance(system.discretisation, fem.Discretisation) and system.interpolant is not None
-        given, constraints = system.discretisation.integrals, system.discretisation.constraints
+        given = [integral for integral in system.discretisation.integrals if integral.entries]
+        constraints = system.discretisation.constraints
         mesh, fields, args = system.interpolant.mesh, given[0].form.fields, current(system.args)
         degree = max(given[0].degree, 2 * max(f.degree for f in fields) + SURPLUS[mesh.dim])
         spaces = [Space(mesh, f.element or f.degree) for f in fields]
@@ -57,7 +58,7 @@ class Tested:
         dirichlet = projections(fields, spaces, constraints, degree + 2)
         inputs = replace(ResidualArgs.steady(np.zeros(0)), args=args)
         places = [_points(integral, inputs) for integral in integrals]
-        points = [np.asarray(at.x) for at in places]
+        points = [np.asarray(side.x) for at in places for side in at.sides]
         entries: list[tuple[np.ndarray, ...]] = [(*np.zeros((3, 0), int), np.zeros(0))]
         for part in dirichlet:
             matrix, first = part.matrix.tocoo(), sum(map(len, points))
@@ -91,11 +92,15 @@ class Tested:
         ends = np.cumsum([f.size for f in self.integrals[0].form.fields])[:-1]
         start = 0
         for integral, at in zip(self.integrals, self.places, strict=True):
-            own = np.s_[start : start + len(at.x), : integral.form.width]
-            states = [jnp.split(state[own], ends, axis=-1) for state in inputs.states]
+            count = len(at.x) * len(at.sides)
+            own = np.s_[start : start + count, : integral.form.width]
+            states = [
+                [z for side in jnp.split(state[own], len(at.sides)) for z in jnp.split(side, ends, axis=-1)]
+                for state in inputs.states
+            ]
             now = replace(at, t=jnp.full(len(at.x), inputs.time))
             free = integral.tested(pointwise(integral.form.integrand.flux, states, now), free)
-            start += len(at.x)
+            start += count
         rows, points, components, entries = self.projection
         between = jnp.asarray(inputs.new)[points, 0, components]
         misses = jax.ops.segment_sum(entries * between, rows, len(values)) - held[1]
