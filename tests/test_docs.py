@@ -30,6 +30,7 @@ PAGES = [
 ]
 WITH_EXAMPLES = [
     *("linalg.diagonal", "linalg.incomplete", "linalg.triangle", "conditioning.pinn", "fem.space"),
+    *("fem.strong_form", "fem.field", "system.periodic"),
     *("mesh.mesh", "mesh.grid", "mesh.locate", "elements.cell", "elements.lagrange", "elements.quadrature"),
 ]
 MODULES = {"jp": jp, "fem": fem, "fdm": fdm, "np": np, "jax": jax, "jnp": jnp}

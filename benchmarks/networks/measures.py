@@ -79,7 +79,7 @@ def classical(name: str) -> Row:
 def size(cells: int, net: str) -> Row:
     """One network and tolerance, on a mesh of any size. The error is against `Direct()`, between the nodes.
 
-    Memory is the growth of the peak, in megabytes.
+    The time leaves out the estimate of the mesh's own error. Memory is the growth of the peak, in megabytes.
     """
     u = fem.Field("u", degree=2, dirichlet={"boundary": 0.0})
     system = fem.system(
@@ -94,7 +94,7 @@ def size(cells: int, net: str) -> Row:
     tol, module = {"LocalMLPs": (1e-4, jp.LocalMLPs(subdomains=32)), "MLP": (5e-4, jp.MLP(2, 1))}[net]
     start = perf_counter()
     solution = jp.solve(system, jp.Auto(tol, preconditioner=P, refine=False), net=module)
-    seconds = perf_counter() - start
+    seconds = perf_counter() - start - solution.report.seconds.get("estimating", 0.0)
     memory = {"factoring MB": factored - before, "training MB": _peak() - factored}
     points = np.random.default_rng(1).random((50_000, 2))
     with jax.enable_x64(True):

@@ -16,6 +16,7 @@ from jaxprec.adapt.rounds import Outcome, Rounds, Settings
 from jaxprec.core import Iterate, Problem, State, Stop
 from jaxprec.equations.stages import Semidiscrete
 from jaxprec.errors import JaxprecError
+from jaxprec.linalg.exact import zero_diagonal
 from jaxprec.linalg.solver import Inverse, LinearSolver
 from jaxprec.typing import PyTree
 
@@ -23,6 +24,7 @@ SMALL = 1e5  # the work below which a round costs no more than its overhead
 UNRESOLVED = 0.03  # an error above which no prediction goes far
 LOST = 0.2  # and one above which the errors by cell may say nothing
 STEEP = 10  # a boundary layer's slope, in the field's sizes for each cell
+TRANSPORT = 0.7  # the share of zeros on the diagonal, above which uneven cells reflect waves undamped
 ADJOINTS = 4  # the times at which a march's error is traced to its cells
 
 
@@ -79,6 +81,7 @@ class ByCells(Rounds):
         progress = Progress()
         aim = 1e-3
         may_guess = True
+        before: tuple[Layout, History, float] | None = None  # the last refinement of the mesh
         while True:
             try:
                 lower, upper = yield from self._pair(layout, degree - self._stated_degree, aim)
@@ -105,10 +108,19 @@ class ByCells(Rounds):
                     if layered:
                         layout, history = layered, History.empty(len(layered.depths))
                         continue
+                # An enclosed flow's pin takes the net inflow that interpolated boundary values leave. Small
+                # cells make that sink the sharper, while a higher degree removes it.
+                has_backfired = before and error > before[2] and self._has_pinned_pressure(upper)
+                may_rise = degree < self._stated_degree + self.settings.most[1]
+                if may_rise and (has_backfired or _zero_diagonal(upper).mean() > TRANSPORT):
+                    layout, history = before[:2] if before and has_backfired else (layout, history)
+                    degree, suspects, before = degree + 1, suspects[:0], None
+                    continue
                 total = terms.errors().sum() * (final / error) ** terms.power
                 degree = self._next_degree(terms, total, must_rise=progress.idle > 1)
                 if terms.degree < min(degree, 4):
                     continue  # as a prediction from so low a degree would refine far too much
+                before = layout, history, error
                 layout, history = terms.refined(total, gain**terms.power, degree)
                 suspects = suspects[:0]
                 if self._start:
@@ -224,6 +236,10 @@ class ByCells(Rounds):
             upper = yield from self.solved(base, added, lower, aim)
         return lower, upper
 
+    def _has_pinned_pressure(self, solved: Solved) -> bool:
+        fields = solved.system.dofs.field_of_unknown[_zero_diagonal(solved)]
+        return any(self.system.evolution.fields[k].pins for k in np.unique(fields))
+
     def _is_lost(self, terms: Terms) -> bool:
         """Whether the last solution oscillates everywhere, and has a transport that could be the cause."""
         upper, lower = self.last, self.lower
@@ -258,6 +274,13 @@ class ByCells(Rounds):
             distance = np.linalg.norm(upper.distance(self.last))
             self.doubt = float(np.clip(distance / (self._undoubted - error / 2), 0.5, 10))
         self._undoubted = error
+
+
+def _zero_diagonal(solved: Solved) -> np.ndarray:
+    """Which of a steady system's equations do not involve their own unknown, (N,)."""
+    if solved.inverse is None:
+        return np.zeros(solved.system.size, bool)
+    return zero_diagonal(solved.inverse.matrix)
 
 
 def _inverse(solved: Solved) -> Inverse:

@@ -68,7 +68,8 @@ class ByDegrees(Rounds):
         """Stencils of any accuracy sample rough data alike, so only a finer grid shows what they miss."""
         settings = self.settings
         changes: list[np.ndarray] = []
-        while settings.tol is not None or self._work(0) * 2**self.system.dofs.dim <= 10 * settings.ceiling:
+        most = settings.ceiling * (1 if settings.march else 10)
+        while settings.tol is not None or self._work(0) * 2**self.system.dofs.dim <= most:
             base, last = halved(self.last.stated), self.last
             try:
                 with self.problem.clock.phase("estimating"):

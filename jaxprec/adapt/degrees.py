@@ -163,7 +163,9 @@ def begun(stored: State, system: System, start_time: float) -> State:
     return State(stored, history=history, iterate=iterate, segments=segments, carried={}, first=iterate)
 
 
-def solved_from_guess(problem: Problem, direct: Direct, guess: np.ndarray, state: State) -> Generator[Iterate, None, Solved]:
+def solved_from_guess(
+    problem: Problem, direct: Direct, guess: np.ndarray, state: State
+) -> Generator[Iterate, None, Solved]:
     """A steady system as it is stated, from a `guess` (1, N)."""
     iterate = yield from interim(direct.run(problem, Iterate(guess), state))
     assert iterate.inverse is not None

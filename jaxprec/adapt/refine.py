@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import KW_ONLY, dataclass, replace
 
 from jaxprec import fem
@@ -13,9 +14,11 @@ from jaxprec.adapt.rounds import Rounds, Settings
 from jaxprec.core import Iterate, Method, Problem, State, Steps, Stop, finish
 from jaxprec.fem.space import MovedMesh
 from jaxprec.functions import Pieces
-from jaxprec.marching.runge_kutta import AMPLIFIED
+from jaxprec.marching import runge_kutta
 from jaxprec.system import System
 from jaxprec.typing import Header
+
+NODES = 64  # that a marched network needs at least, as it is fitted at the nodes
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,12 @@ class Refine(Settings, Method):
         """The smallest of its systems that meets the tolerance, for a network to train on, and its answer."""
         rounds = self._rounds(problem, State())
         answer = finish(self._answer(rounds))
-        return rounds.adequate(), answer
+        system = rounds.adequate()
+        nodes = system.size / system.dofs.outputs
+        if self.march and nodes < NODES and isinstance(system.interpolant, fem.Interpolant):
+            growth = (NODES / nodes) ** (1 / system.dofs.dim) - 1
+            system = system.raised(min(math.ceil(growth * max(system.interpolant.degrees)), self.most[0]))
+        return system, answer
 
     def judged(self, iterate: Iterate, limit: str, stopped: Stop = "stalled") -> Iterate:
         """With why it stopped, and if its `error` misses the tolerance, advice on the `limit` and a warning.
@@ -62,8 +70,8 @@ class Refine(Settings, Method):
         is_limited_by_user = (
             stopped == "steps" or not self.refines or limit in (advice.CHORDS, advice.TIME_STEP)
         )
-        if self.tol and not is_limited_by_user:
-            return replace(iterate, stopped=stopped, failure=warnings[0]).reporting(advice=limit)
+        if self.tol and warnings and not is_limited_by_user:
+            return replace(iterate, stopped=stopped, warnings=(), failure=warnings[0]).reporting(advice=limit)
         return replace(iterate, stopped=stopped, warnings=warnings).reporting(advice=limit)
 
     def divides(self, system: System) -> bool:
@@ -83,8 +91,4 @@ class Refine(Settings, Method):
     def _answer(self, rounds: Rounds) -> Steps:
         answer, stopped, limit = yield from rounds.run()
         answer = self.judged(answer, limit or rounds.limit(answer), stopped)
-        return replace(answer, failure=answer.failure or self._missed_by_steps(answer))
-
-    def _missed_by_steps(self, answer: Iterate) -> str | None:
-        tol, error = self.march and self.march.tol, answer.report.get("time_error")
-        return AMPLIFIED.format(error, tol) if tol and error and error > 1.5 * tol else None
+        return runge_kutta.judged(answer, self.march.tol if self.march else None)

@@ -131,7 +131,9 @@ class Rounds(ABC):
         settings = self.settings
         if settings.march is None:
             guess = self.system.guess() if settings.guess is None else settings.guess
-            first = yield from degrees.solved_from_guess(self.problem, settings.direct, guess, self._own_state())
+            first = yield from degrees.solved_from_guess(
+                self.problem, settings.direct, guess, self._own_state()
+            )
         else:
             first = yield from self._marched(self.problem, settings.direct, 1.0)
         self.first = self.lower = self.last = first

@@ -36,7 +36,7 @@ class Nearest:
         return [*on_boundary, np.arange(len(self.nodes))[None]]
 
     def tabulate(self, xi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values = self(xi)
+        values = np.asarray(self(xi))
         return values, np.zeros((*values.shape, self.cell.dim))
 
     def __call__(self, xi: Numbers) -> Numbers:

@@ -62,12 +62,16 @@ class RungeKutta(ABC):
         order = np.argsort(np.angle(values))
         return values[order].astype(complex), vectors[:, order].astype(complex)
 
+    @cached_property
+    def inside(self) -> float:
+        """The relative error inside a step of u' = iωu, over (ωh)^(s + 1)."""
+        return float(abs(Polynomial.fromroots(self.nodes).integ()(self.nodes)).max() / factorial(self.stages))
+
     def drift(self, error: float) -> float:
         """The error at a step's end that goes with this relative error inside it, in u' = iωu."""
         s, k = self.stages, self.stages - self.damps
-        inside = abs(Polynomial.fromroots(self.nodes).integ()(self.nodes)).max() / factorial(s)
         pade = factorial(k) * factorial(s) / (factorial(k + s) * factorial(k + s + 1))
-        return float(pade * (error / inside) ** ((self.order + 1) / (s + 1)))
+        return float(pade * (error / self.inside) ** ((self.order + 1) / (s + 1)))
 
     @cached_property
     def _slopes(self) -> np.ndarray:

@@ -65,6 +65,7 @@ def system(
     with jax.enable_x64(True), progress.assembling():
         layout, discretisation = _discretise(grid, fields, form, on, accuracy, example_of(args))
         dofs = DofMap.of(layout.fields, [grid.points] * len(layout.fields))
+        _refuse_unused(discretisation, dofs)
         return System.assemble(discretisation, dofs, Interpolant(grid, layout.sizes, accuracy), args, started)
 
 
@@ -124,6 +125,15 @@ def _discretise(
     equation = Form(main, layout.fields, several, grid.dim, False, "The equation", example)
     conditions = [(where, forms(stated, f"A condition on {where!r}")) for where, stated in (on or {}).items()]
     return layout, _on_grid(layout, equation, conditions, accuracy)
+
+
+def _refuse_unused(discretisation: Discretisation, dofs: DofMap) -> None:
+    unused = np.setdiff1d(np.arange(len(dofs)), discretisation.constraints.indices[:, 1])
+    if len(unused) and len(dofs.fields) > 1:
+        raise InputError(
+            f"No equation involves {dofs.describe(unused[0])}. That befalls a flow's pressure on a grid: "
+            "give the same form to fem.strong, on Mesh.from_grid(grid), or use fem.navier_stokes."
+        )
 
 
 def _on_grid(

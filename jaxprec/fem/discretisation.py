@@ -119,7 +119,8 @@ def _couplings(integrals: list[Integral], spaces: Sequence[Space]) -> tuple[np.n
         for space, own in zip(spaces, integrals[0].form.fields, strict=True)
     ]
     # An unknown outside its region is held at zero. Its column moves to its own row, which is dropped.
-    return np.where(np.concatenate(is_outside)[columns], columns, rows), columns
+    is_dropped = np.concatenate(is_outside)[columns]
+    return np.asarray(np.where(is_dropped, columns, rows)), columns
 
 
 def require_memory(mesh: Mesh, fields: Sequence[Field]) -> None:

@@ -137,7 +137,9 @@ class Statement:
                     yield Term(facets.from_inside(function), label, pairs, places, 2, inner)
 
     def _between_cells(self, mesh: Mesh, fields: Sequence[Field], selections: Selections) -> Iterator[Term]:
-        forms = self.between if isinstance(self.between, Mapping | None) else {...: self.between}
+        forms: Mapping[Any, WeakForm] | None = (
+            self.between if isinstance(self.between, Mapping | None) else {...: self.between}
+        )
         periodic = tuple(dict.fromkeys(Periodic.of(sides) for f in fields for sides in f.periodic))
         if not forms and any(f.periodic and not f.continuous for f in fields):
             raise InputError("Only terms between= can join the periodic sides of a discontinuous field.")

@@ -29,6 +29,7 @@ from jaxprec.fem.statement import Statement
 from jaxprec.frozen import Frozen
 from jaxprec.mesh import Mesh, SpaceTimeMesh, Where, topology
 from jaxprec.system import Args, At, System, as_fields
+from jaxprec.system.field import STAYS_REAL, Lacking
 
 StrongForm = Callable[[Any, At], Any]
 
@@ -115,6 +116,8 @@ class _Equation:
         if not isinstance(results, tuple | list) or len(results) != len(u):
             raise InputError(f"{self.label} must return a tuple of {len(u)} residuals, one for each field.")
         residuals, stated = zip(*map(self._checked, self.fields, results), strict=True)
+        if any(map(jnp.iscomplexobj, residuals)) and not jnp.iscomplexobj(u[0].val):
+            raise Lacking("complex", f"{self.label} is complex. {STAYS_REAL}")
         return jnp.concatenate(residuals), np.concatenate(stated)
 
     def tested(self, u: Sequence[Jet], v: Sequence[Jet], at: At) -> jax.Array:
@@ -128,9 +131,7 @@ class _Equation:
 
         hessians = [jet.hess for jet in u]
         products = [gradient[..., None] * at.normal for gradient in gradients]
-        changes = [
-            ((own + own.mT) / 2).astype(hess.dtype) for own, hess in zip(products, hessians, strict=True)
-        ]
+        changes = [(own + own.mT) / 2 for own in products]
         return jax.jvp(residuals, (hessians,), (changes,))[1]
 
     def between(self, u: Any, v: Any, at: At) -> jax.Array:

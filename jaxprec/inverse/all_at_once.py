@@ -32,9 +32,12 @@ def fitted(forward: ForwardModel, weights: np.ndarray) -> tuple[np.ndarray, np.n
         scales = penalty / abs(tangent).max(axis=1).toarray()
         shifted = (forward.at(weights + step).equations for step in STEP * np.eye(len(weights)))
         slopes = np.stack([own.residuals(values).ravel() - residuals for own in shifted], axis=1) / STEP
-        smoothing = SMOOTHING * 0.5**count * _differences(tangent, np.tile(equations.dofs.components, len(values)))
+        smoothing = (
+            SMOOTHING * 0.5**count * _differences(tangent, np.tile(equations.dofs.components, len(values)))
+        )
         rows = sp.block_array(
-            [[sampling, None], [smoothing, None], [tangent * scales[:, None], slopes * scales[:, None]]], format="csr"
+            [[sampling, None], [smoothing, None], [tangent * scales[:, None], slopes * scales[:, None]]],
+            format="csr",
         )
         misses = np.r_[sampling @ values.ravel() - observed, smoothing @ values.ravel(), scales * residuals]
         normal = rows.T @ rows

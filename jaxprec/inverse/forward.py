@@ -56,7 +56,12 @@ class ForwardModel:
         return cls(problem, march, parameters, observations, groups)
 
     def solve(
-        self, weights: np.ndarray, last: Trial | None, method: Method, state: State, guess: np.ndarray | None = None
+        self,
+        weights: np.ndarray,
+        last: Trial | None,
+        method: Method,
+        state: State,
+        guess: np.ndarray | None = None,
     ) -> Generator[Iterate, None, Trial]:
         """The trial for these weights, starting from the `last` one, or else from a `guess` of the values."""
         problem, march = self.at(weights), self.march
@@ -82,7 +87,11 @@ class ForwardModel:
 
     def guess(self, equations: Equations) -> np.ndarray:
         """The values (levels, N) that a first solve starts from."""
-        return np.tile(equations.history[-1], (len(equations.steps), 1)) if self.march else equations.system.guess()
+        return (
+            np.tile(equations.history[-1], (len(equations.steps), 1))
+            if self.march
+            else equations.system.guess()
+        )
 
     def limited(self, step: np.ndarray) -> np.ndarray:
         """A step in the weights, shortened until no positive unknown changes by more than a factor of e."""
@@ -136,7 +145,9 @@ class ForwardModel:
 
     def against_pde(self, trial: Trial) -> Trial:
         """With the residuals of the PDE's own solution, as nearly as higher degrees find that."""
-        method = Refine(march=self.march and March(self.march.times), aim=1e-5, ceiling=3e6, guess=trial.iterate.values)
+        method = Refine(
+            march=self.march and March(self.march.times), aim=1e-5, ceiling=3e6, guess=trial.iterate.values
+        )
         problem = restated(self.problem, trial.problem.system)
         answer = finish(method.run(problem, Iterate(np.zeros(0)), State()))
         assert isinstance(answer.field, Raised)

@@ -184,14 +184,21 @@ def factor(routine: Callable[..., SuperLU], matrix: sp.csc_array, **options: obj
         ) from error
 
 
+def zero_diagonal(A: sp.csr_array) -> np.ndarray:
+    """Which diagonal entries vanish but for rounding, as those of pure transport do."""
+    return abs(A.diagonal()) <= 1e-13 * (abs(A) @ np.ones(A.shape[0]))
+
+
 def suits_diagonal_pivots(A: sp.csr_array) -> bool:
     """Whether minimum degree will reach the rows with a zero diagonal only after it has filled in.
 
-    It does if they are the longer rows, as in Taylor-Hood flows. On a staggered grid they are the shorter
-    and come first, and the row exchanges that they force multiply the fill.
+    It does if they are clearly the longer rows, as in Taylor-Hood flows. On a staggered grid they are the
+    shorter and come first, and the row exchanges that they force multiply the fill.
     """
-    lengths, zero = np.diff(A.indptr), A.diagonal() == 0
-    return bool(zero.mean() < 0.01 or (zero.mean() < 0.5 and lengths[zero].mean() > lengths[~zero].mean()))
+    lengths, zero = np.diff(A.indptr), zero_diagonal(A)
+    return bool(
+        zero.mean() < 0.01 or (zero.mean() < 0.5 and lengths[zero].mean() > 1.2 * lengths[~zero].mean())
+    )
 
 
 def equilibration(A: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,7 @@ from jaxprec.functions import Interpolated, Pieces, Stack
 from jaxprec.functions.pieces import lagrange
 from jaxprec.marching.scan import Scan
 from jaxprec.marching.signals import Signals
-from jaxprec.marching.step_control import DEEPEST, Ladder, carried, defect_errors, extrapolated
+from jaxprec.marching.step_control import DEEPEST, Ladder, carried, defect_errors, extrapolated, lasting_share
 from jaxprec.marching.stepper import Attempt, Sizes
 from jaxprec.nonlinear.chord import Root
 
@@ -31,7 +31,9 @@ SLOWER = 3  # iterations more than with a fresh Jacobian, after which it is take
 FORCED = 12  # of the shortest steps in a row, after which the solution has no continuation
 GROWTH = 3  # of the steps' errors beyond their sum, from which the equations count as amplifying them
 HALVINGS = 5  # of all the steps, at most
+ROUNDED = 1e-7  # an error below which rounding is to blame, if shorter steps do not lower it
 
+AT_ROUNDING = "The equations amplify rounding errors to {:.1e}, so no steps can meet tol={:g}."
 AMPLIFIED = (
     "The equations amplify small errors, and shorter steps no longer help: their error is {:.1e}, which "
     "misses tol={:g}. The solution may be chaotic over this span."
@@ -57,10 +59,13 @@ class RungeKuttaMarch:
         return Scan(Signals.of(self.problem.system), self.times) if self.equations.reads_time else None
 
     def run(self, solver: Solver, state: State) -> Steps:
-        """Where the equations amplify the steps' errors, all steps are halved until the result settles."""
+        """Where the equations amplify the steps' errors, or the steps lose ripples, all are halved."""
         answer = yield from Run(self, solver, state, self.times, self.tol).completed()
-        if not (self.tol and state.get("is_amplified")):
+        has_ripples = self.tol and state.get("lost", 0) > self.tol / 2
+        if not (self.tol and (has_ripples or state.get("is_amplified"))):
             return answer
+        # What a halving gains, at first and at least. Ripples of different lengths add up as squares.
+        expected, slowest, power = (1.6, 1.3, 2) if has_ripples else (8.0, 2.0, 1)
         change = np.inf
         for count in range(HALVINGS):
             assert answer.pieces is not None
@@ -69,12 +74,22 @@ class RungeKuttaMarch:
             run = Run(self, solver, state.child(f"halved {count}"), ends, None)
             finer = yield from interim(run.completed())
             before, change = change, run.distance(answer)
-            gain = min(before / change, 2.0**self.scheme.stages) if count else 8.0
-            error = change / max(gain - 1, 1) if change < 0.1 else change
+            gain = min(before / change, 2.0**self.scheme.stages) if count else expected
+            error = change / (max(gain, slowest) ** power - 1) ** (1 / power) if change < 0.1 else change
             answer = finer.reporting(time_error=max(error, finer.report["time_error"]))
-            if error <= self.tol / 2 or (gain < 2 and count > 1):
+            if error <= self.tol * 0.5 ** (1 / power) or (gain < slowest and count > 1):
                 break
-        return replace(answer, failure=AMPLIFIED.format(error, self.tol) if error > 1.5 * self.tol else None)
+        return judged(answer, self.tol)
+
+
+def judged(answer: Iterate, tol: float | None) -> Iterate:
+    """With a failure if its steps miss `tol`. Where only rounding is left, that draws a warning instead."""
+    error = answer.report.get("time_error")
+    if not (tol and error and error > 1.5 * tol):
+        return answer
+    if error < ROUNDED:
+        return replace(answer, warnings=(*answer.warnings, AT_ROUNDING.format(error, tol)))
+    return replace(answer, failure=answer.failure or AMPLIFIED.format(error, tol))
 
 
 @dataclass
@@ -172,6 +187,8 @@ class Run:
         self._accept(attempt, start, solved, errors * (excess <= 1 and not is_short), end)
         if self.tol and not is_short:
             self._carry(attempt, np.r_[start, solved.values], worst)
+            share = lasting_share(attempt.inverse, worst, self.times[-1] - stages.start)
+            state["lost"] = state.get("lost", 0.0) + share * float(errors.max())
         if self.tol and stages.length > 0.99 * self.span / 2**ladder.rung:
             ladder = ladder.after_step(self.scheme, excess, (end - self.times[0]) / self.span)
         state["ladder"] = asdict(ladder)
@@ -187,7 +204,9 @@ class Run:
             pieces=Pieces(np.array(state["breaks"]), self.scheme.knots),
         ).reporting(
             time_steps=len(state["breaks"]) - 1,
-            time_error=float(np.max(state["largest"] / 2 + state["drift"] / 2)),
+            time_error=float(
+                np.max(state["largest"] / 2 + np.maximum(state["drift"] / 2, state.get("lost", 0)))
+            ),
         )
 
     def distance(self, coarser: Iterate) -> float:

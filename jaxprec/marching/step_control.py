@@ -51,6 +51,25 @@ def defect_errors(
     return inverse.solver(inverse.real, defects.T).T
 
 
+def lasting_share(inverse: StageInverse, error: np.ndarray, remaining: float) -> float:
+    """The share of an `error` (N,) inside a step that stays, if the equations do not damp it in time.
+
+    A weak ripple that the step does not resolve has a small error, and yet the scheme wipes it out. Its
+    frequency shows in how much of it an implicit step keeps.
+    """
+    stages, matrices = inverse.stages, inverse.tangent.matrices
+    if not stages.scheme.damps or len(matrices) != 2:
+        return 0.0
+    free = error * ~inverse.tangent.is_held
+    stiffness, inertia = (free @ (matrix @ free) for matrix in matrices)
+    if not abs(stiffness) * remaining < abs(inertia):
+        return 0.0
+    kept = inverse.solver(inverse.real, inverse.shift / stages.length * (matrices[1] @ free))
+    phase = inverse.shift * np.sqrt(max(inertia / (kept @ (matrices[1] @ kept)) - 1, 0))
+    inside = np.clip(stages.scheme.inside * phase ** (stages.scheme.stages + 1), 1e-30, 1)
+    return min(stages.scheme.drift(inside) / inside, 1.0)
+
+
 def carried(
     equations: Semidiscrete, inverse: StageInverse, levels: np.ndarray, errors: np.ndarray
 ) -> np.ndarray:

@@ -81,7 +81,7 @@ CASES = [
             paper.march(1, 50, 10, paper.train(1e-1, 2000), first=40_000),
             paper.mlp([4, 4], paper.LARGE, 2),
         ),
-        tuned=Recipe(partial(periodic, 1, 32, 0.03, 2, "quad"), march(1, 1e-2), period=1),
+        tuned=Recipe(partial(periodic, 1, 32, 0.03, 2, "quad"), march(1, 1e-2, jp.Direct()), period=1),
         quick=Recipe(
             partial(periodic, 1, 24, 0.3),
             stepwise(1, 20, 1e-2, 30, "euler"),

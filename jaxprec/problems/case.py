@@ -78,9 +78,9 @@ def local(system: Callable[[], jp.System], tol: float) -> Recipe:
     return Recipe(system, jp.Auto(tol, refine=False), lambda seed: jp.LocalMLPs())
 
 
-def march(end: float, tol: float) -> jp.March:
-    """The default method, with values kept at every tenth of the span."""
-    return jp.March(np.linspace(0, end, 11), tol=tol)
+def march(end: float, tol: float, inner: Methods | None = None) -> jp.March:
+    """Steps that choose themselves, with values kept at every tenth of the span."""
+    return jp.March(np.linspace(0, end, 11), inner, tol=tol)
 
 
 def linearised(

@@ -107,7 +107,7 @@ CASES = [
             paper.march(1, 1, 250, paper.train(1e-4, 15_000), first=15_000),
             paper.mlp([2 * np.pi], paper.LARGE),
         ),
-        tuned=Recipe(partial(flame, 1152, 4), march(1, 1e-9)),
+        tuned=Recipe(partial(flame, 384, 12), march(1, 1e-9, jp.Direct())),
         quick=Recipe(
             partial(flame, 128, 6),
             linearised(np.linspace(0, 1, 251), jp.Refit()),

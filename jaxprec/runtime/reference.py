@@ -63,7 +63,12 @@ class Judge:
         for k, args in enumerate(self._args(network)):
             with self._clock.phase("estimating"), jax.enable_x64(True):
                 if k not in self._references:
-                    self._references[k] = self._new(system.at(**args) if args else system)
+                    guess = (
+                        None
+                        if system.ranges or system.is_linear or system.is_time_dependent
+                        else network.level_values
+                    )
+                    self._references[k] = self._new(system.at(**args) if args else system, guess)
                 found.append(self._references[k].errors(network.at(**args) if system.ranges else network))
             if found[-1] is None:
                 report = (
@@ -111,10 +116,12 @@ class Reference:
         clock: Clock,
         as_solution: Callable[[Iterate, System], Solution],
         system: System,
+        guess: np.ndarray | None = None,
     ) -> None:
+        """A steady nonlinear system starts from the `guess`, and so finds the network's solution."""
         self._system, self._as_solution = system, as_solution
         problem = replace(problem, context=replace(problem.context, clock=clock))
-        method = Refine(march=march and March(march.times), aim=1e-9, ceiling=3e6)
+        method = Refine(march=march and March(march.times), aim=1e-9, ceiling=3e6, guess=guess)
         method = replace(method, resolves=replace(method, refines=True).divides(system))
         self._steps = method.run(degrees.restated(problem, system), Iterate(np.zeros(0)), State())
         self._solution: Solution | None = None

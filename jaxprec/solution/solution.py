@@ -28,6 +28,7 @@ from jaxprec.solution.contents import Contents
 from jaxprec.solution.laws import Law
 from jaxprec.system import System
 from jaxprec.system.data import mesh_data
+from jaxprec.system.field import REGIONS
 from jaxprec.system.source import Source
 from jaxprec.typing import Numbers, Points, PyTree
 
@@ -311,4 +312,5 @@ class Solution(Contents, Source):
                 f", {self.report.time_steps or len(times) - 1} steps from t = {times[0]:g} to {times[-1]:g}"
             )
         lines = [f"Solution of {', '.join(self.fields)} in {self.dofs.dim}D{span}", self.report]
-        return "\n".join(map(str, lines + [f"{name:<16} {value}" for name, value in self.args.items()]))
+        lines += [f"{name:<16} {value}" for name, value in self.args.items() if not name.startswith(REGIONS)]
+        return "\n".join(map(str, lines))

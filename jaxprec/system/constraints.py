@@ -138,7 +138,7 @@ class Constraints:
                 if all(own.is_plain for own in periodic):
                     pairs.append(np.stack(ends, axis=-1).reshape(-1, 2))
                 else:
-                    twisted.append((*ends, _matrix(field, sides, space.points.shape[1])))
+                    twisted.append((ends[0], ends[1], _matrix(field, sides, space.points.shape[1])))
         prescribed += outside
 
         fixed = np.zeros(size + 1, bool)
@@ -149,12 +149,13 @@ class Constraints:
         original = _representatives(np.concatenate(pairs), fixed)
         images = np.flatnonzero((original != np.arange(size)) & ~fixed)
         row_of = np.where(fixed[original], size, original)
-        plain = cls(prescribed, row_of, images, original[images], *[np.zeros(0)] * 3).coupled(rows, columns)
+        empty = np.zeros(0)
+        plain = cls(prescribed, row_of, images, original[images], empty, empty, empty).coupled(rows, columns)
         if not twisted:
             return plain
         T = eye_array(size, format="csr")
-        for sides in twisted:
-            T = projection(*sides, fixed) @ T
+        for first, second, matrix in twisted:
+            T = projection(first, second, matrix, fixed) @ T
         return plain.twisted(T)
 
     def twisted(self, T: csr_array) -> Constraints:

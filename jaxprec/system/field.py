@@ -19,6 +19,7 @@ from jaxprec.typing import PyTree
 Values = dict[str, PyTree]
 """The system's args as compiled code takes them: functions of the point, and pytrees of arrays and data."""
 
+REGIONS = "regions: "  # how the names of the args begin that the library adds, to tell regions apart
 
 STAYS_REAL = (
     "Only fem.system takes complex problems, and one that it built as real stays so: give it a complex "
@@ -158,7 +159,7 @@ class At:
 
 def regions_key(names: tuple[Any, ...]) -> str:
     """The name of the arg that tells each cell which of these regions it is in."""
-    return f"regions {list(names)}"
+    return REGIONS + str(list(names))
 
 
 Value = Any | Callable[[At], Any]

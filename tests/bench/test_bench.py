@@ -158,7 +158,7 @@ def test_the_manual_has_the_figures_of_the_committed_results():
     assert printed == stored
     marked = {row[0] for row in table if row[-1] == "not comparable"}
     assert marked == {"burgers1d-c", "ns2d-c", "ns2d-cg", "ns2d-lt", "wave2d-cg (stand-in)"}
-    assert stored["heat2d-vc"]["times better on PINNacle"] == f"{3.11e-2 / 7.01e-3:.1f}"
+    assert stored["heat2d-vc"]["times better on PINNacle"] == f"{3.11e-2 / 7.33e-3:.1f}"
 
     headlines = list(rows_of_cases((root / "README.md").read_text(encoding="utf-8")))
     for name, _, *figures in map(dict.values, headlines):

@@ -84,23 +84,33 @@ def test_what_a_history_cannot_take_is_refused(bar, march, net, message):
         jp.solve(bar, march, net=net)
 
 
-def rubber(stretch, cells):
+def rubber(held):
     def form(u, v, at):
         F = jnp.eye(2) + u.grad
         volume = F[0, 0] * F[1, 1] - F[0, 1] * F[1, 0]
         cofactors = jnp.array([[F[1, 1], -F[1, 0]], [-F[0, 1], F[0, 0]]])
         return jnp.vdot(v.grad, F + (50 * jnp.log(volume) - 1) * cofactors / volume)
 
-    held = {"left": (0.0, None), "bottom": (None, 0.0), "right": (4 * stretch, None)}
-    return fem.system(
-        jp.Mesh.box([0, 0], [4, 1], cells), fem.Field("u", shape=(2,), degree=2, dirichlet=held), form
-    )
+    u = fem.Field("u", shape=(2,), degree=2, dirichlet=held)
+    return fem.system(jp.Mesh.box([0, 0], [4, 1], [12, 3]), u, form)
 
 
-@pytest.mark.parametrize("stretch", [0.5, 4.0])
-def test_a_rubber_strip_is_stretched_in_one_call(stretch):
-    width = 1 + jp.solve(rubber(stretch, [8, 2]), jp.Direct())([2.0, 1.0])[1]
-    assert width**2 - 1 + 50 * np.log((1 + stretch) * width) == pytest.approx(0, abs=1e-6)
+def test_a_free_rubber_strip_narrows_as_its_law_says():
+    strip = rubber({"left": (0.0, None), "bottom": (None, 0.0), "right": (2.0, None)})
+    width = 1 + jp.solve(strip, jp.Direct())([2.0, 1.0])[1]
+    assert width**2 - 1 + 50 * np.log(1.5 * width) == pytest.approx(0, abs=1e-6)
+
+
+def test_a_gripped_strip_is_stretched_in_one_call_where_newtons_method_diverges():
+    def gripped(pull):
+        return rubber({"left": 0.0, "right": (pull, 0.0)})
+
+    with pytest.raises(jp.DivergenceError):
+        jp.solve(gripped(2.0), jp.Newton(100, jp.Direct(), damping=None))
+    by_hand = None
+    for pull in np.linspace(0.25, 2, 8):
+        by_hand = jp.solve(gripped(pull), jp.Newton(20, jp.Direct()), start=by_hand)
+    np.testing.assert_allclose(jp.solve(gripped(2.0), jp.Direct()).values, by_hand.values, atol=1e-7)
 
 
 def test_a_load_with_no_solution_says_how_far_it_came():

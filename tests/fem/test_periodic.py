@@ -95,3 +95,14 @@ def test_bad_sides_are_named(settings, message):
             fem.Field("u", **settings),
             lambda u, v, at: jnp.vdot(u.val, v.val),
         )
+
+
+def test_a_march_counts_the_ripples_that_its_steps_wipe_out():
+    """Where periodic data have a kink, Schrödinger's equation sends out weak and ever faster waves."""
+    u = fem.Field("u", degree=6, periodic=[("left", "right")], initial=lambda at: 2 / jnp.cosh(at.x[0]) + 0j)
+    system = fem.system(jp.Mesh.box(-5, 5, 50), u, lambda u, v, at: u.dt * v.val + 0.5j * u.grad @ v.grad)
+    x, k = np.linspace(-5, 5, 4096, endpoint=False), 2 * np.pi * np.fft.fftfreq(4096, 10 / 4096)
+    truth = np.fft.ifft(np.fft.fft(2 / np.cosh(x)) * np.exp(-0.75j * k**2))
+    solution = jp.solve(system, jp.March([0, 1.5], jp.Direct(), tol=1e-4))
+    error = np.linalg.norm(solution(np.c_[x, 1.5 + 0 * x])[:, 0] - truth) / np.linalg.norm(truth)
+    assert error < min(1e-4, 3 * solution.report.time_error)

@@ -71,7 +71,7 @@ def test_a_constant_may_be_traced():
         (lambda: fem.heat([[1, 2], [2, 1]]), "positive definite"),
         (lambda: fem.heat([1, 2]), "positive definite"),
         (lambda: fem.heat(np.nan), "conductivity must be"),
-        (lambda: fem.heat({"steel": 1}), "name of an arg"),
+        (lambda: fem.heat({"steel": {1, 2}}), "name of an arg"),
         (lambda: fem.heat(1, capacity=0), "None for a steady"),
         (lambda: fem.navier_stokes(0), "viscosity must be positive"),
     ],

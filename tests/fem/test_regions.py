@@ -56,7 +56,9 @@ def test_an_arg_by_region_is_replaced_and_differentiated():
     slope = jax.grad(lambda k: solve({"k": {"steel": k, "wood": 1.0}})(np.array([0.5, 0.3]))[0])(3.0)
     assert slope == pytest.approx(-1 / 16, rel=1e-4)
     matrix = jax.jit(lambda k: fem.assemble(wall(), u, fem.heat({"steel": k, ...: 1.0}))[0].todense())(3.0)
-    np.testing.assert_allclose(matrix, to_scipy(system.at(k={"steel": 3.0, ...: 1.0}).matrix).toarray(), atol=1e-5)
+    np.testing.assert_allclose(
+        matrix, to_scipy(system.at(k={"steel": 3.0, ...: 1.0}).matrix).toarray(), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -171,4 +173,6 @@ def test_values_at_the_nodes_start_a_march(is_grid):
     else:
         field = fem.Field("c", initial=jp.PerNode(noise))
         system = fem.system(jp.Mesh.box(0, 1, 5), field, lambda u, v, at: (u.dt + u.val) * v.val)
-    np.testing.assert_allclose(jp.solve(system, jp.March([0, 1], jp.Direct(), tol=1e-6)).values[-1], noise / np.e, atol=1e-5)
+    np.testing.assert_allclose(
+        jp.solve(system, jp.March([0, 1], jp.Direct(), tol=1e-6)).values[-1], noise / np.e, atol=1e-5
+    )

@@ -109,3 +109,16 @@ def test_a_network_trains_on_its_own_second_derivatives():
 def test_an_unusable_form_is_named(mesh, form, on, message):
     with pytest.raises(jp.InputError, match=message):
         fem.strong(mesh, fem.Field("u", dirichlet=dict.fromkeys(["left", "top", "bottom"], 0.0)), form, on=on)
+
+
+def test_a_flow_on_a_grid_is_sent_to_the_mesh():
+    fields = [
+        fdm.Field("u", shape=(2,), dirichlet={"boundary": 0.0}),
+        fdm.Field("p", dirichlet={"right": 0.0}),
+    ]
+    with pytest.raises(jp.InputError, match=r"field 'p' at \[0.0, 0.0\].*fem.strong"):
+        fdm.system(
+            jp.Grid.box([0, 0], [1, 1], 4),
+            fields,
+            lambda f, at: (f[1].grad - f[0].laplacian, jnp.trace(f[0].grad)),
+        )

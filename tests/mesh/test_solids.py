@@ -56,11 +56,8 @@ def bent(x):
 @pytest.mark.parametrize(
     "name",
     [
-        *(
-            f"{kind}{suffix}"
-            for kind in ("straight", "serendipity")
-            for suffix in (".msh", ".inp", ".vtk", ".bdf", ".med")
-        ),
+        *(f"straight{suffix}" for suffix in (".msh", ".inp", ".vtk", ".bdf", ".med")),
+        *(f"serendipity{suffix}" for suffix in (".msh", ".inp", ".med")),
         "full.msh",
     ],
 )
@@ -76,6 +73,13 @@ def test_mixed_solids_keep_their_parts_and_pass_the_patch_test(written, name):
         solution.integrate(lambda u, at: 1.0, on=part) for part in parts[: 2 + (not name.endswith(".inp"))]
     ]
     np.testing.assert_allclose(sizes, [1.5, 1, 1.5][: len(sizes)], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "message"), [("serendipity.vtk", "damaged"), ("serendipity.bdf", "fold")])
+def test_the_curved_pyramids_that_gmsh_miswrites_are_refused(written, name, message):
+    """In VTK it gives 13 nodes the type of 5, and in Nastran it lists them in its own order."""
+    with pytest.raises(jp.InputError, match=message):
+        jp.Mesh.read(written / name)
 
 
 def test_a_wedge_from_arrays_keeps_its_data_and_its_quadrilateral():

@@ -108,6 +108,9 @@ def test_a_small_seed_of_an_instability_is_followed():
     )
     solution = jp.solve(system, jp.March(TENTHS, jp.Direct(), tol=1e-5))
     assert solution([0.5, 1.0])[0] == pytest.approx(1, abs=1e-5)
-    with pytest.raises(jp.DivergenceError, match="amplify small errors") as caught, jax.enable_x64(True):
-        jp.solve(system, jp.March(TENTHS, jp.Direct(), tol=1e-12))
-    assert caught.value.solution.report.time_error > 1e-12
+    with pytest.warns(RuntimeWarning, match="amplify rounding errors"):
+        assert jp.solve(system, jp.March(TENTHS, jp.Direct(), tol=1e-12)).report.time_error > 1e-12
+    seedless = fem.Field("u", initial=lambda at: jnp.sin(2 * np.pi * at.x[0]), dirichlet={"boundary": 0.0})
+    with pytest.raises(jp.DivergenceError, match="amplify small errors") as caught:
+        jp.solve(fem.system(jp.Mesh.box(0, 1, 8), seedless, form), jp.March([0, 1.5], jp.Direct(), tol=1e-10))
+    assert caught.value.solution.report.time_error > 1e-7

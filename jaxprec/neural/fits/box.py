@@ -95,17 +95,18 @@ def train(layers: Layers, batches: Batches, steps: int) -> Layers:
     return [*hidden, (kernel * spread, bias * spread + mean)]
 
 
-def halved(box: Boxes, layers: Layers, x: np.ndarray) -> list[tuple[Boxes, Layers]]:
-    """The halves of a box that hold any of its points `x`, each with the same function as the whole.
-
-    The cut crosses the axis along which that function bends most.
-    """
-    z = box.local(x[:: 1 + len(x) // 500])
+def bends(layers: Layers, z: np.ndarray) -> np.ndarray:
+    """How much the MLP bends along each axis, at some local points."""
     middle = forward(layers, z)
-    bends = [forward(layers, z - h) - 2 * middle + forward(layers, z + h) for h in np.eye(z.shape[1]) / 20]
+    changes = [forward(layers, z - h) - 2 * middle + forward(layers, z + h) for h in np.eye(z.shape[1]) / 20]
+    return np.linalg.norm(changes, axis=1)
+
+
+def halved(box: Boxes, layers: Layers, x: np.ndarray, axis: int) -> list[tuple[Boxes, Layers]]:
+    """The halves of a box that hold any of its points `x`, each with the same function as the whole."""
     (kernel, bias), *rest = layers
     return [
         (half, [(kernel * (half.radii / box.radii)[:, None], bias + box.local(half.centres) @ kernel), *rest])
-        for half in box.halves(int(np.linalg.norm(bends, axis=1).argmax()))
+        for half in box.halves(axis)
         if half.holds(x).any()
     ]

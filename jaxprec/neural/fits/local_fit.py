@@ -13,7 +13,7 @@ from jaxprec.neural.fits.box_errors import BoxErrors
 from jaxprec.neural.fits.fit import Fit, Memory
 from jaxprec.neural.nets import LocalModel, Model
 from jaxprec.neural.nets.boxes import Boxes
-from jaxprec.neural.nets.local_mlps import Layers, of_box, stacked
+from jaxprec.neural.nets.local_mlps import Layers, forward, of_box, stacked
 from jaxprec.neural.objectives.samples import Sample
 from jaxprec.neural.objectives.target import Target
 from jaxprec.system import System
@@ -24,6 +24,7 @@ TEST = 300  # the other points on which a box is judged, or more if there are un
 LIFE = 150  # the steps within which a box should meet its share of the tolerance, or be halved
 RATE = 1.3  # a box's error falls about as this power of its steps
 OUTLIER = 10  # a node that is missed by this many times the mean joins the random points
+LOST = 0.3  # of the spread of its target: a miss at which an MLP has not yet found its shape
 SPARSEST = 0.25  # a box with fewer unknowns for each weight is not halved
 
 
@@ -105,13 +106,32 @@ class LocalFit(Fit):
         return not self.net.subdomains and len(self._nodes_in(box)) > SPARSEST * self.weights
 
     def _children(self, k: int, is_hopeless: bool) -> list[tuple[Boxes, Layers]]:
-        """The halves of box k, or the box itself."""
+        """The halves of box k, across the axis along which the function bends most, or the box itself."""
         box = self.net.boxes[k]
         layers = of_box(self.net.layers, k)
         if not (is_hopeless and self._can_halve(box)):
             return [(box, layers)]
-        pool = self.model.inputs.undo(self._sample(box, POOL * self.weights).points)
-        return one_box.halved(box, layers, np.concatenate([self._nodes_in(box), pool[box.holds(pool)]]))
+        sample = self._sample(box, POOL * self.weights)
+        pool = self.model.inputs.undo(sample.points)
+        x = np.concatenate([self._nodes_in(box), pool[box.holds(pool)]])
+        bends = self._bends_of_target(box, layers, sample)
+        if bends is None:
+            bends = one_box.bends(layers, box.local(x[:: 1 + len(x) // 500]))
+        return one_box.halved(box, layers, x, int(bends.argmax()))
+
+    def _bends_of_target(self, box: Boxes, layers: Layers, sample: Sample) -> np.ndarray | None:
+        """How much the target's slope varies along each axis, if the box's MLP is too far off to tell."""
+        interpolant, values = self.problem.system.interpolant, self.target.values[0]
+        if interpolant is None or len(sample.points) < 2:
+            return None
+        offset, factor = self.model.affine(sample.points, np.full(len(sample.points), box.components))
+        wanted = sample.stencil @ values
+        misses = offset + factor * forward(layers, box.local(self.model.inputs.undo(sample.points))) - wanted
+        if misses.std() <= LOST * wanted.std():
+            return None
+        unknowns, shares = interpolant.jet_stencils(*interpolant.drawn_in(sample.points))[box.components]
+        slopes = np.einsum("pk,pki->pi", values[unknowns], shares[..., 1:])
+        return slopes.std(axis=0) * np.ptp(sample.points, axis=0)
 
     def _job(
         self, boxes: Boxes, k: int, layers: Layers, is_new: bool, goal: float, steps: int
