@@ -1,6 +1,5 @@
 """Marches whose data switch or have pulses, whose spans are long, or whose equations amplify errors."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
