@@ -16,7 +16,7 @@ from jaxprec.adapt.rounds import Outcome, Rounds, Settings
 from jaxprec.core import Iterate, Problem, State, Stop
 from jaxprec.equations.stages import Semidiscrete
 from jaxprec.errors import JaxprecError
-from jaxprec.linalg.exact import zero_diagonal
+from jaxprec.linalg.saddle import zero_diagonal
 from jaxprec.linalg.solver import Inverse, LinearSolver
 from jaxprec.typing import PyTree
 

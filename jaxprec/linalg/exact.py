@@ -1,6 +1,5 @@
 """SuperLU's factors on the host, and the exact solve made of them."""
 
-import contextlib
 import dataclasses
 import re
 from collections.abc import Callable
@@ -12,18 +11,14 @@ from scipy.sparse.linalg import SuperLU, splu
 
 from jaxprec import memory
 from jaxprec.errors import InputError, SingularError, TooLargeError
-from jaxprec.linalg import singular
+from jaxprec.linalg import saddle, singular
 from jaxprec.linalg.matrices import MatrixLike, entry_rows, to_scipy
 from jaxprec.linalg.quality import HostSolve
 from jaxprec.linalg.refactor import Pattern, Refactored
 from jaxprec.typing import Numbers
 
-# Tried in turn. Minimum degree with diagonal pivots has about half the fill of SuperLU's defaults on
-# discretised PDEs; partial pivoting is for the matrices on which that proves unstable.
-SETTINGS: tuple[dict[str, object], ...] = (
-    {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 1e-6},
-    {"permc_spec": "COLAMD", "diag_pivot_thresh": 1.0},
-)
+DELAYED = "delayed"  # as a `permc_spec`, the order of `saddle.delayed_order`
+PIVOTING = {"permc_spec": "COLAMD", "diag_pivot_thresh": 1.0}  # for where diagonal pivots prove unstable
 # Relaxed supernodes follow the elimination tree of AᵀA, which does not suit minimum degree on A + Aᵀ.
 SUPERNODES = {"relax": 1, "panel_size": 4}
 
@@ -32,7 +27,7 @@ SUPERNODES = {"relax": 1, "panel_size": 4}
 class ScaledFactors:
     """Exact or incomplete factors of diag(rows) A diag(columns)."""
 
-    superlu: SuperLU
+    superlu: saddle.HostLU
     rows: np.ndarray
     columns: np.ndarray
 
@@ -51,50 +46,7 @@ class ScaledFactors:
         return (self.superlu.solve((b.T * self.columns).T, "T").T * self.rows).T
 
 
-@dataclasses.dataclass(frozen=True)
-class Regularised:
-    """Factors of a matrix whose zero diagonal was made slightly nonzero, with a step of refinement.
-
-    A saddle-point matrix is then quasi-definite, and needs no row exchanges in any order (Vanderbei 1995).
-    At a high degree those would multiply the fill.
-    """
-
-    matrix: sp.csr_array
-    factors: ScaledFactors
-
-    @classmethod
-    def of(cls, A: sp.csr_array) -> "Regularised | None":
-        """None unless they recover a given solution, as they do not if A is singular."""
-        rows, columns = equilibration(A)
-        matrix = scaled(A, rows, columns)
-        diagonal = matrix.diagonal()
-        schur = matrix.multiply(matrix.T) @ (1 / np.where(diagonal == 0, np.inf, diagonal))
-        if not (schur + abs(diagonal)).all():
-            return None
-        memory.require_factors(A)
-        matrix = matrix - sp.diags_array(1e-9 * schur * (diagonal == 0))
-        with contextlib.suppress(SingularError), np.errstate(all="ignore"):
-            superlu = factor(splu, matrix.tocsc(), **SETTINGS[0] | {"diag_pivot_thresh": 0.0}, **SUPERNODES)
-            factors = cls(A, ScaledFactors(superlu, rows, columns))
-            given = np.random.default_rng(0).standard_normal(len(rows))
-            if abs(factors.solve(A @ (columns * given)) / columns - given).max() < 1e-6:
-                return factors
-        return None
-
-    @property
-    def nnz(self) -> int:
-        return self.factors.nnz
-
-    def solve(self, b: np.ndarray) -> np.ndarray:
-        x = self.factors.solve(b)
-        return x + self.factors.solve(b - self.matrix @ x)
-
-    def solve_transposed(self, b: np.ndarray) -> np.ndarray:
-        x = self.factors.solve_transposed(b)
-        return x + self.factors.solve_transposed(b - self.matrix.T @ x)
-
-
-Host = TypeVar("Host", ScaledFactors, Refactored, Regularised)
+Host = TypeVar("Host", ScaledFactors, Refactored)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +72,7 @@ class LU(Generic[Host]):
     def refactored(self, A: sp.csr_array) -> "LU[Any] | None":
         """The factors of A with these pivots and on this pattern, if they are as exact as new ones."""
         A = to_scipy(A)
-        factors = None if isinstance(self.factors, Regularised) else Refactored.of(self.factors.pattern, A)
+        factors = Refactored.of(self.factors.pattern, A)
         if factors is None:
             return None
         try:
@@ -132,11 +84,10 @@ class LU(Generic[Host]):
         return LU(A, factors) if is_exact else None
 
 
-def lu(A: MatrixLike) -> LU[Any]:
+def lu(A: MatrixLike) -> LU[ScaledFactors]:
     """The exact factorisation of a square matrix. Raises `SingularError` if it has no inverse."""
     matrix = factorable(A)
-    regularised = None if suits_diagonal_pivots(matrix) else Regularised.of(matrix)
-    return LU(matrix, regularised) if regularised else LU(matrix, exact_factors(matrix))
+    return LU(matrix, exact_factors(matrix))
 
 
 def factorable(A: MatrixLike) -> sp.csr_array:
@@ -151,11 +102,13 @@ def exact_factors(A: sp.csr_array) -> ScaledFactors:
     memory.require_factors(A)
     rows, columns = equilibration(A)
     matrix = scaled(A, rows, columns).tocsc()
-    for settings in SETTINGS if suits_diagonal_pivots(A) else SETTINGS[1:]:
+    ordering = diagonal_ordering(A)
+    attempts = [{"permc_spec": ordering, "diag_pivot_thresh": 1e-6}] if ordering else []
+    for settings in [*attempts, PIVOTING]:
         try:
             superlu = factor(splu, matrix, **settings, **SUPERNODES)
         except SingularError:
-            if settings is SETTINGS[-1]:
+            if settings is PIVOTING:
                 raise
             continue
         if _is_exact(matrix, superlu.solve):
@@ -170,8 +123,12 @@ def _is_exact(A: sp.sparray, solve: HostSolve) -> bool:
     return bool(np.abs(A @ x - probe).max() <= 1e-11 * (abs(A) @ np.abs(x)).max())
 
 
-def factor(routine: Callable[..., SuperLU], matrix: sp.csc_array, **options: object) -> SuperLU:
+def factor(routine: Callable[..., SuperLU], matrix: sp.csc_array, **options: object) -> saddle.HostLU:
     """SciPy's `splu` or `spilu`, which raise one type both for a zero pivot and for a failed allocation."""
+    if options.get("permc_spec") == DELAYED:
+        order = saddle.delayed_order(matrix)
+        superlu = factor(routine, matrix[order][:, order], **options | {"permc_spec": "NATURAL"})
+        return saddle.Reordered(superlu, order)
     try:
         return routine(matrix, **options)
     except (RuntimeError, MemoryError, SystemError) as error:  # the last if its count of bytes overflows
@@ -184,21 +141,16 @@ def factor(routine: Callable[..., SuperLU], matrix: sp.csc_array, **options: obj
         ) from error
 
 
-def zero_diagonal(A: sp.csr_array) -> np.ndarray:
-    """Which diagonal entries vanish but for rounding, as those of pure transport do."""
-    return abs(A.diagonal()) <= 1e-13 * (abs(A) @ np.ones(A.shape[0]))
+def diagonal_ordering(A: sp.csr_array) -> str | None:
+    """The `permc_spec` with which the pivots can stay on the diagonal, if any. Row exchanges add much fill.
 
-
-def suits_diagonal_pivots(A: sp.csr_array) -> bool:
-    """Whether minimum degree will reach the rows with a zero diagonal only after it has filled in.
-
-    It does if they are clearly the longer rows, as in Taylor-Hood flows. On a staggered grid they are the
-    shorter and come first, and the row exchanges that they force multiply the fill.
+    Minimum degree reaches rows with a zero diagonal only after it has filled in, if they are clearly the
+    longer ones, as in Taylor-Hood flows of a low degree. Otherwise they must be made to wait.
     """
-    lengths, zero = np.diff(A.indptr), zero_diagonal(A)
-    return bool(
-        zero.mean() < 0.01 or (zero.mean() < 0.5 and lengths[zero].mean() > 1.2 * lengths[~zero].mean())
-    )
+    lengths, zero = np.diff(A.indptr), saddle.zero_diagonal(A)
+    if zero.mean() < 0.01 or (zero.mean() < 0.5 and lengths[zero].mean() > 1.2 * lengths[~zero].mean()):
+        return "MMD_AT_PLUS_A"
+    return DELAYED if zero.mean() < 0.5 and saddle.constraints(A)[zero].all() else None
 
 
 def equilibration(A: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:

@@ -262,9 +262,9 @@ def _options(
 ) -> dict[str, object]:
     """`spilu`'s arguments: the caller's where given."""
     supernodes = {} if ordering else exact.SUPERNODES
-    ordering = ordering or ("MMD_AT_PLUS_A" if exact.suits_diagonal_pivots(A) else "COLAMD")
+    ordering = ordering or exact.diagonal_ordering(A) or "COLAMD"
     if threshold is None:
-        threshold = 0.0 if ordering == "MMD_AT_PLUS_A" else 0.1
+        threshold = 0.0 if ordering in ("MMD_AT_PLUS_A", exact.DELAYED) else 0.1
     if fill is not None and fill * A.nnz >= 2**31:
         raise TooLargeError(
             f"fill_factor={fill:g} times the matrix's {A.nnz} entries overflows SuperLU's 32-bit sizes. "

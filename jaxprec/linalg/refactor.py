@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import SuperLU
 
 from jaxprec import native
 from jaxprec.linalg.arrays import untouched
 from jaxprec.linalg.factors import Factors, inverse_order
+from jaxprec.linalg.saddle import HostLU
 from jaxprec.typing import Numbers
 
 
@@ -26,8 +26,8 @@ class Pattern:
     columns: Numbers
 
     @classmethod
-    def of(cls, superlu: SuperLU) -> "Pattern":
-        L, U, diagonal = superlu.L, superlu.U, np.arange(superlu.shape[0])
+    def of(cls, superlu: HostLU) -> "Pattern":
+        L, U, diagonal = superlu.L, superlu.U, np.arange(len(superlu.perm_c))
         if (L.indices[L.indptr[:-1]] != diagonal).any() or (U.indices[U.indptr[1:] - 1] != diagonal).any():
             L, U = L.sorted_indices(), U.sorted_indices()
         orders = (inverse_order(order).astype(np.int32) for order in (superlu.perm_r, superlu.perm_c))

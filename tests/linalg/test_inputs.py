@@ -179,3 +179,23 @@ def test_jacobi_and_identity(assert_close):
     assert_close(jax.jit(lambda A: jp.jacobi(A).T.solve(B))(repeats_and_padding()), B / L.diagonal())
     assert_close(jax.jit(lambda A: jp.jacobi(A).solve(B))(BCSR.fromdense(L)), B / L.diagonal())
     assert_close(linalg.identity(L).solve(B), B)
+
+
+def test_a_flow_on_a_sharply_graded_mesh_is_factored_without_row_exchanges():
+    axis = np.r_[0, np.geomspace(1e-4, 1, 9)]
+    fields = [
+        jp.fem.Field("u", shape=(2,), degree=4, dirichlet={"boundary": 0.0}),
+        jp.fem.Field("p", degree=3, pin=((0, 0), 0.0)),
+    ]
+    system = jp.fem.system(jp.Mesh.from_grid(jp.Grid(axis, axis)), fields, jp.fem.navier_stokes(0.01))
+    with jax.enable_x64(True):
+        A = linalg.to_scipy(system.jacobian(np.random.default_rng(0).random(system.size)))
+    factors, pivoted = linalg.lu(A), splu(A.tocsc())
+    assert factors.nnz < pivoted.nnz / 2
+    x = np.ones(system.size)
+    np.testing.assert_allclose(factors.solve(A @ x), x, rtol=1e-5)
+    np.testing.assert_allclose(factors.solve(A.T @ x, transposed=True), x, rtol=1e-5)
+    with jax.enable_x64(True):
+        P = jp.ilu(A, drop_tol=0).update(2 * A)
+        assert P.nnz < pivoted.nnz / 2
+        np.testing.assert_allclose(P.solve(2 * A @ x), x, rtol=1e-3)

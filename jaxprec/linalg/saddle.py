@@ -1,0 +1,72 @@
+"""An order in which a saddle-point matrix needs no row exchanges, which would multiply the fill."""
+
+import dataclasses
+from typing import TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import SuperLU, spilu
+
+from jaxprec.linalg.factors import inverse_order
+
+
+def zero_diagonal(A: sp.sparray) -> np.ndarray:
+    """Which diagonal entries vanish but for rounding, as those of pure transport do."""
+    return abs(A.diagonal()) <= 1e-13 * (abs(A) @ np.ones(A.shape[0]))
+
+
+def constraints(A: sp.sparray) -> np.ndarray:
+    """Which rows have a zero diagonal, and hold some unknown whose own diagonal is not zero."""
+    is_zero = zero_diagonal(A)
+    return is_zero & (abs(A) @ ~is_zero > 0)
+
+
+def delayed_order(A: sp.sparray) -> np.ndarray:
+    """Minimum degree, but a constraint waits until half of its unknowns have filled in its diagonal."""
+    is_constraint = constraints(A)
+    places = _minimum_degree(A).astype(float)
+    B = sp.csr_array(A)[is_constraint][:, ~is_constraint]
+    lengths, of_unknowns = np.diff(B.indptr), places[~is_constraint][B.indices]
+    in_turn = of_unknowns[np.lexsort([of_unknowns, np.arange(len(lengths)).repeat(lengths)])]
+    places[is_constraint] = np.maximum(places[is_constraint], in_turn[B.indptr[:-1] + lengths // 2] + 0.5)
+    return np.argsort(places, kind="stable")
+
+
+def _minimum_degree(A: sp.sparray) -> np.ndarray:
+    """Each unknown's place. SciPy gives it only with factors, so these drop all but the diagonal."""
+    dominant = sp.csc_array(1e-6 * (A != 0) + sp.eye_array(A.shape[0]))
+    return spilu(dominant, drop_tol=1.0, permc_spec="MMD_AT_PLUS_A", relax=1, panel_size=1).perm_c
+
+
+@dataclasses.dataclass(frozen=True)
+class Reordered:
+    """SuperLU's factors of A[order][:, order], with its interface for A itself."""
+
+    superlu: "HostLU"
+    order: np.ndarray
+
+    @property
+    def L(self) -> sp.csc_array:
+        return self.superlu.L
+
+    @property
+    def U(self) -> sp.csc_array:
+        return self.superlu.U
+
+    @property
+    def nnz(self) -> int:
+        return self.superlu.nnz
+
+    @property
+    def perm_r(self) -> np.ndarray:
+        return self.superlu.perm_r[inverse_order(self.order)]
+
+    @property
+    def perm_c(self) -> np.ndarray:
+        return self.superlu.perm_c[inverse_order(self.order)]
+
+    def solve(self, b: np.ndarray, trans: str = "N") -> np.ndarray:
+        return self.superlu.solve(b[self.order], trans)[inverse_order(self.order)]
+
+
+HostLU: TypeAlias = SuperLU | Reordered
