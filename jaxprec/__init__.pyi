@@ -29,6 +29,7 @@ from .mesh import Mesh as Mesh
 from .methods import Auto as Auto
 from .methods import Family as Family
 from .methods import March as March
+from .neural.collocation.objective import Collocation as Collocation
 from .neural.gauss_newton import GaussNewton as GaussNewton
 from .neural.least_squares import LeastSquares as LeastSquares
 from .neural.nets import MLP as MLP

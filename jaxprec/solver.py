@@ -32,6 +32,8 @@ from jaxprec.typing import Ansatz
 if TYPE_CHECKING:
     from flax import nnx
 
+    from jaxprec.neural.collocation.objective import Collocation
+
 FAILURES = {
     "diverged": "Training diverged after step {}: the loss became NaN or infinite, and the solution is the "
     "iterate before that. Lower the learning rate, or check the network and the form for overflow.",
@@ -56,7 +58,7 @@ def solve(
     start: Solution | None = None,
     net: nnx.Module | None = None,
     ansatz: Ansatz | None = None,
-    objective: Literal["nodal", "variational"] | ObjectiveBuilder | None = None,
+    objective: Literal["nodal", "variational", "collocation"] | Collocation | ObjectiveBuilder | None = None,
     seed: int = 0,
     dtype: DTypeLike | None = None,
     callback: Callable[[Solution], object] | None = None,
@@ -85,8 +87,9 @@ def solve(
             is y, which is then not scaled. x and the result are in the problem's own units. In a march, x is
             in space alone.
         objective: what `Train`, `GaussNewton` and `Auto` minimise: "nodal", the residual of the network's
-            values at the nodes; "variational", that of its own values and derivatives; or a builder of your
-            own. By default "nodal". Naming one asks for a network.
+            values at the nodes; "variational", that of its own values and derivatives; "collocation" or a
+            `Collocation`, the ordinary PINN's loss; or a builder of your own. By default "nodal". Naming one
+            asks for a network.
         seed: for sampling, and for the first weights of `LocalMLPs` and of an `MLP` with no seed of its own.
         dtype: the network's precision. By default float64 for `LocalMLPs`, and float32 for others.
         callback: called with the solution so far, every few steps or after each window of a march, and less

@@ -15,6 +15,7 @@ from jaxprec.fdm.assembly import halved
 WIDEST = 3  # the pairs of orders that a grid's accuracy gains, if the grid may be refined
 FACTORED = 3  # the factor by which work counts more if it must be factored
 ASSEMBLED = 2  # and that if a march must assemble at every stage
+LEVELS = 30  # of a march, beyond which they count against the one degree more that gives an estimate
 
 
 class ByDegrees(Rounds):
@@ -68,7 +69,8 @@ class ByDegrees(Rounds):
         """Stencils of any accuracy sample rough data alike, so only a finer grid shows what they miss."""
         settings = self.settings
         changes: list[np.ndarray] = []
-        most = settings.ceiling * (1 if settings.march else 10)
+        is_cheap = settings.march is None and self.system.dofs.dim < 3  # to factor, and factored once
+        most = settings.ceiling * (10 if is_cheap else 1)
         while settings.tol is not None or self._work(0) * 2**self.system.dofs.dim <= most:
             base, last = halved(self.last.stated), self.last
             try:
@@ -123,7 +125,7 @@ class ByDegrees(Rounds):
             return True
         work = self._work(len(changes) + 1)
         if not changes:
-            return work / len(self.last.values) <= 10 * settings.ceiling
+            return work / min(len(self.last.values), LEVELS) <= 10 * settings.ceiling
         assert self.system.discretisation is not None
         if settings.march and (self.system.discretisation.reads_time or not self.system.is_linear):
             work *= ASSEMBLED

@@ -28,6 +28,13 @@ class Norm:
     dofs: DofMap
     volumes: np.ndarray
 
+    @classmethod
+    def at(cls, points: np.ndarray, volumes: np.ndarray, fields: dict[str, int]) -> Norm:
+        """The norm of rows that hold all the components at each of some points."""
+        outputs = sum(fields.values())
+        components = np.tile(np.arange(outputs), len(points))
+        return cls(DofMap(points.repeat(outputs, axis=0), components, fields), volumes.repeat(outputs))
+
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Each field's root mean square."""
         unit = abs(values).max() or 1  # whose square may not be a float
@@ -78,13 +85,12 @@ class Norm:
 
 def sampled(system: System, count: int) -> tuple[np.ndarray, Norm]:
     """About `count` random points of the domain, and the norm of rows of all the components at each."""
-    dofs, interpolant = system.dofs, system.interpolant
+    interpolant = system.interpolant
     assert interpolant is not None
     nodes = interpolant.mesh.geometry
     corners = nodes.min(axis=(0, 1)), nodes.max(axis=(0, 1))
     x, volumes, _ = interpolant.sample(*corners, count, np.random.default_rng(0))
-    rows = DofMap(x.repeat(dofs.outputs, axis=0), np.tile(np.arange(dofs.outputs), len(x)), dofs.fields)
-    return x, Norm(rows, volumes.repeat(dofs.outputs))
+    return x, Norm.at(x, volumes, system.dofs.fields)
 
 
 def contraction(changes: Sequence[np.ndarray]) -> np.ndarray:

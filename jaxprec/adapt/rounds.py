@@ -53,6 +53,7 @@ class Settings:
         ceiling: and below this.
         keeps_steps: whether a march with no scheme takes the fixed steps of format 3.
         guess: (1, N) where Newton's method starts on a steady system, if not at its initial values.
+        first: the solution of a march as it is stated, if that is at hand.
     """
 
     tol: float | None = None
@@ -69,6 +70,7 @@ class Settings:
     ceiling: float = 3e7
     keeps_steps: bool = False
     guess: np.ndarray | None = field(default=None, compare=False)
+    first: Solved | None = field(default=None, compare=False)
 
     @property
     def target(self) -> float:
@@ -135,7 +137,7 @@ class Rounds(ABC):
                 self.problem, settings.direct, guess, self._own_state()
             )
         else:
-            first = yield from self._marched(self.problem, settings.direct, 1.0)
+            first = settings.first or (yield from self._marched(self.problem, settings.direct, 1.0))
         self.first = self.lower = self.last = first
 
     def solved(self, base: System, extra: int, near: Solved, expected: float) -> Solving:

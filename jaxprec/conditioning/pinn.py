@@ -1,4 +1,4 @@
-"""The ordinary PINN: a residual by automatic differentiation, at collocation points."""
+"""The ordinary PINN for a residual that the user writes, with the measures of the conditioning study."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
@@ -12,12 +12,11 @@ from flax import nnx
 from jax.tree_util import Partial
 
 from jaxprec.errors import InputError
+from jaxprec.neural.collocation.term import Function, Points, Term, function_of
 from jaxprec.neural.nets import Model, Scaling
 from jaxprec.neural.optimisers import first_memory, take_steps
+from jaxprec.system.field import Values
 from jaxprec.typing import Numbers
-
-Function = Callable[[jax.Array], jax.Array]
-"""From one point (d,) to a number."""
 
 ADAM = optax.adam(1e-3, b1=0.99, b2=0.99)  # appendix C.1
 CHUNK = 100  # steps between two calls of the callback
@@ -80,16 +79,12 @@ class PINN:
         """
 
         def loss(u: Function) -> jax.Array:
-            mean = jnp.mean(self._residuals(u) ** 2)
-            if self.boundary is None:
-                return mean
-            points, values = self.boundary
-            return mean + jnp.mean((jax.vmap(u)(jnp.asarray(points)) - np.ravel(values)) ** 2)
+            return jnp.asarray(sum(jnp.mean(term.residuals(u, {}) ** 2) for term in self._terms))
 
         @jax.jit
         @jax.default_matmul_precision("highest")
         def values(model: Model, points: jax.Array) -> jax.Array:
-            return jax.vmap(self._function(model))(points)
+            return jax.vmap(function_of(model, model.params))(points)[:, 0]
 
         for step, model in self._descend(loss, self._model(net), steps, optimizer):
             u = partial(values, model)
@@ -112,37 +107,42 @@ class PINN:
             raise InputError("inverse_norm needs an ansatz for the boundary conditions, not a penalty.")
 
         def rest(x: jax.Array) -> jax.Array:
-            return self.ansatz(x, jnp.zeros(()))
+            return jnp.reshape(self.ansatz(x, jnp.zeros(())), 1)
 
         def shrinking(u: Function) -> jax.Array:
             change = jax.vmap(lambda x: u(x) - rest(x))(jnp.asarray(self.points))
-            image = self._residuals(u) - self._residuals(rest)
+            image = self._terms[0].residuals(u, {}) - self._terms[0].residuals(rest, {})
             return jnp.log(jnp.linalg.norm(image) / jnp.linalg.norm(change))
 
-        measure = jax.jit(lambda model: shrinking(self._function(model)))
+        measure = jax.jit(lambda model: shrinking(function_of(model, model.params)))
         models = self._descend(shrinking, self._model(net), steps, optimizer)
         return float(np.exp(-np.nanmin([measure(model) for _, model in models])))
 
     @jax.default_matmul_precision("highest")
     def convergence_rate(self, net: nnx.Module) -> float:
         """The mean eigenvalue of the tangent kernel at the network's present weights (Eq. 65)."""
-        model = self._model(net)
+        return float(jax.jit(self._terms[0].kernel_trace)(self._model(net), {})[0]) / len(self.points)
 
-        def square(x: jax.Array) -> jax.Array:
-            gradient = jax.grad(lambda p: self.residual(self._function(replace(model, params=p)), x))
-            return optax.tree.norm(gradient(model.params), squared=True)
+    @property
+    def _terms(self) -> list[Term]:
+        """The equation's, and that of the boundary values. They take u as a function to (1,)."""
 
-        return float(jax.jit(partial(jax.lax.map, square, batch_size=256))(jnp.asarray(self.points)).mean())
+        def equation(u: Function, args: Values, point: Points) -> jax.Array:
+            return jnp.reshape(self.residual(lambda x: u(x)[0], point.x), -1)
+
+        def missed(u: Function, args: Values, point: Points) -> jax.Array:
+            return u(point.x) - point.data
+
+        terms = [Term("equation", equation, Points(jnp.asarray(self.points), np.ones((len(self.points), 1))))]
+        if self.boundary is not None:
+            x, values = map(jnp.asarray, self.boundary)
+            terms.append(Term("dirichlet", missed, Points(x, np.ones((len(x), 1)), values.ravel())))
+        return terms
 
     def _model(self, net: nnx.Module) -> Model:
         unscaled = Scaling(np.zeros(1), np.ones(1))
-        return Model.of(net, Scaling.onto(np.asarray(self.points)), unscaled, jnp.result_type(float))
-
-    def _function(self, model: Model) -> Function:
-        return lambda x: self.ansatz(x, model.raw(model.params, model.inputs.undo(x))[0])
-
-    def _residuals(self, u: Function) -> jax.Array:
-        return jax.vmap(partial(self.residual, u))(jnp.asarray(self.points))
+        model = Model.of(net, Scaling.onto(np.asarray(self.points)), unscaled, jnp.result_type(float))
+        return replace(model, ansatz=lambda x, y: jnp.reshape(self.ansatz(x, y[0]), 1))
 
     def _descend(
         self,
@@ -152,7 +152,7 @@ class PINN:
         optimizer: optax.GradientTransformation,
     ) -> Iterator[tuple[int, Model]]:
         """The steps taken and the model, at the start and after each chunk."""
-        objective = Partial(lambda params: loss(self._function(replace(model, params=params))))
+        objective = Partial(lambda params: loss(function_of(model, params)))
         carry = model.params, first_memory(optimizer, model.params)
         yield 0, model
         for done in range(0, steps, CHUNK):

@@ -2,7 +2,7 @@
 
 from jaxprec.core.clock import Clock
 from jaxprec.core.iterate import Iterate, Stop
-from jaxprec.core.method import Method, Methods, Steps, as_method, finish, interim
+from jaxprec.core.method import Method, Methods, Steps, as_method, finish, interim, mapped
 from jaxprec.core.minimise import minimise
 from jaxprec.core.problem import Context, Objective, ObjectiveBuilder, Problem, State
 
@@ -21,5 +21,6 @@ __all__ = [
     "as_method",
     "finish",
     "interim",
+    "mapped",
     "minimise",
 ]

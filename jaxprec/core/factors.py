@@ -53,6 +53,7 @@ class Factors:
         lineage: through which a matrix is factored on the pattern of an earlier one.
         applications: counts the calls of a `solver`.
         report: entries for the Report, where an iteration has taken the place of exact factors.
+        latest: those on the last P that was built.
     """
 
     clock: Clock
@@ -62,6 +63,7 @@ class Factors:
     lineage: Lineage = field(default_factory=Lineage)
     applications: Counter[str] = field(default_factory=Counter)
     report: Header = field(default_factory=dict)
+    latest: Header = field(default_factory=dict)
     _solvers: dict[int, LinearSolver] = field(default_factory=dict)
 
     def cached(self, key: object, row: Jacobians, make: Callable[[sp.csr_array], T]) -> T:
@@ -75,13 +77,13 @@ class Factors:
         """P for a step's matrix. `choice` is a method's `preconditioner`."""
 
         def build(A: sp.csr_array) -> _Made:
-            layout = self._layout(A)
-            P = choice is CHEAPEST and layout and multigrid_if_cheaper(A, **layout)
-            if P:
-                return _Made(P, choice)
-            factory = self._factory(choice)
-            drop_tol = self.tolerances.get(_kind(choice)) if factory.adjustable else None
-            return _Made(factory.build(A, drop_tol), choice)
+            layout = self._layout(A) if choice is CHEAPEST else {}
+            P: Preconditioner | None = multigrid_if_cheaper(A, **layout) if layout else None
+            if P is None:
+                factory = self._factory(choice)
+                P = factory.build(A, self.tolerances.get(_kind(choice)) if factory.adjustable else None)
+            self.latest.update(statistics(P))
+            return _Made(P, choice)
 
         return self.cached(id(choice), row, build).P
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import partial
 from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
@@ -133,14 +134,25 @@ def nested(setting: object) -> Iterator[Method]:
         )
 
 
+def mapped(change: Callable[[Iterate], Iterate], steps: Steps) -> Steps:
+    """A nested method's steps, with a `change` to each iterate and to the last."""
+    return change((yield from _changed(change, steps)))
+
+
 def interim(steps: Generator[Iterate, None, T]) -> Generator[Iterate, None, T]:
     """A nested method's steps on a part of the problem. They can be saved, but are no answer to show."""
+    return _changed(partial(replace, is_interim=True), steps)
+
+
+def _changed(
+    change: Callable[[Iterate], Iterate], steps: Generator[Iterate, None, T]
+) -> Generator[Iterate, None, T]:
     while True:
         try:
             iterate = next(steps)
         except StopIteration as stop:
             return stop.value
-        yield replace(iterate, is_interim=True)
+        yield change(iterate)
 
 
 def finish(steps: Generator[object, None, T]) -> T:

@@ -36,6 +36,7 @@ def minimise(
     tol: float = 0.0,
     patience: int | None = None,
     name: str = "",
+    keeps_memory: bool = False,
 ) -> Steps:
     """Run an optimiser, as the body of a `Method.run`. It yields after each chunk, and can be resumed.
 
@@ -52,6 +53,7 @@ def minimise(
         tol: stop once the root of the loss is below it. A weak P's word is not taken for that.
         patience: stop after this many steps without progress.
         name: the optimiser's in checkpoints of formats 1 and 2.
+        keeps_memory: whether the leaves of the optimiser's memory stay in the state, as `memory`, at the end.
 
     Returns:
         The last iterate that is finite.
@@ -89,7 +91,7 @@ def minimise(
         if every and equations.is_steady:
             step = min(step, state["step"] + every - iterate.steps % every)
         with problem.clock.phase("training"):
-            moved = update(objective, params, memory, state["step"], step)
+            moved = update(objective.at_step(iterate.steps), params, memory, state["step"], step)
             trial = measured(step, moved[0])
         if not np.isfinite(trial.loss):
             state.update(stopped="diverged", params=jax.tree.leaves(params), memory=[])
@@ -103,7 +105,7 @@ def minimise(
             state["stopped"] = "stalled"
         elif step == steps:
             state["stopped"] = "steps"
-        kept = memory if state["stopped"] == "running" else ()
+        kept = memory if state["stopped"] == "running" or keeps_memory else ()
         state.update(step=step, params=jax.tree.leaves(params), memory=jax.tree.leaves(kept))
         yield iterate
     return replace(iterate, stopped=state["stopped"])

@@ -89,6 +89,10 @@ class Objective(ABC):
         theta, unravel = ravel_pytree(params)
         return jax.jacfwd(lambda t: self.frozen_at(params)(unravel(t)))(theta).astype(theta.dtype)
 
+    def at_step(self, step: int) -> Objective:
+        """The objective for the steps from this one on, if it draws new points as it goes."""
+        return self
+
     def resumed(self, stored: FieldFunction) -> Objective:
         """The objective as it was when a checkpoint's fit began from the function `stored`."""
         return self

@@ -163,6 +163,19 @@ class ForwardSubstitution:
 
         return solve
 
+    @classmethod
+    def refining(cls, inverse: Solver, tol: float) -> Solver:
+        """For use inside another iteration: one step of iterative refinement if that leaves about `tol`."""
+        iterate = cls.iterating(inverse, tol**2)
+
+        def solve(row: Jacobians, b: np.ndarray) -> np.ndarray:
+            first = inverse(row, b)
+            second = inverse(row, b - row.matrix @ first)
+            is_near = np.linalg.norm(second) <= tol**0.5 * np.linalg.norm(first)
+            return first + second if is_near else iterate(row, b)
+
+        return solve
+
     def noise(self, values: np.ndarray) -> np.ndarray:
         """A sample (N,) of the rounding error in a solution of this size."""
         last, signs = self.equations.jacobians[-1], np.random.default_rng(0).choice([-1, 1], values.shape[1])

@@ -5,6 +5,7 @@ from jaxprec.functions.function import FieldFunction, Loader, Places, Stack, dif
 from jaxprec.functions.interpolant import Interpolant
 from jaxprec.functions.nodal import Differentiable, Interpolated, Levels, OnMesh, Raised
 from jaxprec.functions.pieces import Pieces, bracket
+from jaxprec.functions.space_time import SpaceTime
 
 __all__ = [
     "Differentiable",
@@ -18,6 +19,7 @@ __all__ = [
     "Pieces",
     "Places",
     "Raised",
+    "SpaceTime",
     "Stack",
     "Trajectory",
     "bracket",

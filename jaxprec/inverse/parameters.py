@@ -71,7 +71,7 @@ class Function:
 Parameters = dict[str, Number | Function]
 
 
-def parameters_of(system: System, dtype: DTypeLike, *, is_whole: bool) -> Parameters:
+def parameters_of(system: System, dtype: DTypeLike, *, is_whole: bool, by_known: bool = False) -> Parameters:
     """Each unknown at its guess, in the order of their names."""
     if system.ranges:
         raise InputError(
@@ -85,7 +85,7 @@ def parameters_of(system: System, dtype: DTypeLike, *, is_whole: bool) -> Parame
             )
             scaling = Scaling(np.full(1, float(centre)), np.full(1, float(size)))
             if isinstance(unknown, UnknownField):
-                function = _function(name, unknown, system, scaling, dtype)
+                function = _function(name, unknown, system, scaling, dtype, by_known)
                 parameters[name] = replace(function.with_weights(0 * function.weights), is_whole=is_whole)
             else:
                 parameters[name] = Number(np.zeros(1, dtype), scaling, unknown.positive)
@@ -135,18 +135,22 @@ def largest_change(parameters: Parameters, step: jax.Array, points: jax.Array) -
 
 
 def _function(
-    name: str, unknown: UnknownField, system: System, scaling: Scaling, dtype: DTypeLike
+    name: str, unknown: UnknownField, system: System, scaling: Scaling, dtype: DTypeLike, by_known: bool
 ) -> Function:
+    """`by_known` lets any known values set its scale, which is the only prior of a network trained whole."""
     assert system.interpolant is not None
     mesh = system.interpolant.mesh
     dim = mesh.dim - isinstance(mesh, SpaceTimeMesh)
     inputs = Scaling.onto(mesh.points[:, :dim])
-    model = Model.of(_waves(dim) if unknown.net is None else unknown.net, inputs, scaling, dtype)
     points, values = _known(name, unknown, mesh, dim)
     if not (np.isfinite(values) & (values > (0 if unknown.positive else -np.inf))).all():
         raise InputError(f"The known values of {name!r} must be finite{' and positive' * unknown.positive}.")
-    known = scaling.undo(np.log(values) if unknown.positive else values)
-    return Function(Coefficient(model, unknown.positive), inputs.undo(points), known, False)
+    known = np.log(values) if unknown.positive else values
+    if by_known and len(known):
+        is_constant = known.std() < 1e-6 * scaling.factor
+        scaling = Scaling(np.full(1, known.mean()), np.where(is_constant, scaling.factor, known.std()))
+    model = Model.of(_waves(dim) if unknown.net is None else unknown.net, inputs, scaling, dtype)
+    return Function(Coefficient(model, unknown.positive), inputs.undo(points), scaling.undo(known), False)
 
 
 def _known(name: str, unknown: UnknownField, mesh: Mesh, dim: int) -> tuple[np.ndarray, np.ndarray]:

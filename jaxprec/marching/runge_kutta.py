@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -42,12 +43,16 @@ AMPLIFIED = (
 
 @dataclass(frozen=True)
 class RungeKuttaMarch:
-    """A classical march. With no `tol`, the steps end at the `times`, and where the data jump."""
+    """A classical march. With no `tol`, the steps end at the `times`, and where the data jump.
+
+    Steps that are not chosen for a `tol` are solved to rounding, or well within an `aim`.
+    """
 
     problem: Problem
     scheme: RungeKutta
     times: np.ndarray
     tol: float | None
+    aim: float | None = None
 
     @cached_property
     def equations(self) -> Semidiscrete:
@@ -100,6 +105,7 @@ class Run:
         ends: of the steps, unless they are chosen for a
         tol: in each field.
         tangent: at the state's `point`.
+        network: from times (n,) to the values (n, N) at which the iteration for a step's levels starts.
     """
 
     march: RungeKuttaMarch
@@ -108,6 +114,7 @@ class Run:
     ends: np.ndarray
     tol: float | None
     tangent: Tangent | None = None
+    network: Callable[[np.ndarray], np.ndarray] | None = None
 
     def __post_init__(self) -> None:
         self.scheme, self.times, self.scan = self.march.scheme, self.march.times, self.march.scan
@@ -163,7 +170,10 @@ class Run:
             stages, end = self._stages(ladder, state["breaks"][-1] + has_jumped * self._shortest)
             is_short = stages.length <= self._shortest or ladder.rung == DEEPEST
             is_forced = self.tol is None or is_short
-            attempt, solved = self._solve(stages, ladder, start)
+            for guess in self._guesses(stages, start[1]):
+                attempt, solved = self._solve(stages, ladder, start, guess)
+                if solved:
+                    break
             if solved is None:
                 excess = 2.0
                 if is_forced:
@@ -270,11 +280,20 @@ class Run:
                 break
         return level
 
-    def _solve(self, stages: Stages, ladder: Ladder, start: np.ndarray) -> tuple[Attempt, Root | None]:
+    def _guesses(self, stages: Stages, start: np.ndarray) -> Iterator[np.ndarray]:
+        """The network's values with its last error carried on, if there is one, and then an extrapolation."""
+        if self.network:
+            values = self.network(np.r_[stages.start, stages.ends])
+            yield values[1:] + (start - values[0])
+        yield extrapolated(stages, start, self.state["trend"])
+
+    def _solve(
+        self, stages: Stages, ladder: Ladder, start: np.ndarray, guess: np.ndarray
+    ) -> tuple[Attempt, Root | None]:
         """With the last Jacobian if that was for this length and still served, and else with a new one."""
         state, fixed = self.state, self.equations.fixed
-        guess = extrapolated(stages, start[1], state["trend"])
-        tols = np.full(len(state["peak"]), self.tol * min(3e-3, 0.3 / ladder.steps) if self.tol else 1e-11)
+        tol, steps = (self.tol, ladder.steps) if self.tol else (self.march.aim, len(self.ends))
+        tols = np.full(len(state["peak"]), tol * min(3e-3, 0.3 / steps) if tol else 1e-11)
         while True:
             is_old = bool(state["point"]) and abs(state["point"][0] / stages.length - 1) < 1e-6
             if not (is_old or fixed):
@@ -306,6 +325,8 @@ class Run:
         It is relative to the field where that is least, except in a wave, which passes through zero.
         """
         dofs = self.system.dofs
+        if self.network:  # whose steps have been judged before
+            return np.zeros(len(dofs.fields)), np.zeros(len(dofs))
         parts = solved.values[:, None] if self.scheme.damps else solved.values[None]
         with np.errstate(all="ignore"):
             errors = defect_errors(self.equations, attempt.inverse, levels, self.scan)
@@ -346,6 +367,7 @@ class Run:
         remedy = "Loosen tol, or march in parts, each with start= the one before."
         memory.require(size, f"The solution up to t = {stages.start:g}", remedy)
         state["largest"] = np.maximum(state["largest"], errors)
+        state["noise"] = np.maximum(state.get("noise", 0), attempt.sizes.noise)
         state["drift"] = state["drift"] + list(map(self.scheme.drift, errors.clip(max=1)))
         if self.scan and self.scan.jumps_at(end):  # whose time is known only to its last digits
             change = attempt.sizes.relative(self.system.dofs.rms(solved.values[-1] - start[1]), solved.values)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxprec import memory
 from jaxprec.core import Iterate, Method, Methods, Problem, State, Steps, as_method, interim
 from jaxprec.direct import Direct, has_direct
-from jaxprec.equations import SCHEMES, Assembler, Equations, Scheme, first_history
+from jaxprec.equations import SCHEMES, Assembler, Equations, ForwardSubstitution, Scheme, first_history
 from jaxprec.equations.runge_kutta import GaussLegendre, RadauIIA, RungeKutta
 from jaxprec.equations.schemes import INCREMENTAL
 from jaxprec.errors import DivergenceError, InputError
@@ -25,6 +25,7 @@ from jaxprec.system import System
 from jaxprec.system.evolution import Evolution
 from jaxprec.typing import Header, PyTree
 
+AIM = 7e-4  # the distance that a network is trained to, if the user names none
 EARLIER = 4  # the levels that a method is shown, to extrapolate from
 RESCUED = 1e-4  # the tolerance of Direct()'s steps, where fixed ones would miss some of the data
 WINDOWED = "first", "window", "causality", "coupled", "remesh"
@@ -125,12 +126,38 @@ class March(Method):
             )
         problem = replace(problem, start_time=float(self.times[0]))
         march = RungeKuttaMarch(problem, self._runge_kutta(problem.system), self.times, self.tol)
-        inner = as_method(self.inner or Auto(self.tol).trainer(7e-4, 500))
+        inner = as_method(self.inner or Auto(self.tol).trainer(AIM, 500))
         if isinstance(inner, Direct):
             return self._classical(march, inner, state)
         if has_direct(inner):
             raise InputError("Runge-Kutta steps have Newton's method built in. Give March Direct() alone.")
+        if self.is_one_window(problem):
+            return self._as_one_window(march, state)
         return self._trained(march, inner, state)
+
+    def is_one_window(self, problem: Problem) -> bool:
+        """Whether one network of space and time is trained, as `Auto` does by default with `LocalMLPs`."""
+        if problem.net is None or not isinstance(self.inner, Auto | None):
+            return False
+        from jaxprec.neural.nets import LocalMLPs  # Flax is imported only by those who need it
+
+        system = problem.system
+        is_windowed = any(getattr(self, name) is not None for name in WINDOWED)
+        is_multistep = self.scheme is not None and not self.has_stages
+        is_bound = is_windowed or is_multistep or system.inferred or system.ranges or problem.ansatz
+        return isinstance(problem.net, LocalMLPs) and not (is_bound or _is_incremental(system))
+
+    def _as_one_window(self, march: RungeKuttaMarch, state: State) -> Steps:
+        from jaxprec.neural.whole_march import WholeMarch
+
+        auto = self.inner or Auto(self.tol)
+        assert isinstance(auto, Auto)
+        trainer = auto.trainer(AIM)
+        method = trainer.second_order(march.problem)
+        assert method is not None
+        solver = ForwardSubstitution.refining(trainer.solver(march.problem), 1e-3)
+        answer = yield from WholeMarch(replace(march, aim=self.tol or method.tol), method, solver).run(state)
+        return trainer.judged(answer)
 
     def _misses_data(self, problem: Problem) -> bool:
         """Whether steps that the user has not insisted on would pass over a jump or a pulse."""
@@ -161,7 +188,7 @@ class March(Method):
     def _by_windows(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         """Its state is that of the last window that is `done`, and its children's in the next."""
         system, times = problem.system, self.times
-        inner = as_method(self.inner or Auto().trainer(7e-4, 2000))
+        inner = as_method(self.inner or Auto().trainer(AIM, 2000))
         steps, history = list(self.multistep(system).steps(times)), self._history(system)
         most, coupled = inner.preferred_window(problem)
         length = self.window or -(-len(steps) // -(-len(steps) // most))

@@ -1,6 +1,7 @@
 """What `solve` runs: the user's method, or what `Auto` stands for."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from jaxprec import fem
 from jaxprec.adapt.refine import Refine
@@ -10,10 +11,15 @@ from jaxprec.errors import InputError
 from jaxprec.methods.auto import Auto
 from jaxprec.methods.family import Family
 from jaxprec.methods.goal import Differentiated
-from jaxprec.methods.march import WINDOWED, March, evolution_of
+from jaxprec.methods.march import AIM, WINDOWED, March, evolution_of
 from jaxprec.parametric.sparse_grid import SparseGrid
 
-Objective = str | ObjectiveBuilder | None
+if TYPE_CHECKING:
+    from jaxprec.neural.collocation.objective import Collocation
+
+STEPS_SHARE = 1 / 3  # of a network's tolerance, that is left to the time steps
+
+Objective: TypeAlias = "str | Collocation | ObjectiveBuilder | None"
 
 
 @dataclass(frozen=True)
@@ -48,9 +54,13 @@ def planned(problem: Problem, given: Methods | None, objective: Objective, is_si
         )
     if system.ranges and method.handles in (None, "time"):
         method = Family(given)
+    if _is_collocation(objective):
+        return _by_collocation(problem, given, method, objective)
     family = method if isinstance(method, Family) else None
     inner = as_method(getattr(method, "inner", None) or Auto()) if family or system.inferred else method
     march = inner if isinstance(inner, March) else None
+    if march and march.is_one_window(problem) and not march.has_stages and objective in (None, "nodal"):
+        method = march = replace(march, inner=march.inner or Auto(), tol=steps_tol(march))
     inner = as_method(march.inner or Auto()) if march else inner
     if family and system.is_time_dependent and not march:
         raise InputError("The system depends on time. Give the times too: jp.solve(system, jp.March(times)).")
@@ -99,12 +109,39 @@ def planned(problem: Problem, given: Methods | None, objective: Objective, is_si
 
         method = with_objective(method, system, objective)
     is_direct = isinstance(inner, Direct) and not (system.inferred or (march and march.first))
-    if not has_direct(inner) and not getattr(system.interpolant, "is_continuous", True):
+    if not has_direct(inner):
+        _require_continuous(problem)
+    return Plan((given, objective), method, network, is_direct, march, chooser)
+
+
+def _is_collocation(objective: Objective) -> bool:
+    if isinstance(objective, str | None):
+        return objective == "collocation"
+    from jaxprec.neural.collocation.objective import Collocation  # which imports Flax
+
+    return isinstance(objective, Collocation)
+
+
+def _by_collocation(problem: Problem, given: Methods | None, method: Method, objective: Any) -> Plan:
+    from jaxprec.methods.collocation import ByCollocation, Collocation  # which import Flax
+
+    _require_continuous(problem)
+    settings = Collocation() if objective == "collocation" else objective
+    march = March(method.times) if isinstance(method, March) else None
+    return Plan((given, objective), ByCollocation.of(method, settings, problem), march=march)
+
+
+def _require_continuous(problem: Problem) -> None:
+    if not getattr(problem.system.interpolant, "is_continuous", True):
         raise InputError(
             "A network is one continuous function on the whole domain, so it cannot stand for a "
             "discontinuous field, a field on a region, a Number or a State. Use no network, or jp.Direct()."
         )
-    return Plan((given, objective), method, network, is_direct, march, chooser)
+
+
+def steps_tol(march: March) -> float:
+    """The tolerance of the time steps under a network of space and time."""
+    return STEPS_SHARE * max(getattr(march.inner, "tol", None) or AIM, 1e-11)
 
 
 def _classical(auto: Auto, march: March | None, problem: Problem) -> Refine:

@@ -7,6 +7,7 @@ from flax import nnx
 from jaxprec.core import Method
 from jaxprec.core.method import Chain, nested
 from jaxprec.methods.auto import Auto
+from jaxprec.methods.collocation import ByCollocation
 from jaxprec.methods.march import March
 from jaxprec.neural.least_squares import LeastSquares
 from jaxprec.neural.nets import MLP, LocalMLPs
@@ -36,7 +37,7 @@ def seeded(net: nnx.Module, seed: int, method: Method, system: System, is_nodal:
 
 def _samples(method: Method, is_second_order: bool) -> bool:
     """Whether the method itself may draw random numbers. `is_second_order` says whether `Auto` does."""
-    if isinstance(method, March) and method.has_stages:
+    if isinstance(method, ByCollocation) or (isinstance(method, March) and method.has_stages):
         return True
     if isinstance(method, Auto | Trainer) or (isinstance(method, March) and method.inner is None):
         return is_second_order

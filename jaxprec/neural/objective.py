@@ -53,7 +53,8 @@ def with_objective(method: Method, system: System, objective: PyTree) -> Method:
     """The method that `solve` runs. One that would ignore the objective is refused before it starts."""
     if not (callable(objective) or objective == "variational"):
         raise InputError(
-            f'objective must be "nodal", "variational" or an ObjectiveBuilder, not {objective!r}.'
+            'objective must be "nodal", "variational", "collocation" or an ObjectiveBuilder, not '
+            f"{objective!r}."
         )
     if objective == "variational" and system.discretisation is None:
         raise InputError(

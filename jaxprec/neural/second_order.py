@@ -1,7 +1,8 @@
 """Levenberg-Marquardt in rounds, each on the target that the network's own residual gives it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -11,6 +12,7 @@ from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
 from jaxprec.neural.fits import Fit, GlobalFit, LocalFit
 from jaxprec.neural.nets import LocalModel, Model
+from jaxprec.neural.objectives.samples import LevelSampler
 from jaxprec.neural.objectives.scaling import scaled_model
 from jaxprec.neural.objectives.target import Target
 from jaxprec.shared_settings import Shared
@@ -47,14 +49,24 @@ class SecondOrder(Method):
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         if len(iterate.values) > 1:
             raise InputError(ONE_LEVEL)
-        tol = self.aim(problem)
         if not state:
             model = scaled_model(problem, iterate, self.preconditioner, subdomains=1)
             state.update(model=model, memory={}, steps=0, work=0)
-        first = state["steps"]
+        return self.rounds(problem, iterate, state, partial(self._fit, problem))
+
+    def rounds(
+        self, problem: Problem, iterate: Iterate, state: State, fitted: Callable[[Model, Iterate], Fit | None]
+    ) -> Steps:
+        """From the state's `model`. `fitted` sets a network beside its target, unless that is not finite."""
+        tol, first = self.aim(problem), state["steps"]
+
+        def measured(model: Model, start: Iterate) -> Fit | None:
+            with problem.clock.phase("residuals"), _ONE_BLAS_THREAD:
+                return fitted(model, start)
+
         while True:
             start = replace(iterate, steps=iterate.steps + state["steps"])
-            fit = self._fit(problem, state["model"], start)
+            fit = measured(state["model"], start)
             if fit is None:
                 return self._diverged(problem, start, state)
             if state["steps"] > first:
@@ -75,7 +87,7 @@ class SecondOrder(Method):
             if is_stalled or state["steps"] >= self.steps:
                 # What a stall has added to the network was of no use, unless it has just met the tolerance.
                 is_last_better = error <= (tol / SAFETY if is_stalled else least)
-                best = fit if is_last_better else self._fit(problem, state["best"], start) or fit
+                best = fit if is_last_better else measured(state["best"], start) or fit
                 return replace(best.iterate, stopped="stalled" if is_stalled else "steps")
             count = min(fit.round, self.steps - state["steps"])
             with problem.clock.phase("training"), _ONE_BLAS_THREAD:
@@ -94,7 +106,8 @@ class SecondOrder(Method):
         assert isinstance(iterate.field, Model)
         fit = problem.context.cache.pop("fit", None)
         if not (fit and fit.iterate.field is iterate.field and fit.problem.equations is problem.equations):
-            fit = self._fit(problem, iterate.field, iterate)
+            with problem.clock.phase("residuals"), _ONE_BLAS_THREAD:
+                fit = self._fit(problem, iterate.field, iterate)
         assert fit is not None
         stopped = iterate.stopped
         if fit.target.is_known and stopped in ("tolerance", "stalled", "steps"):
@@ -106,12 +119,14 @@ class SecondOrder(Method):
 
     def _fit(self, problem: Problem, model: Model, start: Iterate) -> Fit | None:
         """The network beside its target, unless either is not finite."""
-        with problem.clock.phase("residuals"), _ONE_BLAS_THREAD:
-            target = Target.of(problem, model, start, self.preconditioner)
-            if np.isnan(target.iterate.loss):
-                return None
-            kind = LocalFit if isinstance(model, LocalModel) else GlobalFit
-            fit = problem.context.cache["fit"] = kind(problem, target)
+        target = Target.of(problem, model, start, self.preconditioner)
+        if np.isnan(target.iterate.loss):
+            return None
+        if isinstance(model, LocalModel):
+            fit: Fit = LocalFit(problem, target, LevelSampler(problem, target))
+        else:
+            fit = GlobalFit(problem, target)
+        problem.context.cache["fit"] = fit
         return fit
 
     def _diverged(self, problem: Problem, start: Iterate, state: State) -> Iterate:

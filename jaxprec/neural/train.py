@@ -1,5 +1,6 @@
 """Algorithm 1: gradient descent on the preconditioned loss, with any optax optimiser."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 
@@ -84,9 +85,18 @@ class Train(Method):
         return replace(target.iterate, stopped=iterate.stopped).reporting(bound=target.bound), carried
 
     def descend(
-        self, problem: Problem, objective: Objective, start: Iterate, state: State, chunk: int = CHUNK
+        self,
+        problem: Problem,
+        objective: Objective,
+        start: Iterate,
+        state: State,
+        chunk: int = CHUNK,
+        moments: Sequence[PyTree] | None = None,
     ) -> Steps:
-        """`run` on an objective of the caller's."""
+        """`run` on an objective of the caller's.
+
+        To keep the optimiser's state from call to call, pass the last state's `memory` as `moments`, or ().
+        """
         optimizer, cache = self.optimizer, problem.context.cache
         # A short run at the full rate would undo more of a trained network than it could repair.
         schedule = self.steps, PEAK if start.field is None else min(PEAK, 0.002 + 1e-5 * self.steps)
@@ -108,12 +118,15 @@ class Train(Method):
                 size = cache["step size"] = getattr(needs, "temp_size_in_bytes", 0)
                 remedy = "Use a coarser mesh, a smaller network or a shorter window."
                 memory.require(size, "A training step", remedy)
-            return update(objective, *carry, 0, 0)[1]
+            first = update(objective, *carry, 0, 0)[1]
+            return jax.tree.unflatten(jax.tree.structure(first), moments) if moments else first
 
-        def update(objective: Objective, params: PyTree, moments: PyTree, first: int, stop: int) -> PyTree:
+        def update(objective: Objective, params: PyTree, kept: PyTree, first: int, stop: int) -> PyTree:
             loss, batches = sampled(objective, first)
-            return take_steps(optimizer, loss, (params, moments), int(stop - first), schedule, batches)
+            return take_steps(optimizer, loss, (params, kept), int(stop - first), schedule, batches)
 
         fit = partial(minimise, steps=self.steps, chunk=chunk, tol=self.tol, patience=self.patience)
         name = "optax" if optimizer else "SOAP"
-        return fit(problem, objective, start, state, init, update, name=name)
+        return fit(
+            problem, objective, start, state, init, update, name=name, keeps_memory=moments is not None
+        )

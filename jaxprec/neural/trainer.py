@@ -43,7 +43,7 @@ class Trainer(Method):
     most: int
 
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
-        rounds, second_order = self._rounds, self._second_order(problem)
+        rounds, second_order = self._rounds, self.second_order(problem)
         if problem.equations.is_linear:
             return (second_order or rounds).run(problem, iterate, state)
         if second_order:
@@ -54,7 +54,7 @@ class Trainer(Method):
         return newton.run(problem, iterate, state)
 
     def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
-        second_order = self._second_order(problem)
+        second_order = self.second_order(problem)
         if second_order is None:
             return super().assess(problem, iterate, carried)
         iterate, carried = second_order.assess(problem, iterate, carried)
@@ -65,16 +65,20 @@ class Trainer(Method):
                 missed = DRIFTED.format(self.tol, size)
                 return replace(iterate, warnings=(missed,), failure=None if self.steps else missed), carried
             return replace(iterate, warnings=(), failure=None), carried
+        return self.judged(iterate), carried
+
+    def judged(self, iterate: Iterate) -> Iterate:
+        """With a failure if it has missed the user's `tol`, unless the user's `steps` ran out."""
         is_short = iterate.stopped == "stalled" or (iterate.stopped == "steps" and self.steps is None)
         if is_short and (self.tol or iterate.report["error"] is None):
-            missed = f"Training has not reached tol={second_order.tol:g}. {iterate.report['advice']}"
+            missed = f"Training has not reached tol={self._rounds.tol:g}. {iterate.report['advice']}"
             iterate = replace(
                 iterate, warnings=(*iterate.warnings, missed), failure=missed if self.tol else None
             )
-        return iterate, carried
+        return iterate
 
     def solver(self, problem: Problem) -> Solver:
-        choice = self.preconditioner if self._second_order(problem) else self._rounds.preconditioner
+        choice = self.preconditioner if self.second_order(problem) else self._rounds.preconditioner
         return problem.factors.solver(choice)
 
     def preferred_window(self, problem: Problem) -> tuple[int, bool]:
@@ -82,7 +86,7 @@ class Trainer(Method):
             return 1, False
         return 32 if problem.system.is_linear else 8, True
 
-    def _second_order(self, problem: Problem) -> SecondOrder | None:
+    def second_order(self, problem: Problem) -> SecondOrder | None:
         """Its method for linear equations, unless that is SOAP."""
         is_steady = not problem.system.is_time_dependent and not problem.factors.sharing
         suits = isinstance(problem.net, LocalMLPs) or (is_steady and problem.context.defaults > 3)

@@ -13,6 +13,7 @@ from jaxprec.adapt.estimate import Norm, sampled
 from jaxprec.adapt.refine import Refine
 from jaxprec.core import Clock, Iterate, Problem, State
 from jaxprec.errors import JaxprecError
+from jaxprec.functions import SpaceTime
 from jaxprec.methods import March
 from jaxprec.solution import Report, Solution
 from jaxprec.system import System
@@ -121,7 +122,10 @@ class Reference:
         """A steady nonlinear system starts from the `guess`, and so finds the network's solution."""
         self._system, self._as_solution = system, as_solution
         problem = replace(problem, context=replace(problem.context, clock=clock))
-        method = Refine(march=march and March(march.times), aim=1e-9, ceiling=3e6, guess=guess)
+        swept = problem.context.cache.get("swept")
+        first = degrees.Solved.of(system, swept) if swept else None
+        finer = march and March(march.times, tol=march.tol and max(march.tol / 3, 1e-12))
+        method = Refine(march=finer, aim=1e-9, ceiling=3e6, guess=guess, first=first)
         method = replace(method, resolves=replace(method, refines=True).divides(system))
         self._steps = method.run(degrees.restated(problem, system), Iterate(np.zeros(0)), State())
         self._solution: Solution | None = None
@@ -144,7 +148,8 @@ class Reference:
         x, norm = self._sample
         if network.times is not None:
             rng, times = np.random.default_rng(0), network.times
-            t = rng.uniform(times[0], times[-1], len(x)) if network.pieces else rng.choice(times[1:], len(x))
+            is_unbroken = network.pieces or isinstance(network.function, SpaceTime)
+            t = rng.uniform(times[0], times[-1], len(x)) if is_unbroken else rng.choice(times[1:], len(x))
             x = np.c_[x, t]
         with jax.enable_x64(True):
             found = np.asarray(network(x)).reshape(1, -1)

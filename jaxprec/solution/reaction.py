@@ -99,8 +99,7 @@ class Residuals:
         return list(self.system.dofs.fields.values())
 
     def inputs(self, time: float | None) -> ResidualArgs:
-        levels, table = self._shares(time)
-        states, t = table @ self.solution.level_values[levels], np.array(time or 0.0)
+        states, t = self._states(time), np.array(time or 0.0)
         return ResidualArgs(
             tuple(states), tuple(self._slopes), t, states[0], t, np.ones(()), current(self.system.args)
         )
@@ -147,15 +146,19 @@ class Residuals:
             total = total + traction * np.eye(len(total))[sum(self.sizes[: seam.field]) + seam.component]
         return total
 
-    def _shares(self, time: float | None) -> tuple[np.ndarray, np.ndarray]:
-        times = self.solution.times
+    def _states(self, time: float | None) -> np.ndarray:
+        """u, u_t and u_tt, (3, N)."""
+        solution, times = self.solution, self.solution.times
         if time is None or times is None:
-            return np.zeros(1, int), np.eye(3, 1)
+            return np.eye(3, 1) @ solution.level_values[:1]
         if not self.discretisation.is_incremental:
-            return timeline.shares(self.solution, time)
+            return timeline.states(solution, time)
         level = int(np.searchsorted(times, time))
         length = np.diff(times)[max(level - 1, 0)]
-        return np.array([max(level - 1, 0), level]), np.array(INCREMENTAL.coefficients([length])[0])
+        return (
+            np.array(INCREMENTAL.coefficients([length])[0])
+            @ solution.level_values[[max(level - 1, 0), level]]
+        )
 
     @cached_property
     def _slopes(self) -> np.ndarray:

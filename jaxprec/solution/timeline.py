@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxprec.errors import InputError
-from jaxprec.functions import Places, bracket
+from jaxprec.functions import Places, SpaceTime, bracket
 from jaxprec.functions.composed import SLACK, reach
 from jaxprec.solution.contents import Contents
 
@@ -25,6 +26,21 @@ def checked(kept: np.ndarray, given: ArrayLike | None) -> np.ndarray:
     if len(bad := times[~(abs(times - (first + last) / 2) <= reach(first, last))]):
         raise InputError(f"The time {bad[0]:g} is outside the solution's range, {first:g} to {last:g}.")
     return times.astype(float).clip(first, last)
+
+
+def near(solution: Contents, time: float) -> Contents:
+    """The solution with levels that give it at a time. One function of space and time gets new ones."""
+    if not isinstance(solution.function, SpaceTime):
+        return solution
+    function = solution.function.around(time)
+    return replace(solution, function=function, times=function.times)
+
+
+def states(solution: Contents, time: float) -> np.ndarray:
+    """u, u_t and u_tt at the unknowns, (3, N)."""
+    solution = near(solution, time)
+    levels, table = shares(solution, time)
+    return table @ solution.level_values[levels]
 
 
 def shares(solution: Contents, time: float) -> tuple[np.ndarray, np.ndarray]:
@@ -75,6 +91,16 @@ def jets(
     if times is None:
         yield points, solution.jets(points, places)
         return
+    if isinstance(solution.function, SpaceTime):
+        for time in times:
+            yield from _from_levels(near(solution, time), points, np.array([time]), places, 1)
+    else:
+        yield from _from_levels(solution, points, times, places, block)
+
+
+def _from_levels(
+    solution: Contents, points: np.ndarray, times: np.ndarray, places: Places | None, block: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     numbers = np.arange(solution.function.levels)
 
     @lru_cache(2 + 2 * NEAR // block)

@@ -16,8 +16,10 @@ def final(solution: Contents, name: str, points: np.ndarray, is_rate: bool) -> n
     own, columns = dofs.field_of_unknown == field, dofs.field_of_component == field
     times = None if solution.times is None else solution.times[-1:]
     if np.array_equal(dofs.points[own][:: columns.sum()], points):  # no place tells a crack's two sides apart
-        levels, table = ([0], np.eye(3, 1)) if times is None else timeline.shares(solution, times[0])
-        return (table[int(is_rate)] @ solution.level_values[levels])[own].reshape(len(points), -1)
+        states = (
+            np.eye(3, 1) @ solution.level_values if times is None else timeline.states(solution, times[0])
+        )
+        return states[int(is_rate), own].reshape(len(points), -1)
     if not is_whole:
         if points.shape[1] != solution.space:
             raise InputError(f"A solution in {dofs.dim}D cannot start a solve in {points.shape[1]}D.")

@@ -93,13 +93,13 @@ def test_the_papers_method_fits_the_data_first_and_then_the_equation():
         lambda u, at: at.args["k"] * u.d(0, 0) + 4,
         args={"k": jp.Unknown(1.0, positive=True)},
     )
-    seen, method = {}, jp.JointTrain(jp.Observations(X, X * (1 - X)), 400, warmup=200)
+    seen, method = {}, jp.JointTrain(jp.Observations(X, X * (1 - X)), 1500, warmup=200)
     net = jp.MLP(1, 1, width=6, depth=1, frequency=1.0)
     solution = jp.solve(
         system, method, net=net, callback=lambda s: seen.update({s.report.steps: s.args["k"]})
     )
     assert seen[200] == 1
-    assert solution.args["k"] == pytest.approx(2, rel=0.05)
+    assert solution.args["k"] == pytest.approx(2, rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -234,9 +234,10 @@ def test_a_space_time_mesh():
 
 
 @pytest.mark.parametrize(("cells", "degree"), [(20, 1), (12, 6)])
-def test_a_march_follows_the_classical_one(cells, degree, tmp_path):
+def test_a_march_of_fixed_steps_follows_the_classical_one(cells, degree, tmp_path):
     system, times = heat(jp.Mesh.box(0, 1, cells), degree), np.linspace(0, 1, 13)
-    sol = jp.solve(system, jp.March(times, jp.Auto(1e-4, refine=False)), net=jp.LocalMLPs())
+    march = jp.March(times, jp.Auto(1e-4, refine=False), scheme="bdf2")
+    sol = jp.solve(system, march, net=jp.LocalMLPs())
     direct = jp.solve(system, jp.March(times, jp.Direct()))
     distance = np.linalg.norm(sol.values - direct.values) / np.linalg.norm(direct.values)
     assert distance < 1e-4 and sol.report.distance < 2e-4
@@ -284,8 +285,9 @@ def test_the_shares_sum_to_one_and_the_overlap_is_a_bound():
     components = np.arange(len(x)) % 2
     boxes = Boxes.balanced(x, components, 37)
     covers = boxes.covers(x, components)
-    rows = np.concatenate([cover.rows for cover in covers])
-    np.testing.assert_allclose(np.bincount(rows, np.concatenate([cover.shares for cover in covers])), 1)
+    rows = np.concatenate([cover.rows for cover in covers.values()])
+    shares = np.concatenate([cover.shares for cover in covers.values()])
+    np.testing.assert_allclose(np.bincount(rows, shares), 1)
     assert 4 <= np.bincount(rows).max() <= boxes.overlap()
     np.testing.assert_allclose(boxes.shares(5, x[covers[5].rows]), covers[5].shares)
 

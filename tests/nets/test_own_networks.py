@@ -61,7 +61,7 @@ class Branched(nnx.Module):
     [
         (jp.Auto(1e-3), small()),
         (jp.Auto(1e-3), jp.LocalMLPs()),
-        ([jp.Train(200), jp.LeastSquares()], small()),
+        ([jp.Train(500), jp.LeastSquares()], small()),
     ],
 )
 def test_an_ansatz_holds_exactly_in_the_problems_units(steady, method, net, tmp_path):

@@ -11,9 +11,10 @@ from jaxprec.core.iterate import ratio
 from jaxprec.neural.nets import LocalModel
 from jaxprec.neural.nets.boxes import Cover
 from jaxprec.neural.nets.local_mlps import forward, of_box
-from jaxprec.neural.objectives.samples import Sample
-from jaxprec.neural.objectives.target import Target
-from jaxprec.system import DofMap, System
+from jaxprec.neural.objectives.samples import Sample, Sampler
+from jaxprec.system import DofMap
+
+LOST = 0.3  # of the spread of its target: a miss at which an MLP has not yet found its shape
 
 
 @dataclass(frozen=True)
@@ -33,43 +34,43 @@ class BoxErrors:
     fields: np.ndarray
 
     @classmethod
-    def measured(cls, system: System, model: LocalModel, target: Target, samples: list[Sample]) -> BoxErrors:
+    def measured(cls, model: LocalModel, sampler: Sampler, samples: list[Sample]) -> BoxErrors:
         """On a test sample for each box. Samples that hold nodes, as in a march, are judged at those."""
-        dofs, boxes = system.dofs, model.module.boxes
+        dofs, boxes = sampler.system.dofs, model.module.boxes
         test = Sample.joined(samples)
         owners = np.arange(len(boxes)).repeat([len(sample.points) for sample in samples])
         components = boxes.components[owners]
         covers = boxes.covers(model.inputs.undo(test.points), components)
-        wanted = test.stencil @ target.values[0]
-        box_misses = _box_misses(model, covers, test.points, components, wanted)
+        box_misses = _box_misses(model, covers, test, components)
 
-        misses = np.zeros(len(wanted))
-        volumes = np.zeros(len(wanted))
-        for k, (cover, own) in enumerate(zip(covers, box_misses, strict=True)):
-            misses[cover.rows] += own
+        misses = np.zeros(len(owners))
+        volumes = np.zeros(len(owners))
+        for k, cover in covers.items():
+            misses[cover.rows] += box_misses[k]
             is_owned = owners[cover.rows] == k  # the samples overlap, so each counts for its box's share
             volumes[cover.rows] += test.volumes[cover.rows] * cover.shares * is_owned
         judged = _Rule(dofs, components, volumes * (test.is_node == test.is_node.any()))
-        between_nodes = _Rule(dofs, components, volumes * ~test.is_node)
 
-        scales = target.iterate.scales
-        spreads = judged.spreads(wanted)
-        if scales is not None and system.is_time_dependent:  # a wave passes through zero
+        scales = sampler.target.iterate.scales
+        spreads = judged.spreads(test.wanted)
+        if scales is not None and sampler.system.is_time_dependent:  # a wave passes through zero
             spreads = np.maximum(spreads, scales / 10)
         errors = relative_errors(judged.rms(misses), spreads, scales)
-        interpolated = test.stencil @ target.iterate.values[0]
-        subgrid = relative_errors(between_nodes.rms(misses + wanted - interpolated), spreads, scales)
+        squares = np.array([sampler.subgrid(model, component) for component in range(dofs.outputs)])
+        subgrid = relative_errors(np.sqrt(dofs.by_field(squares)), spreads, scales)
 
         fields = dofs.field_of_component[boxes.components]
-        parts = [judged.volumes[cover.rows] @ own**2 for cover, own in zip(covers, box_misses, strict=True)]
-        fractions = ratio(np.array(parts), np.bincount(fields, parts)[fields])
+        parts = np.zeros(len(boxes))
+        for k, cover in covers.items():
+            parts[k] = judged.volumes[cover.rows] @ box_misses[k] ** 2
+        fractions = ratio(parts, np.bincount(fields, parts)[fields])
         return cls(errors, subgrid, fractions * errors[fields] ** 2, fields)
 
     @property
     def is_mesh_too_coarse(self) -> bool:
-        """Whether much of the worst field's error is what its nodes leave undecided."""
+        """Whether much of the worst field's error is what its nodes leave undecided, and not a lost shape."""
         worst = self.errors.argmax()
-        return bool(self.subgrid[worst] > self.errors[worst] / 3)
+        return bool(self.errors[worst] < min(3 * self.subgrid[worst], LOST))
 
     def error_ratios(self, goal: float) -> np.ndarray:
         """Each box's error over its allowance, or zero in a field that meets the `goal`.
@@ -109,13 +110,13 @@ class _Rule:
 
 
 def _box_misses(
-    model: LocalModel, covers: list[Cover], points: np.ndarray, components: np.ndarray, wanted: np.ndarray
-) -> list[np.ndarray]:
-    """For each box, its MLP's distance from `wanted` at the points that it covers, times its share there."""
-    offset, factor = model.affine(points, components)
+    model: LocalModel, covers: dict[int, Cover], test: Sample, components: np.ndarray
+) -> dict[int, np.ndarray]:
+    """Each box's MLP's distance from the target at the points that it covers, times its share there."""
+    offset, factor = model.affine(test.points, components)
     layers = model.module.layers
-    misses = []
-    for k, (rows, z, shares) in enumerate(covers):
+    misses = {}
+    for k, (rows, z, shares) in covers.items():
         values = offset[rows] + factor[rows] * forward(of_box(layers, k), z)
-        misses.append(shares * (values - wanted[rows]))
+        misses[k] = shares * (values - test.wanted[rows])
     return misses

@@ -1,7 +1,6 @@
 """A round for `LocalMLPs`: judge the boxes, halve the hopeless, and train those that miss."""
 
 from functools import partial
-from zlib import crc32
 
 import jax
 import numpy as np
@@ -9,22 +8,19 @@ import numpy as np
 from jaxprec.core import Problem
 from jaxprec.mapping import side_by_side
 from jaxprec.neural.fits import box as one_box
-from jaxprec.neural.fits.box_errors import BoxErrors
+from jaxprec.neural.fits.box_errors import LOST, BoxErrors
 from jaxprec.neural.fits.fit import Fit, Memory
 from jaxprec.neural.nets import LocalModel, Model
 from jaxprec.neural.nets.boxes import Boxes
 from jaxprec.neural.nets.local_mlps import Layers, forward, of_box, stacked
-from jaxprec.neural.objectives.samples import Sample
+from jaxprec.neural.objectives.samples import Sample, Sampler
 from jaxprec.neural.objectives.target import Target
-from jaxprec.system import System
 
 ROWS = 3  # in a step, for each weight of a box
 POOL = 10  # the points that they are drawn from, for each weight
 TEST = 300  # the other points on which a box is judged, or more if there are under 32 boxes
 LIFE = 150  # the steps within which a box should meet its share of the tolerance, or be halved
 RATE = 1.3  # a box's error falls about as this power of its steps
-OUTLIER = 10  # a node that is missed by this many times the mean joins the random points
-LOST = 0.3  # of the spread of its target: a miss at which an MLP has not yet found its shape
 SPARSEST = 0.25  # a box with fewer unknowns for each weight is not halved
 
 
@@ -34,29 +30,25 @@ class LocalFit(Fit):
     Both kinds of point lie inside the cells, where the target is interpolated. A march hands its values at
     the nodes from step to step, so it is fitted and judged there. Points inside its cells still count, as
     far as the interpolant is good enough for them.
-
-    Random points seldom fall in a corner of the domain, where an MLP strays most. So the nodes that are
-    missed by far are added to both kinds.
     """
 
     round = 25
 
-    def __init__(self, problem: Problem, target: Target) -> None:
+    def __init__(self, problem: Problem, target: Target, sampler: Sampler) -> None:
         super().__init__(problem, target)
         assert isinstance(target.iterate.field, LocalModel)
         self.model = jax.device_get(target.iterate.field)
         self.net = target.iterate.field.module
         boxes = self.net.boxes
         self.weights = self.model.size // len(boxes)
-        self.points = self.model.inputs.undo(self.dofs.points)
-        self._drawn = problem.context.cache.get("samples", {})
-        self._kept = problem.context.cache["samples"] = {}  # so those of a halved box are dropped
-        if self._drawn and not any(name[0] is self.dofs for name in self._drawn):  # after `remesh`
-            self.net.require_cover(self.points, self.dofs.components)
-        self._outliers = _outliers(problem.system, target)
+        self.sampler = sampler
+        cache = problem.context.cache
+        if cache.setdefault("covered", self.dofs) is not self.dofs:  # after `remesh`
+            self.net.require_cover(self.model.inputs.undo(self.dofs.points), self.dofs.components)
+            cache["covered"] = self.dofs
         count = TEST * max(1, 64 >> len(boxes).bit_length())
         samples = [self._sample(boxes[k], count, is_test=True) for k in range(len(boxes))]
-        self.test = BoxErrors.measured(problem.system, self.model, target, samples)
+        self.test = BoxErrors.measured(self.model, sampler, samples)
 
     @property
     def errors(self) -> np.ndarray:
@@ -99,11 +91,14 @@ class LocalFit(Fit):
         ages = np.where(is_new, 0, ages[parents]) + steps * is_active
         return model, {"ages": ages}, steps * len(active)
 
-    def _nodes_in(self, box: Boxes) -> np.ndarray:
-        return self.points[box.holds(self.points) & (self.dofs.components == box.components)]
+    def _nodes_in(self, box: Boxes) -> tuple[int, np.ndarray]:
+        """The number of a box's unknowns, and scaled points that outline them."""
+        corners = self.model.inputs.apply(box.centres + np.outer([-1, 1], box.radii))
+        count, points = self.sampler.nodes_in(box.components, corners)
+        return count, self.model.inputs.undo(points)
 
     def _can_halve(self, box: Boxes) -> bool:
-        return not self.net.subdomains and len(self._nodes_in(box)) > SPARSEST * self.weights
+        return not self.net.subdomains and self._nodes_in(box)[0] > SPARSEST * self.weights
 
     def _children(self, k: int, is_hopeless: bool) -> list[tuple[Boxes, Layers]]:
         """The halves of box k, across the axis along which the function bends most, or the box itself."""
@@ -113,7 +108,7 @@ class LocalFit(Fit):
             return [(box, layers)]
         sample = self._sample(box, POOL * self.weights)
         pool = self.model.inputs.undo(sample.points)
-        x = np.concatenate([self._nodes_in(box), pool[box.holds(pool)]])
+        x = np.concatenate([self._nodes_in(box)[1], pool[box.holds(pool)]])
         bends = self._bends_of_target(box, layers, sample)
         if bends is None:
             bends = one_box.bends(layers, box.local(x[:: 1 + len(x) // 500]))
@@ -121,16 +116,14 @@ class LocalFit(Fit):
 
     def _bends_of_target(self, box: Boxes, layers: Layers, sample: Sample) -> np.ndarray | None:
         """How much the target's slope varies along each axis, if the box's MLP is too far off to tell."""
-        interpolant, values = self.problem.system.interpolant, self.target.values[0]
-        if interpolant is None or len(sample.points) < 2:
+        if self.problem.system.interpolant is None or len(sample.points) < 2:
             return None
         offset, factor = self.model.affine(sample.points, np.full(len(sample.points), box.components))
-        wanted = sample.stencil @ values
+        wanted = sample.wanted
         misses = offset + factor * forward(layers, box.local(self.model.inputs.undo(sample.points))) - wanted
         if misses.std() <= LOST * wanted.std():
             return None
-        unknowns, shares = interpolant.jet_stencils(*interpolant.drawn_in(sample.points))[box.components]
-        slopes = np.einsum("pk,pki->pi", values[unknowns], shares[..., 1:])
+        slopes = self.sampler.slopes(box.components, sample.points)
         return slopes.std(axis=0) * np.ptp(sample.points, axis=0)
 
     def _job(
@@ -141,8 +134,7 @@ class LocalFit(Fit):
         pool = self._sample(box, POOL * self.weights)
         x = self.model.inputs.undo(pool.points)
         offset, factor = self.model.affine(pool.points, np.full(len(x), box.components))
-        target = pool.stencil @ self.target.values[0]
-        wanted = np.divide(target - offset, factor, out=np.zeros(len(x)), where=factor != 0)
+        wanted = np.divide(pool.wanted - offset, factor, out=np.zeros(len(x)), where=factor != 0)
         subgrid = self.test.subgrid[self.dofs.field_of_component[box.components]]
         confidence = np.where(pool.is_node, 1, goal / max(subgrid, goal))  # in the interpolant
         masses = pool.volumes * (confidence * boxes.shares(k, x) * factor) ** 2
@@ -151,28 +143,4 @@ class LocalFit(Fit):
         return layers, batches, steps
 
     def _sample(self, box: Boxes, count: int, is_test: bool = False) -> Sample:
-        """A box keeps its samples from round to round, and a resumed run draws the same ones."""
-        corners = self.model.inputs.apply(box.corners)
-        name = self.dofs, int(box.components), corners.tobytes()
-        samples = self._kept.setdefault(name, self._drawn.get(name, {}))
-        if (count, is_test) not in samples:
-            rng = np.random.default_rng([self.problem.context.seed, box.components, crc32(name[2]), is_test])
-            samples[count, is_test] = Sample.drawn(self.problem.system, box.components, corners, count, rng)
-        nodes = self._outliers[self.dofs.components[self._outliers] == box.components]
-        nodes = nodes[(abs(box.local(self.points[nodes])) < 1).all(axis=1)]
-        if not len(nodes):
-            return samples[count, is_test]
-        system = self.problem.system
-        assert system.interpolant is not None
-        outliers = Sample.of_nodes(system, nodes, system.interpolant.volumes[nodes])
-        return Sample.joined([samples[count, is_test], outliers])
-
-
-def _outliers(system: System, target: Target) -> np.ndarray:
-    """The unknowns that the network misses by far more than their field's mean. A bare matrix needs none."""
-    if system.interpolant is None:
-        return np.zeros(0, int)
-    volumes, fields = system.interpolant.volumes, system.dofs.field_of_unknown
-    squares = (target.iterate.values[0] - target.values[0]) ** 2
-    means = np.bincount(fields, volumes * squares) / np.bincount(fields, volumes)
-    return np.flatnonzero(squares > OUTLIER**2 * means[fields])
+        return self.sampler.sample(box.components, self.model.inputs.apply(box.corners), count, is_test)

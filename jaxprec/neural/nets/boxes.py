@@ -98,27 +98,28 @@ class Boxes:
         totals = near.windows(near.local(x[:, None])).sum(axis=1)
         return box.windows(box.local(x)) / (totals + np.finfo(float).tiny)
 
-    def covers(self, x: np.ndarray, components: np.ndarray) -> list[Cover]:
-        """Each box's part in the points (n, d), of which each asks for one of the `components` (n,)."""
-        order = np.lexsort([x[:, 0], components])
-        starts = np.searchsorted(components[order], np.arange(self.components.max() + 2))
-        columns = x[order].T.copy()
-        members, is_covered = [], np.zeros(len(x), bool)
-        for low, high, component in zip(*self.corners, self.components, strict=True):
-            start, stop = starts[component : component + 2]
-            start, stop = start + np.searchsorted(columns[0, start:stop], [low[0], high[0]])
-            strip = columns[:, start:stop]
-            members.append(order[start:stop][((low[:, None] < strip) & (strip < high[:, None])).all(axis=0)])
-            is_covered[members[-1]] = True
+    def covers(self, x: np.ndarray, components: np.ndarray) -> dict[int, Cover]:
+        """The boxes that have a part in some points (n, d), each of which asks for one of `components`."""
+        lows, highs = self.corners
+        members: dict[int, np.ndarray] = {}
+        for component in np.unique(components):
+            boxes = np.flatnonzero(self.components == component)
+            rows = np.flatnonzero(components == component)
+            members |= _members(lows, highs, boxes, x[rows].T.copy(), rows)
+        is_covered = np.zeros(len(x), bool)
+        for rows in members.values():
+            is_covered[rows] = True
         outside = np.flatnonzero(~is_covered)
         nearest = self._distances(x[outside, None], components[outside, None]).argmin(axis=1)
-        covers, totals = [], np.zeros(len(x))
-        for k, inside in enumerate(members):
-            box, rows = self[k], np.append(inside, outside[nearest == k])
+        for k in np.unique(nearest).tolist():
+            members[k] = np.append(members.get(k, outside[:0]), outside[nearest == k])
+        covers, totals = {}, np.zeros(len(x))
+        for k, rows in members.items():
+            box = self[k]
             z = box.local(x[rows])
-            covers.append(Cover(rows, z, box.windows(z) + np.finfo(float).tiny))
-            totals[rows] += covers[-1].shares
-        return [Cover(rows, z, windows / totals[rows]) for rows, z, windows in covers]
+            covers[k] = Cover(rows, z, box.windows(z) + np.finfo(float).tiny)
+            totals[rows] += covers[k].shares
+        return {k: Cover(rows, z, windows / totals[rows]) for k, (rows, z, windows) in covers.items()}
 
     def nearest(self, x: jax.Array, component: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
         """In JAX, the `count` boxes of a component that are nearest to one point, and their shares there."""
@@ -141,3 +142,17 @@ class Boxes:
         """Below 1 inside a window, and infinite for the boxes of other components."""
         distances = abs(self.local(x)).max(axis=-1)
         return distances.__array_namespace__().where(self.components == component, distances, np.inf)
+
+
+def _members(
+    lows: np.ndarray, highs: np.ndarray, boxes: np.ndarray, columns: np.ndarray, rows: np.ndarray
+) -> dict[int, np.ndarray]:
+    """The `rows` of the points (d, n) inside each of some `boxes` that holds any, by halving their list."""
+    low, high = lows[boxes].min(axis=0), highs[boxes].max(axis=0)
+    inside = np.flatnonzero(((low[:, None] < columns) & (columns < high[:, None])).all(axis=0))
+    if len(boxes) == 1 or not len(inside):
+        return {int(boxes[0]): rows[inside]} if len(inside) else {}
+    # Boxes are listed in the order of the cuts that made them, so each half is compact.
+    columns, rows, middle = columns.take(inside, axis=1), rows[inside], len(boxes) // 2
+    first, second = (_members(lows, highs, half, columns, rows) for half in (boxes[:middle], boxes[middle:]))
+    return first | second

@@ -102,7 +102,9 @@ class LocalMLPs(nnx.Module):
         """Refuse scaled unknowns that its windows do not cover."""
         boxes = jax.tree.map(np.asarray, self.boxes)
         is_alike = (boxes.centres.shape[1], self.outputs) == (points.shape[1], components.max() + 1)
-        if not is_alike or any((abs(cover.z) >= 1).any() for cover in boxes.covers(points, components)):
+        if not is_alike or any(
+            (abs(cover.z) >= 1).any() for cover in boxes.covers(points, components).values()
+        ):
             raise InputError("These LocalMLPs have the boxes of another domain, or of other fields.")
 
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.typing import DTypeLike
 
 from jaxprec.functions import FieldFunction, Loader, Stack
 from jaxprec.linalg.matrices import is_traced
@@ -50,15 +51,27 @@ class LocalModel(Model):
             return super().__call__(points, shift)
         return jnp.asarray(self.on_host(np.asarray(points, float)))
 
+    def in_precision(self, dtype: DTypeLike) -> LocalModel:
+        return replace(self, params=jax.tree.map(lambda w: np.asarray(w, dtype), self.params))
+
     def on_host(self, points: np.ndarray) -> np.ndarray:
         """The values (n, components) at points (n, d)."""
-        model, count = jax.device_get(self), self.module.outputs
-        x = np.tile(model.inputs.undo(points), (count, 1))
-        layers, bare = self.module.layers, np.zeros(len(x))
-        for k, cover in enumerate(self.module.boxes.covers(x, np.arange(count).repeat(len(points)))):
-            bare[cover.rows] += cover.shares * forward(of_box(layers, k), cover.z)
+        count = self.module.outputs
+        bare = self._bare_on_host(np.tile(points, (count, 1)), np.arange(count).repeat(len(points)))
         with jax.ensure_compile_time_eval():
-            return np.asarray(model.finished(points, bare.reshape(count, -1).T))
+            return np.asarray(jax.device_get(self).finished(points, bare.reshape(count, -1).T))
+
+    def of_components(self, points: np.ndarray, components: np.ndarray) -> np.ndarray:
+        """The value (n,) of one component at each point."""
+        offset, factor = self.affine(points, components)
+        return offset + factor * self._bare_on_host(points, components)
+
+    def _bare_on_host(self, points: np.ndarray, components: np.ndarray) -> np.ndarray:
+        layers, bare = self.module.layers, np.zeros(len(points))
+        covers = self.module.boxes.covers(jax.device_get(self.inputs).undo(points), components)
+        for k, cover in covers.items():
+            bare[cover.rows] += cover.shares * forward(of_box(layers, k), cover.z)
+        return bare
 
     def affine(self, points: np.ndarray, components: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The a and b (n,) for which one component at each point is a + b times the network's output."""

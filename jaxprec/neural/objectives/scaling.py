@@ -11,6 +11,7 @@ from jaxprec.errors import InputError
 from jaxprec.functions import Interpolated
 from jaxprec.linalg import Preconditioning
 from jaxprec.neural.nets import MLP, LocalMLPs, LocalModel, Model, Scaling
+from jaxprec.system import DofMap
 
 OUTGROWN = 4  # a field that has grown or moved by this many times its spread is scaled again,
 SHRUNK = 1.5  # and so is a steady one that has shrunk by this many
@@ -30,9 +31,9 @@ def scaled_model(
         raise InputError(f"A network cannot follow {before}: it learns from the residual alone.")
     if model is not None and np.isfinite(iterate.loss):
         return model
-    dofs, (needed, change) = equations.dofs, _needed(problem, iterate, choice)
+    dofs, (needed, change) = equations.dofs, needed_scaling(problem, iterate, choice)
     if model is None:
-        return _new_model(problem, needed, subdomains or 4**dofs.dim).repeated(levels)
+        return new_model(problem, dofs.points, dofs.components, needed, subdomains).repeated(levels)
     model, old = model if model.levels == levels else model.repeated(levels), jax.device_get(model.outputs)
     reach = np.sqrt(dofs.by_field(needed.factor**2 + (needed.offset - old.offset) ** 2))[
         dofs.field_of_component
@@ -48,24 +49,36 @@ def scaled_model(
     return replace(model, outputs=Scaling(np.where(afresh, needed.offset, old.offset), factor))
 
 
-def _new_model(problem: Problem, outputs: Scaling, subdomains: int) -> Model:
-    net, context, dofs = problem.net, problem.context, problem.equations.dofs
-    inputs = Scaling.onto(dofs.points)
+def new_model(
+    problem: Problem,
+    points: np.ndarray,
+    components: np.ndarray,
+    outputs: Scaling,
+    subdomains: int | None = None,
+) -> Model:
+    """The user's network or a default one, for unknowns at these `points`, with this scale of its outputs."""
+    net, context = problem.net, problem.context
+    inputs, dim, count = Scaling.onto(points), points.shape[1], len(outputs.offset)
     if problem.ansatz:  # whose values are divided by the scale
         outputs = Scaling(outputs.offset, outputs.divisor)
     if isinstance(net, LocalMLPs):
-        net = net.laid_out(inputs.undo(dofs.points), dofs.components, subdomains, context.seed)
-        local = LocalModel.around(net, inputs, outputs, problem.ansatz)
-        return replace(local, params=jax.tree.map(lambda w: np.asarray(w, context.dtype), local.params))
+        net = net.laid_out(inputs.undo(points), components, subdomains or 4**dim, context.seed)
+        return LocalModel.around(net, inputs, outputs, problem.ansatz).in_precision(context.dtype)
     if net is None and len(problem.equations.history):  # a march's heads need many features
-        net = MLP(dofs.dim, dofs.outputs, width=48, depth=3, frequency=3.0, seed=context.seed)
+        net = MLP(dim, count, width=48, depth=3, frequency=3.0, seed=context.seed)
     elif net is None:
-        net = MLP(dofs.dim, dofs.outputs, seed=context.seed)
+        net = MLP(dim, count, seed=context.seed)
     model = replace(Model.of(net, inputs, outputs, context.dtype), ansatz=problem.ansatz)
     return model if context.defaults > 3 else model.with_one_head()
 
 
-def _needed(problem: Problem, iterate: Iterate, choice: Preconditioning) -> tuple[Scaling, np.ndarray]:
+def through_time(dofs: DofMap, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The unknowns at each of some times: their points, with time last, and their components."""
+    points = np.c_[np.tile(dofs.points, (len(times), 1)), times.repeat(len(dofs))]
+    return points, np.tile(dofs.components, len(times))
+
+
+def needed_scaling(problem: Problem, iterate: Iterate, choice: Preconditioning) -> tuple[Scaling, np.ndarray]:
     """Each component's mean and its field's spread, read off u − P⁻¹F(u), and the field's change to it.
 
     A weak P gets the size of the solution wrong by decades, so a few Krylov steps correct it. P's error in

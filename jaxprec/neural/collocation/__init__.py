@@ -1,0 +1,1 @@
+"""The ordinary PINN: residuals by automatic differentiation, at collocation points."""

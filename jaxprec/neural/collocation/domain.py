@@ -1,0 +1,70 @@
+"""The points of a mesh from which a PINN's are drawn: inside its cells, and on its outer facets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxprec.elements import quadrature
+from jaxprec.fem.space import held_parts
+from jaxprec.mesh import Mesh, Where, topology
+from jaxprec.mesh.cell_points import CellPoints
+from jaxprec.mesh.sampling import CellSampler
+
+FINEST = 41  # the highest degree of the rule that places the points on a facet
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Half the inner points are drawn by cell, and each facet has equally many, so they crowd where cells do.
+
+    Attributes:
+        mesh: the domain's.
+        inner: (n, d) random points, in the
+        cells: (n,).
+        outer: (m, d) points of the boundary, with their
+        normals: (m, d), on the
+        facets: (m,), numbered as by `numbers`.
+    """
+
+    mesh: Mesh
+    inner: np.ndarray
+    cells: np.ndarray
+    outer: np.ndarray
+    normals: np.ndarray
+    facets: np.ndarray
+
+    @classmethod
+    def of(cls, mesh: Mesh, count: int, rng: np.random.Generator) -> Domain:
+        """With `count` inner points, and about as many on the boundary."""
+        everywhere = np.full(mesh.dim, np.inf)
+        inner, cells, *_ = CellSampler(mesh)(-everywhere, everywhere, count, rng)
+
+        cell = mesh.reference_cell
+        vertices = topology.number(mesh.cells[:, cell.facets].reshape(-1, cell.facets.shape[1]))
+        facets = np.flatnonzero(np.bincount(vertices)[vertices] == 1)
+        along = (count / len(facets)) ** (1 / max(mesh.dim - 1, 1))
+        xi, weights = quadrature.on_facets(cell, min(2 * int(along) + 1, FINEST))
+        parts = []
+        for side in range(len(cell.facets)):
+            own = facets[facets % len(cell.facets) == side]
+            points = CellPoints(mesh, own // len(cell.facets), xi[side], weights, side)
+            assert points.normal is not None
+            x, normals = points.x.reshape(-1, mesh.dim), points.normal.reshape(-1, mesh.dim)
+            parts.append((x, normals, own.repeat(len(weights))))
+        return cls(mesh, inner, cells, *map(np.concatenate, zip(*parts, strict=True)))
+
+    def numbers(self, cells: np.ndarray, sides: np.ndarray) -> np.ndarray:
+        """One number for each facet of each cell."""
+        return cells * len(self.mesh.reference_cell.facets) + sides
+
+    def is_on(self, where: Where) -> np.ndarray:
+        """Whether each of the outer points lies on a part of the boundary, or on a region's."""
+        is_on = np.zeros(len(self.outer), bool)
+        for cells, sides in held_parts(self.mesh, where):
+            if sides is None:
+                is_on |= np.isin(self.facets // len(self.mesh.reference_cell.facets), cells)
+            else:
+                is_on |= np.isin(self.facets, self.numbers(cells, sides))
+        return is_on
