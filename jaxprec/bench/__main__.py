@@ -4,11 +4,10 @@ import argparse
 import sys
 import traceback
 from collections.abc import Sequence
-from difflib import get_close_matches
 from pathlib import Path
 
-from jaxprec import problems
 from jaxprec.bench import report, results, studies
+from jaxprec.bench.catalogue import Catalogue
 from jaxprec.bench.inverse import InverseJob
 from jaxprec.bench.run import Job
 from jaxprec.errors import InputError, JaxprecError
@@ -29,34 +28,32 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _list(options: argparse.Namespace) -> int:
+    catalogue = Catalogue.of(None, options.files)
     rows = [["case", "paper's L2RE", "problem"]]
-    for name, case in problems.cases().items():
-        published = "" if case.stand_in else f"{PUBLISHED[name]['l2re'].paper:.2e}"
+    for name, case in catalogue.cases.items():
+        published = f"{PUBLISHED[name]['l2re'].paper:.2e}" if name in PUBLISHED and not case.stand_in else ""
         rows.append([name, published, case.title + " (stand-in coefficient)" * case.stand_in])
     print(report.aligned(rows))
+    print("\nRecipes:", ", ".join(catalogue.recipes))
     return 0
 
 
 def _run(options: argparse.Namespace) -> int:
     if options.seeds < 1 or not 0 < options.shorten <= 1:
         raise InputError("--seeds must be 1 or more, and --shorten above 0 and at most 1.")
-    known = problems.cases(_data(options))
-    names = list(dict.fromkeys(name.lower() for name in options.cases))
-    for name in set(names) - {"all", *known}:
-        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, n=1))
-        raise InputError(f"There is no case {name!r}.{hint} The cases are {', '.join(known)}, or all.")
+    catalogue = Catalogue.of(_data(options), options.files)
+    label = catalogue.label(options.recipe)
     done, failed = [], []
-    for name in known if "all" in names else names:
-        job = (InverseJob if known[name].inverse else Job)(
-            known[name], options.recipe, options.shorten, options.data, options.out
-        )
+    for case in catalogue.chosen(options.cases):
+        kind = InverseJob if case.inverse else Job
+        job = kind(case, label, options.shorten, options.data, options.out, catalogue.recipes)
         try:
             for seed in range(options.seeds):
                 done.append(job.result(seed, force=options.force))
         except Exception as error:  # one failing case must not stop the rest
             cause = error if isinstance(error, JaxprecError) else traceback.format_exc()
-            print(f"{name} failed: {cause}", file=sys.stderr)
-            failed.append(name)
+            print(f"{case.name} failed: {cause}", file=sys.stderr)
+            failed.append(case.name)
     if done:
         print(report.text(done))
         print(f"Solutions and plots are in {options.out}.")
@@ -91,11 +88,12 @@ def _data(options: argparse.Namespace) -> Path | None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m jaxprec.bench", description="The PINNacle benchmarks.")
     commands = parser.add_subparsers(required=True, metavar="{list,run,report,conditioning,ablation}")
-    commands.add_parser("list", help="name the cases").set_defaults(command=_list)
+    listing = commands.add_parser("list", help="name the cases and the recipes")
+    listing.set_defaults(command=_list)
     run = commands.add_parser("run", help="solve and score cases")
     run.set_defaults(command=_run)
     run.add_argument("cases", nargs="+", metavar="case", help="a name from `list`, or all")
-    run.add_argument("--recipe", choices=problems.RECIPES, default="tuned", help="default: tuned")
+    run.add_argument("--recipe", default="tuned", help="a label from `list`; default: tuned")
     run.add_argument("--seeds", type=int, default=1, metavar="N", help="how many runs of each case")
     run.add_argument("--data", type=Path, metavar="DIR", help="also score on PINNacle's files in this folder")
     run.add_argument(
@@ -115,6 +113,16 @@ def _parser() -> argparse.ArgumentParser:
     tolerances.add_argument(
         "--data", type=Path, metavar="DIR", help="take poisson2d-ms's tables from PINNacle's files"
     )
+    for command in (listing, run):
+        command.add_argument(
+            "--with",
+            dest="files",
+            action="append",
+            type=Path,
+            default=[],
+            metavar="FILE",
+            help="add the CASES and RECIPES of this Python file",
+        )
     for command in (sweeps, tolerances):
         command.add_argument("--full", action="store_true", help="train as the paper does, which needs a GPU")
     for command in (run, summary, sweeps, tolerances):

@@ -31,18 +31,20 @@ def _errors(solution: jp.Solution, reference: Sample, predicted: np.ndarray, res
     """The error at the reference's points, along the last axis, and in the course of training."""
     points, values = reference
     error = np.linalg.norm(predicted - values, axis=1) / np.sqrt(np.mean(values**2) * values.shape[1])
-    is_steady = result["case"].startswith("poisson") or result["case"] in ("ns2d-c", "ns2d-cg", "pinv")
-    names = [*"xyz"[: points.shape[1] - 1], "xyz"[points.shape[1] - 1] if is_steady else "t"]
+    names = [*"xyzw"[: solution.space], "t"][: points.shape[1]]
     figure, (place, along, training) = plt.subplots(1, 3, figsize=(12.4, 3.6), layout="constrained")
 
-    order, top = np.argsort(error), np.nanmax(error)
-    dots = place.scatter(
-        *points[order, :2].T, c=error[order], s=9, norm=LogNorm(top / 300, top), cmap="magma_r"
-    )
-    place.set(title="error at the reference's points", xlabel=names[0], ylabel=names[1])
-    figure.colorbar(dots, label="relative to the solution's RMS")
+    if points.shape[1] == 1:
+        place.semilogy(points, error, ".")
+    else:
+        order, top = np.argsort(error), np.nanmax(error) or 1
+        norm = LogNorm(top / 300, top)
+        dots = place.scatter(*points[order, :2].T, c=error[order], s=9, norm=norm, cmap="magma_r")
+        place.set(ylabel=names[1])
+        figure.colorbar(dots, label="relative to the solution's RMS")
+    place.set(title="error at the reference's points", xlabel=names[0])
 
-    bands = np.array_split(np.argsort(points[:, -1]), 25)
+    bands = np.array_split(np.argsort(points[:, -1]), min(25, len(points)))
     along.semilogy(
         [points[band, -1].mean() for band in bands], [np.sqrt(np.mean(error[band] ** 2)) for band in bands]
     )
@@ -51,10 +53,10 @@ def _errors(solution: jp.Solution, reference: Sample, predicted: np.ndarray, res
     training.semilogy(
         *np.transpose([(entry["seconds"], entry["l2re"]) for entry in result["history"]]),
         ".-",
-        label="no network" if solution.report.degrees else "network",
+        label=result["recipe"],
     )
     training.axhline(result["direct_l2re"], color="grey", linestyle=":")
-    training.plot(result["direct_seconds"], result["direct_l2re"], "o", color="grey", label="direct solve")
+    training.plot(result["direct_seconds"], result["direct_l2re"], "o", color="grey", label="classical")
     training.set(
         title="L2RE" if solution.times is None else "L2RE of the span solved so far", xlabel="seconds"
     )

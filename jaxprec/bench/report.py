@@ -6,7 +6,9 @@ import html
 import io
 import re
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -20,11 +22,14 @@ Table = list[list[str]]  # the first row is the heading
 NOTE = (
     "Errors are means ± deviations over the seeds, against our converged references. The paper's figures "
     "were scored on PINNacle's files, which have errors of their own; 'on PINNacle' is our score on those. "
-    "'Direct' is a classical solve of the same discrete system, or the regularised adjoint method. "
-    "'Paper's grid' is that for the paper's recipe. An error below the reference's own counts as that. "
+    "'Classical' is the case's recipe with no network; beside the paper's and the quick recipe it is a "
+    "direct solve of their own system, and for an inverse problem the regularised adjoint method. In 'times "
+    "below', the reference's own error is added to the score. "
     "Times include assembly and compilation."
 )
-HEADLINE = "The tuned recipes against the paper"
+HEADLINE = "Each recipe's L2RE and seconds"
+SUMMARY = "Times below the paper's error, on the cases that compare"
+FIRST = "paper", "pinn", "tuned", "classical"  # the order of the headline's columns
 STYLE = """
 body { font: 15px system-ui, sans-serif; max-width: 92em; margin: 2em auto; padding: 0 1em; color: #222 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; display: block; overflow-x: auto }
@@ -50,7 +55,11 @@ def tables(found: Sequence[Result]) -> dict[str, Table]:
         _inverse(runs) for runs in groups if "l2re_a" in runs[0]
     ]
     rows["Cost"] = list(map(_cost, groups))
-    rows[HEADLINE] = [_headline(runs, found) for runs in groups if _is_tuned_forward(runs[0])]
+    whole = [runs for runs in groups if "shortened" not in runs[0]["recipe"]]
+    labels = sorted({runs[0]["recipe"] for runs in whole} | {"classical"}, key=_rank)
+    by_case = [list(own) for _, own in groupby(whole, lambda runs: _names(runs[0])["case"])]
+    rows[HEADLINE] = [_headline(own, labels) for own in by_case]
+    rows[SUMMARY] = [row for label in labels if (row := _gains(label, whole))]
     return {title: _table(listed) for title, listed in rows.items() if listed}
 
 
@@ -74,7 +83,10 @@ def _groups(found: Sequence[Result]) -> list[list[Result]]:
     for run in found:
         groups.setdefault((run["case"], run["recipe"], run["stand_in"]), []).append(run)
     rank = {case: k for k, case in enumerate(PUBLISHED)}
-    return [groups[key] for key in sorted(groups, key=lambda key: (rank.get(key[0], len(rank)), key))]
+    return [
+        groups[key]
+        for key in sorted(groups, key=lambda key: (rank.get(key[0], len(rank)), *key[::2], key[1]))
+    ]
 
 
 def _names(run: Result) -> dict[str, str]:
@@ -92,51 +104,60 @@ def _errors(runs: list[Result], metric: str) -> dict[str, str]:
         if (accuracy := runs[0].get("reference_accuracy", 0)) > np.mean([run[metric] for run in runs]):
             row["L2RE"] = f"below {accuracy:.1e}"
         row |= {
-            "direct": _summary(runs if "l2re_a" in runs[0] else runs[:1], "direct_l2re"),
+            "classical": _summary(runs if "l2re_a" in runs[0] else runs[:1], "direct_l2re"),
+            "worst field": _summary(runs, "worst_field"),
+            "its estimate": _summary(runs, "estimate"),
             "velocity": _summary(runs, "l2re_velocity"),
         }
     return row
 
 
-def _is_tuned_forward(run: Result) -> bool:
-    return run["recipe"] == "tuned" and run["case"] in PUBLISHED and "l2re_a" not in run
+def _rank(label: str) -> tuple[int, str]:
+    return (*FIRST, label).index(label), label
 
 
-def _headline(runs: list[Result], found: Sequence[Result]) -> dict[str, str]:
-    """A shortened recipe keeps its grid, so any run of the paper's gives the direct solve on it."""
-    name, errors, cost = _names(runs[0])["case"], _errors(runs, "l2re"), _cost(runs)
-    papers = [run for run in found if _names(run)["case"] == name and run["recipe"].startswith("paper")]
-    paper = PUBLISHED[runs[0]["case"]]["l2re"].paper
-    compares = not runs[0]["stand_in"] and name not in INCOMPARABLE
-
-    def gain(scored: list[Result]) -> str:
-        return f"{paper / _counted(scored):.1f}" if scored and compares else ""
-
-    shown = (
-        "case",
-        "seeds",
-        "unknowns",
-        "time steps",
-        "parameters",
-        "L2RE",
-        "seconds",
-        "direct",
-        "direct seconds",
-    )
-    return {
-        **{key: (errors | cost)[key] for key in shown},
-        "reference": _summary(runs[:1], "reference_accuracy"),
-        "paper's grid": _summary(papers[:1], "direct_l2re"),
-        "on PINNacle": errors["on PINNacle"].partition(" ±")[0],
-        "paper": errors["paper"],
-        "times better on PINNacle": gain([run["pinnacle"] for run in runs if "pinnacle" in run]),
-        "times better on ours": gain(runs) or "not comparable",
-    }
+def _headline(groups: list[list[Result]], labels: list[str]) -> dict[str, str]:
+    """One case's row, from the seeds of each of its recipes."""
+    by_label, first = {runs[0]["recipe"]: runs for runs in groups}, groups[0]
+    row = {"case": _names(first[0])["case"], "published": _errors(first, "l2re")["paper"]}
+    for label in labels:
+        row[label] = _error_and_time(by_label[label]) if label in by_label else ""
+    if not row["classical"]:
+        row["classical"] = _error_and_time(by_label.get("tuned", first), prefix="direct_")
+    tuned = by_label.get("tuned", [])
+    theirs = [run["pinnacle"] for run in tuned if "pinnacle" in run]
+    gain = _gain(tuned) if tuned else None
+    row["tuned, times below"] = f"{gain:.0f}" if gain else ""
+    row["tuned, on PINNacle"] = f"{_mean(theirs, 'l2re'):.1e}" if theirs else ""
+    return row
 
 
-def _counted(runs: list[Result]) -> float:
-    """The mean error, but no less than the reference's own."""
-    return max(float(np.mean([run["l2re"] for run in runs])), runs[0].get("reference_accuracy", 0))
+def _error_and_time(runs: list[Result], prefix: str = "") -> str:
+    """A headline's cell. An error below the reference's own counts as that."""
+    error, accuracy = _mean(runs, f"{prefix}l2re"), runs[0].get("reference_accuracy", 0)
+    shown = f"below {accuracy:.1e}" if error < accuracy else f"{error:.1e}"
+    return f"{shown}, {_mean(runs, f'{prefix}seconds'):.0f} s"
+
+
+def _gain(runs: list[Result]) -> float | None:
+    """The paper's error over an upper bound of ours, or None if the two do not compare."""
+    run = runs[0]
+    if run["stand_in"] or run["case"] in INCOMPARABLE or run["case"] not in PUBLISHED or "l2re_a" in run:
+        return None
+    return PUBLISHED[run["case"]]["l2re"].paper / (_mean(runs, "l2re") + run.get("reference_accuracy", 0))
+
+
+def _gains(label: str, groups: list[list[Result]]) -> dict[str, str] | None:
+    """One recipe's row of the summary."""
+    gains = [gain for runs in groups if runs[0]["recipe"] == label and (gain := _gain(runs))]
+    if not gains:
+        return None
+    figures = {"median": np.median(gains), "geometric mean": geometric_mean(gains), "least": min(gains)}
+    return {"recipe": label, "cases": str(len(gains))} | {name: f"{x:.3g}" for name, x in figures.items()}
+
+
+def _mean(runs: Sequence[Result], key: str) -> float:
+    return float(np.mean([run[key] for run in runs]))
 
 
 def _inverse(runs: list[Result]) -> dict[str, str]:
@@ -150,7 +171,7 @@ def _cost(runs: list[Result]) -> dict[str, str]:
     return _names(run) | {
         "seeds": str(len(runs)),
         "seconds": f"{np.mean([run['seconds'] for run in runs]):.0f}",
-        "direct seconds": f"{np.mean([run['direct_seconds'] for run in runs]):.1f}",
+        "classical seconds": f"{np.mean([run['direct_seconds'] for run in runs]):.1f}",
         "unknowns": str(run["unknowns"]),
         "time steps": str(run.get("time_steps") or ""),
         "parameters": str(run["parameters"]),
@@ -162,7 +183,7 @@ def _cost(runs: list[Result]) -> dict[str, str]:
 
 
 def _summary(runs: Sequence[Result], key: str) -> str:
-    values = [run[key] for run in runs if key in run]
+    values = [run[key] for run in runs if run.get(key) is not None]
     deviation = f" ± {np.std(values, ddof=1):.0e}" if values[1:] else ""
     return f"{np.mean(values):.2e}{deviation}" if values else ""
 

@@ -5,8 +5,8 @@ import math
 import os
 import shutil
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
 from itertools import count
@@ -18,11 +18,13 @@ import numpy as np
 
 import jaxprec as jp
 from jaxprec import files
+from jaxprec.adapt.estimate import Norm
 from jaxprec.bench import plots, results
 from jaxprec.bench.results import Result, errors
 from jaxprec.core import Method, Methods
-from jaxprec.problems import Case, Recipe, pinnacle
+from jaxprec.problems import RECIPES, Case, Recipe, pinnacle
 from jaxprec.problems.case import Sample
+from jaxprec.problems.recipes import Maker
 
 CHECKPOINT = "checkpoint"
 SPACING = 1.05  # of the times at which the history is scored
@@ -30,24 +32,37 @@ SPACING = 1.05  # of the times at which the history is scored
 
 @dataclass
 class Job:
+    """A case, one of the `recipes` by name, the share of its steps to take, and the folders."""
+
     case: Case
     recipe_name: str
     fraction: float
     data: Path | None
     out: Path
+    recipes: Mapping[str, Maker] = field(default_factory=RECIPES.copy)
 
     @property
     def label(self) -> str:
         return self.recipe_name + (f"-shortened-{self.fraction:g}" if self.fraction < 1 else "")
 
-    @property
+    @cached_property
     def recipe(self) -> Recipe:
-        return getattr(self.case, self.recipe_name)
+        recipe = self.recipes[self.recipe_name](self.case)
+        if not isinstance(recipe, Recipe):
+            raise jp.InputError(f"The recipe {self.recipe_name} must return a Recipe, not {recipe!r}.")
+        return recipe
 
     @cached_property
     def references(self) -> dict[str, Sample]:
         """Ours, and PINNacle's if it is at hand."""
-        points, values = self.case.reference()
+        points, values = (np.asarray(array, float) for array in self.case.reference())
+        if points.ndim != 2 or values.ndim != 2 or not 0 < len(points) == len(values):
+            raise jp.InputError(
+                "The reference must give points (n, d) and values (n, components), not arrays of the shapes "
+                f"{points.shape} and {values.shape}."
+            )
+        if not (np.isfinite(points).all() and 0 < np.linalg.norm(values) < np.inf):
+            raise jp.InputError("The reference must be finite, and its values not all zero.")
         found = {"converged": (points, values)}
         if self.data and self.case.file:
             if (path := self.data / self.case.file).exists():
@@ -59,8 +74,9 @@ class Job:
 
     @cached_property
     def direct(self) -> tuple[dict[str, float], float, np.ndarray]:
-        """The classical solve's error on each reference, its time, and its values."""
+        """The direct solve's error on each reference, its time, and its values."""
         method = self.recipe.method
+        assert self.recipe.direct
         direct: Method = self.recipe.direct
         if isinstance(method, jp.March):
             if isinstance(method.inner, jp.Newton) and method.inner.iterations == 1:
@@ -87,9 +103,7 @@ class Job:
 
     def scores(self, solution: jp.Solution, seed: int) -> Result:
         """The errors on each reference, beside the classical method's."""
-        direct, direct_seconds, discrete = self.direct
-        solved = np.s_[int(solution.times is not None) :]  # the initial level is given
-        distance = errors(solution.values[solved], discrete[solved])["l2re"]
+        direct, beside = self._beside(solution)
 
         def on(name: str) -> Result:
             points, values = self.references[name]
@@ -100,7 +114,36 @@ class Job:
             return found
 
         theirs = {"pinnacle": on("pinnacle")} if "pinnacle" in self.references else {}
-        return on("converged") | theirs | {"direct_seconds": direct_seconds, "distance": distance}
+        return on("converged") | theirs | beside | {"worst_field": self._worst_field(solution)}
+
+    def _worst_field(self, solution: jp.Solution) -> float:
+        """The error on the reference, in the measure that `report.error` estimates."""
+        points, values = self.references["converged"]
+        norm = Norm.at(points, np.ones(len(points)), solution.fields)
+        misses = self.predict(solution, points) - values
+        return float(norm.relative(misses.reshape(1, -1), values.reshape(1, -1)).max())
+
+    def _beside(self, solution: jp.Solution) -> tuple[dict[str, float], Result]:
+        """The classical error on each reference, and the classical time with the solution's distance."""
+        if self.recipe.direct:
+            scores, seconds, discrete = self.direct
+            solved = np.s_[int(solution.times is not None) :]  # the initial level is given
+            distance = errors(solution.values[solved], discrete[solved])["l2re"]
+            return scores, {"direct_seconds": seconds, "distance": distance}
+        if self.recipe_name == "classical":
+            scores = {
+                name: errors(self._read(solution, x), u)["l2re"] for name, (x, u) in self.references.items()
+            }
+            seconds = sum(solution.report.seconds.values())
+        else:
+            scores = {name: self.classical.get(name, self.classical)["l2re"] for name in self.references}
+            seconds = self.classical["seconds"]
+        return scores, {"direct_seconds": seconds, "distance": solution.report.distance}
+
+    @cached_property
+    def classical(self) -> Result:
+        """The result of the case's classical recipe, which is run if it has not been."""
+        return replace(self, recipe_name="classical", fraction=1.0).result(0, force=False)
 
     def result(self, seed: int, *, force: bool) -> Result:
         """Run one seed, unless that is done."""
@@ -120,8 +163,8 @@ class Job:
         solution.save(place / "solution", overwrite=True)
         result = self._describe(solution, seed) | {"history": history}
         points, values = self.references["converged"]
-        plots.write(place, solution, (points, values), self.predict(solution, points), result)
         results.write(place, result)
+        plots.write(place, solution, (points, values), self.predict(solution, points), result)
         shutil.rmtree(place / CHECKPOINT)
         return result
 
@@ -146,17 +189,31 @@ class Job:
         jax.clear_caches()  # so that every run pays for its own compilation
         recipe, method = self.recipe, shortened(self.method(seed), self.fraction)
         if self.fraction < 1 and (recipe.net is None or method == self.method(seed)):
-            print("The default method has no training steps to shorten, and runs in full.", file=sys.stderr)
+            print("The method has no training steps to shorten, and runs in full.", file=sys.stderr)
         system, net = recipe.system(), recipe.net and recipe.net(seed=seed)
-        solution = jp.solve(
-            system, method, net=net, seed=seed, callback=score, checkpoint=checkpoint, throw=False
-        )
+        self._require_fitting(system)
+        watched: Any = {"callback": score, "checkpoint": checkpoint, "throw": False}
+        solution = jp.solve(system, method, net=net, seed=seed, **watched, **recipe.options)
         if solution.report.stopped == "interrupted":
             raise KeyboardInterrupt
         if solution.report.stopped == "diverged" and solution.times is not None:
             raise jp.DivergenceError(f"Training diverged in the steps to t = {solution.times[-1]:g}.")
         score(solution, is_last=True)
         return solution, history
+
+    def _require_fitting(self, system: jp.System) -> None:
+        """Refuse, before any training, a reference that could not score the system's solution."""
+        given = [array.shape[1] for array in self.references["converged"]]
+        needed = [system.dofs.dim + system.is_time_dependent, system.dofs.outputs + bool(self.case.inverse)]
+        if system.dofs.are_parts or system.ranges:
+            raise jp.InputError(
+                "A case is one real problem. State a complex field as two, and fix any range."
+            )
+        if given != needed:
+            raise jp.InputError(
+                f"The reference has {given[0]} coordinates and {given[1]} components, but the solution has "
+                f"{needed[0]} and {needed[1]}. Time is the last coordinate."
+            )
 
     def _describe(self, solution: jp.Solution, seed: int) -> Result:
         report = solution.report

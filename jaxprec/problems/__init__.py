@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from jaxprec.problems import burgers, chaotic, flow, heat, inverse, poisson, wave
-from jaxprec.problems.case import RECIPES, Case, Recipe
+from jaxprec.problems.case import Case, Recipe
+from jaxprec.problems.recipes import RECIPES
 
 
 def cases(data: Path | None = None) -> dict[str, Case]:

@@ -10,8 +10,9 @@ import jaxprec as jp
 from jaxprec import fem
 from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, local, march, stepwise
+from jaxprec.problems.case import LOOSE, Case, Recipe, local, local_mlps, stepwise
 from jaxprec.problems.random_data import burgers_modes
+from jaxprec.problems.recipes import BY_COLLOCATION, PINN, pinn_net
 from jaxprec.system import At
 
 
@@ -36,7 +37,7 @@ def periodic(
     """
 
     def form(w: Jet, v: Jet, at: At) -> Array:
-        viscosity = 0.001 + smoothing * at.h**2 * jnp.sqrt(1 + jnp.sum(w.grad**2))
+        viscosity = 0.001 + (smoothing and smoothing * at.h**2 * jnp.sqrt(1 + jnp.sum(w.grad**2)))
         return (w.dt + w.grad @ w.val) @ v.val + viscosity * jnp.vdot(w.grad, v.grad)
 
     def initial(at: At) -> Array:
@@ -54,9 +55,12 @@ def periodic(
 
 
 TORUS = jp.Fourier.periodic(2, [0, 1], harmonics=2)
+SHOCKS = jp.March(
+    np.linspace(0, 1, 401), jp.Auto(6e-2, refine=False, preconditioner=LOOSE), scheme=jp.GaussLegendre(1)
+)
 
 CASES = [
-    Case(
+    Case.shipped(
         "burgers1d-c",
         "A viscous shock",
         file="burgers1d.dat",
@@ -65,14 +69,14 @@ CASES = [
             jp.Newton(10, paper.train(1e-4, 2000), tol=0),
             paper.mlp([2, 1], paper.SMALL),
         ),
-        tuned=local(partial(shock, 40, grading=-0.97, degree=6, time_cells=20), 6e-7),
+        tuned=local(partial(shock, 16), 5e-7, end=1),
         quick=Recipe(
             partial(shock, 60, grading=-0.95, time_cells=12),
             jp.Newton(5, jp.Train(200)),
             partial(jp.MLP, 2, 1, depth=3),
         ),
     ),
-    Case(
+    Case.shipped(
         "burgers2d-c",
         "Shocks from random waves on a periodic square",
         file="burgers2d_0.dat",
@@ -81,7 +85,14 @@ CASES = [
             paper.march(1, 50, 10, paper.train(1e-1, 2000), first=40_000),
             paper.mlp([4, 4], paper.LARGE, 2),
         ),
-        tuned=Recipe(partial(periodic, 1, 32, 0.03, 2, "quad"), march(1, 1e-2, jp.Direct()), period=1),
+        tuned=Recipe(partial(periodic, 1, 56, 0, 2, "quad"), SHOCKS, local_mlps, period=1),
+        pinn=Recipe(  # the mesh serves only its estimate, which on a fine one outlasts the training
+            partial(periodic, 1, 12, 0, 2, "quad"),
+            jp.March(np.linspace(0, 1, 2), PINN),
+            pinn_net(3, 2),
+            options=BY_COLLOCATION,
+            period=1,
+        ),
         quick=Recipe(
             partial(periodic, 1, 24, 0.3),
             stepwise(1, 20, 1e-2, 30, "euler"),

@@ -1,9 +1,12 @@
 """What a benchmark case consists of."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from importlib.resources import files
+from typing import Any
 
 import numpy as np
 from flax import nnx
@@ -13,7 +16,7 @@ from jaxprec.core import Method, Methods
 from jaxprec.mesh import store
 from jaxprec.problems.diffusion import Diffusion
 
-RECIPES = ("tuned", "paper", "quick")
+LOOSE = partial(jp.ilu, drop_tol=1e-2)  # which is enough where short steps make the mass matrix dominate
 
 Sample = tuple[np.ndarray, np.ndarray]
 """Points (n, d), with time as the last column, and the values there (n, components)."""
@@ -25,9 +28,10 @@ class Recipe:
 
     Attributes:
         system: builds the discrete system.
-        method: for `solve`.
-        net: makes the network, given `seed=`. Without it the default raises the degree.
-        direct: the classical solve of the same system, to set beside it.
+        method: for `solve`. That of an inverse case is a function of the observations.
+        net: makes the network, given `seed=`. None trains none, unless the method needs one.
+        options: further arguments of `solve`, such as `objective`.
+        direct: a classical solve of the same system, to set beside it. By default the case's `classical`.
         period: if the system covers one period of the domain, its length along each axis of space.
     """
 
@@ -35,7 +39,8 @@ class Recipe:
     method: Methods | Callable[[jp.Observations], Method] = field(default_factory=jp.Auto)
     net: Callable[..., nnx.Module] | None = None
     _: KW_ONLY
-    direct: jp.Direct = field(default_factory=jp.Direct)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    direct: jp.Direct | None = None
     period: float | None = None
 
 
@@ -44,43 +49,50 @@ class Case:
     """A problem, and the recipes for it.
 
     Attributes:
+        name: in commands and tables.
+        title: one line on the problem.
+        tuned: a network's recipe. `classical` and `pinn` follow from it, unless they are given.
+        paper: the paper's recipe, if it has one, and
+        quick: a smoke run.
         file: the name of PINNacle's reference, if it has one for this very problem.
         stand_in: whether a coefficient is ours, as PINNacle's cannot be shipped.
-        own_reference: computes the converged reference, where none is shipped.
-        inverse: the problem, if it is an inverse one. A recipe's method is then a function of observations.
+        reference: gives points (n, d), with time last, and the true values (n, components) there.
+        accuracy: the reference's own relative error.
+        inverse: the problem, if it is an inverse one.
     """
 
     name: str
     title: str
     _: KW_ONLY
-    paper: Recipe
     tuned: Recipe
-    quick: Recipe
+    reference: Callable[[], Sample]
+    accuracy: float = 0.0
+    classical: Recipe | None = None
+    pinn: Recipe | None = None
+    paper: Recipe | None = None
+    quick: Recipe | None = None
     file: str | None = None
     stand_in: bool = False
-    own_reference: Callable[[], Sample] | None = None
     inverse: Diffusion | None = None
 
-    def reference(self) -> Sample:
-        if self.own_reference:
-            return self.own_reference()
-        arrays = _shipped("references", self.name)
-        return arrays["points"], arrays["values"]
-
-    @property
-    def accuracy(self) -> float:
-        """The reference's relative error. One for other tables is taken to have the shipped one's."""
-        return 0.0 if self.inverse else float(_shipped("references", self.name)["accuracy"])
+    @classmethod
+    def shipped(cls, name: str, title: str, **given: Any) -> Case:
+        """A case whose reference comes with the package."""
+        arrays = _shipped("references", name)
+        sample = arrays["points"], arrays["values"]
+        return cls(name, title, reference=lambda: sample, accuracy=float(arrays["accuracy"]), **given)
 
 
-def local(system: Callable[[], jp.System], tol: float) -> Recipe:
-    """`LocalMLPs` with no settings, on the system's mesh and degree. Their seed is that of `solve`."""
-    return Recipe(system, jp.Auto(tol, refine=False), lambda seed: jp.LocalMLPs())
+def local(
+    system: Callable[[], jp.System], tol: float, end: float | None = None, *, refine: bool = True
+) -> Recipe:
+    """`LocalMLPs` with no settings, for a march to the time `end` too. Their seed is that of `solve`."""
+    auto = jp.Auto(tol, refine=refine)
+    return Recipe(system, auto if end is None else jp.March(np.linspace(0, end, 11), auto), local_mlps)
 
 
-def march(end: float, tol: float, inner: Methods | None = None) -> jp.March:
-    """Steps that choose themselves, with values kept at every tenth of the span."""
-    return jp.March(np.linspace(0, end, 11), inner, tol=tol)
+def local_mlps(seed: int) -> jp.LocalMLPs:
+    return jp.LocalMLPs()
 
 
 def linearised(
@@ -108,12 +120,6 @@ def windowed(times: np.ndarray, window: int, training: int, scheme: str | None =
     """For linear equations: coupled windows, with the last layers fitted before and after training."""
     fit, train = jp.LeastSquares(), jp.Train(training)
     return jp.March(times, [fit, train, fit], first=[train, fit], scheme=scheme, window=window, coupled=True)
-
-
-def layered(low: float, high: float, cells: int, layers: tuple[int, int], ratio: float = 0.5) -> np.ndarray:
-    """An even axis, whose first and last cells are cut into `layers` that shrink towards the ends."""
-    first, last = ((high - low) / cells * ratio ** np.arange(1, count + 1) for count in layers)
-    return np.sort(np.r_[np.linspace(low, high, cells + 1), low + first, high - last])
 
 
 def mesh(name: str) -> jp.Mesh:

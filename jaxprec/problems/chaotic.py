@@ -10,10 +10,9 @@ from jax import Array
 
 import jaxprec as jp
 from jaxprec import fdm, fem
-from jaxprec.fdm.form import Jet as NodalJet
 from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, linearised, march, stepwise, wide
+from jaxprec.problems.case import LOOSE, Case, Recipe, linearised, local_mlps, stepwise, wide
 from jaxprec.system import At
 
 ALPHA, BETA, GAMMA = 100 / 16, 100 / 16**2, 100 / 16**4
@@ -29,7 +28,7 @@ SPECIES = [
 ]
 
 
-def gray_scott(cells: int, grading: float = 0.0, degree: int = 1, cell: str | None = None) -> jp.System:
+def gray_scott(axis: np.ndarray, degree: int = 1, cell: str | None = None) -> jp.System:
     """Two reacting species, with no flux through the boundary."""
 
     def form(fields: Sequence[Jet], tests: Sequence[Jet], at: At) -> Array:
@@ -39,31 +38,10 @@ def gray_scott(cells: int, grading: float = 0.0, degree: int = 1, cell: str | No
         return first + (v.dt + 0.1 * v.val - reaction) * q.val + 5e-6 * v.grad @ q.grad
 
     return fem.system(
-        jp.Mesh.box([-1, -1], [1, 1], cells, grading=grading, cell=cell),
+        jp.Mesh.from_grid(jp.Grid(axis, axis), cell=cell),
         [replace(field, degree=degree) for field in SPECIES],
         form,
     )
-
-
-def gray_scott_by_differences(cells: int, accuracy: int = 4) -> jp.System:
-    """The spots start at the centre. On each side `cells` even cells reach 0.4, and then they widen."""
-    step = 0.4 / cells
-    outer = np.linspace(0, 1, 15)[1:]
-    half = np.r_[step * np.arange(cells + 1), 0.4 + 14 * step * outer + (0.6 - 14 * step) * outer**3]
-    axis = np.unique(np.r_[-half, half])
-
-    def equations(fields: Sequence[NodalJet], at: At) -> tuple[Array, Array]:
-        u, v = fields
-        reaction = u.val * v.val**2
-        return (
-            u.dt - 1e-5 * u.laplacian - 0.04 * (1 - u.val) + reaction,
-            v.dt - 5e-6 * v.laplacian + 0.1 * v.val - reaction,
-        )
-
-    def no_flux(fields: Sequence[NodalJet], at: At) -> list[Array]:
-        return [field.grad @ at.normal for field in fields]
-
-    return fdm.system(jp.Grid(axis, axis), SPECIES, equations, on={"boundary": no_flux}, accuracy=accuracy)
 
 
 def flame(cells: int, accuracy: int) -> jp.System:
@@ -78,27 +56,30 @@ def flame(cells: int, accuracy: int) -> jp.System:
     )
 
 
+AROUND_SPOTS = np.r_[-1, -0.55, np.linspace(-0.36, 0.36, 11), 0.55, 1]
+
 CASES = [
-    Case(
+    Case.shipped(
         "gs",
         "Gray-Scott patterns",
         file="grayscott.dat",
         paper=Recipe(
-            partial(gray_scott, 128),
+            partial(gray_scott, np.linspace(-1, 1, 129)),
             paper.march(200, 200, 1, paper.train(1e-1, 1000), first=20_000),
             paper.mlp([2, 2], paper.LARGE, 2),
         ),
         tuned=Recipe(
-            partial(gray_scott_by_differences, 40),
-            jp.March(200 * np.linspace(0, 1, 61) ** 1.6, scheme="crank-nicolson"),
+            partial(gray_scott, AROUND_SPOTS, 6, "quad"),
+            jp.March(np.linspace(0, 200, 11), jp.Auto(2e-3, refine=False, preconditioner=LOOSE)),
+            local_mlps,
         ),
         quick=Recipe(
-            partial(gray_scott, 28, -0.8),
+            partial(gray_scott, jp.Grid.box(-1, 1, 28, grading=-0.8).axes[0]),
             stepwise(200, 60, 1e-2, 20),
             partial(jp.MLP, 2, 2, depth=3, frequency=3.0),
         ),
     ),
-    Case(
+    Case.shipped(
         "ks",
         "The chaotic Kuramoto-Sivashinsky equation",
         file="Kuramoto_Sivashinsky.dat",
@@ -107,7 +88,11 @@ CASES = [
             paper.march(1, 1, 250, paper.train(1e-4, 15_000), first=15_000),
             paper.mlp([2 * np.pi], paper.LARGE),
         ),
-        tuned=Recipe(partial(flame, 384, 12), march(1, 1e-9, jp.Direct())),
+        tuned=Recipe(
+            partial(flame, 384, 12),
+            jp.March(np.linspace(0, 1, 11), jp.Auto(6e-6, refine=False), tol=1e-7),
+            local_mlps,
+        ),
         quick=Recipe(
             partial(flame, 128, 6),
             linearised(np.linspace(0, 1, 251), jp.Refit()),

@@ -8,7 +8,7 @@ from jax import Array
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, layered, local, march, mesh, stepwise
+from jaxprec.problems.case import Case, Recipe, local, mesh, stepwise
 from jaxprec.system import At
 
 VISCOSITY = 0.01
@@ -61,31 +61,29 @@ NEWTON = jp.Newton(20, paper.train_flow(1000), tol=0)
 NET = partial(jp.MLP, 2, 3)
 
 CASES = [
-    Case(
+    Case.shipped(
         "ns2d-c",
         "The lid-driven cavity at Reynolds number 100",
         file="lid_driven_a4.dat",
         paper=Recipe(partial(cavity, jp.Grid.box([0, 0], 1, 50)), NEWTON, paper.mlp([1, 1], paper.SMALL, 3)),
-        tuned=local(
-            partial(cavity, jp.Grid(layered(0, 1, 16, (8, 8)), layered(0, 1, 16, (0, 8))), 3, "quad"), 2.5e-4
-        ),
+        tuned=local(partial(cavity, jp.Grid.box([0, 0], 1, 8)), 3e-4),
         quick=Recipe(
             partial(cavity, jp.Grid.box([0, 0], 1, 10, grading=0.5)),
             jp.Newton(4, jp.Train(200)),
             partial(NET, depth=3),
         ),
     ),
-    Case(
+    Case.shipped(
         "ns2d-cg",
         "Flow over a backward-facing step",
         file="ns_0_obstacle.dat",
         paper=Recipe(partial(step, "ns2d-cg"), NEWTON, paper.mlp([4, 2], paper.SMALL, 3)),
-        tuned=Recipe(partial(step, "ns2d-cg-graded")),
+        tuned=local(partial(step, "ns2d-cg-graded", 3), 3e-4, refine=False),
         quick=Recipe(
             partial(step, "ns2d-cg-coarse"), jp.Newton(8, jp.Train(150), damping=None), partial(NET, depth=3)
         ),
     ),
-    Case(
+    Case.shipped(
         "ns2d-lt",
         "A channel with an oscillating inflow",
         file="ns_long.dat",
@@ -94,7 +92,7 @@ CASES = [
             paper.march(5, 50, 1, paper.train_flow(1000), first=100_000),
             paper.mlp([2, 1], paper.LARGE, 3),
         ),
-        tuned=Recipe(partial(channel, [12, 8], 0.6, 2, "quad"), march(5, 1e-3)),
+        tuned=local(partial(channel, [8, 6], 0.6, 3, "quad"), 5e-3, end=5, refine=False),
         quick=Recipe(
             partial(channel, [8, 6], 0.5), stepwise(5, 100, 1e-2, 20, "bdf2"), partial(NET, depth=2)
         ),

@@ -11,7 +11,7 @@ from jaxprec import fdm, fem
 from jaxprec.fem.form import WeakForm
 from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, linearised, march, mesh, wide, windowed
+from jaxprec.problems.case import LOOSE, Case, Recipe, linearised, local, local_mlps, mesh, wide, windowed
 from jaxprec.problems.random_data import two_phases
 from jaxprec.system import At
 
@@ -28,6 +28,7 @@ def varying(
     degree: int = 1,
     time_cells: int | None = None,
     cell: str | None = None,
+    quadrature: int | None = None,
 ) -> jp.System:
     """u_t − ∇·(a∇u) = f, where a is 2 or 1 by the sign of a random field."""
 
@@ -36,7 +37,7 @@ def varying(
         return (u.dt - f) * v.val + two_phases(at.x, 2) * u.grad @ v.grad
 
     u = fem.Field("u", degree=degree, initial=0.0, dirichlet={"boundary": 0.0})
-    return fem.system(_square(cells, time_cells, cell), u, form)
+    return fem.system(_square(cells, time_cells, cell), u, form, quadrature=quadrature)
 
 
 def anisotropic(
@@ -78,11 +79,11 @@ def _source(u: Array, at: At) -> Array:
     return 5 * jnp.sin(u**2) * (1 + 2 * jnp.sin(jnp.pi * at.t / 4)) * _mode(at, 2)
 
 
-def long_time(cells: int | list[int], degree: int = 1, cell: str | None = None) -> jp.System:
+def long_time(cells: int) -> jp.System:
     """u_t = 0.001 Δu + 5 sin(u²) f, which settles on a cycle of period 8."""
     return fem.system(
-        _square(cells, None, cell),
-        fem.Field("u", degree=degree, initial=_mode, dirichlet={"boundary": 0.0}),
+        _square(cells, None),
+        fem.Field("u", initial=_mode, dirichlet={"boundary": 0.0}),
         lambda u, v, at: (u.dt - _source(u.val, at)) * v.val + 0.001 * u.grad @ v.grad,
     )
 
@@ -96,11 +97,13 @@ def long_time_by_differences(cells: int, accuracy: int) -> jp.System:
     )
 
 
+EDGES = np.r_[0, np.arange(2.5, 255, 4) / 255, 1]  # of every fourth of the coefficient's pixels
+BY_PIXELS = jp.Grid(EDGES, EDGES)  # on which a rule of four points has one in each pixel
 SMALL = partial(jp.MLP, 2, 1, depth=2)
 STRIPES = jp.Fourier.gaussian(2, 32, [20, 1])
 
 CASES = [
-    Case(
+    Case.shipped(
         "heat2d-vc",
         "Heat flow through a rough two-phase medium",
         file="heat_darcy.dat",
@@ -110,10 +113,12 @@ CASES = [
             paper.fourier_mlp([1, 1, 5]),
             direct=jp.Direct(1e-2),
         ),
-        tuned=Recipe(partial(varying, 76, degree=2, cell="quad"), march(5, 1e-3)),
+        tuned=local(
+            partial(varying, BY_PIXELS, degree=2, cell="quad", quadrature=7), 1.8e-3, end=5, refine=False
+        ),
         quick=Recipe(partial(varying, 30), windowed(np.linspace(0, 5, 41), 40, 100), SMALL),
     ),
-    Case(
+    Case.shipped(
         "heat2d-ms",
         "Fine stripes that decay in a strongly anisotropic medium",
         paper=Recipe(
@@ -122,14 +127,14 @@ CASES = [
             paper.mlp([1, 1, 5], paper.LARGE),
             direct=jp.Direct(1e-2),
         ),
-        tuned=Recipe(partial(anisotropic, [80, 4], degree=3, cell="quad"), march(5, 1e-7)),
+        tuned=local(partial(anisotropic, [40, 2], degree=7, cell="quad"), 3e-5, end=5, refine=False),
         quick=Recipe(
             partial(anisotropic, [120, 8]),
             jp.March(np.linspace(0, 5, 21), jp.Train(300), window=20, coupled=True),
             partial(SMALL, features=STRIPES, frequency=1.0),
         ),
     ),
-    Case(
+    Case.shipped(
         "heat2d-cg",
         "A plate heated through 17 holes",
         file="heat_complex.dat",
@@ -139,14 +144,14 @@ CASES = [
             paper.mlp([16, 24, 3], paper.LARGE),
             direct=jp.Direct(1e-2),
         ),
-        tuned=Recipe(partial(exchanger, "heat2d-cg-curved", degree=3), march(3, 1e-4)),
+        tuned=local(partial(exchanger, "heat2d-cg-curved"), 7e-4, end=3),
         quick=Recipe(
             partial(exchanger, "heat2d-cg-coarse", degree=2),
             jp.March(np.linspace(0, 3, 11), jp.Train(300), window=10, coupled=True),
             partial(SMALL, depth=3, frequency=8.0),
         ),
     ),
-    Case(
+    Case.shipped(
         "heat2d-lt",
         "A nonlinear source, over twelve of its cycles",
         file="heat_longtime.dat",
@@ -157,8 +162,8 @@ CASES = [
         ),
         tuned=Recipe(
             partial(long_time_by_differences, 60, 4),
-            linearised(np.linspace(0, 100, 2001), jp.Refit()),
-            wide(2, 1, 3500, 25, activation="tanh"),
+            jp.March(np.linspace(0, 100, 11), jp.Auto(1.5e-2, refine=False, preconditioner=LOOSE), tol=4e-2),
+            local_mlps,
         ),
         quick=Recipe(
             partial(long_time_by_differences, 24, 2),

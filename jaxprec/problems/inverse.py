@@ -9,11 +9,21 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 import jaxprec as jp
 from jaxprec.problems import paper, pinnacle
 from jaxprec.problems.case import Case, Recipe
 from jaxprec.problems.diffusion import Diffusion
+from jaxprec.problems.recipes import BY_COLLOCATION, pinn_net
+
+PINN = partial(jp.JointTrain, steps=6000, warmup=300, optimizer=optax.adam(3e-3))
+TRUSTED = {"equation": 100, "dirichlet": 100}  # against the noisy observations
+
+
+def _pinn(system: Callable[..., jp.System], inputs: int) -> Recipe:
+    options = BY_COLLOCATION | {"objective": jp.Collocation(1024, weights=TRUSTED)}
+    return Recipe(partial(system, net=pinn_net(2, 1)), PINN, pinn_net(inputs, 1), options=options)
 
 
 def _joint(steps: int, warmup: int) -> Callable[[jp.Observations], jp.JointTrain]:
@@ -31,7 +41,7 @@ def cases(data: Path | None) -> list[Case]:
         Case(
             "pinv",
             "A conductivity from noisy values of a steady temperature",
-            own_reference=poisson.reference,
+            reference=poisson.reference,
             inverse=poisson,
             paper=Recipe(
                 partial(poisson.system, 100, 1, net=paper.plain(2, paper.LARGE)),
@@ -39,21 +49,28 @@ def cases(data: Path | None) -> list[Case]:
                 paper.plain(2, paper.SMALL),
             ),
             tuned=Recipe(partial(poisson.system, 16), jp.Invert, net),
+            classical=Recipe(partial(poisson.system, 16), partial(jp.Invert, inner=jp.Direct())),
+            pinn=_pinn(partial(poisson.system, 16, 1), 2),
             quick=Recipe(partial(poisson.system, 16, 1), partial(jp.Invert, inner=brief, iterations=4), net),
         ),
         Case(
             "hinv",
             "A conductivity from noisy values of a decaying temperature",
-            own_reference=heat.reference,
+            reference=heat.reference,
             inverse=heat,
             paper=Recipe(
-                partial(heat.system, 40, 1, time_cells=10, net=paper.plain(2, paper.SMALL)),
+                partial(heat.system, 40, 1, time_cells=10, net=paper.mlp([2, 2], paper.SMALL)),
                 _joint(1000, 4000),
                 paper.plain(3, paper.SMALL),
             ),
             tuned=Recipe(
                 partial(heat.system, 14), partial(jp.Invert, inner=jp.March(np.linspace(0, 1, 21))), net
             ),
+            classical=Recipe(
+                partial(heat.system, 14),
+                partial(jp.Invert, inner=jp.March(np.linspace(0, 1, 21), jp.Direct())),
+            ),
+            pinn=_pinn(partial(heat.system, 10, 1, time_cells=5), 3),
             quick=Recipe(
                 partial(heat.system, 10),
                 partial(jp.Invert, inner=jp.March(np.linspace(0, 1, 6), brief), iterations=4),

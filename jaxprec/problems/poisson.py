@@ -14,7 +14,7 @@ import jaxprec as jp
 from jaxprec import fem, files
 from jaxprec.fem.integrand import Jet
 from jaxprec.problems import multiscale_reference, paper, pinnacle
-from jaxprec.problems.case import Case, Recipe, Sample, layered, local, mesh
+from jaxprec.problems.case import Case, Recipe, Sample, local, mesh
 from jaxprec.system import At
 
 
@@ -77,38 +77,38 @@ def blocks(a: np.ndarray, c: np.ndarray, side: np.ndarray, degree: int, cell: st
 
 
 CASES = [
-    Case(
+    Case.shipped(
         "poisson2d-c",
         "Laplace's equation on a plate with four holes",
         file="poisson1_cg_data.dat",
         paper=Recipe(partial(classic, "poisson2d-c", 1), paper.train(1e-3), paper.mlp([1, 1], paper.SMALL)),
-        tuned=local(partial(classic, "poisson2d-c-curved", 3), 1e-5),
+        tuned=local(partial(classic, "poisson2d-c-curved", 1), 5e-6),
         quick=Recipe(
             partial(classic, "poisson2d-c-coarse", 2),
             jp.GaussNewton(60),
             partial(jp.MLP, 2, 1, width=12, depth=3),
         ),
     ),
-    Case(
+    Case.shipped(
         "poisson2d-cg",
         "A screened Poisson equation on a plate with uneven holes",
         file="poisson_boltzmann2d.dat",
         paper=Recipe(
             partial(boltzmann, "poisson2d-cg", 1), paper.train(1e-3), paper.mlp([2, 2], paper.SMALL)
         ),
-        tuned=local(partial(boltzmann, "poisson2d-cg-curved", 3), 4e-5),
+        tuned=local(partial(boltzmann, "poisson2d-cg-curved", 1), 2e-5),
         quick=Recipe(
             partial(boltzmann, "poisson2d-cg-coarse", 2), jp.Train(500), partial(jp.MLP, 2, 1, depth=3)
         ),
     ),
-    Case(
+    Case.shipped(
         "poisson3d-cg",
         "A screened Poisson equation in two media, in a cube with cavities",
         file="poisson_3d.dat",
         paper=Recipe(
             partial(two_media, "poisson3d-cg", 1), paper.train(1e-3), paper.mlp([1, 1, 1], paper.LARGE)
         ),
-        tuned=local(partial(two_media, "poisson3d-cg-curved", 3), 2.5e-3),
+        tuned=local(partial(two_media, "poisson3d-cg-curved", 3), 2.5e-3, refine=False),
         quick=Recipe(
             partial(two_media, "poisson3d-cg-coarse", 1), jp.Train(300), partial(jp.MLP, 3, 1, depth=3)
         ),
@@ -120,14 +120,14 @@ def multiscale(data: Path | None) -> Case:
     """With PINNacle's tables if `data` has them, and otherwise with our stand-in."""
     given = tables(data)
     a, c = given or multiscale_reference.stand_in()
-    case = Case(
+    case = Case.shipped(
         "poisson2d-ms",
         "Diffusion through 25 blocks whose conductivities span three decades",
         stand_in=True,
         paper=Recipe(
             partial(blocks, a, c, np.linspace(0, 4, 21), 1), paper.train(1e-3), paper.fourier_mlp([20, 20])
         ),
-        tuned=Recipe(partial(blocks, a, c, layered(0, 4, 4, (6, 6), 0.2), 2, "quad")),
+        tuned=local(partial(blocks, a, c, np.linspace(0, 4, 3), 1), 4e-4),
         quick=Recipe(
             partial(blocks, a, c, jp.Grid.box(0, 4, 8, grading=0.8).axes[0], 1),
             jp.Train(500),
@@ -136,7 +136,7 @@ def multiscale(data: Path | None) -> Case:
     )
     if not given:
         return case
-    return replace(case, file="poisson_manyarea.dat", stand_in=False, own_reference=partial(_reference, a, c))
+    return replace(case, file="poisson_manyarea.dat", stand_in=False, reference=partial(_reference, a, c))
 
 
 def tables(data: Path | None) -> tuple[np.ndarray, np.ndarray] | None:

@@ -10,7 +10,7 @@ import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, march, windowed
+from jaxprec.problems.case import Case, Recipe, local, windowed
 from jaxprec.problems.random_data import two_phases
 from jaxprec.system import At
 from jaxprec.typing import PyTree
@@ -55,10 +55,10 @@ def _given(x: Array, y: Array, t: Array | float) -> Array:
     return (jnp.sin(x) * jnp.sinh(y) + jnp.sinh(3 * x) * jnp.sin(2 * y)) * jnp.cos(jnp.pi * t)
 
 
-def slab() -> jp.System:
+def slab(cells: int, time_cells: int) -> jp.System:
     """u_tt + u_xx + 2 u_yy = 0, which is elliptic in space-time, with u_t = 0 at t = 100."""
     return fem.system(
-        jp.Mesh.box([0, 0], [1, 1], 10).extrude(np.linspace(0, 100, 1001)),
+        jp.Mesh.box([0, 0], 1, cells).extrude(np.linspace(0, 100, time_cells + 1)),
         fem.Field(
             "u",
             initial=lambda at: _given(at.x[0], at.x[1], 0),
@@ -87,16 +87,16 @@ def _plane_by_time(seed: int) -> jp.Separable:
 
 
 CASES = [
-    Case(
+    Case.shipped(
         "wave1d-c",
         "A vibrating string",
         paper=Recipe(string_in_space_time, paper.train(1e-3), paper.mlp([1, 1], paper.SMALL)),
-        tuned=Recipe(partial(string, 40), march(1, 1e-8)),
+        tuned=local(partial(string, 8), 6e-8, end=1),
         quick=Recipe(
             partial(string, 20), windowed(np.linspace(0, 1, 201), 100, 100), partial(jp.MLP, 1, 1, depth=2)
         ),
     ),
-    Case(
+    Case.shipped(
         "wave2d-cg",
         "A pulse in a rough two-phase medium",
         stand_in=True,
@@ -105,18 +105,24 @@ CASES = [
             paper.march(5, 50, 5, paper.train(1e-4, 1000), first=500_000, scheme="three-level"),
             paper.mlp([2, 2], paper.LARGE),
         ),
-        tuned=Recipe(partial(rough_medium, np.linspace(-1, 1, 49), 2, "quad"), march(5, 2e-2)),
+        tuned=local(partial(rough_medium, np.linspace(-1, 1, 49), 2, "quad"), 0.1, end=5, refine=False),
         quick=Recipe(
             partial(rough_medium, np.linspace(-1, 1, 25)),
             windowed(np.linspace(0, 5, 101), 20, 100),
             partial(jp.MLP, 2, 1, depth=2),
         ),
     ),
-    Case(
+    Case.shipped(
         "wave2d-ms",
         "Boundary values that swing fifty times, in an equation that is elliptic in space-time",
-        paper=Recipe(slab, paper.train(1e-1), paper.fourier_mlp([1, 1, 100]), direct=jp.Direct(1e-2)),
-        tuned=Recipe(partial(slab_by_differences, [14, 10, 400], 8)),
+        paper=Recipe(
+            partial(slab, 10, 1000),
+            paper.train(1e-1),
+            paper.fourier_mlp([1, 1, 100]),
+            direct=jp.Direct(1e-2),
+        ),
+        tuned=local(partial(slab_by_differences, [14, 10, 350], 6), 6e-4, refine=False),
+        classical=Recipe(partial(slab_by_differences, [14, 10, 400], 8), jp.Direct()),
         quick=Recipe(partial(slab_by_differences, [7, 6, 300], 2), jp.Train(300), _plane_by_time),
     ),
 ]

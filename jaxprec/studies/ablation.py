@@ -49,6 +49,7 @@ def papers_system(case: Case, data: Path | None) -> Discrete:
         block = partial(poisson.block, *(poisson.tables(data) or multiscale_reference.stand_in()))
         robin = {"boundary": lambda u, v, at: u[1].val * u[0].val * v[0].val}
         return _nodal(jp.Mesh.box([-10, -10], 10, 100), block, lambda u, v, a: a * u.grad @ v.grad, robin)
+    assert case.paper
     system = case.paper.system()
     assert system.interpolant
     return system, system.interpolant
@@ -79,7 +80,7 @@ def measure(case: Case, build: Callable[[], Discrete], tol: float | None, full: 
     def score(solution: jp.Solution) -> None:
         curve.append((solution.report.steps, distance(solution(points), values)))
 
-    net = case.paper.net() if full and case.paper.net else jp.MLP(points.shape[1], 1, depth=3)
+    net = case.paper.net() if full and case.paper and case.paper.net else jp.MLP(points.shape[1], 1, depth=3)
     solution = jp.solve(
         system, jp.Train(20_000 if full else STEPS, paper.ADAM, P), net=net, callback=score, throw=False
     )
