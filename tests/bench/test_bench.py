@@ -32,7 +32,9 @@ def out(tmp_path_factory):
 
 def test_list_names_every_published_case(capsys):
     assert main(["list"]) == 0
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[1:]] == list(PUBLISHED)
+    table, recipes = capsys.readouterr().out.split("\n\n")
+    assert [line.split()[0] for line in table.splitlines()[1:]] == list(PUBLISHED)
+    assert recipes == "Recipes: tuned, classical, pinn, paper, quick\n"
 
 
 def test_the_result_is_that_of_the_stored_solution(out):
@@ -148,20 +150,19 @@ def rows_of_cases(text):
         yield from (dict(zip(heading, row, strict=True)) for row in rows if row[0].split()[0] in CASES)
 
 
-def test_the_manual_has_the_figures_of_the_committed_results():
+@pytest.mark.parametrize(("page", "cases"), [("docs/results.md", 20), ("README.md", 6)])
+def test_the_manual_has_the_figures_of_the_committed_results(page, cases):
     root = Path(__file__).parents[2]
-    heading, *table = report.tables(results.read_all(root / "benchmarks/results/suite"))[report.HEADLINE]
-    stored, printed = {row[0]: dict(zip(heading, row, strict=True)) for row in table}, {}
-    section = (root / "docs/results.md").read_text(encoding="utf-8").split("\n## ")[1]
-    for row in rows_of_cases(section):
-        printed.setdefault(row["case"], {}).update({key: row[key] for key in row if key in heading})
-    assert printed == stored
-    marked = {row[0] for row in table if row[-1] == "not comparable"}
-    assert marked == {"burgers1d-c", "ns2d-c", "ns2d-cg", "ns2d-lt", "wave2d-cg (stand-in)"}
-    assert stored["heat2d-vc"]["times better on PINNacle"] == f"{3.11e-2 / 7.33e-3:.1f}"
-
-    headlines = list(rows_of_cases((root / "README.md").read_text(encoding="utf-8")))
-    for name, _, *figures in map(dict.values, headlines):
-        keys = "unknowns", "parameters", "L2RE", "direct", "on PINNacle", "paper", "seconds"
-        assert [cell.split()[0] for cell in figures] == [stored[name][key].split()[0] for key in keys]
-    assert len(headlines) == 5
+    tables = report.tables(results.read_all(root / "benchmarks/results/suite"))
+    stored, summary = (
+        {row[0]: dict(zip(tables[title][0], row, strict=True)) for row in tables[title][1:]}
+        for title in (report.HEADLINE, report.SUMMARY)
+    )
+    lead = (root / page).read_text(encoding="utf-8").split("\n## ")[0]
+    rows = list(rows_of_cases(lead))
+    assert len(rows) == cases
+    for row in rows:
+        own = stored[row["case"]]
+        own["paper"] = own["paper"].split(",")[0]  # its seconds are from several processors
+        assert row == {key: own[key] for key in row}
+    assert f"{float(summary['tuned']['median']):.0f} times below" in lead
