@@ -18,7 +18,7 @@ NAME = re.compile(r"[a-z0-9][a-z0-9_.+-]*")  # which is safe as a folder's, what
 
 @dataclass(frozen=True)
 class Catalogue:
-    """Each by its name."""
+    """The known cases and recipes, each by its name."""
 
     cases: dict[str, Case]
     recipes: dict[str, Maker]

@@ -1,6 +1,7 @@
 """An order in which a saddle-point matrix needs no row exchanges, which would multiply the fill."""
 
 import dataclasses
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -8,6 +9,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import SuperLU, spilu
 
 from jaxprec.linalg.factors import inverse_order
+from jaxprec.linalg.matrices import entry_rows
 
 
 def zero_diagonal(A: sp.sparray) -> np.ndarray:
@@ -26,9 +28,10 @@ def delayed_order(A: sp.sparray) -> np.ndarray:
     is_constraint = constraints(A)
     places = _minimum_degree(A).astype(float)
     B = sp.csr_array(A)[is_constraint][:, ~is_constraint]
-    lengths, of_unknowns = np.diff(B.indptr), places[~is_constraint][B.indices]
-    in_turn = of_unknowns[np.lexsort([of_unknowns, np.arange(len(lengths)).repeat(lengths)])]
-    places[is_constraint] = np.maximum(places[is_constraint], in_turn[B.indptr[:-1] + lengths // 2] + 0.5)
+    of_unknowns = places[~is_constraint][B.indices]
+    sorted_by_row = of_unknowns[np.lexsort([of_unknowns, entry_rows(B)])]
+    medians = sorted_by_row[B.indptr[:-1] + np.diff(B.indptr) // 2]
+    places[is_constraint] = np.maximum(places[is_constraint], medians + 0.5)
     return np.argsort(places, kind="stable")
 
 
@@ -59,14 +62,18 @@ class Reordered:
 
     @property
     def perm_r(self) -> np.ndarray:
-        return self.superlu.perm_r[inverse_order(self.order)]
+        return self.superlu.perm_r[self._places]
 
     @property
     def perm_c(self) -> np.ndarray:
-        return self.superlu.perm_c[inverse_order(self.order)]
+        return self.superlu.perm_c[self._places]
 
     def solve(self, b: np.ndarray, trans: str = "N") -> np.ndarray:
-        return self.superlu.solve(b[self.order], trans)[inverse_order(self.order)]
+        return self.superlu.solve(b[self.order], trans)[self._places]
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        return inverse_order(self.order)
 
 
 HostLU: TypeAlias = SuperLU | Reordered

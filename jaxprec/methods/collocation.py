@@ -54,7 +54,8 @@ class ByCollocation(Method):
         if isinstance(method, March):
             evolution_of(system)
             given = [name for name in (*WINDOWED, "scheme", "tol") if getattr(method, name) is not None]
-            for name in given + ["ansatz"] * bool(problem.ansatz):
+            if given or problem.ansatz:
+                name = given[0] if given else "ansatz"
                 raise InputError(
                     f"Collocation trains one network of space and time, with no steps: it has no {name}=."
                 )

@@ -67,7 +67,7 @@ def initial(system: System, domain: Domain, time: float) -> Iterator[Term]:
 
 
 def components(system: System) -> list[slice]:
-    """Those of each field."""
+    """The slice of the network's outputs that each field takes."""
     ends = np.cumsum([0, *system.dofs.fields.values()]).tolist()
     return list(map(slice, ends, ends[1:]))
 

@@ -17,15 +17,17 @@ FINEST = 41  # the highest degree of the rule that places the points on a facet
 
 @dataclass(frozen=True)
 class Domain:
-    """Half the inner points are drawn by cell, and each facet has equally many, so they crowd where cells do.
+    """Points inside a mesh and on its boundary.
+
+    Half the inner points are drawn by cell, and each facet has equally many, so they crowd where cells do.
 
     Attributes:
         mesh: the domain's.
-        inner: (n, d) random points, in the
-        cells: (n,).
-        outer: (m, d) points of the boundary, with their
-        normals: (m, d), on the
-        facets: (m,), numbered as by `numbers`.
+        inner: (n, d) random points inside it.
+        cells: (n,) the cell of each inner point.
+        outer: (m, d) points of the boundary.
+        normals: (m, d) the normal at each outer point.
+        facets: (m,) the facet of each outer point, numbered as by `numbers`.
     """
 
     mesh: Mesh

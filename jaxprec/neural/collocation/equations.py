@@ -45,7 +45,7 @@ def terms_of(system: System, domain: Domain, start: float | None) -> list[Term]:
 
 
 def _orders(system: System) -> list[int]:
-    """That of the equations in space, in each field."""
+    """The order in space of the equations, in each field."""
     fields = range(len(system.dofs.fields))
     if not isinstance(system.discretisation, fdm.Discretisation):
         return [2 for _ in fields]

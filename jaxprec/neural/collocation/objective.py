@@ -96,8 +96,9 @@ class Pool:
         with problem.clock.phase("assembly"):
             domain = Domain.of(system.interpolant.mesh, count, np.random.default_rng(seed))
             terms = terms_of(system, domain, span and span[0])
-        for kind in settings.weights.keys() - {term.kind for term in terms}:
-            raise InputError(f"weights= names {kind!r}, but the system has no such condition.")
+        missing = settings.weights.keys() - {term.kind for term in terms}
+        if missing:
+            raise InputError(f"weights= names {min(missing)!r}, but the system has no such condition.")
         return cls(settings, terms, span, seed)
 
     def balanced(self, model: Model, args: Values) -> Pool:

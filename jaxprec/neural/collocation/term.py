@@ -44,7 +44,7 @@ Residual = Callable[[Function, Values, Points], jax.Array]
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Term:
-    """Its `kind` is one of `KINDS`."""
+    """One residual of a PINN's loss, with its points. Its `kind` is one of `KINDS`."""
 
     kind: str = field(metadata={"static": True})
     residual: Residual = field(metadata={"static": True})
