@@ -12,7 +12,7 @@ from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
 from jaxprec.problems.case import LOOSE, Case, Recipe, local, local_mlps, stepwise
 from jaxprec.problems.random_data import burgers_modes
-from jaxprec.problems.recipes import BY_COLLOCATION, PINN, pinn_net
+from jaxprec.problems.recipes import by_gauss_newton, by_soap
 from jaxprec.system import At
 
 
@@ -70,6 +70,7 @@ CASES = [
             paper.mlp([2, 1], paper.SMALL),
         ),
         tuned=local(partial(shock, 16), 5e-7, end=1),
+        pinn=by_gauss_newton,
         quick=Recipe(
             partial(shock, 60, grading=-0.95, time_cells=12),
             jp.Newton(5, jp.Train(200)),
@@ -86,13 +87,8 @@ CASES = [
             paper.mlp([4, 4], paper.LARGE, 2),
         ),
         tuned=Recipe(partial(periodic, 1, 56, 0, 2, "quad"), SHOCKS, local_mlps, period=1),
-        pinn=Recipe(  # the mesh serves only its estimate, which on a fine one outlasts the training
-            partial(periodic, 1, 12, 0, 2, "quad"),
-            jp.March(np.linspace(0, 1, 2), PINN),
-            pinn_net(3, 2),
-            options=BY_COLLOCATION,
-            period=1,
-        ),
+        # The mesh serves only the estimate, which on a fine one outlasts the training.
+        pinn=partial(by_soap, system=partial(periodic, 1, 12, 0, 2, "quad")),
         quick=Recipe(
             partial(periodic, 1, 24, 0.3),
             stepwise(1, 20, 1e-2, 30, "euler"),

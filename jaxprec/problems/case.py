@@ -68,7 +68,7 @@ class Case:
     reference: Callable[[], Sample]
     accuracy: float = 0.0
     classical: Recipe | None = None
-    pinn: Recipe | None = None
+    pinn: Recipe | Callable[[Case], Recipe] | None = None
     paper: Recipe | None = None
     quick: Recipe | None = None
     file: str | None = None

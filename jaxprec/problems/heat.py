@@ -13,6 +13,7 @@ from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
 from jaxprec.problems.case import LOOSE, Case, Recipe, linearised, local, local_mlps, mesh, wide, windowed
 from jaxprec.problems.random_data import two_phases
+from jaxprec.problems.recipes import by_gauss_newton
 from jaxprec.system import At
 
 
@@ -128,6 +129,7 @@ CASES = [
             direct=jp.Direct(1e-2),
         ),
         tuned=local(partial(anisotropic, [40, 2], degree=7, cell="quad"), 3e-5, end=5, refine=False),
+        pinn=partial(by_gauss_newton, features=jp.Fourier.gaussian(3, 16, [20, 1, 0.3]), frequency=1.0),
         quick=Recipe(
             partial(anisotropic, [120, 8]),
             jp.March(np.linspace(0, 5, 21), jp.Train(300), window=20, coupled=True),

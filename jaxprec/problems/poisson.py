@@ -15,6 +15,7 @@ from jaxprec import fem, files
 from jaxprec.fem.integrand import Jet
 from jaxprec.problems import multiscale_reference, paper, pinnacle
 from jaxprec.problems.case import Case, Recipe, Sample, local, mesh
+from jaxprec.problems.recipes import by_gauss_newton
 from jaxprec.system import At
 
 
@@ -83,6 +84,7 @@ CASES = [
         file="poisson1_cg_data.dat",
         paper=Recipe(partial(classic, "poisson2d-c", 1), paper.train(1e-3), paper.mlp([1, 1], paper.SMALL)),
         tuned=local(partial(classic, "poisson2d-c-curved", 1), 5e-6),
+        pinn=by_gauss_newton,
         quick=Recipe(
             partial(classic, "poisson2d-c-coarse", 2),
             jp.GaussNewton(60),
@@ -97,6 +99,7 @@ CASES = [
             partial(boltzmann, "poisson2d-cg", 1), paper.train(1e-3), paper.mlp([2, 2], paper.SMALL)
         ),
         tuned=local(partial(boltzmann, "poisson2d-cg-curved", 1), 2e-5),
+        pinn=by_gauss_newton,
         quick=Recipe(
             partial(boltzmann, "poisson2d-cg-coarse", 2), jp.Train(500), partial(jp.MLP, 2, 1, depth=3)
         ),

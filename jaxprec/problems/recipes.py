@@ -1,20 +1,22 @@
 """The recipes that every case has, each as a function of the case."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import optax
 
 import jaxprec as jp
+from jaxprec.core import Method
 from jaxprec.errors import InputError
 from jaxprec.methods.plan import steps_tol
 from jaxprec.problems.case import Case, Recipe
 
 Maker = Callable[[Case], Recipe]
 
-PINN = jp.Train(300, optax.adam(3e-3)), jp.GaussNewton(200, patience=None)
+ADAM = jp.Train(300, optax.adam(3e-3))
 BY_COLLOCATION = {"objective": "collocation", "dtype": np.float64}
 
 
@@ -39,14 +41,33 @@ def classical(case: Case) -> Recipe:
 
 
 def pinn(case: Case) -> Recipe:
-    """The ordinary PINN: one MLP on the tuned recipe's equations, by Adam and then Levenberg-Marquardt."""
-    if case.pinn:
-        return case.pinn
-    points, values = case.reference()  # for their shapes
-    net = pinn_net(points.shape[1], values.shape[1])
-    given = case.tuned.method
-    method = jp.March(given.times[[0, -1]], PINN) if isinstance(given, jp.March) else PINN
-    return replace(case.tuned, method=method, net=net, options=BY_COLLOCATION)
+    """The ordinary PINN: one MLP on the tuned recipe's equations, by Adam and then a second-order method."""
+    given = case.pinn or by_soap
+    return given if isinstance(given, Recipe) else given(case)
+
+
+def by_soap(case: Case, system: Callable[[], jp.System] | None = None) -> Recipe:
+    """SOAP averages over many samples, as a solution with fine features needs."""
+    net = partial(jp.MLP, *_dimensions(case), width=32, depth=4, activation="tanh")
+    recipe = _collocated(case, jp.Train(3000), net, {"objective": "collocation"})
+    return replace(recipe, system=system or recipe.system)
+
+
+def by_gauss_newton(case: Case, **settings: Any) -> Recipe:
+    """Levenberg-Marquardt fits each sample closely, which pays where the solution is smooth."""
+    net = partial(pinn_net(*_dimensions(case)), **settings)
+    return _collocated(case, jp.GaussNewton(200, patience=None), net, BY_COLLOCATION)
+
+
+def _collocated(case: Case, last: Method, net: Callable[..., jp.MLP], options: Mapping[str, Any]) -> Recipe:
+    given, phases = case.tuned.method, (ADAM, last)
+    method = jp.March(given.times[[0, -1]], phases) if isinstance(given, jp.March) else phases
+    return replace(case.tuned, method=method, net=net, options=options)
+
+
+def _dimensions(case: Case) -> tuple[int, int]:
+    points, values = case.reference()
+    return np.shape(points)[1], np.shape(values)[1]
 
 
 def pinn_net(inputs: int, outputs: int) -> Callable[..., jp.MLP]:

@@ -12,6 +12,7 @@ from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, local, windowed
 from jaxprec.problems.random_data import two_phases
+from jaxprec.problems.recipes import by_gauss_newton
 from jaxprec.system import At
 from jaxprec.typing import PyTree
 
@@ -92,6 +93,7 @@ CASES = [
         "A vibrating string",
         paper=Recipe(string_in_space_time, paper.train(1e-3), paper.mlp([1, 1], paper.SMALL)),
         tuned=local(partial(string, 8), 6e-8, end=1),
+        pinn=by_gauss_newton,
         quick=Recipe(
             partial(string, 20), windowed(np.linspace(0, 1, 201), 100, 100), partial(jp.MLP, 1, 1, depth=2)
         ),
