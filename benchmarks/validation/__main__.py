@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from time import perf_counter
@@ -71,7 +70,6 @@ def main() -> None:
     if unknown := [name for name in names if name not in CASES]:
         parser.error(f"there is no case {unknown[0]!r}; choose from {', '.join(CASES)}")
     jax.config.update("jax_enable_x64", True)
-    warnings.filterwarnings("ignore", "The solution's estimated error")  # of the cavity's infinite pressure
     for name in names:
         print(*(new := list(rows(name, CASES[name]))), sep="\n", flush=True)
         PAGE.write_text(rewritten(PAGE.read_text(encoding="utf-8"), name, new), encoding="utf-8")
