@@ -13,7 +13,7 @@ from jaxprec.core.method import nested
 from jaxprec.equations import Equations, ForwardSubstitution, Jacobians, Solver
 from jaxprec.errors import DivergenceError
 from jaxprec.functions import Interpolated
-from jaxprec.linalg import Preconditioner, Preconditioning, solve_on_host
+from jaxprec.linalg import Preconditioner, Preconditioning
 from jaxprec.linalg.solver import Cycle
 from jaxprec.nonlinear.chord import Root, chord
 from jaxprec.nonlinear.continuation import continued, converged
@@ -122,8 +122,7 @@ def _iterating(problem: Problem, preconditioner: Callable[[Jacobians], Precondit
 
     def solve(row: Jacobians, b: np.ndarray) -> np.ndarray:
         P = preconditioner(row)
-        cycle = Cycle(partial(solve_on_host, P), lambda x: solve_on_host(P.T, x))
-        inverse = factors.inverse(row, cycle)
+        inverse = factors.inverse(row, Cycle.of(P))
         if isinstance(inverse.method, Cycle) and "probed" not in problem.context.cache:
             problem.context.cache["probed"] = True
             inverse.method.trusted = np.inf  # an iteration would converge on a singular system too

@@ -1,5 +1,8 @@
 """The exceptions that jaxprec raises. Each message names the cause and, where one exists, a remedy."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 NEWTON_REMEDY = (
@@ -36,3 +39,22 @@ class TooLargeError(JaxprecError, MemoryError):
 
 class BackendError(JaxprecError, RuntimeError):
     """A backend that was asked for by name cannot run here."""
+
+
+def described(text: str) -> JaxprecError | None:
+    """The error that native code has written into `text`, as the name of its class and its message."""
+    kinds = {kind.__name__: kind for kind in JaxprecError.__subclasses__()}
+    found = re.search(rf"\b({'|'.join(kinds)}): (.*)", text)
+    return kinds[found[1]](found[2]) if found else None
+
+
+@contextmanager
+def recovered() -> Iterator[None]:
+    """Outside `jit`, raise our own error in place of the runtime's account of it."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        own = None if isinstance(error, JaxprecError) else described(str(error))
+        if own is None:
+            raise
+        raise own from None

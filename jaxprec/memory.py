@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -40,6 +42,17 @@ def require(size: float, what: str, remedy: str) -> None:
         raise TooLargeError(
             f"{what} would need about {size / UNITS:.3g} GiB of memory, and this process may use "
             f"{total / UNITS:.3g} GiB. {remedy}"
+        )
+
+
+def require_on(device: Any, arrays: Iterable[np.ndarray]) -> None:
+    """Refuse arrays that are larger than all that JAX may use of an accelerator's memory."""
+    total = (device.memory_stats() or {}).get("bytes_limit")
+    size = sum(array.nbytes for array in arrays) if total else 0
+    if total and size > total:
+        raise TooLargeError(
+            f"These arrays need {size / UNITS:.3g} GiB on the {device.device_kind}, of which JAX may use "
+            f"{total / UNITS:.3g} GiB. {SMALLER_FACTORS}"
         )
 
 

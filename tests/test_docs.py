@@ -29,7 +29,14 @@ PAGES = [
     if b"```python" in page.read_bytes()
 ]
 WITH_EXAMPLES = [
-    *("linalg.diagonal", "linalg.incomplete", "linalg.triangle", "conditioning.pinn", "fem.space"),
+    *(
+        "linalg.diagonal",
+        "linalg.incomplete",
+        "linalg.triangle",
+        "linalg.traced",
+        "conditioning.pinn",
+        "fem.space",
+    ),
     *("fem.strong_form", "fem.field", "system.periodic"),
     *("mesh.mesh", "mesh.grid", "mesh.locate", "elements.cell", "elements.lagrange", "elements.quadrature"),
 ]

@@ -7,6 +7,8 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import scipy.sparse as sp
+from scipy.integrate import solve_ivp
 
 import jaxprec as jp
 from jaxprec.solution import plot
@@ -52,6 +54,17 @@ def test_the_plate_conserves_heat_and_meets_its_robin_condition(run):
     inner, edge = (solution.grad(across(x))[:, 0, 0] for x in (1.9, 2.0))
     assert inner.mean() - edge.mean() == pytest.approx(5 * 0.1, rel=1e-3)
     np.testing.assert_allclose(edge, -2 * (solution(across(2.0))[:, 0] - 0.5), atol=2e-4)
+
+
+def test_the_stiff_solve_follows_scipys_explicit_one(run):
+    before = jax.config.jax_enable_x64
+    try:
+        example = run("stiff_diffrax")
+    finally:
+        jax.config.update("jax_enable_x64", before)
+    K = sp.kronsum(example["second"], example["second"]).tocsr()
+    explicit = solve_ivp(lambda t, u: 0.1 * (K @ u) + 10 * (u - u**3), (0, 2), example["start"], "RK23", [2])
+    np.testing.assert_allclose(np.asarray(example["solution"].ys)[0], explicit.y[:, 0], atol=5e-3)
 
 
 def test_the_stresses_carry_the_load(run):

@@ -13,7 +13,7 @@ LAYERS = [
     "files frozen mapping native elements",
     "kernels",
     "linalg mesh",
-    "functions",
+    "functions lineax",
     "system",
     "fem fdm equations",
     "core",

@@ -1,6 +1,6 @@
 """Builds the kernels, then runs their tests and benchmarks on the GPU: `python -m benchmarks.triangular.gpu`.
 
-It needs nvcc, JAX's CUDA build, SciPy, lazy-loader, pytest and Matplotlib; no network, and jaxprec
+It needs nvcc, JAX's CUDA build, pytest and jaxprec's requirements but for meshio; no network, and jaxprec
 need not be installed. Its arguments go to `python -m benchmarks.triangular`.
 """
 

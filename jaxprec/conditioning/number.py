@@ -1,5 +1,6 @@
 """Eq. 73 and 74, by Lanczos iteration on A⁻¹P."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -65,9 +66,9 @@ def norms(system: System, preconditioner: Preconditioning, eliminate: bool) -> N
         free = ~_is_identity_row(A) if eliminate else np.ones(system.size, bool)
         P = linalg.as_factory(preconditioner).build(A := A[free][:, free])
         if isinstance(P, Diagonal):
-            lu = linalg.lu(A).factors
+            lu = linalg.lu(A)
             undo = krylov.times_diagonal(
-                LinearOperator(A.shape, lu.solve, lu.solve_transposed, dtype=float), P
+                LinearOperator(A.shape, lu.solve, partial(lu.solve, transposed=True), dtype=float), P
             )
         else:
             undo = krylov.inverse_times(A, P, 1e-7)

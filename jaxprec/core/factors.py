@@ -50,7 +50,7 @@ class Factors:
         dofs: of the system, which multigrid asks for.
         tolerances: by kind of factory, the drop tolerance that it has had to be tightened to.
         sharing: of a family, the number of members and of the factorisations that they share.
-        lineage: through which a matrix is factored on the pattern of an earlier one.
+        lineage: through which an ILU is made on the pattern of an earlier one.
         applications: counts the calls of a `solver`.
         report: entries for the Report, where an iteration has taken the place of exact factors.
         latest: those on the last P that was built.
@@ -95,7 +95,7 @@ class Factors:
                 "points": np.zeros((size, 1)),
                 "components": np.zeros(size, int),
             }
-            self._solvers[size] = LinearSolver(**layout, lineage=self.lineage)
+            self._solvers[size] = LinearSolver(**layout)
         return self.cached("exact", row, partial(self._solvers[size].inverse, cycle=cycle))
 
     def exact(self, row: Jacobians, b: np.ndarray) -> np.ndarray:

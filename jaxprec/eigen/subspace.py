@@ -11,7 +11,8 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs, splu
 
 from jaxprec import linalg, memory
 from jaxprec.errors import DivergenceError, InputError, SingularError
-from jaxprec.linalg.exact import LU, factor
+from jaxprec.linalg.complete import LU
+from jaxprec.linalg.exact import factor
 
 Product = Callable[[np.ndarray], np.ndarray]
 
@@ -88,12 +89,12 @@ def _is_definite(factors: LU) -> bool:
     """Of a symmetric matrix. Pivots tell only if no rows were exchanged, which a definite one never needs."""
     if not (factors.matrix.diagonal() > 0).all():
         return False
-    own = factors.factors.superlu
-    if (own.perm_r != own.perm_c).any():
-        try:
-            own = factor(splu, factors.matrix.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0)
-        except SingularError:
-            return False
+    if factors.factors.has_positive_pivots is not None:
+        return bool(factors.factors.has_positive_pivots)
+    try:
+        own = factor(splu, factors.matrix.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0)
+    except SingularError:
+        return False
     return bool((own.perm_r == own.perm_c).all() and (own.U.diagonal() > 0).all())
 
 
@@ -111,7 +112,7 @@ def _pairs(
     loads = M[:, has_mass] @ sp.diags_array(1 / sizes[:, 0])
 
     def apply(V: np.ndarray) -> np.ndarray:
-        return sizes * factors.factors.solve(loads @ V.reshape(len(V), -1))[has_mass]
+        return sizes * factors.solve(loads @ V.reshape(len(V), -1))[has_mass]
 
     V = _dominant(apply, len(sizes), count)
     X = factors.solve(loads @ V)

@@ -90,7 +90,8 @@ class Geometry(system.Geometry):
         """On the host, and refused if it folds."""
         nodes, is_folded = jax.device_get(_examined(self, current(on_mesh(args, self.mesh))))
         if is_folded.any():
-            raise folding(self.mesh, is_folded.sum(), is_folded.argmax())
+            first = is_folded.argmax()
+            raise folding(self.mesh, is_folded.sum(), first, *self.mesh.geometry[first].mean(axis=0))
         mesh, points = self.mesh, np.empty_like(self.mesh.points)
         points[mesh.cells], midpoints = np.split(nodes, mesh.cells.shape[1:], axis=1)
         parts = {f.name: getattr(mesh, f.name) for f in fields(Mesh) if f.init}
@@ -152,11 +153,12 @@ class Followers:
         return [_among(nodes, *own) for own in self.fields]
 
 
-def folding(mesh: Mesh, count: int, first: int) -> InputError:
-    """The error for so many folded cells of the given mesh."""
+def folding(mesh: Mesh, count: object, first: object, *centre: object) -> InputError:
+    """The error for so many folded cells of the given mesh, of which the first has that centre."""
+    place = ", ".join(map(str, centre))
     return InputError(
         f"geometry= folds {count} of the {len(mesh.cells)} cells at these args: they turn over, collapse or "
-        f"get a NaN. The first is cell {first}, at {mesh.geometry[first].mean(axis=0)} in the given mesh. "
+        f"get a NaN. The first is cell {first}, at ({place}) in the given mesh. "
         "Move the points less, or spread the motion over more cells."
     )
 

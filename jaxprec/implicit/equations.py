@@ -67,6 +67,10 @@ class Equations:
         terms = sum(entries * jnp.asarray(states[k])[columns] for k, entries in jacobians.items())
         return jax.ops.segment_sum(terms, rows, len(changes[0]), indices_are_sorted=True)
 
+    def solve(self, entries: jax.Array, b: jax.Array, transposed: bool = False) -> jax.Array:
+        """J⁻¹b or J⁻ᵀb, for the Jacobian with these entries. It cannot be differentiated."""
+        return self.host.solve(jnp.asarray(self.discretisation.constraints.indices), entries, b, transposed)
+
     def residual(self, step: Step, levels: Levels) -> jax.Array:
         return self.discretisation.residual(self._inputs(step, levels))
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxprec import native
 from jaxprec.equations import Scheme, first_history
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolated
@@ -58,6 +59,7 @@ def differentiable(
         >>> solve = jp.differentiable(system)
         >>> slope = jax.grad(lambda k: solve({"k": k}).integrate(lambda u, at: u.val))(2.0)
     """
+    native.require_cpu_platform("jp.differentiable")
     return Solve(Model(system, "jp.differentiable"), times, scheme, keep, throw)
 
 

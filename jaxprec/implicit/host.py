@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
-import atexit
 import math
-import os
+import re
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache, partial
-from multiprocessing.pool import ThreadPool
+from contextlib import contextmanager
+from functools import cached_property, partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
-from jax.experimental.buffer_callback import buffer_callback
 
+from jaxprec import errors, native
 from jaxprec.errors import InputError, JaxprecError
+from jaxprec.implicit import callback
+from jaxprec.implicit.checks import required
+from jaxprec.linalg import cheapest
+from jaxprec.linalg.multifrontal import Exact
 from jaxprec.linalg.solver import Inverse, LinearSolver
+from jaxprec.linalg.transforms import applied
 from jaxprec.system import System
-from jaxprec.typing import Numbers, PyTree
+from jaxprec.typing import Numbers
 
-KEPT = 2**25  # stored numbers, beyond which only the latest matrix keeps its factors
+KEPT = 2**25  # stored numbers, beyond which only the latest matrix keeps its inverse
 
 
 class Host:
-    """Factors each matrix that it is sent, unless it has just seen the very same one.
+    """Solves by the native call of `spsolve`, or where factors would be costly by multigrid in a callback.
 
-    So an earlier call changes an answer only by rounding, and an adjoint solve finds the last factors.
-    Nothing here calls JAX from inside a callback, which could wait for ever. SciPy frees SuperLU's memory
-    only in the thread that took it, so one lasting thread makes all the factors, and drops them.
+    Either keeps its latest matrices. So an earlier call changes an answer only by rounding, and an adjoint
+    solve finds the last factors.
     """
 
     def __init__(self, system: System, throw: bool = True) -> None:
@@ -41,41 +43,54 @@ class Host:
         self._solvers = [LinearSolver(system.points, system.components, avoids_jax=True)]
         self._kept: list[tuple[np.ndarray, Inverse]] = []  # the latest first
         self._room = 1
-        weakref.finalize(self, _drop, [self._solvers, self._kept]).atexit = False
-        self._failure: JaxprecError | None = None
+        weakref.finalize(self, callback.drop, [self._solvers, self._kept]).atexit = False
 
-    def solve(self, entries: jax.Array, b: jax.Array, transposed: bool = False) -> jax.Array:
+    def solve(
+        self, indices: jax.Array, entries: jax.Array, b: jax.Array, transposed: bool = False
+    ) -> jax.Array:
         """A⁻¹b, (N,), for the matrix that stores these `entries`. A batch of b shares one factorisation."""
+        if self._is_native:
+            inverse = Exact(jnp.zeros(0, np.int32), indices, entries, len(b), transposed, self.throw)
+            return applied(inverse, b[:, None])[:, 0]
         answer = jax.eval_shape(_bits, b)
         solve = partial(self._solve, b.dtype, transposed)
-        bits = _called(solve, answer, "expand_dims", _bits(entries), _bits(b))
+        bits = callback.called(solve, answer, "expand_dims", _bits(entries), _bits(b))
         return jax.lax.bitcast_convert_type(bits if b.dtype == np.float64 else bits[:, 0], b.dtype)
 
     def require(
         self, holds: Numbers, x: jax.Array, error: Callable[..., JaxprecError], *details: Numbers
     ) -> jax.Array:
         """`x` if the condition `holds`. Otherwise `error(*details)`, or without `throw` NaN."""
-
-        def check(holds: np.ndarray, *details: np.ndarray) -> np.ndarray:
-            if not (holds := np.asarray(holds)).all():
-                self._fail(error(*(np.asarray(own)[~holds][0] for own in details)))
-            return holds
-
         if self.throw:
-            given = jax.lax.stop_gradient((holds, *map(jnp.asarray, details)))
-            holds = _called(check, jax.ShapeDtypeStruct((), bool), "broadcast_all", *given)
+            holds = required(holds, error, *details)
         return x * jnp.where(holds, 1, np.nan).astype(x.dtype)
 
     @contextmanager
     def raising(self) -> Iterator[None]:
         """Outside `jit`, raise our own error in place of the runtime's account of it."""
-        self._failure = None
         try:
-            yield
-        except (jax.errors.JaxRuntimeError, ValueError):
-            if self._failure is None:
+            with errors.recovered():
+                yield
+        except InputError as error:
+            row = re.search(r"NaN or inf in row (\d+)", str(error))
+            if row is None:
                 raise
-            raise self._failure from None
+            raise self._not_finite(int(row[1])) from None
+
+    @cached_property
+    def _is_native(self) -> bool:
+        pattern = self._matrix(np.ones(len(self._columns)))
+        dim = self.dofs.points.shape[1]
+        return native.has_routines() and not cheapest.factors_are_costly(pattern, dim, is_repeated=True)
+
+    def _matrix(self, entries: np.ndarray) -> sp.csr_array:
+        return sp.csr_array((entries, self._columns, self._starts), (len(self.dofs),) * 2)
+
+    def _not_finite(self, row: int) -> InputError:
+        where = self.dofs.describe(row)
+        return InputError(
+            f"A coefficient is NaN or infinite at these args, first in the equation of {where}."
+        )
 
     def _solve(self, dtype: np.dtype, transposed: bool, *bits: np.ndarray) -> np.ndarray:
         """Each `vmap` has given both arrays a leading axis, of length 1 in one that it does not map."""
@@ -90,62 +105,22 @@ class Host:
                 try:
                     inverse, columns = self._inverse(entries[member]), b[rows].reshape(-1, b.shape[-1]).T
                     x[rows] = inverse.solve(columns.astype(float), transposed).T.reshape(b[rows].shape)
-                except JaxprecError as error:
-                    self._fail(error)
+                except JaxprecError:
+                    if self.throw:
+                        raise
         return x[..., None].view(np.uint32)
 
     def _inverse(self, entries: np.ndarray) -> Inverse:
         for kept, inverse in self._kept:
             if kept.dtype == entries.dtype and np.array_equal(kept, entries):
                 return inverse
-        if len(bad := np.flatnonzero(~np.isfinite(entries))):
-            where = self.dofs.describe(self._rows[bad[0]])
-            raise InputError(
-                f"A coefficient is NaN or infinite at these args, first in the equation of {where}."
-            )
+        if not np.isfinite(entries).all():
+            raise self._not_finite(self._rows[np.argmin(np.isfinite(entries))])
         sizes = np.cumsum([inverse.size for _, inverse in self._kept])
         del self._kept[min(self._room - 1, int(np.searchsorted(sizes, KEPT))) :]  # first, to lower the peak
-        A = sp.csr_array((entries.astype(float), self._columns, self._starts), (len(self.dofs),) * 2)
+        A = self._matrix(entries.astype(float))
         self._kept.insert(0, (entries.copy(), self._solvers[0].inverse(A)))
         return self._kept[0][1]
-
-    def _fail(self, error: JaxprecError) -> None:
-        if self.throw:
-            self._failure = error
-            raise error
-
-
-def _called(
-    function: Callable[..., np.ndarray], result: PyTree, vmap_method: str, *operands: PyTree
-) -> jax.Array:
-    """`function` of the operands, in the lasting thread.
-
-    On a CPU it reads XLA's own buffers, and an error comes back as that of any foreign function.
-    `pure_callback` would copy them with the threads that are running it, and can then wait for ever.
-    """
-
-    def on_host(*arrays: PyTree) -> np.ndarray:
-        return _worker(os.getpid()).apply(function, [np.asarray(array).copy() for array in arrays])
-
-    def in_place(context: object, out: PyTree, *buffers: PyTree) -> None:
-        np.asarray(out)[...] = on_host(*buffers)
-
-    if jax.default_backend() == "cpu":
-        return buffer_callback(in_place, result, vmap_method=vmap_method)(*operands)
-    return jax.pure_callback(on_host, result, *operands, vmap_method=vmap_method)
-
-
-@cache
-def _worker(process: int) -> ThreadPool:
-    """A fork has lost its parent's."""
-    pool = ThreadPool(1)
-    atexit.register(pool.close)
-    return pool
-
-
-def _drop(holders: list[list]) -> None:
-    with suppress(ValueError):  # the interpreter is closing
-        _worker(os.getpid()).map_async(list.clear, holders)
 
 
 def _bits(x: jax.Array) -> jax.Array:

@@ -117,7 +117,7 @@ def _solved(equations: Equations, step: Step, past: Levels, new: jax.Array, b: j
         return jax.jvp(lambda u: equations.residual(step, [*past, u]), (new,), (x,))[1]
 
     def solve(transposed: bool, product: Callable[[jax.Array], jax.Array], b: jax.Array) -> jax.Array:
-        inverse = partial(host.solve, entries, transposed=transposed)
+        inverse = partial(constant.solve, entries, transposed=transposed)
         return refined(host, lambda x: product(x) - b, inverse, inverse(b))
 
     return jax.lax.custom_linear_solve(product, b, partial(solve, False), partial(solve, True))

@@ -99,8 +99,9 @@ class Model:
             return discretisation, args, []
         is_folded = geometry.folded(jax.lax.stop_gradient(nodes := geometry.nodes(args)))
         assert followers is not None
-        fold = partial(folding, geometry.mesh)
-        nodes = host.require(~is_folded.any(), nodes, fold, is_folded.sum(), is_folded.argmax())
+        fold, first = partial(folding, geometry.mesh), is_folded.argmax()
+        centre = jnp.mean(jnp.asarray(geometry.points)[jnp.asarray(geometry.cell_nodes)[first]], axis=0)
+        nodes = host.require(~is_folded.any(), nodes, fold, is_folded.sum(), first, *centre)
         return followers.moved(discretisation, nodes), args, followers.points(nodes)
 
     def _function(self, name: str, function: PyTree, example: PyTree) -> _Function:

@@ -34,9 +34,9 @@ def root(equations: Equations, step: Step, past: Levels, guess: jax.Array) -> ja
         residual, entries = equations.linearised(step, [*past, guess])
     else:
         residual, entries = equations.load, equations.entries(step, [guess])
-    host, inverse = equations.host, partial(equations.host.solve, entries)
+    host, inverse = equations.host, partial(equations.solve, entries)
     u = refined(host, lambda u: equations.residual(step, [*past, u]), inverse, guess - inverse(residual))
-    return host.require(jnp.isfinite(u).all(), u, _not_finite, step.end)
+    return host.require(jnp.isfinite(u).all(), u, partial(_not_finite, bool(past)), step.end)
 
 
 def refined(host: Host, residual: Function, inverse: Function, x: jax.Array) -> jax.Array:
@@ -81,7 +81,9 @@ def _newton(equations: Equations, step: Step, past: Levels, guess: jax.Array) ->
         u, _, count, is_undamped = state
         residual, entries = equations.linearised(step, [*past, u])
         sizes = jax.ops.segment_sum(abs(entries * u[columns]), rows, len(u), indices_are_sorted=True)
-        change, noise = jax.vmap(host.solve, (None, 0))(entries, jnp.stack([residual, eps * signs * sizes]))
+        change, noise = jax.vmap(equations.solve, (None, 0))(
+            entries, jnp.stack([residual, eps * signs * sizes])
+        )
         floor = 10 * _by_field(host.dofs, abs(noise) + eps * (abs(u) + abs(guess)))
 
         def size(change: jax.Array, u: jax.Array) -> jax.Array:
@@ -93,7 +95,9 @@ def _newton(equations: Equations, step: Step, past: Levels, guess: jax.Array) ->
 
         def attempt(search: _Search) -> _Search:
             u, change, share, has_moved, is_undamped = search
-            following = host.solve(entries, equations.residual(step, [*past, trial := u - share * change]))
+            following = equations.solve(
+                entries, equations.residual(step, [*past, trial := u - share * change])
+            )
             ratio = _rms(following) / _rms(change)
             is_taken = (ratio < 1 - share / 4) | ((is_undamped | is_near) & ~has_moved)
             goes_on = (share == 1) & (ratio < CHORD) & (size(following, trial) > 100 * eps)
@@ -116,7 +120,8 @@ def _newton(equations: Equations, step: Step, past: Levels, guess: jax.Array) ->
         iterate,
         (guess, jnp.ones((), guess.dtype), jnp.int32(0), jnp.bool_(False)),
     )
-    return host.require(error <= 100 * eps, u, _diverged, count, step.end)
+    u = host.require(jnp.isfinite(error), u, partial(_met_nan, bool(past)), count, step.end)
+    return host.require(~(error > 100 * eps), u, partial(_diverged, bool(past)), count, step.end)
 
 
 def _by_field(dofs: DofMap, x: jax.Array, centred: bool = False) -> jax.Array:
@@ -132,28 +137,31 @@ def _rms(x: jax.Array) -> jax.Array:
     return largest * jnp.sqrt(jnp.mean((x / largest) ** 2))
 
 
-def _when(end: float) -> str:
-    return f" in the step to t = {end:g}" if end else ""
+def _when(is_march: bool, end: str) -> str:
+    return f" in the step to t = {end}" if is_march else ""
 
 
-def _diverged(count: int, end: float) -> DivergenceError:
-    what = (
-        f"did not converge in {count} iterations"
-        if count == ITERATIONS
-        else f"met a NaN in iteration {count}"
+def _met_nan(is_march: bool, count: str, end: str) -> DivergenceError:
+    return DivergenceError(
+        f"Newton's method met a NaN in iteration {count}{_when(is_march, end)}. {NEWTON_REMEDY}"
     )
-    return DivergenceError(f"Newton's method {what}{_when(end)}. {NEWTON_REMEDY}")
 
 
-def _not_finite(end: float) -> InputError:
+def _diverged(is_march: bool, count: str, end: str) -> DivergenceError:
+    return DivergenceError(
+        f"Newton's method did not converge in {count} iterations{_when(is_march, end)}. {NEWTON_REMEDY}"
+    )
+
+
+def _not_finite(is_march: bool, end: str) -> InputError:
     return InputError(
-        f"The solution is NaN or infinite{_when(end)}. Check the sources, the boundary and initial values "
-        "and the signs in the equations at these args."
+        f"The solution is NaN or infinite{_when(is_march, end)}. Check the sources, the boundary and "
+        "initial values and the signs in the equations at these args."
     )
 
 
-def _rounded(error: float) -> DivergenceError:
+def _rounded(error: str) -> DivergenceError:
     return DivergenceError(
         f"At these args the equations are too ill-conditioned for float32, which leaves an error of "
-        f'{error:.0e}. Use float64: jax.config.update("jax_enable_x64", True).'
+        f'{error}. Use float64: jax.config.update("jax_enable_x64", True).'
     )

@@ -10,15 +10,18 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxprec import memory
 from jaxprec.errors import InputError
 from jaxprec.typing import PyTree
 
 
-def precision(dtype: DTypeLike | None = None) -> np.dtype:
-    """The type to store values in: `dtype`, or JAX's current default float."""
+def precision(dtype: DTypeLike | None = None, is_complex: bool = False) -> np.dtype:
+    """The type to store values, or their parts, in: `dtype`, or JAX's current default float."""
     default = np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
     if dtype is None:
         return default
+    if is_complex and np.dtype(dtype).kind == "c":
+        dtype = np.finfo(np.dtype(dtype)).dtype
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise InputError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
     if np.dtype(dtype).itemsize > default.itemsize:
@@ -54,13 +57,17 @@ def capacity(size: int, least: int = 2**15) -> int:
     return max(least, 1 << (int(size) - 1).bit_length())
 
 
-def untouched(length: int, dtype: DTypeLike) -> np.ndarray:
-    """Zeros that take memory only where they are written, aligned so that JAX adopts them on a CPU."""
-    memory = mmap.mmap(-1, length * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
-    if len(memory) > 2**22 and hasattr(mmap, "MADV_HUGEPAGE"):
+def untouched(length: int, dtype: DTypeLike, written: int = 0) -> np.ndarray:
+    """Zeros that take memory only where they are written, aligned so that JAX adopts them on a CPU.
+
+    `written` is how many surely will be.
+    """
+    pages = mmap.mmap(-1, length * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
+    small = 0 if written * np.dtype(dtype).itemsize > 2**21 else 2**22  # the bytes in small pages
+    if len(pages) > small and hasattr(mmap, "MADV_HUGEPAGE"):
         with contextlib.suppress(OSError):  # a hint: large arrays stream faster from large pages
-            memory.madvise(mmap.MADV_HUGEPAGE, 2**22)
-    return np.frombuffer(memory, dtype)
+            pages.madvise(mmap.MADV_HUGEPAGE, small)
+    return np.frombuffer(pages, dtype)
 
 
 def joined(parts: Sequence[np.ndarray], length: int, dtype: DTypeLike | None = None) -> np.ndarray:
@@ -78,8 +85,10 @@ def on_device(tree: PyTree, platform: str | None = None) -> PyTree:
     their computations there. Otherwise they stay free to move to any of its devices.
     """
     elsewhere = platform is not None and {default_platform(), jax.default_backend()} != {platform}
+    device = jax.local_devices(backend=platform or default_platform())[0]
+    memory.require_on(device, (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, np.ndarray)))
     with jax.ensure_compile_time_eval():
-        return jax.device_put(tree, jax.local_devices(backend=platform)[0] if elsewhere else None)
+        return jax.device_put(tree, device if elsewhere else None)
 
 
 def default_platform() -> str:

@@ -30,9 +30,9 @@ def choose(name: str) -> ModuleType:
 
 
 def refilled(plans: tuple[Any, ...], factors: Factors, dtype: np.dtype) -> tuple[Plan, ...]:
-    """The `solves` of factors on the pattern that `plans` have. Stages depend on values, and start anew."""
-    name = plans[0].backend
-    return cpu.refilled(plans, factors, dtype) if name == "cpu" else choose(name).solves(factors, dtype)
+    """The `solves` of factors on the pattern that `plans` have. The native backends reuse their layout."""
+    module = choose(plans[0].backend)
+    return module.refilled(plans, factors, dtype) if module in (cpu, cuda) else module.solves(factors, dtype)
 
 
 def require(name: str) -> None:
@@ -41,6 +41,8 @@ def require(name: str) -> None:
         raise BackendError(
             "backend='cuda' needs an NVIDIA GPU and jaxprec's `cuda` extra; JAX sees no such GPU"
         )
+    if name == "cpu":
+        native.require_cpu_platform("backend='cpu'")
     if name in native.HANDLERS:
         native.library(name)
 

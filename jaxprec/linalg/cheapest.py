@@ -15,16 +15,17 @@ from jaxprec.linalg.preconditioner import solve_on_host
 CHEAPEST = partial(ilu)  # `ilu`, unless `multigrid_if_cheaper` finds one
 
 UNSUITED = InputError, SingularError, np.linalg.LinAlgError
-WIDE = 1200  # unknowns in a cut, below which factoring takes a second or two
-COSTLY = 1500  # times A's entries: the cube of a cut for which factoring costs twice what multigrid does
+WIDE = 1200  # unknowns in a cut, below which factoring takes a fraction of a second
+COSTLY = 5000  # times A's entries: the cube of a cut for which factoring costs about what multigrid does
+ANALYSED = 4  # how many times faster factoring is where the pattern is known, and the memory at hand
 
 
-def factors_are_costly(A: sp.csr_array, dim: int) -> bool:
+def factors_are_costly(A: sp.csr_array, dim: int, is_repeated: bool = False) -> bool:
     """Whether they would cost more than multigrid, as in a bulky solid, or would hardly fit."""
     if A.shape[0] < 5 * WIDE or (dim < 3 and 200 * A.nnz < memory.limit()):
         return False
     width = memory.cut_width(A)
-    is_bulky = dim == 3 and width > WIDE and width**3 > COSTLY * A.nnz
+    is_bulky = dim == 3 and width > WIDE and width**3 > COSTLY * (ANALYSED if is_repeated else 1) * A.nnz
     return is_bulky or memory.factor_bytes(A, width) > memory.limit() / 2
 
 

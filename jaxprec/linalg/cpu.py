@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar, Self
 
 import jax
@@ -86,18 +87,23 @@ def symbolic(factors: Factors) -> tuple[Sweeps, ...]:
 
 def refilled(plans: Sequence[Sweeps], factors: Factors, dtype: np.dtype) -> tuple[Sweeps, ...]:
     """`solves`, given the plans of factors on the same pattern."""
-    entries, result = coefficients(factors.triangles, dtype), []
-    for plan in plans:
-        value, length = untouched(len(plan.source), dtype), np.asarray(plan.tasks)[:, VALUE_BEGIN].max()
+    entries = coefficients(factors.triangles, dtype)
+
+    def gathered(plan: Sweeps) -> np.ndarray:
+        length = np.asarray(plan.tasks)[:, VALUE_BEGIN].max()
+        value = untouched(len(plan.source), dtype, written=length)
         native.routine("jaxprec_gather", int(length), dtype.itemsize, entries, plan.source, value)
-        result.append(dataclasses.replace(plan, value=on_device(value, "cpu")))
-    return tuple(result)
+        return value
+
+    with ThreadPoolExecutor() as pool:
+        values = on_device(list(pool.map(gathered, plans)), "cpu")
+    return tuple(dataclasses.replace(plan, value=value) for plan, value in zip(plans, values, strict=True))
 
 
 def _laid_out(factors: Factors, is_first_unit: bool) -> tuple[Sweeps, ...]:
     n, entries, count = factors.n, sum(T.nnz for T in factors.triangles), len(factors.triangles)
     capacity(entries)  # which refuses too many
-    room = 2 * (4 * entries + 40 * count * n) + capacity(0)  # twice the worst case, to pad in
+    room = 2 * (4 * entries + 60 * count * n) + capacity(0)  # twice the worst case, to pad in
     ways = [[untouched(size, np.uint32) for size in (room // 4, room, room)] for _ in range(2)]
     patterns = [[np.ascontiguousarray(a, np.int32) for a in (T.indptr, T.indices)] for T in factors.triangles]
     given = [

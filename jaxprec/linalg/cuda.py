@@ -1,6 +1,7 @@
 """The CUDA backend: the products of `stages`, all run by one launch of native/products.h."""
 
 import dataclasses
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar, NamedTuple, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import native
-from jaxprec.linalg import stages, xla
+from jaxprec.linalg import stages
 from jaxprec.linalg.arrays import capacity, joined, on_device, rounded
 from jaxprec.linalg.factors import Factors, Plan
 
@@ -27,7 +28,7 @@ class Products:
     touches what another writes, so they need neither atomics nor an order.
     """
 
-    parts: int = dataclasses.field(metadata={"static": True})  # of the work array, n rows each
+    slots: int = dataclasses.field(metadata={"static": True})  # the rows of the work array
     gather: jax.Array
     scatter: jax.Array
     bounds: jax.Array
@@ -35,33 +36,49 @@ class Products:
     start: jax.Array
     column: jax.Array
     value: jax.Array
+    stages: tuple[jax.Array, ...] = ()  # of each triangle's rows, for an update
     backend: ClassVar[str] = "cuda"
 
     @property
     def n(self) -> int:
-        return len(self.gather)
+        return len(self.scatter)
 
     def apply(self, b: jax.Array) -> jax.Array:
         indices = self.gather, self.scatter, self.bounds, self.target, self.start, self.column
         value = jnp.asarray(self.value, b.dtype)
-        return native.call("jaxprec_products", PLATFORM, *indices, value, b, work=self.parts * self.n)
+        return native.call("jaxprec_products", PLATFORM, *indices, value, b, rows=self.n, work=self.slots)
 
     def filled(self, coefficients: jax.Array) -> Self:
         return dataclasses.replace(self, value=coefficients[self.value])
 
 
 def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Plan, ...]:
-    """The plans of A and of its transpose. The kernel takes only square ones."""
-    if A.shape[0] != A.shape[1]:
-        return xla.products(A, dtype)
-    n, order = A.shape[0], np.arange(A.shape[0])
-    ways = [[_Rows(matrix, n + order, np.array([n]))] for matrix in (A, A.T.tocsr())]
-    return _packed(ways, [(order, order)] * 2, dtype)
+    """The plans of A and of its transpose."""
+    plans = []
+    for matrix in A, A.T.tocsr():
+        rows, columns = matrix.shape
+        results = columns + np.arange(rows)
+        plans.append(
+            _packed(
+                [_Rows(matrix, results, np.array([rows]))],
+                np.arange(columns),
+                results,
+                rows + columns,
+                1,
+                dtype,
+            )
+        )
+    return tuple(plans)
 
 
 def solves(factors: Factors, dtype: np.dtype) -> tuple[Products, ...]:
     """The plans of P⁻¹ and of its transpose."""
     return _plans(stages.merged(factors, dtype), factors, dtype)
+
+
+def refilled(plans: Sequence[Products], factors: Factors, dtype: np.dtype) -> tuple[Products, ...]:
+    """`solves`, given the plans of factors on the same pattern, whose stages it tries first."""
+    return _plans(stages.merged(factors, dtype, jax.device_get(plans[0].stages)), factors, dtype)
 
 
 def symbolic(factors: Factors) -> tuple[Products, ...]:
@@ -78,8 +95,14 @@ class _Rows(NamedTuple):
 def _plans(chain: list[stages.Stages], factors: Factors, dtype: np.dtype) -> tuple[Products, ...]:
     chains = chain, [triangle.T for triangle in chain[::-1]]
     with ThreadPoolExecutor() as pool:
-        ways = [pool.map(_rows, way, range(len(way))) for way in chains]
-    return _packed(list(map(list, ways)), factors.orders(), dtype)
+        ways = [list(way) for way in [pool.map(_rows, way, range(len(way))) for way in chains]]
+    first = len(chain) * factors.n  # of the result's rows in the work array
+    count = max(sum(len(rows.counts) for rows in way) for way in ways)
+    kept = on_device(tuple(triangle.stage for triangle in chain), PLATFORM)
+    return tuple(
+        dataclasses.replace(_packed(way, gather, first + scatter, 2 * first, count, dtype), stages=kept)
+        for way, (gather, scatter) in zip(ways, factors.orders(), strict=True)
+    )
 
 
 def _rows(triangle: stages.Stages, part: int) -> _Rows:
@@ -96,24 +119,19 @@ def _rows(triangle: stages.Stages, part: int) -> _Rows:
 
 
 def _packed(
-    ways: list[list[_Rows]], orders: list[tuple[np.ndarray, np.ndarray]], dtype: np.dtype
-) -> tuple[Products, ...]:
-    """One plan for each list, all of the same shapes."""
-    n, parts = len(orders[0][0]), len(ways[0]) + 1
-    count = capacity(2 + max(sum(len(rows.counts) for rows in way) for way in ways), 1024)
-    entries = capacity(sum(rows.matrix.nnz for rows in ways[0]))
-    plans = []
-    for way, (gather, scatter) in zip(ways, orders, strict=True):
-        bounds = np.cumsum(np.concatenate([[0], *(rows.counts for rows in way)]))
-        start = np.cumsum(np.concatenate([[0], *(np.diff(rows.matrix.indptr) for rows in way)]))
-        arrays = (
-            gather.astype(np.uint32),
-            (scatter + (parts - 1) * n).astype(np.uint32),
-            joined([bounds], count, np.uint32),
-            joined([rows.target for rows in way], 2 * len(way) * n, np.uint32),
-            joined([start], 2 * len(way) * n + 1, np.uint32),
-            joined([rows.matrix.indices for rows in way], entries, np.uint32),
-            joined([rounded(rows.matrix.data, dtype) for rows in way], entries),
-        )
-        plans.append(Products(parts, *on_device(arrays, PLATFORM)))
-    return tuple(plans)
+    way: list[_Rows], gather: np.ndarray, scatter: np.ndarray, rows: int, products: int, dtype: np.dtype
+) -> Products:
+    """A plan with room for so many `rows` and `products`, so that it has the shapes of its transpose."""
+    entries = capacity(sum(part.matrix.nnz for part in way))
+    bounds = np.cumsum(np.concatenate([[0], *(part.counts for part in way)]))
+    start = np.cumsum(np.concatenate([[0], *(np.diff(part.matrix.indptr) for part in way)]))
+    arrays = (
+        gather.astype(np.uint32),
+        scatter.astype(np.uint32),
+        joined([bounds], capacity(2 + products, 1024), np.uint32),
+        joined([part.target for part in way], rows, np.uint32),
+        joined([start], rows + 1, np.uint32),
+        joined([part.matrix.indices for part in way], entries, np.uint32),
+        joined([rounded(part.matrix.data, dtype) for part in way], entries),
+    )
+    return Products(int(scatter.max()) + 1, *on_device(arrays, PLATFORM))

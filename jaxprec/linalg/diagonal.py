@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxprec.linalg.arrays import on_device, precision
 from jaxprec.linalg.matrices import MatrixLike, check_square, is_traced, to_scipy
-from jaxprec.linalg.preconditioner import Measured, pack_statistics
+from jaxprec.linalg.preconditioner import Measured, Preconditioner, pack_statistics
 from jaxprec.linalg.quality import smooth_error
 from jaxprec.linalg.singular import check_no_empty_lines
 from jaxprec.linalg.transforms import operand
@@ -105,3 +105,23 @@ def _traced_rows(A: MatrixLike) -> tuple[jax.Array, jax.Array]:
     zeros = jnp.zeros(A.shape[0], values.dtype)
     diagonal = zeros.at[rows].add(jnp.where(rows == columns, values, 0), mode="drop")
     return diagonal, zeros.at[rows].max(jnp.abs(values), mode="drop")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rescaled(Preconditioner):
+    """The inverse is diag(`scale`) `inner`⁻¹ diag(`scale`)."""
+
+    inner: Preconditioner
+    scale: jax.Array
+
+    def solve(self, b: ArrayLike) -> jax.Array:
+        return (self.scale * self.inner.solve((self.scale * operand(b, self.shape[0]).T).T).T).T
+
+    @property
+    def T(self) -> Self:
+        return dataclasses.replace(self, inner=self.inner.T)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.inner.shape

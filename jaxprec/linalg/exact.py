@@ -1,21 +1,19 @@
-"""SuperLU's factors on the host, and the exact solve made of them."""
+"""SuperLU's factors on the host: for an ILU, and as the exact ones where the native library is missing."""
 
 import dataclasses
 import re
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import SuperLU, splu
 
 from jaxprec import memory
-from jaxprec.errors import InputError, SingularError, TooLargeError
+from jaxprec.errors import SingularError, TooLargeError
 from jaxprec.linalg import saddle, singular
 from jaxprec.linalg.matrices import MatrixLike, entry_rows, to_scipy
 from jaxprec.linalg.quality import HostSolve
-from jaxprec.linalg.refactor import Pattern, Refactored
-from jaxprec.typing import Numbers
+from jaxprec.linalg.refactor import Pattern
 
 DELAYED = "delayed"  # as a `permc_spec`, the order of `saddle.delayed_order`
 PIVOTING = {"permc_spec": "COLAMD", "diag_pivot_thresh": 1.0}  # for where diagonal pivots prove unstable
@@ -39,60 +37,20 @@ class ScaledFactors:
     def pattern(self) -> Pattern:
         return Pattern.of(self.superlu)
 
-    def solve(self, b: np.ndarray) -> np.ndarray:
-        return (self.superlu.solve((b.T * self.rows).T).T * self.columns).T
-
-    def solve_transposed(self, b: np.ndarray) -> np.ndarray:
-        return (self.superlu.solve((b.T * self.columns).T, "T").T * self.rows).T
-
-
-Host = TypeVar("Host", ScaledFactors, Refactored)
-
-
-@dataclasses.dataclass(frozen=True)
-class LU(Generic[Host]):
-    """An exact factorisation, in float64 on the host."""
-
-    matrix: sp.csr_array
-    factors: Host
-
     @property
-    def nnz(self) -> int:
-        return self.factors.nnz
+    def has_positive_pivots(self) -> bool | None:
+        """None if they are not on the diagonal."""
+        own = self.superlu
+        return bool((own.U.diagonal() > 0).all()) if (own.perm_r == own.perm_c).all() else None
 
-    def solve(self, b: Numbers, transposed: bool = False) -> np.ndarray:
-        """A⁻¹b or A⁻ᵀb for b of shape (n,) or (n, k), with one step of iterative refinement."""
-        b, n = np.asarray(b), self.matrix.shape[0]
-        if b.ndim not in (1, 2) or len(b) != n or np.iscomplexobj(b):
-            raise InputError(f"expected a real array of shape ({n},) or ({n}, k), not {b.dtype} {b.shape}")
-        solve = self.factors.solve_transposed if transposed else self.factors.solve
-        x = solve(b)
-        return x + solve(b - (self.matrix.T if transposed else self.matrix) @ x)
-
-    def refactored(self, A: sp.csr_array) -> "LU[Any] | None":
-        """The factors of A with these pivots and on this pattern, if they are as exact as new ones."""
-        A = to_scipy(A)
-        factors = Refactored.of(self.factors.pattern, A)
-        if factors is None:
-            return None
-        try:
-            singular.check_factors(A, factors.solve, factors.solve_transposed)
-        except SingularError:  # which a fresh factorisation may clear it of, and else explains better
-            return None
-        rows, columns = equilibration(A)
-        is_exact = _is_exact(scaled(A, rows, columns), lambda b: factors.solve(b / rows) / columns)
-        return LU(A, factors) if is_exact else None
+    def solve(self, b: np.ndarray, transposed: bool = False) -> np.ndarray:
+        first, last = (self.columns, self.rows) if transposed else (self.rows, self.columns)
+        return (self.superlu.solve((b.T * first).T, "T" if transposed else "N").T * last).T
 
 
-def lu(A: MatrixLike) -> LU[ScaledFactors]:
-    """The exact factorisation of a square matrix. Raises `SingularError` if it has no inverse."""
-    matrix = factorable(A)
-    return LU(matrix, exact_factors(matrix))
-
-
-def factorable(A: MatrixLike) -> sp.csr_array:
+def factorable(A: MatrixLike, may_be_complex: bool = False) -> sp.csr_array:
     """`to_scipy(A)` without stored zeros, once it has passed the cheap tests for singularity."""
-    matrix = to_scipy(A)
+    matrix = to_scipy(A, may_be_complex=may_be_complex)
     matrix.eliminate_zeros()
     singular.check_structure(matrix, singular.input_eps(A))
     return matrix

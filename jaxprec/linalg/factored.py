@@ -11,6 +11,7 @@ from jaxprec.linalg.preconditioner import Measured
 from jaxprec.linalg.transforms import constant, operand
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Factored(Measured):
     forward: Plan

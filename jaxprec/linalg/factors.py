@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import scipy.sparse as sp
 
-from jaxprec.linalg.arrays import rounded, untouched
+from jaxprec.linalg.arrays import rounded
 
 Compressed: TypeAlias = sp.csr_array | sp.csc_array
 
@@ -68,13 +68,22 @@ def numbered(T: Compressed) -> Compressed:
 def coefficients(triangles: Sequence[Compressed], dtype: np.dtype) -> np.ndarray:
     """A zero, then what substitution multiplies by: the negated entries, and the diagonal's reciprocals."""
     ends = np.cumsum([1] + [T.nnz for T in triangles])
-    result = untouched(ends[-1], dtype)
+    result = np.empty(ends[-1], dtype)
+    result[0] = 0
     for T, part in zip(triangles, np.split(result, ends)[1:], strict=False):
-        diagonal = numbered(T).diagonal() - 1
+        diagonal = _diagonal_places(T)
         with np.errstate(over="ignore"):
             np.negative(T.data, out=part)
             part[diagonal] = 1 / T.data[diagonal]
     return rounded(result, dtype)
+
+
+def _diagonal_places(T: Compressed) -> np.ndarray:
+    """In `T.data`. Those of a sorted triangle, or of SuperLU's, are at one end of each line."""
+    for ends in T.indptr[:-1], T.indptr[1:] - 1:
+        if (T.indices[ends] == np.arange(len(ends))).all():
+            return ends
+    return numbered(T).diagonal() - 1
 
 
 def inverse_order(order: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import scipy.sparse as sp
@@ -73,4 +73,5 @@ def as_factory(given: Preconditioning, lineage: Lineage | None = None) -> Precon
 
 
 def _updated(lineage: Lineage, A: sp.csr_array, **options: Any) -> ILU:
-    return lineage.factored(f"ilu {sorted(options.items())}", partial(ilu, **options), A)
+    real_ilu = cast(Callable[[sp.csr_array], ILU], partial(ilu, **options))
+    return lineage.factored(f"ilu {sorted(options.items())}", real_ilu, A)

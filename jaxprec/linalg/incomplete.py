@@ -4,6 +4,7 @@ import dataclasses
 import json
 import numbers
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,11 +15,12 @@ from scipy.sparse.linalg import SuperLU, spilu
 
 from jaxprec import memory
 from jaxprec.errors import InputError, SingularError, TooLargeError
-from jaxprec.linalg import backends, exact, singular
+from jaxprec.linalg import backends, exact, pairs, singular
 from jaxprec.linalg.arrays import capacity, check_pivots, default_platform, joined, on_device, precision
+from jaxprec.linalg.complex_valued import ComplexFactored, complex_type
 from jaxprec.linalg.factored import Factored
 from jaxprec.linalg.factors import Factors, inverse_order, with_data
-from jaxprec.linalg.matrices import MatrixLike, check_square, is_traced, to_scipy
+from jaxprec.linalg.matrices import MatrixLike, is_traced, to_scipy
 from jaxprec.linalg.preconditioner import pack_statistics
 from jaxprec.linalg.quality import smooth_error, tightened
 from jaxprec.linalg.refactor import Pattern, Refactored
@@ -74,7 +76,7 @@ class ILU(Factored):
     def T(self) -> Self:
         return dataclasses.replace(super().T, turns=self.turns[::-1])
 
-    def update(self, A: MatrixLike) -> "ILU":
+    def update(self, A: MatrixLike) -> "ILU | ComplexILU":
         """P for a matrix with new values, factored on this one's pattern and with its pivots.
 
         That is several times faster than `ilu`, and code that was compiled for this P takes the result.
@@ -104,25 +106,42 @@ class ILU(Factored):
 
         If no drop tolerance was given, an error of `enough` passes, however much smaller the first one's was.
         """
+        if np.iscomplexobj(A):
+            raise InputError("the matrix is complex, but these factors are real. Make new ones with ilu.")
         matrix = to_scipy(A)
         self._require_shape(matrix.shape[0])
         if (made := Refactored.of(self.origin.pattern, matrix)) is None:
             return None
-        error = smooth_error(matrix, made.solve)
+        with ThreadPoolExecutor(1) as pool:
+            looks_singular = pool.submit(singular.looks_singular, matrix, made.solve)
+            error = smooth_error(matrix, made.solve)
         allowed = max(self.origin["allowed"], enough * (self.origin["options"].get("drop_tol", 0) is None))
-        if error > allowed or singular.looks_singular(matrix, made.solve):
+        if error > allowed or looks_singular.result():
             return None
         if error > TARGET_ERROR:  # too weak to show that the matrix is singular
             exact.factorable(A)
-        product = made.factors
-        check_pivots(product.triangles[1].diagonal(), self._dtype)
-        forward, backward = backends.refilled((self.forward, self.backward), product, self._dtype)
+        check_pivots(made.pivots, self._dtype)
+        forward, backward = backends.refilled((self.forward, self.backward), made.factors, self._dtype)
         statistics = pack_statistics(self.nnz, self.drop_tol, error)
         return dataclasses.replace(self, statistics=statistics, forward=forward, backward=backward)
 
     @property
     def _dtype(self) -> np.dtype:
         return np.dtype(jax.dtypes.canonicalize_dtype(self.origin["dtype"]))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class ComplexILU(ComplexFactored):
+    options: tuple[tuple[str, Any], ...] = dataclasses.field(metadata={"static": True})
+
+    def update(self, A: MatrixLike) -> "ILU | ComplexILU":
+        """New factors with the same settings. The native refactoring is for real matrices."""
+        matrix = to_scipy(A, may_be_complex=True).astype(complex)
+        self._require_shape(matrix.shape[0])
+        if self.is_transposed:
+            return self.T.update(matrix.T).T
+        return ilu(matrix, backend=self.backend, dtype=self.pivots.dtype, **dict(self.options))
 
 
 def ilu(
@@ -136,11 +155,12 @@ def ilu(
     fill_factor: float | None = None,
     drop_rule: str | None = None,
     equilibrate: bool = True,
-) -> ILU:
+) -> ILU | ComplexILU:
     """An incomplete LU factorisation P of `A`, whose `P.solve(b)` works under jit, vmap, grad and jvp.
 
     Args:
-        A: a square SciPy, BCOO or dense matrix; or the result of SciPy's `spilu` or `splu`, adopted as it is.
+        A: a square SciPy, BCOO or dense matrix, real or complex; or the result of SciPy's `spilu` or `splu`,
+            adopted as it is.
         drop_tol: entries below this relative size are dropped. None tightens it until `P.error` ≤ 1e-2.
         backend: "auto", "cpu", "cuda", "xla" or "dense".
         dtype: the precision the factors are stored in; JAX's default float if None.
@@ -165,7 +185,8 @@ def ilu(
         >>> P.solve(np.array([2.0, 5.0])).tolist()
         [1.0, 1.0]
     """
-    chosen, dtype = backends.choose(backend), precision(dtype)
+    is_complex = np.iscomplexobj(A.solve(np.zeros(A.shape[0], np.float32)) if isinstance(A, SuperLU) else A)
+    chosen, dtype = backends.choose(backend), precision(dtype, is_complex)
     given: dict[str, object]
     if isinstance(A, SuperLU):
         if drop_tol is not None:
@@ -178,7 +199,7 @@ def ilu(
         _check_options(drop_tol, permc_spec, diag_pivot_thresh, fill_factor)
         given = dict(drop_tol=drop_tol, permc_spec=permc_spec, diag_pivot_thresh=diag_pivot_thresh)
         given |= dict(fill_factor=fill_factor, drop_rule=drop_rule, equilibrate=bool(equilibrate))
-        matrix = exact.factorable(A)
+        matrix = exact.factorable(A, may_be_complex=True)
         options = _options(matrix, permc_spec, diag_pivot_thresh, fill_factor, drop_rule)
         ones = np.ones(matrix.shape[0])
         rows, columns = exact.equilibration(matrix) if equilibrate else (ones, ones)
@@ -190,6 +211,10 @@ def ilu(
     product = _triangles(factors)
     check_pivots(product.triangles[1].diagonal(), dtype)
     statistics = pack_statistics(sum(triangle.nnz for triangle in product.triangles), drop_tol, error)
+    if is_complex:
+        unit = Factored(statistics, *chosen.solves(_unit_pairs(product), dtype))
+        pivots = product.triangles[1].diagonal()[inverse_order(product.columns)].astype(complex_type(dtype))
+        return ComplexILU(statistics, unit, on_device(pivots), False, tuple(given.items()))
     forward, backward = chosen.solves(product, dtype)
     origin = _Origin.of(factors.pattern, options=given, allowed=allowed, dtype=dtype.name)
     return ILU(statistics, forward, backward, origin, on_device((np.array(False), np.array(True))))
@@ -248,13 +273,18 @@ def _triangles(factors: exact.ScaledFactors) -> Factors:
     r, c = factors.rows[rows], factors.columns[columns]
     triangles = []
     for T, right in ((sp.csc_array(superlu.L), r), (sp.csc_array(superlu.U), 1 / c)):
-        check_square(T)
         if not np.isfinite(T.data).all():
             raise InputError("the factors hold NaN or inf; check the matrix that they were computed from")
         if not T.diagonal().all():
             raise SingularError(f"the factors are singular: pivot {np.argmin(T.diagonal() != 0)} is zero")
         triangles.append(with_data(T, T.data * right.repeat(np.diff(T.indptr)) / r[T.indices]))
     return Factors(tuple(triangles), (True, False), rows, columns)
+
+
+def _unit_pairs(product: Factors) -> Factors:
+    """The real form of complex factors, less their pivots."""
+    rows, columns = ((2 * order[:, None] + [0, 1]).ravel() for order in (product.rows, product.columns))
+    return Factors(tuple(map(pairs.unit_triangle, product.triangles)), product.lower, rows, columns)
 
 
 def _options(

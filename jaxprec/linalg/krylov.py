@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import eigh_tridiagonal
@@ -10,14 +11,19 @@ from scipy.sparse.linalg import LinearOperator, gcrotmk, gmres
 
 from jaxprec.errors import DivergenceError
 from jaxprec.linalg.diagonal import Diagonal
+from jaxprec.linalg.gmres import STEPS, device_gmres
 from jaxprec.linalg.incomplete import ilu
 from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
+from jaxprec.linalg.product import Sparse
 
 Product = Callable[[np.ndarray], np.ndarray]
+Iteration = Callable[[np.ndarray, float], np.ndarray]
+"""From b and a relative tolerance to about A⁻¹b."""
 
 CYCLES = 40  # of 30 to 60 iterations each
 PASSES = 2  # of iterative refinement
 LANCZOS_STEPS = 300
+TOO_WEAK = "The preconditioner is too weak to iterate with. Lower its drop tolerance."
 
 
 def solve(product: Product, b: np.ndarray, tol: float, rough: bool = False) -> np.ndarray:
@@ -30,40 +36,60 @@ def solve(product: Product, b: np.ndarray, tol: float, rough: bool = False) -> n
         return np.full_like(b, np.nan)
     x, failed = gcrotmk(operator, b, rtol=tol, atol=30 * rounding, m=30, maxiter=1 if rough else CYCLES)
     if failed and not rough:
-        raise DivergenceError("The preconditioner is too weak to iterate with. Lower its drop tolerance.")
+        raise DivergenceError(TOO_WEAK)
     return x
 
 
-def checked(A: sp.sparray, inverse: Product, b: np.ndarray, tol: float) -> np.ndarray:
+def checked(
+    A: sp.sparray, inverse: Product, b: np.ndarray, tol: float, iterate: Iteration | None = None
+) -> np.ndarray:
     """A⁻¹b with a rough `inverse`, for b (n,) or (n, k). It raises unless the true residual is small.
 
     The `inverse` can be blind to an error, as multigrid is between materials of a high contrast. So the
     residual must fall below the load, which counts what Dirichlet values exert, or to its own rounding.
+    `iterate` takes the place of the iteration on the host.
     """
     if b.ndim == 2:
-        return np.stack([checked(A, inverse, column.copy(), tol) for column in b.T], axis=1)
+        return np.stack([checked(A, inverse, column.copy(), tol, iterate) for column in b.T], axis=1)
     if not np.isfinite(b).all():
         return np.full_like(b, np.nan)
-    operator = LinearOperator(A.shape, lambda x: inverse(A @ x), dtype=float)
+    iterate = iterate or partial(_on_host, A, inverse)
     diagonal = A.diagonal()
     is_held = diagonal == 1
     load = abs(b - A @ (b * is_held)).max()
     x, residual = np.zeros_like(b), b
     for _ in range(PASSES):
-        step, failed = gmres(operator, inverse(residual), rtol=tol, restart=60, maxiter=1)
-        x += step
+        x += iterate(residual, tol)
         residual = b - A @ x
-        if failed and np.isfinite(x).all():
-            x += solve(
-                operator.matvec,
-                inverse(residual),
-                min(tol * np.linalg.norm(x) / np.linalg.norm(inverse(residual)), 0.1),
-            )
-            residual = b - A @ x
         excess = (abs(residual) - 1e3 * tol * load) * ~is_held
         if excess.max() <= 0 or (excess <= 1e-14 * (abs(A) @ abs(x))).all():
             return x
     raise DivergenceError("The preconditioner does not suit the matrix.")
+
+
+def _on_host(A: sp.sparray, inverse: Product, b: np.ndarray, tol: float) -> np.ndarray:
+    """A cycle of GMRES, and GCROT if that is not enough."""
+    operator = LinearOperator(A.shape, lambda x: inverse(A @ x), dtype=float)
+    x, failed = gmres(operator, inverse(b), rtol=tol, restart=STEPS, maxiter=1)
+    if failed and np.isfinite(x).all():
+        rest = inverse(b - A @ x)
+        x += solve(operator.matvec, rest, min(tol * np.linalg.norm(x) / np.linalg.norm(rest), 0.1))
+    return x
+
+
+def on_device(
+    A: Sparse, P: Preconditioner, count: Callable[[int], None], b: np.ndarray, tol: float
+) -> np.ndarray:
+    """An `Iteration` by restarted GMRES. Only each cycle's `count` of steps comes to the host, and then x."""
+    load, x, goal = jnp.asarray(b), jnp.zeros(len(b)), tol
+    for _ in range(CYCLES):
+        step, steps, has_converged = device_gmres(A, P, load - A @ x, goal)
+        x += step
+        count(int(steps))
+        if has_converged:
+            return np.asarray(x)
+        goal = min(tol * float(jnp.linalg.norm(x) / jnp.linalg.norm(P.solve(load - A @ x))), 0.1)
+    raise DivergenceError(TOO_WEAK)
 
 
 def converges(product: Product, n: int) -> bool:

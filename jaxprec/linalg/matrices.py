@@ -13,8 +13,8 @@ MatrixLike: TypeAlias = sp.sparray | sp.spmatrix | BCOO | BCSR | np.ndarray | ja
 """A matrix in any of SciPy's or JAX's sparse formats, or in full."""
 
 
-def to_scipy(A: MatrixLike) -> sp.csr_array:
-    """A float64 CSR copy of a square SciPy, BCOO or dense matrix.
+def to_scipy(A: MatrixLike, *, may_be_complex: bool = False) -> sp.csr_array:
+    """A CSR copy, in double precision, of a square SciPy, BCOO or dense matrix.
 
     Rows are sorted, repeated entries summed and BCOO padding stripped. Stored zeros stay.
     """
@@ -27,20 +27,20 @@ def to_scipy(A: MatrixLike) -> sp.csr_array:
         A = A.to_bcoo()
     if not (sp.issparse(A) or isinstance(A, BCOO)):
         A = np.asarray(A)
-    n = check_square(A)
+    n, dtype = check_square(A, may_be_complex), _double(A)
     if isinstance(A, BCOO) and _is_in_rows(A):
         rows, columns = np.asarray(A.indices).T
         starts = np.searchsorted(rows.copy(), np.arange(n + 1, dtype=rows.dtype)).astype(columns.dtype)
-        A = sp.csr_array((np.array(A.data, np.float64), columns.copy(), starts), A.shape)
+        A = sp.csr_array((np.array(A.data, dtype), columns.copy(), starts), A.shape)
     elif isinstance(A, BCOO):
         rows, columns, values = stored_entries(A)
         A = sp.coo_array((values[rows < n], (rows[rows < n], columns[rows < n])), A.shape)
     elif isinstance(A, np.ndarray):
-        A = A.astype(np.float64)
+        A = A.astype(dtype)
     elif getattr(A, "format", None) in ("csr", "csc"):
         A = _checked_copy(A)
     else:
-        A = A.astype(np.float64)  # before repeated entries are summed, which could overflow an integer
+        A = A.astype(dtype)  # before repeated entries are summed, which could overflow an integer
     matrix = sp.csr_array(A)
     matrix.sum_duplicates()
     if max(n, matrix.nnz) >= 2**31:
@@ -54,10 +54,10 @@ def to_scipy(A: MatrixLike) -> sp.csr_array:
     return matrix
 
 
-def check_square(A: MatrixLike) -> int:
-    """The order of `A`, which must be a real square matrix."""
-    if np.issubdtype(A.dtype, np.complexfloating):
-        raise InputError(f"the matrix is complex ({A.dtype}); only real matrices are supported")
+def check_square(A: MatrixLike, may_be_complex: bool = False) -> int:
+    """The order of `A`, which must be a square matrix."""
+    if np.iscomplexobj(A) and not may_be_complex:
+        raise InputError(f"the matrix is complex ({A.dtype}), which only ilu, triangular and spsolve take")
     if not (jax.numpy.issubdtype(A.dtype, np.number) or A.dtype == bool):
         raise InputError(f"expected a SciPy sparse matrix, a BCOO or an array of numbers, not of {A.dtype}")
     if len(A.shape) != 2 or A.shape[0] != A.shape[1] or A.shape[0] == 0:
@@ -74,6 +74,10 @@ def entry_rows(A: sp.csr_array) -> np.ndarray:
     return np.repeat(np.arange(A.shape[0], dtype=np.int32), np.diff(A.indptr))
 
 
+def _double(A: MatrixLike) -> type:
+    return np.complex128 if np.iscomplexobj(A) else np.float64
+
+
 def _is_in_rows(A: BCOO) -> bool:
     """Whether its entries come row after row, with no padding, as our assemblers store them."""
     indices = np.asarray(A.indices)
@@ -87,7 +91,7 @@ def _is_in_rows(A: BCOO) -> bool:
 def _checked_copy(A: sp.sparray) -> sp.sparray:
     """SciPy's compiled routines trust the indices of a compressed matrix, so check them first."""
     try:
-        copy = type(A)((A.data.astype(np.float64), A.indices.copy(), A.indptr.copy()), shape=A.shape)
+        copy = type(A)((A.data.astype(_double(A)), A.indices.copy(), A.indptr.copy()), shape=A.shape)
         copy.check_format()
     except ValueError as error:
         raise InputError(f"the matrix's indices are malformed: {error}") from error
@@ -102,8 +106,8 @@ def stored_entries(A: MatrixLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if isinstance(A, BCSR):
         A = A.to_bcoo()
     if not isinstance(A, BCOO):
-        A = sp.coo_array(A if sp.issparse(A) else np.asarray(A, np.float64))
-        return A.row, A.col, A.data.astype(np.float64)
+        A = sp.coo_array(A if sp.issparse(A) else np.asarray(A, _double(A)))
+        return A.row, A.col, A.data.astype(_double(A))
     if A.n_batch or A.n_dense:
         with jax.enable_x64(True):
             A = A.update_layout(n_batch=0, n_dense=0)
@@ -111,4 +115,4 @@ def stored_entries(A: MatrixLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     indices = np.asarray(A.indices).astype(np.int64)
     indices[indices < 0] += n  # as BCOO.todense reads them
     indices[((indices < 0) | (indices >= n)).any(axis=1)] = n
-    return indices[:, 0], indices[:, 1], np.asarray(A.data).astype(np.float64)
+    return indices[:, 0], indices[:, 1], np.asarray(A.data).astype(_double(A))

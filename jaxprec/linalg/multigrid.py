@@ -17,6 +17,7 @@ from jaxprec.errors import InputError, SingularError
 from jaxprec.linalg import aggregation, backends, exact, singular
 from jaxprec.linalg.aggregation import Level, Unknowns
 from jaxprec.linalg.arrays import on_device, precision
+from jaxprec.linalg.complete import lu
 from jaxprec.linalg.factored import Factored
 from jaxprec.linalg.matrices import MatrixLike, entry_rows, is_traced, to_scipy
 from jaxprec.linalg.operators import OnDevice, OnHost, Operator, identity_plus
@@ -200,7 +201,7 @@ def _inverted(A: sp.csr_array) -> np.ndarray:
         scale = abs(A.diagonal()) ** -0.5
         if np.linalg.cond(scale[:, None] * A.toarray() * scale) > 1e13:
             raise SingularError(f"the matrix is singular: nothing holds a part in place. {singular.REMEDY}")
-    return exact.lu(A).solve(np.eye(A.shape[0]))
+    return lu(A).solve(np.eye(A.shape[0]))
 
 
 def _checked(

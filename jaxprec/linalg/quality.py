@@ -4,11 +4,17 @@ from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse as sp
 
 from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
 
 HostSolve = Callable[[np.ndarray], np.ndarray]
+
+
+def length(x: np.ndarray) -> float:
+    """‖x‖₂, with no threads. NumPy's would spin on, and keep a core from the next factorisation."""
+    return scipy.linalg.norm(x, check_finite=False)
 
 
 def smooth_vector(A: sp.csr_array, solve: HostSolve) -> np.ndarray:
@@ -18,14 +24,14 @@ def smooth_vector(A: sp.csr_array, solve: HostSolve) -> np.ndarray:
     """
     x = solve(abs(A) @ np.ones(A.shape[0]))
     x = x / np.abs(x).max()
-    return x / np.linalg.norm(x)
+    return x / length(x)
 
 
 def smooth_error(A: sp.csr_array, solve: HostSolve) -> float:
     """‖P⁻¹Ax − x‖ / ‖x‖ on a smooth x; infinite if the solve overflows."""
     with np.errstate(all="ignore"):
         x = smooth_vector(A, solve)
-        error = float(np.linalg.norm(solve(A @ x) - x))
+        error = float(length(solve(A @ x) - x))
     return error if np.isfinite(error) else np.inf
 
 

@@ -1,4 +1,4 @@
-"""LU factors of a new matrix on the pattern and in the order of earlier ones, by native/refactor.cc."""
+"""LU factors of a new matrix on the pattern and in the order of earlier ones."""
 
 import dataclasses
 from functools import partial
@@ -7,10 +7,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import native
-from jaxprec.linalg.arrays import untouched
+from jaxprec.linalg import multifrontal
 from jaxprec.linalg.factors import Factors, inverse_order
 from jaxprec.linalg.saddle import HostLU
 from jaxprec.typing import Numbers
+
+FILLED = 3  # times the matrix's entries, from which a pattern may be nearly complete
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,17 +46,33 @@ class Refactored:
 
     @classmethod
     def of(cls, pattern: Pattern, A: sp.csr_array) -> "Refactored | None":
-        """Factors whose product is A wherever they have an entry. None without the native kernel."""
+        """None without the native kernel.
+
+        A pattern with much of the fill takes its entries from the complete factors, which is faster and more
+        accurate than to drop the others on the way.
+        """
         if not native.has_routines():
             return None
-        self, C = cls(pattern, tuple(untouched(len(i), np.float64) for i in pattern.indices)), A.tocsc()
-        matrix = C.indptr.astype(np.int32, copy=False), C.indices.astype(np.int32, copy=False), C.data
-        self._call("jaxprec_refactor", *matrix, pattern.columns, inverse_order(np.asarray(pattern.rows)))
+        self = cls(pattern, tuple(np.empty(len(indices)) for indices in pattern.indices))
+        if not (self.nnz > FILLED * A.nnz and self._truncate(A)):
+            self._eliminate(A)
         return self
+
+    def _truncate(self, A: sp.csr_array) -> bool:
+        orders = self.pattern.rows, self.pattern.columns
+        return bool(self._call("jaxprec_truncate", *_arrays(A), *orders, multifrontal.threads()))
+
+    def _eliminate(self, A: sp.csr_array) -> None:
+        orders = self.pattern.columns, inverse_order(np.asarray(self.pattern.rows))
+        self._call("jaxprec_refactor", *_arrays(A.tocsc()), *orders)
 
     @property
     def nnz(self) -> int:
         return sum(map(len, self.values))
+
+    @property
+    def pivots(self) -> np.ndarray:
+        return self.values[1][np.asarray(self.pattern.starts[1])[1:] - 1]
 
     @property
     def factors(self) -> Factors:
@@ -63,20 +81,19 @@ class Refactored:
         triangles = tuple(map(triangle, zip(self.values, p.indices, p.starts, strict=True)))
         return Factors(triangles, (True, False), np.asarray(p.rows), np.asarray(p.columns))
 
-    def solve(self, b: np.ndarray) -> np.ndarray:
-        return self._substitute(b, self.pattern.rows, self.pattern.columns, False)
-
-    def solve_transposed(self, b: np.ndarray) -> np.ndarray:
-        return self._substitute(b, self.pattern.columns, self.pattern.rows, True)
-
-    def _substitute(self, b: np.ndarray, first: Numbers, last: Numbers, transposed: bool) -> np.ndarray:
+    def solve(self, b: np.ndarray, transposed: bool = False) -> np.ndarray:
+        first, last = (self.pattern.rows, self.pattern.columns)[:: -1 if transposed else 1]
         columns, x = np.ascontiguousarray(b[first].T, np.float64), np.empty(b.shape)
         for column in np.atleast_2d(columns):
             self._call("jaxprec_substitute", transposed, column)
         x[last] = columns.T
         return x
 
-    def _call(self, name: str, *arguments: int | Numbers) -> None:
+    def _call(self, name: str, *arguments: int | Numbers) -> int:
         p = self.pattern
         L, U = zip(p.starts, p.indices, self.values, strict=True)
-        native.routine(name, len(p.rows), *L, *U, *arguments)
+        return native.routine(name, len(p.rows), *L, *U, *arguments)
+
+
+def _arrays(A: sp.csr_array | sp.csc_array) -> tuple[np.ndarray, ...]:
+    return A.indptr.astype(np.int32, copy=False), A.indices.astype(np.int32, copy=False), A.data

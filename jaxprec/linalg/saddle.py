@@ -6,10 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import SuperLU, spilu
+from scipy.sparse.linalg import SuperLU
 
 from jaxprec.linalg.factors import inverse_order
 from jaxprec.linalg.matrices import entry_rows
+from jaxprec.linalg.ordering import minimum_degree
 
 
 def zero_diagonal(A: sp.sparray) -> np.ndarray:
@@ -26,19 +27,13 @@ def constraints(A: sp.sparray) -> np.ndarray:
 def delayed_order(A: sp.sparray) -> np.ndarray:
     """Minimum degree, but a constraint waits until half of its unknowns have filled in its diagonal."""
     is_constraint = constraints(A)
-    places = _minimum_degree(A).astype(float)
+    places = inverse_order(minimum_degree(A)).astype(float)
     B = sp.csr_array(A)[is_constraint][:, ~is_constraint]
     of_unknowns = places[~is_constraint][B.indices]
     sorted_by_row = of_unknowns[np.lexsort([of_unknowns, entry_rows(B)])]
     medians = sorted_by_row[B.indptr[:-1] + np.diff(B.indptr) // 2]
     places[is_constraint] = np.maximum(places[is_constraint], medians + 0.5)
     return np.argsort(places, kind="stable")
-
-
-def _minimum_degree(A: sp.sparray) -> np.ndarray:
-    """Each unknown's place. SciPy gives it only with factors, so these drop all but the diagonal."""
-    dominant = sp.csc_array(1e-6 * (A != 0) + sp.eye_array(A.shape[0]))
-    return spilu(dominant, drop_tol=1.0, permc_spec="MMD_AT_PLUS_A", relax=1, panel_size=1).perm_c
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,9 +4,10 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import csgraph
 
+from jaxprec import native
 from jaxprec.errors import SingularError
 from jaxprec.linalg.matrices import MatrixLike
-from jaxprec.linalg.quality import HostSolve
+from jaxprec.linalg.quality import HostSolve, length
 
 EPS = float(np.finfo(np.float64).eps)
 REMEDY = (
@@ -17,7 +18,7 @@ REMEDY = (
 
 def input_eps(A: MatrixLike) -> float:
     """The rounding unit of the entries as the caller gave them."""
-    return float(np.finfo(np.float32).eps) if getattr(A, "dtype", None) == np.float32 else EPS
+    return float(np.finfo(np.float32).eps) if getattr(A, "dtype", None) in (np.float32, np.complex64) else EPS
 
 
 def check_no_empty_lines(A: sp.csr_array) -> None:
@@ -35,8 +36,8 @@ def check_structure(A: sp.csr_array, eps: float) -> None:
     """Refuse the singular matrices that can be recognised without factoring. `A` stores no zeros."""
     check_no_empty_lines(A)
     constraints = A.diagonal() == 0
-    _, part = csgraph.connected_components(A, directed=False)
     magnitudes = abs(A)
+    _, part = csgraph.connected_components(magnitudes, directed=False)
     for candidate in (
         np.ones(A.shape[0]),
         constraints.astype(float),
@@ -45,13 +46,21 @@ def check_structure(A: sp.csr_array, eps: float) -> None:
         free = (np.bincount(part, holds) == 0)[part] & (candidate > 0)
         if free.any():
             raise _undetermined(free & (part == part[np.argmax(free)]))
-    if constraints.any():
-        unmatched = csgraph.maximum_bipartite_matching(A, perm_type="column") < 0
-        if unmatched.any():
-            raise SingularError(
-                f"the matrix is singular: row {np.argmax(unmatched)} is one of a set of equations that hold "
-                "fewer unknowns than there are equations"
-            )
+    row = _first_unmatched(magnitudes) if constraints.any() else A.shape[0]
+    if row < A.shape[0]:
+        raise SingularError(
+            f"the matrix is singular: row {row} is one of a set of equations that hold fewer unknowns than "
+            "there are equations"
+        )
+
+
+def _first_unmatched(A: sp.csr_array) -> int:
+    """A row that cannot have a column of its own, or n. On some matrices SciPy's search does not end."""
+    if native.has_routines():
+        pattern = A.indptr.astype(np.int32), A.indices.astype(np.int32)
+        return native.routine("jaxprec_unmatched", A.shape[0], *pattern, np.ones(A.nnz))
+    unmatched = csgraph.maximum_bipartite_matching(A, perm_type="column") < 0
+    return int(np.argmax(np.append(unmatched, True)))
 
 
 def check_factors(A: sp.csr_array, solve: HostSolve, solve_transposed: HostSolve) -> None:
@@ -66,10 +75,10 @@ def check_factors(A: sp.csr_array, solve: HostSolve, solve_transposed: HostSolve
     with np.errstate(all="ignore"):
         for _ in range(2):
             y = solve_transposed(signs * (np.abs(y / np.abs(y).max()) @ magnitudes))
-            load = np.sign(y) * (magnitudes @ np.abs(z / np.abs(z).max()))
+            load = np.sign(y).conj() * (magnitudes @ np.abs(z / np.abs(z).max()))
             z = solve(load)
-            signs = np.sign(z)
-        distance = y @ load / (np.abs(y) @ (magnitudes @ np.abs(z)))
+            signs = np.sign(z).conj()
+        distance = abs(y @ load) / (np.abs(y) @ (magnitudes @ np.abs(z)))
     if not distance > 2 * EPS:
         raise _undetermined(~(np.abs(z) < 1e-3 * np.abs(z).max()))
 
@@ -81,10 +90,12 @@ def looks_singular(A: sp.csr_array, solve: HostSolve) -> bool:
     with np.errstate(all="ignore"):
         x = solve(x * (magnitudes @ np.abs(x)))
         for _ in range(3):
-            x /= np.linalg.norm(x)
+            x /= length(x)
             step = solve(A @ x)
             x -= step
-        return bool(np.linalg.norm(step) < 1e-3)
+            if length(x) < 1e-3:  # a null vector would have dominated the first x, and stayed
+                return False
+        return bool(length(step) < 1e-3)
 
 
 def _undetermined(free: np.ndarray) -> SingularError:

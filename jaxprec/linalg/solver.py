@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
 from jaxprec.errors import DivergenceError
 from jaxprec.linalg import cheapest, exact, krylov
-from jaxprec.linalg.lineage import Lineage
+from jaxprec.linalg.arrays import default_platform
+from jaxprec.linalg.complete import LU, lu
+from jaxprec.linalg.diagonal import Rescaled
 from jaxprec.linalg.multigrid import AMG, Builder
 from jaxprec.linalg.operators import OnHost
-from jaxprec.linalg.preconditioner import solve_on_host
+from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
+from jaxprec.linalg.product import Sparse, sparse
 
 Solve = Callable[[np.ndarray], np.ndarray]
 
@@ -30,6 +35,7 @@ class Cycle:
         allowed: the iterations for one solve, beyond which it is given up.
         taken: the most that a solve has needed.
         trusted: the least tolerance at which it is known to be blind to no error.
+        resident: the same as a preconditioner on an accelerator, where the iteration then runs.
     """
 
     forward: Solve
@@ -37,6 +43,13 @@ class Cycle:
     allowed: float = np.inf
     taken: float = 0.0
     trusted: float = 0.0
+    resident: Preconditioner | None = None
+    _product: tuple[sp.csr_array, Sparse] | None = None  # the latest matrix, on the device
+
+    @classmethod
+    def of(cls, P: Preconditioner) -> Cycle:
+        resident = None if default_platform() == "cpu" else P
+        return cls(partial(solve_on_host, P), lambda b: solve_on_host(P.T, b), resident=resident)
 
     def solve(self, A: sp.csr_array, b: np.ndarray, transposed: bool, tol: float) -> np.ndarray:
         """It raises `DivergenceError` if it is too slow, or fails to recover a given solution."""
@@ -51,15 +64,24 @@ class Cycle:
         columns = b.size // len(b)
         count = 0
 
-        def counted(residual: np.ndarray) -> np.ndarray:
+        def spend(steps: int) -> None:
             nonlocal count
-            count += 1
+            count += steps
             if count > self.allowed * columns:
                 raise DivergenceError("The iteration is too slow.")
+
+        def counted(residual: np.ndarray) -> np.ndarray:
+            spend(1)
             return (self.backward if transposed else self.forward)(residual)
 
+        iterate = None
+        if self.resident:
+            if not (self._product and self._product[0] is A):
+                self._product = A, sparse(A)
+            S, P = self._product[1], self.resident
+            iterate = partial(krylov.on_device, S.T if transposed else S, P.T if transposed else P, spend)
         with np.errstate(all="ignore"):
-            x = krylov.checked(A.T if transposed else A, counted, b, tol)
+            x = krylov.checked(A.T if transposed else A, counted, b, tol, iterate)
         self.taken = max(self.taken, count / columns)
         return x
 
@@ -69,8 +91,8 @@ class Inverse:
     """The inverse of one matrix. When a cycle fails, the next of the `alternatives` takes its place."""
 
     matrix: sp.csr_array
-    method: Cycle | exact.LU
-    alternatives: Iterator[Cycle | exact.LU]
+    method: Cycle | LU
+    alternatives: Iterator[Cycle | LU]
 
     @property
     def size(self) -> int:
@@ -90,7 +112,7 @@ class Inverse:
         """One cycle, or one substitution."""
         if isinstance(self.method, Cycle):
             return (self.method.backward if transposed else self.method.forward)(b)
-        return (self.method.factors.solve_transposed if transposed else self.method.factors.solve)(b)
+        return self.method.factors.solve(b, transposed)
 
 
 @dataclass
@@ -100,7 +122,6 @@ class LinearSolver:
     Attributes:
         points: (n, d) where each unknown sits, and
         components: (n,) what it is a value of.
-        lineage: through which a matrix is factored on the pattern of an earlier one.
         avoids_jax: for use inside a callback, where JAX must not be called.
         slowdown: an earlier matrix's multigrid cycle serves until it takes this many times its iterations.
         contrast: on a component's diagonal, above which a cycle must first recover a given solution.
@@ -109,7 +130,6 @@ class LinearSolver:
 
     points: np.ndarray
     components: np.ndarray
-    lineage: Lineage = field(default_factory=Lineage)
     avoids_jax: bool = False
     slowdown: float = 2.5
     contrast: float = 1e4
@@ -121,7 +141,7 @@ class LinearSolver:
         methods = (self._doubted(method, A) for method in self._methods(A, cycle))
         return Inverse(A, next(methods), methods)
 
-    def _doubted(self, method: Cycle | exact.LU, A: sp.csr_array) -> Cycle | exact.LU:
+    def _doubted(self, method: Cycle | LU, A: sp.csr_array) -> Cycle | LU:
         """A stiff body in a far softer one can drift, and leave no residual that rounding does not hide."""
         if isinstance(method, Cycle):
             diagonal = abs(A.diagonal())
@@ -131,7 +151,7 @@ class LinearSolver:
             method.trusted = np.inf if has_contrast and not cheapest.cannot_factor(A) else 0.0
         return method
 
-    def _methods(self, A: sp.csr_array, given: Cycle | None) -> Iterator[Cycle | exact.LU]:
+    def _methods(self, A: sp.csr_array, given: Cycle | None) -> Iterator[Cycle | LU]:
         if given:
             yield given
         if self._latest and _are_alike(self._latest[1], A):
@@ -142,14 +162,12 @@ class LinearSolver:
             self._latest = cycle, A
             yield cycle
         self._latest = self.multigrid = None
-        yield self.lineage.factored("lu", exact.lu, A)
+        yield lu(A)
 
     def _cycle(self, A: sp.csr_array) -> Cycle | None:
         if not self.avoids_jax:
             P = self.multigrid = cheapest.multigrid_if_cheaper(A, self.points, self.components)
-            return (
-                None if P is None else Cycle(lambda b: solve_on_host(P, b), lambda b: solve_on_host(P.T, b))
-            )
+            return None if P is None else Cycle.of(P)
         if cheapest.factors_are_costly(A, self.points.shape[1]):
             with suppress(*cheapest.UNSUITED):
                 cycle: Any = Builder(OnHost()).whole(exact.factorable(A), self.points, self.components)
@@ -165,6 +183,7 @@ class LinearSolver:
             cycle,
             forward=lambda b: scale * cycle.forward(scale * b),
             backward=lambda b: scale * cycle.backward(scale * b),
+            resident=cycle.resident and Rescaled(cycle.resident, jnp.asarray(scale)),
             allowed=self.slowdown * max(cycle.taken, 10),
         )
 

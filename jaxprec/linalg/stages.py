@@ -5,11 +5,14 @@ are merged into a stage by inverting their diagonal block, as long as that adds 
 """
 
 import dataclasses
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, repeat
 
 import numpy as np
 import scipy.sparse as sp
 
+from jaxprec import native
 from jaxprec.linalg.factors import Compressed, Factors, numbered
 
 FEW = 20  # stages in a triangle
@@ -36,14 +39,20 @@ class Stages:
         return self.inverse.nnz + self.coupling.nnz
 
 
-def merged(factors: Factors, dtype: np.dtype) -> list[Stages]:
-    """Stages that are accurate in `dtype`, and have at most twice the entries of their triangles."""
+def merged(factors: Factors, dtype: np.dtype, earlier: Sequence[np.ndarray] = ()) -> list[Stages]:
+    """Stages that are accurate in `dtype`, and have at most twice the entries of their triangles.
 
-    def stages(T: Compressed, lower: bool) -> Stages:
-        return _accurate(T.tocsr(), dtype) if lower else _accurate(T.T.tocsr(), dtype).T
+    A triangle keeps the `earlier` stage of each of its rows, if that still meets both conditions.
+    """
+
+    def stages(T: Compressed, lower: bool, stage: np.ndarray | None) -> Stages:
+        L = T.tocsr() if lower else T.T.tocsr()
+        kept = None if stage is None else _kept(L, stage if lower else stage.max() - stage, dtype)
+        found = kept or _accurate(L, dtype)
+        return found if lower else found.T
 
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(stages, factors.triangles, factors.lower))
+        return list(pool.map(stages, factors.triangles, factors.lower, chain(earlier, repeat(None))))
 
 
 def serial(factors: Factors) -> list[Stages]:
@@ -115,6 +124,33 @@ def _spread_levels(L: sp.csr_array) -> np.ndarray:
     return before.max() * before // np.maximum(before + after, 1)
 
 
+def _kept(L: sp.csr_array, stage: np.ndarray, dtype: np.dtype) -> Stages | None:
+    """The given stages for new values, or None if their inverses would be too large or inexact."""
+    entries, n = L.tocoo(), L.shape[0]
+    inside = stage[entries.row] == stage[entries.col]
+    blocks = _part(entries, inside).sorted_indices()
+    room = min(L.nnz + blocks.nnz + n, 2**31 - 1)
+    start, column, value = np.empty(n + 1, np.int32), np.empty(room, np.int32), np.empty(room)
+    pattern = blocks.indptr.astype(np.int32), blocks.indices.astype(np.int32)
+    size = native.routine("jaxprec_invert_triangle", n, *pattern, blocks.data, room, start, column, value)
+    if not size:
+        return None
+    inverse = sp.csr_array((value[:size], column[:size], start), L.shape)
+    return (
+        None
+        if _is_inexact(blocks, inverse, dtype).any()
+        else Stages(stage, inverse, -_part(entries, ~inside))
+    )
+
+
+def _is_inexact(blocks: sp.csr_array, inverse: Compressed, dtype: np.dtype) -> np.ndarray:
+    """By row, of the stages or of their transposes."""
+    with np.errstate(all="ignore"):
+        stored = inverse.astype(dtype)
+        error = np.maximum(_backward_error(blocks, stored), _backward_error(blocks.T, stored.T))
+    return ~(error <= TOLERANCE * np.finfo(dtype).eps)
+
+
 def _accurate(L: sp.csr_array, dtype: np.dtype) -> Stages:
     """Merge the levels. Wherever that proves inexact, keep more cuts between them and merge again."""
     level, entries = _spread_levels(L), L.tocoo()
@@ -122,12 +158,10 @@ def _accurate(L: sp.csr_array, dtype: np.dtype) -> Stages:
     while True:
         with np.errstate(all="ignore"):
             kept, inverse = _merge(entries, level, kept)
-            stage_of_level = np.append(0, np.cumsum(kept)).astype(np.int32)
-            stage = stage_of_level[level]
-            inside = stage[entries.row] == stage[entries.col]
-            blocks, stored = _part(entries, inside), inverse.astype(dtype)
-            error = np.maximum(_backward_error(blocks, stored), _backward_error(blocks.T, stored.T))
-        inexact = np.bincount(stage, ~(error <= TOLERANCE * np.finfo(dtype).eps)) > 0
+        stage_of_level = np.append(0, np.cumsum(kept)).astype(np.int32)
+        stage = stage_of_level[level]
+        inside = stage[entries.row] == stage[entries.col]
+        inexact = np.bincount(stage, _is_inexact(_part(entries, inside), inverse, dtype)) > 0
         third = -(-np.bincount(stage_of_level) // 3)[stage_of_level]
         depth = np.arange(len(stage_of_level)) - np.searchsorted(stage_of_level, stage_of_level)
         cuts = (inexact[stage_of_level] & (depth % third == 0))[1:]

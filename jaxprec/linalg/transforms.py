@@ -16,13 +16,11 @@ Tree = TypeVar("Tree")
 
 
 def operand(b: ArrayLike, n: int) -> jax.Array:
-    """`b` as a float32 or float64 array of shape (n,) or (n, k)."""
+    """`b` as a real or complex array in single or double precision, of shape (n,) or (n, k)."""
     b = jnp.asarray(b)
     if b.ndim not in (1, 2) or b.shape[0] != n:
         raise InputError(f"expected an array of shape ({n},) or ({n}, k), not {b.shape}")
-    if jnp.iscomplexobj(b):
-        raise InputError(f"the array is complex ({b.dtype}); pass its real and imaginary parts as columns")
-    if not jnp.issubdtype(b.dtype, jnp.floating):
+    if not jnp.issubdtype(b.dtype, jnp.inexact):
         return b.astype(float)
     dtype = jax.dtypes.canonicalize_dtype(jnp.promote_types(b.dtype, jnp.float32))
     return b if b.dtype == dtype else b.astype(dtype)
@@ -31,15 +29,18 @@ def operand(b: ArrayLike, n: int) -> jax.Array:
 def linear(
     forward: Plan, backward: Plan, b: jax.Array, inverse: Callable[[jax.Array], jax.Array] = lambda x: x
 ) -> jax.Array:
-    """`forward` applied to b, where `backward` is its transpose.
+    """The real map `forward` applied to b, where `backward` is its transpose.
 
     `custom_linear_solve` is JAX's one public way to declare a transpose that also has forward mode and
     vmap. It runs `inverse` only to differentiate in what that closes over, so a constant map needs none.
     """
     if b.size == 0:
         return b
+    if jnp.iscomplexobj(b):
+        parts = linear(forward, backward, jnp.stack([b.real, b.imag], axis=-1), inverse)
+        return jax.lax.complex(parts[..., 0], parts[..., 1])
     x = jax.lax.custom_linear_solve(
-        inverse, b.reshape(len(b), -1), lambda _, r: _apply(forward, r), lambda _, r: _apply(backward, r)
+        inverse, b.reshape(len(b), -1), lambda _, r: applied(forward, r), lambda _, r: applied(backward, r)
     )
     return x.reshape(b.shape)
 
@@ -66,11 +67,12 @@ def varying_alike(tree: Tree) -> Tree:
 
 
 @custom_vmap
-def _apply(plan: Plan, b: jax.Array) -> jax.Array:
+def applied(plan: Plan, b: jax.Array) -> jax.Array:
+    """`plan.apply(b)`, which vmap may batch."""
     return plan.apply(b)
 
 
-@_apply.def_vmap
+@applied.def_vmap
 def _apply_to_batch(size: int, batched: list[PyTree], plan: Plan, b: jax.Array) -> tuple[jax.Array, bool]:
     """A batch of right-hand sides becomes more columns of one call; a batch of matrices becomes a loop."""
     if size == 0:
@@ -78,10 +80,10 @@ def _apply_to_batch(size: int, batched: list[PyTree], plan: Plan, b: jax.Array) 
     if not any(jax.tree.leaves(batched[0])):
         columns = jnp.moveaxis(b, 0, 1)
         return jnp.moveaxis(
-            _apply(plan, columns.reshape(len(columns), -1)).reshape(columns.shape), 1, 0
+            applied(plan, columns.reshape(len(columns), -1)).reshape(columns.shape), 1, 0
         ), True
 
     def member(i: jax.Array) -> jax.Array:
-        return _apply(*jax.tree.map(lambda a, mapped: a[i] if mapped else a, [plan, b], list(batched)))
+        return applied(*jax.tree.map(lambda a, mapped: a[i] if mapped else a, [plan, b], list(batched)))
 
     return jax.lax.map(member, jnp.arange(size)), True

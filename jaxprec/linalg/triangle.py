@@ -10,12 +10,13 @@ import scipy.sparse as sp
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxprec.errors import InputError, SingularError
-from jaxprec.linalg import backends
+from jaxprec.linalg import backends, pairs
 from jaxprec.linalg.arrays import check_pivots, on_device, precision, rounded
+from jaxprec.linalg.complex_valued import ComplexFactored, complex_type
 from jaxprec.linalg.factored import Factored
 from jaxprec.linalg.factors import Factors, Plan, SymbolicPlan, numbered
 from jaxprec.linalg.matrices import MatrixLike, entry_rows, is_traced, stored_entries, to_scipy
-from jaxprec.linalg.preconditioner import pack_statistics
+from jaxprec.linalg.preconditioner import Preconditioner, pack_statistics
 from jaxprec.linalg.transforms import linear, operand, varying_alike
 
 
@@ -75,6 +76,62 @@ class Triangular(Factored):
         return dataclasses.replace(self, values=values, forward=forward, backward=backward)
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class ComplexTriangular(ComplexFactored):
+    """As `Triangular`, with complex values."""
+
+    unit: Triangular
+    values: jax.Array
+    row: jax.Array  # of each value, as it was given; n in padding
+    column: jax.Array
+    unit_diagonal: bool = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def of(
+        cls,
+        matrix: sp.csr_array,
+        where: np.ndarray,
+        values: np.ndarray,
+        lower: bool,
+        unit_diagonal: bool,
+        backend: str,
+        dtype: np.dtype,
+    ) -> Self:
+        n, (row, column) = matrix.shape[0], where.T
+        pivots = np.ones(n) if unit_diagonal else matrix.diagonal()
+        values = np.where(row < n, values, 0)
+        ratios = np.where(row == column, 0, values / pivots[column.clip(max=n - 1)])
+        real = sp.coo_array(
+            (pairs.blocks(ratios), pairs.coordinates(where * (row < n)[:, None]).T), (2 * n,) * 2
+        )
+        unit = triangular(real, lower, unit_diagonal=True, backend=backend, dtype=dtype)
+        assert isinstance(unit, Triangular)
+        pivots, values = (rounded(own, complex_type(dtype)) for own in (pivots, values))
+        given = on_device({"values": values, "row": row.astype(np.int32), "column": column.astype(np.int32)})
+        statistics = pack_statistics(matrix.nnz)
+        return cls(statistics, unit, on_device(pivots), False, **given, unit_diagonal=bool(unit_diagonal))
+
+    def update(self, A: MatrixLike) -> Preconditioner:
+        return self.unit.update(A)
+
+    def with_values(self, values: ArrayLike) -> Self:
+        """As `Triangular.with_values`."""
+        values = jnp.asarray(values, jax.dtypes.canonicalize_dtype(self.values.dtype))
+        if values.shape != self.values.shape:
+            raise InputError(
+                f"expected {len(self.values)} values, in the order of T.values, not {values.shape}"
+            )
+        is_diagonal, pivots = self.row == self.column, self.pivots
+        if not self.unit_diagonal:
+            pivots = jax.ops.segment_sum(jnp.where(is_diagonal, values, 0), self.row, len(pivots))
+        if not is_traced(pivots):
+            _check_diagonal(np.asarray(pivots))
+        ratios = jnp.where(is_diagonal, 0, values) / pivots[self.column]
+        unit = self.unit.with_values(pairs.blocks(ratios))
+        return dataclasses.replace(self, values=values, unit=unit, pivots=pivots)
+
+
 @jax.jit
 def _solve(T: Triangular, b: jax.Array) -> jax.Array:
     T, b = varying_alike((T, b))
@@ -100,12 +157,12 @@ def triangular(
     unit_diagonal: bool = False,
     backend: str = "auto",
     dtype: DTypeLike | None = None,
-) -> Triangular:
+) -> Triangular | ComplexTriangular:
     """A sparse triangle T, whose `T.solve(b)` and `T.with_values(v)` work under jit, vmap, grad and jvp.
 
     Args:
-        L: a square SciPy, BCOO or dense matrix. `T.values` is its `data`, in the same order, for CSR, CSC,
-            COO and BCOO; for any other kind it is the `data` of SciPy's COO form.
+        L: a square SciPy, BCOO or dense matrix, real or complex. `T.values` is its `data`, in the same order,
+            for CSR, CSC, COO and BCOO; for any other kind it is the `data` of SciPy's COO form.
         lower: whether L is lower or upper triangular. A nonzero on the other side is an error.
         unit_diagonal: whether to take the diagonal as ones, whatever is stored there.
         backend: "auto", "cpu", "cuda", "xla" or "dense".
@@ -122,7 +179,8 @@ def triangular(
         >>> jax.grad(lambda v: T.with_values(v).solve(np.array([2.0, 1.0]))[0])(T.values).tolist()[0]
         -0.5
     """
-    chosen, dtype, matrix = backends.choose(backend), precision(dtype), to_scipy(L)
+    chosen, matrix = backends.choose(backend), to_scipy(L, may_be_complex=True)
+    dtype = precision(dtype, np.iscomplexobj(matrix))
     n, side = matrix.shape[0], 1 if lower else -1
     if (wrong := (side * (entry_rows(matrix) - matrix.indices) < 0) & (matrix.data != 0)).any():
         entry = np.argmax(wrong)
@@ -135,6 +193,9 @@ def triangular(
         check_pivots(matrix.diagonal(), dtype)
 
     row, column, values = stored_entries(L)
+    if np.iscomplexobj(matrix):
+        entries = np.stack([row, column], axis=1)
+        return ComplexTriangular.of(matrix, entries, values, lower, unit_diagonal, backend, dtype)
     used = (row < n) & (side * (row - column) >= unit_diagonal)
     ones = np.arange(n if unit_diagonal else 0)
     where = np.append(row[used], ones), np.append(column[used], ones)

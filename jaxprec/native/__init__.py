@@ -12,15 +12,21 @@ import numpy as np
 from jaxprec.errors import BackendError
 from jaxprec.typing import Numbers
 
-FORMAT = 4  # as in format.h
-HANDLERS = {"cpu": ("jaxprec_sweeps", "jaxprec_multiply"), "cuda": ("jaxprec_products",)}
+FORMAT = 5  # as in format.h
+HANDLERS = {
+    "cpu": ("jaxprec_sweeps", "jaxprec_multiply", "jaxprec_spsolve", "jaxprec_require"),
+    "cuda": ("jaxprec_products",),
+}
 COMPILERS = {"cpu": "a C++17 compiler", "cuda": "nvcc"}
 LOWERINGS = {"cpu": "cpu", "gpu": "cuda"}
 
 
 @functools.cache
 def library(backend: str) -> ctypes.CDLL:
-    """The shared library of `backend`, "cpu" or "cuda", with its handlers registered."""
+    """The shared library of `backend`, "cpu" or "cuda", with its handlers registered.
+
+    The CPU library also has the host's routines, which work where JAX_PLATFORMS leaves out the CPU.
+    """
     path = Path(__file__).with_name(f"libjaxprec_{backend}.so")
     remedy = f"run `python -m jaxprec.native.build {backend}`, which needs {COMPILERS[backend]}"
     if platform.system() == "Windows":
@@ -29,15 +35,25 @@ def library(backend: str) -> ctypes.CDLL:
         raise BackendError(f"jaxprec was installed without its {backend} kernel; to add it, {remedy}")
     try:
         loaded = ctypes.CDLL(str(path))
-        if backend == "cpu" and getattr(loaded, "jaxprec_format", int)() != FORMAT:
+        if getattr(loaded, "jaxprec_format", int)() != FORMAT:
             raise OSError("it was built from other sources")
-        jax.devices(backend)  # until XLA has started, it would put off the handlers and their errors
+        jax.devices()  # until XLA has started, it would put off the handlers and their errors
         for name in HANDLERS[backend]:
             handler = jax.ffi.pycapsule(getattr(loaded, name))
             jax.ffi.register_ffi_target(name, handler, platform="CUDA" if backend == "cuda" else "cpu")
     except (OSError, AttributeError, RuntimeError) as error:
         raise BackendError(f"jaxprec's {backend} kernel does not load ({error}); {remedy}") from error
     return loaded
+
+
+def require_cpu_platform(user: str) -> None:
+    """JAX needs that platform for the CPU's kernels, and for any callback."""
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError:
+        raise BackendError(
+            f"{user} solves on the host, which JAX_PLATFORMS leaves out. Set JAX_PLATFORMS=cuda,cpu."
+        ) from None
 
 
 @functools.cache
@@ -49,16 +65,22 @@ def has_routines() -> bool:
         return False
 
 
+def pointer(array: np.ndarray) -> ctypes.c_void_p:
+    return ctypes.c_void_p(array.ctypes.data)
+
+
 def routine(name: str, *arguments: int | Numbers) -> int:
     """Call a host routine of the CPU library on 32-bit integers and contiguous arrays."""
     held = [a if isinstance(a, int) else np.asarray(a) for a in arguments]
-    passed = [a if isinstance(a, int) else ctypes.c_void_p(a.ctypes.data) for a in held]
+    passed = [a if isinstance(a, int) else pointer(a) for a in held]
     if (result := getattr(library("cpu"), name)(*passed)) < 0:
         raise MemoryError(f"out of memory in {name}")
     return int(result)
 
 
-def call(handler: str, home: str, *operands: jax.Array, rows: int = 0, work: int = 0) -> jax.Array:
+def call(
+    handler: str, home: str, *operands: jax.Array, rows: int = 0, work: int = 0, **attributes: bool | str
+) -> jax.Array:
     """A kernel's result, shaped like its last operand, (n, k), or with `rows` rows. It has `work` as scratch.
 
     The kernel exists on one platform, its `home`: "cpu" or "gpu". A program that is compiled for another
@@ -69,7 +91,7 @@ def call(handler: str, home: str, *operands: jax.Array, rows: int = 0, work: int
 
     def at_home(*operands: jax.Array) -> jax.Array:
         shapes = [jax.typeof(operands[-1]).update(shape=(n, shape[1])) for n in (shape[0], work) if n]
-        return jax.ffi.ffi_call(handler, shapes)(*operands)[0]
+        return jax.ffi.ffi_call(handler, shapes)(*operands, **attributes)[0]
 
     def sent_home(*operands: jax.Array) -> np.ndarray:
         with jax.enable_x64(True):

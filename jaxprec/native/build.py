@@ -13,7 +13,10 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
-SOURCES = {"cpu": ("cpu.cc", "layout.cc", "refactor.cc"), "cuda": ("cuda.cu",)}
+SOURCES = {
+    "cpu": ("cpu.cc", "layout.cc", "refactor.cc", "analysis.cc", "factors.cc", "inverse.cc", "direct.cc"),
+    "cuda": ("cuda.cu",),
+}
 GPUS = ("sm_75", "sm_80", "sm_90", "sm_100", "sm_110", "sm_120")  # each family from Turing to Blackwell
 
 

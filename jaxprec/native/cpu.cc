@@ -46,7 +46,6 @@ int WidestVector() {
 }
 
 std::atomic<int> vector_bytes = WidestVector();
-std::atomic<size_t> most_threads = SIZE_MAX;
 
 template <class T>
 Kernels<T> Chosen() {
@@ -58,7 +57,7 @@ Kernels<T> Chosen() {
 // How many threads `entries` entries and `bytes` of right-hand sides keep busy for longer than it takes to
 // wake them.
 size_t Workers(ffi::ThreadPool& pool, size_t entries, size_t bytes) {
-  const size_t worth = std::min<size_t>(entries * (1 + bytes / 32) / 50000, most_threads);
+  const size_t worth = std::min<size_t>(entries * (1 + bytes / 32) / 65000, most_threads.load());
   return worth < 2 ? 1 : std::clamp<size_t>(pool.num_threads(), 1, worth);
 }
 

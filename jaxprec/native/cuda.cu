@@ -9,12 +9,16 @@
 #include <algorithm>
 #include <string>
 
+#include "format.h"
 #include "products.h"
 
 namespace jaxprec {
 namespace {
 
-constexpr int kBlock = 512;
+#ifndef JAXPREC_BLOCK
+#define JAXPREC_BLOCK 512
+#endif
+constexpr int kBlock = JAXPREC_BLOCK;  // threads
 
 struct DeviceGrid {
   __device__ uint64_t Warps() const { return uint64_t{gridDim.x} * (kBlock / kWarp); }
@@ -52,11 +56,10 @@ cudaError_t Launch(Job<T> job, cudaStream_t stream) {
   if (auto e = cudaGetDevice(&device)) return e;
   if (auto e = cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device)) return e;
   if (auto e = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, Kernel<T>, kBlock, 0)) return e;
-  const uint64_t useful = 1 + uint64_t{job.n} * job.k * 4 / kBlock;  // barriers cost less with fewer blocks
+  const uint64_t useful = 1 + uint64_t{job.outputs} * job.k * 4 / kBlock;  // fewer blocks meet sooner
   const dim3 blocks(std::min<uint64_t>(useful, processors * std::min(resident, 2)));
   void* arguments[] = {&job};
-  return cudaLaunchCooperativeKernel(reinterpret_cast<void*>(Kernel<T>), blocks, dim3(kBlock), arguments, 0,
-                                     stream);
+  return cudaLaunchCooperativeKernel(Kernel<T>, blocks, dim3(kBlock), arguments, 0, stream);
 }
 
 ffi::Error Handler(cudaStream_t stream, ffi::RemainingArgs arguments, ffi::Result<ffi::AnyBuffer> x,
@@ -70,6 +73,8 @@ ffi::Error Handler(cudaStream_t stream, ffi::RemainingArgs arguments, ffi::Resul
 }
 
 }  // namespace
+
+JAXPREC_EXPORT int32_t jaxprec_format() { return kFormat; }
 
 #pragma GCC visibility push(default)
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxprec_products, Handler,

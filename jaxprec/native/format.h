@@ -11,6 +11,9 @@
 //                                 if `scaled`, the scales
 //                                 if `coupled`, six numbers: the strict triangle among the four rows, by rows
 //
+// So that loops need no remainders, `shared` is a multiple of four. And `own` is even, unless it is at most
+// kShort in a group that has nothing else.
+//
 // Groups of one shape form a run, which has a `Header` in `index`. Its indices have 32 bits if it is `wide`,
 // and otherwise 16, counted from its base; a group takes whole words. Padding has zero coefficients and the
 // first row's number. A row may be solved in two parts, of which only the last is scaled.
@@ -23,8 +26,8 @@
 
 namespace jaxprec {
 
-constexpr int kFormat = 4;  // the version of these structures and of the routines' arguments
-constexpr int kLanes = 4, kCouplings = 6;
+constexpr int kFormat = 5;  // the version of these structures and of the routines' arguments
+constexpr int kLanes = 4, kCouplings = 6, kShort = 6;
 constexpr int kNarrow = 1 << 16, kBaseUnit = 1 << 11;  // in rows
 
 struct __attribute__((may_alias)) Header {

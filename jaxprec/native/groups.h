@@ -40,7 +40,7 @@ class Writer {
   uint32_t *index, *value;
 
  private:
-  static constexpr size_t kWindow = 2048;  // rows are reordered among this many neighbours, to stay in cache
+  static constexpr size_t kWindow = 8192;  // rows are reordered among this many neighbours, to stay in cache
   static constexpr int32_t kLong = 12;  // the entries from which unlike rows are searched for shared columns
 
   struct Unit {
@@ -128,6 +128,8 @@ class Writer {
     for (int r = 0; r < lanes; ++r) shares |= rows[r].size() >= kLong;
     Header shape = {};
     shape.scaled = rows[0].scale != 0, shape.own = OwnLength(shares);
+    shape.coupled = columns[0].count || columns[1].count || columns[2].count;
+    if (shares || shape.coupled || shape.own > kShort) shape.own += shape.own % 2;
     indices.assign(kLanes * (1 + size_t{shape.own}), rows[0].id);
     for (int r = 0; r < lanes; ++r) indices[r] = rows[r].id;
     std::array<uint32_t, kLanes> used = {};
@@ -146,8 +148,8 @@ class Writer {
     for (auto c = columns.begin() + kLanes; c < columns.end(); ++c)
       if (c->count)
         indices.push_back(c->id), value = std::copy_n(c->numbers.data(), kLanes, value), ++shape.shared;
+    for (; shape.shared % kLanes; ++shape.shared) indices.push_back(rows[0].id), value += kLanes;
     for (int r = 0; r < kLanes && shape.scaled; ++r) *value++ = r < lanes ? rows[r].scale : 0;
-    shape.coupled = columns[0].count || columns[1].count || columns[2].count;
     for (int r = 1; r < kLanes && shape.coupled; ++r)
       for (int j = 0; j < r; ++j) *value++ = columns[j].numbers[r];
     WriteIndices(shape);

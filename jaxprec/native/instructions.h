@@ -4,6 +4,7 @@
 #include "format.h"
 
 #define JAXPREC_INLINE inline __attribute__((always_inline))
+#define JAXPREC_LAMBDA __attribute__((always_inline))
 #define JAXPREC_EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
 
 // With JAXPREC_EVERY_WIDTH the compiler splits the wide vectors, so that any processor can test that source.
@@ -25,6 +26,11 @@ struct Simd {
   static JAXPREC_INLINE const Vector& At(const T* p) { return *reinterpret_cast<const Vector*>(p); }
   static JAXPREC_INLINE Vector& At(T* p) { return *reinterpret_cast<Vector*>(p); }
 };
+
+// Asks for a stream well ahead of its use: the processor's own prefetcher stops at each page.
+JAXPREC_INLINE void Prefetch(const void* stream, uintptr_t ahead = 2560) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(stream) + ahead));
+}
 
 // Caps the width of the vectors at `bytes` if that is positive. Returns the width in use: 16, 32 or 64.
 JAXPREC_EXPORT int jaxprec_vector_bytes(int bytes);

@@ -54,7 +54,7 @@ struct Tree {
       postorder[place[i] = next[i] = next[parent[i]] - 1] = i;
       next[parent[i]] -= size[i];
     }
-    const int64_t total = weight[n], grain = std::clamp<int64_t>(total / 64, 16000, 100000);
+    const int64_t total = weight[n], grain = std::clamp<int64_t>(total / 24, 32000, 200000);
     int64_t low = 0;
     for (int64_t high = grain; !low || high <= total / 5; low = high, high *= 3) {
       Phase& phase = phases.emplace_back(1);

@@ -8,6 +8,12 @@
 
 namespace jaxprec {
 
+// A matrix in compressed columns.
+struct Csc {
+  const int32_t *start, *row;
+  double* value;
+};
+
 // Items sorted into n rows. `each(put)` must call put(row, item) for all of them, and is called twice.
 template <class Item>
 class Rows {

@@ -1,12 +1,11 @@
 // The CUDA backend's whole schedule and indexing. linalg/cuda.py describes the arrays.
 //
-// It is written against a `Grid`, which cuda.cu implements with warps and the tests with loops on the CPU:
+// It is written against a `Grid`, which cuda.cu implements with warps:
 //   Warps()                          how many warps there are
 //   ForWarps(count, f)               f(warp) for every warp below count, in any order
 //   ForLanes(f)                      f(lane) for the 32 lanes of the current warp
 //   Sum(low, high, term, finish)     finish(lane, sum of term(other)), over the lanes `other` that differ
-//   from
-//                                    `lane` only in the bits from `low` up to, not including, `high`
+//                                    from `lane` only in the bits from `low` up to, not including, `high`
 //   Sync()                           waits for every warp, and makes their writes visible
 #pragma once
 
@@ -29,7 +28,7 @@ struct Job {
   const uint32_t *gather, *scatter, *bounds, *target, *start, *column;
   const T *value, *b;
   T *x, *work;
-  uint32_t n, k, slots, products, rows, entries;  // the last three are capacities
+  uint32_t inputs, outputs, k, slots, products, rows, entries;  // the last three are capacities
 };
 
 JAXPREC_DEVICE uint32_t AtMost(uint32_t a, uint32_t b) { return a < b ? a : b; }
@@ -84,7 +83,7 @@ template <class T, class Grid>
 JAXPREC_DEVICE void RunProducts(const Job<T>& job, Grid& grid) {
   const uint64_t k = job.k;
   ForElements(grid, job.slots, k, [&](uint64_t i, uint32_t j) {
-    job.work[i * k + j] = i < job.n ? job.b[AtMost(job.gather[i], job.n - 1) * k + j] : T{0};
+    job.work[i * k + j] = i < job.inputs ? job.b[AtMost(job.gather[i], job.inputs - 1) * k + j] : T{0};
   });
   grid.Sync();
   for (uint32_t p = 0; p < job.products; ++p) {
@@ -93,7 +92,7 @@ JAXPREC_DEVICE void RunProducts(const Job<T>& job, Grid& grid) {
     Product(job, grid, first, last);
     grid.Sync();
   }
-  ForElements(grid, job.n, k, [&](uint64_t i, uint32_t j) {
+  ForElements(grid, job.outputs, k, [&](uint64_t i, uint32_t j) {
     job.x[i * k + j] = job.work[AtMost(job.scatter[i], job.slots - 1) * k + j];
   });
 }
@@ -120,16 +119,15 @@ ffi::Error WithJob(ffi::RemainingArgs arguments, ffi::AnyBuffer x, ffi::AnyBuffe
         array.dimensions()[1] != b.dimensions()[1] || array.dimensions()[1] >> 31 ||
         array.dimensions()[0] >> 32)
       return misfit;
-  const size_t n = b.dimensions()[0];
-  if (size_t(x.dimensions()[0]) != n || size[0] != n || size[1] != n || size[2] == 0 ||
+  if (size[0] != size_t(b.dimensions()[0]) || size[1] != size_t(x.dimensions()[0]) || size[2] == 0 ||
       size[4] != size[3] + 1 || size[5] != value.element_count() || (type != ffi::F32 && type != ffi::F64))
     return misfit;
   auto as = [&](auto zero) {
     using T = decltype(zero);
     return launch(Job<T>{index[0], index[1], index[2], index[3], index[4], index[5], value.typed_data<T>(),
-                         b.typed_data<T>(), x.typed_data<T>(), work.typed_data<T>(), uint32_t(n),
-                         uint32_t(b.dimensions()[1]), uint32_t(work.dimensions()[0]), uint32_t(size[2] - 1),
-                         uint32_t(size[3]), uint32_t(size[5])});
+                         b.typed_data<T>(), x.typed_data<T>(), work.typed_data<T>(), uint32_t(size[0]),
+                         uint32_t(size[1]), uint32_t(b.dimensions()[1]), uint32_t(work.dimensions()[0]),
+                         uint32_t(size[2] - 1), uint32_t(size[3]), uint32_t(size[5])});
   };
   return type == ffi::F32 ? as(0.0f) : as(0.0);
 }

@@ -1,4 +1,5 @@
-// LU factorisation on a given pattern and in a given order, and substitution with its result, in float64.
+// What `P.update` needs, in float64: an incomplete LU on a given pattern and in a given order, substitution
+// with its result, and the inverses of the stages on an accelerator.
 //
 // Triangles are in compressed columns. A column of L starts with its diagonal, and one of U ends with it.
 #include <algorithm>
@@ -15,17 +16,12 @@ namespace {
 
 constexpr int kPanel = 8;  // columns that are eliminated together: a cache line of each row
 
-struct Csc {
-  const int32_t *start, *row;
-  double* value;
-};
-
 struct alignas(64) Line {
   double lane[kPanel];
   JAXPREC_INLINE bool IsZero() const {
     uint64_t bits[kPanel], any = 0;
     std::memcpy(bits, lane, sizeof bits);
-    JAXPREC_EACH(i, kPanel) any |= bits[i];
+    JAXPREC_EACH (i, kPanel) any |= bits[i];
     return !(any << 1);
   }
 };
@@ -76,11 +72,11 @@ JAXPREC_INLINE void Refactor(int32_t n, Csc L, Csc U, Csc A, const int32_t* colu
       }
       if (line.IsZero()) continue;
       typename S::Vector u[kCount];
-      JAXPREC_EACH(j, kCount) u[j] = S::At(line.lane + j * S::kSize);
+      JAXPREC_EACH (j, kCount) u[j] = S::At(line.lane + j * S::kSize);
 #pragma GCC unroll 4
       for (int32_t e = begin; e < end; ++e) {
         double *const row = x[L.row[e]].lane, l = L.value[e];
-        JAXPREC_EACH(j, kCount) S::At(row + j * S::kSize) -= l * u[j];
+        JAXPREC_EACH (j, kCount) S::At(row + j * S::kSize) -= l * u[j];
       }
     }
     for (int32_t c = first; c < last; ++c)
@@ -109,7 +105,7 @@ void Subtract(Csc T, int32_t begin, int32_t end, double factor, double* x) {
 double Dot(Csc T, int32_t begin, int32_t end, const double* x) {
   double sum[2] = {};
   for (; begin + 1 < end; begin += 2)
-    JAXPREC_EACH(i, 2) sum[i] += T.value[begin + i] * x[T.row[begin + i]];
+    JAXPREC_EACH (i, 2) sum[i] += T.value[begin + i] * x[T.row[begin + i]];
   return sum[0] + sum[1] + (begin < end ? T.value[begin] * x[T.row[begin]] : 0);
 }
 
@@ -127,6 +123,39 @@ JAXPREC_EXPORT int32_t jaxprec_refactor(int32_t n, const int32_t* l_start, const
        ? Avx2
        : Portable)(n, {l_start, l_row, l}, {u_start, u_row, u}, {a_start, a_row, a}, columns, places);
   return 0;
+} catch (const std::bad_alloc&) {
+  return -1;
+}
+
+// The inverse of a lower triangle in compressed rows, whose rows end with their diagonal. Returns its number
+// of entries, or 0 if they are more than `room`.
+JAXPREC_EXPORT int32_t jaxprec_invert_triangle(int32_t n, const int32_t* start, const int32_t* column,
+                                               const double* value, int32_t room, int32_t* x_start,
+                                               int32_t* x_column, double* x) try {
+  std::vector<int32_t> place(n, -1);  // of each column's latest entry
+  int32_t size = x_start[0] = 0;
+  for (int32_t i = 0; i < n; ++i) {
+    const int32_t first = size, diagonal = start[i + 1] - 1;
+    const double reciprocal = 1 / value[diagonal];
+    for (int32_t e = diagonal; e-- > start[i];) {
+      const double factor = -reciprocal * value[e];
+      for (int32_t f = x_start[column[e]], end = x_start[column[e] + 1]; f < end; ++f) {
+        int32_t& own = place[x_column[f]];
+        if (own < first) {
+          if (size == room) return 0;
+          own = size++;
+          x_column[own] = x_column[f];
+          x[own] = 0;
+        }
+        x[own] += factor * x[f];
+      }
+    }
+    if (size == room) return 0;
+    x_column[size] = i;
+    x[size] = reciprocal;
+    x_start[i + 1] = ++size;
+  }
+  return size;
 } catch (const std::bad_alloc&) {
   return -1;
 }

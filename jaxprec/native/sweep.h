@@ -2,17 +2,14 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <cstring>
 #include <utility>
 
 #include "instructions.h"
 
 namespace jaxprec {
-
-// Asks for a stream well ahead of its use: the processor's own prefetcher stops at each page.
-JAXPREC_INLINE void Prefetch(const void* stream, uintptr_t ahead = 2560) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(stream) + ahead));
-}
 
 // The unknowns, `width` right-hand sides to a row. Past the `last` row there is room for kNarrow more, so
 // that no narrow index leads outside.
@@ -44,6 +41,15 @@ struct Run {
   JAXPREC_INLINE size_t Row(const Stored* c) const {
     return sizeof(Index) == 2 ? *c : std::min<size_t>(*c, last);
   }
+
+  // Narrow ones take one load between them: loads are what a solve with one column waits for.
+  JAXPREC_INLINE std::array<size_t, kLanes> Rows(const Stored* c) const {
+    if (sizeof(Index) > 2 || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__)
+      return {Row(c), Row(c + 1), Row(c + 2), Row(c + 3)};
+    uint64_t all;
+    std::memcpy(&all, c, sizeof all);
+    return {uint16_t(all), uint32_t(all) >> 16, uint16_t(all >> 32), all >> 48};
+  }
 };
 
 // Solves the run that the stream starts with, and passes over it. False if it would end outside the stream.
@@ -67,43 +73,78 @@ JAXPREC_INLINE void ForRuns(Stream<T> s, Panel<T> panel) {
   while (s.index_end - s.index >= kHeader) {
     const Header& h = *reinterpret_cast<const Header*>(s.index);
     T* const base = panel.x + std::min<size_t>(h.base * kBaseUnit, panel.last) * panel.width;
-    if (!(h.wide ? SolveRun<Kernel, uint32_t>(s, panel.x, panel.last) : SolveRun<Kernel, uint16_t>(s, base, 0)))
+    if (!(h.wide ? SolveRun<Kernel, uint32_t>(s, panel.x, panel.last)
+                 : SolveRun<Kernel, uint16_t>(s, base, 0)))
       return;
   }
 }
 
 // One right-hand side: a vector holds the four rows.
 struct OneColumn {
+  // Small factors are mostly short rows that share nothing. Their loops are unrolled.
   template <class T, class Index>
   static JAXPREC_INLINE void Solve(const Run<T, Index> run) {
+    if (run.shared || run.coupled) return Groups<-1>(run);
+    switch (run.own) {
+      case 0:
+        return Groups<0>(run);
+      case 1:
+        return Groups<1>(run);
+      case 2:
+        return Groups<2>(run);
+      case 3:
+        return Groups<3>(run);
+      case 4:
+        return Groups<4>(run);
+      case 5:
+        return Groups<5>(run);
+      case kShort:
+        return Groups<kShort>(run);
+      default:
+        return Groups<-1>(run);
+    }
+  }
+
+  // With `Own` vectors and nothing else, or for -1 of any shape.
+  template <int Own, class T, class Index>
+  static JAXPREC_INLINE void Groups(const Run<T, Index>& run) {
     using S = Simd<T, kLanes * sizeof(T)>;
     using V = typename S::Vector;
     T* const x = run.x;
     const T* v = run.value;
-    auto each = [&](auto* c) __attribute__((always_inline)) {
-      return V{x[run.Row(c)], x[run.Row(c + 1)], x[run.Row(c + 2)], x[run.Row(c + 3)]};
+    const auto each = [&](auto* c) JAXPREC_LAMBDA {
+      const auto [i, j, k, l] = run.Rows(c);
+      return V{x[i], x[j], x[k], x[l]};
     };
-    for (auto *group = run.index, *stop = group + run.indices * run.groups; group < stop; group += run.indices) {
+    for (auto *group = run.index, *stop = group + run.indices * run.groups; group < stop;
+         group += run.indices) {
       auto* c = group + kLanes;
-      V sum = each(group), other = {};
+      V sum[kLanes] = {each(group)};
       Prefetch(c, 1024), Prefetch(v);
-      for (auto* end = c + kLanes * run.own; c < end; c += kLanes, v += kLanes)
-        Prefetch(v), other += S::At(v) * each(c);
-      for (auto* end = c + (run.shared & ~size_t{1}); c < end; c += 2, v += 2 * kLanes) {
-        Prefetch(v);
-        sum += S::At(v) * x[run.Row(c)];
-        other += S::At(v + kLanes) * x[run.Row(c + 1)];
+      if constexpr (Own >= 0) {
+        JAXPREC_EACH (i, Own) sum[0] += S::At(v + i * kLanes) * each(c + i * kLanes);
+        JAXPREC_EACH (line, int(Own * sizeof(V) / 64)) Prefetch(v + (line + 1) * 64 / sizeof(T));
+        v += Own * kLanes;
+      } else {
+        for (size_t left = run.own / 2; left--; c += 2 * kLanes, v += 2 * kLanes) {
+          Prefetch(v);
+          JAXPREC_EACH (i, 2) sum[1 + i] += S::At(v + i * kLanes) * each(c + i * kLanes);
+        }
+        for (size_t left = run.shared / kLanes; left--; c += kLanes, v += kLanes * kLanes) {
+          JAXPREC_EACH (line, int(sizeof(V) / 16)) Prefetch(v + line * 64 / sizeof(T));
+          const auto columns = run.Rows(c);
+          JAXPREC_EACH (i, kLanes) sum[i] += S::At(v + i * kLanes) * x[columns[i]];
+        }
+        sum[0] = (sum[0] + sum[1]) + (sum[2] + sum[3]);
       }
-      if (run.shared % 2) sum += S::At(v) * x[run.Row(c)], v += kLanes;
-      sum += other;
       V scale = {1, 1, 1, 1};
-      if (run.scaled) sum *= scale = S::At(v), v += kLanes;
-      T solved[] = {sum[0], sum[1], sum[2], sum[3]};
-      if (run.coupled)
-        JAXPREC_EACH(r, kLanes)
-          JAXPREC_EACH(j, r) solved[r] += *v++ * scale[r] * solved[j];
-      const size_t rows[] = {run.Row(group), run.Row(group + 1), run.Row(group + 2), run.Row(group + 3)};
-      JAXPREC_EACH(j, kLanes) x[rows[kLanes - 1 - j]] = solved[kLanes - 1 - j];  // the first row last
+      if (run.scaled) sum[0] *= scale = S::At(v), v += kLanes;
+      T solved[] = {sum[0][0], sum[0][1], sum[0][2], sum[0][3]};
+      if (Own < 0 && run.coupled)
+        JAXPREC_EACH (r, kLanes)
+          JAXPREC_EACH (j, r) solved[r] += *v++ * scale[r] * solved[j];
+      const auto rows = run.Rows(group);
+      JAXPREC_EACH (j, kLanes) x[rows[kLanes - 1 - j]] = solved[kLanes - 1 - j];  // the first row last
     }
   }
 };
@@ -117,8 +158,8 @@ struct ManyColumns {
     const size_t stride = run.indices, values = run.values;
     for (size_t left = run.groups; left--; run.index += stride, run.value += values) {
       if (left >= 2)  // rows are seldom in the nearest cache yet
-        JAXPREC_EACH(r, kLanes)
-          JAXPREC_EACH(line, (Width + 63) / 64)
+        JAXPREC_EACH (r, kLanes)
+          JAXPREC_EACH (line, (Width + 63) / 64)
             Prefetch(run.x + run.Row(run.index + 2 * stride + r) * (Width / sizeof(T)), 64 * line);
       for (int j = 0; j < Width; j += Count * Bytes) Group(run, run.x + j / sizeof(T));
     }
@@ -134,34 +175,34 @@ struct ManyColumns {
     V sum[kLanes][Count];
     T* rows[kLanes];
     Prefetch(c, 1024), Prefetch(v);
-    JAXPREC_EACH(r, kLanes) {
+    JAXPREC_EACH (r, kLanes) {
       rows[r] = x + run.Row(run.index + r) * kWidth;
-      JAXPREC_EACH(i, Count) sum[r][i] = S::At(rows[r] + i * S::kSize);
+      JAXPREC_EACH (i, Count) sum[r][i] = S::At(rows[r] + i * S::kSize);
     }
     for (auto* end = c + size_t{kLanes} * run.own; c < end; c += kLanes, v += kLanes) {
       Prefetch(v);
-      JAXPREC_EACH(r, kLanes) {
+      JAXPREC_EACH (r, kLanes) {
         const T* known = x + run.Row(c + r) * kWidth;
-        JAXPREC_EACH(i, Count) sum[r][i] += v[r] * S::At(known + i * S::kSize);
+        JAXPREC_EACH (i, Count) sum[r][i] += v[r] * S::At(known + i * S::kSize);
       }
     }
     for (auto* end = c + run.shared; c < end; ++c, v += kLanes) {
       Prefetch(v);
       V known[Count];
-      JAXPREC_EACH(i, Count) known[i] = S::At(x + run.Row(c) * kWidth + i * S::kSize);
-      JAXPREC_EACH(r, kLanes)
-        JAXPREC_EACH(i, Count) sum[r][i] += v[r] * known[i];
+      JAXPREC_EACH (i, Count) known[i] = S::At(x + run.Row(c) * kWidth + i * S::kSize);
+      JAXPREC_EACH (r, kLanes)
+        JAXPREC_EACH (i, Count) sum[r][i] += v[r] * known[i];
     }
     const T* coupling = v + kLanes * run.scaled;
-    JAXPREC_EACH(r, kLanes) {
+    JAXPREC_EACH (r, kLanes) {
       if (run.coupled)
-        JAXPREC_EACH(j, r)
-          JAXPREC_EACH(i, Count) sum[r][i] += coupling[r * (r - 1) / 2 + j] * sum[j][i];
+        JAXPREC_EACH (j, r)
+          JAXPREC_EACH (i, Count) sum[r][i] += coupling[r * (r - 1) / 2 + j] * sum[j][i];
       if (run.scaled)
-        JAXPREC_EACH(i, Count) sum[r][i] *= v[r];
+        JAXPREC_EACH (i, Count) sum[r][i] *= v[r];
     }
-    JAXPREC_EACH(j, kLanes)  // the first row last
-      JAXPREC_EACH(i, Count) S::At(rows[kLanes - 1 - j] + i * S::kSize) = sum[kLanes - 1 - j][i];
+    JAXPREC_EACH (j, kLanes)  // the first row last
+      JAXPREC_EACH (i, Count) S::At(rows[kLanes - 1 - j] + i * S::kSize) = sum[kLanes - 1 - j][i];
   }
 };
 

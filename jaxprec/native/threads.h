@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -11,6 +12,8 @@
 #include <vector>
 
 namespace jaxprec {
+
+inline std::atomic<size_t> most_threads = SIZE_MAX;  // for each call
 
 // Spins briefly, and from then on lets other threads have the processor between tests.
 template <class Test>

@@ -10,6 +10,14 @@
 
 namespace jaxprec {
 
+constexpr size_t kHugePage = 2 << 20;
+
+inline void AdviseHugePages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+}
+
 // Takes the process's one spare block if that is large enough, and leaves its own block as the spare.
 class Workspace {
  public:
@@ -20,9 +28,7 @@ class Workspace {
     block = {nullptr, (bytes + alignment - 1) / alignment * alignment};
     block.data.reset(std::aligned_alloc(alignment, block.bytes));
     if (!block.data) block.bytes = 0;
-#ifdef MADV_HUGEPAGE
-    if (block.data && alignment == kHugePage) madvise(block.data.get(), block.bytes, MADV_HUGEPAGE);
-#endif
+    if (block.data && alignment == kHugePage) AdviseHugePages(block.data.get(), block.bytes);
   }
   ~Workspace() {
     if (block.bytes <= kMostKept) SwapWithSpare();
@@ -30,7 +36,7 @@ class Workspace {
   void* data() const { return block.data.get(); }  // null if memory ran out
 
  private:
-  static constexpr size_t kHugePage = 2 << 20, kMostKept = 256 << 20;
+  static constexpr size_t kMostKept = 256 << 20;
   struct Free {
     void operator()(void* p) const { std::free(p); }
   };

@@ -106,7 +106,7 @@ class Adjoint:
     ) -> tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         """The residuals, the states at each time, and the transposed derivative of the residuals."""
         K, theta, free = linalg.to_scipy(self.stiffness(log_a)), 0.5 if self.evolves else 1, self.free
-        factors = linalg.lu((self.mass + theta * K)[free][:, free]).factors
+        factors = linalg.lu((self.mass + theta * K)[free][:, free])
         explicit = self.mass - (1 - theta) * K
         states = np.outer(self.times == 0, self.start)
         for k, load in enumerate(self.loads):

@@ -79,7 +79,7 @@ def test_the_estimate_is_of_the_problem_as_it_was_stated():
 
 @pytest.mark.parametrize("contrast", [1e3, 1e6, 1e9, 1e12])
 def test_every_route_solves_a_topology_design(contrast, monkeypatch):
-    monkeypatch.setattr(cheapest, "factors_are_costly", lambda A, dim: True)
+    monkeypatch.setattr(cheapest, "factors_are_costly", lambda *_, **__: True)
     mesh = jp.Mesh.box([0, 0, 0], [1, 1, 1], 7, cell="hex")
     is_solid = abs(mesh.geometry.mean(axis=1)[:, 1] - 0.5) < 0.15
     moduli = np.where(is_solid, 1, 10 ** -np.random.default_rng(0).uniform(0.7, 1, 343).astype(float))

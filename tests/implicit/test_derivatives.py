@@ -5,9 +5,8 @@ import pytest
 from jax.test_util import check_grads
 
 import jaxprec as jp
-from jaxprec import fem
-from jaxprec.linalg import cheapest
-from jaxprec.linalg.lineage import Lineage
+from jaxprec import fem, native
+from jaxprec.linalg import cheapest, solver
 from jaxprec.linalg.multigrid import Builder
 
 LINE, SQUARE = jp.Mesh.box(0, 1, 4), jp.Mesh.box([0, 0], [1, 1], 2)
@@ -95,6 +94,34 @@ def test_a_bar_in_series_has_its_closed_form_over_nine_decades():
     assert np.isnan(jp.differentiable(system, throw=False)({"k": np.zeros(4)}).values).all()
 
 
+@pytest.mark.parametrize("stated", [steady, nonlinear, marched, shape])
+def test_a_gradient_holds_no_callback(stated):
+    system = stated()
+    solve = jp.differentiable(system, TIMES if system.is_time_dependent else None)
+    args = {name: jnp.asarray(getattr(arg, "values", arg)) for name, arg in system.args.items()}
+    text = jax.jit(jax.grad(lambda args: solve(args).values.sum())).lower(args).as_text()
+    assert "jaxprec_spsolve" in text and "callback" not in text
+
+
+@pytest.mark.parametrize("is_native", [True, False])
+def test_errors_name_their_cause(is_native, monkeypatch):
+    monkeypatch.setattr(native, "has_routines", lambda: is_native)
+    u = fem.Field("u", dirichlet={"left": 0.0})
+
+    def form(u, v, at):
+        return jnp.sqrt(0.7 - at.x[0] + at.args["k"]) * u.grad @ v.grad
+
+    rooted = fem.system(LINE, u, form, args={"k": 1.0})
+    with pytest.raises(jp.InputError, match=r"coefficient is NaN.*unknown 2 \(field 'u' at \[0.5\]"):
+        jp.differentiable(rooted)({"k": -0.2})
+    with pytest.raises(jp.SingularError, match="singular"):
+        jp.differentiable(fem.system(LINE, u, fem.heat("k"), args={"k": 1.0}))({"k": 0.0})
+    with pytest.raises(jp.InputError, match=r"folds \d of the 8 cells.*cell \d, at \(0\.\d+, 0\.\d+\)"):
+        jp.differentiable(shape())({"bend": 2.0})
+    with pytest.raises(jp.InputError, match=r"infinite in the step to t = 0\.1\."):
+        jp.differentiable(marched(), TIMES)({"h": 1e308, "k": 1e9})
+
+
 def test_an_area_follows_the_shape_and_a_fold_is_named():
     solve = jp.differentiable(shape())
     slope = jax.grad(lambda bend: solve({"bend": bend}).integrate(lambda u, at: 1.0))(0.3)
@@ -122,8 +149,8 @@ def test_multigrid_gives_the_same_gradient(monkeypatch):
     )
     solve, A = jp.differentiable(system), np.asarray(system.matrix.todense())
     expected = -np.linalg.solve(A, (system.at(k=2.0).matrix.todense() - A) @ np.linalg.solve(A, system.rhs))
-    monkeypatch.setattr(cheapest, "factors_are_costly", lambda A, dim: True)
-    monkeypatch.setattr(Lineage, "factored", None)
+    monkeypatch.setattr(cheapest, "factors_are_costly", lambda *_, **__: True)
+    monkeypatch.setattr(solver, "lu", None)
     assert jax.grad(lambda k: solve({"k": k}).values.sum())(1.0) == pytest.approx(expected.sum(), rel=1e-8)
 
 
@@ -134,7 +161,7 @@ def test_a_cycle_serves_other_coefficients_until_a_layer_all_but_vanishes(monkey
     system = fem.system(mesh, u, fem.heat("k", source=1.0), args={"k": jp.PerCell(np.ones(len(x)))})
     media = [np.ones(len(x)), 1 + x, np.where(abs(x - 0.55) < 0.05, 1e-6, 1)]
     expected, made, make = [jp.solve(system.at(k=k), jp.Direct()).values for k in media], [], Builder.whole
-    monkeypatch.setattr(cheapest, "factors_are_costly", lambda A, dim: True)
+    monkeypatch.setattr(cheapest, "factors_are_costly", lambda *_, **__: True)
     monkeypatch.setattr(Builder, "whole", lambda *own: made.append(own) or make(*own))
     with jax.enable_x64(True):
         solve = jp.differentiable(system)

@@ -16,17 +16,31 @@ COMPILER = os.environ.get("CXX", "c++").split()
 
 
 @pytest.fixture(scope="session")
-def emulator_library(tmp_path_factory):
-    """The CUDA kernel's source, compiled for the CPU and registered under the kernel's name."""
+def compile_cuda(tmp_path_factory):
+    """Compiles a source of cuda_on_cpu/, which includes cuda.cu, for the CPU."""
     if not shutil.which(COMPILER[0]):
         pytest.skip("no C++ compiler")
-    path = tmp_path_factory.mktemp("emulator") / "emulator.so"
-    headers = ["-I", Path(native.__file__).parent, "-isystem", jax.ffi.include_dir()]
-    source = Path(__file__).with_name("emulator.cc")
-    subprocess.run([*COMPILER, "-std=c++17", "-shared", "-fPIC", *headers, source, "-o", path], check=True)
-    library = ctypes.CDLL(str(path))
+
+    def compiled(name, *flags):
+        folder, path = (
+            Path(__file__).with_name("cuda_on_cpu"),
+            tmp_path_factory.mktemp("emulator") / "compiled",
+        )
+        headers = ["-I", folder, "-I", Path(native.__file__).parent, "-isystem", jax.ffi.include_dir()]
+        subprocess.run(
+            [*COMPILER, "-std=c++17", "-pthread", *flags, *headers, folder / name, "-o", path], check=True
+        )
+        return path
+
+    return compiled
+
+
+@pytest.fixture(scope="session")
+def emulator_library(compile_cuda):
+    """The CUDA kernel with blocks of one warp, registered for the CPU under the kernel's name."""
+    library = ctypes.CDLL(str(compile_cuda("handler.cc", "-shared", "-fPIC", "-DJAXPREC_BLOCK=32")))
     jax.ffi.register_ffi_target(
-        "jaxprec_products", jax.ffi.pycapsule(library.jaxprec_products), platform="cpu"
+        "jaxprec_products", jax.ffi.pycapsule(library.emulated_products), platform="cpu"
     )
     return library
 
@@ -38,7 +52,7 @@ def emulator(emulator_library, monkeypatch):
     monkeypatch.setattr(cuda, "PLATFORM", "cpu")
     with jax.default_device("cpu"):
         yield emulator_library
-    emulator_library.set_grid(64, False)
+    emulator_library.set_device(1, 1)
 
 
 @pytest.fixture

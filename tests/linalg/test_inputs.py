@@ -1,5 +1,7 @@
 """Awkward matrices are accepted, and impossible ones refused with the cause."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -61,7 +63,6 @@ def test_malformed_matrices(make):
     outside = sp.csr_array(L)
     outside.indices[2] = 99
     for A, message in [
-        (L * 1j, "complex"),
         (np.where(L == 4, np.nan, L), "NaN in row 2, column 2"),
         (np.ones((3, 4)), r"square.*\(3, 4\)"),
         (np.ones((0, 0)), "not empty"),
@@ -77,7 +78,6 @@ def test_malformed_right_hand_sides(backend):
     for b, message in [
         (np.ones(5), r"\(4,\).*not \(5,\)"),
         (np.ones((4, 2, 2)), "shape"),
-        (B * 1j, "complex"),
     ]:
         with pytest.raises(jp.InputError, match=message):
             P.solve(b)
@@ -91,7 +91,7 @@ def test_malformed_arguments():
         (lambda: jp.ilu(L, -1), "drop_tol"),
         (lambda: jp.ilu(L, drop_rule="basic,aera"), "drop_rule must be some of basic, .* not 'basic,aera'"),
         (lambda: jp.ilu(L, dtype=np.float16), "float32 or float64"),
-        (lambda: jp.ilu(splu(sp.csc_array(L * 1j))), "complex"),
+        (lambda: jp.jacobi(L * 1j), "complex"),
         (lambda: jp.triangular(L, lower=False), "not upper triangular.*row 1, column 0"),
         (lambda: jp.triangular(sp.eye_array(30_000), backend="dense"), "up to 20000 unknowns"),
         (lambda: jax.jit(jp.triangular)(L), "traced"),
@@ -136,7 +136,8 @@ def test_superlu_out_of_memory_is_not_a_singular_matrix(failure, monkeypatch):
 
     monkeypatch.setattr("jaxprec.linalg.exact.splu", fail)
     monkeypatch.setattr("jaxprec.linalg.incomplete.spilu", fail)
-    for make in (linalg.lu, jp.ilu):
+    monkeypatch.setattr("jaxprec.native.has_routines", lambda: False)
+    for make in (linalg.lu, partial(jp.ilu, backend="dense")):
         with pytest.raises(jp.TooLargeError, match=r"out of memory.* 4 unknowns.*coarser mesh"):
             make(L)
 

@@ -107,7 +107,7 @@ def test_damaged_indices_stay_in_bounds(backend, random_matrix, assert_close):
             with contextlib.suppress(jax.errors.JaxRuntimeError, ValueError):
                 np.asarray(jax.tree.map(damage, S) @ x), np.asarray(jax.tree.map(damage, P).solve(x))
     assert_close(P.solve(S @ b), b)
-    name = "orders" if backend == "cpu" else "scatter"
+    name = "orders" if backend == "cpu" else "gather"
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="does not fit"):
         np.asarray(dataclasses.replace(P.forward, **{name: getattr(P.forward, name)[..., :5]}).apply(b))
 

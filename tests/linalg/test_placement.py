@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from jax.experimental.sparse import BCOO
 from jax.sharding import PartitionSpec
 
 import jaxprec as jp
@@ -54,8 +55,14 @@ def on_two_devices(backend):
 
     columns, mesh = PartitionSpec(None, "d"), jax.sharding.Mesh(np.array([first, second]), ("d",))
 
+    def exact(values, b):
+        indices = np.stack(sp.tril(A).coords, axis=1)
+        return jp.spsolve(BCOO((values, indices), shape=A.shape), b) if backend == "cpu" else 0
+
     def solves(values, b):
-        return P.solve(b) + jax.vmap(P.T.solve, 1, 1)(S @ b) + T.with_values(values).solve(b)
+        return (
+            P.solve(b) + jax.vmap(P.T.solve, 1, 1)(S @ b) + T.with_values(values).solve(b) + exact(values, b)
+        )
 
     def both(function):
         return jax.jit(jax.value_and_grad(lambda *a: (function(*a) ** 2).sum(), (0, 1)))(T.values, B)

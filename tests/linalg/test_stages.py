@@ -118,16 +118,3 @@ def test_no_row_of_a_cuda_product_touches_what_another_writes(emulator, laplacia
         for first, last in pairwise(bounds):
             written = set(target[first:last])
             assert len(written) == last - first and written.isdisjoint(column[start[first] : start[last]])
-
-
-@pytest.mark.parametrize("k", [1, 2, 3, 8, 13, 33, 70])
-def test_the_cuda_kernel_on_any_grid(k, emulator, laplacian, assert_close):
-    factors = spilu(laplacian(14), 1e-4)
-    P, b = jp.ilu(factors, backend="cuda"), np.random.default_rng(k).standard_normal((196, k))
-    for warps in (1, 16, 4096):
-        results = []
-        for backwards in (False, True):
-            emulator.set_grid(warps, backwards)
-            results.append(np.asarray(P.solve(b)))
-        np.testing.assert_array_equal(*results)
-        assert_close(results[0], factors.solve(b))

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import spilu, splu
 
 import jaxprec as jp
 from jaxprec import linalg, native
-from jaxprec.linalg import incomplete
+from jaxprec.linalg import incomplete, refactor
 from jaxprec.linalg.factors import with_data
 from jaxprec.linalg.lineage import Lineage
 from jaxprec.linalg.refactor import Pattern, Refactored
@@ -41,7 +41,10 @@ def fresh(cpu, monkeypatch):
 
 
 @pytest.mark.parametrize("vector_bytes", [16, 32, 64])
-def test_every_instruction_set_refactors_on_a_pattern(vector_bytes, cpu, random_matrix, assert_close):
+def test_every_instruction_set_refactors_on_a_pattern(
+    vector_bytes, cpu, random_matrix, assert_close, monkeypatch
+):
+    monkeypatch.setattr(refactor, "FILLED", np.inf)
     if cpu.jaxprec_vector_bytes(vector_bytes) != vector_bytes:
         pytest.skip(f"this processor has no vectors of {vector_bytes} bytes")
     for seed, n in enumerate([1, 2, 7, 8, 9, 16, *range(21, 120, 7)]):
@@ -49,16 +52,38 @@ def test_every_instruction_set_refactors_on_a_pattern(vector_bytes, cpu, random_
         B = jittered(A, seed)
         exact = Refactored.of(Pattern.of(splu(A)), B)
         assert_close(exact.solve(b), splu(B.tocsc()).solve(b), 2000)
-        assert_close(exact.solve_transposed(b[:, 0]), splu(B.tocsc()).solve(b[:, 0], "T"), 2000)
+        assert_close(exact.solve(b[:, 0], True), splu(B.tocsc()).solve(b[:, 0], "T"), 2000)
         made = Refactored.of(Pattern.of(spilu(A, 0.03, drop_rule="basic")), B).factors
         expected = by_definition(B[made.rows][:, made.columns].toarray(), *made.triangles)
         for T, dense in zip(made.triangles, expected, strict=True):
             np.testing.assert_allclose(T.toarray(), dense, atol=1e-12)
 
 
-def test_the_same_matrix_gets_superlus_error(cpu, laplacian):
+def test_truncated_factors_are_the_complete_ones_on_the_pattern(cpu, random_matrix, monkeypatch):
+    monkeypatch.setattr(refactor, "FILLED", 0)
+    monkeypatch.setattr(Refactored, "_eliminate", None)
+    for seed, n in enumerate([1, 2, 9, 30, 70, 120]):
+        A = random_matrix(seed, n)
+        pattern = Pattern.of(spilu(A + A.T, 1e-5, drop_rule="basic", permc_spec="MMD_AT_PLUS_A"))
+        for B in jittered(A + A.T, seed), sp.csr_array(A + A.T).multiply(abs(A + A.T) > 0.5):
+            made = Refactored.of(pattern, sp.csr_array(B)).factors
+            full = sp.csr_array(np.ones((n, n)))
+            expected = by_definition(
+                B.toarray()[made.rows][:, made.columns],
+                sp.tril(full, format="csr"),
+                sp.triu(full, format="csr"),
+            )
+            for T, dense in zip(made.triangles, expected, strict=True):
+                np.testing.assert_allclose(
+                    T.toarray(), dense * with_data(T, np.ones(T.nnz)).toarray(), atol=1e-10
+                )
+
+
+def test_the_same_matrix_gets_superlus_error_or_by_truncation_less(cpu, laplacian, monkeypatch):
     """Dropping U's entries before they are used would make it five times larger."""
-    P = jp.ilu(A := laplacian(40), 1e-4)
+    P = jp.ilu(A := sp.csr_array(laplacian(40)), 1e-4)
+    assert P.refactored(A).error < P.error
+    monkeypatch.setattr(refactor, "FILLED", np.inf)
     assert P.refactored(A).error == pytest.approx(P.error, rel=0.15)
 
 
@@ -103,7 +128,6 @@ def test_a_lost_pivot_or_a_new_entry_is_noticed(cpu, x64, assert_close):
     for A, B in [(np.eye(2) * 2 + swap, swap), (np.eye(2), np.eye(2) + swap / 2)]:
         for P in jp.ilu(A), jp.ilu(splu(sp.csc_array(A))):
             assert_close(P.update(B).solve(b), np.linalg.solve(B, b))
-        assert linalg.lu(A).refactored(sp.csr_array(B)) is None
 
 
 def test_what_cannot_be_updated_is_refused(laplacian):
@@ -112,7 +136,6 @@ def test_what_cannot_be_updated_is_refused(laplacian):
     for P in jp.ilu(A), jp.ilu(A, 0.1):
         with pytest.raises(jp.SingularError, match="Neumann"):
             P.update(floating)
-    assert linalg.lu(A).refactored(floating) is None
     for bad, message in [
         (np.eye(3), r"shape \(144, 144\), not \(3, 3\)"),
         (A * np.nan, "NaN"),

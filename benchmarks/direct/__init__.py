@@ -1,0 +1,1 @@
+"""`jp.spsolve` beside other sparse direct solvers: `python -m benchmarks.direct`."""
