@@ -39,8 +39,9 @@ class Frozen:
         # So keep copies, and trace a fresh function, whose trace JAX will not cache.
         with checked_indices(), jax.default_matmul_precision("highest"):  # which the trace keeps
             traced = jax.make_jaxpr(lambda *arguments: function(*arguments))(*example)
-        self.program, constants = parts_of(traced)
+        program, constants = parts_of(traced)
         self.constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in constants]
+        self.program = parts_of(ClosedJaxpr(program, self.constants))[0]  # from JAX 0.12 on, it holds them
         self._types: list[Any] = [variable.aval for variable in self.program.invars]
         self._function = function
         self._precision = jnp.result_type(float)

@@ -171,7 +171,7 @@ class Constraints:
         added = np.r_[folds.rows[moved.row], gaps.row], np.r_[moved.col, gaps.col]
         indices, slots = _pattern(self.indices.T, *added, size)
         kept, targets, own = np.split(slots, [stored, stored + moved.nnz])
-        kept = np.append(kept, len(indices))
+        kept = np.append(kept, [len(indices)])
         constant = np.zeros(len(indices) + 1, np.int8)
         constant[kept] = self.constant
         moves = Entries(targets, kept[moved.data - 1], folds.values[moved.row])

@@ -93,8 +93,8 @@ def test_the_papers_method_fits_the_data_first_and_then_the_equation():
         lambda u, at: at.args["k"] * u.d(0, 0) + 4,
         args={"k": jp.Unknown(1.0, positive=True)},
     )
-    seen, method = {}, jp.JointTrain(jp.Observations(X, X * (1 - X)), 1500, warmup=200)
-    net = jp.MLP(1, 1, width=6, depth=1, frequency=1.0)
+    seen, method = {}, jp.JointTrain(jp.Observations(X, X * (1 - X)), 3000, warmup=200)
+    net = jp.MLP(1, 1, width=12, depth=1, frequency=1.0)
     solution = jp.solve(
         system, method, net=net, callback=lambda s: seen.update({s.report.steps: s.args["k"]})
     )

@@ -52,7 +52,7 @@ def test_the_stopping_test_ends_the_iteration(mild):
 
 
 @pytest.mark.parametrize(
-    "method", [None, jp.Newton(4, jp.GaussNewton(30)), jp.Train(400, optax.lbfgs()), jp.GaussNewton(60)]
+    "method", [None, jp.Newton(4, jp.GaussNewton(30)), jp.Train(800, optax.lbfgs()), jp.GaussNewton(60)]
 )
 def test_a_network_solves_it_with_or_without_newton(mild, method):
     assert distance(mild, method, net=jp.MLP(1, 1, width=8, depth=2, frequency=1.0)) < 1e-3
