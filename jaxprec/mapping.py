@@ -65,7 +65,7 @@ def side_by_side(function: Callable[..., T], jobs: Sequence[Callable[[], Any]], 
     if not jobs:
         return []
     is_cpu = places[0].platform == "cpu"
-    workers = max(len(places), _cores()) if is_cpu else len(places)
+    workers = max(len(places), cores()) if is_cpu else len(places)
     batches = np.array_split(np.arange(len(jobs)), len(jobs) if is_cpu else min(len(jobs), workers))
     x64, precision = (jax.config.values[name] for name in ("jax_enable_x64", "jax_default_matmul_precision"))
 
@@ -78,7 +78,7 @@ def side_by_side(function: Callable[..., T], jobs: Sequence[Callable[[], Any]], 
         return list(chain.from_iterable(pool.map(run, batches, cycle(places))))
 
 
-def _cores() -> int:
+def cores() -> int:
     """Those that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

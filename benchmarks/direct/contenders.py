@@ -69,7 +69,7 @@ class _Pardiso:
 
 
 def cholmod(A: sp.csr_array, is_definite: bool) -> Iterator[Solve]:
-    """In the better of its orders, with supernodes on one thread and on all, and in the plane without."""
+    """With supernodes in METIS's order, on one thread and on all, and for a small matrix also without."""
     from sksparse.cholmod import CholeskyFactor
     from threadpoolctl import threadpool_limits
 

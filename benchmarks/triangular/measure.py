@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import os
 import platform
 import re
 import time
@@ -24,8 +23,9 @@ from benchmarks.triangular.contenders import Contender, Problem
 from benchmarks.triangular.factors import Case
 from jaxprec import native
 from jaxprec.linalg.cpu import Sweeps
+from jaxprec.mapping import cores
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = cores()
 TOLERANCE = {"float32": 3e-3, "float64": 1e-10}  # of the difference from SuperLU; the flow is ill-conditioned
 
 

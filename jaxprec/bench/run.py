@@ -84,9 +84,7 @@ class Job:
             direct = jp.March(method.times, direct, scheme=method.scheme, tol=method.tol)
         jax.clear_caches()
         solution = jp.solve(self.recipe.system(), direct)
-        scores = {
-            name: errors(self._read(solution, x), u)["l2re"] for name, (x, u) in self.references.items()
-        }
+        scores = self._l2re(solution)
         return scores, sum(solution.report.seconds.values()), solution.values
 
     def method(self, seed: int) -> Methods:
@@ -95,6 +93,10 @@ class Job:
 
     def predict(self, solution: jp.Solution, points: np.ndarray) -> np.ndarray:
         return self._read(solution, points)
+
+    def _l2re(self, solution: jp.Solution) -> dict[str, float]:
+        """A solution's error on each reference."""
+        return {name: errors(self._read(solution, x), u)["l2re"] for name, (x, u) in self.references.items()}
 
     def _read(self, solution: jp.Solution, x: np.ndarray) -> np.ndarray:
         period = self.recipe.period
@@ -131,9 +133,7 @@ class Job:
             distance = errors(solution.values[solved], discrete[solved])["l2re"]
             return scores, {"direct_seconds": seconds, "distance": distance}
         if self.recipe_name == "classical":
-            scores = {
-                name: errors(self._read(solution, x), u)["l2re"] for name, (x, u) in self.references.items()
-            }
+            scores = self._l2re(solution)
             seconds = sum(solution.report.seconds.values())
         else:
             scores = {name: self.classical.get(name, self.classical)["l2re"] for name in self.references}

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs, splu
 from jaxprec import linalg, memory
 from jaxprec.errors import DivergenceError, InputError, SingularError
 from jaxprec.linalg.complete import LU
-from jaxprec.linalg.exact import factor
+from jaxprec.linalg.exact import factor, has_positive_pivots
 
 Product = Callable[[np.ndarray], np.ndarray]
 
@@ -89,13 +89,14 @@ def _is_definite(factors: LU) -> bool:
     """Of a symmetric matrix. Pivots tell only if no rows were exchanged, which a definite one never needs."""
     if not (factors.matrix.diagonal() > 0).all():
         return False
-    if factors.factors.has_positive_pivots is not None:
-        return bool(factors.factors.has_positive_pivots)
+    is_positive = factors.factors.has_positive_pivots
+    if is_positive is not None:
+        return is_positive
     try:
         own = factor(splu, factors.matrix.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0)
     except SingularError:
         return False
-    return bool((own.perm_r == own.perm_c).all() and (own.U.diagonal() > 0).all())
+    return bool(has_positive_pivots(own))
 
 
 def _pairs(

@@ -95,9 +95,8 @@ def _newton(equations: Equations, step: Step, past: Levels, guess: jax.Array) ->
 
         def attempt(search: _Search) -> _Search:
             u, change, share, has_moved, is_undamped = search
-            following = equations.solve(
-                entries, equations.residual(step, [*past, trial := u - share * change])
-            )
+            trial = u - share * change
+            following = equations.solve(entries, equations.residual(step, [*past, trial]))
             ratio = _rms(following) / _rms(change)
             is_taken = (ratio < 1 - share / 4) | ((is_undamped | is_near) & ~has_moved)
             goes_on = (share == 1) & (ratio < CHORD) & (size(following, trial) > 100 * eps)

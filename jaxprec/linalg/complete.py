@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from jaxprec import memory, native
 from jaxprec.errors import InputError, SingularError
-from jaxprec.linalg import exact
+from jaxprec.linalg import exact, singular
 from jaxprec.linalg.matrices import MatrixLike, to_scipy
 from jaxprec.linalg.multifrontal import Multifrontal
 from jaxprec.typing import Numbers
@@ -42,7 +42,7 @@ def lu(A: MatrixLike) -> LU:
     if not native.has_routines():
         matrix = exact.factorable(A)
         return LU(matrix, exact.exact_factors(matrix))
-    is_rounded = getattr(A, "dtype", None) == np.float32  # which would hide a null vector from the factors
+    is_rounded = singular.input_eps(A) > singular.EPS  # which would hide a null vector from the factors
     matrix = exact.factorable(A) if is_rounded else to_scipy(A)
     if np.count_nonzero(matrix.data) < (1 - ZEROS) * matrix.nnz:
         matrix.eliminate_zeros()

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -27,7 +26,7 @@ class ComplexFactored(Measured):
 
     def solve(self, b: ArrayLike) -> jax.Array:
         b = operand(b, self.shape[0])
-        b = b.astype(jnp.promote_types(b.dtype, np.complex64))
+        b = b.astype(complex_type(b.dtype))
         pivots = self.pivots.astype(b.dtype).reshape(-1, *[1] * (b.ndim - 1))
         if self.is_transposed:
             return pairs.joined(self.unit.T.solve(pairs.split((b / pivots).conj()))).conj()

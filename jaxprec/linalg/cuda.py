@@ -54,21 +54,15 @@ class Products:
 
 def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Plan, ...]:
     """The plans of A and of its transpose."""
-    plans = []
-    for matrix in A, A.T.tocsr():
-        rows, columns = matrix.shape
-        results = columns + np.arange(rows)
-        plans.append(
-            _packed(
-                [_Rows(matrix, results, np.array([rows]))],
-                np.arange(columns),
-                results,
-                rows + columns,
-                1,
-                dtype,
-            )
-        )
-    return tuple(plans)
+    return _product(A, dtype), _product(A.T.tocsr(), dtype)
+
+
+def _product(A: sp.csr_array, dtype: np.dtype) -> Products:
+    """The work array holds x, and then A x."""
+    rows, columns = A.shape
+    results = columns + np.arange(rows)
+    way = [_Rows(A, results, np.array([rows]))]
+    return _packed(way, np.arange(columns), results, rows + columns, 1, dtype)
 
 
 def solves(factors: Factors, dtype: np.dtype) -> tuple[Products, ...]:
@@ -95,7 +89,8 @@ class _Rows(NamedTuple):
 def _plans(chain: list[stages.Stages], factors: Factors, dtype: np.dtype) -> tuple[Products, ...]:
     chains = chain, [triangle.T for triangle in chain[::-1]]
     with ThreadPoolExecutor() as pool:
-        ways = [list(way) for way in [pool.map(_rows, way, range(len(way))) for way in chains]]
+        pending = [pool.map(_rows, way, range(len(way))) for way in chains]
+    ways = list(map(list, pending))
     first = len(chain) * factors.n  # of the result's rows in the work array
     count = max(sum(len(rows.counts) for rows in way) for way in ways)
     kept = on_device(tuple(triangle.stage for triangle in chain), PLATFORM)

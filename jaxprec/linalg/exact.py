@@ -39,13 +39,16 @@ class ScaledFactors:
 
     @property
     def has_positive_pivots(self) -> bool | None:
-        """None if they are not on the diagonal."""
-        own = self.superlu
-        return bool((own.U.diagonal() > 0).all()) if (own.perm_r == own.perm_c).all() else None
+        return has_positive_pivots(self.superlu)
 
     def solve(self, b: np.ndarray, transposed: bool = False) -> np.ndarray:
         first, last = (self.columns, self.rows) if transposed else (self.rows, self.columns)
         return (self.superlu.solve((b.T * first).T, "T" if transposed else "N").T * last).T
+
+
+def has_positive_pivots(superlu: saddle.HostLU) -> bool | None:
+    """Whether all the pivots are positive, or None if they are not on the diagonal."""
+    return bool((superlu.U.diagonal() > 0).all()) if (superlu.perm_r == superlu.perm_c).all() else None
 
 
 def factorable(A: MatrixLike, may_be_complex: bool = False) -> sp.csr_array:

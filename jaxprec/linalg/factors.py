@@ -71,15 +71,15 @@ def coefficients(triangles: Sequence[Compressed], dtype: np.dtype) -> np.ndarray
     result = np.empty(ends[-1], dtype)
     result[0] = 0
     for T, part in zip(triangles, np.split(result, ends)[1:], strict=False):
-        diagonal = _diagonal_places(T)
+        diagonal = diagonal_places(T)
         with np.errstate(over="ignore"):
             np.negative(T.data, out=part)
             part[diagonal] = 1 / T.data[diagonal]
     return rounded(result, dtype)
 
 
-def _diagonal_places(T: Compressed) -> np.ndarray:
-    """In `T.data`. Those of a sorted triangle, or of SuperLU's, are at one end of each line."""
+def diagonal_places(T: Compressed) -> np.ndarray:
+    """Where the diagonal is in `T.data`. A sorted triangle, or SuperLU's, has it at one end of each line."""
     for ends in T.indptr[:-1], T.indptr[1:] - 1:
         if (T.indices[ends] == np.arange(len(ends))).all():
             return ends

@@ -28,6 +28,7 @@ def device_gmres(
     size, tiny = jnp.linalg.norm(start), np.finfo(b.dtype).tiny
 
     def is_short(state: _Arnoldi) -> jax.Array:
+        """Whether the residual is still too large. That of b = 0 never is."""
         return size * abs(state.rotation[state.steps, 0]) > tol * size
 
     def step(state: _Arnoldi) -> _Arnoldi:

@@ -185,7 +185,7 @@ def ilu(
         >>> P.solve(np.array([2.0, 5.0])).tolist()
         [1.0, 1.0]
     """
-    is_complex = np.iscomplexobj(A.solve(np.zeros(A.shape[0], np.float32)) if isinstance(A, SuperLU) else A)
+    is_complex = np.iscomplexobj(A.L if isinstance(A, SuperLU) else A)
     chosen, dtype = backends.choose(backend), precision(dtype, is_complex)
     given: dict[str, object]
     if isinstance(A, SuperLU):

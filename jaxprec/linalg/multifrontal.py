@@ -3,7 +3,6 @@
 import ctypes
 import dataclasses
 import functools
-import os
 import threading
 import weakref
 from typing import ClassVar
@@ -14,6 +13,7 @@ import scipy.sparse as sp
 
 from jaxprec import errors, memory, native
 from jaxprec.linalg import ordering
+from jaxprec.mapping import cores
 
 
 @functools.cache
@@ -33,9 +33,9 @@ class Multifrontal:
     def __init__(self, A: sp.csr_array) -> None:
         self._handle = ctypes.c_void_p()
         self._lock = threading.Lock()  # a checked solve may factor again
-        arrays = [np.ascontiguousarray(A.indptr, np.int32), np.ascontiguousarray(A.indices, np.int32), A.data]
+        arrays = native.compressed(A)
         pointers = map(native.pointer, arrays)
-        _raise(library().jaxprec_invert(A.shape[0], *pointers, threads(), ctypes.byref(self._handle)))
+        _raise(library().jaxprec_invert(A.shape[0], *pointers, cores(), ctypes.byref(self._handle)))
         weakref.finalize(self, library().jaxprec_free, self._handle).atexit = False
 
     @property
@@ -53,7 +53,7 @@ class Multifrontal:
         x = np.empty_like(b)
         arguments = native.pointer(b), native.pointer(x), b.size // len(b), int(transposed), int(refine)
         with self._lock:
-            _raise(library().jaxprec_solve(self._handle, *arguments, threads()))
+            _raise(library().jaxprec_solve(self._handle, *arguments, cores()))
         return x
 
 
@@ -82,7 +82,3 @@ def _raise(text: bytes) -> None:
     error = errors.described(text.decode())
     if error:
         raise error
-
-
-def threads() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

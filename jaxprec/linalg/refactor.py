@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import native
-from jaxprec.linalg import multifrontal
 from jaxprec.linalg.factors import Factors, inverse_order
 from jaxprec.linalg.saddle import HostLU
+from jaxprec.mapping import cores
 from jaxprec.typing import Numbers
 
 FILLED = 3  # times the matrix's entries, from which a pattern may be nearly complete
@@ -60,11 +60,11 @@ class Refactored:
 
     def _truncate(self, A: sp.csr_array) -> bool:
         orders = self.pattern.rows, self.pattern.columns
-        return bool(self._call("jaxprec_truncate", *_arrays(A), *orders, multifrontal.threads()))
+        return bool(self._call("jaxprec_truncate", *native.compressed(A), *orders, cores()))
 
     def _eliminate(self, A: sp.csr_array) -> None:
         orders = self.pattern.columns, inverse_order(np.asarray(self.pattern.rows))
-        self._call("jaxprec_refactor", *_arrays(A.tocsc()), *orders)
+        self._call("jaxprec_refactor", *native.compressed(A.tocsc()), *orders)
 
     @property
     def nnz(self) -> int:
@@ -93,7 +93,3 @@ class Refactored:
         p = self.pattern
         L, U = zip(p.starts, p.indices, self.values, strict=True)
         return native.routine(name, len(p.rows), *L, *U, *arguments)
-
-
-def _arrays(A: sp.csr_array | sp.csc_array) -> tuple[np.ndarray, ...]:
-    return A.indptr.astype(np.int32, copy=False), A.indices.astype(np.int32, copy=False), A.data

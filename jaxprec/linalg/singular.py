@@ -57,8 +57,8 @@ def check_structure(A: sp.csr_array, eps: float) -> None:
 def _first_unmatched(A: sp.csr_array) -> int:
     """A row that cannot have a column of its own, or n. On some matrices SciPy's search does not end."""
     if native.has_routines():
-        pattern = A.indptr.astype(np.int32), A.indices.astype(np.int32)
-        return native.routine("jaxprec_unmatched", A.shape[0], *pattern, np.ones(A.nnz))
+        starts, columns, _ = native.compressed(A)
+        return native.routine("jaxprec_unmatched", A.shape[0], starts, columns, np.ones(A.nnz))
     unmatched = csgraph.maximum_bipartite_matching(A, perm_type="column") < 0
     return int(np.argmax(np.append(unmatched, True)))
 

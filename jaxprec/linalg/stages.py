@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import native
-from jaxprec.linalg.factors import Compressed, Factors, numbered
+from jaxprec.linalg.factors import Compressed, Factors, diagonal_places, numbered
 
 FEW = 20  # stages in a triangle
 PRICES = (1 / 16, 1 / 4)  # the share of its entries that one stage fewer is worth; and while over FEW
@@ -82,7 +82,7 @@ def _turns(T: Compressed, lower: bool) -> np.ndarray:
 
 def _split(T: Compressed) -> tuple[np.ndarray, Compressed]:
     """A triangle's diagonal, and a copy of its other entries."""
-    places, is_other = numbered(T).diagonal() - 1, np.ones(T.nnz, bool)
+    places, is_other = diagonal_places(T), np.ones(T.nnz, bool)
     is_other[places] = False
     start = T.indptr - np.arange(len(T.indptr), dtype=T.indptr.dtype)
     return T.data[places], type(T)((T.data[is_other], T.indices[is_other], start), T.shape)
@@ -131,16 +131,15 @@ def _kept(L: sp.csr_array, stage: np.ndarray, dtype: np.dtype) -> Stages | None:
     blocks = _part(entries, inside).sorted_indices()
     room = min(L.nnz + blocks.nnz + n, 2**31 - 1)
     start, column, value = np.empty(n + 1, np.int32), np.empty(room, np.int32), np.empty(room)
-    pattern = blocks.indptr.astype(np.int32), blocks.indices.astype(np.int32)
-    size = native.routine("jaxprec_invert_triangle", n, *pattern, blocks.data, room, start, column, value)
+    size = native.routine(
+        "jaxprec_invert_triangle", n, *native.compressed(blocks), room, start, column, value
+    )
     if not size:
         return None
     inverse = sp.csr_array((value[:size], column[:size], start), L.shape)
-    return (
-        None
-        if _is_inexact(blocks, inverse, dtype).any()
-        else Stages(stage, inverse, -_part(entries, ~inside))
-    )
+    if _is_inexact(blocks, inverse, dtype).any():
+        return None
+    return Stages(stage, inverse, -_part(entries, ~inside))
 
 
 def _is_inexact(blocks: sp.csr_array, inverse: Compressed, dtype: np.dtype) -> np.ndarray:

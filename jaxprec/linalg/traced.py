@@ -15,7 +15,7 @@ from jaxprec.errors import InputError
 from jaxprec.linalg import multifrontal, pairs
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.linalg.multifrontal import Exact
-from jaxprec.linalg.transforms import linear, varying_alike
+from jaxprec.linalg.transforms import coordinate_product, linear, varying_alike
 
 
 def spsolve(A: BCOO | BCSR | sp.sparray, b: ArrayLike, *, throw: bool = True) -> jax.Array:
@@ -87,8 +87,7 @@ def _real_solve(
 ) -> jax.Array:
     def product(x: jax.Array) -> jax.Array:
         rows, columns = _coordinates(starts, indices).T
-        terms = values[:, None] * x.at[columns].get(mode="fill", fill_value=0)
-        return jnp.zeros_like(x).at[rows].add(terms, mode="drop")
+        return coordinate_product(rows, columns, values, x)
 
     forward = Exact(starts, indices, jax.lax.stop_gradient(values), len(b), False, throw)
     return linear(forward, dataclasses.replace(forward, transposed=True), b, product)

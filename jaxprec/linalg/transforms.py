@@ -45,6 +45,12 @@ def linear(
     return x.reshape(b.shape)
 
 
+def coordinate_product(rows: jax.Array, columns: jax.Array, values: jax.Array, x: jax.Array) -> jax.Array:
+    """A x for x (n, k) and the square matrix with these entries, of which any out of range are padding."""
+    terms = jnp.asarray(values, x.dtype)[:, None] * x.at[columns].get(mode="fill", fill_value=0)
+    return jnp.zeros_like(x).at[rows].add(terms, mode="drop")
+
+
 @jax.jit
 def constant(forward: Plan, backward: Plan, b: jax.Array) -> jax.Array:
     """`linear` for a map that is differentiated only in b."""

@@ -17,7 +17,7 @@ from jaxprec.linalg.factored import Factored
 from jaxprec.linalg.factors import Factors, Plan, SymbolicPlan, numbered
 from jaxprec.linalg.matrices import MatrixLike, entry_rows, is_traced, stored_entries, to_scipy
 from jaxprec.linalg.preconditioner import Preconditioner, pack_statistics
-from jaxprec.linalg.transforms import linear, operand, varying_alike
+from jaxprec.linalg.transforms import coordinate_product, linear, operand, varying_alike
 
 
 @jax.tree_util.register_dataclass
@@ -137,8 +137,8 @@ def _solve(T: Triangular, b: jax.Array) -> jax.Array:
     T, b = varying_alike((T, b))
 
     def multiply(x: jax.Array) -> jax.Array:
-        terms = jnp.asarray(T.values, x.dtype)[:, None] * x.at[T.column].get(mode="fill", fill_value=0)
-        return (x if T.unit_diagonal else jnp.zeros_like(x)).at[T.row].add(terms, mode="drop")
+        product = coordinate_product(T.row, T.column, T.values, x)
+        return x + product if T.unit_diagonal else product
 
     return linear(T.forward, T.backward, b, multiply)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse as sp
 
 from jaxprec.errors import BackendError
 from jaxprec.typing import Numbers
@@ -67,6 +68,11 @@ def has_routines() -> bool:
 
 def pointer(array: np.ndarray) -> ctypes.c_void_p:
     return ctypes.c_void_p(array.ctypes.data)
+
+
+def compressed(A: sp.csr_array | sp.csc_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A matrix's starts, indices and values, as the routines take them."""
+    return np.ascontiguousarray(A.indptr, np.int32), np.ascontiguousarray(A.indices, np.int32), A.data
 
 
 def routine(name: str, *arguments: int | Numbers) -> int:

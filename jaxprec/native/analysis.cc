@@ -21,7 +21,7 @@ Integers Range(int32_t n) {
   return result;
 }
 
-Integers Inverse(const Integers& order) {
+Integers Inverted(const Integers& order) {
   Integers result(order.size());
   for (size_t i = 0; i < order.size(); ++i) result[order[i]] = i;
   return result;
@@ -125,7 +125,7 @@ double Cycles(double pivots, double border) {
 struct Tree {
   Tree(const Quotient& quotient, Integers given, double most_entries = INFINITY) : order(std::move(given)) {
     const int32_t n = order.size();
-    const Integers place = Inverse(order);
+    const Integers place = Inverted(order);
     const Rows<int32_t> lower(n, [&](auto put) {
       ForEntries(quotient.graph, [&](int32_t, int32_t i, int32_t j) {
         if (place[j] < place[i]) put(place[i], place[j]);
@@ -313,7 +313,7 @@ Analysis::Analysis(Indexing given, const std::vector<double>& values, const Requ
   }
   column_at.resize(n);
   for (int32_t j = 0; j < n; ++j) column_at[vertex_place[quotient.vertex[j]]++] = j;
-  const Integers row_of = Inverse(vertex);
+  const Integers row_of = Inverted(vertex);
   for (const int32_t j : column_at) row_at.push_back(row_of[j]);
 
   mirror.assign(pattern.column.size(), -1);
@@ -331,7 +331,7 @@ Analysis::Analysis(Indexing given, const std::vector<double>& values, const Requ
 
 // Gives each front its entries, and each border its places in the parent.
 void Analysis::SortEntries(const Integers& holder) {
-  const Integers row_place = Inverse(row_at), column_place = Inverse(column_at);
+  const Integers row_place = Inverted(row_at), column_place = Inverted(column_at);
   Integers front_of;
   for (size_t f = 0; f < fronts.size(); ++f) front_of.insert(front_of.end(), fronts[f].pivots, f);
   const Rows<Entry> sorted(2 * fronts.size(), [&](auto put) {

@@ -117,7 +117,7 @@ struct NewThreads {
   }
 };
 
-// Runs lead(crew), and returns the text of its error, which lasts until this thread's next call.
+// Calls `run`, and returns the text of its error, which lasts until this thread's next call.
 template <class Run>
 const char* OnHost(const Run& run) {
   thread_local std::string error;

@@ -63,7 +63,7 @@ const int32_t* Factors::Places(int32_t f) const {
   return delays ? fronts[f].irregular->places.data() : analysis.places.data() + analysis.fronts[f].places;
 }
 
-// The sum of a front's entries and of what its children pass on, whose matrices it frees.
+// The sum of a front's entries and of what its children pass on, whose matrices become spares.
 Dense Factors::Assembled(int32_t f, const double* values, Crew& crew) {
   const Analysis::Front& planned = analysis.fronts[f];
   Front& front = fronts[f];
@@ -157,7 +157,7 @@ bool Factors::Factor(const double* values, const double* sizes, bool symmetric, 
   Upwards(analysis.branches.size() - 1, crew, [&](int32_t f) {
     if (!has_failed && !FactorFront(f, values, sizes, most, crew)) has_failed = true;
   });
-  if (is_first) spares.Clear();  // and perhaps the only one
+  if (is_first) spares.Clear();  // as no second factorisation may follow
   work_size = 0;
   least_pivot = INFINITY;
   for (Front& front : fronts) {

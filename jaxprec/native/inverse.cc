@@ -55,7 +55,7 @@ bool Inverse::Survey(Crew& crew) {
         size += std::fabs(value[e]);
         skew += std::fabs(value[e] - (mirror[e] < 0 ? 0 : value[mirror[e]]));
       }
-      largest[i] = most + 0 * size;
+      largest[i] = most + 0 * size;  // which keeps a NaN that std::max has dropped
       annuls &= std::fabs(sum) <= 2 * eps * size;
       shifted &=
           diagonal[i] >= 0 && sum * value[diagonal[i]] > 0;  // in every row, which rounding seldom does

@@ -38,13 +38,8 @@ def test_the_thread_sanitiser_finds_no_race_but_without_the_barrier(
         arrays = plan.gather, plan.scatter, plan.bounds, plan.target, plan.start, plan.column, plan.value, b
         for number, array in enumerate(arrays):
             np.asarray(array).tofile(tmp_path / str(number))
-        command = [
-            "setarch",
-            "-R",
-            program,
-            str(plan.slots),
-            str(int(has_barrier)),
-        ]  # it needs fixed addresses
+        at_fixed_addresses = ["setarch", "-R"]  # which the sanitiser needs
+        command = [*at_fixed_addresses, program, str(plan.slots), str(int(has_barrier))]
         environment = os.environ | {"TSAN_OPTIONS": "halt_on_error=1"}
         return b, subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
@@ -106,9 +101,8 @@ def test_a_krylov_loop_for_cuda_holds_no_callback(make, as_on_a_gpu, laplacian):
     text = lowered_for_cuda(device_gmres, S, P, b, 1e-5)
     assert "jaxprec_products" in text and "callback" not in text
     assert text.count("stablehlo.while") == 1  # so no product of a cycle is XLA's loop
-    with pytest.raises(
-        ValueError, match="lowering platform"
-    ):  # as a callback cannot even be lowered from here
+    # A callback cannot even be lowered from here.
+    with pytest.raises(ValueError, match="lowering platform"):
         lowered_for_cuda(device_gmres, S, host, b, 1e-5)
 
 

@@ -78,9 +78,9 @@ def test_threads_give_the_same_bits_in_large_fronts(skew, cpu, laplacian):
             return k * jp.spsolve(k * A, b)
 
     with ThreadPoolExecutor(3) as pool, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(multifrontal, "threads", lambda: 1)
+        patch.setattr(multifrontal, "cores", lambda: 1)
         first = linalg.lu(A).factors.solve(b)
-        patch.setattr(multifrontal, "threads", lambda: 4)
+        patch.setattr(multifrontal, "cores", lambda: 4)
         assert all(
             np.array_equal(x, first) for x in pool.map(lambda _: linalg.lu(A).factors.solve(b), range(4))
         )

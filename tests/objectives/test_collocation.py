@@ -110,10 +110,8 @@ def test_every_term_vanishes_at_the_solution_and_not_beside_it(problem):
             term = type(term)(term.kind, term.residual, term.points._replace(x=x))
             right, off = jax.jit(lambda own: (own.residuals(exact, {}), own.residuals(wrong, {})))(term)
             assert abs(right).max() < 1e-6
-            assert abs(off).max() > 1e-2 or (problem, term.kind) == (
-                kovasznay,
-                "flux",
-            )  # the pressure has none
+            is_pressure_flux = (problem, term.kind) == (kovasznay, "flux")  # which is always zero
+            assert abs(off).max() > 1e-2 or is_pressure_flux
 
 
 def test_adam_and_then_gauss_newton_beat_the_mesh():

@@ -29,7 +29,7 @@ def dirichlet(system: System, domain: Domain) -> tuple[list[Term], np.ndarray]:
     prescribed = iter(system.discretisation.constraints.prescribed)
     terms, is_held = [], np.zeros((len(domain.outer), system.dofs.outputs), bool)
     for field, own in zip(system.evolution.fields, components(system), strict=True):
-        places = [*map(domain.is_on, field.dirichlet), *[is_held[:, 0] & False] * len(field.pins)]
+        places = [*map(domain.is_on, field.dirichlet), *np.zeros((len(field.pins), len(domain.outer)), bool)]
         for is_on, condition in reversed(list(zip(places, islice(prescribed, len(places)), strict=True))):
             on_facets = is_on[:, None] & ~np.array(condition.value.free) & ~is_held[:, own]
             is_held[:, own] |= on_facets
