@@ -78,7 +78,7 @@ def streamed(plan: Any) -> int:
     if isinstance(plan, Sweeps):
         _, _, words, values, *_ = np.asarray(plan.tasks).max(axis=0).tolist()
         return 4 * (words + 2 * plan.n) + values * plan.value.itemsize
-    return 8 * (int(plan.bounds.max()) + plan.n) + int(plan.start.max()) * (4 + plan.value.itemsize)
+    return 8 * (int(plan.bundle.max()) + plan.n) + int(plan.start.max()) * (4 + plan.value.itemsize)
 
 
 def rows(problem: Problem, built: dict[str, Any], columns: list[int], as_intel: bool) -> list[dict[str, Any]]:

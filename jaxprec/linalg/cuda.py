@@ -16,6 +16,9 @@ from jaxprec.linalg.arrays import capacity, joined, on_device, rounded
 from jaxprec.linalg.factors import Factors, Plan
 
 PLATFORM = "gpu"
+WARP = 32  # lanes
+DEPTH = 4  # the entries that a lane reads at once, as in products.h
+TILE = 4  # the columns that a lane takes, if there is more than one, as in cuda.cu
 
 
 @jax.tree_util.register_dataclass
@@ -23,15 +26,17 @@ PLATFORM = "gpu"
 class Products:
     """Sparse products on a work array that starts as b[gather] and then zeros. The result is work[scatter].
 
-    Row r adds value[e] * work[column[e]], for e from start[r] to start[r + 1], to work[target[r]]. Product p
-    is the rows from bounds[p] to bounds[p + 1], and the first empty one ends the list. No row of a product
-    touches what another writes, so they need neither atomics nor an order.
+    Row r adds value[e] * work[column[e]], for e from start[r] to start[r + 1], to work[target[r]]. Bundle i
+    is the rows from bundle[i] to bundle[i + 1], which share a warp. Product p is the bundles from bounds[p]
+    to bounds[p + 1], and the first empty one ends the list. No row of a product touches what another writes,
+    so they need neither atomics nor an order.
     """
 
     slots: int = dataclasses.field(metadata={"static": True})  # the rows of the work array
     gather: jax.Array
     scatter: jax.Array
     bounds: jax.Array
+    bundle: jax.Array
     target: jax.Array
     start: jax.Array
     column: jax.Array
@@ -44,9 +49,11 @@ class Products:
         return len(self.scatter)
 
     def apply(self, b: jax.Array) -> jax.Array:
-        indices = self.gather, self.scatter, self.bounds, self.target, self.start, self.column
+        indices = self.gather, self.scatter, self.bounds, self.bundle, self.target, self.start, self.column
         value = jnp.asarray(self.value, b.dtype)
-        return native.call("jaxprec_products", PLATFORM, *indices, value, b, rows=self.n, work=self.slots)
+        k = b.shape[1]
+        work = self.slots, k if k == 1 else k + -k % TILE
+        return native.call("jaxprec_products", PLATFORM, *indices, value, b, rows=self.n, work=work)
 
     def filled(self, coefficients: jax.Array) -> Self:
         return dataclasses.replace(self, value=coefficients[self.value])
@@ -61,7 +68,7 @@ def _product(A: sp.csr_array, dtype: np.dtype) -> Products:
     """The work array holds x, and then A x."""
     rows, columns = A.shape
     results = columns + np.arange(rows)
-    way = [_Rows(A, results, np.array([rows]))]
+    way = [_bundled(A, np.arange(rows), np.zeros(rows, int), columns)]
     return _packed(way, np.arange(columns), results, rows + columns, 1, dtype)
 
 
@@ -83,7 +90,25 @@ def symbolic(factors: Factors) -> tuple[Products, ...]:
 class _Rows(NamedTuple):
     matrix: sp.csr_array  # the rows in the order they run; its columns are rows of the work array
     target: np.ndarray
-    counts: np.ndarray  # of rows in each product
+    sizes: np.ndarray  # of each bundle, in rows
+    counts: np.ndarray  # of each product's bundles
+
+
+def _bundled(matrix: sp.csr_array, rows: np.ndarray, product: np.ndarray, offset: int) -> _Rows:
+    """Some `rows`, each of a `product`, in bundles of similar length. Row r's target is `offset` + r.
+
+    A long row gets a whole warp, and comes first. Short ones share a warp, with up to DEPTH entries a lane.
+    """
+    lengths = np.diff(matrix.indptr)[rows]
+    sharing = WARP >> np.searchsorted(DEPTH * 2 ** np.arange(5), lengths)
+    kind = product.astype(int) * (WARP + 1) + sharing
+    order = np.argsort(kind, kind="stable")
+    kind = kind[order]
+    place = np.arange(len(rows)) - np.searchsorted(kind, kind)
+    first = np.flatnonzero(place % sharing[order] == 0)
+    counts = np.bincount(product[order[first]])
+    rows = rows[order]
+    return _Rows(matrix[rows], offset + rows, np.diff(first, append=len(rows)), counts[counts > 0])
 
 
 def _plans(chain: list[stages.Stages], factors: Factors, dtype: np.dtype) -> tuple[Products, ...]:
@@ -109,8 +134,7 @@ def _rows(triangle: stages.Stages, part: int) -> _Rows:
     matrix = sp.csr_array((matrix.data, column, matrix.indptr), (2 * n, (part + 2) * n))
     rows = np.flatnonzero(np.diff(matrix.indptr))
     product = 2 * triangle.stage[rows % n] + rows // n
-    rows, counts = rows[np.argsort(product, kind="stable")], np.bincount(product)
-    return _Rows(matrix[rows], part * n + rows, counts[counts > 0])
+    return _bundled(matrix, rows, product, part * n)
 
 
 def _packed(
@@ -119,11 +143,13 @@ def _packed(
     """A plan with room for so many `rows` and `products`, so that it has the shapes of its transpose."""
     entries = capacity(sum(part.matrix.nnz for part in way))
     bounds = np.cumsum(np.concatenate([[0], *(part.counts for part in way)]))
+    bundle = np.cumsum(np.concatenate([[0], *(part.sizes for part in way)]))
     start = np.cumsum(np.concatenate([[0], *(np.diff(part.matrix.indptr) for part in way)]))
     arrays = (
         gather.astype(np.uint32),
         scatter.astype(np.uint32),
         joined([bounds], capacity(2 + products, 1024), np.uint32),
+        joined([bundle], rows + 1, np.uint32),
         joined([part.target for part in way], rows, np.uint32),
         joined([start], rows + 1, np.uint32),
         joined([part.matrix.indices for part in way], entries, np.uint32),

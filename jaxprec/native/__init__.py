@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from jaxprec.errors import BackendError
 from jaxprec.typing import Numbers
 
-FORMAT = 5  # as in format.h
+FORMAT = 6  # as in format.h
 HANDLERS = {
     "cpu": ("jaxprec_sweeps", "jaxprec_multiply", "jaxprec_spsolve", "jaxprec_require"),
     "cuda": ("jaxprec_products",),
@@ -85,18 +85,23 @@ def routine(name: str, *arguments: int | Numbers) -> int:
 
 
 def call(
-    handler: str, home: str, *operands: jax.Array, rows: int = 0, work: int = 0, **attributes: bool | str
+    handler: str,
+    home: str,
+    *operands: jax.Array,
+    rows: int = 0,
+    work: tuple[int, ...] = (),
+    **attributes: bool | str,
 ) -> jax.Array:
-    """A kernel's result, shaped like its last operand, (n, k), or with `rows` rows. It has `work` as scratch.
+    """A kernel's result, shaped like its last operand, (n, k), or with `rows` rows.
 
-    The kernel exists on one platform, its `home`: "cpu" or "gpu". A program that is compiled for another
-    sends the operands there through a callback.
+    `work` is the shape of its scratch array, if it has one. The kernel exists on one platform, its `home`:
+    "cpu" or "gpu". A program that is compiled for another sends the operands there through a callback.
     """
 
     shape = rows or len(operands[-1]), operands[-1].shape[1]
 
     def at_home(*operands: jax.Array) -> jax.Array:
-        shapes = [jax.typeof(operands[-1]).update(shape=(n, shape[1])) for n in (shape[0], work) if n]
+        shapes = [jax.typeof(operands[-1]).update(shape=own) for own in (shape, work) if own]
         return jax.ffi.ffi_call(handler, shapes)(*operands, **attributes)[0]
 
     def sent_home(*operands: jax.Array) -> np.ndarray:

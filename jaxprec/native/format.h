@@ -26,7 +26,7 @@
 
 namespace jaxprec {
 
-constexpr int kFormat = 5;  // the version of these structures and of the routines' arguments
+constexpr int kFormat = 6;  // the version of these structures and of the routines' arguments
 constexpr int kLanes = 4, kCouplings = 6, kShort = 6;
 constexpr int kNarrow = 1 << 16, kBaseUnit = 1 << 11;  // in rows
 

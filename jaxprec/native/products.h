@@ -1,135 +1,167 @@
-// The CUDA backend's whole schedule and indexing. linalg/cuda.py describes the arrays.
+// The CUDA kernel: a list of sparse products in one grid, with a barrier after each. linalg/cuda.py describes
+// the arrays.
 //
-// It is written against a `Grid`, which cuda.cu implements with warps:
-//   Warps()                          how many warps there are
-//   ForWarps(count, f)               f(warp) for every warp below count, in any order
-//   ForLanes(f)                      f(lane) for the 32 lanes of the current warp
-//   Sum(low, high, term, finish)     finish(lane, sum of term(other)), over the lanes `other` that differ
-//                                    from `lane` only in the bits from `low` up to, not including, `high`
-//   Sync()                           waits for every warp, and makes their writes visible
+// A small product waits on memory's latency, and not on its bandwidth. So the barrier is split: between
+// arriving and waiting, a lane reads its first entries of the next product, which no thread changes.
 #pragma once
 
+#include <cooperative_groups.h>
+
 #include <cstdint>
-
-#include "xla/ffi/api/ffi.h"
-
-#ifdef __CUDACC__
-#define JAXPREC_DEVICE __device__ __forceinline__
-#else
-#define JAXPREC_DEVICE inline
-#endif
+#include <utility>
 
 namespace jaxprec {
 
+#ifndef JAXPREC_BLOCK
+#define JAXPREC_BLOCK 512
+#endif
+#ifndef JAXPREC_DEPTH
+#define JAXPREC_DEPTH 4
+#endif
+#ifndef JAXPREC_TEAM
+#define JAXPREC_TEAM 4
+#endif
+#ifndef JAXPREC_RESIDENT
+#define JAXPREC_RESIDENT 1
+#endif
+constexpr uint32_t kBlock = JAXPREC_BLOCK;  // threads
 constexpr uint32_t kWarp = 32;
+constexpr uint32_t kDepth = JAXPREC_DEPTH;  // the entries that a lane has in flight
 
 template <class T>
 struct Job {
-  const uint32_t *gather, *scatter, *bounds, *target, *start, *column;
+  const uint32_t *gather, *scatter, *bounds, *bundle, *target, *start, *column;
   const T *value, *b;
   T *x, *work;
-  uint32_t inputs, outputs, k, slots, products, rows, entries;  // the last three are capacities
+  uint32_t inputs, outputs, k, slots;
+  uint32_t pitch;                    // the work array's columns: k, rounded up to whole tiles
+  uint32_t products, rows, entries;  // capacities
 };
 
-JAXPREC_DEVICE uint32_t AtMost(uint32_t a, uint32_t b) { return a < b ? a : b; }
+// Adjacent columns of one row of the work array, which one lane reads at once.
+template <class T, int kWidth>
+struct alignas(kWidth == 1 ? sizeof(T) : 16) Tile {
+  T column[kWidth];
+};
 
-// f(row, column) for every element of a (rows, k) array.
-template <class Grid, class F>
-JAXPREC_DEVICE void ForElements(Grid& grid, uint32_t rows, uint32_t k, F f) {
-  const uint64_t count = uint64_t{rows} * k;
-  grid.ForWarps((count + kWarp - 1) / kWarp, [&](uint64_t warp) {
-    grid.ForLanes([&](uint32_t lane) {
-      const uint64_t i = warp * kWarp + lane;
-      if (i < count) f(i / k, i % k);
-    });
-  });
+__device__ inline uint32_t AtMost(uint32_t a, uint32_t b) { return a < b ? a : b; }
+
+// One lane's part of a row's sum: every `stride`th entry from `next` to `end`, for one tile.
+template <class T, int kWidth>
+class Partial {
+ public:
+  __device__ explicit Partial(const Job<T>& job) : job(job) {}
+
+  // A warp's `task` is a bundle of rows and a tile. The rows share its lanes equally.
+  __device__ void Begin(uint32_t first_bundle, uint32_t task) {
+    const uint32_t tiles = kWidth == 1 ? 1 : job.pitch / kWidth, lane = threadIdx.x % kWarp;
+    const uint32_t* bundle = job.bundle + AtMost(first_bundle + task / tiles, job.rows - 1);
+    const uint32_t first = bundle[0], last = AtMost(bundle[1], job.rows);
+    const uint32_t shift = __clz(AtMost(last - first - 1, kWarp - 1)) - __clz(kWarp - 1);
+    const uint32_t row = first + (lane >> shift);
+    stride = 1 << shift;
+    work = job.work + task % tiles * kWidth;
+    if (row < last) {
+      end = AtMost(job.start[row + 1], job.entries);
+      next = AtMost(job.start[row], end) + lane % stride;
+      if (lane % stride == 0) target = Row(job.target[row]);
+    }
+    Fetch();
+  }
+
+  // Adds the row's sum to its target. Every lane of the warp takes part.
+  __device__ void Add() {
+    Values sum = target ? *target : Values{};
+    while (next < end) {
+      Values x[kDepth];
+#pragma unroll
+      for (uint32_t d = 0; d < kDepth; ++d) x[d] = Has(d) ? *Row(column[d]) : Values{};
+#pragma unroll
+      for (uint32_t d = 0; d < kDepth; ++d)
+        for (int j = 0; j < kWidth; ++j) sum.column[j] += value[d] * x[d].column[j];
+      next += kDepth * stride;
+      Fetch();
+    }
+    for (uint32_t bit = 1; bit < stride; bit *= 2)
+      for (T& part : sum.column) part += __shfl_xor_sync(0xffffffff, part, bit);
+    if (target) *target = sum;
+  }
+
+ private:
+  using Values = Tile<T, kWidth>;
+
+  __device__ bool Has(uint32_t d) const { return next + d * stride < end; }
+
+  __device__ Values* Row(uint32_t slot) const {
+    return reinterpret_cast<Values*>(work +
+                                     uint64_t{AtMost(slot, job.slots - 1)} * (kWidth == 1 ? 1 : job.pitch));
+  }
+
+  __device__ void Fetch() {
+#pragma unroll
+    for (uint32_t d = 0; d < kDepth; ++d) {
+      column[d] = Has(d) ? __ldg(job.column + next + d * stride) : 0;
+      value[d] = Has(d) ? __ldg(job.value + next + d * stride) : 0;
+    }
+  }
+
+  const Job<T>& job;
+  T* work = nullptr;
+  Values* target = nullptr;  // only in the first lane of a row
+  uint32_t next = 0, end = 0, stride = 1, column[kDepth] = {};
+  T value[kDepth] = {};
+};
+
+// f(row, column) for every element of an array with these rows and columns.
+template <class F>
+__device__ void ForElements(uint32_t rows, uint32_t columns, F f) {
+  const uint32_t thread = blockIdx.x * kBlock + threadIdx.x, threads = gridDim.x * kBlock;
+  const uint32_t lanes = AtMost(1u << (31 - __clz(columns)), kWarp);  // side by side in one row
+#pragma unroll 4
+  for (uint64_t i = thread / lanes; i < rows; i += threads / lanes)
+    for (uint32_t j = thread % lanes; j < columns; j += lanes) f(i, j);
 }
 
-// One product. A warp takes `columns` adjacent right-hand sides of `rows` rows, with `split` lanes to each
-// sum.
-template <class T, class Grid>
-JAXPREC_DEVICE void Product(const Job<T>& job, Grid& grid, uint32_t first, uint32_t last) {
-  const uint64_t k = job.k, sums = (last - first) * k;
-  const uint32_t length = (job.start[last] - job.start[first]) / (last - first);
-  uint32_t columns = 1, split = 1;
-  while (columns < k && columns < 8) columns *= 2;
-  // Split the sums while threads would otherwise idle, or while that makes narrow reads of long rows wider.
-  while (columns * split < kWarp && (sums * split < grid.Warps() * kWarp || (k < 8 && 4 * split < length)))
-    split *= 2;
-  while (columns < k && columns * split < kWarp) columns *= 2;
-  const uint32_t rows = kWarp / (columns * split), tiles = (k + columns - 1) / columns;
-
-  grid.ForWarps(uint64_t{(last - first + rows - 1) / rows} * tiles, [&](uint64_t warp) {
-    const uint32_t top = first + warp / tiles * rows, left = warp % tiles * columns;
-    auto term = [&](uint32_t lane) {
-      const uint32_t row = top + lane / (columns * split), j = left + lane % columns;
-      T sum = 0;
-      if (row >= last || j >= k) return sum;
-      const uint32_t end = AtMost(job.start[row + 1], job.entries);
-      for (uint32_t e = AtMost(job.start[row], end) + lane / columns % split; e < end; e += split)
-        sum += job.value[e] * job.work[AtMost(job.column[e], job.slots - 1) * k + j];
-      return sum;
-    };
-    grid.Sum(columns, columns * split, term, [&](uint32_t lane, T sum) {
-      const uint32_t row = top + lane / (columns * split), j = left + lane % columns;
-      if (row < last && j < k && lane / columns % split == 0)
-        job.work[AtMost(job.target[row], job.slots - 1) * k + j] += sum;
-    });
-  });
+// A warp's number. Teams of neighbours, which share what they read, go to different blocks, so that a small
+// product uses every multiprocessor. A block's first warp comes last, as it also watches the barrier.
+__device__ inline uint32_t WarpNumber() {
+  constexpr uint32_t warps = kBlock / kWarp, team = warps < JAXPREC_TEAM ? warps : JAXPREC_TEAM;
+  const uint32_t own = warps - 1 - threadIdx.x / kWarp;
+  return (own / team * gridDim.x + blockIdx.x) * team + own % team;
 }
 
 // Every thread reads the same `bounds`, so all of them reach the same barriers.
-template <class T, class Grid>
-JAXPREC_DEVICE void RunProducts(const Job<T>& job, Grid& grid) {
-  const uint64_t k = job.k;
-  ForElements(grid, job.slots, k, [&](uint64_t i, uint32_t j) {
-    job.work[i * k + j] = i < job.inputs ? job.b[AtMost(job.gather[i], job.inputs - 1) * k + j] : T{0};
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kBlock, JAXPREC_RESIDENT) Products(const __grid_constant__ Job<T> job) {
+  const auto grid = cooperative_groups::this_grid();
+  const uint32_t warp = WarpNumber(), warps = gridDim.x * (kBlock / kWarp), tiles = job.pitch / kWidth;
+  ForElements(job.slots, job.pitch, [&](uint64_t i, uint32_t j) {
+    const bool is_given = i < job.inputs && j < job.k;
+    job.work[i * job.pitch + j] =
+        is_given ? __ldg(job.b + uint64_t{AtMost(__ldg(job.gather + i), job.inputs - 1)} * job.k + j) : 0;
   });
-  grid.Sync();
-  for (uint32_t p = 0; p < job.products; ++p) {
-    const uint32_t first = job.bounds[p], last = job.bounds[p + 1];
-    if (last <= first || last > job.rows) break;
-    Product(job, grid, first, last);
-    grid.Sync();
+
+  uint32_t first = job.bounds[0], last = job.bounds[1];
+  for (uint32_t p = 1; p < job.products && first < last && last <= job.rows; ++p) {
+    auto token = grid.barrier_arrive();
+    const uint32_t after = job.bounds[p + 1], tasks = (last - first) * tiles;
+    Partial<T, kWidth> early(job);
+    if (warp < tasks) early.Begin(first, warp);
+    grid.barrier_wait(std::move(token));
+    if (warp < tasks) early.Add();
+    for (uint32_t task = warp + warps; task < tasks; task += warps) {
+      Partial<T, kWidth> partial(job);
+      partial.Begin(first, task);
+      partial.Add();
+    }
+    first = last;
+    last = after;
   }
-  ForElements(grid, job.outputs, k, [&](uint64_t i, uint32_t j) {
-    job.x[i * k + j] = job.work[AtMost(job.scatter[i], job.slots - 1) * k + j];
+  grid.sync();
+
+  ForElements(job.outputs, job.k, [&](uint64_t i, uint32_t j) {
+    job.x[i * job.k + j] = job.work[uint64_t{AtMost(__ldg(job.scatter + i), job.slots - 1)} * job.pitch + j];
   });
-}
-
-namespace ffi = xla::ffi;
-using Indices = ffi::Buffer<ffi::U32>;
-
-// Checks the FFI call's arguments and calls launch(job), in their precision.
-template <class Launch>
-ffi::Error WithJob(ffi::RemainingArgs arguments, ffi::AnyBuffer x, ffi::AnyBuffer work, Launch launch) {
-  const ffi::Error misfit = ffi::Error::InvalidArgument("jaxprec: the operand does not fit the matrix");
-  if (arguments.size() != 8) return misfit;
-  const uint32_t* index[6];
-  size_t size[6];
-  for (int i = 0; i < 6; ++i) {
-    auto buffer = arguments.get<Indices>(i);
-    if (buffer.has_error()) return buffer.error();
-    index[i] = buffer->typed_data(), size[i] = buffer->element_count();
-  }
-  const ffi::AnyBuffer value = *arguments.get<ffi::AnyBuffer>(6), b = *arguments.get<ffi::AnyBuffer>(7);
-  const ffi::DataType type = value.element_type();
-  for (const ffi::AnyBuffer& array : {b, x, work})
-    if (array.element_type() != type || array.dimensions().size() != 2 || array.element_count() == 0 ||
-        array.dimensions()[1] != b.dimensions()[1] || array.dimensions()[1] >> 31 ||
-        array.dimensions()[0] >> 32)
-      return misfit;
-  if (size[0] != size_t(b.dimensions()[0]) || size[1] != size_t(x.dimensions()[0]) || size[2] == 0 ||
-      size[4] != size[3] + 1 || size[5] != value.element_count() || (type != ffi::F32 && type != ffi::F64))
-    return misfit;
-  auto as = [&](auto zero) {
-    using T = decltype(zero);
-    return launch(Job<T>{index[0], index[1], index[2], index[3], index[4], index[5], value.typed_data<T>(),
-                         b.typed_data<T>(), x.typed_data<T>(), work.typed_data<T>(), uint32_t(size[0]),
-                         uint32_t(size[1]), uint32_t(b.dimensions()[1]), uint32_t(work.dimensions()[0]),
-                         uint32_t(size[2] - 1), uint32_t(size[3]), uint32_t(size[5])});
-  };
-  return type == ffi::F32 ? as(0.0f) : as(0.0);
 }
 
 }  // namespace jaxprec

@@ -28,7 +28,18 @@ def compile_cuda(tmp_path_factory):
         )
         headers = ["-I", folder, "-I", Path(native.__file__).parent, "-isystem", jax.ffi.include_dir()]
         subprocess.run(
-            [*COMPILER, "-std=c++17", "-pthread", *flags, *headers, folder / name, "-o", path], check=True
+            [
+                *COMPILER,
+                "-std=c++17",
+                "-pthread",
+                "-Wno-unknown-pragmas",
+                *flags,
+                *headers,
+                folder / name,
+                "-o",
+                path,
+            ],
+            check=True,
         )
         return path
 

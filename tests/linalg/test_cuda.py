@@ -35,7 +35,17 @@ def test_the_thread_sanitiser_finds_no_race_but_without_the_barrier(
 
     def run(k, has_barrier):
         b = np.random.default_rng(k).standard_normal((81, k), np.float32)
-        arrays = plan.gather, plan.scatter, plan.bounds, plan.target, plan.start, plan.column, plan.value, b
+        arrays = (
+            plan.gather,
+            plan.scatter,
+            plan.bounds,
+            plan.bundle,
+            plan.target,
+            plan.start,
+            plan.column,
+            plan.value,
+            b,
+        )
         for number, array in enumerate(arrays):
             np.asarray(array).tofile(tmp_path / str(number))
         at_fixed_addresses = ["setarch", "-R"]  # which the sanitiser needs

@@ -112,7 +112,9 @@ for dtype in (np.float32, np.float64):
 def test_no_row_of_a_cuda_product_touches_what_another_writes(emulator, laplacian):
     P = jp.ilu(laplacian(30), 1e-3, backend="cuda")
     for plan in (P.forward, P.backward):
-        bounds, target, start, column = map(np.asarray, (plan.bounds, plan.target, plan.start, plan.column))
+        bounds, target, start, column = map(
+            np.asarray, (plan.bundle[plan.bounds], plan.target, plan.start, plan.column)
+        )
         bounds = bounds[: np.argmax(bounds) + 1]
         assert len(bounds) > 8
         for first, last in pairwise(bounds):

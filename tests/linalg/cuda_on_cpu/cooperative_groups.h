@@ -10,6 +10,10 @@ inline bool has_barrier = true;
 namespace cooperative_groups {
 
 struct grid_group {
+  // Waiting does all the work, so what a thread reads between the two calls is not protected.
+  int barrier_arrive() const { return 0; }
+  void barrier_wait(int) const { sync(); }
+
   void sync() const {
     if (emulator::has_barrier) emulator::grid->Wait();
   }

@@ -10,6 +10,7 @@
 
 #define __device__
 #define __global__
+#define __grid_constant__
 #define __launch_bounds__(...)
 
 struct dim3 {
@@ -52,6 +53,13 @@ T __shfl_xor_sync(unsigned, T value, unsigned bits) {
   lanes[threadIdx.x % 32] = value;
   emulator::warp->barrier.Wait();
   return lanes[(threadIdx.x ^ bits) % 32];
+}
+
+inline int __clz(uint32_t bits) { return bits ? __builtin_clz(bits) : 32; }
+
+template <class T>
+T __ldg(const T* place) {
+  return *place;
 }
 
 inline const char* cudaGetErrorString(cudaError_t) { return "too many blocks in a cooperative launch"; }
