@@ -16,6 +16,8 @@ import jaxprec as jp
 from benchmarks.triangular import cusparse, mkl
 from jaxprec import native
 
+QUEUED = 16  # solves on a GPU between two waits, as in a training or Krylov loop
+
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
@@ -47,6 +49,7 @@ class Contender:
     permuted: bool = False
     analysis: float | None = None  # seconds
     as_array: Callable[[Any], np.ndarray] = np.asarray
+    solves: int = 1  # in one run
 
 
 @functools.partial(jax.jit, donate_argnums=2, keep_unused=True)
@@ -67,6 +70,19 @@ def ours(P: jp.Preconditioner, b: jax.Array, threads: int = 0) -> Contender:
         return x
 
     return Contender(run)
+
+
+@jax.jit
+def _solve_often(P: jp.Preconditioner, b: jax.Array) -> jax.Array:
+    def again(_: int, x: jax.Array) -> jax.Array:
+        return P.solve(jax.lax.optimization_barrier((b, x))[0])  # which XLA cannot move out of the loop
+
+    return jax.lax.fori_loop(0, QUEUED, again, b)
+
+
+def ours_in_a_loop(P: jp.Preconditioner, b: jax.Array) -> Contender:
+    solve = _solve_often.lower(P, b).compile()
+    return Contender(lambda: solve(P, b).block_until_ready(), solves=QUEUED)
 
 
 def superlu(problem: Problem, b: np.ndarray) -> Contender:
@@ -114,7 +130,7 @@ def with_mkl(problem: Problem, b: np.ndarray, library: Any, threads: int, order:
     return Contender(run, permuted=True, analysis=analysis)
 
 
-def with_cusparse(problem: Problem, b: np.ndarray, order: str) -> Contender:
+def with_cusparse(problem: Problem, b: np.ndarray, order: str, solves: int = 1) -> Contender:
     b = b[problem.orders[0]]
     b, y, x = (jax.device_put(np.array(b if order == "C" else b.T, order="C")) for _ in range(3))
     (L, U), start = problem.triangles, time.perf_counter()
@@ -126,7 +142,13 @@ def with_cusparse(problem: Problem, b: np.ndarray, order: str) -> Contender:
         fresh = np.asarray(jnp.copy(x))  # JAX does not know that x has changed, and may have it cached
         return fresh if order == "C" else fresh.T
 
-    return Contender(lambda: (down(), up(), cusparse.wait()), True, analysis, as_array)
+    def run() -> None:
+        for _ in range(solves):
+            down()
+            up()
+        cusparse.wait()
+
+    return Contender(run, True, analysis, as_array, solves)
 
 
 def dense_product(P: jp.Preconditioner, b: jax.Array) -> Contender:

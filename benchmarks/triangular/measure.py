@@ -123,7 +123,10 @@ def entrants(
     field = {}
     if "cuda" in built:
         field["cuda"] = (contenders.ours, built["cuda"], on_device)
-        field |= {f"cusparse/{order}": (contenders.with_cusparse, problem, b, order) for order in "CF"[:k]}
+        field["cuda_loop"] = (contenders.ours_in_a_loop, built["cuda"], on_device)
+        for order in "CF"[:k]:
+            field[f"cusparse/{order}"] = (contenders.with_cusparse, problem, b, order)
+            field[f"cusparse_loop/{order}"] = (contenders.with_cusparse, problem, b, order, contenders.QUEUED)
         if n <= 20_000:
             field["dense"] = (contenders.dense_product, built["cuda"], on_device)
     else:
@@ -171,7 +174,7 @@ def fastest(field: dict[str, Contender], check: Checker | None = None) -> dict[s
                 times[name].append(time.perf_counter() - start)
             if check and turn == 0:
                 check(name, contender.as_array(answer), contender.permuted)
-    return {name: min(seconds) for name, seconds in times.items()}
+    return {name: min(seconds) / field[name].solves for name, seconds in times.items()}
 
 
 def timed(make: Callable[[], Any]) -> tuple[Any, dict[str, float | None]]:

@@ -14,12 +14,14 @@ NAMES = {
     "cpu": "cpu",
     "cpu1": "cpu, one thread",
     "cuda": "cuda",
+    "cuda_loop": "cuda, in a loop",
     "xla": "xla",
     "mkl": "MKL",
     "superlu": "SuperLU",
     "scipy": "spsolve_triangular",
     "scipy_as_is": "spsolve_triangular, default arguments",
     "cusparse": "cuSPARSE",
+    "cusparse_loop": "cuSPARSE, queued",
     "dense": "dense product",
 }
 COMPARISONS = [  # ours, the peers of which the faster counts, and the number of right-hand sides
@@ -28,6 +30,7 @@ COMPARISONS = [  # ours, the peers of which the faster counts, and the number of
     ("xla", ("scipy",), 1),
     ("xla", ("scipy",), 16),
     ("xla", ("scipy_as_is",), 1),
+    *(("cuda_loop", ("cusparse_loop",), k) for k in (1, 16, 256)),
     *(("cuda", (peer,), k) for peer in ("cusparse", "dense") for k in (1, 16, 256)),
 ]
 
@@ -105,10 +108,9 @@ def summary(results: Results) -> str:
 
 def details(results: Results) -> str:
     every = list(rows(results))
-    ours = "cuda" if "gpu" in results["machine"] else "cpu"
-    peer = "cusparse" if ours == "cuda" else "mkl"
+    ours, peer = ("cuda_loop", "cusparse") if "gpu" in results["machine"] else ("cpu", "mkl")
     header = ["Case", "Type", "Unknowns", "Entries", "Stored bytes per entry"]
-    header += [f"{name}, ns and peak bytes per entry" for name in ("spilu", ours, "xla")]
+    header += [f"{name}, ns and peak bytes per entry" for name in every[0]["set_up"]]
     header += [f"{NAMES[peer]}'s analysis for one direction, ns per entry"]
     set_up = []
     for row in {(row["case"], row["dtype"]): row for row in reversed(every)}.values():
@@ -132,7 +134,7 @@ def details(results: Results) -> str:
         "## Set-up\n\n"
         + table(header, set_up)
         + "## Solves\n\nMilliseconds for both triangles. GB/s counts the factors as stored, "
-        + f"b and x, once each, over {ours}'s time. "
+        + f"b and x, once each, over the time of {NAMES[ours]}. "
         + "The last column is the largest difference of any contender from SuperLU.\n\n"
         + table(
             ["Case", "Columns", *map(NAMES.__getitem__, names), "GB/s", "Of bandwidth", "Difference"], solves

@@ -16,7 +16,7 @@ from scipy.sparse.linalg import SuperLU, spilu
 from jaxprec import memory
 from jaxprec.errors import InputError, SingularError, TooLargeError
 from jaxprec.linalg import backends, exact, pairs, singular
-from jaxprec.linalg.arrays import capacity, check_pivots, default_platform, joined, on_device, precision
+from jaxprec.linalg.arrays import capacity, check_pivots, joined, on_device, precision
 from jaxprec.linalg.complex_valued import ComplexFactored, complex_type
 from jaxprec.linalg.factored import Factored
 from jaxprec.linalg.factors import Factors, inverse_order, with_data
@@ -35,9 +35,9 @@ DROP_RULES = "basic, prows, column, area, secondary, dynamic and interp"
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Origin:
-    """What an update needs, on the host.
+    """What an update needs.
 
-    It is in arrays of few shapes, so that it survives `device_put` and causes no compilation.
+    It is in device arrays of few shapes, so that passing it to `jit` causes no copy and no compilation.
     """
 
     settings: Numbers  # the bytes of some JSON
@@ -50,8 +50,8 @@ class _Origin:
             json.dumps(settings, default=lambda number: number.item()).ljust(512).encode(), np.uint8
         )
         indices = joined(list(map(np.asarray, pattern.indices)), capacity(sum(map(len, pattern.indices))))
-        self = cls(text, np.concatenate([*pattern.starts, pattern.rows, pattern.columns]), indices)
-        return on_device(self) if default_platform() == "cpu" else self  # there `jit` takes it faster
+        lines = np.concatenate([*pattern.starts, pattern.rows, pattern.columns])
+        return on_device(cls(text, lines, indices))
 
     def __getitem__(self, name: str) -> Any:
         return json.loads(np.asarray(self.settings).tobytes())[name]

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import native
+from jaxprec.linalg import multifrontal
 from jaxprec.linalg.factors import Factors, inverse_order
 from jaxprec.linalg.saddle import HostLU
 from jaxprec.mapping import cores
@@ -60,6 +61,7 @@ class Refactored:
 
     def _truncate(self, A: sp.csr_array) -> bool:
         orders = self.pattern.rows, self.pattern.columns
+        multifrontal.library()  # which tells the kernel how much memory it may take
         return bool(self._call("jaxprec_truncate", *native.compressed(A), *orders, cores()))
 
     def _eliminate(self, A: sp.csr_array) -> None:

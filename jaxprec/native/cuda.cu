@@ -22,12 +22,11 @@ constexpr int kTile = 4;  // the columns in a tile, if there is more than one
 template <class T>
 cudaError_t Launch(Job<T> job, cudaStream_t stream) {
   const auto kernel = job.pitch == 1 ? Products<T, 1> : Products<T, kTile>;
-  int device, processors, resident;
+  int device, processors;
   if (auto e = cudaGetDevice(&device)) return e;
   if (auto e = cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device)) return e;
-  if (auto e = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, kBlock, 0)) return e;
-  const uint64_t useful = 1 + uint64_t{job.outputs} * job.k * 4 / kBlock;  // fewer blocks meet sooner
-  const dim3 blocks(std::min<uint64_t>(useful, processors * std::min(resident, JAXPREC_RESIDENT)));
+  const uint64_t useful = 1 + uint64_t{job.outputs} * job.k * 8 / kBlock;  // fewer blocks meet sooner
+  const dim3 blocks(std::min<uint64_t>(useful, processors));
   void* arguments[] = {&job};
   return cudaLaunchCooperativeKernel(kernel, blocks, dim3(kBlock), arguments, 0, stream);
 }

@@ -44,9 +44,9 @@ bool Inverse::Survey(Crew& crew) {
   const double* value = Values();
   const int32_t *mirror = analysis->mirror.data(), *diagonal = analysis->diagonal.data();
   largest.resize(A.size());
-  std::atomic<bool> is_symmetric{true}, annuls_constants{true}, has_shift{true};
+  std::atomic<bool> is_symmetric{true}, annuls_constants{true}, has_shift{true}, is_dominant{true};
   crew.ShareRange(A.size(), kRows, [&](int32_t first, int32_t last) {
-    bool symmetric = true, annuls = true, shifted = true;
+    bool symmetric = true, annuls = true, shifted = true, dominant = true;
     for (int32_t i = first; i < last; ++i) {
       double most = 0, sum = 0, size = 0, skew = 0;
       for (int32_t e = A.start[i]; e < A.start[i + 1]; ++e) {
@@ -59,11 +59,13 @@ bool Inverse::Survey(Crew& crew) {
       annuls &= std::fabs(sum) <= 2 * eps * size;
       shifted &=
           diagonal[i] >= 0 && sum * value[diagonal[i]] > 0;  // in every row, which rounding seldom does
+      dominant &= diagonal[i] >= 0 && 2 * std::fabs(value[diagonal[i]]) >= size;
       symmetric &= skew <= 16 * eps * size && diagonal[i] >= 0 && std::fabs(value[diagonal[i]]) > eps * most;
     }
     if (!symmetric) is_symmetric = false;
     if (!annuls) annuls_constants = false;
     if (!shifted) has_shift = false;
+    if (!dominant) is_dominant = false;
   });
   for (int32_t i = 0; i < A.size(); ++i)
     if (!std::isfinite(largest[i]))
@@ -71,6 +73,8 @@ bool Inverse::Survey(Crew& crew) {
   for (int32_t i = 0; i < A.size(); ++i)
     if (largest[i] == 0) throw Singular("row " + std::to_string(i) + " is empty");
   if (annuls_constants && !has_shift) throw Singular("its rows all sum to zero");
+  // Rounding leaves some rows of a singular matrix short of diagonal dominance.
+  rounding = is_dominant ? 2 * kEps : std::max(eps, 2 * kEps);
   return is_symmetric;
 }
 
@@ -78,7 +82,7 @@ void Inverse::FactorFrom(Pivoting first, Crew& crew) try {
   const Pattern& A = analysis->pattern;
   const double* value = Values();
   pivoting = first;
-  is_regular = false;
+  distance = 0;
   failure = nullptr;
   if (pivoting == kSymmetric && !factors.Factor(value, largest.data(), true, 0, crew)) pivoting = kLoose;
   if (pivoting != kSymmetric) {
@@ -92,7 +96,7 @@ void Inverse::FactorFrom(Pivoting first, Crew& crew) try {
     if (!factors.Factor(scaled.data(), nullptr, false, pivoting == kLoose ? kLoosest : kStrictest, crew))
       throw Singular("its rows are linearly dependent");
   }
-  if (factors.LeastPivot() < kDoubtful) RequireRegular(crew);
+  if (factors.LeastPivot() < kDoubtful) RequireRegular(2 * kEps, crew);
 } catch (...) {
   failure = std::current_exception();
   throw;
@@ -203,7 +207,7 @@ void Inverse::Solve(const double* b, double* x, size_t count, bool transposed, C
       Substitute(x, 1, transposed, crew);
       errors = Refine(b, x, transposed, crew);
     }
-    if (errors.growth * kDoubtful > 1) RequireRegular(crew);
+    if (errors.growth * std::max(kDoubtful, 100 * rounding) > 1) RequireRegular(rounding, crew);
     if (!(errors.normwise <= kAccepted))
       throw Failure("DivergenceError",
                     "the solution grows to infinity, or its residual stays large. Check the signs and the "
@@ -213,10 +217,10 @@ void Inverse::Solve(const double* b, double* x, size_t count, bool transposed, C
 
 // Inverse iteration finds the vectors z and y that A and Aᵀ shrink most. Changing each entry by the fraction
 // |yᵀAz| / |y|ᵀ|A||z| then makes A singular, however its rows and columns are scaled.
-void Inverse::RequireRegular(Crew& crew) {
+void Inverse::RequireRegular(double least_distance, Crew& crew) {
   // Without pivoting, only a definite matrix has factors that are accurate enough to judge by.
   if (pivoting == kSymmetric && factors.Positive() != 1) FactorFrom(kLoose, crew);
-  if (is_regular) return;
+  if (distance > least_distance) return;
   const size_t n = largest.size();
   std::vector<double> z(n, 1), y(n, 1), product(n), sizes(n);
   std::minstd_rand random;
@@ -238,8 +242,13 @@ void Inverse::RequireRegular(Crew& crew) {
     form += y[i] * product[i];
     size += std::fabs(y[i]) * sizes[i];
   }
-  is_regular = std::fabs(form) > 2 * kEps * size;
-  if (is_regular) return;
+  distance = std::fabs(form) / size;
+  if (distance > least_distance) return;
+  if (distance > 2 * kEps)
+    throw Failure(
+        "SingularError",
+        "the matrix is singular to float32's precision: rounding its entries can change the solution "
+        "entirely. If it is only ill-conditioned, give them in float64.");
   const auto is_free = [](double entry) { return !(std::fabs(entry) < 1e-3); };
   throw Singular(std::to_string(std::count_if(z.begin(), z.end(), is_free)) + " of its " + std::to_string(n) +
                  " unknowns, the first in row " +

@@ -50,14 +50,15 @@ class Inverse {
   void Multiply(const double* x, bool transposed, double* product, double* sizes, Crew& crew) const;
   Errors Residual(const double* b, const double* x, bool transposed, double* residual, Crew& crew) const;
   Errors Refine(const double* b, double* x, bool transposed, Crew& crew) const;
-  void RequireRegular(Crew& crew);
+  void RequireRegular(double least_distance, Crew& crew);
 
   std::vector<double> given, summed;
   double eps = 0;               // of the type that they were given in
+  double rounding = 0;          // the distance below which a huge solution is refused
   std::vector<double> largest;  // of each row's entries. An LU is of the rows over these
   Factors factors;
   Pivoting pivoting = kSymmetric;
-  bool is_regular = false;     // known to be
+  double distance = 0;         // from a singular matrix, relative to each entry; 0 until it is measured
   std::exception_ptr failure;  // of the last factorisation, which left no factors
 };
 

@@ -13,20 +13,11 @@
 namespace jaxprec {
 
 #ifndef JAXPREC_BLOCK
-#define JAXPREC_BLOCK 512
+#define JAXPREC_BLOCK 1024
 #endif
-#ifndef JAXPREC_DEPTH
-#define JAXPREC_DEPTH 4
-#endif
-#ifndef JAXPREC_TEAM
-#define JAXPREC_TEAM 4
-#endif
-#ifndef JAXPREC_RESIDENT
-#define JAXPREC_RESIDENT 1
-#endif
-constexpr uint32_t kBlock = JAXPREC_BLOCK;  // threads
+constexpr uint32_t kBlock = JAXPREC_BLOCK;  // threads. One block on each multiprocessor meets soonest.
 constexpr uint32_t kWarp = 32;
-constexpr uint32_t kDepth = JAXPREC_DEPTH;  // the entries that a lane has in flight
+constexpr uint32_t kDepth = 4;  // the entries that a lane has in flight
 
 template <class T>
 struct Job {
@@ -125,14 +116,14 @@ __device__ void ForElements(uint32_t rows, uint32_t columns, F f) {
 // A warp's number. Teams of neighbours, which share what they read, go to different blocks, so that a small
 // product uses every multiprocessor. A block's first warp comes last, as it also watches the barrier.
 __device__ inline uint32_t WarpNumber() {
-  constexpr uint32_t warps = kBlock / kWarp, team = warps < JAXPREC_TEAM ? warps : JAXPREC_TEAM;
+  constexpr uint32_t warps = kBlock / kWarp, team = warps < 4 ? warps : 4;
   const uint32_t own = warps - 1 - threadIdx.x / kWarp;
   return (own / team * gridDim.x + blockIdx.x) * team + own % team;
 }
 
 // Every thread reads the same `bounds`, so all of them reach the same barriers.
 template <class T, int kWidth>
-__global__ void __launch_bounds__(kBlock, JAXPREC_RESIDENT) Products(const __grid_constant__ Job<T> job) {
+__global__ void __launch_bounds__(kBlock, 1) Products(const __grid_constant__ Job<T> job) {
   const auto grid = cooperative_groups::this_grid();
   const uint32_t warp = WarpNumber(), warps = gridDim.x * (kBlock / kWarp), tiles = job.pitch / kWidth;
   ForElements(job.slots, job.pitch, [&](uint64_t i, uint32_t j) {

@@ -95,6 +95,7 @@ def test_a_bar_in_series_has_its_closed_form_over_nine_decades():
 
 
 @pytest.mark.parametrize("stated", [steady, nonlinear, marched, shape])
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="spsolve runs on the CPU")
 def test_a_gradient_holds_no_callback(stated):
     system = stated()
     solve = jp.differentiable(system, TIMES if system.is_time_dependent else None)

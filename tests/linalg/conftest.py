@@ -63,7 +63,7 @@ def emulator(emulator_library, monkeypatch):
     monkeypatch.setattr(cuda, "PLATFORM", "cpu")
     with jax.default_device("cpu"):
         yield emulator_library
-    emulator_library.set_device(1, 1)
+    emulator_library.set_processors(1)
 
 
 @pytest.fixture

@@ -22,15 +22,18 @@ from jaxprec.neural import train
 def test_the_kernel_on_any_grid(k, emulator, laplacian, assert_close):
     factors = spilu(laplacian(9), 1e-4)
     P, b = jp.ilu(factors, backend="cuda"), np.random.default_rng(k).standard_normal((81, k))
-    for processors, resident in (1, 1), (3, 1), (4, 5):
-        emulator.set_device(processors, resident)
+    for processors in 1, 3, 8:
+        emulator.set_processors(processors)
         assert_close(P.solve(b), factors.solve(b))
 
 
 def test_the_thread_sanitiser_finds_no_race_but_without_the_barrier(
     emulator, compile_cuda, laplacian, tmp_path, assert_close
 ):
-    program, factors = compile_cuda("program.cc", "-fsanitize=thread"), spilu(laplacian(9), 1e-4)
+    program, factors = (
+        compile_cuda("program.cc", "-fsanitize=thread", "-DJAXPREC_BLOCK=256"),
+        spilu(laplacian(9), 1e-4),
+    )
     plan = jp.ilu(factors, backend="cuda").forward
 
     def run(k, has_barrier):
@@ -53,7 +56,7 @@ def test_the_thread_sanitiser_finds_no_race_but_without_the_barrier(
         environment = os.environ | {"TSAN_OPTIONS": "halt_on_error=1"}
         return b, subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
-    for k in 1, 13:  # one block of 512 threads, and two
+    for k in 1, 13:
         b, done = run(k, True)
         assert done.returncode == 0, done.stderr
         assert_close(np.fromfile(tmp_path / "x", np.float32).reshape(81, k), factors.solve(b))

@@ -147,6 +147,24 @@ def test_in_single_precision_a_small_shift_is_told_from_rounding():
         jp.spsolve((D.T @ k @ D).astype(np.float32), b)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_matrix_that_only_rounding_to_float32_makes_regular_is_refused(seed):
+    rng = np.random.default_rng(seed)
+    for n in 3, 30, 300:
+        B = sp.eye_array(n - 1, n) - sp.eye_array(n - 1, n, k=1) @ sp.diags_array(rng.uniform(0.9, 1.1, n))
+        C = sp.diags_array(rng.uniform(1, 2, n - 1)) @ B @ sp.diags_array(rng.uniform(1, 2, n))
+        for A in B.T @ B, B.T @ C:
+            with pytest.raises(jp.SingularError):
+                jp.spsolve(A.astype(np.float32), np.ones(n, np.float32))
+
+
+def test_a_dominant_matrix_is_solved_beyond_float32s_precision(laplacian):
+    n = 20_000
+    x = np.arange(1, n + 1) / (n + 1)
+    A = (laplacian(n, 1) * (n + 1) ** 2).astype(np.float32)
+    np.testing.assert_allclose(jp.spsolve(A, np.full(n, 2, np.float32)), x * (1 - x), rtol=1e-6)
+
+
 def test_an_order_for_a_weak_diagonal_does_not_outlast_it(laplacian):
     A = sp.csr_array(laplacian(26))
     A.eliminate_zeros()

@@ -72,6 +72,7 @@ def soap(
         update, mean, square = (jnp.where(count > 0, x, 0) for x in (update, mean, square))
         return update, Moments(mean, square, (rows, columns), old.bases)
 
+    @jax.default_matmul_precision("highest")  # `step` allows for less round-off than a GPU's TF32 leaves
     def update(
         updates: optax.Updates, state: SoapState, params: optax.Params | None = None
     ) -> tuple[optax.Updates, SoapState]:

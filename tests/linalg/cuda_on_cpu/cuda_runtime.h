@@ -38,7 +38,7 @@ struct Warp {
   double lanes[2][32];  // in turns, so that one barrier serves a shuffle
 };
 
-inline int processors = 1, resident = 1;  // the device's multiprocessors, and the blocks that fit on each
+inline int processors = 1;  // the device's multiprocessors, which hold a block each
 inline thread_local Barrier* grid;
 inline thread_local Warp* warp;
 inline thread_local int turn;
@@ -74,16 +74,10 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
   return cudaSuccess;
 }
 
-template <class Kernel>
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, int, size_t) {
-  *blocks = emulator::resident;
-  return cudaSuccess;
-}
-
 template <class Argument>
 cudaError_t cudaLaunchCooperativeKernel(void (*kernel)(Argument), dim3 blocks, dim3 threads, void** arguments,
                                         size_t, cudaStream_t) {
-  if (int(blocks.x) > emulator::processors * emulator::resident) return cudaErrorCooperativeLaunchTooLarge;
+  if (int(blocks.x) > emulator::processors) return cudaErrorCooperativeLaunchTooLarge;
   const unsigned count = blocks.x * threads.x;
   emulator::Barrier grid(count);
   std::deque<emulator::Warp> warps(count / 32);

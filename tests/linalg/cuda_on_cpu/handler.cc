@@ -3,10 +3,7 @@
 
 namespace jaxprec {
 
-extern "C" void set_device(int processors, int resident) {
-  emulator::processors = processors;
-  emulator::resident = resident;
-}
+extern "C" void set_processors(int count) { emulator::processors = count; }
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     emulated_products,
