@@ -1,6 +1,6 @@
 """Code that runs in two ways: traced as a whole, or from the host, through kernels of a fixed length.
 
-A kernel's program then depends on no mesh, and is compiled once.
+A kernel's program then depends on no mesh, and is compiled once. It runs on the CPU, even beside a GPU.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-from jaxprec.mapping import pointwise
+from jaxprec.mapping import cpu_scope, pointwise
 from jaxprec.typing import Numbers, PyTree
 
 P = ParamSpec("P")
@@ -65,7 +65,7 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
         if is_tracing():
             return function(*arguments, **named)
         leaves, structure = jax.tree.flatten((arguments, named))
-        with jax.default_matmul_precision("highest"):  # as in a solve, or that would compile it again
+        with jax.default_matmul_precision("highest"), cpu_scope():  # as in a solve: no second program
             return compiled(structure)(leaves)
 
     return call

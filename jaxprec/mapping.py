@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial, reduce
 from itertools import chain, cycle
 from operator import add, itemgetter, mul
@@ -30,9 +31,26 @@ AT_ONCE = 4  # the chunks below which cutting does not pay
 LAPACK_BATCH = 64
 
 
+def default_platform() -> str:
+    """Where JAX puts new arrays: "cpu", "gpu" or "tpu"."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return getattr(chosen, "platform", chosen) or jax.default_backend()
+
+
+def cpu_scope() -> AbstractContextManager[object]:
+    """A scope in which the CPU is JAX's default device, unless JAX_PLATFORMS leaves it out.
+
+    It is for work that goes back and forth to NumPy, which an accelerator's compiler and copies only slow.
+    """
+    if default_platform() != "cpu":
+        with suppress(RuntimeError):
+            return jax.default_device(jax.local_devices(backend="cpu")[0])
+    return nullcontext()
+
+
 def over_points(function: Function, points: Numbers, devices: Devices = ()) -> jax.Array:
     """`vmap(function)(points)`. Its gradient evaluates each chunk again, and so keeps one in memory."""
-    size = CHUNK * (1 if jax.default_backend() == "cpu" else 64)
+    size = CHUNK * (1 if default_platform() == "cpu" else 64)
 
     def chunked(x: jax.Array) -> jax.Array:
         if len(x) <= AT_ONCE * size:
@@ -46,7 +64,7 @@ def over_points(function: Function, points: Numbers, devices: Devices = ()) -> j
 
 def pointwise(function: Callable[..., T], *rows: Any) -> T:
     """`vmap(function)(*rows)` for a user's function, which may call LAPACK."""
-    if jax.default_backend() == "cpu" and calls_lapack(function, *jax.tree.map(_first, rows)):
+    if default_platform() == "cpu" and calls_lapack(function, *jax.tree.map(_first, rows)):
         return jax.lax.map(lambda row: function(*row), rows, batch_size=LAPACK_BATCH)
     return jax.vmap(function)(*rows)
 
@@ -57,7 +75,7 @@ def side_by_side(function: Callable[..., T], jobs: Sequence[Callable[[], Any]], 
     An accelerator takes its share of the jobs as one batch, under `vmap`. A CPU takes them one by one on
     each core, where they stay in its cache, and cannot block each other in LAPACK.
     """
-    places = devices or jax.local_devices()[:1]
+    places = devices or jax.local_devices(backend=default_platform())[:1]
     if any(device.process_index != jax.process_index() for device in places):
         raise InputError(
             "LocalMLPs share out their boxes among one process's devices. Give jax.local_devices()."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -20,6 +21,7 @@ from jaxprec.core import Clock, Context, Methods, ObjectiveBuilder, Problem
 from jaxprec.core.factors import Factors
 from jaxprec.errors import DivergenceError, InputError
 from jaxprec.functions import Interpolated
+from jaxprec.mapping import cpu_scope
 from jaxprec.methods.plan import Plan, planned
 from jaxprec.parametric.expansion import Expansion
 from jaxprec.progress import shown
@@ -164,7 +166,8 @@ def solve(
     with shown("training", progress, total=_length(method), unit=" steps") as bar:
         clock.on_phase = lambda name: bar.set_description_str(name or "training", refresh=False)
         monitor = Monitor(problem, plan, bar, callback, jax.config.values["jax_enable_x64"], callback_every)
-        with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        place = cpu_scope() if plan.prefers_cpu else nullcontext()
+        with jax.enable_x64(True), jax.default_matmul_precision("highest"), place:
             if plan.chooser:
                 problem = _on_chosen(problem, plan.chooser, monitor)
             iterate = drive(plan, problem, monitor, checkpoints)
@@ -226,7 +229,7 @@ def _for_networks(problem: Problem, plan: Plan, dtype: DTypeLike | None) -> Prob
 
 def _on_chosen(problem: Problem, chooser: Refine, monitor: Monitor) -> Problem:
     """The problem on a discretisation that is fine enough. Its classical solution only judges the network."""
-    with problem.clock.phase("refining"):
+    with problem.clock.phase("refining"), cpu_scope():
         system, reference = chooser.chosen(
             restated(replace(problem, context=replace(problem.context, clock=Clock({}))), problem.system)
         )

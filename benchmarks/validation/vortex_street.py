@@ -1,7 +1,6 @@
 """Schäfer and Turek's case 2D-2: the same channel at Reynolds number 100, where the cylinder sheds vortices.
 
-It turns for a moment at the start, so that it sheds soon. The forces are those of the last period. The
-abrupt start is too much for one Newton step, which draws a warning and is soon forgotten.
+It turns for a moment at the start, so that it sheds soon. The forces are those of the last period.
 """
 
 from pathlib import Path
@@ -43,7 +42,8 @@ def run():
         (channel, np.linspace(3.6, 3.61, 4), "bdf2"),  # which damps what the change of degree has left
         (channel, np.linspace(3.61, 4.81, 241), "crank-nicolson"),
     ]:
-        sol = jp.solve(flow, jp.March(times, jp.Newton(1, jp.Direct()), scheme=scheme), start=sol)
+        inner = jp.Newton(1, jp.Direct()) if sol else jp.Direct()  # the abrupt start needs more Newton steps
+        sol = jp.solve(flow, jp.March(times, inner, scheme=scheme), start=sol)
     drag, lift = -2 * channel.reaction(sol, "cylinder")[:, :2].T / (MEAN**2 * DIAMETER)
     start, _, end = CubicSpline(times, lift).roots(extrapolate=False)[-3:]
     period = np.linspace(start, end, 1000)

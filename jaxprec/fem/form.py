@@ -105,8 +105,8 @@ class Form:
 
     @property
     def calls_lapack(self) -> bool:
-        """Whether it factors matrices on a CPU, and so must take few points at once."""
-        return jax.default_backend() == "cpu" and self.integrand.calls_lapack()
+        """Whether it factors matrices, and so on a CPU must take few points at once."""
+        return self.integrand.calls_lapack()
 
     def is_linear(self) -> bool:
         return self.integrand.is_linear()

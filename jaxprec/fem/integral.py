@@ -22,7 +22,7 @@ from jaxprec.fem.facets import Between
 from jaxprec.fem.form import Form
 from jaxprec.fem.integrand import Integrand, Z
 from jaxprec.kernels import BOUNDARY_POINTS, POINTS, array_module, is_tracing, kernel, scattered
-from jaxprec.mapping import LAPACK_BATCH
+from jaxprec.mapping import LAPACK_BATCH, default_platform
 from jaxprec.mesh import Mesh
 from jaxprec.system import At, ResidualArgs
 from jaxprec.system.data import PointArgs, kinds_of, read_args
@@ -226,7 +226,7 @@ class Integral:
     def _added_in_loop(self, inputs: ResidualArgs, rows: PyTree, most: int, sums: PyTree) -> PyTree:
         """`added` in JAX, in batches of one size. The residual's gradient keeps one of them in memory."""
         count = len(self.cells.side)
-        batches = -(-count // (most * (1 if jax.default_backend() == "cpu" else 64)))
+        batches = -(-count // (most * (1 if default_platform() == "cpu" else 64)))
         size = -(-count // batches)
         terms = self._terms if inputs.derivatives else jax.checkpoint(self._terms, prevent_cse=False)
 

@@ -19,7 +19,7 @@ from jaxprec.errors import InputError, JaxprecError
 from jaxprec.implicit import callback
 from jaxprec.implicit.checks import required
 from jaxprec.linalg import cheapest
-from jaxprec.linalg.multifrontal import Exact
+from jaxprec.linalg.multifrontal import NO_STARTS, Exact
 from jaxprec.linalg.solver import Inverse, LinearSolver
 from jaxprec.linalg.transforms import applied
 from jaxprec.system import System
@@ -50,7 +50,7 @@ class Host:
     ) -> jax.Array:
         """A⁻¹b, (N,), for the matrix that stores these `entries`. A batch of b shares one factorisation."""
         if self._is_native:
-            inverse = Exact(jnp.zeros(0, np.int32), indices, entries, len(b), transposed, self.throw)
+            inverse = Exact(jnp.asarray(NO_STARTS), indices, entries, len(b), transposed, self.throw)
             return applied(inverse, b[:, None])[:, 0]
         answer = jax.eval_shape(_bits, b)
         solve = partial(self._solve, b.dtype, transposed)

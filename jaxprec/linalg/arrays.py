@@ -3,6 +3,8 @@
 import contextlib
 import math
 import mmap
+import weakref
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +14,11 @@ from jax.typing import DTypeLike
 
 from jaxprec import memory
 from jaxprec.errors import InputError
+from jaxprec.mapping import default_platform
 from jaxprec.typing import PyTree
+
+MOST_SPARE = 2**26  # bytes, of each mapping that is kept for reuse
+_spares: deque[tuple[tuple[int, int], mmap.mmap]] = deque(maxlen=4)
 
 
 def precision(dtype: DTypeLike | None = None, is_complex: bool = False) -> np.dtype:
@@ -57,17 +63,40 @@ def capacity(size: int, least: int = 2**15) -> int:
     return max(least, 1 << (int(size) - 1).bit_length())
 
 
-def untouched(length: int, dtype: DTypeLike, written: int = 0) -> np.ndarray:
-    """Zeros that take memory only where they are written, aligned so that JAX adopts them on a CPU.
+def untouched(length: int, dtype: DTypeLike) -> np.ndarray:
+    """Zeros that take memory only where they are written, aligned so that JAX adopts them on a CPU."""
+    return np.frombuffer(_mapping(length * np.dtype(dtype).itemsize, small=2**22), dtype)
 
-    `written` is how many surely will be.
+
+def to_overwrite(length: int, dtype: np.dtype, written: int) -> np.ndarray:
+    """As `untouched`, but the first `written` items may hold anything.
+
+    It takes over the memory of a like array that has been dropped, since fresh pages cost more than writing.
     """
-    pages = mmap.mmap(-1, length * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
-    small = 0 if written * np.dtype(dtype).itemsize > 2**21 else 2**22  # the bytes in small pages
-    if len(pages) > small and hasattr(mmap, "MADV_HUGEPAGE"):
+    size = length * dtype.itemsize, written * dtype.itemsize
+    pages = _spare(size) or _mapping(size[0], small=0 if size[1] > 2**21 else 2**22)
+    array = np.frombuffer(pages, dtype)
+    if size[1] <= MOST_SPARE:
+        weakref.finalize(array, _spares.append, (size, pages))
+    return array
+
+
+def _spare(size: tuple[int, int]) -> mmap.mmap | None:
+    for spare in _spares.copy():
+        if spare[0] == size:
+            with contextlib.suppress(ValueError, IndexError):  # another thread was at the list
+                _spares.remove(spare)
+                return spare[1]
+    return None
+
+
+def _mapping(size: int, small: int) -> mmap.mmap:
+    """Zeroed bytes, of which the first `small` are in small pages."""
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if size > small and hasattr(mmap, "MADV_HUGEPAGE"):
         with contextlib.suppress(OSError):  # a hint: large arrays stream faster from large pages
             pages.madvise(mmap.MADV_HUGEPAGE, small)
-    return np.frombuffer(pages, dtype)
+    return pages
 
 
 def joined(parts: Sequence[np.ndarray], length: int, dtype: DTypeLike | None = None) -> np.ndarray:
@@ -89,12 +118,6 @@ def on_device(tree: PyTree, platform: str | None = None) -> PyTree:
     memory.require_on(device, (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, np.ndarray)))
     with jax.ensure_compile_time_eval():
         return jax.device_put(tree, device if elsewhere else None)
-
-
-def default_platform() -> str:
-    """Where JAX puts new arrays: "cpu", "gpu" or "tpu"."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return getattr(chosen, "platform", chosen) or jax.default_backend()
 
 
 def placed(tree: Any) -> Any:

@@ -13,8 +13,8 @@ import scipy.sparse as sp
 from jaxprec import native
 from jaxprec.errors import BackendError, InputError
 from jaxprec.linalg import cpu, cuda, dense, xla
-from jaxprec.linalg.arrays import default_platform
 from jaxprec.linalg.factors import Factors, Plan
+from jaxprec.mapping import default_platform
 
 BACKENDS = {"cpu": cpu, "cuda": cuda, "xla": xla, "dense": dense}
 

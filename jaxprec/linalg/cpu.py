@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import native
-from jaxprec.linalg.arrays import capacity, joined, on_device, rounded, untouched
+from jaxprec.linalg.arrays import capacity, joined, on_device, rounded, to_overwrite, untouched
 from jaxprec.linalg.factors import Factors, coefficients, inverse_order
 
 TASK, VALUE_BEGIN = 8, 3  # the words of a task, and which of them that is
@@ -90,9 +90,9 @@ def refilled(plans: Sequence[Sweeps], factors: Factors, dtype: np.dtype) -> tupl
     entries = coefficients(factors.triangles, dtype)
 
     def gathered(plan: Sweeps) -> np.ndarray:
-        length = np.asarray(plan.tasks)[:, VALUE_BEGIN].max()
-        value = untouched(len(plan.source), dtype, written=length)
-        native.routine("jaxprec_gather", int(length), dtype.itemsize, entries, plan.source, value)
+        length = int(np.asarray(plan.tasks)[:, VALUE_BEGIN].max())
+        value = to_overwrite(len(plan.source), dtype, length)
+        native.routine("jaxprec_gather", length, dtype.itemsize, entries, plan.source, value)
         return value
 
     with ThreadPoolExecutor() as pool:

@@ -15,6 +15,8 @@ from jaxprec import errors, memory, native
 from jaxprec.linalg import ordering
 from jaxprec.mapping import cores
 
+NO_STARTS = np.zeros(1, np.int32)  # not empty, which in shard_map crashes the compiler of JAX 0.11
+
 
 @functools.cache
 def library() -> ctypes.CDLL:
@@ -62,7 +64,7 @@ class Multifrontal:
 class Exact:
     """The `Plan` of a real matrix's inverse. Each call factors it, unless it has lately been factored."""
 
-    starts: jax.Array  # of the rows, or empty if the `indices` name them
+    starts: jax.Array  # of the rows, or NO_STARTS if the `indices` name them
     indices: jax.Array
     values: jax.Array
     n: int = dataclasses.field(metadata={"static": True})

@@ -14,13 +14,13 @@ import scipy.sparse as sp
 
 from jaxprec.errors import DivergenceError
 from jaxprec.linalg import cheapest, exact, krylov
-from jaxprec.linalg.arrays import default_platform
 from jaxprec.linalg.complete import LU, lu
 from jaxprec.linalg.diagonal import Rescaled
 from jaxprec.linalg.multigrid import AMG, Builder
 from jaxprec.linalg.operators import OnHost
 from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
 from jaxprec.linalg.product import Sparse, sparse
+from jaxprec.mapping import default_platform
 
 Solve = Callable[[np.ndarray], np.ndarray]
 

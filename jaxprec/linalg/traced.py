@@ -14,7 +14,7 @@ from jaxprec import errors, native
 from jaxprec.errors import InputError
 from jaxprec.linalg import multifrontal, pairs
 from jaxprec.linalg.matrices import is_traced
-from jaxprec.linalg.multifrontal import Exact
+from jaxprec.linalg.multifrontal import NO_STARTS, Exact
 from jaxprec.linalg.transforms import coordinate_product, linear, varying_alike
 
 
@@ -48,7 +48,7 @@ def spsolve(A: BCOO | BCSR | sp.sparray, b: ArrayLike, *, throw: bool = True) ->
         raise InputError(f"expected an array of shape ({n},) or ({n}, k), not {b.shape}")
     native.require_cpu_platform("spsolve")
     multifrontal.library()
-    starts = matrix.indptr if isinstance(matrix, BCSR) else np.zeros(0, np.int32)
+    starts = matrix.indptr if isinstance(matrix, BCSR) else NO_STARTS
     with errors.recovered():
         x = _solved(starts, matrix.indices, matrix.data, b, bool(throw))
         return x if is_traced(x) else x.block_until_ready()
@@ -79,7 +79,7 @@ def _solved(starts: jax.Array, indices: jax.Array, values: jax.Array, b: jax.Arr
         return _real_solve(starts, indices, values.astype(jnp.finfo(dtype).dtype), b.astype(dtype), throw)
     where = pairs.coordinates(_coordinates(starts, indices))
     blocks = pairs.blocks(values.astype(dtype))
-    return pairs.joined(_real_solve(starts[:0], where, blocks, pairs.split(b.astype(dtype)), throw))
+    return pairs.joined(_real_solve(starts[:1], where, blocks, pairs.split(b.astype(dtype)), throw))
 
 
 def _real_solve(
@@ -95,7 +95,7 @@ def _real_solve(
 
 def _coordinates(starts: jax.Array, indices: jax.Array) -> jax.Array:
     """Each entry's row and column, (entries, 2). Those past the last row's end are in row n."""
-    if not len(starts):
+    if len(starts) == len(NO_STARTS):
         return indices
     rows = jnp.zeros_like(indices).at[starts[1:]].add(1, mode="drop").cumsum(dtype=indices.dtype)
     return jnp.stack([rows, indices], axis=1)

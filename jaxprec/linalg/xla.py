@@ -14,8 +14,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec.linalg import stages
-from jaxprec.linalg.arrays import capacity, default_platform, on_device, rounded, untouched
+from jaxprec.linalg.arrays import capacity, on_device, rounded, untouched
 from jaxprec.linalg.factors import Factors, with_data
+from jaxprec.mapping import default_platform
 
 WIDTH = 8  # entries in a segment
 PANEL = 64  # bytes of columns. XLA compiles a loop as a whole if a pass touches less than 1 KiB.

@@ -33,6 +33,7 @@ class Plan:
         is_classical: whether no network is trained.
         march: the times and the scheme, if the system depends on time.
         chooser: of the discretisation that a network trains on, if that is not the system's.
+        prefers_cpu: whether the host drives it in such small pieces that an accelerator would only slow it.
     """
 
     given: tuple[Methods | None, Objective]
@@ -41,6 +42,7 @@ class Plan:
     is_classical: bool = False
     march: March | None = None
     chooser: Refine | None = None
+    prefers_cpu: bool = False
 
 
 def planned(problem: Problem, given: Methods | None, objective: Objective, is_single: bool) -> Plan:
@@ -89,7 +91,8 @@ def planned(problem: Problem, given: Methods | None, objective: Objective, is_si
         return Plan((given, objective), method, None, True, march)
     if isinstance(inner, Auto) and is_open and not network and (system.ranges or not family):
         classical = _classical(inner, march, problem)
-        return Plan((given, objective), SparseGrid(classical) if family else classical, None, True, march)
+        method = SparseGrid(classical) if family else classical
+        return Plan((given, objective), method, None, True, march, prefers_cpu=True)
 
     chooser = None
     is_fixed = family or system.inferred or (march and march.remesh) or system.discretisation is None
@@ -111,7 +114,16 @@ def planned(problem: Problem, given: Methods | None, objective: Objective, is_si
     is_direct = isinstance(inner, Direct) and not (system.inferred or (march and march.first))
     if not has_direct(inner):
         _require_continuous(problem)
-    return Plan((given, objective), method, network, is_direct, march, chooser)
+    prefers_cpu = isinstance(inner, Auto) and objective in (None, "nodal") and _is_local(problem.net)
+    return Plan((given, objective), method, network, is_direct, march, chooser, prefers_cpu)
+
+
+def _is_local(net: object) -> bool:
+    if net is None:
+        return False
+    from jaxprec.neural.nets import LocalMLPs  # which imports Flax
+
+    return isinstance(net, LocalMLPs)
 
 
 def _is_collocation(objective: Objective) -> bool:

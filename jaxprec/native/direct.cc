@@ -67,13 +67,13 @@ ffi::Error SolveAs(ffi::ThreadPool pool, Indexing given, const T* values, const 
                                                    : ffi::Error::Success();
 }
 
-// `starts` is empty where `indices` has a row and a column for each entry.
+// `starts` has one item where `indices` has a row and a column for each entry.
 ffi::Error Solve(ffi::ThreadPool pool, ffi::Buffer<ffi::S32> starts, ffi::Buffer<ffi::S32> indices,
                  ffi::AnyBuffer values, ffi::AnyBuffer b, ffi::Result<ffi::AnyBuffer> x, bool transposed,
                  bool throws) {
   const ffi::DataType type = values.element_type();
   const size_t entries = values.element_count(), n = b.dimensions().size() == 2 ? b.dimensions()[0] : 0;
-  const bool has_rows = starts.element_count() == 0;
+  const bool has_rows = starts.element_count() == 1;
   if (n == 0 || (n + 2 * entries) >> 31 || (type != ffi::F32 && type != ffi::F64) ||
       b.element_type() != type || x->size_bytes() != b.size_bytes() ||
       indices.element_count() != entries * (1 + has_rows) || (!has_rows && starts.element_count() != n + 1))

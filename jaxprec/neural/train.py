@@ -13,6 +13,7 @@ from jaxprec.core import Iterate, Method, Objective, Problem, State, Steps, mini
 from jaxprec.core.minimise import check_limits
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
+from jaxprec.mapping import default_platform
 from jaxprec.neural.nets import Model
 from jaxprec.neural.objectives import Nodal
 from jaxprec.neural.objectives.minibatch import Minibatches
@@ -111,7 +112,7 @@ class Train(Method):
 
         def init(objective: Objective) -> PyTree:
             carry = objective.params, first_memory(optimizer, objective.params, schedule)
-            if "step size" not in cache and jax.default_backend() == "cpu":  # a GPU refuses by itself
+            if "step size" not in cache and default_platform() == "cpu":  # a GPU refuses by itself
                 loss, batches = sampled(objective, 0)
                 lowered = take_steps.lower(optimizer, loss, carry, 0, schedule, batches)
                 needs = lowered.compile().memory_analysis()

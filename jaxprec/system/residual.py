@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 import jax
@@ -11,7 +12,8 @@ from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
 
 from jaxprec.errors import InputError
-from jaxprec.kernels import kernel
+from jaxprec.kernels import is_tracing
+from jaxprec.mapping import cpu_scope
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.field import Values
 from jaxprec.typing import Numbers, PyTree
@@ -52,17 +54,13 @@ def with_args(equations: Partial, args: Values, inputs: ResidualArgs) -> tuple[j
 
 
 def jacobian_at(linearise: Partial, inputs: ResidualArgs) -> tuple[Numbers, BCOO]:
-    """A CPU is driven from the host, kernel by kernel. An accelerator takes the whole as one program."""
-    return linearise(inputs) if jax.default_backend() == "cpu" else _as_one_program(linearise, inputs)
+    """From the host, kernel by kernel, unless the caller is being traced."""
+    with nullcontext() if is_tracing() else cpu_scope():
+        return linearise(inputs)
 
 
 def residual_at(linearise: Partial, inputs: ResidualArgs) -> PyTree:
     return jacobian_at(linearise, replace(inputs, derivatives=()))[0]
-
-
-@kernel
-def _as_one_program(linearise: Partial, inputs: ResidualArgs) -> tuple[Numbers, BCOO]:
-    return linearise(inputs)
 
 
 def checked(linearise: Partial, inputs: ResidualArgs, dofs: DofMap) -> tuple[np.ndarray, BCOO]:
