@@ -83,7 +83,7 @@ def as_indices(what: str, indices: ArrayLike, row: tuple[int, ...], limit: int) 
             f"The indices in the mesh's {what} run from {array.min()} to {array.max()}; they must lie "
             f"between 0 and {limit - 1}."
         )
-    return array.astype(np.int64)
+    return array.astype(np.int64, copy=False)
 
 
 def as_mask(marked: ArrayLike, count: int) -> np.ndarray:

@@ -1,9 +1,10 @@
 """Places where cells overlap, or meet without being joined. A solution there is silently wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 
 import numpy as np
+from scipy.ndimage import distance_transform_cdt
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
@@ -16,19 +17,33 @@ COINCIDENT = 1e-5  # the distance, relative to the shortest edge, up to which tw
 CONTACT = 1e-4  # the gap, relative to a cell's height, up to which it touches another
 OVERLAP = 1e-3  # the depth in a cell, in the reference cell, from which a facet is inside it
 PAIRS_PER_CELL = 10  # that are tested, beyond a million: long thin cells are near very many facets
+VOXELS = 128  # along each axis, at most, that tell which cells are near the boundary
 FRAGMENT = "Mesh the bodies as one: in gmsh, put BooleanFragments or Coherence before the physical groups."
+
+Geometry = Callable[[np.ndarray], np.ndarray]
+"""From the numbers of some cells (k,) to their nodes (k, nodes, d)."""
 
 
 def coincident(points: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The pairs (k, 2) of vertices at one place, and for each point the first one at its place, (n,)."""
-    vertices, (i, j) = np.unique(cells), reference_cell(points.shape[1], cells.shape[1]).entities[1].T
-    shortest = np.linalg.norm(points[cells[:, i]] - points[cells[:, j]], axis=-1).min()
-    pairs = vertices[KDTree(points[vertices]).query_pairs(COINCIDENT * shortest, output_type="ndarray")]
+    vertices = np.flatnonzero(np.bincount(cells.ravel()))
+    i, j = reference_cell(points.shape[1], cells.shape[1]).entities[1].T
+
+    def least_square(rows: np.ndarray) -> np.ndarray:
+        corners = points[rows].T
+        return np.square(corners[:, i] - corners[:, j]).sum(axis=0).min(axis=0)
+
+    shortest = np.sqrt(topology.by_chunks(least_square, cells).min())
+    pairs = vertices[
+        KDTree(points[vertices], balanced_tree=False).query_pairs(
+            COINCIDENT * shortest, output_type="ndarray"
+        )
+    ]
     _, place = connected_components(coo_array((np.ones(len(pairs)), tuple(pairs.T)), (len(points),) * 2))
     return pairs, np.unique(place, return_index=True)[1][place]
 
 
-def faults(points: np.ndarray, cells: np.ndarray, geometry: np.ndarray) -> Iterator[tuple[str, str]]:
+def faults(points: np.ndarray, cells: np.ndarray, geometry: Geometry) -> Iterator[tuple[str, str]]:
     """Each kind of fault, "cracks", "overlaps" or "dents", and a message with a place and a remedy."""
     pairs, same = coincident(points, cells)
     if len(pairs):
@@ -40,23 +55,33 @@ def faults(points: np.ndarray, cells: np.ndarray, geometry: np.ndarray) -> Itera
                 "so its cells are not connected there. To join them, pass merge=True."
             ),
         )
-    cell, corners = reference_cell(points.shape[1], cells.shape[1]), points[cells]
-    element = Lagrange(cell, 1 if geometry.shape == corners.shape else 2)
+    cell = reference_cell(points.shape[1], cells.shape[1])
+    element = Lagrange(cell, 1 if geometry(np.arange(1)).shape[1] == cells.shape[1] else 2)
+
+    def is_dented(rows: np.ndarray) -> np.ndarray:
+        return curved.folded(curved.determinants(element, points[rows], cell.vertices))
+
+    def signs_of(rows: np.ndarray) -> np.ndarray:
+        """On which side of each of its facets a cell lies."""
+        turns = topology.orientations(cell, points[rows])[:, None] * cell.windings
+        return (turns * topology.directions(rows[:, cell.facets])).astype(np.int8)
+
     can_dent = element.degree == 1 and not cell.is_simplex
-    if can_dent and (dented := curved.folded(curved.determinants(element, corners, cell.vertices))).any():
+    if can_dent and (dented := topology.by_chunks(is_dented, cells)).any():
         yield (
             "dents",
             (
                 f"{dented.sum()} cells of the mesh are not convex, one near "
-                f"{_place(corners[dented][0].mean(axis=0))}. The solution is less accurate in "
+                f"{_place(points[cells[dented][0]].mean(axis=0))}. The solution is less accurate in "
                 "them: smooth the "
                 "mesh there."
             ),
         )
-    facets = cells[:, cell.facets]
+    signs = topology.by_chunks(signs_of, cells)
+    owners, sides = topology.unpaired(cell, cells, signs)
+    facets = cells[owners[:, None], cell.facets[sides]]
     numbers = topology.number(facets)
-    sides = topology.orientations(cell, corners)[:, None] * cell.windings * topology.directions(facets)
-    if (folded := abs(np.bincount(numbers.ravel(), sides.ravel())) > 1).any():
+    if (folded := abs(np.bincount(numbers, signs[owners, sides])) > 1).any():
         yield (
             "overlaps",
             (
@@ -66,7 +91,8 @@ def faults(points: np.ndarray, cells: np.ndarray, geometry: np.ndarray) -> Itera
             ),
         )
     numbers = topology.number(same[facets]) if len(pairs) else numbers  # a crack has had its message
-    places, depths = _covered(element, geometry, *np.nonzero(np.bincount(numbers.ravel())[numbers] == 1))
+    is_outer = np.bincount(numbers)[numbers] == 1
+    places, depths = _covered(element, geometry, len(cells), owners[is_outer], sides[is_outer])
     if len(places) and depths.max() > OVERLAP:
         yield (
             "overlaps",
@@ -86,27 +112,53 @@ def faults(points: np.ndarray, cells: np.ndarray, geometry: np.ndarray) -> Itera
 
 
 def _covered(
-    element: Lagrange, geometry: np.ndarray, owners: np.ndarray, sides: np.ndarray
+    element: Lagrange, geometry: Geometry, count: int, owners: np.ndarray, sides: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The centres (k, d) of the outer facets that have a cell just outside, and their depths (k,) in it."""
     cell = element.cell
     middles = cell.vertices[cell.facets].mean(axis=1)
     outward = (middles - cell.centre) / cell.heights(cell.centre)[:, None]
     probes, centres = (
-        np.einsum("kn,kni->ki", element.tabulate(xi)[0][sides], geometry[owners])
+        np.einsum("kn,kni->ki", element.tabulate(xi)[0][sides], geometry(owners))
         for xi in (middles + CONTACT * outward, middles)
     )
-    cells, chosen = _candidates(geometry, probes)
-    is_other, inverse = cells != owners[chosen], curved.Inverse(element, geometry)
+    near = _near(geometry, count, probes)
+    nodes = geometry(near)
+    cells, chosen = _candidates(nodes, probes)
+    is_other, inverse = near[cells] != owners[chosen], curved.Inverse(element, nodes)
     cells, chosen = cells[is_other], chosen[is_other]
     inside = inverse(cells, probes[chosen], 0)[1] > -1e-12
     return centres[chosen[inside]], inverse(cells[inside], centres[chosen[inside]], OVERLAP)[1]
 
 
+def _balls(nodes: np.ndarray) -> np.ndarray:
+    """The centre and then the radius (k, d + 1) of a ball around each cell."""
+    x = nodes.T.copy()
+    centres = x.mean(axis=1)
+    return np.c_[centres.T, np.sqrt(np.square(x - centres[:, None]).sum(axis=0).max(axis=0))]
+
+
+def _near(geometry: Geometry, count: int, probes: np.ndarray) -> np.ndarray:
+    """Of `count` cells, those whose ball may hold a probe: it reaches a voxel that does."""
+    low = probes.min(axis=0)
+    width = np.ptp(probes, axis=0).max() / min(VOXELS, count ** (1 / len(low))) or 1.0
+    voxels = ((probes - low) // width).astype(int)
+    is_empty = np.ones(voxels.max(axis=0) + 1, bool)
+    is_empty[tuple(voxels.T)] = False
+    gaps = width * (distance_transform_cdt(is_empty) - 1)  # from any point of a voxel to a probe, at least
+
+    def is_near(cells: np.ndarray) -> np.ndarray:
+        balls = _balls(geometry(cells))
+        own = ((balls[:, :-1] - low) / width).clip(0, np.subtract(gaps.shape, 1)).astype(int)
+        return gaps[tuple(own.T)] <= balls[:, -1]
+
+    return np.flatnonzero(topology.by_chunks(is_near, np.arange(count)))
+
+
 def _candidates(geometry: np.ndarray, probes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of a cell and a probe in the ball around it. Where they are too many, some probes are skipped."""
-    centres = geometry.mean(axis=1)
-    radii = np.linalg.norm(geometry - centres[:, None], axis=2).max(axis=1)
+    balls = _balls(geometry)
+    centres, radii = balls[:, :-1], balls[:, -1]
     counts = KDTree(probes).query_ball_point(centres, radii, return_length=True)
     cells, stride = np.flatnonzero(counts), 1 + counts.sum() // (10**6 + PAIRS_PER_CELL * len(centres))
     tried = np.random.default_rng(0).permutation(len(probes))[::stride]

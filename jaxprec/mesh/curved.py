@@ -18,15 +18,27 @@ def jacobians(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -> np.nda
 
 def determinants(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -> np.ndarray:
     """Those of the `jacobians` in each cell at each of the points `xi` (q, d), (m, q)."""
-    offsets = (geometry - geometry[:, :1]).transpose(2, 1, 0).copy()
+    parts = np.array_split(geometry, 1 + len(geometry) * len(xi) // 2**14)  # that stay in the cache
+    return np.concatenate([determinant(spans(element, part, xi)).T for part in parts])
 
-    def at(gradients: np.ndarray) -> np.ndarray:
-        a, *rest = gradients.T @ offsets  # written out, since LAPACK is slow on many small matrices
-        if len(rest) == 2:
-            return (a * np.cross(rest[0], rest[1], axis=0)).sum(axis=0)
-        return a[0] * rest[0][1] - a[1] * rest[0][0] if rest else a[0]
 
-    return np.stack([at(gradients) for gradients in element.tabulate(xi)[1]], axis=1)
+def spans(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -> np.ndarray:
+    """The `jacobians` with the cells last: (d, d, m) at `xi` (d,), or (d, d, q, m) at points (q, d)."""
+    nodes = geometry.transpose(2, 1, 0).copy()
+    slopes = np.moveaxis(element.tabulate(xi)[1], -1, 0)
+    products = slopes.reshape(-1, slopes.shape[-1]) @ (nodes - nodes[:, :1])
+    return products.reshape(len(nodes), *slopes.shape[:-1], len(geometry))
+
+
+def determinant(matrices: np.ndarray) -> np.ndarray:
+    """Of (d, d, ...). It is written out, since LAPACK is slow on many small matrices."""
+    if len(matrices) == 3:
+        (a, b, c), (d, e, f), (g, h, i) = matrices
+        return a * (e * i - f * h) + b * (f * g - d * i) + c * (d * h - e * g)
+    if len(matrices) == 2:
+        (a, b), (c, d) = matrices
+        return a * d - b * c
+    return matrices[0, 0]
 
 
 def folded(volumes: np.ndarray) -> np.ndarray:

@@ -241,9 +241,11 @@ class Mesh:
         paths = np.array([np.cumsum((0, *order)) for order in permutations(strides)])
         steps = shape.vertices.astype(int) @ strides if cell else paths
         cells = (corners[:, None, None] + steps).reshape(-1, len(shape.vertices))
-        outer = topology.outer_facets(shape, cells)
+        mesh = cls(grid.points, cells)
+        outer = mesh.boundaries[WHOLE_BOUNDARY]
         sides = {name: outer[np.isin(outer, nodes).all(axis=1)] for name, nodes in grid.boundaries.items()}
-        return cls(grid.points, cells, sides).with_faults(())
+        vars(mesh)["boundaries"] |= {name: topology.distinct(facets) for name, facets in sides.items()}
+        return mesh.with_faults(())
 
     def save(self, path: File, *, overwrite: bool = False) -> None:
         """Write a ".vtu" or a gmsh ".msh" file with the parts and the data, which `read` reads back.
@@ -333,7 +335,7 @@ class Mesh:
     @cached_property
     def faults(self) -> tuple[tuple[str, str], ...]:
         """The kind of each place where its cells do not conform, and a message."""
-        return tuple(conformity.faults(self.points, self.cells, self.geometry))
+        return tuple(conformity.faults(self.points, self.cells, self.geometry_of))
 
     def with_faults(self, known: tuple[tuple[str, str], ...]) -> Self:
         """Itself, which then need not be searched for them."""
@@ -369,8 +371,12 @@ class Mesh:
     @cached_property
     def geometry(self) -> np.ndarray:
         """The Lagrange nodes of that map for each cell, (m, nodes, d)."""
-        corners = self.points[self.cells]
-        return corners if self.midpoints is None else np.concatenate([corners, self.midpoints], axis=1)
+        return self.geometry_of(slice(None))
+
+    def geometry_of(self, cells: np.ndarray | slice) -> np.ndarray:
+        """`geometry[cells]`, as a new array and without that of the others."""
+        corners = self.points[self.cells[cells]]
+        return corners if self.midpoints is None else np.concatenate([corners, self.midpoints[cells]], axis=1)
 
     @cached_property
     def cell_edges(self) -> np.ndarray:
@@ -498,18 +504,23 @@ def _allowed(given: Allowed) -> tuple[str, ...]:
 def _check_cells(cell: ReferenceCell, points: np.ndarray, cells: np.ndarray) -> None:
     if unused := np.flatnonzero(np.bincount(cells.ravel(), minlength=len(points)) == 0).tolist():
         raise InputError(f"Point {unused[0]} of the mesh belongs to no cell ({len(unused)} such points).")
-    linear, corners = Lagrange(cell, 1), points[cells]
-    if not cell.is_simplex:
-        is_twisted = curved.folded(curved.determinants(linear, corners, quadrature.on_cell(cell, 3)[0]))
-        if len(bad := np.flatnonzero(is_twisted | (np.diff(np.sort(cells)) == 0).any(axis=1))):
-            raise InputError(
-                f"Cell {bad[0]} is twisted, collapsed or far from convex: its corners are "
-                f"{corners[bad[0]].tolist()}. A {cell.name} lists them in VTK's order, around each face."
-            )
-    spans = curved.jacobians(linear, corners, cell.centre)
-    slack = abs(np.linalg.det(spans)) - 1e-13 * np.linalg.norm(spans, axis=1).prod(axis=1)
-    if len(flat := np.flatnonzero(slack <= 0)):
-        raise InputError(f"Cell {flat[0]} has zero size: its corners are {corners[flat[0]].tolist()}.")
+    linear = Lagrange(cell, 1)
+
+    def is_twisted(rows: np.ndarray) -> np.ndarray:
+        volumes = curved.determinants(linear, points[rows], quadrature.on_cell(cell, 3)[0])
+        return curved.folded(volumes) | (np.diff(np.sort(rows)) == 0).any(axis=1)
+
+    def is_flat(rows: np.ndarray) -> np.ndarray:
+        spans = curved.spans(linear, points[rows], cell.centre)
+        return abs(curved.determinant(spans)) <= 1e-13 * np.sqrt(np.square(spans).sum(axis=0)).prod(axis=0)
+
+    if not cell.is_simplex and len(bad := np.flatnonzero(topology.by_chunks(is_twisted, cells))):
+        raise InputError(
+            f"Cell {bad[0]} is twisted, collapsed or far from convex: its corners are "
+            f"{points[cells[bad[0]]].tolist()}. A {cell.name} lists them in VTK's order, around each face."
+        )
+    if len(flat := np.flatnonzero(topology.by_chunks(is_flat, cells))):
+        raise InputError(f"Cell {flat[0]} has zero size: its corners are {points[cells[flat[0]]].tolist()}.")
 
 
 def _node_set(name: str, rows: ArrayLike, count: int) -> np.ndarray:

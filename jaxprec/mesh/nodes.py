@@ -8,6 +8,8 @@ from jaxprec.mesh import topology
 
 def cell_nodes(cells: np.ndarray, element: Element) -> np.ndarray:
     """The nodes of `cells` (m, v), as (m, nodes): the vertices, then those inside edges, faces and cells."""
+    if np.array_equal(element.nodes, element.cell.vertices) and element.entity_dofs[0].size:
+        return cells
     shares = Lagrange(element.cell, 1).tabulate(element.nodes)[0]  # of the vertices in each node
     nodes, count = np.empty((len(cells), len(element.nodes)), int), 0
     for entities, dofs in zip(element.cell.entities, element.entity_dofs, strict=True):

@@ -1,10 +1,24 @@
 """How cells meet: the numbering of their edges and facets."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from jaxprec.elements import Lagrange, ReferenceCell
 from jaxprec.errors import InputError
 from jaxprec.mesh import curved
+
+CHUNK = 2**14  # cells at once, whose arrays stay in the cache
+
+
+def by_chunks(function: Callable[[np.ndarray], np.ndarray], cells: np.ndarray) -> np.ndarray:
+    """`function(cells)`, which treats each row alone."""
+    first = function(cells[:CHUNK])
+    result = np.empty((len(cells), *first.shape[1:]), first.dtype)
+    result[:CHUNK] = first
+    for k in range(CHUNK, len(cells), CHUNK):
+        result[k : k + CHUNK] = function(cells[k : k + CHUNK])
+    return result
 
 
 def number(vertices: np.ndarray) -> np.ndarray:
@@ -46,12 +60,45 @@ def directions(vertices: np.ndarray) -> np.ndarray:
 
 def outer_facets(cell: ReferenceCell, cells: np.ndarray) -> np.ndarray:
     """The vertices (k, j) of the facets that belong to one of `cells` (m, v) only."""
-    facets = cells[:, cell.facets].reshape(-1, cell.facets.shape[1])
-    sharing = np.bincount(numbers := number(facets))
-    if sharing.max() > 2:
+    owners, sides = unpaired(cell, cells)
+    facets = cells[owners[:, None], cell.facets[sides]]
+    numbers = number(facets)
+    sharing = np.bincount(numbers)
+    if sharing.max(initial=0) > 2:
         raise InputError("A facet of the mesh belongs to more than two cells: some cells overlap or repeat.")
     outer = np.flatnonzero((sharing == 1)[numbers])
     return facets[outer[numbers[outer].argsort()]]
+
+
+def unpaired(
+    cell: ReferenceCell, cells: np.ndarray, signs: np.ndarray | None = None
+) -> tuple[np.ndarray, ...]:
+    """The cells (k,) and sides (k,) of the facets that do not occur twice, with opposite `signs` (m, f).
+
+    A facet is known by the sum of its vertices' random tags, which sorts many times faster than they do. So
+    the result may hold a few others.
+    """
+    tags = np.random.default_rng(0).integers(2**64, size=cells.max(initial=0) + 1, dtype=np.uint64) << 1
+    incidence = np.eye(cells.shape[1], dtype=np.uint64)[cell.facets].sum(axis=1).T
+
+    def keys_of(rows: np.ndarray) -> np.ndarray:
+        return tags[rows] @ incidence
+
+    keys = by_chunks(keys_of, cells).ravel()
+    if signs is not None:
+        keys += signs.ravel() > 0
+    keys.sort()
+    is_opposite = True if signs is None else keys[1:] != keys[:-1]
+    keys >>= 1
+    is_new = np.r_[True, keys[1:] != keys[:-1], True]
+    is_pair = np.r_[False, is_new[:-2] & ~is_new[1:-1] & is_new[2:] & is_opposite, False]  # with the next
+    odd = keys[~(is_pair[1:] | is_pair[:-1])]
+
+    sieve = np.zeros(2 ** (16 * len(odd)).bit_length(), bool)
+    sieve[odd & (len(sieve) - 1)] = True
+    owners, sides = np.nonzero(by_chunks(lambda rows: sieve[keys_of(rows) >> 1 & (len(sieve) - 1)], cells))
+    is_odd = np.isin(tags[cells[owners[:, None], cell.facets[sides]]].sum(axis=1) >> 1, odd)
+    return owners[is_odd], sides[is_odd]
 
 
 def find(cells: np.ndarray, entities: np.ndarray, wanted: np.ndarray) -> np.ndarray:

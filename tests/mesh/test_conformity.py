@@ -1,12 +1,13 @@
 """Bodies that overlap or are not joined draw a warning, and sound meshes none."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
 
 from jaxprec.errors import InputError
-from jaxprec.mesh import Mesh
+from jaxprec.mesh import Mesh, topology
 
 pytestmark = pytest.mark.filterwarnings("error")
 dims = pytest.mark.parametrize("dim", [1, 2, 3])
@@ -69,3 +70,17 @@ def test_a_clearance_that_the_chords_of_curved_cells_cross_is_no_fault(save):
     with pytest.raises(InputError, match="overlap"):
         Mesh.read(save(geo))
     assert Mesh.read(save(geo, ElementOrder=2)).degree == 2
+
+
+@pytest.mark.parametrize("box", [(1, 9, None), (2, 13, None), (2, 13, "quad"), (3, 5, None), (3, 5, "hex")])
+def test_the_outer_facets_are_those_that_occur_once(box, monkeypatch):
+    monkeypatch.setattr(topology, "CHUNK", 7)
+    mesh, rng = Mesh.box([0] * box[0], 1, box[1], cell=box[2]), np.random.default_rng(0)
+    cell = mesh.reference_cell
+    for share in 1, 0.9, 0.3:
+        cells = mesh.cells[rng.random(len(mesh.cells)) < share]
+        counts = Counter(frozenset(facet) for row in cells[:, cell.facets] for facet in row)
+        outer = list(map(frozenset, topology.outer_facets(cell, cells)))
+        assert len(outer) == len(set(outer)) and set(outer) == {
+            facet for facet, n in counts.items() if n == 1
+        }

@@ -41,7 +41,7 @@ def shipped(name):
 )
 def test_the_shipped_meshes_fill_their_domains(volume, case, suffix, exact):
     mesh = shipped(case + suffix)
-    assert not list(conformity.faults(mesh.points, mesh.cells, mesh.geometry))
+    assert not list(conformity.faults(mesh.points, mesh.cells, mesh.geometry_of))
     assert mesh.degree == (2 if suffix else 1)
     assert volume(mesh) == pytest.approx(exact, rel=5e-3)
     outer, holes = (mesh.points[mesh.boundaries[name]] for name in ("outer", "holes"))
