@@ -23,6 +23,7 @@ from .linalg import Preconditioner as Preconditioner
 from .linalg import amg as amg
 from .linalg import ilu as ilu
 from .linalg import jacobi as jacobi
+from .linalg import schwarz as schwarz
 from .linalg import spsolve as spsolve
 from .linalg import triangular as triangular
 from .mesh import Grid as Grid

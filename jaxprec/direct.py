@@ -14,6 +14,7 @@ from jaxprec.equations import Equations, ForwardSubstitution, Jacobians, Solver
 from jaxprec.errors import DivergenceError
 from jaxprec.functions import Interpolated
 from jaxprec.linalg import Preconditioner, Preconditioning
+from jaxprec.linalg.partition import splits
 from jaxprec.linalg.solver import Cycle
 from jaxprec.nonlinear.chord import Root, chord
 from jaxprec.nonlinear.continuation import continued, converged
@@ -63,6 +64,8 @@ class Direct(Method):
         if not self.drop_tol:
             return factors.exact
         build = partial(linalg.as_factory(linalg.ilu, factors.lineage).build, drop_tol=self.drop_tol)
+        if splits(problem.system.size, factors.devices):
+            build = partial(factors.schwarz, drop_tol=self.drop_tol)
         return _iterating(problem, lambda row: factors.cached(self, row, build))
 
     def _nonlinear(self, problem: Problem, iterate: Iterate, state: State) -> Steps:

@@ -37,6 +37,22 @@ def default_platform() -> str:
     return getattr(chosen, "platform", chosen) or jax.default_backend()
 
 
+def checked_devices(devices: object) -> Devices:
+    """They must be of this process alone, or else of all."""
+    if not (
+        isinstance(devices, Sequence)
+        and all(isinstance(d, jax.Device) for d in devices)
+        and len(set(devices)) == len(devices)
+    ):
+        raise InputError(
+            f"devices must be a list of distinct JAX devices, such as jax.devices(), not {devices!r}."
+        )
+    ranks = {d.process_index for d in devices}
+    if not (ranks <= {jax.process_index()} or len(ranks) == jax.process_count()):
+        raise InputError("devices must be of this process alone, or of all the processes.")
+    return tuple(devices)
+
+
 def cpu_scope() -> AbstractContextManager[object]:
     """A scope in which the CPU is JAX's default device, unless JAX_PLATFORMS leaves it out.
 
@@ -75,11 +91,8 @@ def side_by_side(function: Callable[..., T], jobs: Sequence[Callable[[], Any]], 
     An accelerator takes its share of the jobs as one batch, under `vmap`. A CPU takes them one by one on
     each core, where they stay in its cache, and cannot block each other in LAPACK.
     """
-    places = devices or jax.local_devices(backend=default_platform())[:1]
-    if any(device.process_index != jax.process_index() for device in places):
-        raise InputError(
-            "LocalMLPs share out their boxes among one process's devices. Give jax.local_devices()."
-        )
+    places = [own for own in devices if own.process_index == jax.process_index()]
+    places = places or jax.local_devices(backend=default_platform())[:1]
     if not jobs:
         return []
     is_cpu = places[0].platform == "cpu"

@@ -15,13 +15,13 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxprec.adapt.degrees import restated
+from jaxprec.adapt.degrees import restated, split
 from jaxprec.adapt.refine import Refine
 from jaxprec.core import Clock, Context, Methods, ObjectiveBuilder, Problem
 from jaxprec.core.factors import Factors
 from jaxprec.errors import DivergenceError, InputError
 from jaxprec.functions import Interpolated
-from jaxprec.mapping import cpu_scope
+from jaxprec.mapping import checked_devices, cpu_scope
 from jaxprec.methods.plan import Plan, planned
 from jaxprec.parametric.expansion import Expansion
 from jaxprec.progress import shown
@@ -102,8 +102,8 @@ def solve(
         checkpoint: a folder in which to keep the state of training. The same call resumes from it, and ends
             as an unbroken run would.
         checkpoint_seconds: the time between two checkpoints.
-        devices: JAX devices, such as `jax.devices()`, over which to spread the points and time steps.
-            A solve with no network runs on the host.
+        devices: JAX devices, such as `jax.devices()`, among which to split the matrix and the preconditioner,
+            the boxes of `LocalMLPs`, and another network's points. They may be those of several processes.
         throw: whether a run that fails raises `DivergenceError`. Otherwise it warns, and returns what it has.
 
     Returns:
@@ -132,14 +132,7 @@ def solve(
         )
     if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64):
         raise InputError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
-    if devices is not None and not (
-        isinstance(devices, Sequence)
-        and all(isinstance(d, jax.Device) for d in devices)
-        and len(set(devices)) == len(devices)
-    ):
-        raise InputError(
-            f"devices must be a list of distinct JAX devices, such as jax.devices(), not {devices!r}."
-        )
+    chosen = checked_devices(() if devices is None else devices)
     if system.geometry and (free := system.geometry.reads(system.inferred)):
         raise InputError(
             f"geometry= reads {free[0]!r}, but an inversion stays on one mesh. Give it a Range and "
@@ -157,9 +150,11 @@ def solve(
     checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_seconds)
     clock = Clock({"assembly": system.seconds})
     precision = np.float32 if dtype is None else dtype
-    context = Context(clock, seed, precision, tuple(devices or ()), checkpoints.defaults, callback_every)
+    context = Context(clock, seed, precision, chosen, checkpoints.defaults, callback_every)
     problem = Problem(system, context, Factors(clock, system.dofs), net=net, ansatz=ansatz)
     plan = planned(problem, method, objective, is_single=dtype is not None and np.dtype(dtype) == np.float32)
+    if not (system.ranges or system.inferred):
+        problem = split(problem, system, chosen)
     if not plan.is_classical or net is not None or ansatz is not None:
         with clock.phase(None):
             problem = _for_networks(problem, plan, dtype)
@@ -187,7 +182,7 @@ def solve(
         *monitor.judge.warnings,
     ]
     if isinstance(solution.function, Interpolated | Expansion):
-        unused = {"net": net, "ansatz": ansatz, "devices": devices}
+        unused = {"net": net, "ansatz": ansatz, "devices": None if problem.factors.devices else devices}
         name = "Direct()" if solution.report.degrees is None else "Auto"
         messages += [ON_HOST.format(name, key) for key, value in unused.items() if value is not None]
     for message in filter(None, dict.fromkeys(messages)):
@@ -234,7 +229,7 @@ def _on_chosen(problem: Problem, chooser: Refine, monitor: Monitor) -> Problem:
             restated(replace(problem, context=replace(problem.context, clock=Clock({}))), problem.system)
         )
     monitor.judge.use(reference, 2 * chooser.target)
-    return replace(problem, system=system, factors=Factors(problem.clock, system.dofs))
+    return split(problem, system, problem.factors.devices)
 
 
 def _length(given: object) -> int | None:

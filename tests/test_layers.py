@@ -8,8 +8,8 @@ import jaxprec
 
 ROOT = Path(jaxprec.__file__).parent
 LAYERS = [
-    "errors powers shared_settings typing",
-    "memory progress tracing",
+    "errors lazy powers shared_settings typing",
+    "memory processes progress tracing",
     "files frozen mapping native elements",
     "kernels",
     "linalg mesh",

@@ -16,6 +16,7 @@ from jaxprec.adapt.rounds import Outcome, Rounds, Settings
 from jaxprec.core import Iterate, Problem, State, Stop
 from jaxprec.equations.stages import Semidiscrete
 from jaxprec.errors import JaxprecError
+from jaxprec.linalg.partition import whole
 from jaxprec.linalg.saddle import zero_diagonal
 from jaxprec.linalg.solver import Inverse, LinearSolver
 from jaxprec.typing import PyTree
@@ -250,7 +251,7 @@ class ByCells(Rounds):
             return False
         assert upper.system.discretisation is not None
         is_free = upper.system.discretisation.constraints.row_of == np.arange(upper.system.size)
-        A = _inverse(upper).matrix[is_free][:, is_free]
+        A = whole(_inverse(upper).matrix)[is_free][:, is_free]
         return bool(abs(A - A.T).max() > 0.1 * abs(A).max())
 
     def _with_boundary_layers(self, layout: Layout) -> Generator[Iterate, None, Layout | None]:
@@ -291,5 +292,5 @@ def _inverse(solved: Solved) -> Inverse:
     system, time = solved.system, float(solved.times.mean())
     states = np.r_[solved.snapshots.mean(axis=0, keepdims=True), np.zeros((2, system.size))]
     tangent = Semidiscrete(system, time).tangent(states, time)
-    matrix = tangent.shifted(1, np.ptp(solved.times) / 4).row.matrix
+    matrix = whole(tangent.shifted(1, np.ptp(solved.times) / 4).row.matrix)
     return LinearSolver(system.points, system.components).inverse(matrix)

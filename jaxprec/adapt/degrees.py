@@ -17,11 +17,13 @@ from jaxprec.direct import Direct, Iterated
 from jaxprec.equations import first_history
 from jaxprec.functions import FieldFunction, Interpolated, Pieces, Raised, Stack, stacked
 from jaxprec.linalg.solver import Inverse
+from jaxprec.mapping import Devices
 from jaxprec.nonlinear.chord import chord
 from jaxprec.system import System
 from jaxprec.typing import Header, PyTree
 
 SNAPSHOTS = 32  # the times at which two marches are compared
+WORTH_SPLITTING = 100_000  # unknowns
 POINTS = 500  # at which solutions on two meshes are
 
 
@@ -124,11 +126,16 @@ class Solved:
 
 
 def restated(problem: Problem, system: System) -> Problem:
-    """The problem of another system, with caches of its own."""
-    context = replace(problem.context, cache={})
-    return replace(
-        problem, system=system, context=context, factors=Factors(problem.clock, system.dofs), slab=None
-    )
+    """The problem of another system, with caches of its own. A small one is not worth splitting."""
+    problem = replace(problem, context=replace(problem.context, cache={}), slab=None)
+    return split(problem, system, problem.factors.devices if system.size >= WORTH_SPLITTING else ())
+
+
+def split(problem: Problem, system: System, devices: Devices) -> Problem:
+    """The problem with this system, whose assembly and solves are split if there are several `devices`."""
+    devices = devices if len(devices) > 1 else ()
+    factors = Factors(problem.clock, system.dofs, devices=devices)
+    return replace(problem, system=system.among(devices), factors=factors)
 
 
 def marched(problem: Problem, march: PyTree, inner: Method, state: State) -> Generator[Iterate, None, Solved]:
@@ -191,7 +198,9 @@ def solved_from_near(problem: Problem, near: Solved, tol: float) -> Solved:
     equations = problem.equations
     row = equations.linear_part.jacobians[0]
     cycle = (
-        two_level.cycle(row.matrix, system, near.system, near.inverse) if is_nested and near.inverse else None
+        two_level.cycle(row.matrix, system, near.system, near.inverse)
+        if is_nested and near.inverse and not problem.factors.devices
+        else None
     )
     inverse = problem.factors.inverse(row, cycle)
 

@@ -18,13 +18,16 @@ from jaxprec.linalg import (
     Preconditioning,
     amg,
     as_factory,
+    schwarz,
     solve_on_host,
 )
 from jaxprec.linalg.cheapest import CHEAPEST, multigrid_if_cheaper
 from jaxprec.linalg.lineage import Lineage
+from jaxprec.linalg.partition import splits
 from jaxprec.linalg.quality import defect, tightened
 from jaxprec.linalg.shared import SharedFactory
 from jaxprec.linalg.solver import Cycle, Inverse, LinearSolver
+from jaxprec.mapping import Devices
 from jaxprec.system import DofMap
 from jaxprec.typing import Header, PyTree
 
@@ -54,6 +57,7 @@ class Factors:
         applications: counts the calls of a `solver`.
         report: entries for the Report, where an iteration has taken the place of exact factors.
         latest: those on the last P that was built.
+        devices: several, among which the solves are split, or none.
     """
 
     clock: Clock
@@ -64,6 +68,7 @@ class Factors:
     applications: Counter[str] = field(default_factory=Counter)
     report: Header = field(default_factory=dict)
     latest: Header = field(default_factory=dict)
+    devices: Devices = ()
     _solvers: dict[int, LinearSolver] = field(default_factory=dict)
 
     def cached(self, key: object, row: Jacobians, make: Callable[[sp.csr_array], T]) -> T:
@@ -78,7 +83,12 @@ class Factors:
 
         def build(A: sp.csr_array) -> _Made:
             layout = self._layout(A) if choice is CHEAPEST else {}
-            P: Preconditioner | None = multigrid_if_cheaper(A, **layout) if layout else None
+            P: Preconditioner | None = None
+            if self.iterates(choice, row):
+                rough = getattr(self.inverse(row).method, "resident", None)
+                P = rough and rough.measured(A)
+            elif layout:
+                P = multigrid_if_cheaper(A, **layout)
             if P is None:
                 factory = self._factory(choice)
                 P = factory.build(A, self.tolerances.get(_kind(choice)) if factory.adjustable else None)
@@ -91,29 +101,42 @@ class Factors:
         """The exact one of a step's matrix. A `cycle` that the caller has is tried first."""
         size = row.matrix.shape[0]
         if size not in self._solvers:
-            layout = self._layout(row.matrix) or {
-                "points": np.zeros((size, 1)),
-                "components": np.zeros(size, int),
-            }
-            self._solvers[size] = LinearSolver(**layout)
+            layout = self._layout(row.matrix)
+            nowhere = {"points": np.zeros((size, 1)), "components": np.zeros(size, int)}
+            self._solvers[size] = LinearSolver(**layout or nowhere, devices=self.devices)
         return self.cached("exact", row, partial(self._solvers[size].inverse, cycle=cycle))
 
     def exact(self, row: Jacobians, b: np.ndarray) -> np.ndarray:
         """A⁻¹b, as a `Solver`."""
         x = self.inverse(row).solve(b)
-        multigrid = self._solvers[len(b)].multigrid
+        P = self._solvers[len(b)].preconditioner
         self.report.clear()
-        self.report.update(statistics(multigrid) if multigrid else {})
+        self.report.update(statistics(P) if P else {})
         return x
 
     def solver(self, choice: Preconditioning) -> Solver:
-        """P⁻¹ on the host."""
+        """P⁻¹ on the host. A Schwarz method is too rough for that, so the devices iterate with it."""
 
         def solve(row: Jacobians, b: np.ndarray) -> np.ndarray:
+            P = self.preconditioner(choice, row)
+            if self.iterates(choice, row):
+                return self.iterated(row, b)
             self.applications["P"] += 1
-            return solve_on_host(self.preconditioner(choice, row), b)
+            return solve_on_host(P, b)
 
         return solve
+
+    def iterates(self, choice: Preconditioning, row: Jacobians) -> bool:
+        """Whether P is a Schwarz method, with which the devices iterate."""
+        return choice is CHEAPEST and splits(row.matrix.shape[0], self.devices)
+
+    def iterated(self, row: Jacobians, b: np.ndarray, tol: float = 1e-6) -> np.ndarray:
+        """A⁻¹b to a relative error of `tol`, by the devices' iteration."""
+        inverse = self.inverse(row)
+        before = inverse.iterations
+        x = inverse.solve(b, tol=tol)
+        self.applications["P"] += inverse.iterations - before
+        return x
 
     def tuned(
         self, choice: Preconditioning, row: Jacobians, weights: np.ndarray, steps: int
@@ -146,12 +169,17 @@ class Factors:
             if isinstance(made, _Made) and defect(new.matrix, np.ones(made.P.shape[0]), made.P) < STALE:
                 new.cache[key] = made
 
-    def _factory(self, choice: Preconditioning) -> PreconditionerFactory:
-        def with_layout(A: sp.csr_array) -> Preconditioner:
-            return amg(A, **self._layout(A) | partial(cast(Callable, choice)).keywords)
+    def schwarz(self, A: sp.csr_array, drop_tol: float) -> Preconditioner:
+        return schwarz(A, drop_tol, **self._layout(A), devices=self.devices)
 
-        is_multigrid = getattr(choice, "func", choice) is amg
-        factory = as_factory(with_layout if is_multigrid else choice, self.lineage)
+    def _factory(self, choice: Preconditioning) -> PreconditionerFactory:
+        function: PyTree = getattr(choice, "func", choice)
+
+        def with_layout(A: sp.csr_array) -> Preconditioner:
+            known = self._layout(A) | ({"devices": self.devices or None} if function is schwarz else {})
+            return cast(Callable, function)(A, **known | partial(cast(Callable, choice)).keywords)
+
+        factory = as_factory(with_layout if function in (amg, schwarz) else choice, self.lineage)
         return SharedFactory(factory, *self.sharing) if self.sharing else factory
 
     def _layout(self, A: sp.csr_array) -> dict[str, PyTree]:

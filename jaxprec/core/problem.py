@@ -165,7 +165,8 @@ class Problem:
     @cached_property
     def equations(self) -> Equations:
         """The steady system, a window of a march, a Newton step or a family's members."""
-        return self.slab or Assembler(self.system).steady()
+        with self.clock.phase("assembly"):
+            return self.slab or Assembler(self.system).steady()
 
     @property
     def clock(self) -> Clock:

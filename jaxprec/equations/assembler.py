@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxprec import linalg
 from jaxprec.equations.linear import Equations, Jacobians, LinearEquations
 from jaxprec.equations.schemes import Step
+from jaxprec.linalg.partition import are_equal
 from jaxprec.system import System
-from jaxprec.system.residual import checked, finite, jacobian_at, residual_at
+from jaxprec.system.residual import finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class NonlinearEquations(Equations):
 
     def residuals(self, values: np.ndarray) -> np.ndarray:
         steps = zip(self.steps, self.levels(values), strict=True)
-        rows = [residual_at(self.system.linearise, step.inputs(levels)) for step, levels in steps]
+        rows = [self.system.host_residual(step.inputs(levels)) for step, levels in steps]
         return np.stack(rows) - self.offset
 
     def linearise(self, values: np.ndarray) -> LinearEquations:
@@ -63,8 +63,8 @@ class Assembler:
     def linear_part(self, history: np.ndarray, steps: Sequence[Step]) -> LinearEquations:
         system = self.system
         if not system.is_time_dependent:
-            row = Jacobians(linalg.to_scipy(system.matrix))
-            return LinearEquations(system, history, steps, [row], system.rhs[None])
+            matrix, rhs = system.host_equations()
+            return LinearEquations(system, history, steps, [Jacobians(matrix)], rhs[None])
         levels = np.tile(self._origin, (len(history) + 1, 1))
         rows, residuals = zip(*(self._at_origin(step, levels) for step in steps), strict=True)
         offsets = [row.apply(levels[:-1], levels[-1]) for row in rows] if levels.any() else 0
@@ -72,20 +72,17 @@ class Assembler:
 
     def linearise(self, step: Step, levels: np.ndarray) -> tuple[Jacobians, np.ndarray]:
         """A step's Jacobians and its residual."""
-        function = self.system.linearise
-        residual, matrix = checked(function, step.inputs(levels), self.system.dofs)
-        earlier = [jacobian_at(function, step.inputs(levels, k))[1] for k in range(len(levels) - 1)]
-        return Jacobians(linalg.to_scipy(matrix), list(map(linalg.to_scipy, earlier))), residual
+        residual, matrix = self.system.host_tangent(step.inputs(levels))
+        earlier = [self.system.host_tangent(step.inputs(levels, k))[1] for k in range(len(levels) - 1)]
+        return Jacobians(matrix, earlier), residual
 
     def _at_origin(self, step: Step, levels: np.ndarray) -> tuple[Jacobians, np.ndarray]:
-        function, inputs = self.system.linearise, step.inputs(levels)
+        inputs = step.inputs(levels)
         last = self._last[1] if self._last and np.array_equal(self._last[0].table, step.table) else None
         if last and self.system.has_fixed_tangent:
-            return last, finite(residual_at(function, inputs), inputs, self.system.dofs)
+            return last, finite(self.system.host_residual(inputs), inputs, self.system.dofs)
         row, residual = self.linearise(step, levels)
-        if last and not any(
-            (a != b).nnz for a, b in zip(*([r.matrix, *r.earlier] for r in (row, last)), strict=True)
-        ):
+        if last and all(map(are_equal, [row.matrix, *row.earlier], [last.matrix, *last.earlier])):
             row = last
         self._last = step, row
         return row, residual

@@ -12,12 +12,12 @@ from functools import cached_property, lru_cache
 import numpy as np
 import scipy.sparse as sp
 
-from jaxprec import linalg
 from jaxprec.equations.linear import Jacobians, Solver
 from jaxprec.equations.runge_kutta import RungeKutta
 from jaxprec.equations.schemes import just_before
+from jaxprec.linalg.partition import SplitMatrix, local_rows
 from jaxprec.system import ResidualArgs, System
-from jaxprec.system.residual import checked, finite, residual_at
+from jaxprec.system.residual import finite
 
 LENGTHS_KEPT = 3  # the step lengths whose factors are kept
 
@@ -69,7 +69,7 @@ class Semidiscrete:
         """(n, N), from the `states` (3, n, N) at `times`, and the values that are constrained at `ends`."""
         if self.fixed is None:
             rows = zip(states.swapaxes(0, 1), new, times, ends, strict=True)
-            return np.stack([residual_at(self.system.linearise, _inputs(*row)) for row in rows])
+            return np.stack([self.system.host_residual(_inputs(*row)) for row in rows])
         times, ends = (times, ends) if self.reads_time else np.full((2, len(new)), self._time)
         loads = np.stack(list(map(self._load, times.tolist(), ends.tolist())))
         parts = zip((self.fixed.constraints, *self.fixed.matrices), (new, *states), strict=False)
@@ -82,19 +82,15 @@ class Semidiscrete:
     def tangent(self, states: np.ndarray, time: float) -> Tangent:
         """At u, u_t and u_tt, (3, N)."""
         *matrices, constraints = (
-            linalg.to_scipy(
-                checked(
-                    self.system.linearise, _inputs(states, states[0], time, time, unit), self.system.dofs
-                )[1]
-            )
+            self.system.host_tangent(_inputs(states, states[0], time, time, unit))[1]
             for unit in np.eye(4)[[*range(self.orders), 3]]
         )
-        constraints.eliminate_zeros()
+        local_rows(constraints).eliminate_zeros()
         return Tangent(matrices, constraints)
 
     def _at_zero(self, time: float, end: float) -> np.ndarray:
         inputs = _inputs(self._zeros, self._zeros[0], time, end)
-        return finite(residual_at(self.system.linearise, inputs), inputs, self.system.dofs)
+        return finite(self.system.host_residual(inputs), inputs, self.system.dofs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +104,7 @@ class Tangent:
     @property
     def is_held(self) -> np.ndarray:
         """Which rows are constraints."""
-        return np.diff(self.constraints.indptr) > 0
+        return np.diff(local_rows(self.constraints).indptr) > 0
 
     def shifted(self, shift: complex, length: float) -> Shifted:
         """K + λC + λ²M, for λ = `shift` / `length`."""
@@ -119,7 +115,7 @@ class Tangent:
         if shift not in kept:
             rate = (shift if shift.imag else shift.real) / length
             kept[shift] = Shifted.of(
-                sum((rate**k * A for k, A in enumerate(self.matrices)), self.constraints)
+                sum((A * rate**k for k, A in enumerate(self.matrices)), self.constraints)
             )
         return kept[shift]
 
@@ -133,11 +129,13 @@ class Shifted:
 
     @classmethod
     def of(cls, matrix: sp.csr_array) -> Shifted:
-        if not np.iscomplexobj(matrix):
+        if not np.iscomplexobj(local_rows(matrix)):
             return cls(Jacobians(matrix))
         turned = np.exp(-1j * np.angle(matrix.diagonal()))
-        A = sp.diags_array(turned) @ matrix
+        A = sp.diags_array(turned) @ local_rows(matrix)
         doubled = sp.kron(A.real, np.eye(2)) + sp.kron(A.imag, np.array([[0.0, -1], [1, 0]]))
+        if isinstance(matrix, SplitMatrix):
+            return cls(Jacobians(SplitMatrix(doubled.tocsr(), matrix.partition.doubled())), turned)
         return cls(Jacobians(doubled.tocsr()), turned)
 
     def solve(self, solver: Solver, b: np.ndarray) -> np.ndarray:

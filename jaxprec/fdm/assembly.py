@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from time import perf_counter
 
@@ -13,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxprec import progress
 from jaxprec.errors import InputError
 from jaxprec.fdm.discretisation import Discretisation, require_memory
-from jaxprec.fdm.equations import Equations
+from jaxprec.fdm.equations import Equations, couplings
 from jaxprec.fdm.form import Form, StrongForm
 from jaxprec.fdm.interpolant import Interpolant
 from jaxprec.fdm.layout import Layout
@@ -142,6 +143,7 @@ def _on_grid(
     grid, example = layout.grid, layout.example
     require_memory(equation, grid, accuracy)
     equations = [Equations.of(part, layout, accuracy) for part in place(layout, equation, conditions)]
-    rows, columns = np.hstack([part.couplings() for part in equations])
-    constraints = Constraints.build(layout.fields, [grid] * len(layout.fields), rows, columns, example)
+    constraints = Constraints.build(
+        layout.fields, [grid] * len(layout.fields), partial(couplings, equations), example
+    )
     return Discretisation(equations, constraints, tuple((where, tuple(forms)) for where, forms in conditions))

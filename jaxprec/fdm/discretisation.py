@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 
 from jaxprec import memory, system
-from jaxprec.fdm.equations import Equations
+from jaxprec.fdm.equations import Equations, couplings
 from jaxprec.fdm.form import Form
 from jaxprec.fdm.layout import Layout
 from jaxprec.fdm.placement import Placement
@@ -52,7 +53,7 @@ class Discretisation(system.Discretisation):
         layout = Layout(grid, equation.fields, equation.example)
         placements = [Placement(part.form, part.nodes, part.normals, part.rows) for part in self.equations]
         equations = [Equations.of(placement, layout, interpolant.accuracy) for placement in placements]
-        constraints = self.constraints.coupled(*np.hstack([part.couplings() for part in equations]))
+        constraints = self.constraints.coupled(partial(couplings, equations))
         return replace(self, equations=equations, constraints=constraints), [grid.points] * len(layout.fields)
 
 

@@ -82,6 +82,11 @@ class Equations:
         return residuals, tangents.ravel()[self.entries] * weights[self.factors]
 
 
+def couplings(equations: list[Equations]) -> list[np.ndarray]:
+    """Those of all."""
+    return list(np.hstack([part.couplings() for part in equations]))
+
+
 def _at_node(function: Frozen, args: Values, time: PyTree, z: PyTree, x: PyTree, normal: PyTree) -> jax.Array:
     return function(z, At(x, time, normal, _args=args_at(args, x)))
 

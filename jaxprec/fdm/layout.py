@@ -69,6 +69,5 @@ class Layout:
     def prescribed(self, *, pins: bool) -> np.ndarray:
         """Whether each unknown has a Dirichlet value, or with `pins` a pinned one, (nodes, components)."""
         fields = self.fields if pins else [replace(field, pin=None) for field in self.fields]
-        nothing = np.empty(0, int)
-        row_of = Constraints.build(fields, [self.grid] * len(fields), nothing, nothing, self.example).row_of
+        row_of = Constraints.build(fields, [self.grid] * len(fields), tuple, self.example).row_of
         return row_of[self.numbers] == self.numbers.size

@@ -121,7 +121,7 @@ def built(mesh: Mesh, statement: Statement, args: Args | None, geometry: Map | N
 def _assembled(mesh: Mesh, statement: Statement, args: Args, are_parts: bool, started: float) -> System:
     discretisation, dofs, interpolant = statement.on_mesh(mesh, example_of(args), are_parts)
     for integral in discretisation.integrals:
-        points = integral.cells.origin if integral.entries else mesh.points[:1]
+        points = mesh.points[mesh.cells[:, 0][integral.cells.number]] if integral.entries else mesh.points[:1]
         integral.form.check_linear_in_test(points)
         if are_parts:
             integral.form.check_linear_in_complex(points)

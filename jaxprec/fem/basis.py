@@ -17,6 +17,7 @@ from jaxprec.elements.cell import oriented_facets
 from jaxprec.elements.lagrange import hessians
 from jaxprec.fem.integrand import Z
 from jaxprec.kernels import kernel
+from jaxprec.lazy import Lazy
 from jaxprec.mapping import with_cofactors
 from jaxprec.mesh import Mesh
 from jaxprec.typing import Numbers
@@ -31,8 +32,7 @@ class Cells:
 
     number: Any  # in the mesh
     unknowns: Any  # (local,), followed by those of any `other`
-    origin: Any  # (d,) the first vertex
-    offsets: Any  # (nodes, d) the geometry relative to it, so that float32 resolves small, distant cells
+    shape: Lazy[tuple[Any, Any]]  # the `origin` and the `offsets`
     side: Any  # which facet or vertex; 0 in an integral over cells
     other: Cells | None = None  # between two cells, the one on the minus side
 
@@ -44,21 +44,43 @@ class Cells:
             return replace(
                 plus, unknowns=np.c_[plus.unknowns, minus.unknowns], other=replace(minus, unknowns=None)
             )
-        nodes = mesh.geometry[cells]
         numbers = np.arange(len(unknowns), dtype=np.int32)[cells]
         sides = np.zeros(len(numbers), np.int32) if sides is None else sides.astype(np.int32)
-        return cls(numbers, unknowns[cells], nodes[:, 0].copy(), nodes - nodes[:, :1], sides)
+        return cls(numbers, unknowns[cells], Lazy(partial(_shape, mesh, cells)), sides)
+
+    def chosen(self, mesh: Mesh, is_chosen: np.ndarray) -> Cells:
+        """Some of them, without the geometry of the rest."""
+        numbers, other = self.number[is_chosen], self.other and self.other.chosen(mesh, is_chosen)
+        unknowns = None if self.unknowns is None else self.unknowns[is_chosen]
+        return Cells(numbers, unknowns, Lazy(partial(_shape, mesh, numbers)), self.side[is_chosen], other)
 
     def moved(self, nodes: Numbers) -> Cells:
         """With the mesh's cells at these `nodes` (m, nodes, d). Straight cells take only the vertices."""
         own = nodes[self.number, : self.offsets.shape[1]]
         other = self.other and self.other.moved(nodes)
-        return replace(self, origin=own[:, 0], offsets=own - own[:, :1], other=other)
+        return replace(self, shape=Lazy.of((own[:, 0], own - own[:, :1])), other=other)
+
+    @property
+    def origin(self) -> Any:
+        """The first vertex, (d,)."""
+        return self.shape.value[0]
+
+    @property
+    def offsets(self) -> Any:
+        """The nodes (nodes, d) relative to the origin, so that float32 resolves small, distant cells."""
+        return self.shape.value[1]
 
     @property
     def both(self) -> list[Cells]:
         """The cells on each side, or on the only one."""
         return [self, self.other] if self.other else [self]
+
+
+def _shape(mesh: Mesh, cells: Any) -> tuple[np.ndarray, np.ndarray]:
+    nodes = mesh.geometry_of(cells)
+    origins = nodes[:, 0].copy()
+    nodes -= origins[:, None]
+    return origins, nodes
 
 
 @jax.tree_util.register_dataclass

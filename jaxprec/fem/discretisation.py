@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from itertools import pairwise
+from operator import or_
 from typing import Self
 
 import jax
@@ -38,7 +40,9 @@ class Discretisation(system.Discretisation):
         example: Values,
         is_strong: bool,
     ) -> Self:
-        constraints = system.Constraints.build(fields, spaces, *_couplings(integrals, spaces), example)
+        constraints = system.Constraints.build(
+            fields, spaces, partial(_couplings, integrals, spaces), example
+        )
         return cls(integrals, constraints, is_strong)
 
     @property
@@ -77,6 +81,34 @@ class Discretisation(system.Discretisation):
         return constraints.residual(inputs, residual), None if data is None else constraints.matrix(
             inputs, data
         )
+
+    @property
+    def can_split(self) -> bool:
+        """Sides that are turned or scaled fold distant equations into one another."""
+        return self.constraints.twist is None
+
+    def around(self, is_own: np.ndarray, layers: int, interpolant: PyTree) -> Self:
+        constraints = self.constraints
+
+        def cells_of(is_kept: np.ndarray) -> list[np.ndarray]:
+            is_used = np.append(is_kept, False)[constraints.row_of]
+            return [reduce(or_, is_used[own.cells.unknowns.T]) for own in self.integrals]
+
+        is_kept = is_own.copy()
+        for _ in range(layers):
+            reached = [
+                own.cells.unknowns[chosen]
+                for own, chosen in zip(self.integrals, cells_of(is_kept), strict=True)
+            ]
+            is_kept[constraints.originals[is_kept[constraints.images]]] = True
+            for unknowns in reached:
+                is_kept[unknowns] = True
+        integrals = [
+            replace(own, cells=own.cells.chosen(interpolant.cells, chosen))
+            for own, chosen in zip(self.integrals, cells_of(is_kept), strict=True)
+        ]
+        couplings = partial(_couplings, integrals, [space for space, _ in interpolant.spaces])
+        return replace(self, integrals=integrals, constraints=constraints.coupled(couplings, is_kept))
 
     def work(self, interpolant: PyTree, extra: int) -> float:
         mesh = interpolant.mesh
@@ -127,5 +159,7 @@ def require_memory(mesh: Mesh, fields: Sequence[Field]) -> None:
     local = local_size(mesh.reference_cell, fields)
     what = f"Assembling {len(mesh.cells)} cells of {local} unknowns each"
     memory.require(
-        BYTES_PER_ENTRY * len(mesh.cells) * local**2, what, "Use a coarser mesh or a lower degree."
+        BYTES_PER_ENTRY * len(mesh.cells) * local**2 / jax.process_count(),
+        what,
+        "Use a coarser mesh or a lower degree.",
     )

@@ -8,6 +8,7 @@ from jaxprec.linalg.matrices import to_scipy
 from jaxprec.linalg.multigrid import amg
 from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
 from jaxprec.linalg.product import Sparse, sparse
+from jaxprec.linalg.schwarz import schwarz
 from jaxprec.linalg.traced import spsolve
 from jaxprec.linalg.triangle import triangular
 
@@ -22,6 +23,7 @@ __all__ = [
     "ilu",
     "jacobi",
     "lu",
+    "schwarz",
     "solve_on_host",
     "sparse",
     "spsolve",

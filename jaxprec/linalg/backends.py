@@ -21,12 +21,16 @@ BACKENDS = {"cpu": cpu, "cuda": cuda, "xla": xla, "dense": dense}
 
 def choose(name: str) -> ModuleType:
     """The backend of that name, or for "auto" the fastest that works on JAX's default device."""
+    return BACKENDS[name_of(name)]
+
+
+def name_of(name: str) -> str:
     if name == "auto":
-        return BACKENDS[automatic(default_platform())]
+        return automatic(default_platform())
     if not isinstance(name, str) or name not in BACKENDS:
         raise InputError(f"backend must be one of auto, {', '.join(BACKENDS)}, not {name!r}")
     require(name)
-    return BACKENDS[name]
+    return name
 
 
 def refilled(plans: tuple[Any, ...], factors: Factors, dtype: np.dtype) -> tuple[Plan, ...]:

@@ -60,18 +60,19 @@ class Rows:
         return native.call("jaxprec_multiply", "cpu", self.start, self.column, value, b, rows=self.n)
 
 
+def product(A: sp.csr_array, dtype: np.dtype) -> Rows:
+    size = capacity(A.nnz)
+    arrays = (
+        A.indptr.astype(np.uint32),
+        joined([A.indices], size, np.uint32),
+        joined([rounded(A.data, dtype)], size),
+    )
+    return Rows(*on_device(arrays, "cpu"))
+
+
 def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Rows, ...]:
     """The plans of A and of its transpose."""
-    size = capacity(A.nnz)
-    arrays = [
-        (
-            M.indptr.astype(np.uint32),
-            joined([M.indices], size, np.uint32),
-            joined([rounded(M.data, dtype)], size),
-        )
-        for M in (A, A.T.tocsr())
-    ]
-    return tuple(Rows(*fields) for fields in on_device(arrays, "cpu"))
+    return product(A, dtype), product(A.T.tocsr(), dtype)
 
 
 def solves(factors: Factors, dtype: np.dtype) -> tuple[Sweeps, ...]:

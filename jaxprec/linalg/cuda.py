@@ -61,10 +61,10 @@ class Products:
 
 def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Plan, ...]:
     """The plans of A and of its transpose."""
-    return _product(A, dtype), _product(A.T.tocsr(), dtype)
+    return product(A, dtype), product(A.T.tocsr(), dtype)
 
 
-def _product(A: sp.csr_array, dtype: np.dtype) -> Products:
+def product(A: sp.csr_array, dtype: np.dtype) -> Products:
     """The work array holds x, and then A x."""
     rows, columns = A.shape
     results = columns + np.arange(rows)

@@ -55,9 +55,13 @@ class Matrix:
         return jnp.matmul(jnp.asarray(self.matrix, b.dtype), b, precision="highest")
 
 
+def product(A: sp.csr_array, dtype: np.dtype) -> Matrix:
+    return Matrix(_in_full(A, dtype))
+
+
 def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Matrix, ...]:
     """The plans of A and of its transpose."""
-    return Matrix(_in_full(A, dtype)), Matrix(_in_full(A.T, dtype))
+    return product(A, dtype), product(A.T, dtype)
 
 
 def solves(factors: Factors, dtype: np.dtype) -> tuple[Triangles, ...]:

@@ -14,6 +14,7 @@ from jaxprec.errors import InputError
 from jaxprec.linalg.diagonal import identity
 from jaxprec.linalg.incomplete import ILU, ilu
 from jaxprec.linalg.lineage import Lineage
+from jaxprec.linalg.partition import whole
 from jaxprec.linalg.preconditioner import Preconditioner
 
 
@@ -47,6 +48,7 @@ class _Checked(PreconditionerFactory):
     adjustable: bool
 
     def build(self, A: sp.csr_array, drop_tol: float | None = None) -> Preconditioner:
+        A = whole(A)
         P = self.function(A) if drop_tol is None else self.function(A, drop_tol=drop_tol)
         if not isinstance(P, Preconditioner):
             raise InputError(f"{P!r} is no preconditioner. Give jp.ilu, jp.jacobi, one they made, or None.")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
@@ -11,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator, gcrotmk, gmres
 
 from jaxprec.errors import DivergenceError
 from jaxprec.linalg.diagonal import Diagonal
-from jaxprec.linalg.gmres import STEPS, device_gmres
+from jaxprec.linalg.gmres import STEPS, Cycled, device_gmres
 from jaxprec.linalg.incomplete import ilu
 from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
 from jaxprec.linalg.product import Sparse
@@ -21,7 +22,7 @@ Iteration = Callable[[np.ndarray, float], np.ndarray]
 """From b and a relative tolerance to about A⁻¹b."""
 
 CYCLES = 40  # of 30 to 60 iterations each
-PASSES = 2  # of iterative refinement
+PASSES = 3  # of iterative refinement
 LANCZOS_STEPS = 300
 TOO_WEAK = "The preconditioner is too weak to iterate with. Lower its drop tolerance."
 
@@ -57,13 +58,14 @@ def checked(
     diagonal = A.diagonal()
     is_held = diagonal == 1
     load = abs(b - A @ (b * is_held)).max()
-    x, residual = np.zeros_like(b), b
-    for _ in range(PASSES):
-        x += iterate(residual, tol)
+    x, residual, goal, allowed = np.zeros_like(b), b, tol, 1e3 * tol * load
+    for done in range(PASSES):
+        x += iterate(residual, goal)
         residual = b - A @ x
-        excess = (abs(residual) - 1e3 * tol * load) * ~is_held
+        excess = (abs(residual) - allowed) * ~is_held
         if excess.max() <= 0 or (excess <= 1e-14 * (abs(A) @ abs(x))).all():
             return x
+        goal = tol if done else max(tol, 0.01 * allowed / abs(residual).max())  # a near miss takes few steps
     raise DivergenceError("The preconditioner does not suit the matrix.")
 
 
@@ -80,15 +82,18 @@ def _on_host(A: sp.sparray, inverse: Product, b: np.ndarray, tol: float) -> np.n
 def on_device(
     A: Sparse, P: Preconditioner, count: Callable[[int], None], b: np.ndarray, tol: float
 ) -> np.ndarray:
-    """An `Iteration` by restarted GMRES. Only each cycle's `count` of steps comes to the host, and then x."""
-    load, x, goal = jnp.asarray(b), jnp.zeros(len(b)), tol
+    """An `Iteration` on an accelerator."""
+    cycle = partial(device_gmres, A, P, jnp.asarray(b), tol=float(tol))
+    return np.asarray(restarted(cycle, jnp.zeros(len(b)), count))
+
+
+def restarted(cycle: Callable[[jax.Array], Cycled], x: jax.Array, count: Callable[[int], None]) -> jax.Array:
+    """Cycles of GMRES from x. Only each one's `count` of steps comes to the host."""
     for _ in range(CYCLES):
-        step, steps, has_converged = device_gmres(A, P, load - A @ x, goal)
-        x += step
+        x, steps, has_converged = cycle(x)
         count(int(steps))
         if has_converged:
-            return np.asarray(x)
-        goal = min(tol * float(jnp.linalg.norm(x) / jnp.linalg.norm(P.solve(load - A @ x))), 0.1)
+            return x
     raise DivergenceError(TOO_WEAK)
 
 

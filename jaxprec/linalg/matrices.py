@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from jax.experimental.sparse import BCOO, BCSR
 
 from jaxprec.errors import InputError
+from jaxprec.linalg.partition import SplitMatrix, whole
 
 MatrixLike: TypeAlias = sp.sparray | sp.spmatrix | BCOO | BCSR | np.ndarray | jax.Array
 """A matrix in any of SciPy's or JAX's sparse formats, or in full."""
@@ -23,6 +24,8 @@ def to_scipy(A: MatrixLike, *, may_be_complex: bool = False) -> sp.csr_array:
             "the matrix is traced, but it is analysed on the host: build this object outside jit, vmap and "
             "grad, and pass it in as an argument"
         )
+    if isinstance(A, SplitMatrix):
+        A = whole(A)
     if isinstance(A, BCSR):
         A = A.to_bcoo()
     if not (sp.issparse(A) or isinstance(A, BCOO)):

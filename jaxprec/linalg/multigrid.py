@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
 
 import jax
@@ -81,7 +81,7 @@ def amg(
     """
     backends.choose(backend)
     matrix, builder = exact.factorable(A), Builder(OnDevice(backend, precision(dtype)))
-    x, kinds = _checked(matrix.shape[0], points, components)
+    x, kinds = checked_layout(matrix.shape[0], points, components)
     inverse = builder.whole(matrix, x, kinds)
     kept = on_device((x, kinds, (np.array(False), np.array(True))))
     P = AMG(pack_statistics(0), *inverse, *kept)
@@ -125,6 +125,7 @@ class Builder:
 
     planner: OnDevice | OnHost
     entries: int = 0  # of all levels' matrices
+    coarsest: Callable[[sp.csr_array], Operator] | None = None  # inverts the last level, of any size
 
     def whole(self, A: sp.csr_array, points: np.ndarray | None, components: np.ndarray) -> Operator:
         reduced, product = Reduced.of(A), self.planner.product
@@ -148,6 +149,8 @@ class Builder:
         """
         (A, P), plan = next(levels), self.planner
         self.entries += A.nnz
+        if P is None and self.coarsest:
+            return self.coarsest(A)
         if P is None and A.shape[0] <= aggregation.COARSEST:
             return plan.in_full(_inverted(A))
         side = np.sign(A.indices - entry_rows(A)).astype(np.int8)
@@ -204,7 +207,7 @@ def _inverted(A: sp.csr_array) -> np.ndarray:
     return lu(A).solve(np.eye(A.shape[0]))
 
 
-def _checked(
+def checked_layout(
     n: int, points: ArrayLike | None, components: ArrayLike | None
 ) -> tuple[np.ndarray | None, np.ndarray]:
     x = None if points is None else np.asarray(points, float)

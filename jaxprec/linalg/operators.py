@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from pyamg.amg_core import gauss_seidel
 
+from jaxprec.lazy import Lazy
 from jaxprec.linalg import backends, dense
 from jaxprec.linalg.factors import Factors, Plan
 
@@ -49,6 +51,16 @@ class _Update(_Pair):
         return b + self.second.apply(self.first.apply(b))
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Corrected(_Pair):
+    matrix: Plan
+
+    def apply(self, b: jax.Array) -> jax.Array:
+        x = self.first.apply(b)
+        return x + self.second.apply(b - self.matrix.apply(x))
+
+
 class Operator(NamedTuple):
     """A linear map, not always square."""
 
@@ -71,6 +83,12 @@ def identity_plus(left: Operator, right: Operator) -> Operator:
     return Operator(_Update(right.forward, left.forward), _Update(left.backward, right.backward))
 
 
+def corrected(first: Operator, A: Operator, second: Operator) -> Operator:
+    """first + second (I − A first): two rough inverses of A, one after the other."""
+    forward = _Corrected(first.forward, second.forward, A.forward)
+    return Operator(forward, _Corrected(second.backward, first.backward, A.backward))
+
+
 @dataclasses.dataclass(frozen=True)
 class OnDevice:
     """Makes operators of SciPy's matrices, for a backend."""
@@ -88,6 +106,37 @@ class OnDevice:
         order = np.arange(T.shape[0])
         factors = Factors((T,), (lower,), order, order)
         return Operator(*backends.choose(self.backend).solves(factors, self.dtype))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Deferred:
+    """A plan that is made when it is first passed to JAX."""
+
+    plan: Lazy[Any]
+
+    @property
+    def n(self) -> int:
+        return self.plan.value.n
+
+    @property
+    def backend(self) -> str:
+        return self.plan.value.backend
+
+    def apply(self, b: jax.Array) -> jax.Array:
+        return self.plan.value.apply(b)
+
+
+class Deferring(OnDevice):
+    """Its products take no memory in a direction that is never used."""
+
+    def product(self, A: sp.sparray) -> Operator:
+        return self.product_of(lambda: A)
+
+    def product_of(self, matrix: Callable[[], sp.sparray]) -> Operator:
+        plan = partial(backends.choose(self.backend).product, dtype=self.dtype)
+        forward = Lazy(lambda: plan(matrix().tocsr()))
+        return Operator(Deferred(forward), Deferred(Lazy(lambda: plan(matrix().T.tocsr()))))
 
 
 class OnHost:

@@ -13,16 +13,22 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec.errors import DivergenceError
-from jaxprec.linalg import cheapest, exact, krylov
+from jaxprec.linalg import backends, cheapest, exact, krylov
+from jaxprec.linalg.arrays import precision
+from jaxprec.linalg.coarse import Hats
 from jaxprec.linalg.complete import LU, lu
 from jaxprec.linalg.diagonal import Rescaled
-from jaxprec.linalg.multigrid import AMG, Builder
-from jaxprec.linalg.operators import OnHost
+from jaxprec.linalg.multigrid import Builder
+from jaxprec.linalg.operators import Deferring, OnHost
+from jaxprec.linalg.partition import HostMatrix, splits
 from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
 from jaxprec.linalg.product import Sparse, sparse
-from jaxprec.mapping import default_platform
+from jaxprec.linalg.schwarz import Schwarz, SetUp, partition_of, suits_multigrid
+from jaxprec.mapping import Devices, default_platform
 
 Solve = Callable[[np.ndarray], np.ndarray]
+
+SPLIT_ITERATIONS = 400  # after which a Schwarz method is given up
 
 
 @dataclass
@@ -33,9 +39,10 @@ class Cycle:
         forward: applies it to (n,), and
         backward: its transpose.
         allowed: the iterations for one solve, beyond which it is given up.
-        taken: the most that a solve has needed.
+        taken: the most that a solve has needed, and
+        total: those of all.
         trusted: the least tolerance at which it is known to be blind to no error.
-        resident: the same as a preconditioner on an accelerator, where the iteration then runs.
+        resident: the same on an accelerator or on several devices, where the iteration then runs.
     """
 
     forward: Solve
@@ -44,11 +51,12 @@ class Cycle:
     taken: float = 0.0
     trusted: float = 0.0
     resident: Preconditioner | None = None
+    total: int = 0
     _product: tuple[sp.csr_array, Sparse] | None = None  # the latest matrix, on the device
 
     @classmethod
     def of(cls, P: Preconditioner) -> Cycle:
-        resident = None if default_platform() == "cpu" else P
+        resident = None if default_platform() == "cpu" and not isinstance(P, Schwarz) else P
         return cls(partial(solve_on_host, P), lambda b: solve_on_host(P.T, b), resident=resident)
 
     def solve(self, A: sp.csr_array, b: np.ndarray, transposed: bool, tol: float) -> np.ndarray:
@@ -75,7 +83,9 @@ class Cycle:
             return (self.backward if transposed else self.forward)(residual)
 
         iterate = None
-        if self.resident:
+        if isinstance(self.resident, Schwarz):
+            iterate = partial((self.resident.T if transposed else self.resident).iterated, spend)
+        elif self.resident:
             if not (self._product and self._product[0] is A):
                 self._product = A, sparse(A)
             S, P = self._product[1], self.resident
@@ -83,6 +93,7 @@ class Cycle:
         with np.errstate(all="ignore"):
             x = krylov.checked(A.T if transposed else A, counted, b, tol, iterate)
         self.taken = max(self.taken, count / columns)
+        self.total += count
         return x
 
 
@@ -93,6 +104,7 @@ class Inverse:
     matrix: sp.csr_array
     method: Cycle | LU
     alternatives: Iterator[Cycle | LU]
+    iterations: int = 0  # of all its solves
 
     @property
     def size(self) -> int:
@@ -102,10 +114,13 @@ class Inverse:
     def solve(self, b: np.ndarray, transposed: bool = False, tol: float = 1e-11) -> np.ndarray:
         """For b of shape (n,) or (n, k). An iteration stops at the relative error `tol`."""
         while isinstance(self.method, Cycle):
+            cycle, before = self.method, self.method.total
             try:
-                return self.method.solve(self.matrix, b, transposed, tol)
+                return cycle.solve(self.matrix, b, transposed, tol)
             except DivergenceError:
                 self.method = next(self.alternatives)
+            finally:
+                self.iterations += cycle.total - before
         return self.method.solve(b, transposed)
 
     def rough(self, b: np.ndarray, transposed: bool = False) -> np.ndarray:
@@ -125,7 +140,8 @@ class LinearSolver:
         avoids_jax: for use inside a callback, where JAX must not be called.
         slowdown: an earlier matrix's multigrid cycle serves until it takes this many times its iterations.
         contrast: on a component's diagonal, above which a cycle must first recover a given solution.
-        multigrid: the latest, for a report.
+        devices: among which it splits each solve, if there are several.
+        preconditioner: the latest that it has made, for a report.
     """
 
     points: np.ndarray
@@ -133,7 +149,8 @@ class LinearSolver:
     avoids_jax: bool = False
     slowdown: float = 2.5
     contrast: float = 1e4
-    multigrid: AMG | None = None
+    devices: Devices = ()
+    preconditioner: Preconditioner | None = None
     _latest: tuple[Cycle, sp.csr_array] | None = None
 
     def inverse(self, A: sp.csr_array, cycle: Cycle | None = None) -> Inverse:
@@ -148,12 +165,21 @@ class LinearSolver:
             is_free = (diagonal != 0) & (diagonal != 1)
             parts = (diagonal[is_free & (self.components == k)] for k in range(self.components.max() + 1))
             has_contrast = any(len(part) and part.max() > self.contrast * part.min() for part in parts)
-            method.trusted = np.inf if has_contrast and not cheapest.cannot_factor(A) else 0.0
+            is_split = isinstance(method.resident, Schwarz)
+            if not is_split:
+                method.trusted = 0.0
+            if has_contrast and (is_split or not cheapest.cannot_factor(A)):
+                method.trusted = np.inf
         return method
 
     def _methods(self, A: sp.csr_array, given: Cycle | None) -> Iterator[Cycle | LU]:
         if given:
             yield given
+        yield from self._split_cycles(A) if splits(A.shape[0], self.devices) else self._cycles(A)
+        self._latest = self.preconditioner = None
+        yield lu(A)
+
+    def _cycles(self, A: sp.csr_array) -> Iterator[Cycle]:
         if self._latest and _are_alike(self._latest[1], A):
             yield self._borrowed(*self._latest, A)
         self._latest = None
@@ -161,12 +187,22 @@ class LinearSolver:
         if cycle:
             self._latest = cycle, A
             yield cycle
-        self._latest = self.multigrid = None
-        yield lu(A)
+
+    def _split_cycles(self, A: HostMatrix) -> Iterator[Cycle]:
+        """The Schwarz method with multigrid in its subdomains, if that suits, and then with factors."""
+        partition, hats = partition_of(A, self.points, self.devices), Hats.over(self.points, self.components)
+        planner = Deferring(backends.name_of("auto"), precision())
+        for is_multigrid in [True, False] if suits_multigrid(A, self.devices) else [False]:
+            try:
+                P, looks_singular = SetUp(A, partition, hats, is_multigrid, planner).built()
+            except cheapest.UNSUITED:
+                continue
+            self.preconditioner = P
+            yield replace(Cycle.of(P), allowed=SPLIT_ITERATIONS, trusted=np.inf if looks_singular else 0.0)
 
     def _cycle(self, A: sp.csr_array) -> Cycle | None:
         if not self.avoids_jax:
-            P = self.multigrid = cheapest.multigrid_if_cheaper(A, self.points, self.components)
+            P = self.preconditioner = cheapest.multigrid_if_cheaper(A, self.points, self.components)
             return None if P is None else Cycle.of(P)
         if cheapest.factors_are_costly(A, self.points.shape[1]):
             with suppress(*cheapest.UNSUITED):

@@ -132,6 +132,10 @@ def _rows(x: jax.Array, rows: jax.Array) -> jax.Array:
     return x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def product(A: sp.csr_array, dtype: np.dtype) -> Product:
+    return products(A, dtype)[0]
+
+
 def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Product, ...]:
     """The plans of A and of its transpose."""
     ways = [[_Run(M, np.arange(M.shape[0]), np.zeros(M.shape[0], int))] for M in (A, A.T.tocsr())]

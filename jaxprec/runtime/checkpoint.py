@@ -22,6 +22,7 @@ from jaxprec.errors import InputError
 from jaxprec.functions import FieldFunction, Loader
 from jaxprec.linalg.lineage import Base, Lineage
 from jaxprec.methods.plan import Plan
+from jaxprec.processes import Processes
 from jaxprec.solution.report import History
 from jaxprec.typing import Arrays, Header, PyTree
 
@@ -62,6 +63,11 @@ class Checkpoints:
         from jaxprec.solution import storage  # noqa: F401 (which registers every kind of function)
 
         self._problem, method = problem, plan.method
+        seconds = sum(self._stored[0]["seconds"].values()) if self._stored else -1.0
+        if np.ptp(Processes.of(problem.context.devices).joined([[seconds]])):
+            raise InputError(
+                f"The processes see different checkpoints in {self._folder}. They must share that folder."
+            )
         with problem.clock.phase("checkpoints"):
             self._fingerprint = fingerprint.of(plan.given, problem)
             self._digests = fingerprint.digests(plan.given, problem)

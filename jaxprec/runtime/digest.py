@@ -20,6 +20,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from jaxprec.core import Method, Problem
 from jaxprec.frozen import Frozen
+from jaxprec.lazy import Lazy
 from jaxprec.system import System
 from jaxprec.system.data import MeshData
 from jaxprec.tracing import parts_of
@@ -70,7 +71,9 @@ def _parts(system: System) -> list[object]:
     if system.discretisation is None or system.interpolant is None:
         return [system.matrix.data, system.matrix.indices, system.rhs]
     mesh = system.interpolant.mesh
-    indices = [leaf for leaf in jax.tree.leaves(system.discretisation) if np.result_type(leaf).kind in "iub"]
+    leaves = jax.tree.leaves(system.discretisation, lambda node: isinstance(node, Lazy))
+    given = [leaf for leaf in leaves if not isinstance(leaf, Lazy)]  # from which the others follow
+    indices = [leaf for leaf in given if np.result_type(leaf).kind in "iub"]
     data = [arg for name, arg in system.args.items() if not callable(arg) and name not in system.inferred]
     return [_programs(system), indices, data, mesh.geometry, mesh.is_polygon]
 

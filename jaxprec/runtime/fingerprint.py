@@ -10,14 +10,13 @@ import optax
 from flax import nnx
 
 from jaxprec.core import Problem
-from jaxprec.linalg import Preconditioner, solve_on_host, to_scipy
+from jaxprec.linalg import Preconditioner, solve_on_host
 from jaxprec.neural.nets import LocalMLPs
 from jaxprec.neural.nets.variables import by_name
 from jaxprec.neural.optimisers import first_memory
 from jaxprec.runtime import digest
 from jaxprec.system import ResidualArgs, System
 from jaxprec.system.args import current
-from jaxprec.system.residual import residual_at
 from jaxprec.typing import Header, PyTree
 
 PROBE_STEPS = 20_000  # of an optimiser, so that its schedule shows
@@ -73,9 +72,10 @@ def _behaviour(system: System) -> list[object]:
         for t in times
     ]
     if system.is_linear and not system.is_time_dependent:  # for which the run compiles no residual
-        residuals = [to_scipy(system.matrix) @ random[0], system.rhs]
+        matrix, rhs = system.host_equations()
+        residuals = [matrix @ random[0], rhs]
     else:
-        residuals = [residual_at(system.linearise, own) for own in inputs]
+        residuals = [system.host_residual(own) for own in inputs]
     args = {name: arg for name, arg in system.args.items() if not callable(arg)}
     return [
         system.points,

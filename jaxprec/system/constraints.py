@@ -8,8 +8,9 @@ the equations F become Tᵀ F + (I − T) u.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -21,6 +22,7 @@ from scipy.sparse.csgraph import connected_components
 
 from jaxprec.errors import InputError
 from jaxprec.kernels import array_module, is_tracing, scattered
+from jaxprec.lazy import Lazy
 from jaxprec.mesh import Where
 from jaxprec.system.data import Place
 from jaxprec.system.field import STAYS_REAL, F, Field, Lacking, Value, Values
@@ -67,6 +69,18 @@ class Entries(NamedTuple):
         return scattered(total, self.rows, self.values * x[self.columns])
 
 
+class Pattern(NamedTuple):
+    """Where the Jacobian's entries are stored."""
+
+    slot_of: np.ndarray  # the stored entry that receives each contribution; their number for none
+    constant: np.ndarray  # (nnz + 1,) the entries of the constraints' own rows
+    indices: Any  # (nnz, 2), sorted and distinct
+
+
+Couplings = Callable[[], Sequence[np.ndarray]]
+"""Gives the rows and the columns of the Jacobian's contributions, in shapes that broadcast together."""
+
+
 class Twist(NamedTuple):
     """What the projection T of turned or scaled sides does to the equations."""
 
@@ -103,21 +117,22 @@ class Constraints:
     row_of: np.ndarray  # (N,) the row that receives each unknown's equation; N for none
     images: np.ndarray  # (t,) periodic images, and
     originals: np.ndarray  # (t,) the unknowns that they equal
-    slot_of: np.ndarray  # the stored entry that receives each contribution; their number for none
-    constant: np.ndarray  # (nnz + 1,) the entries of the constraints' own rows
-    indices: Any  # (nnz, 2), sorted and distinct
+    pattern: Lazy[Pattern]  # which a process that assembles only its share never needs
     twist: Twist | None = None
+
+    @property
+    def slot_of(self) -> np.ndarray:
+        return self.pattern.value.slot_of
+
+    @property
+    def indices(self) -> Any:
+        return self.pattern.value.indices
 
     @classmethod
     def build(
-        cls,
-        fields: Sequence[Field],
-        spaces: Sequence[Space],
-        rows: np.ndarray,
-        columns: np.ndarray,
-        example: Values,
+        cls, fields: Sequence[Field], spaces: Sequence[Space], couplings: Couplings, example: Values
     ) -> Constraints:
-        """`rows` and `columns` broadcast to the places of the Jacobian's contributions, as in `DofMap.of`."""
+        """The unknowns are numbered as in `DofMap.of`."""
         starts = np.cumsum([0, *(f.size * len(s.points) for f, s in zip(fields, spaces, strict=True))])
         size = int(starts[-1])
         unknowns = {
@@ -149,8 +164,9 @@ class Constraints:
         original = _representatives(np.concatenate(pairs), fixed)
         images = np.flatnonzero((original != np.arange(size)) & ~fixed)
         row_of = np.where(fixed[original], size, original)
-        empty = np.zeros(0)
-        plain = cls(prescribed, row_of, images, original[images], empty, empty, empty).coupled(rows, columns)
+        originals = original[images]
+        pattern = Lazy(partial(_constrained_pattern, row_of, images, originals, couplings, None))
+        plain = cls(prescribed, row_of, images, originals, pattern)
         if not twisted:
             return plain
         T = eye_array(size, format="csr")
@@ -173,11 +189,11 @@ class Constraints:
         kept, targets, own = np.split(slots, [stored, stored + moved.nnz])
         kept = np.append(kept, [len(indices)])
         constant = np.zeros(len(indices) + 1, np.int8)
-        constant[kept] = self.constant
+        constant[kept] = self.pattern.value.constant
         moves = Entries(targets, kept[moved.data - 1], folds.values[moved.row])
         twist = Twist(Entries(gaps.row, gaps.col, gaps.data), folds, moves, own)
         slot_of = kept[self.slot_of].astype(np.uint32)
-        return replace(self, slot_of=slot_of, constant=constant, indices=indices, twist=twist)
+        return replace(self, pattern=Lazy.of(Pattern(slot_of, constant, indices)), twist=twist)
 
     @property
     def projection(self) -> csr_array:
@@ -188,16 +204,10 @@ class Constraints:
         rows, columns, values = self.twist.gaps
         return identity - csr_array((values, (rows, columns)), identity.shape)
 
-    def coupled(self, rows: np.ndarray, columns: np.ndarray) -> Constraints:
-        """The same constraints, for contributions to the Jacobian at other places."""
-        size = len(self.row_of)
-        held = np.flatnonzero(self.row_of != np.arange(size))
-        own = np.array([np.r_[held, self.images], np.r_[held, self.originals]])
-        indices, slots = _pattern(own, self.row_of.astype(np.int32)[rows], columns, size)
-        constant = np.zeros(len(indices) + 1, np.int8)
-        constant[slots[: own.shape[1]]] = np.repeat([1, -1], [len(held), len(self.images)])
-        slot_of = slots[own.shape[1] :].view(np.uint32)  # so that JAX looks for no negative ones
-        return replace(self, slot_of=slot_of, constant=constant, indices=indices)
+    def coupled(self, couplings: Couplings, is_kept: np.ndarray | None = None) -> Constraints:
+        """The same constraints, for other contributions. Those to rows (N,) that are not kept are dropped."""
+        pattern = partial(_constrained_pattern, self.row_of, self.images, self.originals, couplings, is_kept)
+        return replace(self, pattern=Lazy(pattern))
 
     def as_given(self, fields: Sequence[F]) -> list[F]:
         """The fields with their Dirichlet values as they were built, and with pins at their nodes."""
@@ -229,7 +239,7 @@ class Constraints:
 
     def own_entries(self, inputs: ResidualArgs) -> Numbers:
         """The Jacobian's stored entries, before any contribution."""
-        return array_module().asarray(inputs.new_derivative, float) * self.constant
+        return array_module().asarray(inputs.new_derivative, float) * self.pattern.value.constant
 
     def matrix(self, inputs: ResidualArgs, data: Any) -> BCOO:
         """The constrained Jacobian, from its `own_entries` with the contributions added."""
@@ -239,6 +249,25 @@ class Constraints:
         shape = (len(self.row_of),) * 2
         parts = (data[:-1], self.indices) if is_tracing() else jax.device_put((data[:-1], self.indices))
         return BCOO(parts, shape=shape, indices_sorted=True, unique_indices=True)
+
+
+def _constrained_pattern(
+    row_of: np.ndarray,
+    images: np.ndarray,
+    originals: np.ndarray,
+    couplings: Couplings,
+    is_kept: np.ndarray | None,
+) -> Pattern:
+    size, (rows, columns) = len(row_of), couplings()
+    held = np.flatnonzero(row_of != np.arange(size))
+    own = np.array([np.r_[held, images], np.r_[held, originals]])
+    if is_kept is not None:
+        row_of = np.where(np.append(is_kept, False)[row_of], row_of, size)
+    indices, slots = _pattern(own, row_of.astype(np.int32)[rows], columns, size)
+    constant = np.zeros(len(indices) + 1, np.int8)
+    constant[slots[: own.shape[1]]] = np.repeat([1, -1], [len(held), len(images)])
+    slot_of = slots[own.shape[1] :].view(np.uint32)  # so that JAX looks for no negative ones
+    return Pattern(slot_of, constant, indices)
 
 
 def _pattern(
@@ -254,7 +283,9 @@ def _pattern(
     def chunks() -> Iterator[tuple[np.ndarray, ...]]:
         yield tuple(own.astype(np.int32))
         for k in range(0, len(rows), step):
-            yield tuple(part[k : k + step].astype(np.int32).ravel() for part in (rows, columns))
+            i, j = (part[k : k + step].astype(np.int32).ravel() for part in (rows, columns))
+            j[i == size] = 0  # or SciPy may search that long row from its start for each
+            yield i, j
 
     matrix = csr_array((size + 1, size), dtype=bool)
     for entries in chunks():

@@ -50,6 +50,18 @@ class Discretisation(ABC):
     def residual(self, inputs: ResidualArgs) -> Any:
         return self.linearise(replace(inputs, derivatives=()))[0]
 
+    @property
+    def can_split(self) -> bool:
+        """Whether it has `around`."""
+        return False
+
+    def around(self, is_own: np.ndarray, layers: int, interpolant: Any) -> Self:
+        """The terms that make the rows of some unknowns (N,), and of so many `layers` around them.
+
+        Its other rows are empty, but for the constraints'.
+        """
+        raise NotImplementedError
+
     @abstractmethod
     def work(self, interpolant: Any, extra: int) -> float:
         """The entries of the element matrices or of the stencils, once `raised` from the `interpolant`."""

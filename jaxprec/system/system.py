@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,10 @@ from jaxprec import linalg
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant
 from jaxprec.kernels import array_module, is_tracing, kernel
+from jaxprec.lazy import Lazy
 from jaxprec.linalg.matrices import MatrixLike
+from jaxprec.linalg.partition import HostMatrix
+from jaxprec.mapping import Devices
 from jaxprec.mesh import Where
 from jaxprec.system.args import Arg, Args, Unknown, current, in_space, replaced
 from jaxprec.system.discretisation import Discretisation
@@ -30,6 +33,7 @@ from jaxprec.system.evolution import Evolution, refuse_time
 from jaxprec.system.field import Values
 from jaxprec.system.ranges import Parameter
 from jaxprec.system.residual import ResidualArgs, checked, jacobian_at, residual_at, with_args
+from jaxprec.system.share import Share
 from jaxprec.system.source import Source
 from jaxprec.typing import PyTree
 
@@ -44,6 +48,13 @@ class Geometry(ABC):
     @abstractmethod
     def reads(self, names: Iterable[str]) -> list[str]:
         """Those of `names` that move it."""
+
+
+class _Steady(NamedTuple):
+    """The values (N,) at which a steady system is linearised, and its matrix and right-hand side there."""
+
+    state: np.ndarray
+    tangent: Lazy[tuple[BCOO, np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +73,7 @@ class System:
         seconds: the time that assembly took.
         args: the named numbers, functions, ranges and unknowns that the forms read.
         geometry: how they move the mesh, if they do. All else here is on the mesh as they have moved it.
+        share: the part that this process assembles, if a solve has split it among several.
 
     Example:
         >>> A, b = system.matrix, system.rhs
@@ -73,11 +85,12 @@ class System:
     interpolant: Interpolant | None
     discretisation: Discretisation | None
     evolution: Evolution
-    _steady: tuple[BCOO, np.ndarray] | None
+    _steady: _Steady | None
     is_linear: bool
     seconds: float
     args: dict[str, Arg] = field(default_factory=dict)
     geometry: Geometry | None = None
+    share: Share | None = None
 
     @classmethod
     def assemble(
@@ -129,7 +142,8 @@ class System:
             indices: Any = np.stack(coo.coords, axis=1).astype(np.int32)
             matrix = BCOO((coo.data, indices), shape=coo.shape, unique_indices=True)
         linearise = Partial(_affine, coo.data, indices, rhs)
-        return cls(linearise, dofs, None, None, Evolution(), (matrix, rhs), True, perf_counter() - started)
+        steady = _Steady(np.zeros(size), Lazy.of((matrix, rhs)))
+        return cls(linearise, dofs, None, None, Evolution(), steady, True, perf_counter() - started)
 
     @property
     def size(self) -> int:
@@ -148,12 +162,12 @@ class System:
     @property
     def matrix(self) -> BCOO:
         """A of A u = b, in float64. For a nonlinear system, the tangent at its starting guess."""
-        return self.require_steady()[0]
+        return self.require_steady().tangent.value[0]
 
     @property
     def rhs(self) -> np.ndarray:
         """b of A u = b, in float64."""
-        return self.require_steady()[1]
+        return self.require_steady().tangent.value[1]
 
     @property
     def points(self) -> np.ndarray:
@@ -208,8 +222,8 @@ class System:
             raise InputError(f"Expected a Solution and then a part, not {type(solution).__name__} first.")
         return solution.reaction_in(self, where)
 
-    def require_steady(self) -> tuple[BCOO, np.ndarray]:
-        """`matrix` and `rhs`, or an error if the system depends on time."""
+    def require_steady(self) -> _Steady:
+        """Raise an error if the system depends on time."""
         if self._steady is None:
             raise InputError(
                 "The system depends on time, so it has no one matrix or residual. Solve it with "
@@ -253,12 +267,50 @@ class System:
             interpolant=interpolant,
             discretisation=discretisation,
             _steady=None,
+            share=None,
         )
 
     def linearised(self, u: np.ndarray) -> System:
-        """The steady system, with its tangent at `u` (N,) as `matrix` and `rhs`."""
-        residual, matrix = checked(self.linearise, ResidualArgs.steady(u), self.dofs)
-        return replace(self, _steady=(matrix, (linalg.to_scipy(matrix) @ u if u.any() else 0) - residual))
+        """The steady system, with its tangent at `u` (N,) as `matrix` and `rhs`.
+
+        A single process assembles them now, so that a fault shows. One of several may want only its share.
+        """
+        tangent = Lazy(partial(_tangent, self.linearise, u, self.dofs))
+        return replace(
+            self, _steady=_Steady(u, tangent if jax.process_count() > 1 else Lazy.of(tangent.value))
+        )
+
+    def among(self, devices: Devices) -> System:
+        """The system with the `share` of this process, if the devices are those of several."""
+        if self.share and self.share.partition.devices == devices:
+            return self
+        share = Share.of(self.discretisation, self.interpolant, self.dofs, devices)
+        return self if share is self.share else replace(self, share=share)
+
+    def host_residual(self, inputs: ResidualArgs) -> np.ndarray:
+        """F, (N,). Like the next two it runs on the host, where the processes of a split solve share it."""
+        if self.share:
+            return self.share.residual(replace(inputs, args=current(self.args)))
+        return residual_at(self.linearise, inputs)
+
+    def host_tangent(self, inputs: ResidualArgs) -> tuple[np.ndarray, HostMatrix]:
+        """F and its Jacobian, which are refused unless they are finite."""
+        if self.share:
+            return self.share.tangent(replace(inputs, args=current(self.args)), self.dofs)
+        residual, matrix = checked(self.linearise, inputs, self.dofs)
+        return residual, linalg.to_scipy(matrix)
+
+    def host_equations(self) -> tuple[HostMatrix, np.ndarray]:
+        """`matrix` and `rhs`."""
+        if self.share is None:
+            return linalg.to_scipy(self.matrix), self.rhs
+        u = self.require_steady().state
+        if self.share.steady is None or self.share.steady[0] is not u:
+            residual, matrix = self.host_tangent(ResidualArgs.steady(u))
+            self.share.steady = u, matrix, (matrix @ u if u.any() else 0) - residual
+            if self.is_linear:
+                self.share.release()
+        return self.share.steady[1:]
 
     def start(self, time: float) -> np.ndarray:
         """The initial rates and values, (2, N)."""
@@ -295,12 +347,19 @@ class System:
 
     def __repr__(self) -> str:
         kind = "linear" if self.is_linear else "nonlinear"
-        detail = "time-dependent" if self.is_time_dependent else f"{self.matrix.nse} entries"
+        facts = [kind, f"{self.size} unknowns in {self.dofs.dim}D"]
+        if self.is_time_dependent:
+            facts.append("time-dependent")
+        elif jax.process_count() == 1:
+            facts.append(f"{self.matrix.nse} entries")
         args = f", args {', '.join(self.args)}" if self.args else ""
-        return (
-            f"System({kind}, {self.size} unknowns in {self.dofs.dim}D, {detail}, "
-            f"fields {', '.join(self.dofs.fields)}{args})"
-        )
+        return f"System({', '.join(facts)}, fields {', '.join(self.dofs.fields)}{args})"
+
+
+def _tangent(linearise: Partial, u: np.ndarray, dofs: DofMap) -> tuple[BCOO, np.ndarray]:
+    with jax.enable_x64(True), jax.ensure_compile_time_eval() if jax.process_count() > 1 else nullcontext():
+        residual, matrix = checked(linearise, ResidualArgs.steady(u), dofs)
+    return matrix, (linalg.to_scipy(matrix) @ u if u.any() else 0) - residual
 
 
 def linearised(

@@ -111,12 +111,12 @@ def test_a_krylov_loop_for_cuda_holds_no_callback(make, as_on_a_gpu, laplacian):
     A, b = laplacian(30), np.ones(900, np.float32)
     S, P, host = linalg.sparse(A), make(A), jp.ilu(A, backend="cpu")
     as_on_a_gpu()
-    text = lowered_for_cuda(device_gmres, S, P, b, 1e-5)
+    text = lowered_for_cuda(device_gmres, S, P, b, 0 * b, 1e-5)
     assert "jaxprec_products" in text and "callback" not in text
     assert text.count("stablehlo.while") == 1  # so no product of a cycle is XLA's loop
     # A callback cannot even be lowered from here.
     with pytest.raises(ValueError, match="lowering platform"):
-        lowered_for_cuda(device_gmres, S, host, b, 1e-5)
+        lowered_for_cuda(device_gmres, S, host, b, 0 * b, 1e-5)
 
 
 def test_a_training_loop_for_cuda_holds_no_callback(as_on_a_gpu, monkeypatch):

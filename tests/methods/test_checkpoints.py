@@ -5,6 +5,7 @@ import shutil
 from functools import reduce
 from types import SimpleNamespace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -119,7 +120,7 @@ def test_what_cannot_fit_in_memory_is_refused(monkeypatch, heat):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10_000))
     with pytest.raises(jp.TooLargeError, match=r"Assembling 20 cells.*GiB.*coarser mesh"):
         fem.system(MESH, fem.Field("u", degree=6), lambda u, v, at: u.val * v.val)
-    with pytest.raises(jp.TooLargeError, match="smaller network"):
+    with pytest.raises(jp.TooLargeError, match="smaller network"), jax.default_device("cpu"):
         jp.solve(system, jp.Train(50, ADAM), net=jp.MLP(1, 1))
     with pytest.raises(jp.TooLargeError, match="fewer steps"):
         jp.solve(heat, jp.March(np.arange(100), jp.Direct()))

@@ -102,11 +102,10 @@ def bends(layers: Layers, z: np.ndarray) -> np.ndarray:
     return np.linalg.norm(changes, axis=1)
 
 
-def halved(box: Boxes, layers: Layers, x: np.ndarray, axis: int) -> list[tuple[Boxes, Layers]]:
-    """The halves of a box that hold any of its points `x`, each with the same function as the whole."""
+def halved(box: Boxes, layers: Layers, axis: int) -> list[tuple[Boxes, Layers]]:
+    """The halves of a box, each with the same function as the whole."""
     (kernel, bias), *rest = layers
     return [
         (half, [(kernel * (half.radii / box.radii)[:, None], bias + box.local(half.centres) @ kernel), *rest])
         for half in box.halves(axis)
-        if half.holds(x).any()
     ]

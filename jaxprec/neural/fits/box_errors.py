@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxprec.neural.nets import LocalModel
 from jaxprec.neural.nets.boxes import Cover
 from jaxprec.neural.nets.local_mlps import forward, of_box
 from jaxprec.neural.objectives.samples import Sample, Sampler
+from jaxprec.processes import Processes
 from jaxprec.system import DofMap
 
 LOST = 0.3  # of the spread of its target: a miss at which an MLP has not yet found its shape
@@ -34,11 +36,18 @@ class BoxErrors:
     fields: np.ndarray
 
     @classmethod
-    def measured(cls, model: LocalModel, sampler: Sampler, samples: list[Sample]) -> BoxErrors:
-        """On a test sample for each box. Samples that hold nodes, as in a march, are judged at those."""
+    def measured(
+        cls, model: LocalModel, sampler: Sampler, sample: Callable[[int], Sample], processes: Processes
+    ) -> BoxErrors:
+        """On a test `sample` for each box. Samples that hold nodes, as in a march, are judged at those.
+
+        Each of the `processes` takes a part of the boxes.
+        """
         dofs, boxes = sampler.system.dofs, model.module.boxes
+        processes = processes if len(boxes) >= processes.count else Processes()
+        samples = list(map(sample, processes.part(len(boxes))))
         test = Sample.joined(samples)
-        owners = np.arange(len(boxes)).repeat([len(sample.points) for sample in samples])
+        owners = np.repeat(processes.part(len(boxes)), [len(own.points) for own in samples])
         components = boxes.components[owners]
         covers = boxes.covers(model.inputs.undo(test.points), components)
         box_misses = _box_misses(model, covers, test, components)
@@ -49,7 +58,8 @@ class BoxErrors:
             misses[cover.rows] += box_misses[k]
             is_owned = owners[cover.rows] == k  # the samples overlap, so each counts for its box's share
             volumes[cover.rows] += test.volumes[cover.rows] * cover.shares * is_owned
-        judged = _Rule(dofs, components, volumes * (test.is_node == test.is_node.any()))
+        has_nodes = processes.largest([test.is_node.any()])
+        judged = _Rule(dofs, components, volumes * (test.is_node == has_nodes), processes)
 
         scales = sampler.target.iterate.scales
         spreads = judged.spreads(test.wanted)
@@ -63,6 +73,7 @@ class BoxErrors:
         parts = np.zeros(len(boxes))
         for k, cover in covers.items():
             parts[k] = judged.volumes[cover.rows] @ box_misses[k] ** 2
+        parts = processes.total(parts)
         fractions = ratio(parts, np.bincount(fields, parts)[fields])
         return cls(errors, subgrid, fractions * errors[fields] ** 2, fields)
 
@@ -94,11 +105,12 @@ class _Rule:
     dofs: DofMap
     components: np.ndarray
     volumes: np.ndarray
+    processes: Processes  # among which its points are split
 
     def means(self, x: np.ndarray) -> np.ndarray:
         """Each component's mean."""
-        integrals = np.bincount(self.components, self.volumes * x)
-        return ratio(integrals, np.bincount(self.components, self.volumes))
+        sums = [np.bincount(self.components, self.volumes * y, self.dofs.outputs) for y in (x, 1)]
+        return ratio(*self.processes.total(np.array(sums, float)))
 
     def rms(self, x: np.ndarray) -> np.ndarray:
         """Each field's root mean square."""

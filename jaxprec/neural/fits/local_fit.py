@@ -1,6 +1,7 @@
 """A round for `LocalMLPs`: judge the boxes, halve the hopeless, and train those that miss."""
 
 from functools import partial
+from itertools import compress
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from jaxprec.neural.nets.boxes import Boxes
 from jaxprec.neural.nets.local_mlps import Layers, forward, of_box, stacked
 from jaxprec.neural.objectives.samples import Sample, Sampler
 from jaxprec.neural.objectives.target import Target
+from jaxprec.processes import Processes
 
 ROWS = 3  # in a step, for each weight of a box
 POOL = 10  # the points that they are drawn from, for each weight
@@ -47,8 +49,10 @@ class LocalFit(Fit):
             self.net.require_cover(self.model.inputs.undo(self.dofs.points), self.dofs.components)
             cache["covered"] = self.dofs
         count = TEST * max(1, 64 >> len(boxes).bit_length())
-        samples = [self._sample(boxes[k], count, is_test=True) for k in range(len(boxes))]
-        self.test = BoxErrors.measured(self.model, sampler, samples)
+        self.processes = Processes.of(problem.context.devices)
+        self.test = BoxErrors.measured(
+            self.model, sampler, lambda k: self._sample(boxes[k], count, is_test=True), self.processes
+        )
 
     @property
     def errors(self) -> np.ndarray:
@@ -73,7 +77,7 @@ class LocalFit(Fit):
         ratios = self.test.error_ratios(goal)
         ages = memory.get("ages", np.zeros(len(ratios)))
         is_hopeless = ratios * np.minimum(ages / LIFE, 1) ** RATE > 1
-        children = [self._children(k, hopeless) for k, hopeless in enumerate(is_hopeless)]
+        children = self._children(np.flatnonzero(is_hopeless).tolist())
         parents = np.arange(len(children)).repeat(list(map(len, children)))
         boxes = stacked([box for family in children for box, _ in family])
         layers = [own for family in children for _, own in family]
@@ -82,7 +86,10 @@ class LocalFit(Fit):
         is_active = ratios[parents] > 1
         active = np.flatnonzero(is_active).tolist()
         jobs = [partial(self._job, boxes, k, layers[k], is_new[k], goal, steps) for k in active]
-        trained = side_by_side(one_box.train, jobs, self.problem.context.devices)
+        devices = self.problem.context.devices
+        trained = self.processes.shared(
+            lambda own: side_by_side(one_box.train, [jobs[k] for k in own], devices), len(jobs), layers[0]
+        )
         for k, own in zip(active, trained, strict=True):
             layers[k] = own
 
@@ -100,19 +107,32 @@ class LocalFit(Fit):
     def _can_halve(self, box: Boxes) -> bool:
         return not self.net.subdomains and self._nodes_in(box)[0] > SPARSEST * self.weights
 
-    def _children(self, k: int, is_hopeless: bool) -> list[tuple[Boxes, Layers]]:
-        """The halves of box k, across the axis along which the function bends most, or the box itself."""
+    def _children(self, hopeless: list[int]) -> list[list[tuple[Boxes, Layers]]]:
+        """For each box itself, or if it is `hopeless` and large enough, those halves that hold points."""
+        boxes = self.net.boxes
+        children = [[(boxes[k], of_box(self.net.layers, k))] for k in range(len(boxes))]
+        cuts = self.processes.shared(
+            lambda own: [self._cut(hopeless[j]) for j in own], len(hopeless), np.zeros(3)
+        )
+        for k, (axis, *is_kept) in zip(hopeless, cuts, strict=True):
+            if any(is_kept):
+                children[k] = list(compress(one_box.halved(*children[k][0], int(axis)), is_kept))
+        return children
+
+    def _cut(self, k: int) -> np.ndarray:
+        """The axis along which the function in box k bends most, and whether to keep each half across it."""
         box = self.net.boxes[k]
         layers = of_box(self.net.layers, k)
-        if not (is_hopeless and self._can_halve(box)):
-            return [(box, layers)]
+        if not self._can_halve(box):
+            return np.zeros(3)
         sample = self._sample(box, POOL * self.weights)
         pool = self.model.inputs.undo(sample.points)
         x = np.concatenate([self._nodes_in(box)[1], pool[box.holds(pool)]])
         bends = self._bends_of_target(box, layers, sample)
         if bends is None:
             bends = one_box.bends(layers, box.local(x[:: 1 + len(x) // 500]))
-        return one_box.halved(box, layers, x, int(bends.argmax()))
+        axis = int(bends.argmax())
+        return np.array([axis, *(half.holds(x).any() for half in box.halves(axis))], float)
 
     def _bends_of_target(self, box: Boxes, layers: Layers, sample: Sample) -> np.ndarray | None:
         """How much the target's slope varies along each axis, if the box's MLP is too far off to tell."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,8 +15,11 @@ from jaxprec.equations import ForwardSubstitution
 from jaxprec.errors import DivergenceError
 from jaxprec.linalg import Preconditioning
 from jaxprec.neural.nets import Model
+from jaxprec.processes import Processes
+from jaxprec.system import DofMap
 
 REFINED = 0.03  # if a step of iterative refinement changes P⁻¹F by less than this share, one is enough
+SPLIT = 1e-3  # the share of P⁻¹F that the devices' iteration with a Schwarz method may leave
 KRYLOV = 1e-8  # the share of P⁻¹F that an iteration may leave. A weak P hides smooth errors in it
 
 
@@ -44,7 +48,7 @@ class Target:
         """
         equations, factors = problem.equations, problem.factors
         dofs = equations.dofs
-        values = model.at_dofs(*dofs.nodes, dofs.components)
+        values = _values(model, dofs, Processes.of(problem.context.devices))
         scales = dofs.by_field(np.asarray(model.outputs.factor))
         iterate = replace(start, values=values, field=model, scales=scales, stopped="running")
         residuals = equations.residuals(values)
@@ -54,7 +58,14 @@ class Target:
         tangent = equations.linearise(values)
         inverse = ForwardSubstitution(tangent, factors.solver(choice))
         P = factors.preconditioner(choice, tangent.jacobians[-1])
-        errors, is_accurate = _errors(inverse, residuals, P.error is not None and P.error < ACCURATE)
+        errors: np.ndarray | None
+        if factors.iterates(choice, tangent.jacobians[-1]):
+            errors, is_accurate = (
+                ForwardSubstitution(tangent, partial(factors.iterated, tol=SPLIT))(residuals),
+                True,
+            )
+        else:
+            errors, is_accurate = _errors(inverse, residuals, P.error is not None and P.error < ACCURATE)
         is_known = errors is not None
         if errors is None:
             errors = inverse.iterated(rough=True)(residuals)
@@ -74,6 +85,15 @@ class Target:
             return None
         distance = ratio(np.linalg.norm(self.iterate.values - self.values), np.linalg.norm(self.values))
         return (1 + MARGIN) * float(distance)
+
+
+def _values(model: Model, dofs: DofMap, processes: Processes) -> np.ndarray:
+    """The network at the unknowns, (levels, N), of which each process takes a part."""
+    (points, node), own = dofs.nodes, processes.part(len(dofs))
+    if processes.count > 1:
+        used, node = np.unique(node[own], return_inverse=True)
+        points = points[used]
+    return processes.joined([model.at_dofs(points, node, dofs.components[own.start : own.stop]).T]).T
 
 
 def _errors(

@@ -1,0 +1,37 @@
+"""A value that is computed when it is first used."""
+
+from collections.abc import Callable
+from typing import Generic, Self, TypeVar
+
+import jax
+
+T = TypeVar("T")
+
+
+@jax.tree_util.register_pytree_node_class
+class Lazy(Generic[T]):
+    """As a pytree it stands for its value, so passing it to JAX computes that."""
+
+    _value: T
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make: Callable[[], T] | None = make
+
+    @classmethod
+    def of(cls, value: T) -> Self:
+        return cls(lambda: value)
+
+    @property
+    def value(self) -> T:
+        make = self._make
+        if make is not None:
+            self._value = make()
+            self._make = None  # which frees what it closes over
+        return self._value
+
+    def tree_flatten(self) -> tuple[tuple[T], None]:
+        return (self.value,), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, children: tuple[T]) -> Self:
+        return cls.of(*children)

@@ -1,0 +1,198 @@
+"""Plans that differ from device to device, for one program under `shard_map`.
+
+A device holds a vector's entries at its own unknowns, and then zeros, up to a length that is the same on all.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxprec.linalg.arrays import on_device
+from jaxprec.linalg.factors import Plan
+from jaxprec.linalg.operators import Operator
+from jaxprec.linalg.partition import Partition
+from jaxprec.mapping import Devices
+from jaxprec.processes import Processes, everyones, roomy
+
+T = TypeVar("T")
+
+AXIS = "subdomains"
+SPLIT, SAME = PartitionSpec(AXIS), PartitionSpec()
+
+
+def on_each(function: Callable[..., T], devices: Devices, takes: Any, gives: Any) -> Callable[..., T]:
+    """`function` of each device's shards. `takes` and `gives` say which arrays are SPLIT or the SAME."""
+    return jax.shard_map(function, mesh=_mesh(devices), in_specs=takes, out_specs=gives, check_vma=False)
+
+
+def total(x: jax.Array) -> jax.Array:
+    """The sum of a small array over the devices."""
+    return everyones(x, AXIS).sum(axis=0)
+
+
+def stacked(trees: Sequence[T], partition: Partition) -> T:
+    """One pytree of sharded arrays, from one for each of this process's devices.
+
+    The trees have one structure. Arrays that differ in shape are padded with zeros, which all plans allow.
+    """
+    structure = jax.tree.structure(trees[0])
+    leaves = [jax.tree.leaves(tree) for tree in trees]
+    sizes = iter(
+        partition.processes.largest([[n for leaf in own for n in leaf.shape] for own in leaves]).tolist()
+    )
+    sharding = NamedSharding(_mesh(partition.devices), SPLIT)
+    made: dict[tuple[int, tuple[int, ...]], jax.Array] = {}  # a plan and its transpose may share arrays
+
+    def shard(leaf: Any, shape: tuple[int, ...], k: int) -> jax.Array:
+        key = id(leaf), (k, *shape)
+        if key not in made:
+            padding = [(0, n) for n in np.subtract(shape, leaf.shape)]
+            made[key] = jax.device_put(
+                leaf if leaf.shape == shape else np.pad(leaf, padding), partition.devices[k]
+            )
+        return made[key]
+
+    arrays = []
+    for parts in zip(*leaves, strict=True):
+        shape = tuple(next(sizes) for _ in parts[0].shape)
+        shards = [shard(part, shape, k) for part, k in zip(parts, partition.local, strict=True)]
+        whole = len(partition.devices) * shape[0], *shape[1:]
+        arrays.append(jax.make_array_from_single_device_arrays(whole, sharding, shards))
+    return jax.tree.unflatten(structure, arrays)
+
+
+def _mesh(devices: Devices) -> Mesh:
+    return Mesh(np.array(devices), (AXIS,))
+
+
+@dataclasses.dataclass(frozen=True)
+class Halo:
+    """Where each device finds the entries that it needs of others: after its own, in a row for each sender.
+
+    Attributes:
+        partition: of the unknowns.
+        needs: (m, 2) each device's place with each foreign unknown that it needs, sorted.
+        length: of a device's own entries, and
+        width: of a row.
+    """
+
+    partition: Partition
+    needs: np.ndarray
+    length: int
+    width: int
+
+    @classmethod
+    def of(cls, partition: Partition, subdomains: Sequence[np.ndarray]) -> Halo:
+        """From the sorted unknowns that each of this process's devices reads."""
+        owners, count = partition.owners, len(partition.devices)
+        foreign = [own[owners[own] != k] for k, own in zip(partition.local, subdomains, strict=True)]
+        needs = partition.processes.joined(
+            [np.c_[np.full(len(own), k), own] for k, own in zip(partition.local, foreign, strict=True)]
+        )
+        width = np.bincount(count * needs[:, 0] + owners[needs[:, 1]]).max(initial=1)
+        return cls(partition, needs, int(np.bincount(owners).max()), roomy(int(width)))
+
+    @property
+    def size(self) -> int:
+        """Of a vector with its halo."""
+        return self.length + len(self.partition.devices) * self.width
+
+    def places(self, unknowns: np.ndarray, k: int) -> np.ndarray:
+        """In device k's vector with its halo, of all the sorted `unknowns` that it reads."""
+        owners, places = self.partition.owners[unknowns], np.empty(len(unknowns), np.int32)
+        for owner in np.unique(owners).tolist():
+            first = 0 if owner == k else self.length + owner * self.width
+            places[owners == owner] = first + np.arange(np.count_nonzero(owners == owner))
+        return places
+
+    def exchange(self, k: int) -> Operator:
+        """On device k, from its own entries to those with the halo."""
+        own = np.flatnonzero(self.partition.owners == k)
+        receivers, unknowns = self.needs[self.partition.owners[self.needs[:, 1]] == k].T
+        sent = np.zeros((len(self.partition.devices), self.width), np.uint32)
+        for receiver in np.unique(receivers).tolist():
+            row = np.searchsorted(own, unknowns[receivers == receiver])
+            sent[receiver, : len(row)] = row
+        placed = on_device(sent)
+        return Operator(_Send(placed), _SendBack(placed))
+
+
+class _Collective:
+    backend: ClassVar[str] = "dense"  # it is the same for all backends
+
+    @property
+    def n(self) -> int:
+        raise NotImplementedError("a collective takes vectors of any length")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Send(_Collective):
+    sent: jax.Array  # (devices, width) the places of the entries that go to each
+
+    def apply(self, b: jax.Array) -> jax.Array:
+        received = jax.lax.all_to_all(b[self.sent.ravel()], AXIS, 0, 0, tiled=True)
+        return jnp.concatenate([b, received])
+
+
+@jax.tree_util.register_dataclass
+class _SendBack(_Send):
+    def apply(self, b: jax.Array) -> jax.Array:
+        own, halo = jnp.split(b, [len(b) - self.sent.size])
+        return own.at[self.sent.ravel()].add(jax.lax.all_to_all(halo, AXIS, 0, 0, tiled=True))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Total(_Collective):
+    def apply(self, b: jax.Array) -> jax.Array:
+        return total(b)
+
+
+TOTAL = Operator(_Total(), _Total())
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class OnWhole:
+    """A sharded plan, for vectors that every device has whole."""
+
+    plan: Plan
+    matrix: Plan  # that it roughly inverts
+    unknowns: jax.Array  # each device's own, and then n
+    n: int = dataclasses.field(metadata={"static": True})
+    devices: Devices = dataclasses.field(metadata={"static": True})
+    backend: str = dataclasses.field(metadata={"static": True})
+
+    def apply(self, b: jax.Array) -> jax.Array:
+        def local(plan: Plan, unknowns: jax.Array, b: jax.Array) -> jax.Array:
+            x = plan.apply(b.at[unknowns].get(mode="fill", fill_value=0))
+            return jax.lax.psum(jnp.zeros_like(b).at[unknowns].set(x, mode="drop"), AXIS)
+
+        return on_each(local, self.devices, (SPLIT, SPLIT, SAME), SAME)(self.plan, self.unknowns, b)
+
+    def split(self, b: np.ndarray) -> jax.Array:
+        """A vector (n,) of the host's, with each device's entries on that device."""
+        padded = np.append(b, 0)
+        shards = [
+            jax.device_put(padded[np.asarray(own.data)], own.device)
+            for own in self.unknowns.addressable_shards
+        ]
+        return jax.make_array_from_single_device_arrays(self.unknowns.shape, self.unknowns.sharding, shards)
+
+    def joined(self, x: jax.Array) -> np.ndarray:
+        """The inverse of `split`."""
+        unknowns, entries = (
+            Processes.of(self.devices).joined([own.data for own in a.addressable_shards])
+            for a in (self.unknowns, x)
+        )
+        whole = np.empty(self.n + 1)
+        whole[unknowns] = entries
+        return whole[:-1]
