@@ -14,12 +14,14 @@ class Lazy(Generic[T]):
 
     _value: T
 
-    def __init__(self, make: Callable[[], T]) -> None:
-        self._make: Callable[[], T] | None = make
+    def __init__(self, make: Callable[[], T] | None) -> None:
+        self._make = make
 
     @classmethod
     def of(cls, value: T) -> Self:
-        return cls(lambda: value)
+        lazy = cls(None)
+        lazy._value = value
+        return lazy
 
     @property
     def value(self) -> T:

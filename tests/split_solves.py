@@ -19,6 +19,7 @@ from unittest.mock import patch
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse as sp
 
 import jaxprec as jp
 from jaxprec import fdm, fem
@@ -96,6 +97,14 @@ def on_a_grid():
     return fdm.system(jp.Grid.box(*SQUARE, 12), u, lambda u, at: -u.laplacian - 1)
 
 
+def with_a_loose_strip():
+    """It is too thin for the coarse grid, and too long for a subdomain."""
+    square, strip = jp.Mesh.box(*SQUARE, 24), jp.Mesh.box([0, 1.002], [1, 1.012], [24, 1])
+    points, cells = np.r_[square.points, strip.points], np.r_[square.cells, strip.cells + len(square.points)]
+    mesh = jp.Mesh(points, cells, {"left": square.boundaries["left"]})
+    return fem.system(mesh, fem.Field("u", dirichlet={"left": 1.0}), fem.heat(1.0))
+
+
 def cooling():
     u = fem.Field("u", initial=lambda at: jnp.sin(jnp.pi * at.x).prod(), dirichlet={"boundary": 0.0})
     return fem.system(jp.Mesh.box(*SQUARE, 10), u, lambda u, v, at: u.dt * v.val + 0.1 * u.grad @ v.grad)
@@ -138,6 +147,10 @@ def classical(folder):
     found["NaN"] = failure(
         lambda: solve(fem.system(mesh, fem.Field("u", dirichlet={"left": 0.0}), rough), jp.Direct())
     )
+    found["loose part"] = failure(lambda: solve(with_a_loose_strip(), jp.Direct()))
+    skew = sp.diags_array([-1.0, 1.0], offsets=[-1, 1], shape=(202, 202))  # odd blocks of it are singular
+    values = solve(jp.System.from_matrix(skew, np.ones(202), np.arange(202)), jp.Direct(drop_tol=0.1)).values
+    found["skew"] = abs(skew @ values - 1).max()
 
     system = poisson(40)
     with jax.enable_x64(True):

@@ -12,18 +12,20 @@ import scipy.sparse as sp
 from jaxprec.core.clock import Clock
 from jaxprec.core.iterate import statistics
 from jaxprec.equations import Jacobians, Solver
+from jaxprec.errors import SingularError
 from jaxprec.linalg import (
     Preconditioner,
     PreconditionerFactory,
     Preconditioning,
     amg,
     as_factory,
+    ilu,
     schwarz,
     solve_on_host,
 )
 from jaxprec.linalg.cheapest import CHEAPEST, multigrid_if_cheaper
 from jaxprec.linalg.lineage import Lineage
-from jaxprec.linalg.partition import splits
+from jaxprec.linalg.partition import splits, whole
 from jaxprec.linalg.quality import defect, tightened
 from jaxprec.linalg.shared import SharedFactory
 from jaxprec.linalg.solver import Cycle, Inverse, LinearSolver
@@ -170,7 +172,11 @@ class Factors:
                 new.cache[key] = made
 
     def schwarz(self, A: sp.csr_array, drop_tol: float) -> Preconditioner:
-        return schwarz(A, drop_tol, **self._layout(A), devices=self.devices)
+        """With an ILU in each subdomain, or if one of those is singular, the whole matrix's ILU."""
+        try:
+            return schwarz(A, drop_tol, **self._layout(A), devices=self.devices)
+        except SingularError:
+            return ilu(whole(A), drop_tol)
 
     def _factory(self, choice: Preconditioning) -> PreconditionerFactory:
         function: PyTree = getattr(choice, "func", choice)

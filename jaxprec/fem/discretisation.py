@@ -22,6 +22,7 @@ from jaxprec.system.field import Values
 from jaxprec.typing import Numbers, PyTree
 
 BYTES_PER_ENTRY = 15  # of the element matrices: its place in the matrix, and its share of that
+SMALLER = "Use a coarser mesh or a lower degree."
 
 
 @jax.tree_util.register_dataclass
@@ -142,6 +143,8 @@ class Discretisation(system.Discretisation):
 
 def _couplings(integrals: list[Integral], spaces: Sequence[Space]) -> tuple[np.ndarray, np.ndarray]:
     """The rows and the columns of the element matrices' entries, in shapes that broadcast together."""
+    entries = sum(integral.entries for integral in integrals)
+    memory.require(BYTES_PER_ENTRY * entries, f"Assembling {entries:.1e} entries", SMALLER)
     if not any(own.between for own in integrals) and not any(len(space.outside) for space in spaces):
         unknowns = np.concatenate([integral.cells.unknowns for integral in integrals])
         return unknowns[:, :, None], unknowns[:, None]
@@ -156,10 +159,11 @@ def _couplings(integrals: list[Integral], spaces: Sequence[Space]) -> tuple[np.n
 
 
 def require_memory(mesh: Mesh, fields: Sequence[Field]) -> None:
+    """For the least that a process may assemble, which is its share."""
     local = local_size(mesh.reference_cell, fields)
     what = f"Assembling {len(mesh.cells)} cells of {local} unknowns each"
     memory.require(
         BYTES_PER_ENTRY * len(mesh.cells) * local**2 / jax.process_count(),
         what,
-        "Use a coarser mesh or a lower degree.",
+        SMALLER,
     )

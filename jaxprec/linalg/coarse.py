@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from jaxprec.linalg.complete import lu
 from jaxprec.processes import Processes
 
 SPACING = 6  # about the nodes from one line of the grid to the next
@@ -54,27 +53,17 @@ class Hats:
         return hats
 
 
-@dataclass(frozen=True)
-class Coarse:
-    """The Galerkin `matrix`, whose diagonal is shifted to make it invertible, and its rows' `sizes`."""
+def coarse_matrix(shares: Sequence[sp.csr_array], processes: Processes) -> sp.csr_array:
+    """The Galerkin matrix, from this process's devices' shares, with a shift that makes it invertible.
 
-    matrix: sp.csr_array
-    sizes: np.ndarray
-
-    @classmethod
-    def of(cls, shares: Sequence[sp.csr_array], processes: Processes) -> Coarse:
-        """From this process's devices' shares. An unused hat gets a 1, and a constraint a negative shift."""
-        own = sum(shares[1:], shares[0]).tocoo()
-        rows, columns, values = processes.joined([np.c_[own.row, own.col, own.data]]).T
-        total = sp.csr_array((values, (rows.astype(np.int32), columns.astype(np.int32))), own.shape)
-        sizes = abs(total) @ np.ones(total.shape[0])
-        shifts = SHIFT * np.where(total.diagonal() > 0, sizes, -sizes)
-        return cls(sp.csr_array(total + sp.diags_array(np.where(sizes > 0, shifts, 1))), sizes)
-
-    def looks_singular(self, bases: Sequence[sp.csr_array], processes: Processes) -> bool:
-        """Whether only the shift holds some coarse function, as it would a constant or a rigid motion."""
-        response = lu(self.matrix).solve(self.sizes * np.random.default_rng(0).uniform(size=len(self.sizes)))
-        return bool(processes.largest([abs(own @ response).max() for own in bases]) * SHIFT > 1e-3)
+    An unused hat gets a 1, and a constraint a negative shift.
+    """
+    own = sum(shares[1:], shares[0]).tocoo()
+    rows, columns, values = processes.joined([np.c_[own.row, own.col, own.data]]).T
+    total = sp.csr_array((values, (rows.astype(np.int32), columns.astype(np.int32))), own.shape)
+    sizes = abs(total) @ np.ones(total.shape[0])
+    shifts = SHIFT * np.where(total.diagonal() > 0, sizes, -sizes)
+    return sp.csr_array(total + sp.diags_array(np.where(sizes > 0, shifts, 1)))
 
 
 def _grid(points: np.ndarray, share: float) -> list[np.ndarray]:

@@ -59,13 +59,15 @@ def checked(
     is_held = diagonal == 1
     load = abs(b - A @ (b * is_held)).max()
     x, residual, goal, allowed = np.zeros_like(b), b, tol, 1e3 * tol * load
-    for done in range(PASSES):
+    for attempt in range(PASSES):
         x += iterate(residual, goal)
         residual = b - A @ x
         excess = (abs(residual) - allowed) * ~is_held
         if excess.max() <= 0 or (excess <= 1e-14 * (abs(A) @ abs(x))).all():
             return x
-        goal = tol if done else max(tol, 0.01 * allowed / abs(residual).max())  # a near miss takes few steps
+        goal = (
+            tol if attempt else max(tol, 0.01 * allowed / abs(residual).max())
+        )  # a near miss takes few steps
     raise DivergenceError("The preconditioner does not suit the matrix.")
 
 

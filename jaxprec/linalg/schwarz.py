@@ -23,7 +23,7 @@ from jaxprec.lazy import Lazy
 from jaxprec.linalg import backends, gmres, krylov
 from jaxprec.linalg.aggregation import Level
 from jaxprec.linalg.arrays import precision
-from jaxprec.linalg.coarse import Coarse, Hats
+from jaxprec.linalg.coarse import Hats, coarse_matrix
 from jaxprec.linalg.factored import Factored
 from jaxprec.linalg.factors import Plan
 from jaxprec.linalg.matrices import MatrixLike, to_scipy
@@ -125,7 +125,7 @@ def schwarz(
         raise InputError(f"schwarz needs points, a device, and {FEWEST} unknowns for each device")
     is_multigrid = drop_tol is None and suits_multigrid(matrix, chosen)
     planner = Deferring(backends.name_of(backend), precision(dtype))
-    P, _ = SetUp(
+    P = SetUp(
         matrix, partition_of(matrix, x, chosen), Hats.over(x, kinds), is_multigrid, planner, drop_tol
     ).built()
     return jax.tree.map(lambda leaf: leaf, P.measured(matrix))  # which sets up the transpose
@@ -150,15 +150,14 @@ class SetUp:
     planner: Deferring
     drop_tol: float | None = None
 
-    def built(self) -> tuple[Schwarz, bool]:
-        """P, and whether the coarse problem suggests that the matrix is singular."""
-        forward, entries, looks_singular = self._one_way(transposed=False)
+    def built(self) -> Schwarz:
+        forward, entries = self._one_way(transposed=False)
         backward = Deferred(Lazy(lambda: self._one_way(transposed=True)[0]))
-        return Schwarz(pack_statistics(entries, self.drop_tol), forward, backward), looks_singular
+        return Schwarz(pack_statistics(entries, self.drop_tol), forward, backward)
 
-    def _one_way(self, transposed: bool) -> tuple[OnWhole, int, bool]:
+    def _one_way(self, transposed: bool) -> tuple[OnWhole, int]:
         partition = self.partition
-        parts, entries, looks_singular = self._operators()
+        parts, entries = self._operators()
         parts = [(inverse[transposed], matrix[transposed], unknowns) for inverse, matrix, unknowns in parts]
         for k, part in zip(partition.local, parts, strict=True):
             with jax.default_device(partition.devices[k]):
@@ -167,20 +166,19 @@ class SetUp:
         plan = OnWhole(
             inverse, matrix, unknowns, self.matrix.shape[0], partition.devices, self.planner.backend
         )
-        return plan, entries, looks_singular
+        return plan, entries
 
-    def _operators(self) -> tuple[list[Any], int, bool]:
-        """For each of this process's devices P⁻¹, A and its own unknowns. Then the statistics."""
+    def _operators(self) -> tuple[list[Any], int]:
+        """For each of this process's devices P⁻¹, A and its own unknowns. Then all levels' entries."""
         partition, processes = self.partition, self.partition.processes
         subdomains = [Subdomain.of(local_rows(self.matrix), partition.owners == k) for k in partition.local]
         halo = Halo.of(partition, [own.unknowns for own in subdomains])
         galerkins = [own.galerkin(self.hats) for own in subdomains]
-        coarse = Coarse.of([own.share for own in galerkins], processes)
-        looks_singular = coarse.looks_singular([own.basis for own in galerkins], processes)
+        coarse = coarse_matrix([own.share for own in galerkins], processes)
         levels = hierarchies(subdomains, self.hats, self.is_multigrid, processes)
         entries = processes.joined([[level.matrix.nnz for own in levels for level in own]]).sum()
         with jax.default_device(partition.devices[partition.local[0]]):
-            coarse_inverse = factored(coarse.matrix, self.planner, 0.0)
+            coarse_inverse = factored(coarse, self.planner, 0.0)
         parts = []
         with processes.failing_together():
             for j, k in enumerate(partition.local):
@@ -188,7 +186,7 @@ class SetUp:
                     parts.append(
                         self._on_device(k, halo, coarse_inverse, subdomains[j], levels[j], galerkins[j])
                     )
-        return parts, int(entries), looks_singular
+        return parts, int(entries)
 
     def _on_device(
         self,

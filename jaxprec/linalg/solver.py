@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
-from jaxprec.errors import DivergenceError
+from jaxprec.errors import DivergenceError, InputError, SingularError
 from jaxprec.linalg import backends, cheapest, exact, krylov
 from jaxprec.linalg.arrays import precision
 from jaxprec.linalg.coarse import Hats
@@ -20,7 +20,7 @@ from jaxprec.linalg.complete import LU, lu
 from jaxprec.linalg.diagonal import Rescaled
 from jaxprec.linalg.multigrid import Builder
 from jaxprec.linalg.operators import Deferring, OnHost
-from jaxprec.linalg.partition import HostMatrix, splits
+from jaxprec.linalg.partition import HostMatrix, SplitMatrix, splits
 from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
 from jaxprec.linalg.product import Sparse, sparse
 from jaxprec.linalg.schwarz import Schwarz, SetUp, partition_of, suits_multigrid
@@ -29,6 +29,7 @@ from jaxprec.mapping import Devices, default_platform
 Solve = Callable[[np.ndarray], np.ndarray]
 
 SPLIT_ITERATIONS = 400  # after which a Schwarz method is given up
+PROBE = 1e-7  # the tolerance at which it must recover a given solution
 
 
 @dataclass
@@ -62,11 +63,15 @@ class Cycle:
     def solve(self, A: sp.csr_array, b: np.ndarray, transposed: bool, tol: float) -> np.ndarray:
         """It raises `DivergenceError` if it is too slow, or fails to recover a given solution."""
         if tol < self.trusted:
-            given = 1 + np.random.default_rng(0).uniform(size=len(b))
-            if not abs(self._iterated(A, A @ given, False, tol) - given).max() < 1e3 * tol:
-                raise DivergenceError("The iteration overlooks some errors.")
+            self.probe(A, tol)
             self.trusted = tol
         return self._iterated(A, b, transposed, tol)
+
+    def probe(self, A: sp.csr_array, tol: float) -> None:
+        """Raise `DivergenceError` unless it recovers a given solution."""
+        given = 1 + np.random.default_rng(0).uniform(size=A.shape[0])
+        if not abs(self._iterated(A, A @ given, False, tol) - given).max() < 1e3 * tol:
+            raise DivergenceError("The iteration overlooks some errors.")
 
     def _iterated(self, A: sp.csr_array, b: np.ndarray, transposed: bool, tol: float) -> np.ndarray:
         columns = b.size // len(b)
@@ -151,6 +156,7 @@ class LinearSolver:
     contrast: float = 1e4
     devices: Devices = ()
     preconditioner: Preconditioner | None = None
+    _is_regular: bool = False
     _latest: tuple[Cycle, sp.csr_array] | None = None
 
     def inverse(self, A: sp.csr_array, cycle: Cycle | None = None) -> Inverse:
@@ -165,11 +171,8 @@ class LinearSolver:
             is_free = (diagonal != 0) & (diagonal != 1)
             parts = (diagonal[is_free & (self.components == k)] for k in range(self.components.max() + 1))
             has_contrast = any(len(part) and part.max() > self.contrast * part.min() for part in parts)
-            is_split = isinstance(method.resident, Schwarz)
-            if not is_split:
-                method.trusted = 0.0
-            if has_contrast and (is_split or not cheapest.cannot_factor(A)):
-                method.trusted = np.inf
+            can_factor = isinstance(A, SplitMatrix) or not (has_contrast and cheapest.cannot_factor(A))
+            method.trusted = np.inf if has_contrast and can_factor else 0.0
         return method
 
     def _methods(self, A: sp.csr_array, given: Cycle | None) -> Iterator[Cycle | LU]:
@@ -189,16 +192,22 @@ class LinearSolver:
             yield cycle
 
     def _split_cycles(self, A: HostMatrix) -> Iterator[Cycle]:
-        """The Schwarz method with multigrid in its subdomains, if that suits, and then with factors."""
+        """The Schwarz method with multigrid in its subdomains, if that suits, and then with factors.
+
+        No subdomain may see a null vector, so the first matrix is probed.
+        """
         partition, hats = partition_of(A, self.points, self.devices), Hats.over(self.points, self.components)
         planner = Deferring(backends.name_of("auto"), precision())
         for is_multigrid in [True, False] if suits_multigrid(A, self.devices) else [False]:
             try:
-                P, looks_singular = SetUp(A, partition, hats, is_multigrid, planner).built()
-            except cheapest.UNSUITED:
+                P = SetUp(A, partition, hats, is_multigrid, planner).built()
+                cycle = replace(Cycle.of(P), allowed=SPLIT_ITERATIONS)
+                if not self._is_regular:
+                    cycle.probe(A, PROBE)
+            except (InputError, SingularError, DivergenceError):
                 continue
-            self.preconditioner = P
-            yield replace(Cycle.of(P), allowed=SPLIT_ITERATIONS, trusted=np.inf if looks_singular else 0.0)
+            self.preconditioner, self._is_regular = P, True
+            yield cycle
 
     def _cycle(self, A: sp.csr_array) -> Cycle | None:
         if not self.avoids_jax:

@@ -92,6 +92,8 @@ def faults(points: np.ndarray, cells: np.ndarray, geometry: Geometry) -> Iterato
         )
     numbers = topology.number(same[facets]) if len(pairs) else numbers  # a crack has had its message
     is_outer = np.bincount(numbers)[numbers] == 1
+    if not is_outer.any():  # as when a body is there twice
+        return
     places, depths = _covered(element, geometry, len(cells), owners[is_outer], sides[is_outer])
     if len(places) and depths.max() > OVERLAP:
         yield (

@@ -84,3 +84,9 @@ def test_the_outer_facets_are_those_that_occur_once(box, monkeypatch):
         assert len(outer) == len(set(outer)) and set(outer) == {
             facet for facet, n in counts.items() if n == 1
         }
+
+
+def test_a_body_that_is_there_twice_is_refused():
+    mesh = Mesh.box([0, 0], [1, 1], 3)
+    with pytest.raises(InputError, match="coincident nodes"):
+        Mesh.from_arrays(np.r_[mesh.points, mesh.points], np.r_[mesh.cells, mesh.cells + len(mesh.points)])

@@ -17,7 +17,8 @@ def test_classical_solves_agree_and_bad_problems_fail_in_both(tmp_path):
         assert first[name] == second[name] and first[name][1] == "Schwarz", name
         np.testing.assert_allclose(first[name][0], values, atol=1e-8 * abs(values).max(), err_msg=name)
     for own in first, second:
-        assert own["singular"].startswith("SingularError")
+        assert own["singular"].startswith("SingularError") and own["loose part"].startswith("SingularError")
+        assert own["skew"] < 1e-8
         assert own["NaN"].startswith("InputError: A coefficient is NaN")
         assert 0.5 < own["share"] < 0.6
 
