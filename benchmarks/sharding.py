@@ -149,12 +149,13 @@ def iterations() -> None:
 
     jax.config.update("jax_num_cpu_devices", max(COUNTS))
     import jaxprec as jp
-    from jaxprec.linalg import krylov, sharded
+    from jaxprec.linalg import krylov, sharded, solver
 
     restarted, halo_of = krylov.restarted, sharded.Halo.of
     steps: list[int] = []
     halos: list[sharded.Halo] = []
     with (
+        patch.object(solver.Cycle, "probe"),  # a solve of its own
         patch.object(krylov, "restarted", lambda cycle, x, _: restarted(cycle, x, steps.append)),
         patch.object(sharded.Halo, "of", lambda *given: halos.append(halo_of(*given)) or halos[-1]),
     ):

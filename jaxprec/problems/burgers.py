@@ -12,7 +12,7 @@ from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
 from jaxprec.problems.case import LOOSE, Case, Recipe, local, local_mlps, stepwise
 from jaxprec.problems.random_data import burgers_modes
-from jaxprec.problems.recipes import by_gauss_newton, by_soap
+from jaxprec.problems.recipes import by_soap
 from jaxprec.system import At
 
 
@@ -70,7 +70,6 @@ CASES = [
             paper.mlp([2, 1], paper.SMALL),
         ),
         tuned=local(partial(shock, 16), 5e-7, end=1),
-        pinn=by_gauss_newton,
         quick=Recipe(
             partial(shock, 60, grading=-0.95, time_cells=12),
             jp.Newton(5, jp.Train(200)),

@@ -9,7 +9,6 @@ import jaxprec as jp
 from jaxprec import fem
 from jaxprec.problems import paper
 from jaxprec.problems.case import Case, Recipe, local, mesh, stepwise
-from jaxprec.problems.recipes import by_gauss_newton
 from jaxprec.system import At
 
 VISCOSITY = 0.01
@@ -68,7 +67,6 @@ CASES = [
         file="lid_driven_a4.dat",
         paper=Recipe(partial(cavity, jp.Grid.box([0, 0], 1, 50)), NEWTON, paper.mlp([1, 1], paper.SMALL, 3)),
         tuned=local(partial(cavity, jp.Grid.box([0, 0], 1, 8)), 3e-4),
-        pinn=by_gauss_newton,
         quick=Recipe(
             partial(cavity, jp.Grid.box([0, 0], 1, 10, grading=0.5)),
             jp.Newton(4, jp.Train(200)),
