@@ -23,6 +23,7 @@ from jaxprec.mesh import Grid, Mesh
 from jaxprec.mesh.sampling import grid_points
 from jaxprec.system.data import locators
 from jaxprec.system.dofmap import components_of
+from jaxprec.tracing import unshared
 from jaxprec.typing import Numbers, PyTree
 
 REACH = 1e-6  # how far outside the grid, relative to its extent, a rounded point may lie
@@ -94,11 +95,16 @@ class Interpolant(system.Interpolant):
         return self._by_component(*self._stencil(points, None))
 
     def traced_stencils(self, points: Numbers, nodes: PyTree = None) -> tuple[Stencils, jax.Array]:
-        axes = [
-            axis.copy() for axis in self.grid.axes
-        ]  # JAX takes an array that it holds to have its precision
-        nodes, shares, is_inside = _located(axes, self.accuracy, points)
-        return [(jnp.array(own)[nodes], shares) for own in self._numbers.T], is_inside
+        return self._traced(points, (None,))
+
+    def traced_jet_stencils(self, points: Numbers) -> Stencils:
+        """The `jet_stencils` in JAX."""
+        return self._traced(points, (None, *range(self.grid.dim)))[0]
+
+    def _traced(self, points: Numbers, derivatives: tuple[int | None, ...]) -> tuple[Stencils, jax.Array]:
+        axes = unshared(list(self.grid.axes))
+        nodes, shares, is_inside = _located(axes, self.accuracy, derivatives, points)
+        return [(jnp.array(numbers)[nodes], shares) for numbers in self._numbers.T], is_inside
 
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
         """A derivative takes two more nodes along its axis, and so is as accurate as the values."""
@@ -152,10 +158,15 @@ class Interpolant(system.Interpolant):
         return cls(grid, tuple(arrays["sizes"].tolist()), int(arrays["accuracy"]))
 
 
-@partial(jax.jit, static_argnums=1)
-@partial(jax.vmap, in_axes=(None, None, 0))
-def _located(axes: list[jax.Array], accuracy: int, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The nodes (k,) that make the jet at a point, their shares (k, 1 + d), and whether it is in the grid."""
+@partial(jax.jit, static_argnums=(1, 2))
+@partial(jax.vmap, in_axes=(None, None, None, 0))
+def _located(
+    axes: list[jax.Array], accuracy: int, derivatives: tuple[int | None, ...], x: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """A point's nodes (k,), their shares, and whether it is in the grid.
+
+    Each of `derivatives` is an axis, or None for the value. If there are several, the shares are (k, those).
+    """
     low, high = (jnp.stack([axis[end] for axis in axes]) for end in (0, -1))
     is_inside = (abs(x - (low + high) / 2) <= (0.5 + ROUNDING) * (high - low)).all()
     x = jnp.where(is_inside, x, x.clip(low, high))
@@ -170,8 +181,8 @@ def _located(axes: list[jax.Array], accuracy: int, x: jax.Array) -> tuple[jax.Ar
             shares = jnp.outer(shares, factors).ravel()
         return nodes, shares
 
-    nodes, shares = zip(*map(stencil, (None, *range(len(x)))), strict=True)
-    return jnp.hstack(nodes), jax.scipy.linalg.block_diag(*shares).T, is_inside
+    nodes, shares = zip(*map(stencil, derivatives), strict=True)
+    return jnp.hstack(nodes), jax.scipy.linalg.block_diag(*shares).T if shares[1:] else shares[0], is_inside
 
 
 def _lagrange(x: jax.Array, knots: jax.Array) -> jax.Array:

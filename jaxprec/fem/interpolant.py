@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from scipy.spatial import KDTree
 
 from jaxprec import system
-from jaxprec.elements import Element, Lagrange, quadrature
+from jaxprec.elements import Element, Lagrange, ReferenceCell, quadrature
 from jaxprec.elements.nearest import Nearest
 from jaxprec.elements.polynomials import Polynomials
 from jaxprec.errors import InputError
@@ -24,14 +24,14 @@ from jaxprec.fem.field import CONTINUOUS, Support
 from jaxprec.fem.space import Selections, Space, isoparametric
 from jaxprec.functions import Places
 from jaxprec.functions.interpolant import Stencils
-from jaxprec.mapping import with_cofactors
 from jaxprec.mesh import Mesh, cell_tree, curved, store
-from jaxprec.mesh.cell_tree import CellTree, gauge
+from jaxprec.mesh.cell_maps import depth
 from jaxprec.mesh.division import Division
-from jaxprec.mesh.locate import REACH, locate, nearest, tree_of
+from jaxprec.mesh.locate import REACH, locate, locator_of, nearest, tree_of
 from jaxprec.mesh.refined import RefinedMesh
 from jaxprec.mesh.sampling import CellSampler
 from jaxprec.system.dofmap import components_of
+from jaxprec.tracing import unshared
 from jaxprec.typing import Numbers, PyTree
 
 TOUCHING = 1e-9  # the distance from a cell, in its reference coordinates, that is put down to rounding
@@ -162,12 +162,12 @@ class Interpolant(system.Interpolant):
 
     def drawn_in(self, points: np.ndarray) -> tuple[np.ndarray, Places]:
         cells, xi = nearest(self.mesh, points)
-        centre, normals = gauge(self.mesh.reference_cell)
-        excess = ((xi - centre) @ normals.T).max(axis=1, keepdims=True, initial=0) / cell_tree.REACH
-        far = np.flatnonzero(excess > 1)
-        points = points.copy()
-        xi[far] = centre + (xi[far] - centre) / excess[far]
-        points[far] = (self.mesh.element.tabulate(xi[far])[0][:, None] @ self.mesh.geometry[cells[far]])[:, 0]
+        cell = self.mesh.reference_cell
+        far = np.flatnonzero(cell_tree.gauge(cell, xi.T) > cell_tree.REACH)
+        if len(far):
+            xi[far] = cell_tree.drawn_in(cell, xi[far].T).T
+            points = points.copy()
+            points[far] = locator_of(self.mesh).maps.mapped(cells[far], xi[far].T).T
         return points, Places(cells, xi)
 
     def stencils(
@@ -176,22 +176,17 @@ class Interpolant(system.Interpolant):
         return self._stencils(self._by_field(points, places))
 
     def traced_stencils(self, points: Numbers, nodes: PyTree = None) -> tuple[Stencils, jax.Array]:
-        tree = jax.tree.map(
-            np.copy, tree_of(self.cells)
-        )  # JAX takes an array that a trace holds to have its precision
-        if nodes is not None:
-            tree = jax.tree.map(jnp.asarray, tree).refitted(nodes[:, : tree.geometry.shape[1]])
-        elements = [space.element for space, _ in self.spaces]
-        bases = [element if isinstance(element, Nearest) else Polynomials.of(element) for element in elements]
-        cells, xi, tables = _located(tree, bases, points)
-        is_inside = self.mesh.reference_cell.heights(xi).min(axis=1) >= -REACH
-        return self._by_component([(cells, table) for table in tables]), is_inside
+        cell = self.mesh.reference_cell
+        geometry = None if nodes is None else nodes[:, : len(self.cells.element.nodes)]
+        cells, xi = locator_of(self.cells).traced(points, geometry)
+        tables = _tabulated(unshared([_basis(space.element) for space, _ in self.spaces]), cell, xi)
+        return self._by_component([(cells, table) for table in tables]), depth(cell, xi) >= -REACH
 
     def _in_cells(self, points: np.ndarray, places: Places | None) -> tuple[np.ndarray, np.ndarray]:
         """The cell (n,) of each point, and its reference coordinates (n, d) in that one of `cells`."""
         cells, xi = places or self.locate(points)
         if self.cells is not self.mesh:  # beyond a chord, the straight cell's function continues
-            xi = self._inverse(cells, points, np.inf)[0]
+            xi = locator_of(self.cells).maps.on_host(cells, points.T, np.inf)[0].T
         return cells, xi
 
     def _by_field(self, points: np.ndarray, places: Places | None) -> list[Places]:
@@ -204,16 +199,12 @@ class Interpolant(system.Interpolant):
             is_on_facet = self.mesh.reference_cell.heights(common.xi).min(axis=1) < TOUCHING
             pending = np.flatnonzero(is_on_facet & ~space.is_inside[common.cells])
             rows, near = tree_of(self.cells).candidates(points[pending])
-            xi, depths = self._inverse(near, points[pending[rows]], 0)
+            xi, depths = locator_of(self.cells).maps.on_host(near, points[pending[rows]].T, 0)
             touches = space.is_inside[near] & (depths > -TOUCHING)
             found[k] = Places(common.cells.copy(), common.xi.copy())
             found[k].cells[pending[rows[touches]]] = near[touches]
-            found[k].xi[pending[rows[touches]]] = xi[touches]
+            found[k].xi[pending[rows[touches]]] = xi.T[touches]
         return found
-
-    @cached_property
-    def _inverse(self) -> curved.Inverse:
-        return curved.Inverse(self.cells.element, self.cells.geometry)
 
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
         jets, inverses = [], {}
@@ -258,20 +249,17 @@ class Interpolant(system.Interpolant):
 
     def _stencils(self, places: Sequence[Places]) -> list[tuple[np.ndarray, np.ndarray]]:
         pairs = zip(self.spaces, places, strict=True)
-        return self._by_component(
-            [(own.cells, space.element.tabulate(own.xi)[0]) for (space, _), own in pairs]
-        )
+        return self._by_component([(at.cells, _basis(space.element)(at.xi)) for (space, _), at in pairs])
 
     def _by_component(self, by_field: Sequence[tuple[PyTree, PyTree]]) -> list[tuple[PyTree, PyTree]]:
         """From each field's cells and shares to each component's unknowns and shares."""
-        found, start = [], 0
+        stencils, start = [], 0
         for (space, size), (cells, shares) in zip(self.spaces, by_field, strict=True):
-            nodes = (space.cell_nodes if isinstance(cells, np.ndarray) else jnp.array(space.cell_nodes))[
-                cells
-            ]
-            found += [(start + nodes * size + k, shares) for k in range(size)]
+            xp: PyTree = np if isinstance(cells, np.ndarray) else jnp
+            nodes = xp.take(space.cell_nodes, cells, axis=0, mode="clip")
+            stencils += [(size * nodes + (start + k), shares) for k in range(size)]
             start += len(space.points) * size
-        return found
+        return stencils
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         spaces = [space for space, _ in self.spaces]
@@ -311,18 +299,13 @@ def _at_nodes(element: Element, other: Element) -> np.ndarray:
     return element.tabulate(other.nodes)[0].round(14)
 
 
-@jax.jit
-def _located(tree: CellTree, bases: list[Polynomials | Nearest], points: jax.Array) -> PyTree:
-    """Each point's cell, its reference coordinates, and each basis's values and gradients (n, k, 1 + d)."""
+@lru_cache(64)
+def _basis(element: Element) -> Polynomials | Nearest:
+    """The element's values alone, in NumPy or JAX."""
+    return element if isinstance(element, Nearest) else Polynomials.of(element)
 
-    def at_point(x: jax.Array) -> PyTree:
-        cell = jax.lax.stop_gradient(tree).nearest(jax.lax.stop_gradient(x))
-        _, xi, _ = tree(x, cell)
-        determinant, cofactors = with_cofactors(jax.jacfwd(partial(tree.mapped, cell))(xi))
-        inverse = cofactors.T / determinant
-        tables = [
-            jnp.c_[basis(xi), (jax.jacfwd(basis)(xi)[..., None] * inverse).sum(axis=1)] for basis in bases
-        ]
-        return cell, tree.inverted(cell, x)[0], tables
 
-    return jax.vmap(at_point)(points)
+@partial(jax.jit, static_argnums=1)
+def _tabulated(bases: list[Polynomials | Nearest], cell: ReferenceCell, xi: jax.Array) -> list[Numbers]:
+    """Each basis's values (n, k) at the points `xi` (d, n), which are drawn in if they lie far outside."""
+    return [basis(cell_tree.drawn_in(cell, xi).T) for basis in bases]

@@ -15,7 +15,7 @@ from jaxprec.mesh import Mesh
 from jaxprec.typing import Numbers, PyTree
 
 Stencils = Sequence[tuple[Numbers, Numbers]]
-"""For each component, the unknowns (n, k) that make its jet at each point, and their shares (n, k, 1 + d)."""
+"""For each component, the unknowns (n, k) that make it at each point, and their shares (n, k, ...)."""
 
 
 class Interpolant(ABC):
@@ -84,7 +84,7 @@ class Interpolant(ABC):
 
     @abstractmethod
     def traced_stencils(self, points: Numbers, nodes: PyTree = None) -> tuple[Stencils, jax.Array]:
-        """The `jet_stencils` in JAX, and whether each point is in the domain. The cells' `nodes` may move."""
+        """The `stencils` in JAX, and whether each point is in the domain. The cells' `nodes` may move."""
 
     @abstractmethod
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:

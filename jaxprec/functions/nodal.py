@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import jax
@@ -19,7 +20,7 @@ from jaxprec.linalg.matrices import is_traced
 from jaxprec.mesh import Mesh
 from jaxprec.typing import Arrays, Header, Numbers
 
-POINTS_AT_ONCE = 2**14
+POINTS_AT_ONCE = 2**11  # whose arrays stay in the cache
 
 
 class Levels(FieldFunction):
@@ -81,7 +82,7 @@ class Interpolated(Levels):
             stencils, is_inside = self.final.traced_stencils(points + shift)
             components = self.final.components
             means = np.bincount(components, self.values[-1]) / np.bincount(components)  # for float32's sake
-            values = _gathered(self.values - means[components], levels, stencils)[..., 0] + means
+            values = gathered(self.values - means[components], levels, stencils) + means
             return values * self._outside(is_inside)[:, None, None]
         jets = self._jets(np.asarray(points, float), np.asarray(levels), is_traced(shift))
         return moved(jets, shift) if is_traced(shift) else jets[..., 0]
@@ -130,16 +131,26 @@ class Interpolated(Levels):
         if places is None:
             points, places = self._located(points)
         parts = []
-        for rows in np.array_split(np.arange(len(points)), 1 + levels.size // POINTS_AT_ONCE):
-            own = places and Places(places.cells[rows], places.xi[rows])
-            if has_slopes:
-                stencils = interpolant.jet_stencils(points[rows], own)
-            else:
-                stencils = [(k, shares[..., None]) for k, shares in interpolant.stencils(points[rows], own)]
-            parts.append(
-                np.stack([self.values[levels[rows, :, None], k[:, None]] @ w for k, w in stencils], 2)
-            )
+        for start in range(0, len(points) or 1, POINTS_AT_ONCE):
+            rows = slice(start, start + POINTS_AT_ONCE)
+            chunk = points[rows], places and Places(places.cells[rows], places.xi[rows])
+            stencils = interpolant.jet_stencils(*chunk) if has_slopes else interpolant.stencils(*chunk)
+            parts.append(np.stack([self._combined(levels[rows], *stencil) for stencil in stencils], axis=2))
         return np.concatenate(parts)
+
+    def _combined(self, levels: np.ndarray, unknowns: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """The sums (n, l, 1 + d) of the values at each point's `levels` (n, l) and `unknowns` (n, k)."""
+        values, size = self._flat_values, self.values.shape[1]
+        shares = np.atleast_3d(shares)
+        sums = [
+            np.einsum("nk,nkj->nj", values.take(unknowns + size * level[:, None]), shares)
+            for level in levels.T
+        ]
+        return np.stack(sums, axis=1)
+
+    @cached_property
+    def _flat_values(self) -> np.ndarray:
+        return self.values.ravel()
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,6 +196,10 @@ class Raised(Interpolated, OnMesh):
         if len(node) == len(self.interpolant.coarse.components):
             return self.values @ self.final.transfer(self.interpolant.coarse).T
         return self.on_host(points)[node, :, component].T
+
+    def at_places(self, points: np.ndarray, levels: np.ndarray, places: Places) -> np.ndarray:
+        """`at_levels` on the host, for points whose places are known."""
+        return self._jets(points, levels, False, places)[..., 0]
 
     def on_host(self, points: np.ndarray) -> np.ndarray:
         """The values (n, levels, components), in NumPy's float64."""
@@ -249,11 +264,10 @@ class Differentiable(Interpolated):
             raise InputError("The points must be finite.")
         if is_traced(points) or self.nodes is not None:
             stencils, is_inside = interpolant.traced_stencils(points + shift, self.nodes)
-            return _gathered(self.single, levels, stencils)[..., 0] * self._outside(is_inside)[:, None, None]
+            return gathered(self.single, levels, stencils) * self._outside(is_inside)[:, None, None]
         if not is_traced(shift):
-            stencils = [(own, shares[..., None]) for own, shares in interpolant.stencils(np.asarray(points))]
-            return _gathered(self.single, levels, stencils)[..., 0]
-        jets = _gathered(self.single, levels, interpolant.jet_stencils(np.asarray(points), None))
+            return gathered(self.single, levels, interpolant.stencils(np.asarray(points)))
+        jets = gathered(self.single, levels, interpolant.jet_stencils(np.asarray(points), None))
         return jets[..., 0] + (jets[..., 1:] * shift).sum(axis=-1)
 
 
@@ -261,12 +275,11 @@ FieldFunction.kinds["gridded"] = Raised  # its name in format 3, where it was on
 
 
 @jax.jit
-def _gathered(values: jax.Array, levels: jax.Array, stencils: Stencils) -> jax.Array:
-    """(n, l, components, 1 + d), from the `levels` (n, l) of each point."""
-    return jnp.stack(
-        [
-            (values[levels[..., None], own[:, None]][..., None] * w[:, None]).sum(axis=2)
-            for own, w in stencils
-        ],
-        2,
-    )
+def gathered(values: jax.Array, levels: jax.Array, stencils: Stencils) -> jax.Array:
+    """The sums (n, l, components, ...) over the `stencils`, at the `levels` (n, l) of each point."""
+
+    def summed(unknowns: Numbers, shares: Numbers) -> jax.Array:
+        terms = values[levels[..., None], unknowns[:, None]]
+        return (jnp.expand_dims(terms, range(3, shares.ndim + 1)) * shares[:, None]).sum(axis=2)
+
+    return jnp.stack([summed(*stencil) for stencil in stencils], axis=2)

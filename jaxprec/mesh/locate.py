@@ -1,22 +1,102 @@
 """Finding the cell that holds a point."""
 
+from __future__ import annotations
+
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.spatial import KDTree
 
+from jaxprec.elements import Lagrange
 from jaxprec.errors import InputError
-from jaxprec.mesh import curved
-from jaxprec.mesh.cell_tree import CellTree
+from jaxprec.mesh.cell_maps import CellMaps, depth
+from jaxprec.mesh.cell_tree import CellTree, leaves_of
 from jaxprec.mesh.mesh import Mesh
+from jaxprec.mesh.walk import ROUNDING, Walk, neighbours_of
+from jaxprec.tracing import unshared
+from jaxprec.typing import Numbers, PyTree
 
 # A point of the true domain can lie just outside a mesh that approximates a curved boundary. Up to this
 # distance, in the reference cell, it belongs to the nearest cell.
 REACH = 0.5
-CANDIDATES_AT_ONCE = 2**18
+POINTS_AT_ONCE = 2**13  # whose arrays stay in the cache
+LOST_AT_ONCE = 2**5  # of the points that a traced walk has not found
+NEAR = 32  # the cells that are tried for a point outside the mesh
 
-_indexes = WeakKeyDictionary[Mesh, tuple[curved.Inverse, KDTree]]()
-_trees = WeakKeyDictionary[Mesh, CellTree]()
+
+class Locator:
+    """The search in the cells `geometry` (m, nodes, d). A walk finds most points, and a tree the rest."""
+
+    def __init__(self, element: Lagrange, geometry: np.ndarray, neighbours: np.ndarray) -> None:
+        self.geometry = geometry
+        self.maps = CellMaps.of(element, geometry)
+        self.walk = Walk.of(neighbours, self.maps)
+
+    @cached_property
+    def tree(self) -> CellTree:
+        return CellTree.around(leaves_of(self.maps.centres), self.maps, self.geometry)
+
+    def moved(self, geometry: np.ndarray) -> Locator:
+        """The search in the same cells, with other nodes."""
+        return Locator(self.maps.element, geometry, self.walk.neighbours)
+
+    def on_host(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The cell (n,) that holds each point or is near it, its coordinates (n, d) there, and its depth."""
+        cells, xi, depths = np.empty(len(points), int), np.empty(points.shape), np.empty(len(points))
+        for start in range(0, len(points), POINTS_AT_ONCE):
+            rows = slice(start, start + POINTS_AT_ONCE)
+            cells[rows], xi[rows].T[:], depths[rows] = self._search(points[rows])
+        return cells, xi, depths
+
+    def traced(self, points: Numbers, geometry: PyTree = None) -> tuple[jax.Array, jax.Array]:
+        """The nearest cell (n,) to each point, and its coordinates (d, n) there, in cells that may move."""
+        return _traced(*unshared((self.walk, self.tree)), geometry, points)
+
+    def _search(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        x = points.T.copy()
+        cells, xi, depths = self.walk.on_host(self.maps, x)
+        for candidates, reach in ((self._around, 0), (self._near, REACH)):
+            lost = np.flatnonzero(depths < -ROUNDING)
+            if not len(lost):
+                break
+            rows, trials = candidates(points[lost])
+            rows, trials = np.r_[lost, lost[rows]], np.r_[cells[lost], trials]
+            trial_xi, trial_depths = self.maps.on_host(trials, x.take(rows, axis=1), reach)
+            depths[lost] = -np.inf
+            np.maximum.at(depths, rows, trial_depths)
+            best = np.flatnonzero(trial_depths == depths[rows])[::-1]
+            cells[rows[best]] = trials[best]
+            xi[:, rows[best]] = trial_xi[:, best]
+        return cells, xi, depths
+
+    def _around(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs of a point's row and a cell that may hold it."""
+        return self.tree.candidates(points)
+
+    def _near(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs of a point's row and a cell whose centre is among the nearest, and within reach."""
+        centres, diameter = self._centres
+        cells = centres.query(points, NEAR, distance_upper_bound=2 * diameter)[1]
+        is_cell = cells < len(self.geometry)
+        return np.nonzero(is_cell)[0], cells[is_cell]
+
+    @cached_property
+    def _centres(self) -> tuple[KDTree, float]:
+        """The cells' centres, and a bound on their diameters."""
+        return KDTree(self.maps.centres), np.linalg.norm(np.ptp(self.geometry, axis=1), axis=1).max()
+
+
+_locators = WeakKeyDictionary[Mesh, Locator]()
+
+
+def locator_of(mesh: Mesh) -> Locator:
+    """The mesh's search, which is made once."""
+    if mesh not in _locators:
+        _locators[mesh] = Locator(mesh.element, mesh.geometry, neighbours_of(mesh.reference_cell, mesh.cells))
+    return _locators[mesh]
 
 
 def locate(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -32,8 +112,9 @@ def locate(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         >>> locate(Mesh.box(0, 2, 2), np.array([[1.25]]))
         (array([1]), array([[0.25]]))
     """
-    cells, xi, depth = _search(mesh, points)
-    if (outside := depth < -REACH).any():
+    cells, xi, depths = locator_of(mesh).on_host(points)
+    outside = ~(depths >= -REACH)
+    if outside.any():
         raise InputError(
             f"{outside.sum()} of the points lie outside the mesh, the first at {points[outside][0]}."
         )
@@ -42,41 +123,33 @@ def locate(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def nearest(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """As `locate`, but a point outside the mesh gets a cell near it."""
-    return _search(mesh, points)[:2]
+    return locator_of(mesh).on_host(points)[:2]
 
 
 def tree_of(mesh: Mesh) -> CellTree:
     """The mesh's tree of boxes, which is made once."""
-    if mesh not in _trees:
-        _trees[mesh] = CellTree.of(mesh.geometry, mesh.element)
-    return _trees[mesh]
+    return locator_of(mesh).tree
 
 
-def _search(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The cell in which each point lies deepest, its coordinates there, and that depth.
+@jax.jit
+def _traced(walk: Walk, tree: CellTree, geometry: PyTree, points: jax.Array) -> tuple[jax.Array, jax.Array]:
+    maps = tree.maps if geometry is None else CellMaps.of(tree.maps.element, geometry)
+    fixed, geometry, x = jax.lax.stop_gradient((maps, geometry, points))
+    walk = walk if geometry is None else Walk.of(walk.neighbours, fixed)
 
-    The nearest centres are a quick guess. The tree then finds any cell that holds the point.
-    """
-    if mesh not in _indexes:
-        inverse = curved.Inverse(mesh.element, mesh.geometry)
-        _indexes[mesh] = inverse, KDTree(inverse.centres)
-    inverse, centres = _indexes[mesh]
-    cells, xi, depth = np.zeros(len(points), int), np.zeros(points.shape), np.full(len(points), -np.inf)
-    for neighbours in (1, 4, None, 32):  # the last are for points outside
-        k = min(neighbours or 32, len(mesh.cells))
-        pending = np.flatnonzero(depth < -1e-12)
-        for batch in (
-            np.array_split(pending, 1 + len(pending) * k // CANDIDATES_AT_ONCE) if len(pending) else ()
-        ):
-            if neighbours:
-                rows, near = np.arange(len(batch)).repeat(k), centres.query(points[batch], k)[1].ravel()
-            else:
-                rows, near = tree_of(mesh).candidates(points[batch])
-            own = batch[rows]
-            trial, inside = inverse(near, points[own], 0)
-            np.maximum.at(depth, own, inside)
-            best = np.flatnonzero(inside == depth[own])[::-1]
-            cells[own[best]], xi[own[best]] = near[best], trial[best]
-    beyond = depth < -1e-12
-    xi[beyond], depth[beyond] = inverse(cells[beyond], points[beyond], REACH)
-    return cells, xi, depth
+    def search_tree(state: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array]:
+        x, cells, is_lost = state
+        moved = tree if geometry is None else CellTree.around(tree.cells, fixed, geometry)
+        (rows,) = jnp.nonzero(is_lost, size=min(len(x), LOST_AT_ONCE), fill_value=len(x))
+        nearest = jax.vmap(moved.nearest)(x.at[rows].get(mode="clip"))
+        return x, cells.at[rows].set(nearest, mode="drop"), is_lost.at[rows].set(False, mode="drop")
+
+    def search(x: jax.Array) -> jax.Array:
+        cells = walk.traced(fixed, x.T)
+        is_lost = depth(fixed.element.cell, fixed.traced(cells, x.T)) < -(jnp.finfo(x.dtype).eps ** 0.5)
+        return jax.lax.while_loop(lambda state: state[2].any(), search_tree, (x, cells, is_lost))[1]
+
+    count = max(1, -(-len(x) // (POINTS_AT_ONCE // 4)))
+    chunks = jnp.pad(x, ((0, -len(x) % count), (0, 0)), mode="edge").reshape(count, -1, x.shape[1])
+    cells = jax.lax.map(search, chunks).ravel()[: len(x)] if len(x) else jnp.zeros(0, int)
+    return cells, maps.traced(cells, points.T)

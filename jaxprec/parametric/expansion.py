@@ -6,21 +6,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxprec import files
 from jaxprec.errors import InputError
-from jaxprec.functions import Levels, Loader, OnMesh, Places, moved
+from jaxprec.functions import Levels, Loader, OnMesh, Places, Raised, moved
+from jaxprec.functions.nodal import gathered
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.mesh import Mesh, curved
-from jaxprec.mesh.locate import nearest
 from jaxprec.parametric.leja import Polynomial
 from jaxprec.parametric.shape import Shape, moved_to
 from jaxprec.system.field import Values
 from jaxprec.typing import Arrays, Header, Numbers, PyTree
 
 REACH = 0.05  # in [-1, 1]: the distance over which a check's error fades from the estimate by a factor of e
+COST_OF_A_POINT = 200  # the terms of a dense product that take as long as one mode at one point
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +85,8 @@ class Expansion(Levels):
         return replace(self, factors=replace(self.factors, coefficients=self.factors.coefficients[:, [k]]))
 
     def at_levels(self, points: Numbers, levels: Numbers, shift: Numbers | float) -> Numbers:
-        """Where the points are constants, so are the modes, and compiled code is left with one product."""
+        if isinstance(self.modes, Raised) and self._sums_modes_first(points, shift):
+            return self._member_at(self.modes, points, levels, shift)
         every = np.tile(np.arange(self.modes.levels), (len(points), 1))
         if self.shape is None:
             modes = self.modes.at_levels(points, every, shift)
@@ -144,17 +147,42 @@ class Expansion(Levels):
             raise InputError("This runs on the host, and takes a family's member outside jit, vmap and grad.")
         return np.asarray(self.factors(self._place))
 
+    def _sums_modes_first(self, points: Numbers, shift: Numbers | float) -> bool:
+        """Whether the member's nodal values cost less than all the modes at the points.
+
+        At constant points the modes are constants too, and compiled code is left with one product.
+        """
+        is_searched = is_traced(points) or (self.shape is not None and is_traced(self._place))
+        if not is_searched and is_traced((self._place, shift)):
+            return False
+        return self.levels * self.modes.size <= COST_OF_A_POINT * len(points) * self.modes.levels
+
+    def _member_at(
+        self, modes: Raised, points: Numbers, levels: Numbers, shift: Numbers | float
+    ) -> jax.Array:
+        if is_traced((points, self._place)):
+            values = jnp.matmul(self.factors(self._place), modes.values.view(), precision="highest")
+            nodes = self.shape.geometry(self._place) if self.shape else None
+            return gathered(values, levels, modes.final.traced_stencils(points + shift, nodes)[0])
+        member = replace(modes, values=self._on_host @ modes.values)
+        if self.shape is None:
+            return member.at_levels(points, levels, shift)
+        places = self.shape.places(np.nan_to_num(points), np.asarray(self._place))
+        values = member.at_places(self.shape.unmoved(places), np.asarray(levels), places)
+        return jnp.asarray(np.where(np.isfinite(points).all(axis=1)[:, None, None], values, np.nan))
+
     def _jets_of_modes(self, points: np.ndarray, places: Places | None = None) -> np.ndarray:
         """(n, R, components, 1 + d), at points of the member's mesh."""
         every = np.arange(self.modes.levels)
         if self.shape is None:
             return self.modes.jets(points, every, places)
-        cells, xi = places or nearest(self.mesh, np.nan_to_num(points))
-        element = self.mesh.element
-        reference, own = self.modes.mesh.geometry[cells], self.mesh.geometry[cells]
-        unmoved = np.einsum("pn,pni->pi", element.tabulate(xi)[0], reference)
-        jets = self.modes.jets(unmoved, every, Places(cells, xi))
-        back = curved.jacobians(element, reference, xi) @ np.linalg.inv(curved.jacobians(element, own, xi))
-        jets[..., 1:] = jets[..., 1:] @ back[:, None]
+        place, mesh = np.asarray(self._place), self.modes.mesh
+        places = places or self.shape.places(np.nan_to_num(points), place)
+        jets = self.modes.jets(self.shape.unmoved(places), every, places)
+        before, after = (
+            curved.jacobians(mesh.element, np.asarray(geometry)[places.cells], places.xi)
+            for geometry in (mesh.geometry, self.shape.geometry(place))
+        )
+        jets[..., 1:] = jets[..., 1:] @ (before @ np.linalg.inv(after))[:, None]
         jets[~np.isfinite(points).all(axis=1)] = np.nan
         return jets

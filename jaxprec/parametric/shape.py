@@ -9,9 +9,11 @@ import jax
 import numpy as np
 
 from jaxprec.fem.space import Space
+from jaxprec.functions import Places
+from jaxprec.linalg.arrays import placed
 from jaxprec.mesh import Mesh
-from jaxprec.mesh.cell_tree import CellTree
-from jaxprec.mesh.locate import tree_of
+from jaxprec.mesh.cell_tree import drawn_in
+from jaxprec.mesh.locate import locator_of
 from jaxprec.parametric.leja import Polynomial
 from jaxprec.typing import Numbers
 
@@ -29,9 +31,20 @@ class Shape:
     def mesh(self, place: np.ndarray) -> Mesh:
         return moved_to(self.reference, np.asarray(self.geometry(place)))
 
+    def places(self, points: np.ndarray, place: np.ndarray) -> Places:
+        """Where points (n, d) lie in the cells of one member, on the host."""
+        locator = locator_of(self.reference).moved(np.asarray(self.geometry(place)))
+        return Places(*locator.on_host(points)[:2])
+
+    def unmoved(self, places: Places) -> np.ndarray:
+        """The points (n, d) of the reference mesh at these places."""
+        return locator_of(self.reference).maps.mapped(places.cells, places.xi.T).T
+
     def pulled_back(self, points: Numbers, place: Numbers) -> jax.Array:
         """From points (n, d) of one member to the reference mesh's, in pure JAX."""
-        return _pulled_back(jax.tree.map(np.copy, tree_of(self.reference)), self.geometry(place), points)
+        locator = locator_of(self.reference)
+        cells, xi = locator.traced(points, self.geometry(place))
+        return placed(locator.maps).mapped(cells, drawn_in(self.reference.reference_cell, xi)).T
 
     @cached_property
     def _cell_nodes(self) -> np.ndarray:
@@ -43,9 +56,3 @@ def moved_to(mesh: Mesh, geometry: np.ndarray) -> Mesh:
     points = np.empty_like(mesh.points)
     points[mesh.cells], midpoints = np.split(geometry, mesh.cells.shape[1:], axis=1)
     return replace(mesh, points=points, midpoints=midpoints if midpoints.size else None)
-
-
-@jax.jit
-def _pulled_back(tree: CellTree, geometry: jax.Array, points: jax.Array) -> jax.Array:
-    moved = tree.refitted(geometry)
-    return jax.vmap(lambda x: tree.mapped(*moved(x)[:2]))(points)

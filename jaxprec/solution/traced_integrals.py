@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprec import fem
+from jaxprec import fdm, fem
 from jaxprec.fem.basis import Basis, Cells
 from jaxprec.fem.space import cell_unknowns
 from jaxprec.functions import Differentiable
@@ -76,12 +76,13 @@ def _sampled(basis: Basis, cells: Cells, nodes: jax.Array | None, states: jax.Ar
 
 def _on_grid(function: Differentiable, rule: Rule) -> Sampler:
     interpolant = function.final
+    assert isinstance(interpolant, fdm.Interpolant)
     rows = [(own.weights, (own.x, own.normals, own.h, own.places)) for own in rule.batches(interpolant.mesh)]
     rows = placed(jax.tree.map(lambda *parts: np.concatenate(parts), *rows))
 
     def sample(states: jax.Array) -> PyTree:
         def at_point(x: jax.Array) -> jax.Array:
-            stencils = jax.tree.map(itemgetter(0), interpolant.traced_stencils(x[None])[0])
+            stencils = jax.tree.map(itemgetter(0), interpolant.traced_jet_stencils(x[None]))
             return jnp.stack([(states[:, own, None] * shares).sum(axis=1) for own, shares in stencils], 1)
 
         weights, where = jax.lax.optimization_barrier(rows)

@@ -1,0 +1,135 @@
+"""Finding points by walking from cell to cell, across the facet that each lies furthest beyond.
+
+A walk starts at the cell that is next to the point on a Z-order curve. It finds nearly every point in a few
+steps, but can be stopped by a hole. Points are columns, (d, n), in NumPy or JAX.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, reduce
+from operator import or_
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprec.elements import ReferenceCell
+from jaxprec.mesh.cell_maps import CellMaps, heights
+from jaxprec.typing import PyTree
+
+STEPS = 24  # after which a walk gives up
+ROUNDING = 1e-12  # the height below a facet at which a point still counts as inside, on the host
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Walk:
+    """The cells' neighbours, and their order along the curve.
+
+    Attributes:
+        neighbours: the cell beyond each facet, or -1, (facets, m).
+        bounds: the lowest and the highest coordinates of the cells' centres, (2, d).
+        codes: the centres' places on the curve, ascending, (m,).
+        cells: in that order, (m,).
+    """
+
+    neighbours: PyTree
+    bounds: PyTree
+    codes: PyTree
+    cells: PyTree
+
+    @classmethod
+    def of(cls, neighbours: PyTree, maps: CellMaps) -> Walk:
+        centres = maps.centres.T.copy()
+        xp = centres.__array_namespace__()
+        bounds = xp.stack([centres.min(axis=1), centres.max(axis=1)])
+        codes = _morton(bounds, centres)
+        cells = xp.argsort(codes).astype(np.int32)
+        return cls(neighbours, bounds, codes[cells], cells)
+
+    def on_host(self, maps: CellMaps, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The cell in which each walk ends, the point's reference coordinates there, and its depth."""
+        cells = self._start(x).astype(int)
+        xi, depths = maps.on_host(cells, x, 0)
+        rows = np.flatnonzero(depths < -ROUNDING)
+        for _ in range(STEPS):
+            following = self._step(maps.element.cell, cells[rows], xi.take(rows, axis=1), ROUNDING)
+            moves = following != cells[rows]
+            rows = rows[moves]
+            if not len(rows):
+                break
+            cells[rows] = following[moves]
+            xi[:, rows], depths[rows] = maps.on_host(cells[rows], x.take(rows, axis=1), 0)
+            rows = rows[depths[rows] < -ROUNDING]
+        return cells, xi, depths
+
+    def traced(self, maps: CellMaps, x: jax.Array) -> jax.Array:
+        """The cell in which each walk ends. It goes by the cheap affine inverses as far as they lead."""
+
+        def walked(cells: jax.Array, inverse: Callable[[jax.Array, jax.Array], jax.Array]) -> jax.Array:
+            def advance(state: PyTree) -> PyTree:
+                steps, previous, cells, _ = state
+                following = self._step(maps.element.cell, cells, inverse(cells, x), rounding)
+                moves = (following != cells) & (following != previous)
+                return steps + 1, jnp.where(moves, cells, previous), jnp.where(moves, following, cells), moves
+
+            start = 0, cells, cells, jnp.ones(cells.shape, bool)
+            return jax.lax.while_loop(lambda state: (state[0] < STEPS) & state[3].any(), advance, start)[2]
+
+        rounding = 10 * float(jnp.finfo(x.dtype).eps)
+        cells = walked(self._start(x), maps.guess)
+        return cells if maps.is_affine else walked(cells, maps.traced)
+
+    def _start(self, x: PyTree) -> PyTree:
+        """Of the two cells around each point on the curve, the one that shares more leading bits with it."""
+        xp = x.__array_namespace__()
+        codes = _morton(self.bounds, x)
+        after = xp.minimum(xp.searchsorted(self.codes, codes), len(self.codes) - 1)
+        before = xp.maximum(after - 1, 0)
+        return self.cells[xp.where(self.codes[before] ^ codes < self.codes[after] ^ codes, before, after)]
+
+    def _step(self, cell: ReferenceCell, cells: PyTree, xi: PyTree, rounding: float) -> PyTree:
+        """The next cell of each walk, which is the same if the point is inside or the boundary in the way."""
+        xp = xi.__array_namespace__()
+        following, lowest = cells, -rounding
+        for height, neighbours in zip(heights(cell, xi), self.neighbours, strict=True):
+            beyond = neighbours[cells]
+            is_lower = (height < lowest) & (beyond >= 0)
+            following = xp.where(is_lower, beyond, following)
+            lowest = xp.where(is_lower, height, lowest)
+        return following
+
+
+def neighbours_of(cell: ReferenceCell, cells: np.ndarray) -> np.ndarray:
+    """The cell beyond each facet of `cells` (m, v), or -1, (facets, m).
+
+    A facet is known by the sum of its vertices' random tags, which sorts far faster than they do.
+    """
+    tags = np.random.default_rng(0).integers(2**64, size=cells.max() + 1, dtype=np.uint64)[cells.T]
+    keys = np.concatenate([tags[facet].sum(axis=0) for facet in cell.facets])
+    order = keys.argsort()
+    pairs = np.flatnonzero(np.diff(keys[order]) == 0)
+    first, second = order[pairs], order[pairs + 1]
+    neighbours = np.full(len(keys), -1, np.int32)
+    neighbours[first] = second % len(cells)
+    neighbours[second] = first % len(cells)
+    return neighbours.reshape(-1, len(cells))
+
+
+def _morton(bounds: PyTree, x: PyTree) -> PyTree:
+    """The place of each point on a Z-order curve through a box: its coordinates' bits, interleaved."""
+    xp = x.__array_namespace__()
+    spread = xp.asarray(_spread(len(x)))
+    low, high = bounds[..., None]
+    shares = (x - low) / xp.where(high > low, high - low, 1)
+    whole = (xp.where(shares > 0, shares, 0).clip(max=1) * (len(spread) - 1)).astype(np.int32)
+    return reduce(or_, (spread[row] << axis for axis, row in enumerate(whole)))
+
+
+@cache
+def _spread(dim: int) -> np.ndarray:
+    """Each whole coordinate with `dim` − 1 zeros after each of its bits. The codes fit in 32 bits."""
+    bits = np.arange(min(15, 30 // dim))
+    return (((np.arange(2 ** len(bits))[:, None] >> bits) & 1) << dim * bits).sum(axis=1).astype(np.int32)
