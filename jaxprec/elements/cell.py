@@ -13,7 +13,7 @@ class ReferenceCell:
 
     Attributes:
         name: such as "triangle".
-        vertices: their coordinates, (v, d).
+        vertices: the coordinates of the vertices, (v, d).
         entities: for each dimension from 0 to d, the vertices of each entity, (count, its vertices). So
             `entities[1]` holds the edges.
         facets: the entities of dimension d - 1, in the order in which a mesh numbers a cell's sides.
@@ -54,9 +54,9 @@ class ReferenceCell:
         return np.sign(np.linalg.det(np.concatenate([self.normals[:, None], tangents], axis=1)))
 
     def heights(self, xi: np.ndarray) -> np.ndarray:
-        """Of points `xi` (..., d) above each facet, (..., facets): from 0 on it to 1 at the far vertices.
+        """The heights (..., facets) of points `xi` (..., d) above the facets, with 1 at the far vertices.
 
-        A point is inside if none is negative. In a simplex they are its barycentric coordinates.
+        A point is inside if no height is negative. In a simplex the heights are the barycentric coordinates.
         """
         return (self.vertices @ self.normals.T).max(axis=0) - xi @ self.normals.T
 
@@ -73,12 +73,12 @@ def simplex(dim: int) -> ReferenceCell:
         [[0, 1], [0, 2], [1, 2]]
     """
     return ReferenceCell(
-        ("point", "interval", "triangle", "tetrahedron")[dim],
-        np.vstack([np.zeros(dim), np.eye(dim)]),
-        tuple(np.array(list(combinations(range(dim + 1), k + 1))) for k in range(dim + 1)),
-        np.array(list(combinations(range(dim + 1), dim))[::-1]),
-        np.vstack([np.ones(dim), -np.eye(dim)]),
-        simplex(dim - 1) if dim else None,
+        name=("point", "interval", "triangle", "tetrahedron")[dim],
+        vertices=np.vstack([np.zeros(dim), np.eye(dim)]),
+        entities=tuple(np.array(list(combinations(range(dim + 1), k + 1))) for k in range(dim + 1)),
+        facets=np.array(list(combinations(range(dim + 1), dim))[::-1]),
+        normals=np.vstack([np.ones(dim), -np.eye(dim)]),
+        facet_cell=simplex(dim - 1) if dim else None,
     )
 
 
@@ -96,24 +96,26 @@ def cube(dim: int) -> ReferenceCell:
         return simplex(dim)
     vertices = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
     ring = np.array([[0, 1], [1, 2], [2, 3], [3, 0]])
-    between = [ring]
+    edges_and_faces = [ring]
     if dim == 3:
         vertices = np.c_[np.tile(vertices, (2, 1)), np.repeat([0, 1], 4)]
         faces = [[0, 3, 7, 4], [1, 2, 6, 5], [0, 1, 5, 4], [3, 2, 6, 7], [0, 1, 2, 3], [4, 5, 6, 7]]
-        between = [np.vstack([ring, ring + 4, np.c_[0:4, 4:8]]), np.array(faces)]
-    numbers, facets = np.arange(len(vertices)), between[-1]
+        edges = np.vstack([ring, ring + 4, np.c_[0:4, 4:8]])
+        edges_and_faces = [edges, np.array(faces)]
+    numbers = np.arange(len(vertices))
+    facets = edges_and_faces[-1]
     return ReferenceCell(
-        ("quadrilateral", "hexahedron")[dim - 2],
-        vertices,
-        (numbers[:, None], *between, numbers[None]),
-        facets,
-        2 * vertices[facets].mean(axis=1) - 1,
-        cube(dim - 1),
+        name=("quadrilateral", "hexahedron")[dim - 2],
+        vertices=vertices,
+        entities=(numbers[:, None], *edges_and_faces, numbers[None]),
+        facets=facets,
+        normals=2 * vertices[facets].mean(axis=1) - 1,
+        facet_cell=cube(dim - 1),
     )
 
 
 def reference_cell(dim: int, vertices: int) -> ReferenceCell:
-    """The simplex, or the cube if it has that many `vertices`."""
+    """The cube of dimension `dim` if a cube has that many `vertices`, or else the simplex."""
     return cube(dim) if vertices == 2**dim else simplex(dim)
 
 
@@ -126,5 +128,7 @@ def barycentric(xi: np.ndarray) -> np.ndarray:
 def oriented_facets(cell: ReferenceCell) -> np.ndarray:
     """Each facet's vertices in every order in which a neighbour can list them. `cell.facets` come first."""
     count = cell.facets.shape[1]
-    orders = [order for order in permutations(range(count)) if count < 4 or (order[0] - order[2]) % 2 == 0]
+    orders = list(permutations(range(count)))
+    if count == 4:  # opposite corners of a quadrilateral stay opposite
+        orders = [order for order in orders if (order[0] - order[2]) % 2 == 0]
     return np.concatenate([cell.facets[:, order] for order in orders])

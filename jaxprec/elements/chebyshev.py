@@ -12,12 +12,14 @@ from jaxprec.typing import Numbers
 @cache
 def exponents(dim: int, degree: int) -> np.ndarray:
     """The degrees (K, d) of all products up to a total of `degree`, the lowest totals first."""
-    return np.array(sorted((n for n in product(range(degree + 1), repeat=dim) if sum(n) <= degree), key=sum))
+    degrees = [row for row in product(range(degree + 1), repeat=dim) if sum(row) <= degree]
+    return np.array(sorted(degrees, key=sum))
 
 
 def features(z: Numbers, degrees: np.ndarray) -> Numbers:
-    """The products T_i(z_0) T_j(z_1) ... for `degrees` (K, d), at the points `z` (d, ...), (K, ...)."""
-    xp, twice = np if isinstance(z, np.ndarray) else jnp, 2 * z
+    """The products T_i(z_0) T_j(z_1) ..., (K, ...), for `degrees` (K, d) at the points `z` (d, ...)."""
+    xp = np if isinstance(z, np.ndarray) else jnp
+    twice = 2 * z
     terms = [xp.ones_like(z), z]
     while len(terms) <= degrees.max():
         terms.append(twice * terms[-1] - terms[-2])

@@ -16,7 +16,7 @@ class Element(Protocol):
     Attributes:
         cell: its reference cell.
         degree: the highest polynomial degree in its basis, which sets the default quadrature.
-        nodes: their reference coordinates, (n, d).
+        nodes: the reference coordinates of its nodes, (n, d).
         entity_dofs: for each dimension from 0 to d, the nodes inside each of `cell.entities` of that
             dimension, (entities, nodes in each).
     """
@@ -34,11 +34,11 @@ class Element(Protocol):
     def entity_dofs(self) -> list[np.ndarray]: ...
 
     def __hash__(self) -> int:
-        """By which its tables are cached."""
+        """An element must be hashable, since the tables of its basis are cached."""
 
     def tabulate(self, xi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The basis at the reference points `xi` (..., d).
 
         Returns:
-            Its values (..., n), and its gradients (..., n, d) in the reference coordinates.
+            The values (..., n), and the gradients (..., n, d) in the reference coordinates.
         """

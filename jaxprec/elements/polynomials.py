@@ -15,7 +15,12 @@ from jaxprec.typing import Numbers
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Polynomials:
-    """The basis as sums of the `products` of a Lagrange element of its degree, which keep their digits."""
+    """An element's basis as combinations of `Lagrange.products`, which lose fewer digits than monomials.
+
+    Attributes:
+        weights: the coefficient of each product in each basis function, (products, nodes).
+        lagrange: the Lagrange element of the same cell and degree, which gives the products.
+    """
 
     weights: Numbers
     lagrange: Lagrange = field(metadata={"static": True})
@@ -31,4 +36,4 @@ class Polynomials:
         products = self.lagrange.products(xi)
         if isinstance(products, np.ndarray):
             return products @ self.weights
-        return (products[..., None] * self.weights).sum(axis=-2)  # which never rounds to TF32
+        return (products[..., None] * self.weights).sum(axis=-2)  # on a GPU, `@` may round to TF32

@@ -12,7 +12,7 @@ from jaxprec.elements.lagrange import Lagrange
 def on_cell(cell: ReferenceCell, degree: int) -> tuple[np.ndarray, np.ndarray]:
     """Points (q, d) and weights (q,) exact up to `degree`, which on a cube counts along each axis.
 
-    They are Stroud's conical product on a simplex, and the product of Gauss's rules on a cube.
+    The rule is Stroud's conical product on a simplex, and the product of Gauss's rules on a cube.
     The weights are positive and the points interior, so a coefficient may jump between cells.
 
     Example:
@@ -27,12 +27,15 @@ def on_cell(cell: ReferenceCell, degree: int) -> tuple[np.ndarray, np.ndarray]:
 
 @cache
 def _conical_product(cell: ReferenceCell, count: int) -> tuple[np.ndarray, np.ndarray]:
-    points, weights = np.zeros((1, 0)), np.ones(1)
+    """The rule with `count` points along each axis, built up one dimension at a time."""
+    points = np.zeros((1, 0))
+    weights = np.ones(1)
     taper = int(cell.is_simplex)  # a simplex is a cone over the one of a dimension less, and a cube a prism
     for k in range(cell.dim):
         roots, factors = roots_jacobi(count, taper * k, 0)
         layers = [np.c_[points * (1 - taper * s), np.full(len(points), s)] for s in (roots + 1) / 2]
-        points, weights = np.concatenate(layers), np.outer(factors / 2 ** (taper * k + 1), weights).ravel()
+        points = np.concatenate(layers)
+        weights = np.outer(factors / 2 ** (taper * k + 1), weights).ravel()
     return points, weights
 
 
@@ -41,7 +44,7 @@ def on_facets(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points (facets, q, d) on each facet, and the weights (q,) of `on_cell` on `cell.facet_cell`.
 
-    The `facets` are lists of the cell's vertices, by default its own.
+    The `facets` are rows of the cell's vertices, by default `cell.facets`.
     """
     assert cell.facet_cell, "A point has no facets."
     points, weights = on_cell(cell.facet_cell, degree)

@@ -22,12 +22,14 @@ def shuffled_box(dim):
 @dims
 @pytest.mark.parametrize("degree", [1, 2, 3, 5])
 def test_the_basis_reproduces_polynomials_and_their_gradients(dim, degree):
-    element, slope = Lagrange(simplex(dim), degree), np.arange(1.0, dim + 1)
-    identity = np.eye(math.comb(dim + degree, dim))
-    np.testing.assert_allclose(element.tabulate(element.nodes)[0], identity, atol=1e-13)
+    element = Lagrange(simplex(dim), degree)
+    assert len(element.nodes) == math.comb(dim + degree, dim)
+    np.testing.assert_allclose(element.tabulate(element.nodes)[0], np.eye(len(element.nodes)), atol=1e-13)
     xi = np.random.default_rng(0).random((5, dim))
     values, grads = element.tabulate(xi)
-    nodal, linear = (1 + element.nodes @ slope) ** degree, 1 + xi @ slope
+    slope = np.arange(1.0, dim + 1)
+    nodal = (1 + element.nodes @ slope) ** degree
+    linear = 1 + xi @ slope
     np.testing.assert_allclose(values @ nodal, linear**degree)
     np.testing.assert_allclose(nodal @ grads, np.outer(degree * linear ** (degree - 1), slope))
     for entities, dofs in zip(element.cell.entities, element.entity_dofs, strict=True):
@@ -41,13 +43,15 @@ def test_the_cubic_triangle_is_scikit_fems():
     xi = np.random.default_rng(0).random((4, 2))
     values, grads = ours.tabulate(xi)
     for k, node in enumerate(theirs.doflocs):
-        own, (value, grad) = abs(ours.nodes - node).sum(axis=1).argmin(), theirs.lbasis(xi.T, k)
-        np.testing.assert_allclose(np.c_[values[:, own], grads[:, own]], np.c_[value, grad.T], atol=1e-12)
+        j = abs(ours.nodes - node).sum(axis=1).argmin()
+        value, grad = theirs.lbasis(xi.T, k)
+        np.testing.assert_allclose(np.c_[values[:, j], grads[:, j]], np.c_[value, grad.T], atol=1e-12)
 
 
 @dims
 def test_quadrature_and_normals_satisfy_the_divergence_theorem(dim):
-    cell, exact = simplex(dim), 5 * math.factorial(4) / math.factorial(4 + dim)
+    cell = simplex(dim)
+    exact = 5 * math.factorial(4) / math.factorial(4 + dim)
     points, weights = quadrature.on_cell(cell, 4)
     assert weights @ (5 * points[:, 0] ** 4) == pytest.approx(exact)
     points, weights = quadrature.on_facets(cell, 5)
@@ -57,7 +61,8 @@ def test_quadrature_and_normals_satisfy_the_divergence_theorem(dim):
 @dims
 @pytest.mark.parametrize("degree", [2, 4])
 def test_neighbours_share_their_nodes_however_they_are_turned(dim, degree):
-    space = Space(mesh := shuffled_box(dim), degree)
+    mesh = shuffled_box(dim)
+    space = Space(mesh, degree)
     assert len(space.points) == (2 * degree + 1) ** dim
     nodes = barycentric(space.element.nodes) @ mesh.geometry
     np.testing.assert_allclose(space.points[space.cell_nodes], nodes, atol=1e-14)
@@ -68,7 +73,9 @@ class Renumbered:
     """An outside element: the cubic triangle with its nodes in reverse."""
 
     inner = Lagrange(simplex(2), 3)
-    cell, degree, nodes = inner.cell, 3, inner.nodes[::-1]
+    cell = inner.cell
+    degree = 3
+    nodes = inner.nodes[::-1]
     entity_dofs = tuple(9 - dofs for dofs in inner.entity_dofs)
 
     def tabulate(self, xi):
@@ -80,7 +87,8 @@ class Renumbered:
 def test_a_cubic_element_solves_for_a_cubic_exactly(element, tmp_path):
     u = fem.Field("u", element=element, dirichlet={"boundary": lambda at: at.x[0] ** 2 * at.x[1]})
     system = fem.system(shuffled_box(2), u, lambda u, v, at: u.grad @ v.grad + 2 * at.x[1] * v.val)
-    solution, points = jp.solve(system, jp.Direct()), np.random.default_rng(0).random((20, 2))
+    solution = jp.solve(system, jp.Direct())
+    points = np.random.default_rng(0).random((20, 2))
     if isinstance(element, Lagrange):
         solution.save(tmp_path / "cubic")
         solution = jp.load(tmp_path / "cubic")

@@ -21,11 +21,13 @@ cells = pytest.mark.parametrize("cell", CELLS, ids=lambda cell: cell.name)
 @cells
 @pytest.mark.parametrize("degree", [3, 6])
 def test_the_basis_reproduces_polynomials(cell, degree):
-    element, slope = standard(cell, degree), np.arange(1.0, cell.dim + 1)
+    element = standard(cell, degree)
+    slope = np.arange(1.0, cell.dim + 1)
     np.testing.assert_allclose(element.tabulate(element.nodes)[0], np.eye(len(element.nodes)), atol=1e-12)
     xi = quadrature.on_cell(cell, 3)[0]
     values, grads = element.tabulate(xi)
-    nodal, linear = (1 + element.nodes @ slope) ** degree, 1 + xi @ slope
+    nodal = (1 + element.nodes @ slope) ** degree
+    linear = 1 + xi @ slope
     np.testing.assert_allclose(values @ nodal, linear**degree)
     np.testing.assert_allclose(nodal @ grads, np.outer(degree * linear ** (degree - 1), slope))
 
@@ -33,19 +35,20 @@ def test_the_basis_reproduces_polynomials(cell, degree):
 @pytest.mark.parametrize(("cell", "degree"), [(simplex(1), 20), (simplex(2), 10), (cube(2), 10)])
 def test_interpolation_stays_well_conditioned(cell, degree):
     xi = quadrature.on_cell(cell, 80)[0]
-    lebesgue, even = (
-        abs(kind(cell, degree).tabulate(xi)[0]).sum(axis=1).max() for kind in (standard, Lagrange)
-    )
-    assert lebesgue < 10 and even > 60
+
+    def lebesgue_constant(element):
+        return abs(element.tabulate(xi)[0]).sum(axis=1).max()
+
+    assert lebesgue_constant(standard(cell, degree)) < 10
+    assert lebesgue_constant(Lagrange(cell, degree)) > 60
 
 
 def test_a_file_that_names_no_nodes_has_even_ones():
-    mesh, even = jp.Mesh.box(0, 1, 1), Lagrange(simplex(1), 5)
-    arrays = fem.Interpolant(mesh, ((even, 1),)).to_arrays()
+    even = Lagrange(simplex(1), 5)
+    arrays = fem.Interpolant(jp.Mesh.box(0, 1, 1), ((even, 1),)).to_arrays()
     del arrays["lobatto"]
-    assert fem.Interpolant.from_arrays(arrays)(even.nodes[:, 0] ** 5, np.array([[0.3]])) == pytest.approx(
-        0.3**5
-    )
+    interpolant = fem.Interpolant.from_arrays(arrays)
+    assert interpolant(even.nodes[:, 0] ** 5, np.array([[0.3]])) == pytest.approx(0.3**5)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +65,8 @@ def test_a_solution_is_saved_drawn_and_exported(cell, degree, tmp_path, monkeypa
     jp.solve(system, jp.March([0, 1], jp.Direct())).save(tmp_path / "u")
     solution = jp.load(tmp_path / "u")
     if cell in CUBES:
-        drawn = (figure := solution.plot(at=[1])).axes[0].collections[0].get_array()
+        figure = solution.plot(at=[1])
+        drawn = figure.axes[0].collections[0].get_array()
         plt.close(figure)
         assert drawn.max() == pytest.approx((0.8 if cell.dim == 2 else 0.9) ** degree, abs=1e-6)
     solution.export(tmp_path / "u.pvd")
@@ -71,7 +75,9 @@ def test_a_solution_is_saved_drawn_and_exported(cell, degree, tmp_path, monkeypa
         reader.SetFileName(str(tmp_path / name))
         reader.UpdateInformation()
         reader.UpdateTimeStep(1)
-        (measure := vtkCellSizeFilter()).SetInputData(grid := reader.GetOutputDataObject(0))
+        grid = reader.GetOutputDataObject(0)
+        measure = vtkCellSizeFilter()
+        measure.SetInputData(grid)
         measure.Update()
         sizes = vtk_to_numpy(
             measure.GetOutput().GetCellData().GetArray(["Length", "Area", "Volume"][cell.dim - 1])
