@@ -1,15 +1,20 @@
-"""The types of cell that files hold, under meshio's names, and quadrilaterals cut into triangles."""
+"""The types of cell that files hold, under meshio's names."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxprec.elements import Lagrange, ReferenceCell, cube, simplex
-from jaxprec.mesh import topology
+from jaxprec.mesh import curved
 
 
 class CellType(NamedTuple):
-    """`columns` picks the nodes of `Lagrange` from a row in VTK's order. Serendipity cells lack the last."""
+    """A type of cell that a mesh can be made of.
+
+    Attributes:
+        cell: its reference cell.
+        columns: where a row in VTK's order has each node of `Lagrange`. Serendipity cells lack the last ones.
+    """
 
     cell: ReferenceCell
     columns: list[int]
@@ -37,7 +42,13 @@ TYPES = {
 
 
 class Solid(NamedTuple):
-    """A solid as a hexahedron whose `vertices` may repeat. Its next nodes lie on the `edges`."""
+    """A type of solid, taken as a hexahedron some of whose vertices coincide.
+
+    Attributes:
+        vertices: the solid's vertex at each of the hexahedron's eight.
+        edges: the ends of the edge that each further node lies on, in VTK's order. Empty if it is straight.
+        nodes: the number of all its nodes.
+    """
 
     vertices: list[int]
     edges: list[tuple[int, int]]
@@ -45,10 +56,10 @@ class Solid(NamedTuple):
 
 
 def _solids(name: str, vertices: list[int], edges: str, *counts: int) -> dict[str, Solid]:
-    pairs = [(int(i), int(j)) for i, j in map(tuple, edges.split())]
-    return {name: Solid(vertices, [], max(vertices) + 1)} | {
-        f"{name}{k}": Solid(vertices, pairs, k) for k in counts
-    }
+    """The straight solid called `name`, and a curved one for each of the `counts` of nodes."""
+    pairs = [(int(edge[0]), int(edge[1])) for edge in edges.split()]
+    straight = {name: Solid(vertices, [], max(vertices) + 1)}
+    return straight | {f"{name}{count}": Solid(vertices, pairs, count) for count in counts}
 
 
 SOLIDS = {
@@ -59,23 +70,11 @@ SOLIDS = {
 }
 NAMES = {(kind.cell.dim, len(kind.columns)): name for name, kind in TYPES.items()}
 NAMES |= {(3, solid.nodes): name for name, solid in SOLIDS.items()}
-"""By the dimension and the number of nodes."""
-
-# The nodes of two triangles among a quadrilateral's nine: with each edge collapsed, and across each diagonal.
-HALVES = np.array(
-    [
-        [[1, 2, 3, 5, 7, 6]] * 2,
-        [[2, 3, 0, 6, 4, 7]] * 2,
-        [[3, 0, 1, 7, 5, 4]] * 2,
-        [[0, 1, 2, 4, 6, 5]] * 2,
-        [[0, 1, 2, 4, 8, 5], [0, 2, 3, 8, 7, 6]],
-        [[0, 1, 3, 4, 7, 8], [1, 2, 3, 5, 8, 6]],
-    ]
-)
+"""Each type's name, by its dimension and its number of nodes."""
 
 
 def shape_of(kind: str) -> str | None:
-    """The name of a known type's straight shape."""
+    """The name of a type's shape, such as "triangle" or "wedge", or None if the type is unknown."""
     if kind in TYPES:
         return TYPES[kind].cell.name
     return kind.rstrip("0123456789") if kind in SOLIDS else None
@@ -83,30 +82,10 @@ def shape_of(kind: str) -> str | None:
 
 def for_writing(element: Lagrange, points: np.ndarray, nodes: np.ndarray) -> tuple[str, np.ndarray]:
     """The type of some cells, and their `nodes` in VTK's order, turned so that every volume is positive."""
-    cell, name = element.cell, NAMES[element.cell.dim, len(element.nodes)]
-    is_mirrored = topology.orientations(cell, points[nodes[:, : len(cell.vertices)], : cell.dim]) < 0
-    mirrored = element.nodes[:, ::-1] if cell.dim > 1 else 1 - element.nodes
-    turned = abs(mirrored[:, None] - element.nodes).sum(axis=-1).argmin(axis=1)
-    return name, np.where(is_mirrored[:, None], nodes[:, turned], nodes)[:, np.argsort(TYPES[name].columns)]
-
-
-def collapsed(corners: np.ndarray) -> np.ndarray:
-    """Whether each side of the polygons with the vertices `corners` (m, v) starts where it ends."""
-    return corners == np.roll(corners, -1, axis=1)
-
-
-def halved(points: np.ndarray, corners: np.ndarray, midpoints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The `corners` and `midpoints` of two triangles for each plane cell. A triangle is listed twice.
-
-    A quadrilateral is cut along the diagonal from which the other two corners stand further.
-    """
-    if corners.shape[1] == 3:
-        return corners.repeat(2, axis=0), midpoints.repeat(2, axis=0)
-    x = points[corners] @ [1, 1j]
-    ahead, behind = np.roll(x, -1, axis=1) - x, np.roll(x, 1, axis=1) - x
-    heights = (ahead.conj() * behind).imag / abs(ahead - behind).clip(1e-300)
-    heights *= np.sign(heights.sum(axis=1, keepdims=True))
-    is_first = heights[:, 1::2].min(axis=1) >= heights[:, ::2].min(axis=1)
-    halves = HALVES[np.c_[collapsed(corners), is_first, ~is_first].argmax(axis=1)].reshape(-1, 6)
-    rows = np.arange(len(corners)).repeat(2)[:, None]
-    return corners[rows, halves[:, :3]], midpoints[rows, halves[:, 3 : 6 if midpoints.size else 3] - 4]
+    cell = element.cell
+    name = NAMES[cell.dim, len(element.nodes)]
+    is_mirrored = curved.orientations(cell, points[:, : cell.dim], nodes[:, : len(cell.vertices)]) < 0
+    reflections = element.nodes[:, ::-1] if cell.dim > 1 else 1 - element.nodes
+    reflected_order = abs(reflections[:, None] - element.nodes).sum(axis=-1).argmin(axis=1)
+    positive = np.where(is_mirrored[:, None], nodes[:, reflected_order], nodes)
+    return name, positive[:, np.argsort(TYPES[name].columns)]

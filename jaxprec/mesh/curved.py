@@ -5,60 +5,81 @@ import numpy as np
 from jaxprec.elements import Lagrange, ReferenceCell, quadrature
 from jaxprec.elements.cell import reference_cell
 from jaxprec.errors import InputError
+from jaxprec.mesh import topology
 
 STRAIGHT = 1e-9  # the bulge, relative to the cell's size, up to which an edge is straight
 ITERATIONS = 24  # of Newton's method, which is slow only at a corner of 180 degrees
 
 
 def jacobians(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -> np.ndarray:
-    """dxᵢ/dξⱼ (m, d, d) in the cells `geometry` (m, nodes, d), at one point `xi` (d,) or one each (m, d)."""
-    offsets, slopes = (geometry - geometry[:, :1]).swapaxes(1, 2), element.tabulate(xi)[1]
-    return np.tensordot(offsets, slopes, 1) if slopes.ndim == 2 else offsets @ slopes  # one product is faster
+    """dxᵢ/dξⱼ (m, d, d) in the cells `geometry` (m, nodes, d), each at its own point `xi` (m, d)."""
+    offsets = geometry - geometry[:, :1]
+    return offsets.swapaxes(1, 2) @ element.tabulate(xi)[1]
 
 
 def determinants(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -> np.ndarray:
-    """Those of the `jacobians` in each cell at each of the points `xi` (q, d), (m, q)."""
-    parts = np.array_split(geometry, 1 + len(geometry) * len(xi) // 2**14)  # that stay in the cache
-    return np.concatenate([determinant(spans(element, part, xi)).T for part in parts])
+    """The Jacobian's determinant (m, q) in each of the cells `geometry` at each of the points `xi` (q, d)."""
+    chunks = np.array_split(geometry, 1 + len(geometry) * len(xi) // topology.CHUNK)
+    return np.concatenate([_determinant(_shared_jacobians(element, chunk, xi)).T for chunk in chunks])
 
 
-def spans(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -> np.ndarray:
-    """The `jacobians` with the cells last: (d, d, m) at `xi` (d,), or (d, d, q, m) at points (q, d)."""
-    nodes = geometry.transpose(2, 1, 0).copy()
-    slopes = np.moveaxis(element.tabulate(xi)[1], -1, 0)
-    products = slopes.reshape(-1, slopes.shape[-1]) @ (nodes - nodes[:, :1])
-    return products.reshape(len(nodes), *slopes.shape[:-1], len(geometry))
+def orientations(cell: ReferenceCell, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """For each of the straight `cells` (m, v), 1 if it turns as the reference cell does, or else -1."""
+    linear = Lagrange(cell, 1)
+
+    def signs(rows: np.ndarray) -> np.ndarray:
+        return np.sign(_determinant(_shared_jacobians(linear, points[rows], cell.centre)))
+
+    return topology.by_chunks(signs, cells)
 
 
-def determinant(matrices: np.ndarray) -> np.ndarray:
-    """Of (d, d, ...). It is written out, since LAPACK is slow on many small matrices."""
-    if len(matrices) == 3:
-        (a, b, c), (d, e, f), (g, h, i) = matrices
-        return a * (e * i - f * h) + b * (f * g - d * i) + c * (d * h - e * g)
-    if len(matrices) == 2:
-        (a, b), (c, d) = matrices
-        return a * d - b * c
-    return matrices[0, 0]
+def are_flat(cell: ReferenceCell, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Whether each of the straight `cells` (m, v) has no volume, up to round-off."""
+    linear = Lagrange(cell, 1)
+
+    def is_flat(rows: np.ndarray) -> np.ndarray:
+        matrices = _shared_jacobians(linear, points[rows], cell.centre)
+        column_lengths = np.sqrt(np.square(matrices).sum(axis=0))
+        return abs(_determinant(matrices)) <= 1e-13 * column_lengths.prod(axis=0)
+
+    return topology.by_chunks(is_flat, cells)
 
 
-def folded(volumes: np.ndarray) -> np.ndarray:
-    """Whether the `determinants` change sign in each cell, beyond round-off."""
-    return volumes.min(axis=1) * volumes.max(axis=1) < -1e-12 * abs(volumes).max(axis=1) ** 2
+def are_folded(cell: ReferenceCell, points: np.ndarray, cells: np.ndarray, xi: np.ndarray) -> np.ndarray:
+    """Whether the map to each of the straight `cells` (m, v) changes orientation among the points `xi`."""
+    linear = Lagrange(cell, 1)
+
+    def is_folded(rows: np.ndarray) -> np.ndarray:
+        return _changes_sign(_determinant(_shared_jacobians(linear, points[rows], xi)).T)
+
+    return topology.by_chunks(is_folded, cells, points_per_cell=len(xi))
 
 
 def straight_midpoints(corners: np.ndarray) -> np.ndarray:
     """A mesh's `midpoints` (m, k, d) for the straight cells with these `corners` (m, v, d)."""
-    return np.concatenate([corners[:, e].mean(axis=2) for e in _with_midpoints(_cell(corners))], axis=1)
+    cell = _cell_of(corners)
+    with_midpoints = cell.entities[1:2] if cell.is_simplex else cell.entities[1:]
+    return np.concatenate([corners[:, entities].mean(axis=2) for entities in with_midpoints], axis=1)
 
 
 def completed(corners: np.ndarray, given: np.ndarray) -> np.ndarray:
-    """All the midpoints of serendipity cells, from those `given` on their edges. Others are kept."""
-    cell, midpoints = _cell(corners), straight_midpoints(corners) if given.size else given
-    if given.shape == midpoints.shape:
+    """All the midpoints of serendipity cells, from the ones `given` on their edges.
+
+    The midpoints of other cells, which have all or none, are returned as they are.
+    """
+    if not given.size:
         return given
-    bulges, edges = given - midpoints[:, : given.shape[1]], cell.entities[1]
-    shares = [np.isin(edges, e).all(axis=1) / 2**k for k, es in enumerate(cell.entities[1:]) for e in es]
-    return midpoints + np.array(shares) @ bulges
+    straight = straight_midpoints(corners)
+    if given.shape == straight.shape:
+        return given
+    cell = _cell_of(corners)
+    edges = cell.entities[1]
+    bulges = given - straight[:, : given.shape[1]]
+    # An edge's bulge moves its own midpoint fully, a face's centre by half, and the cell's by a quarter.
+    weights: list[np.ndarray] = []
+    for k, entities in enumerate(cell.entities[1:]):
+        weights += [np.isin(edges, entity).all(axis=1) / 2**k for entity in entities]
+    return straight + np.array(weights) @ bulges
 
 
 def bent_midpoints(corners: np.ndarray, given: np.ndarray) -> np.ndarray | None:
@@ -68,75 +89,126 @@ def bent_midpoints(corners: np.ndarray, given: np.ndarray) -> np.ndarray | None:
     """
     if not given.size:
         return None
-    straight, cell = straight_midpoints(corners), _cell(corners)
-    bent = abs(given - straight).max(axis=2) > STRAIGHT * np.ptp(corners, axis=1).max(axis=1, keepdims=True)
-    midpoints, element = np.where(bent[..., None], given, straight), Lagrange(cell, 2)
+    cell = _cell_of(corners)
+    straight = straight_midpoints(corners)
+    sizes = np.ptp(corners, axis=1).max(axis=1, keepdims=True)
+    is_bent = abs(given - straight).max(axis=2) > STRAIGHT * sizes
+    midpoints = np.where(is_bent[..., None], given, straight)
+    element = Lagrange(cell, 2)
     # A cube with two sides on a smooth boundary is flat at the corner between them, and still sound.
     xi = element.nodes if cell.is_simplex else quadrature.on_cell(cell, 5)[0]
     volumes = determinants(element, np.concatenate([corners, midpoints], axis=1), xi)
-    if (tangled := bent.any(axis=1) & folded(volumes)).any():
+    is_tangled = is_bent.any(axis=1) & _changes_sign(volumes)
+    if is_tangled.any():
         raise InputError(
-            f"{tangled.sum()} of its curved cells fold over themselves, the first near "
-            f"{corners[tangled][0].mean(axis=0)}. Refine there, or set Mesh.HighOrderOptimize = 2."
+            f"{is_tangled.sum()} of its curved cells fold over themselves, the first near "
+            f"{corners[is_tangled][0].mean(axis=0)}. Refine there, or set Mesh.HighOrderOptimize = 2."
         )
-    return midpoints if bent.any() else None
+    return midpoints if is_bent.any() else None
 
 
 class Inverse:
-    """From points to their reference coordinates in the cells `geometry` (m, nodes, d).
+    """The map from points to their reference coordinates in the cells `geometry` (m, nodes, d).
+
+    An affine map about each cell's centre gives a first guess, which Newton's method corrects.
 
     Attributes:
-        centres: the image of the reference cell's, (m, d).
-        matrices: dξ/dx there, transposed, (m, d, d).
-        slack: a bound on the height by which that affine map misplaces a point of the cell, (m,).
+        centres: the image of the reference cell's centre in each cell, (m, d).
+        matrices: dξ/dx at the centres, transposed, (m, d, d).
+        slack: a bound on the height by which the affine map misplaces a point of the cell, (m,).
     """
 
     def __init__(self, element: Lagrange, geometry: np.ndarray) -> None:
-        self._element, self._geometry, cell = element, geometry, element.cell
+        self._element = element
+        self._geometry = geometry
+        cell = element.cell
         offsets = geometry - geometry[:, :1]
-        self._middles = element.tabulate(cell.centre)[0] @ offsets
-        self.centres = geometry[:, 0] + self._middles
-        self.matrices = np.linalg.inv(jacobians(element, geometry, cell.centre)).swapaxes(1, 2)
+        values, gradients = element.tabulate(cell.centre)
+        self._centre_offsets = values @ offsets
+        self.centres = geometry[:, 0] + self._centre_offsets
+        at_centres = np.tensordot(offsets.swapaxes(1, 2), gradients, 1)
+        self.matrices = np.linalg.inv(at_centres).swapaxes(1, 2)
         self.slack = np.zeros(len(geometry))
         if len(element.nodes) > cell.dim + 1:
-            misses = (offsets - self._middles[:, None]) @ self.matrices + cell.centre - element.nodes
-            self.slack = 2 * abs(misses).sum(axis=2).max(axis=1)
+            guesses = (offsets - self._centre_offsets[:, None]) @ self.matrices + cell.centre
+            self.slack = 2 * abs(guesses - element.nodes).sum(axis=2).max(axis=1)
 
     def __call__(self, cells: np.ndarray, points: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates (n, d) of `points` in `cells` (n,), and their least height above a facet (n,).
 
         Below a height of -`reach`, both are rough.
         """
-        cell, offsets = self._element.cell, points - self._geometry[cells, 0] - self._middles[cells]
+        cell = self._element.cell
+        offsets = points - self._geometry[cells, 0] - self._centre_offsets[cells]
         xi = cell.centre + np.einsum("pi,pij->pj", offsets, self.matrices[cells])
-        depths, slack = cell.heights(xi).min(axis=1), self.slack[cells]
-        if len(near := np.flatnonzero((slack > 1e-13) & (depths + slack >= -reach))):
-            roots, found = self._newton(self._geometry[cells[near]] - points[near, None], xi[near])
-            xi[near[found]] = roots[found]
-            depths[near] = np.where(found, cell.heights(roots).min(axis=1), np.minimum(depths[near], -1))
+        depths = cell.heights(xi).min(axis=1)
+        slack = self.slack[cells]
+        near = np.flatnonzero((slack > 1e-13) & (depths + slack >= -reach))
+        if len(near):
+            roots, has_converged = self._newton(self._geometry[cells[near]] - points[near, None], xi[near])
+            xi[near[has_converged]] = roots[has_converged]
+            root_depths = cell.heights(roots).min(axis=1)
+            depths[near] = np.where(has_converged, root_depths, np.minimum(depths[near], -1))
         return xi, depths
 
     def _newton(self, offsets: np.ndarray, xi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where the cells `offsets` (n, nodes, d) reach the origin, from the guess `xi`, and if they do."""
-        xi, sizes = xi.clip(0, 1), abs(offsets).max(axis=(1, 2))
-        misses, active = np.zeros(len(xi)), np.arange(len(xi))
+        """Solve x(ξ) = 0 in the cells with the nodes `offsets` (n, nodes, d), from the guess `xi`.
+
+        Returns:
+            The roots (n, d), and whether each has converged.
+        """
+        xi = xi.clip(0, 1)
+        sizes = abs(offsets).max(axis=(1, 2))
+        errors = np.zeros(len(xi))
+        active = np.arange(len(xi))
         for _ in range(ITERATIONS):
-            (values, gradients), own = self._element.tabulate(xi[active]), offsets[active].swapaxes(1, 2)
-            residuals, slopes = own @ values[..., None], own @ gradients
-            misses[active] = abs(residuals).max(axis=(1, 2)) / sizes[active]
-            goes_on = (misses[active] > 2e-15) & (np.linalg.det(slopes) != 0)
-            if not len(active := active[goes_on]):
+            values, gradients = self._element.tabulate(xi[active])
+            nodes = offsets[active].swapaxes(1, 2)
+            residuals = nodes @ values[..., None]
+            matrices = nodes @ gradients
+            errors[active] = abs(residuals).max(axis=(1, 2)) / sizes[active]
+            goes_on = (errors[active] > 2e-15) & (np.linalg.det(matrices) != 0)
+            active = active[goes_on]
+            if not len(active):
                 break
-            moved = (xi[active] - np.linalg.solve(slopes[goes_on], residuals[goes_on])[..., 0]).clip(-1, 2)
-            is_stuck = ((moved == xi[active]) & (abs(moved - 0.5) == 1.5)).any(axis=1)
-            xi[active], active = moved, active[~is_stuck]
-        return xi, misses < 1e-9
+            steps = np.linalg.solve(matrices[goes_on], residuals[goes_on])[..., 0]
+            moved = (xi[active] - steps).clip(-1, 2)
+            is_at_bound = abs(moved - 0.5) == 1.5
+            is_stuck = (is_at_bound & (moved == xi[active])).any(axis=1)
+            xi[active] = moved
+            active = active[~is_stuck]
+        return xi, errors < 1e-9
 
 
-def _cell(corners: np.ndarray) -> ReferenceCell:
+def _shared_jacobians(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -> np.ndarray:
+    """The Jacobians at points that all cells share: (d, d, m) at `xi` (d,), or (d, d, q, m) at (q, d).
+
+    With the cells last they are one large matrix product, where `jacobians` takes a small one for each cell.
+    """
+    nodes = geometry.transpose(2, 1, 0).copy()
+    gradients = np.moveaxis(element.tabulate(xi)[1], -1, 0)
+    products = gradients.reshape(-1, gradients.shape[-1]) @ (nodes - nodes[:, :1])
+    return products.reshape(len(nodes), *gradients.shape[:-1], len(geometry))
+
+
+def _determinant(matrices: np.ndarray) -> np.ndarray:
+    """The determinants of `matrices` (d, d, ...), written out.
+
+    LAPACK is slow on many small matrices, and `mapping.with_cofactors` would make a mesh import JAX.
+    """
+    if len(matrices) == 3:
+        (a, b, c), (d, e, f), (g, h, i) = matrices
+        return a * (e * i - f * h) + b * (f * g - d * i) + c * (d * h - e * g)
+    if len(matrices) == 2:
+        (a, b), (c, d) = matrices
+        return a * d - b * c
+    return matrices[0, 0]
+
+
+def _changes_sign(volumes: np.ndarray) -> np.ndarray:
+    """Whether the determinants `volumes` (m, q) change sign in each cell, beyond round-off."""
+    return volumes.min(axis=1) * volumes.max(axis=1) < -1e-12 * abs(volumes).max(axis=1) ** 2
+
+
+def _cell_of(corners: np.ndarray) -> ReferenceCell:
     return reference_cell(corners.shape[2], corners.shape[1])
-
-
-def _with_midpoints(cell: ReferenceCell) -> tuple[np.ndarray, ...]:
-    """The entities that hold a node of degree 2."""
-    return cell.entities[1:2] if cell.is_simplex else cell.entities[1:]

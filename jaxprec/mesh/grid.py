@@ -92,11 +92,11 @@ class Grid:
     def boundaries(self) -> dict[str, np.ndarray]:
         """The nodes of each side, and of the whole boundary."""
         numbers = np.arange(len(self.points)).reshape(self.shape)
-        sides = {
-            name: numbers.take(end, axis).ravel()
-            for axis in range(self.dim)
-            for name, end in zip(SIDES[axis], (0, -1), strict=True)
-        }
+        sides = {}
+        for axis in range(self.dim):
+            low, high = SIDES[axis]
+            sides[low] = numbers.take(0, axis).ravel()
+            sides[high] = numbers.take(-1, axis).ravel()
         return sides | {WHOLE_BOUNDARY: np.unique(np.concatenate(list(sides.values())))}
 
     def nodes(self, where: Where) -> np.ndarray:

@@ -9,9 +9,11 @@ import numpy as np
 from jaxprec.errors import InputError
 from jaxprec.mesh.names import WHOLE_BOUNDARY
 
+NODE_SET = -1  # in place of a dimension, for a group that will be one of a mesh's `node_sets`
+
 
 class Block(NamedTuple):
-    """Elements of one type, under meshio's name for it, and their nodes (k, nodes). meshio's own will do."""
+    """Elements of one type, under meshio's name for the type. `data` holds their nodes, (k, nodes)."""
 
     type: str
     dim: int
@@ -24,8 +26,10 @@ class Group:
 
     Attributes:
         name: its name, or its number as text.
-        dim: the dimension of its elements. None for a set of nodes, and -1 for what ends as a node set.
+        dim: the dimension of its elements, None for a file's set of nodes, or `NODE_SET`.
         members: places among all the elements of that dimension, block after block, or node indices.
+            `convert` turns them into cells for a region, and otherwise into rows of vertices.
+        number: its number, if it has one.
     """
 
     name: str
@@ -41,11 +45,12 @@ class Contents:
     Attributes:
         points: the nodes, (n, 1 to 3).
         blocks: the elements, with their nodes in VTK's order.
+        groups: the groups of elements and the sets of nodes.
         cell_data: for each name, an array for each block, or None for one that has no values.
-        point_data: for each name, a row for each node.
         structural: elements of a lower dimension may be beams or shells, and need not bound the cells.
         unread_tags: the cell data that could mark groups, and was not asked for.
         warnings: about what was changed, or left out and cannot be used.
+        point_data: for each name, a row for each node.
         omissions: what the model has, and the mesh would lack. The user must allow that.
         ties: for each place where the model joins nodes, its name, those nodes and the ones that they join.
     """
@@ -62,57 +67,70 @@ class Contents:
     ties: Sequence[tuple[str, Sequence[int], Sequence[int]]] = ()
 
 
+def next_members(blocks: Iterable[Block], new: Block) -> np.ndarray:
+    """The members of the group that holds all of a `new` block, once that is put after the `blocks`."""
+    start = sum(len(block.data) for block in blocks if block.dim == new.dim)
+    return start + np.arange(len(new.data))
+
+
 def by_dimension(blocks: Iterable[Block], values: Iterable[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
     """From one array of `values` for each block, one for each dimension."""
-    pairs = [(block.dim, np.ravel(v)) for block, v in zip(blocks, values, strict=True)]
-    for dim in sorted({d for d, _ in pairs}):
-        yield dim, np.concatenate([v for d, v in pairs if d == dim])
+    arrays: dict[int, list[np.ndarray]] = {}
+    for block, array in zip(blocks, values, strict=True):
+        arrays.setdefault(block.dim, []).append(np.ravel(array))
+    for dim in sorted(arrays):
+        yield dim, np.concatenate(arrays[dim])
 
 
 def tagged(blocks: list[Block], tags: Iterable[np.ndarray | None], least: int = 1) -> list[Group]:
     """Groups from one number for each element. Numbers below `least`, and NaN, mean no group."""
     groups = []
-    given = [np.full(len(b.data), -1) if own is None else own for b, own in zip(blocks, tags, strict=True)]
-    for dim, numbers in by_dimension(blocks, (np.nan_to_num(own, nan=-1) for own in given)):
+    filled = [
+        np.full(len(block.data), -1) if values is None else np.nan_to_num(values, nan=-1)
+        for block, values in zip(blocks, tags, strict=True)
+    ]
+    for dim, numbers in by_dimension(blocks, filled):
         if len(numbers) != sum(len(block.data) for block in blocks if block.dim == dim):
             raise InputError("Its tags must be one number for each element, not a vector.")
         if (numbers % 1).any():
             raise InputError(f"Its tags must be whole numbers, but one is {numbers[numbers % 1 != 0][0]}.")
-        groups += [
-            Group(str(n), dim, np.flatnonzero(numbers == n), n)
-            for n in map(int, np.unique(numbers[numbers >= least]))
-        ]
+        for number in map(int, np.unique(numbers[numbers >= least])):
+            groups.append(Group(str(number), dim, np.flatnonzero(numbers == number), number))
     return groups
 
 
-def label(groups: list[Group], dim: int, cells: int) -> dict[str, dict]:
+def label(groups: list[Group], dim: int, cell_count: int) -> dict[str, dict]:
     """A mesh's `boundaries`, `regions`, `node_sets` and `numbers`, such that no name means two things.
 
     gmsh counts curves and surfaces apart, so a boundary and a region often share a number. They become
     "boundary 1" and "region 1". If the region is the whole mesh, the boundary keeps the plain name or number.
     Groups of points and of edges give way to both, as "points 1" and "edges 1".
     """
-    boundaries, regions = ([g for g in groups if g.dim == d] for d in (dim - 1, dim))
-    points, edges = (
-        [g for g in groups if g.dim not in (dim - 1, dim) and g.members.shape[1] == k] for k in (1, 2)
-    )
-    parts = [region for region in regions if len(np.unique(region.members)) < cells]
-    rivals = {
-        "boundary": (boundaries, parts),
+    boundaries = [g for g in groups if g.dim == dim - 1]
+    regions = [g for g in groups if g.dim == dim]
+    lower = [g for g in groups if g.dim not in (dim - 1, dim)]
+    points = [g for g in lower if g.members.shape[1] == 1]
+    edges = [g for g in lower if g.members.shape[1] == 2]
+    partial_regions = [g for g in regions if len(np.unique(g.members)) < cell_count]
+    # For each kind, its groups, and the groups to whose names and numbers they give way.
+    kinds = {
+        "boundary": (boundaries, partial_regions),
         "region": (regions, boundaries),
         "edges": (edges, boundaries + regions),
         "points": (points, boundaries + regions + edges),
     }
-    named: dict[str, dict[str, np.ndarray]] = {kind: {} for kind in rivals}
+    named: dict[str, dict[str, np.ndarray]] = {kind: {} for kind in kinds}
     numbers = {}
-    for kind, (members, others) in rivals.items():
-        names, taken = {other.name for other in others}, {other.number for other in others}
-        names |= {WHOLE_BOUNDARY, *map(str, taken)} if kind in ("edges", "points") else set()
-        for group in members:
-            name = f"{kind} {group.name}" if group.name in names else group.name
+    for kind, (of_kind, others) in kinds.items():
+        taken_names = {other.name for other in others}
+        taken_numbers = {other.number for other in others}
+        if kind in ("edges", "points"):
+            taken_names |= {WHOLE_BOUNDARY, *map(str, taken_numbers)}
+        for group in of_kind:
+            name = f"{kind} {group.name}" if group.name in taken_names else group.name
             earlier = named[kind].get(name, group.members[:0])
             named[kind][name] = np.concatenate([earlier, group.members])
-            if group.number is not None and group.number not in taken and name != str(group.number):
+            if group.number is not None and group.number not in taken_numbers and name != str(group.number):
                 numbers[group.number] = name
     node_sets = named["edges"] | named["points"]
     return {

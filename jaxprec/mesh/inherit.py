@@ -1,6 +1,8 @@
-"""What a divided mesh takes from the coarse one: its shape, its named parts and its data."""
+"""What a divided mesh takes from the coarse one: its shape, its named parts and its data.
 
-from collections.abc import Mapping
+`coarse` is always a `Mesh`, whose module imports this one.
+"""
+
 from itertools import combinations
 from typing import Any
 
@@ -14,35 +16,36 @@ from jaxprec.mesh.division import Division, Pairs
 
 def parts(coarse: Any, division: Division) -> dict[str, Any]:
     """The arguments of the divided `Mesh`."""
-    cell, parents = division.cell, division.parents
+    cell = division.cell
+    parents = division.parents
     used, cells = np.unique(division.cells, return_inverse=True)
     points = division.points[used]
     cells = cells.reshape(-1, len(cell.vertices))
     midpoints = None
     xi = division.weights @ coarse.reference_cell.vertices
     if _is_bent(coarse, cell):
-        shares = Lagrange(cell, 1).tabulate(Lagrange(cell, 2).nodes)[0]
-        nodes = coarse.element.tabulate(shares @ xi)[0] @ coarse.geometry[parents]
+        vertex_weights = Lagrange(cell, 1).tabulate(Lagrange(cell, 2).nodes)[0]
+        nodes = coarse.element.tabulate(vertex_weights @ xi)[0] @ coarse.geometry[parents]
         points[cells] = nodes[:, : len(cell.vertices)]
         points[: len(coarse.points)] = coarse.points
         midpoints = nodes[:, len(cell.vertices) :]
 
-    def inside(given: np.ndarray) -> np.ndarray:
-        return np.searchsorted(used, vertices(coarse, division, given))
+    def divided(entities: np.ndarray) -> np.ndarray:
+        return np.searchsorted(used, _divided(coarse, division, entities))
 
     def interpolated(values: np.ndarray) -> np.ndarray:
-        shares = Lagrange(coarse.reference_cell, 1).tabulate(xi)[0]
-        found = np.empty((len(points), *values.shape[1:]), np.result_type(values, float))
-        found[cells] = np.einsum("mvw,mw...->mv...", shares, values[coarse.cells[parents]])
-        return found
+        basis = Lagrange(coarse.reference_cell, 1).tabulate(xi)[0]
+        fine_values = np.empty((len(points), *values.shape[1:]), np.result_type(values, float))
+        fine_values[cells] = np.einsum("mvw,mw...->mv...", basis, values[coarse.cells[parents]])
+        return fine_values
 
     return {
         "points": points,
         "cells": cells,
         "midpoints": midpoints,
-        "boundaries": {name: inside(facets) for name, facets in coarse.boundaries.items()},
-        "node_sets": {name: inside(rows) for name, rows in coarse.node_sets.items()},
-        "regions": {name: np.flatnonzero(np.isin(parents, own)) for name, own in coarse.regions.items()},
+        "boundaries": {name: divided(facets) for name, facets in coarse.boundaries.items()},
+        "node_sets": {name: divided(rows) for name, rows in coarse.node_sets.items()},
+        "regions": {name: np.flatnonzero(np.isin(parents, rows)) for name, rows in coarse.regions.items()},
         "numbers": coarse.numbers,
         "unread_tags": coarse.unread_tags,
         "cell_data": {name: rows[parents] for name, rows in coarse.cell_data.items()},
@@ -52,43 +55,51 @@ def parts(coarse: Any, division: Division) -> dict[str, Any]:
     }
 
 
-def vertices(coarse: Any, division: Division, given: np.ndarray) -> np.ndarray:
-    """Those of the entities inside some `given` coarse ones. A group that is not on the mesh stays so."""
-    table = next(rows for rows in coarse.reference_cell.entities if rows.shape[1] == given.shape[1])
-    entities = counterparts(coarse.reference_cell, division.cell, given.shape[1])
-    owners, local = topology.find(coarse.cells, table, given)[0].T if len(given) else np.zeros((2, 0), int)
-    _, children, rows = division.inherited(owners, table[local], entities)
-    return division.cells[children[:, None], entities[rows]][: None if (owners >= 0).all() else 0]
+def counterparts(coarse_cell: ReferenceCell, fine_cell: ReferenceCell, vertices: int) -> np.ndarray:
+    """The fine cell's entities of the dimension in which the coarse cell's have so many `vertices`."""
+    return fine_cell.entities[topology.dimension_of_size(coarse_cell, vertices)]
 
 
-def counterparts(coarse: ReferenceCell, fine: ReferenceCell, vertices: int) -> np.ndarray:
-    """The `fine` cell's entities that have the dimension of the `coarse` one's with so many `vertices`."""
-    dim = next(k for k, rows in enumerate(coarse.entities) if rows.shape[1] == vertices)
-    return fine.entities[dim]
-
-
-def translates(points: np.ndarray, boundaries: Mapping[str, np.ndarray]) -> Pairs:
-    """The boundaries that could be periodic, as one is a translate of another."""
-    sides = [np.unique(facets) for facets in boundaries.values() if len(facets)]
-    matches = ((one, other, matched(points, one, other)) for one, other in combinations(sides, 2))
-    return [
-        (one[order], other) for one, other, order in matches if order is not None and set(one) != set(other)
-    ]
+def periodic_pairs(coarse: Any, division: Division) -> Pairs:
+    """The pairs of divided boundaries that could be periodic, as one is a translate of the other."""
+    boundaries = [_divided(coarse, division, facets) for facets in coarse.boundaries.values()]
+    sides = [np.unique(facets) for facets in boundaries if len(facets)]
+    pairs = []
+    for one, other in combinations(sides, 2):
+        order = matched(division.points, one, other)
+        if order is not None and set(one) != set(other):
+            pairs.append((one[order], other))
+    return pairs
 
 
 def matched(points: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray | None:
-    """The order in which the points `one` are translates of the `other`, or None if they are none."""
+    """The order in which the points `one` are translates of the `other`, or None if there is no such."""
     if len(one) != len(other):
         return None
-    x, y = (points[own] - points[own].mean(axis=0) for own in (one, other))
+    x, y = (points[side] - points[side].mean(axis=0) for side in (one, other))
     gaps, order = KDTree(x).query(y)
     return order if gaps.max() <= 1e-7 * np.ptp(points, axis=0).max() else None
 
 
+def _divided(coarse: Any, division: Division, entities: np.ndarray) -> np.ndarray:
+    """The vertices of the fine entities inside coarse `entities` (k, j), or none if one is off the mesh."""
+    size = entities.shape[1]
+    coarse_local = topology.entities_of_size(coarse.reference_cell, size)
+    fine_local = counterparts(coarse.reference_cell, division.cell, size)
+    none = np.zeros((0, fine_local.shape[1]), int)
+    if not len(entities):
+        return none
+    owners, local = topology.find(coarse.cells, coarse_local, entities)[0].T
+    if (owners < 0).any():
+        return none
+    _, children, rows = division.inherited(owners, coarse_local[local], fine_local)
+    return division.cells[children[:, None], fine_local[rows]]
+
+
 def _is_bent(coarse: Any, cell: ReferenceCell) -> bool:
-    """Whether straight cells of this shape would miss the coarse cells' own map."""
+    """Whether straight cells of the shape `cell` would miss the map of the coarse cells."""
     if coarse.degree > 1:
         return True
-    return (
-        cell != coarse.reference_cell and curved.Inverse(coarse.element, coarse.geometry).slack.max() > 1e-10
-    )
+    if cell == coarse.reference_cell:
+        return False
+    return curved.Inverse(coarse.element, coarse.geometry).slack.max() > 1e-10

@@ -14,16 +14,17 @@ WHOLE_BOUNDARY = "boundary"
 
 
 def listing(names: Iterable[str]) -> str:
+    """The names in quotation marks and in order, for a message."""
     return ", ".join(repr(name) for name in sorted(names))
 
 
 def look_up(
-    where: str | int, parts: Mapping[str, np.ndarray], also: Iterable[str] = (), advice: str = ""
+    where: str | int, parts: Mapping[str, np.ndarray], other_names: Iterable[str] = (), advice: str = ""
 ) -> np.ndarray:
-    """The part called `where`. `also` holds further valid names, and `advice` ends the error."""
+    """The part called `where`. An error lists the `other_names` as valid too, and ends with the `advice`."""
     if str(where) in parts:
         return parts[str(where)]
-    known = {*parts, *also}
+    known = {*parts, *other_names}
     hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(str(where), known, n=1))
     raise InputError(f"There is no boundary {where!r}.{hint} The known names are {listing(known)}.{advice}")
 
@@ -31,7 +32,10 @@ def look_up(
 def matching(
     predicate: Callable[[np.ndarray], bool], points: np.ndarray, parts: np.ndarray, known: Iterable[str]
 ) -> np.ndarray:
-    """The rows of `parts`, indices into `points`, whose points all satisfy `predicate`."""
+    """The rows of `parts`, indices into `points`, whose points all satisfy `predicate`.
+
+    If there is none, the error suggests the `known` names.
+    """
     used = np.unique(parts)
     holds = np.zeros(len(points), bool)
     try:

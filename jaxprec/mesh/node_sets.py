@@ -1,4 +1,4 @@
-"""What a file's sets of nodes stand for."""
+"""The boundaries, edges and points that a file's sets of nodes stand for."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxprec.elements import ReferenceCell
 from jaxprec.mesh import topology
-from jaxprec.mesh.groups import Group
+from jaxprec.mesh.groups import NODE_SET, Group
 
 
 def resolve(
@@ -26,35 +26,47 @@ def resolve(
     Returns:
         The groups with the new ones, and apart from them what is left of the sets that became boundaries.
     """
-    dim, remainders = cell.dim, []
-    outer = topology.outer_facets(cell, cells) if sets else cells[:0, 1:]
+    if not sets:
+        return groups, []
+    dim = cell.dim
+    outer = topology.outer_facets(cell, cells)
 
-    def is_beside(group: Group, nodes: np.ndarray) -> bool:
-        return group.dim == dim and bool(np.isin(cells[group.members], nodes).any(axis=1).all())
+    def vertices_of(group: Group) -> np.ndarray:
+        return np.unique(cells[group.members] if group.dim == dim else group.members)
 
+    def is_region_beside(group: Group, name: str, nodes: np.ndarray) -> bool:
+        """Whether `group` is a region called `name`, each of whose cells touches the `nodes`."""
+        if group.name != name or group.dim != dim:
+            return False
+        return bool(np.isin(cells[group.members], nodes).any(axis=1).all())
+
+    remainders = []
     for given in sets:
-        name, nodes = given.name, np.unique(given.members)
+        name = given.name
+        nodes = np.unique(given.members)
         namesakes = [g for g in groups if g.name == name]
-        held = {id(g): np.unique(cells[g.members] if g.dim == dim else g.members) for g in namesakes}
-        if any(np.array_equal(vertices, nodes) for vertices in held.values()) and given.number is None:
-            # It repeats a group. The cells beside a group of facets repeat it too.
+        if given.number is None and any(np.array_equal(vertices_of(g), nodes) for g in namesakes):
+            # The set repeats a group. The cells beside a group of facets repeat that group too.
             if any(g.dim == dim - 1 for g in namesakes):
-                groups = [g for g in groups if not (g.name == name and is_beside(g, nodes))]
+                groups = [g for g in groups if not is_region_beside(g, name, nodes)]
             continue
         facets, rest = _spanned(cell, cells, outer, nodes)
-        is_region = any(g.dim == dim and np.isin(held[id(g)], nodes).all() for g in namesakes)
-        numbered = given.number is not None and any(g.number == given.number for g in groups)
-        if len(facets) and not is_region and not numbered and all(g.dim == dim for g in namesakes):
-            groups = [g for g in groups if not (g.name == name and is_beside(g, nodes))]
+        regions = [g for g in namesakes if g.dim == dim]
+        holds_region = any(np.isin(vertices_of(g), nodes).all() for g in regions)
+        is_number_taken = given.number is not None and any(g.number == given.number for g in groups)
+        if len(facets) and not holds_region and not is_number_taken and len(regions) == len(namesakes):
+            # The set is a boundary, and regions of its name give way.
+            groups = [g for g in groups if not is_region_beside(g, name, nodes)]
             groups = [replace(g, name=f"region {name}") if g.name == name else g for g in groups]
-        elif namesakes or (numbered and name == str(given.number)):
+        elif namesakes or (is_number_taken and name == str(given.number)):
             name = f"nodes {name}"
-        number = None if numbered else given.number
+        number = None if is_number_taken else given.number
         if len(facets):
             groups = [*groups, Group(name, dim - 1, facets, number)]
-            remainders += [Group(name, rest.shape[1] - 1, rest)] if len(rest) else []
+            if len(rest):
+                remainders.append(Group(name, rest.shape[1] - 1, rest))
         else:
-            groups = [*groups, Group(name, -1, rest, number)]
+            groups = [*groups, Group(name, NODE_SET, rest, number)]
     return groups, remainders
 
 
@@ -65,17 +77,20 @@ def _spanned(
 
     Inner facets and edges count only if they reach a node that nothing else has.
     """
-    inside = np.isin(cells, nodes)
+    is_in_set = np.isin(cells, nodes)
 
     def reaching(entities: np.ndarray, rest: np.ndarray) -> np.ndarray:
-        owners, local = np.nonzero(inside[:, entities].all(axis=2))
+        """The vertices of the local `entities` that lie in the set, and that include one of the `rest`."""
+        owners, local = np.nonzero(is_in_set[:, entities].all(axis=2))
         rows = topology.distinct(cells[owners[:, None], entities[local]])
         return rows[np.isin(rows, rest).any(axis=1)]
 
     facets = outer[np.isin(outer, nodes).all(axis=1)]
-    if len(rest := np.setdiff1d(nodes, facets)) and not inside.all(axis=1).any():
+    rest = np.setdiff1d(nodes, facets)
+    if len(rest) and not is_in_set.all(axis=1).any():  # a set that holds a whole cell is no inner sheet
         facets = np.vstack([facets, reaching(cell.facets, rest)])
-    if not len(rest := np.setdiff1d(nodes, facets)):
+        rest = np.setdiff1d(nodes, facets)
+    if not len(rest):
         return facets, rest[:, None]
     edges = reaching(cell.entities[1], rest)
     return facets, edges if np.isin(rest, edges).all() else rest[:, None]

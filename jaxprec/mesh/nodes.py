@@ -10,15 +10,21 @@ def cell_nodes(cells: np.ndarray, element: Element) -> np.ndarray:
     """The nodes of `cells` (m, v), as (m, nodes): the vertices, then those inside edges, faces and cells."""
     if np.array_equal(element.nodes, element.cell.vertices) and element.entity_dofs[0].size:
         return cells
-    shares = Lagrange(element.cell, 1).tabulate(element.nodes)[0]  # of the vertices in each node
-    nodes, count = np.empty((len(cells), len(element.nodes)), int), 0
+    vertex_weights = Lagrange(element.cell, 1).tabulate(element.nodes)[0]
+    nodes = np.empty((len(cells), len(element.nodes)), int)
+    count = 0
     for entities, dofs in zip(element.cell.entities, element.entity_dofs, strict=True):
-        if dofs.size and entities.shape[1] == 1:
-            nodes[:, dofs[:, 0]], count = cells, cells.max() + 1
-        elif dofs.size:
-            # Cells agree on the order of an entity's nodes by weighing its vertices by their numbers.
-            vertices, weights = cells[:, entities], shares[dofs[..., None], entities[:, None]]
-            order = np.einsum("mev,env->men", np.pi ** topology.ranks(vertices), weights)
-            numbers = topology.number(vertices)[..., None] * dofs.shape[1] + topology.ranks(order)
-            nodes[:, dofs], count = count + numbers, count + numbers.max() + 1
+        if not dofs.size:
+            continue
+        if entities.shape[1] == 1:
+            nodes[:, dofs[:, 0]] = cells
+            count = cells.max() + 1
+            continue
+        # Cells agree on the order of an entity's nodes by weighing its vertices by their numbers.
+        vertices = cells[:, entities]
+        weights = vertex_weights[dofs[..., None], entities[:, None]]
+        keys = np.einsum("mev,env->men", np.pi ** topology.ranks(vertices), weights)
+        numbers = topology.number(vertices)[..., None] * dofs.shape[1] + topology.ranks(keys)
+        nodes[:, dofs] = count + numbers
+        count += numbers.max() + 1
     return nodes

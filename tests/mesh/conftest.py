@@ -23,7 +23,8 @@ def save(gmsh, tmp_path):
 
     def save(geo, name="mesh.msh", **options):
         gmsh.clear()
-        (source := tmp_path / "source.geo").write_text(geo + "\n", encoding="utf-8")
+        source = tmp_path / "source.geo"
+        source.write_text(geo + "\n", encoding="utf-8")
         gmsh.merge(str(source))
         for option, value in options.items():
             gmsh.option.setNumber(f"Mesh.{option}", value)

@@ -1,4 +1,4 @@
-"""Bodies that overlap or are not joined draw a warning, and sound meshes none."""
+"""Bodies that overlap or are not joined are refused, and sound meshes are not."""
 
 import re
 from collections import Counter
@@ -49,7 +49,8 @@ def test_hanging_nodes_remain_after_merging(dim):
 
 
 def test_a_node_that_crossed_a_facet():
-    points = (box := Mesh.box([0, 0], [4, 4], 4)).points.copy()
+    box = Mesh.box([0, 0], [4, 4], 4)
+    points = box.points.copy()
     points[12] += [1.3, 0.1]
     with pytest.raises(InputError, match=r"overlap.*same side") as caught:
         Mesh.from_arrays(points, box.cells)
@@ -72,18 +73,20 @@ def test_a_clearance_that_the_chords_of_curved_cells_cross_is_no_fault(save):
     assert Mesh.read(save(geo, ElementOrder=2)).degree == 2
 
 
-@pytest.mark.parametrize("box", [(1, 9, None), (2, 13, None), (2, 13, "quad"), (3, 5, None), (3, 5, "hex")])
-def test_the_outer_facets_are_those_that_occur_once(box, monkeypatch):
+@pytest.mark.parametrize(
+    ("dim", "count", "shape"), [(1, 9, None), (2, 13, None), (2, 13, "quad"), (3, 5, None), (3, 5, "hex")]
+)
+def test_the_outer_facets_are_those_that_occur_once(dim, count, shape, monkeypatch):
     monkeypatch.setattr(topology, "CHUNK", 7)
-    mesh, rng = Mesh.box([0] * box[0], 1, box[1], cell=box[2]), np.random.default_rng(0)
+    mesh = Mesh.box([0] * dim, 1, count, cell=shape)
     cell = mesh.reference_cell
-    for share in 1, 0.9, 0.3:
-        cells = mesh.cells[rng.random(len(mesh.cells)) < share]
+    rng = np.random.default_rng(0)
+    for fraction in 1, 0.9, 0.3:
+        cells = mesh.cells[rng.random(len(mesh.cells)) < fraction]
         counts = Counter(frozenset(facet) for row in cells[:, cell.facets] for facet in row)
         outer = list(map(frozenset, topology.outer_facets(cell, cells)))
-        assert len(outer) == len(set(outer)) and set(outer) == {
-            facet for facet, n in counts.items() if n == 1
-        }
+        assert len(outer) == len(set(outer))
+        assert set(outer) == {facet for facet, n in counts.items() if n == 1}
 
 
 def test_a_body_that_is_there_twice_is_refused():

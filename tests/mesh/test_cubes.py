@@ -36,7 +36,8 @@ def box(dim, cells=3, lower=0, upper=1):
 
 def turned(cells, dim):
     """Each cell under one of the cube's symmetries."""
-    rng, corners = np.random.default_rng(0), cube(dim).vertices
+    rng = np.random.default_rng(0)
+    corners = cube(dim).vertices
     images = [abs(corners[:, rng.permutation(dim)] - rng.integers(2, size=dim)) for _ in cells]
     return np.take_along_axis(cells, KDTree(corners).query(images)[1], axis=1)
 
@@ -52,7 +53,8 @@ def test_every_format_gives_the_same_cells(gmsh, save, tmp_path, dim, order, ser
     gmsh.option.setNumber("Mesh.BdfFieldFormat", 2)
     others = {(1, 0): ["bdf", "su2", "mesh"], (2, 1): ["bdf", "unv"], (2, 0): []}[order, serendipity]
     for suffix in ["inp", "vtk", "med", *others]:
-        gmsh.write(str(path := tmp_path / f"mesh.{suffix}"))
+        path = tmp_path / f"mesh.{suffix}"
+        gmsh.write(str(path))
         other = Mesh.read(path)
         np.testing.assert_allclose(sizes(other), sizes(mesh), rtol=1e-6, err_msg=suffix)
         if suffix in ("inp", "med", "su2"):
@@ -78,7 +80,8 @@ def test_the_faces_of_abaqus_and_a_scale(dim, tmp_path):
     nodes = "".join(f"{k}, {', '.join(map(str, 1e3 * x))}\n" for k, x in enumerate(cube(dim).vertices, 1))
     element = {2: "CPS4R\n1, 1, 2, 3, 4", 3: "C3D8R\n1, 1, 2, 3, 4, 5, 6, 7, 8"}[dim]
     faces = "".join(f"*Surface, name={k}\n1, S{k}\n" for k in range(1, 2 * dim + 1))
-    (path := tmp_path / "part.inp").write_text(f"*Node\n{nodes}*Element, type={element}\n{faces}")
+    path = tmp_path / "part.inp"
+    path.write_text(f"*Node\n{nodes}*Element, type={element}\n{faces}")
     check_sides(Mesh.read(path, scale=1e-3), "inp")
     with pytest.raises(InputError, match="scale must be a positive number"):
         Mesh.read(path, scale=0)
@@ -89,32 +92,24 @@ def test_the_nodes_and_sides_of_exodus(dim, kind, tmp_path):
     netcdf = pytest.importorskip("netCDF4")
     x = cube(dim).vertices
     if dim == 3:
-        edges = [
-            (1, 2),
-            (2, 3),
-            (3, 4),
-            (4, 1),
-            (1, 5),
-            (2, 6),
-            (3, 7),
-            (4, 8),
-            (5, 6),
-            (6, 7),
-            (7, 8),
-            (8, 5),
-        ]
+        bottom = [(1, 2), (2, 3), (3, 4), (4, 1)]
+        upright = [(1, 5), (2, 6), (3, 7), (4, 8)]
+        top = [(5, 6), (6, 7), (7, 8), (8, 5)]
+        edges = bottom + upright + top
         faces = [0.5 + step * np.eye(3)[axis] for axis in (2, 0, 1) for step in (-0.5, 0.5)]
         x = np.vstack([x, x[np.array(edges) - 1].mean(axis=1), [0.5] * 3, faces])[: int(kind[3:])]
     arrays = {"coord": x.T, "connect1": [np.arange(len(x)) + 1], "eb_prop1": [9]}
     arrays["ss_prop1"] = np.arange(2 * dim) + 1
     for k in arrays["ss_prop1"]:
         arrays |= {f"elem_ss{k}": [1], f"side_ss{k}": [k]}
-    with netcdf.Dataset(path := tmp_path / "part.exo", "w") as file:
+    path = tmp_path / "part.exo"
+    with netcdf.Dataset(path, "w") as file:
         for name, array in arrays.items():
             axes = [file.createDimension(f"{name}_{k}", n) for k, n in enumerate(np.shape(array))]
             file.createVariable(name, np.asarray(array).dtype, axes)[:] = array
         file["connect1"].elem_type = kind
-    check_sides(mesh := Mesh.read(path), "exo")
+    mesh = Mesh.read(path)
+    check_sides(mesh, "exo")
     assert mesh.degree == 1  # a node out of place would bend the cell
 
 
@@ -140,8 +135,9 @@ def test_a_collapsed_quadrilateral_is_a_triangle_and_a_dart_is_cut_inside(start)
 @dims
 @pytest.mark.parametrize("degree", [1, 2])
 def test_points_are_located_in_distorted_cells_and_after_storing(dim, degree):
-    grid, rng = box(dim, [4, 40, 2][:dim]), np.random.default_rng(0)
-    cells, element = turned(grid.cells, dim), Lagrange(cube(dim), degree)
+    grid = box(dim, [4, 40, 2][:dim])
+    cells = turned(grid.cells, dim)
+    element = Lagrange(cube(dim), degree)
     x = Lagrange(cube(dim), 1).tabulate(element.nodes)[0] @ grid.points[cells]
     x[..., :2] = (1 + x[..., 1:2] / 10) * np.stack([np.cos(2 * x[..., 0]), np.sin(2 * x[..., 0])], axis=-1)
     points = np.empty_like(grid.points)
@@ -149,17 +145,19 @@ def test_points_are_located_in_distorted_cells_and_after_storing(dim, degree):
     mesh = Mesh(points, cells, midpoints=x[:, 2**dim :] if degree == 2 else None)
     mesh = store.from_arrays(store.to_arrays(mesh))
     np.testing.assert_equal(mesh.geometry, x)
-    owners, xi = rng.integers(len(cells), size=100), rng.random((100, dim))
-    found = locate(mesh, np.einsum("pn,pni->pi", element.tabulate(xi)[0], x[owners]))
-    np.testing.assert_allclose(np.c_[found], np.c_[owners, xi], atol=1e-10)
+    rng = np.random.default_rng(0)
+    owners = rng.integers(len(cells), size=100)
+    xi = rng.random((100, dim))
+    located = locate(mesh, np.einsum("pn,pni->pi", element.tabulate(xi)[0], x[owners]))
+    np.testing.assert_allclose(np.c_[located], np.c_[owners, xi], atol=1e-10)
     with pytest.raises(InputError, match="1 of the points lie outside"):
         locate(mesh, np.vstack([points[:3], np.zeros(dim)]))
 
 
 @dims
 def test_inner_normals_keep_to_one_side(dim):
-    grid, cell = box(dim, 4), cube(dim)
-    facets = grid.cells[:, cell.facets].reshape(-1, 2 ** (dim - 1))
+    grid = box(dim, 4)
+    facets = grid.cells[:, cube(dim).facets].reshape(-1, 2 ** (dim - 1))
     x = grid.points[facets]
     parts = {"wall": (x[..., 1] == 0.5).all(axis=1), "shell": abs(x.mean(axis=1) - 0.5).max(axis=1) == 0.25}
     mesh = Mesh.from_arrays(grid.points, turned(grid.cells, dim), {k: facets[v] for k, v in parts.items()})

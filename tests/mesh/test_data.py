@@ -23,7 +23,8 @@ def assert_follows(mesh):
 def test_a_files_data_follows_dropped_nodes_and_cut_cells(tmp_path, suffix):
     data = {"k": [[0.0], [2.5], [7.0, 7.0]]}
     given = meshio.Mesh(POINTS, CELLS, {"T": POINTS @ [1, 10, 0]}, data)
-    given.write(path := tmp_path / f"a{suffix}", "gmsh22" if suffix == ".msh" else None)
+    path = tmp_path / f"a{suffix}"
+    given.write(path, "gmsh22" if suffix == ".msh" else None)
     with pytest.warns(UserWarning, match="cut into two"):
         assert_follows(jp.Mesh.read(path))
 
@@ -40,7 +41,8 @@ def test_gmsh_views_are_placed_by_their_numbers(tmp_path, version, binary):
         gmsh.model.occ.synchronize()
         gmsh.model.mesh.generate(2)
         nodes, x, _ = gmsh.model.mesh.getNodes()
-        cells, centres = gmsh.model.mesh.getElementsByType(2)[0], gmsh.model.mesh.getBarycenters(2, -1, 0, 1)
+        cells = gmsh.model.mesh.getElementsByType(2)[0]
+        centres = gmsh.model.mesh.getBarycenters(2, -1, 0, 1)
         k = np.where(centres[::3] < 1, 2.5, 7)
         views = [("T", "NodeData", nodes, x.reshape(-1, 3) @ [1, 10, 0]), ("k", "ElementData", cells, k)]
         for place, (name, kind, numbers, values) in enumerate(views):
@@ -57,7 +59,8 @@ def test_gmsh_views_are_placed_by_their_numbers(tmp_path, version, binary):
 
 
 def test_data_given_with_arrays_is_checked_and_tidied():
-    cells, data = [[1, 2, 3], [2, 5, 3], [1, 2, 3], [1, 3, 4]], {"T": POINTS @ [1, 10, 0]}
+    cells = [[1, 2, 3], [2, 5, 3], [1, 2, 3], [1, 3, 4]]
+    data = {"T": POINTS @ [1, 10, 0]}
     mesh = jp.Mesh.from_arrays(POINTS, cells, cell_data={"k": [2.5, 7, 2.5, 2.5]}, point_data=data)
     assert_follows(mesh)
     assert len(mesh.extrude([0, 1, 2]).cell_data["k"]) == 18
@@ -70,10 +73,10 @@ def test_data_given_with_arrays_is_checked_and_tidied():
 def test_a_saved_mesh_is_read_back(tmp_path, kind, suffix):
     if kind == "curved":
         mesh = shipped("poisson2d-c-coarse")
+    elif kind == "intervals":
+        mesh = jp.Mesh.box(0, 1, 3)
     else:
-        mesh = jp.Mesh.box(
-            [0] * (1 if kind == "intervals" else 3), 1, 3, cell="hex" * (kind == "hex") or None
-        )
+        mesh = jp.Mesh.box([0, 0, 0], 1, 3, cell="hex" if kind == "hex" else None)
     mesh = replace(
         mesh,
         regions={"Kühler <1>": [0, 1], "7": [1, 2]},
@@ -82,13 +85,14 @@ def test_a_saved_mesh_is_read_back(tmp_path, kind, suffix):
         cell_data={"k": np.random.default_rng(0).random((len(mesh.cells), 3))},
         point_data={"T": np.sin(mesh.points[:, 0])},
     )
-    mesh.save(path := tmp_path / f"a{suffix}")
+    path = tmp_path / f"a{suffix}"
+    mesh.save(path)
     read = jp.Mesh.read(path)
     np.testing.assert_array_equal(np.sort(read.geometry, axis=1), np.sort(mesh.geometry, axis=1))
     np.testing.assert_array_equal(np.sort(read.cells), np.sort(mesh.cells))  # some are turned over
-    np.testing.assert_equal(
-        *({name: np.sort(rows) for name, rows in own.boundaries.items()} for own in (read, mesh))
-    )
+    assert read.boundaries.keys() == mesh.boundaries.keys()
+    for name, facets in mesh.boundaries.items():
+        np.testing.assert_equal(np.sort(read.boundaries[name]), np.sort(facets))
     for name in ("points", "regions", "node_sets", "cell_data", "point_data"):
         np.testing.assert_equal(getattr(read, name), getattr(mesh, name))
     np.testing.assert_array_equal(read.region(4), [0, 1])

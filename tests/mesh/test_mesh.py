@@ -8,7 +8,8 @@ from jaxprec.mesh.grid import SIDES
 from jaxprec.mesh.locate import locate
 
 dims = pytest.mark.parametrize("dim", [1, 2, 3])
-POINTS, CELLS = [[0, 0], [1, 0], [1, 1], [0, 1]], [[0, 1, 2], [0, 2, 3]]
+POINTS = [[0, 0], [1, 0], [1, 1], [0, 1]]
+CELLS = [[0, 1, 2], [0, 2, 3]]
 
 
 def box(dim):
@@ -29,7 +30,8 @@ def test_a_box_is_filled_and_its_sides_make_up_its_boundary(volume, dim):
 
 def test_edges_are_numbered_once():
     mesh = box(2)
-    assert len(mesh.points) - (mesh.cell_edges.max() + 1) + len(mesh.cells) == 1  # Euler's formula
+    edges = topology.number(mesh.cells[:, mesh.reference_cell.entities[1]])
+    assert len(mesh.points) - (edges.max() + 1) + len(mesh.cells) == 1  # Euler's formula
 
 
 @pytest.mark.parametrize("select", [box(2).facets, Grid.box([-1, 0], [1, 3], 3).nodes], ids=["mesh", "grid"])
@@ -116,7 +118,8 @@ def test_a_bad_grid_is_refused(build, cause):
 @dims
 @pytest.mark.parametrize("curved", [False, True])
 def test_located_points_map_back_to_themselves(dim, curved):
-    mesh, rng = box(dim), np.random.default_rng(0)
+    mesh = box(dim)
+    rng = np.random.default_rng(0)
     low, high = mesh.points.min(axis=0), mesh.points.max(axis=0)
     points = np.vstack([rng.uniform(low, high, (200, dim)), mesh.points])
     if curved:

@@ -16,7 +16,8 @@ HALVES = [("triangle", [[0, 1, 2], [0, 2, 3]])]
 @pytest.fixture
 def write(tmp_path):
     def write(points, cells, **data):
-        meshio.write(path := tmp_path / "mesh.vtu", meshio.Mesh(points, cells, **data))
+        path = tmp_path / "mesh.vtu"
+        meshio.write(path, meshio.Mesh(points, cells, **data))
         return path
 
     return write
@@ -76,15 +77,17 @@ def test_bad_cells_are_refused_with_the_file_and_the_cause(write, extra, cells, 
     "name", ["notes.msh", "notes.vtu", "notes.vtk", "notes.xdmf", "notes.inp", "notes.mesh", "notes.txt"]
 )
 def test_a_foreign_file_is_an_ordinary_error(tmp_path, name):
-    (path := tmp_path / name).write_text("Not a mesh.\n")
+    path = tmp_path / name
+    path.write_text("Not a mesh.\n")
     with pytest.raises(InputError, match=name):
         Mesh.read(path)
 
 
 @pytest.mark.parametrize("suffix", ["msh", "geo", "vtu", "inp"])
 def test_a_missing_or_empty_file(tmp_path, suffix):
+    path = tmp_path / f"absent.{suffix}"
     with pytest.raises(FileNotFoundError, match="absent"):
-        Mesh.read(path := tmp_path / f"absent.{suffix}")
+        Mesh.read(path)
     path.touch()
     with pytest.raises(InputError, match="is empty"):
         Mesh.read(path)
@@ -104,7 +107,8 @@ def test_a_missing_or_empty_file(tmp_path, suffix):
 def test_tags_become_numbered_boundaries_and_regions(tmp_path, name, key, options):
     if options.get("data_format") == "HDF":
         pytest.importorskip("h5py")
-    cells, tags = [*HALVES, ("line", [[0, 3], [1, 2], [0, 1]])], [[5, 6], [1, 2, 0]]
+    cells = [*HALVES, ("line", [[0, 3], [1, 2], [0, 1]])]
+    tags = [[5, 6], [1, 2, 0]]
     meshio.write(tmp_path / name, meshio.Mesh(SQUARE, cells, cell_data={key: tags}), **options)
     mesh = Mesh.read(tmp_path / name)
     assert set(mesh.boundaries) == {"boundary", "1", "2"}
@@ -130,7 +134,8 @@ def test_no_piece_of_a_vtu_file_is_skipped(write):
 
 
 def test_arrays_are_tidied_like_a_file():
-    points, cells = np.vstack([[5, 5, 5], SQUARE]), [[1, 2, 3], [3, 2, 1], [1, 3, 4]]
+    points = np.vstack([[5, 5, 5], SQUARE])
+    cells = [[1, 2, 3], [3, 2, 1], [1, 3, 4]]
     mesh = Mesh.from_arrays(points, cells, {"top": [[4, 3]], 2: [[2, 3]]}, {"upper": [2]})
     np.testing.assert_equal(mesh.points[mesh.cells], SQUARE[HALVES[0][1], :2])
     assert mesh.points[mesh.boundaries["top"]].tolist() == [[[1, 1], [0, 1]]]
@@ -139,7 +144,8 @@ def test_arrays_are_tidied_like_a_file():
 
 
 def test_arrays_with_a_seam():
-    x, cells = [0, 1, 1, 3], [[0, 1], [2, 3]]
+    x = [0, 1, 1, 3]
+    cells = [[0, 1], [2, 3]]
     with pytest.raises(InputError, match="merge=True"):
         Mesh.from_arrays(x, cells)
     mesh = Mesh.from_arrays(x, cells, {"tip": [[3]]}, merge=True)

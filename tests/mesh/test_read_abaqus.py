@@ -61,7 +61,8 @@ U, RF
 @pytest.fixture
 def read(tmp_path):
     def read(text, encoding="utf-8", **options):
-        (path := tmp_path / "job.inp").write_bytes(text.encode(encoding))
+        path = tmp_path / "job.inp"
+        path.write_bytes(text.encode(encoding))
         return Mesh.read(path, **options)
 
     return read
@@ -170,7 +171,8 @@ def test_any_encoding_keeps_its_accents(read, encoding, end):
 
 
 def test_included_files_may_nest_and_may_hold_data_alone(read, tmp_path):
-    (folder := tmp_path / "My parts").mkdir()
+    folder = tmp_path / "My parts"
+    folder.mkdir()
     (folder / "nodes.inp").write_text("*Node, input=My parts/first.txt\n*Node\n*Include, input=last.txt\n")
     (folder / "first.txt").write_text("1, 0, 0\n2, 1, 0\n")
     (folder / "last.txt").write_text("3, 1, 1")
@@ -217,15 +219,8 @@ def test_an_instance_may_hold_the_mesh_itself(read):
 def test_a_node_set_holds_all_its_nodes_and_no_others(read):
     sets = "*Nset, nset=corner\n21\n*Nset, nset=middle\n12, 22\n*Nset, nset=mixed\n11, 21, 13\n"
     sets += "*Nset, nset=Steel\n11\n*Nset, nset=Load\n23\n"
-    space = Space(
-        read(
-            STRIP.replace(
-                "*End Assembly",
-                sets.replace("\n1", ", instance=Strip-1\n1").replace("\n2", ", instance=Strip-1\n2"),
-            )
-        ),
-        2,
-    )
+    sets = sets.replace("\n1", ", instance=Strip-1\n1").replace("\n2", ", instance=Strip-1\n2")
+    space = Space(read(STRIP.replace("*End Assembly", sets)), 2)
     expected = {
         "corner": [[0, 1]],
         "middle": [[1, 0], [1, 0.5], [1, 1]],
@@ -237,15 +232,9 @@ def test_a_node_set_holds_all_its_nodes_and_no_others(read):
     assert space.mesh.region("Strip-1.Steel").tolist() == [2, 3]
 
 
-@pytest.mark.parametrize(
-    ("extra", "cause"),
-    [
-        ("*Surface, type=SEGMENTS, name=die\nSTART, 0, 0\n", "surface die"),
-    ],
-)
-def test_what_is_left_out_is_named(read, extra, cause):
-    with pytest.warns(UserWarning, match=cause):
-        assert len(read(SQUARE + extra).cells) == 2
+def test_a_surface_that_is_left_out_is_named(read):
+    with pytest.warns(UserWarning, match="surface die"):
+        assert len(read(SQUARE + "*Surface, type=SEGMENTS, name=die\nSTART, 0, 0\n").cells) == 2
 
 
 def test_undefined_numbers_and_loose_beams_are_refused_unless_they_may_be_left_out(read):

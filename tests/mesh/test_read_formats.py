@@ -11,7 +11,8 @@ from jaxprec.mesh import Mesh
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 SQUARE = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
-HALVES, LEFT = [[0, 1, 2], [0, 2, 3]], [[0, 3]]
+HALVES = [[0, 1, 2], [0, 2, 3]]
+LEFT = [[0, 3]]
 
 
 @pytest.fixture
@@ -32,17 +33,20 @@ def check(mesh, left, lower=None, upper=None):
 
 def test_med_families_become_their_groups(tmp_path):
     h5py = pytest.importorskip("h5py")
-    cells, tags = [("line", LEFT), ("triangle", HALVES)], {"cell_tags": [[-1], [-2, -3]]}
+    cells = [("line", LEFT), ("triangle", HALVES)]
+    tags = {"cell_tags": [[-1], [-2, -3]]}
     raw = meshio.Mesh(SQUARE, cells, point_data={"point_tags": [0, 0, 1, 0]}, cell_data=tags)
     raw.cell_tags = {-1: ["inlet"], -2: ["steel", "all"], -3: ["foam", "all"]}
     raw.point_tags = {1: ["tip"]}
-    raw.write(path := tmp_path / "mesh.med")
+    path = tmp_path / "mesh.med"
+    raw.write(path)
     with h5py.File(path, "r+") as file:
         families = file["FAS/mesh/ELEME"]
         inlet = next(family for family in families.values() if family.attrs["NUM"] == -1)
         inlet["GRO/NOM"][0] = np.frombuffer("entrée".encode().ljust(80), "i1")
         families.create_group("in no group").attrs["NUM"] = -4
-    check(mesh := Mesh.read(path), "entrée", "steel", "foam")
+    mesh = Mesh.read(path)
+    check(mesh, "entrée", "steel", "foam")
     assert mesh.region("all").tolist() == [0, 1] and mesh.node_sets["tip"].tolist() == [[2]]
 
 
@@ -51,7 +55,8 @@ def test_su2_markers_keep_their_names(read, capfd):
     text += "NPOIN= 4 4\n0 0 0\n1 0 1\n1 1 2\n0 1 3\nNMARK= 3\n"
     text += "MARKER_TAG= 2\nMARKER_ELEMS= 1\n3 1 2\nMARKER_TAG= none\nMARKER_ELEMS= 0\n"
     text += "MARKER_TAG= inlet\nMARKER_ELEMS= 1\n3 3 0\nFFD_NBOX= 1\nFFD_CORNER_POINTS= 1\n0 0\n"
-    check(mesh := read("mesh.su2", text.replace("\n", "\r\n")), "inlet")
+    mesh = read("mesh.su2", text.replace("\n", "\r\n"))
+    check(mesh, "inlet")
     assert mesh.boundaries["2"].tolist() == [[1, 2]] and capfd.readouterr() == ("", "")
     with pytest.raises(InputError, match="several zones"):
         read("zones.su2", text + text)
@@ -105,10 +110,8 @@ def xdmf(*grids):
 
 def test_the_tags_of_dolfinx_are_grids_of_their_own(read):
     pytest.importorskip("h5py")
-    sides, materials = (
-        grid("sides", "PolyLine", LEFT, [1]),
-        grid("materials", "triangle", HALVES[::-1], [4, 0]),
-    )
+    sides = grid("sides", "PolyLine", LEFT, [1])
+    materials = grid("materials", "triangle", HALVES[::-1], [4, 0])
     check(read("mesh.xdmf", xdmf(sides, materials)), "1", 0, 4)
     rival = xdmf(sides, materials, grid("walls", "PolyLine", [[1, 2]], [1]))
     with pytest.raises(InputError, match=r"no boundary '1'.*'sides', 'walls'.*tags="):
@@ -148,28 +151,27 @@ def test_vtk_lagrange_cells(tmp_path, general, plain, dim, degree):
 
 
 def test_netgen_names_its_numbers(tmp_path):
-    cells, names = [("line", LEFT), ("triangle", HALVES)], {"inlet": [1, 1], "steel": [1, 2], "foam": [2, 2]}
-    meshio.Mesh(
-        SQUARE, cells, cell_data={"netgen:index": [np.array([1]), np.array([1, 2])]}, field_data=names
-    ).write(path := tmp_path / "mesh.vol")
+    cells = [("line", LEFT), ("triangle", HALVES)]
+    tags = {"netgen:index": [np.array([1]), np.array([1, 2])]}
+    names = {"inlet": [1, 1], "steel": [1, 2], "foam": [2, 2]}
+    path = tmp_path / "mesh.vol"
+    meshio.Mesh(SQUARE, cells, cell_data=tags, field_data=names).write(path)
     check(Mesh.read(path), "inlet", "steel", "foam")
 
 
 def test_an_unknown_number_points_to_the_cell_data(tmp_path):
     data = {"material": [[1, 2]], "stress": [[0.5, 1]]}
-    meshio.write_points_cells(
-        path := tmp_path / "mesh.vtu", np.c_[SQUARE, [0] * 4], [("triangle", HALVES)], cell_data=data
-    )
+    path = tmp_path / "mesh.vtu"
+    meshio.write_points_cells(path, np.c_[SQUARE, [0] * 4], [("triangle", HALVES)], cell_data=data)
     with pytest.raises(InputError, match=r"no boundary '2'.*cell data 'material' can.*tags="):
         Mesh.read(path).facets(2)
 
 
 def exodus(path, points, **variables):
     """A file with these variables. A block is its type and its nodes."""
+    coordinates = {f"coord{x}": values for x, values in zip("xyz", points.T, strict=False)}
     with pytest.importorskip("netCDF4").Dataset(path, "w") as file:
-        for key, value in (
-            variables | {f"coord{x}": v for x, v in zip("xyz", points.T, strict=False)}
-        ).items():
+        for key, value in (variables | coordinates).items():
             kind, value = value if key.startswith("connect") else (None, value)
             array = np.array(value, "S33").view("S1").reshape(-1, 33) if "name" in key else np.array(value)
             sizes = [file.createDimension(f"{key}_{k}", size) for k, size in enumerate(array.shape)]
@@ -188,7 +190,8 @@ def test_exodus_blocks_side_sets_and_node_sets(tmp_path, points, side):
     nodes = {"node_ns1": [3], "node_ns2": [2, 3], "ns_prop1": [5, 1], "ns_names": ["tip", ""]}
     data = {"name_elem_var": ["phase"], "vals_elem_var1eb1": [[7.0]], "vals_elem_var1eb2": [[8.0]]}
     path = exodus(tmp_path / "mesh.e", points, **blocks, **sides, **nodes, **data, eb_names=["steel", ""])
-    check(mesh := Mesh.read(path), "inlet", "steel", 20)
+    mesh = Mesh.read(path)
+    check(mesh, "inlet", "steel", 20)
     np.testing.assert_equal(mesh.facets(1), mesh.facets("inlet"))
     assert mesh.node_sets["tip"].tolist() == [[2]] and mesh.boundaries["nodes 1"].tolist() == [[1, 2]]
     check(Mesh.read(path, tags="phase"), "inlet", 7, 8)

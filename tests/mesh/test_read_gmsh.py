@@ -197,7 +197,8 @@ def test_curved_cells_in_an_abaqus_export(save, geo, name):
 def test_a_script_is_meshed_and_leaves_the_callers_gmsh_model_alone(save, gmsh, tmp_path, capfd):
     clean = Mesh.read(save(PLATE + NAMES))
     nodes = len(gmsh.model.mesh.getNodes()[0])
-    (path := tmp_path / "-plaque trouée.geo").write_text(PLATE + NAMES, encoding="utf-8")
+    path = tmp_path / "-plaque trouée.geo"
+    path.write_text(PLATE + NAMES, encoding="utf-8")
     assert_same(Mesh.from_geo(path, order=1), clean)
     fine = Mesh.from_geo(path, size=0.05, order=2)
     assert fine.degree == 2 and len(fine.boundaries["left"]) == 20
@@ -217,13 +218,14 @@ def test_a_script_is_meshed_and_leaves_the_callers_gmsh_model_alone(save, gmsh, 
     ids=["syntax", "exit", "last-line", "size", "order"],
 )
 def test_a_bad_script_is_refused_with_the_cause(gmsh, tmp_path, geo, options, cause):
-    (path := tmp_path / "bad.geo").write_text(geo)
+    path = tmp_path / "bad.geo"
+    path.write_text(geo)
     with pytest.raises(InputError, match=cause):
         Mesh.from_geo(path, **options)
 
 
 def summary(mesh):
-    """What a mesh is, whatever its numbering."""
+    """The centres of the members of each part, which do not depend on the mesh's numbering."""
     parts = mesh.boundaries | mesh.node_sets | {name: mesh.cells[k] for name, k in mesh.regions.items()}
     return {name: sorted(mesh.points[rows].mean(axis=1).round(9).tolist()) for name, rows in parts.items()}
 
@@ -254,17 +256,17 @@ def test_every_way_of_saving_gives_the_same_mesh(save, options):
 
 def test_without_gmsh_the_message_names_the_settings(save, monkeypatch):
     monkeypatch.setattr(msh, "find_spec", lambda name: None)
+    path = save(PLATE, SaveParametric=1)
     with pytest.raises(InputError, match=r"pip install gmsh.*SaveParametric = 0"):
-        Mesh.read(path := save(PLATE, SaveParametric=1))
+        Mesh.read(path)
     with pytest.raises(ModuleNotFoundError, match=r"source\.geo.*pip install gmsh"):
         Mesh.from_geo(path.with_name("source.geo"))
 
 
 @pytest.mark.parametrize(("version", "binary"), [(4.1, 0), (4.1, 1), (2.2, 0)])
 def test_a_partitioned_mesh_is_read_whole(save, gmsh, version, binary):
-    clean = Mesh.read(
-        path := save(PLATE + NAMES, MshFileVersion=version, Binary=binary, PartitionCreateGhostCells=1)
-    )
+    path = save(PLATE + NAMES, MshFileVersion=version, Binary=binary, PartitionCreateGhostCells=1)
+    clean = Mesh.read(path)
     gmsh.model.mesh.partition(3)
     gmsh.write(str(path))
     assert summary(Mesh.read(path)) == summary(clean)
@@ -278,7 +280,8 @@ def test_a_partitioned_mesh_is_read_whole(save, gmsh, version, binary):
 @versions
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
 def test_a_file_that_an_editor_saved_again(save, version, encoding):
-    clean = Mesh.read(path := save(PLATE + NAMES, MshFileVersion=version))
+    path = save(PLATE + NAMES, MshFileVersion=version)
+    clean = Mesh.read(path)
     text = "\n" + path.read_text("utf-8").replace("\n", " \r\n\r") + "$NodeData\nnot for us\n$EndNodeData"
     path.write_bytes(text.encode(encoding))
     assert_same(Mesh.read(path), clean)
@@ -289,7 +292,8 @@ def test_groups_of_points_and_edges_keep_their_names(save, version):
     geo = """SetFactory("OpenCASCADE"); Box(1) = {0, 0, 0, 1, 1, 1}; Transfinite Curve{:} = 2;
     Physical Point("ends", 8) = {1, 2}; Physical Curve("edge", 1) = {1}; Physical Point(1) = {2};
     Physical Surface("face", 1) = {1}; Physical Volume("cube", 2) = {1};"""
-    space = Space(mesh := Mesh.read(save(geo, MshFileVersion=version)), 2)
+    mesh = Mesh.read(save(geo, MshFileVersion=version))
+    space = Space(mesh, 2)
     heights = {name: sorted(space.points[space.nodes(name), 2]) for name in ("ends", 8, "edge", "points 1")}
     assert heights == {"ends": [0, 1], 8: [0, 1], "edge": [0, 0.5, 1], "points 1": [0]}
     np.testing.assert_equal(mesh.facets(1), mesh.facets("face"))
@@ -305,12 +309,12 @@ def test_groups_of_points_and_edges_keep_their_names(save, version):
 
 def test_the_size_holds_where_a_script_meshes_itself(save, tmp_path):
     coarse = len(Mesh.read(save(PLATE + NAMES)).boundaries["left"])
-    (path := tmp_path / "own.geo").write_text(PLATE + NAMES + "Mesh 2; RefineMesh; SetOrder 2;\n")
-    own, sized = Mesh.from_geo(path), Mesh.from_geo(path, size=0.05)
-    assert [(len(mesh.boundaries["left"]), mesh.degree) for mesh in (own, sized)] == [
-        (2 * coarse, 2),
-        (20, 2),
-    ]
+    path = tmp_path / "own.geo"
+    path.write_text(PLATE + NAMES + "Mesh 2; RefineMesh; SetOrder 2;\n")
+    as_scripted = Mesh.from_geo(path)
+    assert len(as_scripted.boundaries["left"]) == 2 * coarse and as_scripted.degree == 2
+    sized = Mesh.from_geo(path, size=0.05)
+    assert len(sized.boundaries["left"]) == 20 and sized.degree == 2
     path.write_text(PLATE + "Transfinite Curve{4} = 2;\n")
     with pytest.warns(UserWarning, match="edge of 1 in spite of size=0.1"):
         Mesh.from_geo(path, size=0.1)

@@ -49,7 +49,8 @@ def test_every_edge_is_halved(dim, cell):
 
 @pytest.mark.parametrize(("dim", "cell"), KINDS)
 def test_random_marks_leave_a_mesh_that_conforms_and_keeps_its_sides(dim, cell):
-    rng, mesh = np.random.default_rng(dim), box(dim, cell)
+    rng = np.random.default_rng(dim)
+    mesh = box(dim, cell)
     for _ in range(3):
         mesh = mesh.refined(rng.choice(len(mesh.cells), 2))
     assert is_on_the_box(mesh)
@@ -95,7 +96,8 @@ def test_periodic_sides_still_match(dim):
     mesh = towards_origin(box(dim, None, 3), 2)
     u = fem.Field("u", degree=2, periodic=[("left", "right")])
     system = fem.system(mesh, u, lambda u, v, at: (u.val - jnp.cos(2 * np.pi * at.x[0] + 1)) * v.val)
-    sol, x = jp.solve(system, jp.Direct()), np.random.default_rng(0).uniform(size=(20, dim - 1))
+    sol = jp.solve(system, jp.Direct())
+    x = np.random.default_rng(0).uniform(size=(20, dim - 1))
     np.testing.assert_allclose(sol(np.c_[np.zeros(20), x]), sol(np.c_[np.ones(20), x]), atol=1e-10)
 
 

@@ -7,11 +7,13 @@ from jaxprec.errors import InputError
 from jaxprec.mesh import Mesh
 
 
-def normals(dim, inside, keep=lambda x: True, seed=0):
+def centres_and_normals(dim, inside, keep=lambda x: True, seed=0):
     """The centres and normals of the facets around the cells that are `inside`, in a scrambled box."""
-    box, rng = Mesh.box([-2] * dim, 2, 4), np.random.default_rng(seed)
+    box = Mesh.box([-2] * dim, 2, 4)
+    rng = np.random.default_rng(seed)
     order = rng.permutation(len(box.points))
-    points, cells = box.points[order], rng.permutation(rng.permuted(order.argsort()[box.cells], axis=1))
+    points = box.points[order]
+    cells = rng.permutation(rng.permuted(order.argsort()[box.cells], axis=1))
     chosen = cells[[inside(x) for x in points[cells].mean(axis=1)]]
     every = np.sort(chosen[:, box.reference_cell.facets].reshape(-1, dim))
     facets, sharing = np.unique(every, axis=0, return_counts=True)
@@ -32,8 +34,8 @@ def inner(x):
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize(("dim", "axis"), [(1, 0), (2, 0), (2, 1), (3, 0), (3, 1), (3, 2)])
 def test_a_flat_sheet_faces_along_its_axis(dim, axis, seed):
-    _, found = normals(dim, lambda x: x[axis] > 0, inner, seed)
-    np.testing.assert_allclose(found, np.tile(np.eye(dim)[axis], (len(found), 1)), atol=1e-12)
+    _, normals = centres_and_normals(dim, lambda x: x[axis] > 0, inner, seed)
+    np.testing.assert_allclose(normals, np.tile(np.eye(dim)[axis], (len(normals), 1)), atol=1e-12)
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -50,14 +52,14 @@ def test_a_flat_sheet_faces_along_its_axis(dim, axis, seed):
     ids=["closed-with-a-notch", "pipe", "open-to-the-right", "with-outer-facets", "two-sheets"],
 )
 def test_a_bent_sheet_keeps_one_side(dim, inside, keep, sign, seed):
-    centres, found = normals(dim, inside, keep, seed)
-    assert all(inside(x) for x in centres - 0.01 * sign * found)
-    assert not any(inside(x) and abs(x).max() < 2 for x in centres + 0.01 * sign * found)
+    centres, normals = centres_and_normals(dim, inside, keep, seed)
+    assert all(inside(x) for x in centres - 0.01 * sign * normals)
+    assert not any(inside(x) and abs(x).max() < 2 for x in centres + 0.01 * sign * normals)
 
 
 def test_each_arm_of_a_cross_is_a_sheet():
-    centres, found = normals(2, lambda x: x[0] * x[1] > 0, inner)
-    np.testing.assert_allclose(found, centres == 0, atol=1e-12)
+    centres, normals = centres_and_normals(2, lambda x: x[0] * x[1] > 0, inner)
+    np.testing.assert_allclose(normals, centres == 0, atol=1e-12)
 
 
 def test_a_moebius_strip_takes_values_but_has_no_normal():

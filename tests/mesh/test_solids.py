@@ -35,9 +35,11 @@ def written(tmp_path_factory):
         gmsh.model.mesh.setOrder(1)
         gmsh.model.mesh.setOrder(order)
         tags, x, _ = gmsh.model.mesh.getNodes()
-        for tag, point in zip(tags, x.reshape(-1, 3), strict=True) if order == 2 else ():
-            gmsh.model.mesh.setNode(tag, bent(point), [])
-        for suffix in [".msh", ".inp", ".vtk", ".bdf", ".med"][: 1 if name == "full" else None]:
+        if order == 2:
+            for tag, point in zip(tags, x.reshape(-1, 3), strict=True):
+                gmsh.model.mesh.setNode(tag, bent(point), [])
+        suffixes = [".msh"] if name == "full" else [".msh", ".inp", ".vtk", ".bdf", ".med"]
+        for suffix in suffixes:
             gmsh.option.setNumber("Mesh.BdfFieldFormat", 2)
             gmsh.option.setNumber("Mesh.SaveElementTagType", 2)
             gmsh.write(str(folder / f"{name}{suffix}"))
@@ -49,7 +51,7 @@ def written(tmp_path_factory):
 
 
 def bent(x):
-    """It keeps every volume."""
+    """A curved shear, which keeps every volume."""
     return [x[0] + 0.1 * x[2] ** 2, x[1], x[2]]
 
 
@@ -63,21 +65,22 @@ def bent(x):
 )
 def test_mixed_solids_keep_their_parts_and_pass_the_patch_test(written, name):
     mesh = jp.Mesh.read(written / name)
-    assert mesh.reference_cell.name == "tetrahedron" and mesh.degree == 1 + (not name.startswith("straight"))
+    assert mesh.reference_cell.name == "tetrahedron"
+    assert mesh.degree == (1 if name.startswith("straight") else 2)
     slope = np.array([1.0, -2.0, 0.5])
     u = fem.Field("u", degree=mesh.degree, dirichlet={"boundary": lambda at: at.x @ slope})
     solution = jp.solve(fem.system(mesh, u, fem.heat(1.0)), jp.Direct())
     np.testing.assert_allclose(solution.values, solution.points @ slope, atol=1e-9)
     parts = [1, 2, 3] if name.endswith((".vtk", ".bdf")) else ["layered", "free", "floor"]
-    sizes = [
-        solution.integrate(lambda u, at: 1.0, on=part) for part in parts[: 2 + (not name.endswith(".inp"))]
-    ]
+    if name.endswith(".inp"):
+        parts = parts[:2]
+    sizes = [solution.integrate(lambda u, at: 1.0, on=part) for part in parts]
     np.testing.assert_allclose(sizes, [1.5, 1, 1.5][: len(sizes)], rtol=1e-5)
 
 
 @pytest.mark.parametrize(("name", "message"), [("serendipity.vtk", "damaged"), ("serendipity.bdf", "fold")])
 def test_the_curved_pyramids_that_gmsh_miswrites_are_refused(written, name, message):
-    """In VTK it gives 13 nodes the type of 5, and in Nastran it lists them in its own order."""
+    """In VTK gmsh gives 13 nodes the type of 5, and in Nastran it lists them in its own order."""
     with pytest.raises(jp.InputError, match=message):
         jp.Mesh.read(written / name)
 
@@ -100,7 +103,8 @@ def test_a_flat_mesh_in_another_plane_keeps_its_lengths():
 
 @pytest.mark.parametrize("suffix", [".vtu", ".msh"])
 def test_saved_cells_have_positive_volumes(tmp_path, suffix):
-    jp.Mesh.box([0, 0, 0], [1, 1, 1], 2).save(path := tmp_path / f"cube{suffix}")
+    path = tmp_path / f"cube{suffix}"
+    jp.Mesh.box([0, 0, 0], [1, 1, 1], 2).save(path)
     saved = meshio.read(path, "vtu" if suffix == ".vtu" else "gmsh")
     x = saved.points[saved.cells_dict["tetra"]]
     assert (np.linalg.det(x[:, 1:] - x[:, :1]) > 0).all()
@@ -137,7 +141,8 @@ all, S2
 
 
 def test_a_tie_joins_nodes_that_coincide(tmp_path):
-    (path := tmp_path / "tied.inp").write_text(bodies(0, "*Tie, name=T\nb.L, a.R"))
+    path = tmp_path / "tied.inp"
+    path.write_text(bodies(0, "*Tie, name=T\nb.L, a.R"))
     assert len(jp.Mesh.read(path).points) == 6
 
 
@@ -152,7 +157,8 @@ def test_a_tie_joins_nodes_that_coincide(tmp_path):
     ],
 )
 def test_other_joints_are_refused_unless_they_may_be_left_out(tmp_path, joint):
-    (path := tmp_path / "joined.inp").write_text(bodies(0.001, joint))
+    path = tmp_path / "joined.inp"
+    path.write_text(bodies(0.001, joint))
     with pytest.raises(jp.InputError, match='allow="omissions"'):
         jp.Mesh.read(path)
     assert len(jp.Mesh.read(path, allow="omissions").points) == 8
@@ -160,12 +166,14 @@ def test_other_joints_are_refused_unless_they_may_be_left_out(tmp_path, joint):
 
 def bulk(tmp_path, points, cards):
     grids = "".join(f"GRID,{k},,{x:.1f},{y:.1f},0.\n" for k, (x, y) in enumerate(points, 1))
-    (path := tmp_path / "mesh.bdf").write_text(f"BEGIN BULK\n{grids}{cards}ENDDATA\n")
+    path = tmp_path / "mesh.bdf"
+    path.write_text(f"BEGIN BULK\n{grids}{cards}ENDDATA\n")
     return jp.Mesh.read(path)
 
 
 def test_nastran_cards_are_followed_or_refused(tmp_path):
-    quad, square = "CQUAD4,1,1,1,2,3,4\n", [(0, 0), (1, 0), (1, 1), (0, 1)]
+    quad = "CQUAD4,1,1,1,2,3,4\n"
+    square = [(0, 0), (1, 0), (1, 1), (0, 1)]
     cylinder = "CORD2C,1,,5.,0.,0.,5.,0.,1.\n,6.,0.,0.\nGRDSET,,1\n"
     sector = bulk(tmp_path, [(1, 0), (2, 0), (2, 90), (1, 90)], cylinder + quad)
     np.testing.assert_allclose(sector.points, [[6, 0], [7, 0], [5, 2], [5, 1]], atol=1e-14)
@@ -196,11 +204,13 @@ def test_a_sound_file_is_refused_for_its_real_reason(tmp_path, name, content, me
 @pytest.mark.parametrize("kind", ["F3D8", "SC8R", "CSS8", "COH3D8", "GK3D8", "EC3D8R"])
 def test_a_hexahedron_under_another_name(tmp_path, kind):
     nodes = "".join(f"{k},{x},{y},{z}\n" for k, (x, y, z) in enumerate(cube(3).vertices, 1))
-    (path := tmp_path / "brick.inp").write_text(f"*Node\n{nodes}*Element, type={kind}\n1,1,2,3,4,5,6,7,8\n")
+    path = tmp_path / "brick.inp"
+    path.write_text(f"*Node\n{nodes}*Element, type={kind}\n1,1,2,3,4,5,6,7,8\n")
     assert jp.Mesh.read(path).cells.shape == (1, 8)
 
 
 def test_a_vtu_of_version_2(tmp_path):
-    jp.Mesh.box([0, 0], [1, 1], 2).save(path := tmp_path / "square.vtu")
+    path = tmp_path / "square.vtu"
+    jp.Mesh.box([0, 0], [1, 1], 2).save(path)
     path.write_bytes(path.read_bytes().replace(b'version="0.1"', b'version="2.2"'))
     assert b'"2.2"' in path.read_bytes() and len(jp.Mesh.read(path).cells) == 8
