@@ -42,7 +42,7 @@ SIGNATURES: list[tuple[bytes, str, list[str]]] = [
 
 @contextmanager
 def reading(path: str | PathLike[str]) -> Iterator[Path]:
-    """The path of a file that exists. Errors within are given its name."""
+    """Yield the path of a file that exists and is not empty. Errors inside the block are given its name."""
     start = f"Cannot read the mesh {str(path)!r}."
     try:
         if not Path(path).stat().st_size:
@@ -58,7 +58,12 @@ def reading(path: str | PathLike[str]) -> Iterator[Path]:
 
 
 def load(path: Path, tags: str | None) -> Contents:
-    """Raises OSError if the file cannot be opened, and InputError if it cannot be understood."""
+    """Read a file in the format of its suffix. `tags` is as in `Mesh.read`.
+
+    Raises:
+        OSError: if the file cannot be opened.
+        InputError: if it cannot be understood.
+    """
     if path.suffix.lower() == ".geo":
         raise InputError(
             "It is a script, which can run programs. If you trust it, mesh it with Mesh.from_geo."
@@ -75,38 +80,43 @@ def load(path: Path, tags: str | None) -> Contents:
         raise InputError(f"It is damaged, or not in a format that can be read ({cause}).") from error
     if not raw.blocks:
         _check_suffix(path)
-    whole = [key for key, arrays in raw.cell_data.items() if all(map(_can_tag, arrays))]
-    raw = replace(raw, unread_tags=tuple(key for key in whole if key not in (tags, *others.USUAL_TAGS)))
+    possible_tags = [key for key, arrays in raw.cell_data.items() if all(map(_can_tag, arrays))]
+    unread_tags = tuple(key for key in possible_tags if key not in (tags, *others.USUAL_TAGS))
+    raw = replace(raw, unread_tags=unread_tags)
     return raw if tags is None else _retagged(raw, tags)
 
 
 def _check_suffix(path: Path) -> None:
-    """Of a file that could not be read: say so if it is in another format."""
+    """Refuse a file that could not be read with its true format, if it has the signature of another."""
     with path.open("rb") as file:
         start = file.read(2**12)
     for pattern, name, suffixes in SIGNATURES:
         if re.search(pattern, start) and path.suffix.lower() not in suffixes:
-            remedy = (
-                f"Name it *{suffixes[0]}."
-                if suffixes
-                else "Convert it to one that can be read, such as .vtu."
-            )
+            remedy = "Convert it to one that can be read, such as .vtu."
+            if suffixes:
+                remedy = f"Name it *{suffixes[0]}."
             raise InputError(f"It is in {name} format, whatever its suffix says. {remedy}")
 
 
 def _can_tag(values: np.ndarray | None) -> bool:
-    return values is None or (
-        np.size(values) == len(values) and np.array_equal(values, np.round(values), True)
-    )
+    """Whether a block's cell data, if it has any, is one whole number or NaN for each element."""
+    if values is None:
+        return True
+    return np.size(values) == len(values) and np.array_equal(values, np.round(values), equal_nan=True)
 
 
 def _retagged(raw: Contents, tags: str) -> Contents:
-    """With the numbers in the cell data `tags` in place of the file's own, in the dimensions they cover."""
+    """The contents with groups from the cell data `tags`, which replace the numbers in their dimensions."""
     if not raw.cell_data:
         raise InputError(f"It has no cell data, so leave out tags={tags!r}.")
     if tags not in raw.cell_data:
         raise InputError(f"It has no cell data {tags!r}, only {listing(raw.cell_data)}.")
     new = tagged(raw.blocks, raw.cell_data[tags], least=0)
     dims = {group.dim for group in new}
-    kept = [g for g in raw.groups if g.dim not in dims or g.name != str(g.number)]
-    return replace(raw, groups=[replace(g, number=None) if g.dim in dims else g for g in kept] + new)
+    kept = []
+    for group in raw.groups:
+        if group.dim not in dims:
+            kept.append(group)
+        elif group.name != str(group.number):
+            kept.append(replace(group, number=None))
+    return replace(raw, groups=kept + new)

@@ -8,6 +8,7 @@ lacks the full quadratic cells, but reads them under the names of the serendipit
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import meshio
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from jaxprec.mesh.formats import others, text
 from jaxprec.mesh.groups import Block, Contents, Group, by_dimension
 
-STAND_INS = {"QU9": "QU8", "H27": "H20", "P18": "P15"}
+STAND_INS = {"QU9": "QU8", "H27": "H20", "P18": "P15"}  # the serendipity cell for each full quadratic one
 # By meshio's name and the true number of nodes: the type, and its nodes in VTK's order.
 FULL = {
     ("wedge15", 18): ("wedge18", [*range(18)]),
@@ -25,40 +26,56 @@ FULL = {
 
 
 def load(path: Path) -> Contents:
-    """Groups of elements and of nodes keep their names."""
+    """Read a MED file. Groups of elements and of nodes keep their names."""
     import h5py
 
-    families: dict[tuple[str, str], list[int]] = {}  # of each group of elements ("ELEME") or nodes ("NOEUD")
-    with h5py.File(copy := BytesIO(path.read_bytes()), "r+") as file:
+    copy = BytesIO(path.read_bytes())
+    with h5py.File(copy, "r+") as file:
         places: list[str] = []
         file.visit(places.append)
-        for place in places:
-            parts = place.split("/")
-            if parts[-2:] == ["GRO", "NOM"]:
-                family = file["/".join(parts[:-2])]
-                for row in file[place][()].reshape(family["GRO"].attrs["NBR"], -1):
-                    name = text.decode(row.tobytes().partition(b"\0")[0]).strip()
-                    families.setdefault((parts[-4], name), []).append(family.attrs["NUM"])
-            elif parts[-2:-1] == ["MAI"] and "FAM" not in file[place]:
-                file[place]["FAM"] = np.zeros(file[place]["NOD"].attrs["NBR"], int)
-        for place in places:
-            if place.endswith(("/ELEME", "/NOEUD")):
-                del file[place]
-            elif "/MAI/" in place and place[-3:] in STAND_INS:
-                file.move(place, place[:-3] + STAND_INS[place[-3:]])
-    raw = others.contents(mesh := meshio.med.read(copy))
+        families = _families(file, places)
+        _adapt_for_meshio(file, places)
+    mesh = meshio.med.read(copy)
+    raw = others.contents(mesh)
     tags: dict[str, list[tuple[int | None, np.ndarray]]] = {
         "ELEME": list(by_dimension(raw.blocks, mesh.cell_data.pop("cell_tags"))),
         "NOEUD": [(None, mesh.point_data.pop("point_tags", []))],
     }
-    groups = [
-        Group(name, dim, np.flatnonzero(np.isin(values, numbers)))
-        for (kind, name), numbers in families.items()
-        for dim, values in tags.get(kind, [])
-    ]
+    groups = []
+    for (kind, name), numbers in families.items():
+        for dim, values in tags.get(kind, []):
+            groups.append(Group(name, dim, np.flatnonzero(np.isin(values, numbers))))
     return replace(raw, blocks=list(map(_restored, raw.blocks)), groups=groups)
 
 
+def _families(file: Any, places: list[str]) -> dict[tuple[str, str], list[int]]:
+    """The numbers of the families in each group, by its kind ("ELEME" or "NOEUD") and its name.
+
+    `places` holds the paths of all the objects in the HDF5 `file`.
+    """
+    families: dict[tuple[str, str], list[int]] = {}
+    for place in places:
+        parts = place.split("/")
+        if parts[-2:] == ["GRO", "NOM"]:
+            family = file["/".join(parts[:-2])]
+            for row in file[place][()].reshape(family["GRO"].attrs["NBR"], -1):
+                families.setdefault((parts[-4], text.padded_name(row)), []).append(family.attrs["NUM"])
+    return families
+
+
+def _adapt_for_meshio(file: Any, places: list[str]) -> None:
+    """Give every element a family, remove the families' groups, and rename the full quadratic cells."""
+    for place in places:
+        if place.split("/")[-2:-1] == ["MAI"] and "FAM" not in file[place]:
+            file[place]["FAM"] = np.zeros(file[place]["NOD"].attrs["NBR"], int)
+    for place in places:
+        if place.endswith(("/ELEME", "/NOEUD")):
+            del file[place]
+        elif "/MAI/" in place and place[-3:] in STAND_INS:
+            file.move(place, place[:-3] + STAND_INS[place[-3:]])
+
+
 def _restored(block: Block) -> Block:
+    """A block under its true type, if meshio read it under a stand-in's."""
     kind, columns = FULL.get((block.type, block.data.shape[1]), (block.type, slice(None)))
     return Block(kind, block.dim, block.data[:, columns])

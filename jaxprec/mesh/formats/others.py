@@ -16,7 +16,7 @@ meshio._mesh.topological_dimension.update(wedge15=3, pyramid13=3)  # noqa: SLF00
 
 
 def _read_vtu(path: str) -> meshio.Mesh:
-    """Version 2 differs only in the order of the nodes of Lagrange hexahedra above degree 1."""
+    """Read version 2 as version 1. It differs only in the nodes of Lagrange hexahedra above degree 1."""
     content, count = re.subn(
         rb"""(<VTKFile[^>]*\sversion=["'])2\.\d""", rb"\g<1>1.0", Path(path).read_bytes(), count=1
     )
@@ -36,11 +36,13 @@ def _read_medit(path: str) -> meshio.Mesh:
 
 # `meshio.read` prints the reason for a failure and exits. The formats' own readers raise it.
 READERS = {".vtu": _read_vtu, ".vtk": meshio.vtk.read, ".mesh": _read_medit}
+MESHERS_TAGS = ("gmsh:physical", "medit:ref", "CellEntityIds")  # of programs that write no beams or shells
+# The cell data in which each format marks its groups.
 USUAL_TAGS = (
-    *("gmsh:physical", "medit:ref", "CellEntityIds", "su2:tag", "nastran:ref"),
-    *("netgen:index", "ugrid:ref", "tetgen:ref", "avsucd:material"),
+    *MESHERS_TAGS,
+    *("su2:tag", "nastran:ref", "netgen:index", "ugrid:ref", "tetgen:ref", "avsucd:material"),
 )
-FLAG = re.compile(r"(?s)part \dD(?: (?P<number>\d+))?: (?P<name>.*)")
+FLAG = re.compile(r"(?s)part \dD(?: (?P<number>\d+))?: (?P<name>.*)")  # matches what `flag_of` writes
 # VTK's cells of any order, where their number of nodes makes them one of ours. The nodes' order is the same.
 ALIASES = {
     ("VTK_LAGRANGE_CURVE", 2): "line",
@@ -59,6 +61,7 @@ ALIASES = {
 
 
 def load(path: Path) -> Contents:
+    """Read a file with meshio."""
     suffix = path.suffix.lower()
     mesh = READERS.get(suffix, meshio.read)(str(path))
     if suffix in (".vtu", ".vtk"):
@@ -70,25 +73,31 @@ def load(path: Path) -> Contents:
 
 
 def contents(mesh: meshio.Mesh) -> Contents:
-    """With the groups in a meshio mesh's usual tags, which its field data may name, and in its sets."""
-    blocks = [
-        Block(ALIASES.get((b.type, len(b.data[0])), b.type) if len(b) else b.type, b.dim, b.data)
-        for b in mesh.cells
-    ]
+    """The contents of a meshio mesh. Groups come from its usual tags, its sets and `Mesh.save`'s flags."""
+    blocks = [_block(block) for block in mesh.cells]
     usual = next((key for key in USUAL_TAGS if key in mesh.cell_data), None)
+    # The field data may name a tag, by its number and its dimension.
     names = {tuple(pair): name for name, pair in mesh.field_data.items() if np.shape(pair) == (2,)}
     groups = tagged(blocks, mesh.cell_data[usual]) if usual else []
     groups = [replace(g, name=names.get((g.number, g.dim), g.name)) for g in groups]
     for name, members in mesh.cell_sets.items():
-        flags = [np.isin(range(len(block)), which) for block, which in zip(mesh.cells, members, strict=True)]
-        groups += [Group(name, dim, np.flatnonzero(f)) for dim, f in by_dimension(blocks, flags)]
+        masks = [np.isin(range(len(block)), rows) for block, rows in zip(mesh.cells, members, strict=True)]
+        groups += [Group(name, dim, np.flatnonzero(mask)) for dim, mask in by_dimension(blocks, masks)]
     groups += [Group(name, None, np.asarray(nodes, int)) for name, nodes in mesh.point_sets.items()]
-    for flag in filter(None, map(FLAG.fullmatch, list(mesh.cell_data))):
-        number = int(flag["number"]) if flag["number"] else None
-        own = tagged(blocks, mesh.cell_data.pop(flag.string))
-        groups += [replace(g, name=flag["name"], number=number) for g in own]
-    is_structural = usual not in USUAL_TAGS[:3]
-    return Contents(mesh.points, blocks, groups, mesh.cell_data, is_structural, point_data=mesh.point_data)
+    for key in list(mesh.cell_data):
+        flag = FLAG.fullmatch(key)
+        if flag:
+            number = int(flag["number"]) if flag["number"] else None
+            flagged = tagged(blocks, mesh.cell_data.pop(key))
+            groups += [replace(g, name=flag["name"], number=number) for g in flagged]
+    return Contents(
+        mesh.points,
+        blocks,
+        groups,
+        cell_data=mesh.cell_data,
+        point_data=mesh.point_data,
+        structural=usual not in MESHERS_TAGS,
+    )
 
 
 def flag_of(group: Group) -> str:
@@ -96,11 +105,18 @@ def flag_of(group: Group) -> str:
     return f"part {group.dim}D{'' if group.number is None else f' {group.number}'}: {group.name}"
 
 
+def _block(block: meshio.CellBlock) -> Block:
+    """A meshio block, under our name for its type."""
+    count = len(block.data[0]) if len(block) else 0
+    return Block(ALIASES.get((block.type, count), block.type), block.dim, block.data)
+
+
 def _check_complete(mesh: meshio.Mesh, content: bytes) -> None:
     """meshio skips the VTK cells that it does not know, and those of every piece but the last."""
     declared = sum(map(int, re.findall(rb"(?:NumberOfCells\s*=\s*[\"']|\nCELL_TYPES)\s*(\d+)", content)))
-    if (found := sum(map(len, mesh.cells))) < declared:
+    count = sum(map(len, mesh.cells))
+    if count < declared:
         raise InputError(
-            f"Only {found} of its {declared} cells can be read. Save it as one piece, of plain triangles, "
+            f"Only {count} of its {declared} cells can be read. Save it as one piece, of plain triangles, "
             "quadrilaterals, tetrahedra or hexahedra."
         )

@@ -8,39 +8,45 @@ from itertools import islice
 
 import numpy as np
 
+from jaxprec.mesh import topology
 from jaxprec.mesh.formats import text
 
 
-def of_nodes(content: bytes, header: re.Match[bytes], numbers: np.ndarray) -> dict[str, np.ndarray]:
+def of_nodes(content: bytes, is_binary: bool, numbers: np.ndarray) -> dict[str, np.ndarray]:
     """Each view's first step, at the nodes that have these `numbers`. NaN where it has no value."""
-    return _placed(list(_views(content, b"NodeData", header)), numbers)
+    return _placed(list(_views(content, b"NodeData", is_binary)), numbers)
 
 
 def of_elements(
-    content: bytes, header: re.Match[bytes], numbers: list[np.ndarray]
+    content: bytes, is_binary: bool, numbers: list[np.ndarray]
 ) -> dict[str, list[np.ndarray | None]]:
-    """The same for each block of elements."""
-    placed = _placed(list(_views(content, b"ElementData", header)), np.concatenate(numbers))
-    return {
-        name: [*np.split(values, np.cumsum(list(map(len, numbers)))[:-1])] for name, values in placed.items()
-    }
+    """Each view's first step, for each block of elements with these `numbers`. NaN where it has no value."""
+    placed = _placed(list(_views(content, b"ElementData", is_binary)), np.concatenate(numbers))
+    stops = np.cumsum([len(block) for block in numbers])
+    return {name: [*np.split(values, stops[:-1])] for name, values in placed.items()}
 
 
-def _views(
-    content: bytes, kind: bytes, header: re.Match[bytes]
-) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+def _views(content: bytes, kind: bytes, is_binary: bool) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """The name, the numbers (k,) and the values (k, components) of each section of a view's first step."""
     steps: dict[str, int] = {}
     for section in re.finditer(rb"(?ms)^\$%b[ \r]*\n(.*?)\$End%b" % (kind, kind), content):
         with suppress(ValueError):  # a view that cannot be understood does not spoil the mesh
-            name, step, numbers, values = _view(BytesIO(section[1]), header[2] == b"1")
+            name, step, numbers, values = _view(BytesIO(section[1]), is_binary)
             if steps.setdefault(name, step) == step:
                 yield name, numbers, values
 
 
 def _view(stream: BytesIO, is_binary: bool) -> tuple[str, int, np.ndarray, np.ndarray]:
-    names, _, integers = (list(islice(stream, int(stream.readline()))) for _ in range(3))
-    name, (step, width, count) = text.decode(b"".join(names[:1])).strip().strip('"'), map(int, integers[:3])
+    """The name, the time step, the numbers and the values of one section."""
+
+    def counted_lines() -> list[bytes]:
+        return list(islice(stream, int(stream.readline())))
+
+    strings = counted_lines()
+    counted_lines()  # the real tags, such as the time
+    integers = counted_lines()
+    name = text.decode(b"".join(strings[:1])).strip().strip('"')
+    step, width, count = map(int, integers[:3])
     if not 0 < width * count <= len(stream.getbuffer()):
         raise ValueError(name)
     if is_binary:
@@ -51,11 +57,13 @@ def _view(stream: BytesIO, is_binary: bool) -> tuple[str, int, np.ndarray, np.nd
 
 
 def _placed(views: list[tuple[str, np.ndarray, np.ndarray]], numbers: np.ndarray) -> dict[str, np.ndarray]:
-    numbers, found = numbers.astype(int), dict[str, np.ndarray]()
+    """For each name among the `views`, a row of values for each of the `numbers`."""
+    numbers = numbers.astype(int)
     order = np.argsort(numbers)
-    for name, own, values in views:
-        places = order[np.searchsorted(numbers, own, sorter=order).clip(max=len(order) - 1)]
-        is_known = numbers[places] == own
-        table = found.setdefault(name, np.full((len(numbers), values.shape[1]), np.nan))
+    tables: dict[str, np.ndarray] = {}
+    for name, listed, values in views:
+        places = topology.search(numbers, listed, order)
+        is_known = numbers[places] == listed
+        table = tables.setdefault(name, np.full((len(numbers), values.shape[1]), np.nan))
         table[places[is_known]] = values[is_known]
-    return found
+    return tables

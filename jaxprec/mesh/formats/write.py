@@ -21,8 +21,9 @@ from jaxprec.mesh.nodes import cell_nodes
 
 
 def save(mesh: Any, path: Path, overwrite: bool) -> None:
-    """`mesh` is a `Mesh`, whose module imports this one."""
-    if (suffix := path.suffix.lower()) not in (".msh", ".vtu"):
+    """Write a `Mesh`, whose module imports this one, in the format of the suffix of `path`."""
+    suffix = path.suffix.lower()
+    if suffix not in (".msh", ".vtu"):
         raise InputError(f"A mesh is saved as .msh or .vtu, which {path.name!r} is not.")
     raw = _contents(mesh)
     with files.writing(path, overwrite) as draft:
@@ -33,8 +34,9 @@ def save(mesh: Any, path: Path, overwrite: bool) -> None:
 
 
 def _contents(mesh: Any) -> Contents:
-    """With a block for each dimension, and the cells first. The cell data is theirs alone."""
-    cell, nodes = mesh.reference_cell, cell_nodes(mesh.cells, mesh.element)
+    """The mesh as a block for each dimension. The cells come first, and only they have cell data."""
+    cell = mesh.reference_cell
+    nodes = cell_nodes(mesh.cells, mesh.element)
     points = np.zeros((nodes.max() + 1, 3))
     points[nodes, : cell.dim] = mesh.geometry
     kind, ordered = for_writing(mesh.element, points, nodes)
@@ -43,74 +45,92 @@ def _contents(mesh: Any) -> Contents:
     parts = [*mesh.boundaries.items(), *mesh.node_sets.items()]
     if np.array_equal(mesh.boundaries[WHOLE_BOUNDARY], topology.outer_facets(cell, mesh.cells)):
         parts = [(name, rows) for name, rows in parts if name != WHOLE_BOUNDARY]
-    for dim, width in enumerate(entities.shape[1] for entities in cell.entities[:-1]):
-        if own := [(name, rows) for name, rows in parts if rows.shape[1] == width and len(rows)]:
-            starts = np.cumsum([0, *(len(rows) for _, rows in own)])
-            groups += [Group(name, dim, np.arange(*starts[k : k + 2])) for k, (name, _) in enumerate(own)]
-            blocks.append(Block(NAMES[dim, width], dim, np.concatenate([rows for _, rows in own])))
-    numbers = {g.name: int(g.name) for g in groups if g.name.isdecimal()}
+    for dim in range(cell.dim):
+        width = cell.entities[dim].shape[1]
+        entities = []
+        start = 0
+        for name, rows in parts:
+            if rows.shape[1] == width and len(rows):
+                groups.append(Group(name, dim, start + np.arange(len(rows))))
+                entities.append(rows)
+                start += len(rows)
+        if entities:
+            blocks.append(Block(NAMES[dim, width], dim, np.concatenate(entities)))
+    numbers = {group.name: int(group.name) for group in groups if group.name.isdecimal()}
     numbers |= {name: number for number, name in mesh.numbers.items()}
-    shares, point_data = Lagrange(cell, 1).tabulate(mesh.element.nodes)[0], {}
-    for name, values in _untagged(mesh.point_data):  # a curved cell's other nodes get the linear interpolant
-        point_data[name] = np.zeros((len(points), *values.shape[1:]), values.dtype)
-        point_data[name][nodes] = np.einsum("nv,mv...->mn...", shares, values[mesh.cells])
-        point_data[name][: len(values)] = values
     groups = [replace(group, number=numbers.get(group.name)) for group in groups]
     cell_data = {name: [values] for name, values in _untagged(mesh.cell_data)}
-    return Contents(points, blocks, groups, cell_data, point_data=point_data)
+    point_data = {name: _at_nodes(mesh, nodes, values) for name, values in _untagged(mesh.point_data)}
+    return Contents(points, blocks, groups, cell_data=cell_data, point_data=point_data)
+
+
+def _at_nodes(mesh: Any, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The `values` at the vertices, and their linear interpolant at the other `nodes` of curved cells."""
+    basis = Lagrange(mesh.reference_cell, 1).tabulate(mesh.element.nodes)[0]
+    extended = np.zeros((nodes.max() + 1, *values.shape[1:]), values.dtype)
+    extended[nodes] = np.einsum("nv,mv...->mn...", basis, values[mesh.cells])
+    extended[: len(values)] = values
+    return extended
 
 
 def _untagged(data: Mapping[str, np.ndarray]) -> list[tuple[str, np.ndarray]]:
-    """Without another format's tags. They have become parts, and would be read as such again."""
-    return [item for item in data.items() if not item[0].startswith(("gmsh:", *others.USUAL_TAGS))]
+    """The data without another format's tags, which have become parts and would be read as such again."""
+    tags = ("gmsh:", *others.USUAL_TAGS)
+    return [(name, values) for name, values in data.items() if not name.startswith(tags)]
 
 
 def _with_flags(raw: Contents) -> meshio.Mesh:
-    """Each group is cell data of ones and zeros, since groups can overlap and VTK has no sets."""
-    data = {
-        name: _padded(np.asarray(arrays[0]), [len(b.data) for b in raw.blocks])
-        for name, arrays in raw.cell_data.items()
-    }
+    """The mesh for VTK, which has no sets. Groups can overlap, so each is cell data of ones and zeros."""
+    lengths = [len(block.data) for block in raw.blocks]
+    data = {name: _padded(np.asarray(arrays[0]), lengths) for name, arrays in raw.cell_data.items()}
     for group in raw.groups:
         flags = [np.isin(range(len(b.data)), group.members) & (b.dim == group.dim) for b in raw.blocks]
         data[others.flag_of(group)] = [flag.astype(np.uint8) for flag in flags]
-
-    at_points = {quoted(name): _rows(values) for name, values in raw.point_data.items()}
-    cells = [(block.type, block.data) for block in raw.blocks]
-    return meshio.Mesh(raw.points, cells, at_points, {quoted(name): arrays for name, arrays in data.items()})
+    point_data = {quoted(name): _rows(values) for name, values in raw.point_data.items()}
+    cell_data = {quoted(name): arrays for name, arrays in data.items()}
+    return meshio.Mesh(raw.points, [(block.type, block.data) for block in raw.blocks], point_data, cell_data)
 
 
 def _with_physical_groups(raw: Contents) -> meshio.Mesh:
-    """gmsh 2.2 lists an element once for each of its groups."""
-    first, names = raw.blocks[0], {}
-    rows, tags = [np.arange(len(first.data))], [np.zeros(len(first.data), np.int32)]
-    cells, spare = [(first.type, first.data)], max((group.number or 0 for group in raw.groups), default=0)
-    for k, group in enumerate(raw.groups, spare + 1):
-        number, members = group.number or k, group.members
+    """The mesh for gmsh 2.2, which lists an element once for each of its groups.
+
+    The first block has every cell, under its first group. Each group then adds a block of its other members.
+    """
+    first = raw.blocks[0]
+    cells = [(first.type, first.data)]
+    tags = [np.zeros(len(first.data), np.int32)]
+    data_rows = [np.arange(len(first.data))]  # each element's row of the cell data, or -1
+    names: dict[str, np.ndarray] = {}
+    highest = max((group.number or 0 for group in raw.groups), default=0)
+    for spare_number, group in enumerate(raw.groups, highest + 1):
+        number = group.number or spare_number
         if group.name != str(number):
             if group.name in names or set(group.name) & set('"\\\n'):
                 raise InputError(
                     f"A gmsh file cannot hold the part {group.name!r}. Rename it, or save a .vtu."
                 )
             names[group.name] = np.array([number, group.dim])
+        members = group.members
         if group.dim == first.dim:
-            is_free = tags[0][members] == 0
-            tags[0][members[is_free]], members = number, members[~is_free]
+            is_untagged = tags[0][members] == 0
+            tags[0][members[is_untagged]] = number
+            members = members[~is_untagged]
         if len(members):
             block = next(block for block in raw.blocks if block.dim == group.dim)
             cells.append((block.type, block.data[members]))
             tags.append(np.full(len(members), number, np.int32))
-            rows.append(members if group.dim == first.dim else np.full(len(members), -1))
-    of_cells = _views({name: np.asarray(arrays[0]) for name, arrays in raw.cell_data.items()})
-    data = {
-        name: [np.insert(values, len(values), np.nan, axis=0)[own] for own in rows]
-        for name, values in of_cells.items()
-    }
-    data |= {"gmsh:physical": tags, "gmsh:geometrical": [tag + 1 for tag in tags]}
-    return meshio.Mesh(raw.points, cells, _views(raw.point_data), data, field_data=names)
+            data_rows.append(members if group.dim == first.dim else np.full(len(members), -1))
+    views = _views({name: np.asarray(arrays[0]) for name, arrays in raw.cell_data.items()})
+    cell_data = {}
+    for name, values in views.items():
+        with_nan_last = np.insert(values, len(values), np.nan, axis=0)
+        cell_data[name] = [with_nan_last[rows] for rows in data_rows]
+    cell_data |= {"gmsh:physical": tags, "gmsh:geometrical": [tag + 1 for tag in tags]}
+    return meshio.Mesh(raw.points, cells, _views(raw.point_data), cell_data, field_data=names)
 
 
 def _views(data: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The `data` as floats in rows, as gmsh's views hold it."""
     for name, values in data.items():
         if values[0].size not in (1, 3, 9):
             raise InputError(
@@ -120,10 +140,12 @@ def _views(data: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def _rows(values: np.ndarray) -> np.ndarray:
-    return (values + 0).reshape(len(values), -1) if values.ndim > 1 else values + 0
+    """The `values` with each tensor flattened to a row, and with integers for booleans."""
+    numbers = values + 0
+    return numbers.reshape(len(values), -1) if values.ndim > 1 else numbers
 
 
 def _padded(values: np.ndarray, lengths: list[int]) -> list[np.ndarray]:
-    """For each block. Those of a lower dimension get zeros."""
+    """Cell data for blocks of these `lengths`: the `values` for the first, and zeros for the others."""
     rows = _rows(values)
     return [rows, *(np.zeros((length, *rows.shape[1:]), rows.dtype) for length in lengths[1:])]
