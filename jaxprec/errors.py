@@ -27,7 +27,7 @@ class DivergenceError(JaxprecError, RuntimeError):
     """A run diverged, did not converge, or missed the tolerance that it was given.
 
     Attributes:
-        solution: how far it came, if there is a function to show for that. Otherwise None.
+        solution: the run's last iterate as a `Solution`, or None if the run had no function to show yet.
     """
 
     solution: Any = None
@@ -42,19 +42,22 @@ class BackendError(JaxprecError, RuntimeError):
 
 
 def described(text: str) -> JaxprecError | None:
-    """The error that native code has written into `text`, as the name of its class and its message."""
-    kinds = {kind.__name__: kind for kind in JaxprecError.__subclasses__()}
-    found = re.search(rf"\b({'|'.join(kinds)}): (.*)", text)
-    return kinds[found[1]](found[2]) if found else None
+    """The error that native code has written into `text` as "ClassName: message", or None."""
+    classes = {cls.__name__: cls for cls in JaxprecError.__subclasses__()}
+    match = re.search(rf"\b({'|'.join(classes)}): (.*)", text)
+    if match is None:
+        return None
+    name, message = match.groups()
+    return classes[name](message)
 
 
 @contextmanager
 def recovered() -> Iterator[None]:
-    """Outside `jit`, raise our own error in place of the runtime's account of it."""
+    """Outside `jit`, replace a runtime error of JAX's by the `JaxprecError` that its message quotes."""
     try:
         yield
     except (RuntimeError, ValueError) as error:
-        own = None if isinstance(error, JaxprecError) else described(str(error))
-        if own is None:
+        quoted = None if isinstance(error, JaxprecError) else described(str(error))
+        if quoted is None:
             raise
-        raise own from None
+        raise quoted from None

@@ -7,7 +7,7 @@ import secrets
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from itertools import count
 from pathlib import Path
@@ -21,6 +21,8 @@ from jaxprec.typing import Arrays, Header, Numbers
 
 Item = TypeVar("Item")
 
+MAX_COMPRESSION = 1032  # the highest ratio that a zip file's deflate can reach
+
 
 @contextmanager
 def writing(path: Path, overwrite: bool) -> Iterator[Path]:
@@ -33,7 +35,8 @@ def writing(path: Path, overwrite: bool) -> Iterator[Path]:
         yield draft
         flush(draft)
         if path.exists() and not overwrite:
-            kept = next(p for k in count(1) if not (p := path.with_stem(f"{path.stem}-{k}")).exists())
+            numbered = (path.with_stem(f"{path.stem}-{k}") for k in count(1))
+            kept = next(candidate for candidate in numbered if not candidate.exists())
             path.rename(kept)
             warnings.warn(f"{path} existed and is kept as {kept}.", stacklevel=5)
         draft.replace(path)
@@ -48,36 +51,42 @@ def flush(path: Path) -> None:
         with path.open("rb+") as file:
             os.fsync(file.fileno())
         return
-    with suppress(OSError), ExitStack() as stack:  # Windows and some network file systems cannot
-        stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
-        os.fsync(descriptor)
+    with suppress(OSError):  # Windows and some network file systems cannot flush a folder
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_archive(path: Path, header: Header, arrays: Mapping[str, Numbers]) -> None:
-    """A NumPy .npz archive of plain arrays, and a JSON header that holds its "format" and "version"."""
+    """Write a NumPy .npz archive of plain arrays, with a JSON header that has a "format" and a "version"."""
+    header_text = json.dumps(header, default=np.generic.item)
     with path.open("wb") as file:
-        np.savez_compressed(
-            file, header=json.dumps(header, default=np.generic.item), allow_pickle=False, **arrays
-        )
+        np.savez_compressed(file, header=header_text, allow_pickle=False, **arrays)
 
 
 def read_archive(path: Path, kind: str, version: int) -> tuple[Header, Arrays]:
+    """Read what `write_archive` wrote. Its format must be `kind`, in this `version` or an earlier one."""
     with path.open("rb") as file, understanding(path, kind), zipfile.ZipFile(file) as archive:
-        arrays = {entry.filename.removesuffix(".npy"): _array(archive, entry) for entry in archive.infolist()}
+        arrays = {
+            entry.filename.removesuffix(".npy"): _read_array(archive, entry) for entry in archive.infolist()
+        }
         header = json.loads(str(arrays.pop("header")))
-        found = header["format"], header["version"]
-    if found[0] != kind:
-        raise InputError(f"{path} is a jaxprec {found[0]}, not a {kind}.")
-    if found[1] not in range(1, version + 1):
+        stored_kind = header["format"]
+        stored_version = header["version"]
+    if stored_kind != kind:
+        raise InputError(f"{path} is a jaxprec {stored_kind}, not a {kind}.")
+    if stored_version not in range(1, version + 1):
         raise InputError(
-            f"{path} has format version {found[1]}, and this jaxprec reads up to {version}. Upgrade it."
+            f"{path} has format version {stored_version}, and this jaxprec reads up to {version}. Upgrade it."
         )
     return header, arrays
 
 
 @contextmanager
 def understanding(path: Path, kind: str) -> Iterator[None]:
-    """Whatever goes wrong in making sense of a file is the file's fault."""
+    """A scope for parsing a file, in which any unexpected error is reported as damage to the file."""
     try:
         yield
     except (JaxprecError, ImportError):
@@ -86,14 +95,15 @@ def understanding(path: Path, kind: str) -> Iterator[None]:
         raise InputError(f"{path} is not a jaxprec {kind}, or is damaged: {error!r}") from error
 
 
-def _array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
-    """Its bytes pass their checksum before any memory is taken for the shape that they claim."""
-    memory.require(min(entry.file_size, 1032 * entry.compress_size), f"Reading {archive.filename}", "")
+def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
+    """One array of an archive. Its checksum and its size are checked before its shape is allocated."""
+    size = min(entry.file_size, MAX_COMPRESSION * entry.compress_size)
+    memory.require(size, f"Reading {archive.filename}", "")
     content = BytesIO(archive.read(entry))
-    is_first = np.lib.format.read_magic(content) == (1, 0)
-    shape, _, dtype = (
-        np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
-    )(content)
+    if np.lib.format.read_magic(content) == (1, 0):
+        shape, _, dtype = np.lib.format.read_array_header_1_0(content)
+    else:
+        shape, _, dtype = np.lib.format.read_array_header_2_0(content)
     if math.prod(shape) * dtype.itemsize > entry.file_size:
         raise ValueError(f"{entry.filename} is too short for the shape {shape}")
     content.seek(0)
@@ -101,9 +111,11 @@ def _array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
 
 
 def prefixed(folder: str, arrays: Mapping[str, Item]) -> dict[str, Item]:
+    """The arrays under the names "folder/name", so that several sets can share one archive."""
     return {f"{folder}/{name}": array for name, array in arrays.items()}
 
 
 def under(folder: str, arrays: Mapping[str, Item]) -> dict[str, Item]:
-    """The inverse of `prefixed`."""
-    return {key.removeprefix(f"{folder}/"): a for key, a in arrays.items() if key.startswith(f"{folder}/")}
+    """The arrays whose names start with "folder/", without that prefix: the inverse of `prefixed`."""
+    prefix = f"{folder}/"
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

@@ -1,4 +1,4 @@
-"""A user's function as it was when it was traced, and known by what it computes."""
+"""A user's function, fixed by tracing it once, and compared with others by that trace."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ T = TypeVar("T")
 
 @jax.tree_util.register_static
 class Frozen:
-    """A function of pytrees of arrays, whatever later becomes of the variables that it closes over.
+    """A traced function of pytrees of arrays. Later changes to the variables it closes over have no effect.
 
-    Two are equal if their traces are. So compiled code that takes one serves the other too.
+    Two `Frozen` functions are equal if their traces are, so code that was compiled for one serves the other.
 
-    A trace holds for one precision, so in the other the function itself is called. So it is for fractions in
-    place of integers, and for complex numbers in place of real ones.
+    A trace holds only for the types that it was made with. The original function is called instead in the
+    other precision, for fractions in place of integers, and for complex numbers in place of real ones.
     """
 
     def __init__(self, function: Callable[..., jax.Array], *example: PyTree) -> None:
@@ -63,27 +63,27 @@ class Frozen:
 
     @cached_property
     def example(self) -> PyTree:
-        """Ones, in the shapes and types of its arguments."""
+        """Arguments of the traced shapes and types, filled with ones."""
         leaves = [np.ones(aval.shape, aval.dtype) for aval in self._types]
         return jax.tree.unflatten(self._structure, leaves)
 
     @cached_property
     def reads(self) -> PyTree:
-        """In the structure of its arguments, whether the result depends on each."""
-        return jax.tree.unflatten(self._structure, dce_jaxpr(self.program, [True])[1])
+        """Whether the result depends on each leaf of the arguments, as a pytree of their structure."""
+        _, is_used = dce_jaxpr(self.program, [True])
+        return jax.tree.unflatten(self._structure, is_used)
 
-    def powers_of(self, place: int) -> powers.Powers:
-        """Bounds on the powers in which the argument at that place enters the result."""
-        given = [
-            powers.LINEAR if k == place else powers.CONSTANT
-            for k, argument in enumerate(self.example)
-            for _ in jax.tree.leaves(argument)
-        ]
-        return powers.powers(self.program, given)[0]
+    def powers_of(self, position: int) -> powers.Powers:
+        """Bounds on the powers in which the argument at this `position` enters the result."""
+        input_powers: list[powers.Powers] = []
+        for k, argument in enumerate(self.example):
+            power = powers.LINEAR if k == position else powers.CONSTANT
+            input_powers += [power] * len(jax.tree.leaves(argument))
+        return powers.powers(self.program, input_powers)[0]
 
     @property
     def holds_tracers(self) -> bool:
-        """Whether it closes over values of a transformation, which no cache may outlive."""
+        """Whether the function closes over tracers, which must not be kept in a cache."""
         return any(isinstance(c, jax.core.Tracer) for c in self.constants)
 
     def cast(self, leaves: list[Any]) -> list[jax.Array]:
@@ -91,7 +91,7 @@ class Frozen:
         return [jnp.asarray(x, aval.dtype) for x, aval in zip(leaves, self._types, strict=True)]
 
     def promoted(self, *arguments: PyTree) -> Frozen:
-        """Itself, or a new trace if that is needed for numbers of the types of these `arguments`."""
+        """This function, traced again if the types of the `arguments` do not fit its trace."""
         if self._fits(arguments):
             return self
         pairs = zip(jax.tree.leaves(arguments), self._types, strict=True)
@@ -105,13 +105,15 @@ class Frozen:
 
 
 def by_content(method: Callable[[S], T]) -> Callable[[S], T]:
-    """Remember a method's result for all the objects that are equal, through their `Frozen` functions."""
+    """Cache a method of a pytree of `Frozen` functions. Objects with equal traces share the result."""
     remembered = lru_cache(16)(method)
 
     @wraps(method)
     def call(self: S) -> T:
-        frozen = jax.tree.leaves(self, lambda node: isinstance(node, Frozen))
-        return method(self) if any(own.holds_tracers for own in frozen) else remembered(self)
+        functions = jax.tree.leaves(self, lambda node: isinstance(node, Frozen))
+        if any(function.holds_tracers for function in functions):
+            return method(self)
+        return remembered(self)
 
     return call
 
@@ -158,6 +160,7 @@ def _content(part: Any) -> Hashable:
 
 
 def _statements(program: Jaxpr) -> Hashable:
+    """A program's inputs, equations and outputs, with its variables numbered in order of appearance."""
     numbers: dict[object, int] = {}
 
     def operand(variable: Any) -> Hashable:
@@ -165,9 +168,11 @@ def _statements(program: Jaxpr) -> Hashable:
             return variable.aval, _content(np.asarray(variable.val))
         return variable.aval, numbers.setdefault(variable, len(numbers))
 
+    def statement(equation: Any) -> Hashable:
+        parameters = _content(list(equation.params.items()))
+        return equation.primitive, parameters, *map(operand, [*equation.invars, *equation.outvars])
+
     inputs = tuple(map(operand, [*program.constvars, *program.invars]))
-    equations = tuple(
-        (e.primitive, _content(list(e.params.items())), *map(operand, [*e.invars, *e.outvars]))
-        for e in program.eqns
-    )
-    return inputs, equations, tuple(map(operand, program.outvars))
+    equations = tuple(map(statement, program.eqns))
+    outputs = tuple(map(operand, program.outvars))
+    return inputs, equations, outputs

@@ -18,9 +18,9 @@ from jaxprec.typing import Numbers, PyTree
 P = ParamSpec("P")
 T = TypeVar("T")
 
-PROGRAMS = 24  # for different forms, that one kernel keeps
-POINTS = 2**12  # in one call of a kernel
-BOUNDARY_POINTS = 2**9
+PROGRAMS = 24  # the most compiled programs, for different forms, that one kernel keeps
+POINTS = 2**12  # the points in one call of a kernel
+BOUNDARY_POINTS = 2**9  # the points in one call on a boundary, which has fewer
 
 QUICKLY: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
@@ -40,7 +40,7 @@ def is_tracing() -> bool:
 
 
 def array_module() -> Any:
-    """For index work: `jax.numpy` under a transformation, and otherwise NumPy."""
+    """The module for work on indices: `jax.numpy` under a transformation, and otherwise NumPy."""
     return jnp if is_tracing() else np
 
 
@@ -53,7 +53,8 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
 
     @lru_cache(PROGRAMS)
     def compiled(structure: Any) -> Callable[..., T]:
-        def flat(leaves: list[jax.Array]) -> T:  # or JAX's own caches would keep the structure
+        # It takes only the leaves, or JAX's own caches would keep the structure, and the form in it, alive.
+        def flat(leaves: list[jax.Array]) -> T:
             arguments, named = jax.tree.unflatten(structure, leaves)
             return function(*arguments, **named)
 
@@ -65,26 +66,28 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
         if is_tracing():
             return function(*arguments, **named)
         leaves, structure = jax.tree.flatten((arguments, named))
-        with jax.default_matmul_precision("highest"), cpu_scope():  # as in a solve: no second program
+        # These are the settings of a solve, so that one program serves both inside and outside it.
+        with jax.default_matmul_precision("highest"), cpu_scope():
             return compiled(structure)(leaves)
 
     return call
 
 
 def over_rows(function: Callable[..., T], rows: PyTree, length: int) -> T:
-    """`vmap(function)(*rows)`, where `function` is a pytree. From the host it goes `length` at a time."""
+    """`vmap(function)(*rows)`, where `function` is a pytree. The host maps `length` rows at a time."""
     if is_tracing():
         return pointwise(function, *rows)
     count = len(jax.tree.leaves(rows)[0])
     pieces = []
     for start in range(0, count, length):
-        chosen = np.arange(start, start + length).clip(max=count - 1)
-        pieces.append(_mapped(function, jax.tree.map(partial(np.take, indices=chosen, axis=0), _host(rows))))
+        indices = np.arange(start, start + length).clip(max=count - 1)  # the last row pads the last chunk
+        chunk = jax.tree.map(partial(np.take, indices=indices, axis=0), _on_host(rows))
+        pieces.append(_mapped(function, chunk))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)
 
 
 def scattered(total: Any, places: Numbers, terms: Numbers) -> Any:
-    """`total` plus each of the `terms` at its place. On the host, `total` itself is changed."""
+    """Add the `terms` to `total` at the indices `places`. On the host, `total` itself is changed."""
     if is_tracing():
         return jnp.asarray(total).at[places].add(jnp.reshape(terms, places.shape).astype(total.dtype))
     np.add.at(total, places.ravel(), np.asarray(terms).ravel())
@@ -96,5 +99,5 @@ def _mapped(function: Callable[..., T], rows: PyTree) -> T:
     return pointwise(function, *rows)
 
 
-def _host(tree: T) -> T:
+def _on_host(tree: T) -> T:
     return jax.tree.map(np.asarray, tree)

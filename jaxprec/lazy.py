@@ -10,7 +10,10 @@ T = TypeVar("T")
 
 @jax.tree_util.register_pytree_node_class
 class Lazy(Generic[T]):
-    """As a pytree it stands for its value, so passing it to JAX computes that."""
+    """The result of `make()`, computed on first use. As a pytree its one child is that result.
+
+    So passing a `Lazy` to JAX computes its value.
+    """
 
     _value: T
 
@@ -19,6 +22,7 @@ class Lazy(Generic[T]):
 
     @classmethod
     def of(cls, value: T) -> Self:
+        """A `Lazy` whose value is known already."""
         lazy = cls(None)
         lazy._value = value
         return lazy

@@ -24,7 +24,7 @@ Devices = tuple[jax.Device, ...]  # type: ignore[name-defined]
 Function = Callable[[jax.Array], jax.Array]
 
 CHUNK = 2**13  # rows at once on a CPU, whose cache holds about that many
-AT_ONCE = 4  # the chunks below which cutting does not pay
+UNCUT_CHUNKS = 4  # rows that fill no more chunks than this are mapped at once, as cutting would not pay
 
 # On a CPU, jaxlib splits a large batch of factorisations among its threads and blocks until they are done.
 # Two such calls side by side on two cores wait for each other for ever. This many small ones are not split.
@@ -33,12 +33,12 @@ LAPACK_BATCH = 64
 
 def default_platform() -> str:
     """Where JAX puts new arrays: "cpu", "gpu" or "tpu"."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return getattr(chosen, "platform", chosen) or jax.default_backend()
+    default = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return getattr(default, "platform", default) or jax.default_backend()
 
 
 def checked_devices(devices: object) -> Devices:
-    """They must be of this process alone, or else of all."""
+    """A user's `devices=` as a tuple. The devices must belong to this process alone, or span all of them."""
     if not (
         isinstance(devices, Sequence)
         and all(isinstance(d, jax.Device) for d in devices)
@@ -69,9 +69,10 @@ def over_points(function: Function, points: Numbers, devices: Devices = ()) -> j
     size = CHUNK * (1 if default_platform() == "cpu" else 64)
 
     def chunked(x: jax.Array) -> jax.Array:
-        if len(x) <= AT_ONCE * size:
+        if len(x) <= UNCUT_CHUNKS * size:
             return jax.vmap(function)(x)
-        chunks = _padded(x, count := -(-len(x) // size)).reshape(count, -1, *x.shape[1:])
+        count = math.ceil(len(x) / size)
+        chunks = _padded(x, count).reshape(count, -1, *x.shape[1:])
         values = jax.lax.map(jax.checkpoint(jax.vmap(function)), chunks)
         return values.reshape(-1, *values.shape[2:])[: len(x)]
 
@@ -80,25 +81,30 @@ def over_points(function: Function, points: Numbers, devices: Devices = ()) -> j
 
 def pointwise(function: Callable[..., T], *rows: Any) -> T:
     """`vmap(function)(*rows)` for a user's function, which may call LAPACK."""
-    if default_platform() == "cpu" and calls_lapack(function, *jax.tree.map(_first, rows)):
+    if default_platform() == "cpu" and calls_lapack(function, *jax.tree.map(_row_type, rows)):
         return jax.lax.map(lambda row: function(*row), rows, batch_size=LAPACK_BATCH)
     return jax.vmap(function)(*rows)
 
 
 def side_by_side(function: Callable[..., T], jobs: Sequence[Callable[[], Any]], devices: Devices) -> list[T]:
-    """A compiled `function` of the arguments that each job makes on the host. The results are NumPy's.
+    """Call a compiled `function` for all the jobs in parallel, and return the results as NumPy arrays.
+
+    A job runs on the host, and returns the arguments of one call.
 
     An accelerator takes its share of the jobs as one batch, under `vmap`. A CPU takes them one by one on
     each core, where they stay in its cache, and cannot block each other in LAPACK.
     """
-    places = [own for own in devices if own.process_index == jax.process_index()]
-    places = places or jax.local_devices(backend=default_platform())[:1]
+    local_devices = [device for device in devices if device.process_index == jax.process_index()]
+    local_devices = local_devices or jax.local_devices(backend=default_platform())[:1]
     if not jobs:
         return []
-    is_cpu = places[0].platform == "cpu"
-    workers = max(len(places), cores()) if is_cpu else len(places)
-    batches = np.array_split(np.arange(len(jobs)), len(jobs) if is_cpu else min(len(jobs), workers))
-    x64, precision = (jax.config.values[name] for name in ("jax_enable_x64", "jax_default_matmul_precision"))
+    is_cpu = local_devices[0].platform == "cpu"
+    workers = max(len(local_devices), cores()) if is_cpu else len(local_devices)
+    batch_count = len(jobs) if is_cpu else min(len(jobs), workers)
+    batches = np.array_split(np.arange(len(jobs)), batch_count)
+    # A new thread does not inherit the caller's settings.
+    x64 = jax.config.values["jax_enable_x64"]
+    precision = jax.config.values["jax_default_matmul_precision"]
 
     def run(batch: np.ndarray, device: jax.Device) -> list[T]:  # type: ignore[name-defined]
         with jax.enable_x64(x64), jax.default_matmul_precision(precision), jax.default_device(device):
@@ -106,19 +112,22 @@ def side_by_side(function: Callable[..., T], jobs: Sequence[Callable[[], Any]], 
             return [jax.device_get(function(*arguments[0]))] if is_cpu else batched(function, arguments)
 
     with ThreadPoolExecutor(workers) as pool:
-        return list(chain.from_iterable(pool.map(run, batches, cycle(places))))
+        return list(chain.from_iterable(pool.map(run, batches, cycle(local_devices))))
 
 
 def cores() -> int:
-    """Those that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The number of CPU cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def batched(function: Callable[..., T], arguments: Sequence[Any]) -> list[T]:
     """`function` of each of the `arguments`, under `vmap`. Padding to a power of 4 spares compilations."""
     size = 4 ** math.ceil(math.log(len(arguments), 4))
     padded = [*arguments, *arguments[:1] * (size - len(arguments))]
-    results = jax.device_get(jax.vmap(function)(*jax.tree.map(lambda *parts: np.stack(parts), *padded)))
+    stacked = jax.tree.map(lambda *parts: np.stack(parts), *padded)
+    results = jax.device_get(jax.vmap(function)(*stacked))
     return [jax.tree.map(itemgetter(k), results) for k in range(len(arguments))]
 
 
@@ -139,12 +148,11 @@ def with_cofactors(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     every = list(range(size))
     cofactors = [[cofactor(every, every, i, j) for j in every] for i in every]
-    return reduce(add, map(mul, entries[0], cofactors[0])), jnp.stack(
-        [jnp.stack(row, -1) for row in cofactors], -2
-    )
+    determinant = reduce(add, map(mul, entries[0], cofactors[0]))
+    return determinant, jnp.stack([jnp.stack(row, -1) for row in cofactors], -2)
 
 
-def _first(rows: jax.Array) -> jax.ShapeDtypeStruct:
+def _row_type(rows: jax.Array) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(rows.shape[1:], jnp.result_type(rows))
 
 
@@ -156,10 +164,12 @@ def sharded(function: Callable[[jax.Array], T], rows: Numbers, devices: Devices)
     def local(rows: jax.Array) -> T:
         return jax.lax.all_gather(function(rows), "rows", tiled=True)
 
-    mesh, split = Mesh(np.array(devices), ("rows",)), PartitionSpec("rows")
+    mesh = Mesh(np.array(devices), ("rows",))
+    split = PartitionSpec("rows")
     mapped = jax.shard_map(local, mesh=mesh, in_specs=split, out_specs=PartitionSpec(), check_vma=False)
     return jax.tree.map(lambda padded: padded[: len(rows)], mapped(_padded(rows, len(devices))))
 
 
 def _padded(rows: Numbers, multiple: int) -> jax.Array:
+    """The rows, with the last one repeated until `multiple` divides their number."""
     return jnp.pad(rows, [(0, -len(rows) % multiple)] + [(0, 0)] * (rows.ndim - 1), mode="edge")

@@ -32,31 +32,32 @@ LINEAR_IN_FIRST = {
 
 
 def powers(program: Jaxpr, given: Sequence[Powers]) -> list[Powers]:
-    """Those of the program's results, from those of its inputs."""
+    """The powers of each of the program's results, from those `given` for its inputs."""
     known = dict(zip(program.invars, given, strict=True))
 
-    def of(variable: Any) -> Powers:
+    def powers_of(variable: Any) -> Powers:
         if isinstance(variable, Literal):
             return CONSTANT if np.any(variable.val) else ZERO
         return known.get(variable, CONSTANT)
 
     for equation in program.eqns:
-        operands = list(map(of, equation.invars))
+        operands = list(map(powers_of, equation.invars))
         if equation.primitive.name == "jit":
             inner = equation.params["jaxpr"]
             results = powers(inner if isinstance(inner, Jaxpr) else inner.jaxpr, operands)
         else:
             results = [_result(equation, operands)] * len(equation.outvars)
         known.update(zip(equation.outvars, results, strict=True))
-    return list(map(of, program.outvars))
+    return list(map(powers_of, program.outvars))
 
 
 def _result(equation: Any, operands: list[Powers]) -> Powers:
+    """The powers of one primitive operation's result."""
     name = equation.primitive.name
     is_fixed = [operand.high == 0 for operand in operands]
     keeps_fractions = name == "convert_element_type" and equation.params["new_dtype"].kind in "fc"
     if name in PRODUCTS:
-        return Powers(sum(own.low for own in operands), sum(own.high for own in operands))
+        return Powers(sum(factor.low for factor in operands), sum(factor.high for factor in operands))
     if name in SUMS:
         return _summed(operands)
     if name == "select_n" and is_fixed[0]:

@@ -12,7 +12,7 @@ TICK = 1.0  # seconds
 
 @contextmanager
 def shown(what: str, is_wanted: bool | None = None, **settings: Any) -> Iterator[tqdm]:
-    """By default only on a terminal."""
+    """A bar labelled `what`, with tqdm's `settings`. If `is_wanted` is None it shows only on a terminal."""
     is_over = Event()
 
     def tick() -> None:
@@ -21,7 +21,8 @@ def shown(what: str, is_wanted: bool | None = None, **settings: Any) -> Iterator
 
     hidden = None if is_wanted is None else not is_wanted
     with tqdm(desc=what, disable=hidden, leave=False, miniters=0, **settings) as bar:
-        (ticker := Thread(target=tick, daemon=True)).start()
+        ticker = Thread(target=tick, daemon=True)
+        ticker.start()
         try:
             yield bar
         finally:
@@ -30,5 +31,5 @@ def shown(what: str, is_wanted: bool | None = None, **settings: Any) -> Iterator
 
 
 def assembling() -> AbstractContextManager[tqdm]:
-    """It appears only once the work has taken a while."""
+    """A clock for the assembly of a system, which appears only once that has taken a while."""
     return shown("assembling", delay=2 * TICK, bar_format="{desc} [{elapsed}]")

@@ -11,7 +11,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun, subjaxprs
 T = TypeVar("T")
 
 LAPACK = {"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "schur", "svd", "triangular_solve"}
-FLAT = ("sign", "floor", "ceil", "round", "rem", "stop_gradient")
+SWITCHES = ("sign", "floor", "ceil", "round", "rem", "stop_gradient")  # not linear, but of constant slope
 
 
 def parts_of(traced: Any) -> tuple[Jaxpr, list[Any]]:
@@ -21,10 +21,12 @@ def parts_of(traced: Any) -> tuple[Jaxpr, list[Any]]:
 
 
 def program_of(function: Callable[..., Any], *example: Any) -> Jaxpr:
+    """The trace of `function` on the `example` arguments, without its constants."""
     return parts_of(jax.make_jaxpr(function)(*example))[0]
 
 
 def evaluated(program: Jaxpr, constants: Sequence[Any], inputs: Sequence[Any]) -> list[jax.Array]:
+    """The outputs of a traced program for these `inputs`."""
     return jaxpr_as_fun(ClosedJaxpr(program, constants))(*inputs)
 
 
@@ -45,11 +47,14 @@ def depends_on_input(function: Callable[[Any], Any], example: Any) -> bool:
 
 
 def last_used(function: Callable[[Any], Any], example: Any) -> int:
-    """The place, among `example`'s leaves, of the one that `function` reads last."""
+    """The index of the leaf of `example` that `function` reads last, or 0 if it reads none."""
     program = program_of(function, example)
-    places = {id(variable): k for k, variable in enumerate(program.invars)}
-    reads = [places[id(v)] for equation in program.eqns for v in equation.invars if id(v) in places]
-    return reads[-1] if reads else 0
+    indices = {id(variable): k for k, variable in enumerate(program.invars)}
+    last = 0
+    for equation in program.eqns:
+        for variable in equation.invars:
+            last = indices.get(id(variable), last)
+    return last
 
 
 def switches_on_input(function: Callable[[Any], Any], example: Any) -> bool:
@@ -57,34 +62,34 @@ def switches_on_input(function: Callable[[Any], Any], example: Any) -> bool:
 
     Such a function is not linear, although its derivative may be constant.
     """
-
-    def search(program: Any, given: list[bool]) -> bool:
-        reached = {id(variable) for variable, flag in zip(program.invars, given, strict=True) if flag}
-        for equation in program.eqns:
-            if not any(flags := [id(variable) in reached for variable in equation.invars]):
-                continue
-            inner: list[Any] = [
-                parts_of(p)[0] for p in jax.tree.leaves(equation.params) if hasattr(p, "eqns")
-            ]
-            if (
-                equation.primitive.name in FLAT
-                or not all(jnp.issubdtype(v.aval.dtype, jnp.inexact) for v in equation.outvars)
-                or any(
-                    search(p, flags[len(flags) - len(p.invars) :])
-                    for p in inner
-                    if len(p.invars) <= len(flags)
-                )
-            ):
-                return True
-            reached.update(map(id, equation.outvars))
-        return False
-
     program = program_of(function, example)
-    return search(program, [True] * len(program.invars))
+    return _reaches_switch(program, [True] * len(program.invars))
+
+
+def _reaches_switch(program: Any, is_varying: list[bool]) -> bool:
+    """Whether any of the program's varying inputs reaches a switch, here or in a nested program."""
+    varying = {id(variable) for variable, flag in zip(program.invars, is_varying, strict=True) if flag}
+    for equation in program.eqns:
+        flags = [id(variable) in varying for variable in equation.invars]
+        if not any(flags):
+            continue
+        is_discrete = not all(jnp.issubdtype(v.aval.dtype, jnp.inexact) for v in equation.outvars)
+        if is_discrete or equation.primitive.name in SWITCHES:
+            return True
+        nested = [parts_of(p)[0] for p in jax.tree.leaves(equation.params) if hasattr(p, "eqns")]
+        for inner in nested:
+            skipped = len(flags) - len(inner.invars)  # a nested program takes the last operands
+            if skipped >= 0 and _reaches_switch(inner, flags[skipped:]):
+                return True
+        varying.update(map(id, equation.outvars))
+    return False
 
 
 def unshared(tree: T) -> T:
-    """With a new view of each NumPy array. JAX takes one that a trace holds to have its precision."""
+    """The tree with a new view of each NumPy array.
+
+    While a trace holds a NumPy array, JAX takes that very object to have the trace's precision.
+    """
     return jax.tree.map(lambda x: x.view() if isinstance(x, np.ndarray) else x, tree)
 
 
