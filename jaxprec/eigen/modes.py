@@ -1,13 +1,15 @@
 """`eigenmodes`: from two Systems to their eigenvalues, and a Solution for each."""
 
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse as sp
 
 from jaxprec.core import Clock
 from jaxprec.eigen.pencil import Pencil
-from jaxprec.eigen.subspace import nearest
+from jaxprec.eigen.subspace import modal_masses, nearest
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolated
 from jaxprec.solution import Report, Solution
@@ -51,67 +53,81 @@ def eigenmodes(
     """
     if not (isinstance(k, Integral) and k > 0):
         raise InputError(f"k must be a positive whole number of modes, not {k!r}.")
-    if not (
-        shift is None
-        or (np.ndim(shift) == 0 and isinstance(np.asarray(shift)[()], Real) and np.isfinite(shift))
-    ):
+    if shift is not None and not _is_finite_real(shift):
         raise InputError(f"shift must be a finite real number, not {shift!r}.")
     pencil = Pencil.of(stiffness, mass)
     clock = Clock({"assembly": stiffness.seconds + mass.seconds})
-    owner = mass if mass.dofs.are_parts else stiffness
+    system = mass if mass.dofs.are_parts else stiffness  # a complex one, if there is one, lends its DOF map
     with clock.phase("solving"):
         target = None if shift is None else float(shift)
-        if owner.dofs.are_parts:
-            values, vectors = _complex(pencil, int(k), target)
+        if system.dofs.are_parts:
+            values, vectors = _complex_modes(pencil, int(k), target)
         else:
-            values, vectors = _real(*nearest(pencil.K, pencil.M, int(k), target, pencil.by_form(stiffness)))
-            vectors = pencil.basis @ (
-                vectors / np.sqrt(abs((vectors * (pencil.product @ vectors)).sum(axis=0)))
-            )
+            values, vectors = _real_modes(pencil, stiffness, int(k), target)
     report = Report(
         stopped="direct",
         steps=0,
         residual=None,
-        unknowns=len(owner.dofs),
+        unknowns=len(system.dofs),
         parameters=0,
         seconds=clock.read(),
         history=[],
     )
-    args, order = mass.args | stiffness.args, np.argsort(values, kind="stable")
-    fixed, given = ({n: arg for n, arg in args.items() if callable(arg) == kind} for kind in (False, True))
+    args = mass.args | stiffness.args
+    constants = {name: arg for name, arg in args.items() if not callable(arg)}
+    functions = {name: arg for name, arg in args.items() if callable(arg)}
 
     def mode(x: np.ndarray) -> Solution:
-        sign = np.sign(x[np.argmax(abs(x) >= (1 - 1e-6) * abs(x).max())])  # of equal ones, the first
-        function = Interpolated((x / sign).view(float)[None], owner.interpolant)
+        largest = np.argmax(abs(x) >= (1 - 1e-6) * abs(x).max())  # of equal ones, the first
+        x = x / np.sign(x[largest])
+        function = Interpolated(x.view(float)[None], system.interpolant)
         return presented(
-            Solution(report, None, function, owner.dofs, owner.interpolant, fixed, {}, given=given)
+            Solution(report, None, function, system.dofs, system.interpolant, constants, {}, given=functions)
         )
 
+    order = np.argsort(values, kind="stable")
     return values[order], [mode(x) for x in vectors.T[order]]
 
 
-def _real(values: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A double eigenvalue can come as a complex pair, whose vectors' two parts span its modes."""
+def _is_finite_real(number: Any) -> bool:
+    return np.ndim(number) == 0 and isinstance(np.asarray(number)[()], Real) and bool(np.isfinite(number))
+
+
+def _real_modes(
+    pencil: Pencil, stiffness: System, k: int, shift: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues (k,) and the normalised modes (N, k) of two real systems."""
+    values, vectors = nearest(pencil.K, pencil.M, k, shift, pencil.product_by_form(stiffness))
     if (abs(values.imag) > 1e-7 * abs(values).max()).any():
         raise InputError(
             f"Some eigenvalues are complex, and a mode must be real: {np.sort_complex(values).tolist()}."
         )
-    return values.real, np.where(values.imag < 0, vectors.imag, vectors.real)
+    # A double eigenvalue can come as a complex pair. The vectors' real and imaginary parts span its modes.
+    vectors = np.where(values.imag < 0, vectors.imag, vectors.real)
+    return values.real, pencil.basis @ _normalised(vectors, pencil.inner_product)
 
 
-def _complex(pencil: Pencil, k: int, shift: float | None) -> tuple[np.ndarray, np.ndarray]:
-    """The real pencil has each eigenvalue and its conjugate, and its vectors span the complex modes."""
+def _complex_modes(pencil: Pencil, k: int, shift: float | None) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues (k,) and the normalised modes (N, k), if either system is complex.
+
+    The real pencil has each eigenvalue and its conjugate. Its 2k vectors span the complex modes, which a
+    Rayleigh-Ritz step then separates.
+    """
     K, M, basis = (joined(A[:, ::2], 0) for A in (pencil.K, pencil.M, pencil.basis))
     if k > K.shape[0]:
         raise InputError(f"k={k} is more than the {K.shape[0]} modes that this mesh has. Refine it.")
-    parts = nearest(pencil.K, pencil.M, 2 * k, shift, None)[1]
+    _, parts = nearest(pencil.K, pencil.M, 2 * k, shift, None)
     parts = parts / np.linalg.norm(parts, axis=0)
     span = scipy.linalg.orth(joined(np.c_[parts.real, parts.imag], 0), 1e-6)
     A, B = (span.conj().T @ (matrix @ span) for matrix in (K, M))
     is_hermitian = all(abs(X - X.conj().T).max() <= 1e-10 * abs(X).max() for X in (K, M))
     is_definite = is_hermitian and np.linalg.eigvalsh(B).min() > 0
-    values, shares = (scipy.linalg.eigh if is_definite else scipy.linalg.eig)(A, B)
+    values, coefficients = scipy.linalg.eigh(A, B) if is_definite else scipy.linalg.eig(A, B)
     distances = values if is_definite and shift is None else abs(values - (shift or 0))
     chosen = np.argsort(distances, kind="stable")[:k]
-    vectors = span @ shares[:, chosen]
-    return values[chosen], basis @ (vectors / np.sqrt(abs((vectors.conj() * (M @ vectors)).sum(axis=0))))
+    return values[chosen], basis @ _normalised(span @ coefficients[:, chosen], M)
+
+
+def _normalised(vectors: np.ndarray, M: sp.csr_array) -> np.ndarray:
+    """The columns x, scaled to |xᴴ M x| = 1."""
+    return vectors / np.sqrt(modal_masses(vectors, M))

@@ -16,7 +16,7 @@ from jaxprec.system.complex_valued import ComplexSystem
 
 @dataclass(frozen=True)
 class Pencil:
-    """K x = λ M x.
+    """The matrices of K x = λ M x, where x holds the n unknowns that no constraint fixes.
 
     If either system is complex, real and imaginary parts alternate in all its matrices.
 
@@ -24,36 +24,46 @@ class Pencil:
         K: the stiffness, (n, n).
         M: the mass.
         basis: from x to all the unknowns, (N, n).
-        product: the matrix of the mass's inner product. On a grid it has the weights of the trapezoidal rule.
+        inner_product: the matrix that normalises the modes: the mass, on a grid with trapezoidal weights.
     """
 
     K: sp.csr_array
     M: sp.csr_array
     basis: sp.csr_array
-    product: sp.csr_array
+    inner_product: sp.csr_array
 
     @classmethod
     def of(cls, stiffness: System, mass: System) -> Pencil:
-        """The stiffness's constraints hold. The mass may have the same, some of them, or none."""
+        """The pencil under the stiffness's constraints. The mass may have all of those, some, or none."""
         _check(stiffness, mass)
-        mass = _without_conditions(mass)
+        mass = _without_boundary_conditions(mass)
         is_complex = stiffness.dofs.are_parts or mass.dofs.are_parts
-        K, Z, is_free = _reduced(stiffness, is_complex)
-        M, _, is_massive = _reduced(mass, is_complex)
-        if abs(M[~is_massive] @ Z).sum() > 1e-9 or (_conditions(mass) & ~_conditions(stiffness)).any():
+        K, basis, is_stiffness_equation = _matrix_and_constraints(stiffness, is_complex)
+        M, _, is_mass_equation = _matrix_and_constraints(mass, is_complex)
+        is_condition = _is_boundary_condition(stiffness)
+        has_other_constraint = abs(M[~is_mass_equation] @ basis).sum() > 1e-9
+        if has_other_constraint or (_is_boundary_condition(mass) & ~is_condition).any():
             raise InputError(
                 "The mass has a Dirichlet, pinned, periodic or other condition that the stiffness lacks. "
                 "Build both from the same fields."
             )
-        K, M = _rows(K, is_free), _rows(M, is_massive)
-        matrices = K, _rows(M, np.resize(~_conditions(stiffness), len(is_free))), _weighted(mass, M)
-        K, M, product = ((Z.T @ A @ Z).tocsr() for A in matrices)
+
+        def restricted(A: sp.csr_array) -> sp.csr_array:
+            return (basis.T @ A @ basis).tocsr()
+
+        K = restricted(_scaled_rows(K, is_stiffness_equation))
+        M = _scaled_rows(M, is_mass_equation)
+        inner_product = restricted(_with_quadrature_weights(mass, M))
+        M = restricted(_scaled_rows(M, np.resize(~is_condition, len(is_stiffness_equation))))
         if not M.count_nonzero():
             raise InputError("The mass is zero on all the unknowns that are free.")
-        return cls(K, M, Z, product)
+        return cls(K, M, basis, inner_product)
 
-    def by_form(self, stiffness: System) -> Callable[[np.ndarray], np.ndarray] | None:
-        """X to K X through a linear weak form, in which a rigid motion cancels before it is multiplied."""
+    def product_by_form(self, stiffness: System) -> Callable[[np.ndarray], np.ndarray] | None:
+        """The map from X to K X, through the stiffness's weak form. None unless that is real and linear.
+
+        It rounds less than the matrix, as a rigid motion cancels in the form before it is multiplied.
+        """
         is_weak = isinstance(stiffness.discretisation, fem.Discretisation) and stiffness.is_linear
         if not is_weak or self.basis.shape[0] != stiffness.size:
             return None
@@ -78,7 +88,8 @@ def _check(stiffness: System, mass: System) -> None:
                 f"The {name} depends on time. State two steady forms: the stiffness without u.dt and u.dtt, "
                 "and the mass with u.val in their place."
             )
-        if unset := [*system.ranges, *system.inferred]:
+        unset = [*system.ranges, *system.inferred]
+        if unset:
             raise InputError(f"The {name} has no value for {unset}. Give them with system.at(name=value).")
     if not (
         np.array_equal(stiffness.points, mass.points)
@@ -89,44 +100,53 @@ def _check(stiffness: System, mass: System) -> None:
         )
 
 
-def _reduced(system: System, is_complex: bool) -> tuple[sp.csr_array, sp.csr_array, np.ndarray]:
-    """Its real matrix, the basis (N, n) of what its constraints allow, and which rows are equations."""
+def _matrix_and_constraints(
+    system: System, is_complex: bool
+) -> tuple[sp.csr_array, sp.csr_array, np.ndarray]:
+    """A system's real matrix, a basis (N, n) of what its constraints allow, and which rows are equations."""
     system = system.parts if isinstance(system, ComplexSystem) else system
-    A, rows = linalg.to_scipy(system.matrix), np.arange(system.size)
+    A = linalg.to_scipy(system.matrix)
+    rows = np.arange(system.size)
     row_of = _row_of(system, A)
     T = system.discretisation.constraints.projection if system.discretisation else sp.eye_array(len(rows))
     if (T.diagonal() % 1).any():
         raise InputError(
             "Modes cannot be found with a node on the axis of periodic sides that have this phase."
         )
-    is_free, has_row = (row_of == rows) & (T.diagonal() == 1), row_of < len(rows)
-    spread = sp.csr_array((np.ones(has_row.sum()), (rows[has_row], row_of[has_row])), A.shape)
-    Z = sp.csr_array(T @ spread)[:, is_free]
+    is_free = (row_of == rows) & (T.diagonal() == 1)
+    has_row = row_of < len(rows)
+    prolongation = sp.csr_array((np.ones(has_row.sum()), (rows[has_row], row_of[has_row])), A.shape)
+    basis = sp.csr_array(T @ prolongation)[:, is_free]
     if is_complex and not system.dofs.are_parts:
-        return sp.kron(A, np.eye(2), "csr"), sp.kron(Z, np.eye(2), "csr"), is_free.repeat(2)
-    return A, Z, is_free
+        return sp.kron(A, np.eye(2), "csr"), sp.kron(basis, np.eye(2), "csr"), is_free.repeat(2)
+    return A, basis, is_free
 
 
 def _row_of(system: System, A: sp.csr_array) -> np.ndarray:
-    """As `Constraints.row_of`. In a bare matrix, unless diagonal, a row of the identity is a constraint."""
+    """`Constraints.row_of`, for any system.
+
+    In a bare matrix, a row of the identity counts as a constraint, unless the whole matrix is diagonal.
+    """
     if system.discretisation is not None:
         return system.discretisation.constraints.row_of
-    is_lone = (A != 0).sum(axis=1) <= 1
-    return np.where(is_lone & (A.diagonal() == 1) & ~is_lone.all(), system.size, np.arange(system.size))
+    has_one_entry = (A != 0).sum(axis=1) <= 1
+    is_constraint = has_one_entry & (A.diagonal() == 1) & ~has_one_entry.all()
+    return np.where(is_constraint, system.size, np.arange(system.size))
 
 
-def _conditions(system: System) -> np.ndarray:
+def _is_boundary_condition(system: System) -> np.ndarray:
     """Whether each row holds a boundary condition on a grid, and so has no mass."""
-    found = np.zeros(system.size + 1, bool)
+    is_condition = np.zeros(system.size + 1, bool)
     if isinstance(system.discretisation, fdm.Discretisation):
         for part in system.discretisation.equations[1:]:
-            found[part.rows] = True
-    return found[:-1]
+            is_condition[part.rows] = True
+    return is_condition[:-1]
 
 
-def _without_conditions(mass: System) -> System:
-    """On a grid they take the place of the boundary's mass, which the modes' norm needs."""
-    if not (_conditions(mass).any() and isinstance(grid := mass.interpolant, fdm.Interpolant)):
+def _without_boundary_conditions(mass: System) -> System:
+    """A mass on a grid, restated with its main form on the boundary too, where the modes' norm needs it."""
+    grid = mass.interpolant
+    if not (_is_boundary_condition(mass).any() and isinstance(grid, fdm.Interpolant)):
         return mass
     assert isinstance(mass.discretisation, fdm.Discretisation)
     form = mass.discretisation.forms[0]
@@ -136,7 +156,8 @@ def _without_conditions(mass: System) -> System:
     return fdm.system(grid.grid, fields, form.function, accuracy=grid.accuracy, args=mass.args)
 
 
-def _weighted(mass: System, M: sp.csr_array) -> sp.csr_array:
+def _with_quadrature_weights(mass: System, M: sp.csr_array) -> sp.csr_array:
+    """On a grid, M with its rows weighted by the trapezoidal rule. Finite elements integrate already."""
     if not isinstance(mass.interpolant, fdm.Interpolant):
         return M
     weights = np.ones(mass.size)
@@ -144,8 +165,8 @@ def _weighted(mass: System, M: sp.csr_array) -> sp.csr_array:
         weights *= np.convolve(np.diff(axis), [0.5, 0.5])[np.searchsorted(axis, x)]
     assert mass.discretisation is not None
     folded = np.bincount(mass.discretisation.constraints.row_of, weights, mass.size + 1)[:-1]
-    return _rows(M, folded * ~_conditions(mass))
+    return _scaled_rows(M, folded * ~_is_boundary_condition(mass))
 
 
-def _rows(A: sp.csr_array, factors: np.ndarray) -> sp.csr_array:
+def _scaled_rows(A: sp.csr_array, factors: np.ndarray) -> sp.csr_array:
     return sp.diags_array(1.0 * factors).tocsr() @ A
