@@ -1,7 +1,7 @@
 """Calls from compiled code into Python.
 
 Nothing here calls JAX from inside a callback, which could wait for ever. SciPy frees SuperLU's memory only in
-the thread that took it, so one lasting thread runs them all.
+the thread that allocated it, so one worker thread runs all the calls.
 """
 
 import atexit
@@ -18,10 +18,10 @@ from jax.experimental.buffer_callback import buffer_callback
 from jaxprec.typing import PyTree
 
 
-def called(
+def call_on_host(
     function: Callable[..., np.ndarray], result: PyTree, vmap_method: str, *operands: PyTree
 ) -> jax.Array:
-    """`function` of the operands, in the lasting thread.
+    """Call `function` on the operands in the worker thread. `result` gives the answer's shape and type.
 
     On a CPU it reads XLA's own buffers, and an error comes back as that of any foreign function.
     `pure_callback` would copy them with the threads that are running it, and can then wait for ever.
@@ -39,14 +39,14 @@ def called(
 
 
 @cache
-def _worker(process: int) -> ThreadPool:
-    """A fork has lost its parent's."""
+def _worker(process_id: int) -> ThreadPool:
+    """The worker thread. Each process has its own, since a fork does not inherit its parent's threads."""
     pool = ThreadPool(1)
     atexit.register(pool.close)
     return pool
 
 
-def drop(holders: list[list]) -> None:
-    """Empty these lists in the lasting thread."""
+def release(holders: list[list]) -> None:
+    """Empty these lists in the worker thread, which frees the factors in them."""
     with suppress(ValueError):  # the interpreter is closing
         _worker(os.getpid()).map_async(list.clear, holders)

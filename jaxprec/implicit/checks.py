@@ -11,19 +11,19 @@ import numpy as np
 
 from jaxprec import native
 from jaxprec.errors import JaxprecError
-from jaxprec.implicit.callback import called
+from jaxprec.implicit.callback import call_on_host
 from jaxprec.typing import Numbers
 
 
 def required(holds: Numbers, error: Callable[..., JaxprecError], *details: Numbers) -> jax.Array:
-    """The condition `holds`, once the running program has found it true. Otherwise `error(*details)`.
+    """Make the running program raise `error(*details)` unless the condition `holds`. Returns `holds`.
 
     `error` is called while tracing, with a placeholder for each detail. They are filled in as float32.
     """
     example = error(*["{}"] * len(details))
     numbers = jax.lax.stop_gradient(jnp.array([*details, 0], np.float32))
     shape = jax.ShapeDtypeStruct((), bool)
-    on_host = partial(called, partial(_check, example), shape, "broadcast_all")
+    on_host = partial(call_on_host, partial(_check, example), shape, "broadcast_all")
     if not native.has_routines():
         return on_host(holds, numbers)
     check = jax.ffi.ffi_call("jaxprec_require", shape, vmap_method="broadcast_all")
@@ -33,5 +33,6 @@ def required(holds: Numbers, error: Callable[..., JaxprecError], *details: Numbe
 
 def _check(example: JaxprecError, holds: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     if not holds.all():
-        raise type(example)(str(example).format(*(f"{number:.7g}" for number in numbers[~holds][0])))
+        details = [f"{number:.7g}" for number in numbers[~holds][0]]  # of a batch's first failure
+        raise type(example)(str(example).format(*details))
     return holds

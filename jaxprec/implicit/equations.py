@@ -15,11 +15,13 @@ from jaxprec.system import Discretisation, ResidualArgs
 from jaxprec.system.field import Values
 
 Levels = Sequence[jax.Array]
-"""Those that a step reads, each (N,), with the new one last."""
+"""The time levels that a step reads, each (N,), with the new one last."""
+
+NEW_LEVEL = 3  # the key of the Jacobian in the new level. Those in u, u_t and u_tt have the keys 0, 1 and 2
 
 
 def tabulated(steps: Sequence[Step]) -> Step:
-    """The steps as one, with a leading axis. The table takes the last level, and the changes from it.
+    """The steps stacked along a leading axis, with tables for the last level and the differences from it.
 
     A table for the levels themselves would not sum to zero in float32, and a wave would drift.
     """
@@ -31,37 +33,42 @@ def tabulated(steps: Sequence[Step]) -> Step:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Equations:
-    """F(levels) = 0, for one of the steps that `tabulated` has stacked."""
+class StepEquations:
+    """F(levels) = 0, for one of the steps that `tabulated` has stacked.
+
+    Attributes:
+        fixed_jacobians: the Jacobians' stored entries, if they are the same in every step. See `NEW_LEVEL`.
+        load: F(0), if the system is steady and linear.
+    """
 
     discretisation: Discretisation
     args: Values
     host: Host = field(metadata={"static": True})
     is_linear: bool = field(metadata={"static": True})
-    fixed: dict[int, jax.Array] | None = None  # Jacobians' entries, in u, u_t, u_tt and the new level: 0 to 3
-    load: jax.Array | None = None  # F(0), if it is steady and linear
+    fixed_jacobians: dict[int, jax.Array] | None = None
+    load: jax.Array | None = None
 
-    def assembled(self, order: int | None) -> Equations:
-        """With its fixed Jacobians made once, up to this `order` in time, or if it is steady for None."""
+    def assembled(self, order: int | None) -> StepEquations:
+        """The equations with their `fixed_jacobians`. `order` is that in time, or None if they are steady."""
         constant = jax.lax.stop_gradient(self)
         if order is None:
-            inputs = replace(ResidualArgs.steady(jnp.zeros(len(self.host.dofs))), args=constant.args)
+            inputs = _steady_inputs(jnp.zeros(len(self.host.dofs)), constant.args)
             load, matrix = constant.discretisation.linearise(inputs)
-            return replace(self, fixed={0: matrix.data}, load=load)
-        return replace(self, fixed=constant.jacobians([*range(order + 1), 3]))
+            return replace(self, fixed_jacobians={0: matrix.data}, load=load)
+        return replace(self, fixed_jacobians=constant.jacobians([*range(order + 1), NEW_LEVEL]))
 
-    def jacobians(self, places: list[int]) -> dict[int, jax.Array]:
-        """Some of the `fixed` ones, differentiable in the args."""
-        inputs = replace(ResidualArgs.steady(jnp.zeros(len(self.host.dofs))), args=self.args)
+    def jacobians(self, keys: list[int]) -> dict[int, jax.Array]:
+        """The `fixed_jacobians` with these keys, assembled so that they are differentiable in the args."""
+        inputs = _steady_inputs(jnp.zeros(len(self.host.dofs)), self.args)
 
-        def entries(slopes: jax.Array) -> jax.Array:
-            own = replace(inputs, derivatives=tuple(slopes[:3]), new_derivative=slopes[3])
-            return self.discretisation.linearise(own)[1].data
+        def entries(direction: jax.Array) -> jax.Array:
+            directed = replace(inputs, derivatives=tuple(direction[:3]), new_derivative=direction[NEW_LEVEL])
+            return self.discretisation.linearise(directed)[1].data
 
-        return dict(zip(places, jax.lax.map(entries, np.eye(4)[places]), strict=True))
+        return dict(zip(keys, jax.lax.map(entries, np.eye(4)[keys]), strict=True))
 
-    def of_past(self, jacobians: dict[int, jax.Array], step: Step, changes: Levels) -> jax.Array:
-        """What changes in the earlier levels add to the residual. Products cost less than the elements."""
+    def change_from_past(self, jacobians: dict[int, jax.Array], step: Step, changes: Levels) -> jax.Array:
+        """What `changes` in the earlier levels add to the residual. Products cost less than assembly."""
         states = self._inputs(step, [*changes, 0 * changes[0]]).states
         rows, columns = self.discretisation.constraints.indices.T
         terms = sum(entries * jnp.asarray(states[k])[columns] for k, entries in jacobians.items())
@@ -76,24 +83,27 @@ class Equations:
 
     def linearised(self, step: Step, levels: Levels) -> tuple[jax.Array, jax.Array]:
         """The residual, and the stored entries of its Jacobian in the new level."""
-        if self.fixed is not None:
+        if self.fixed_jacobians is not None:
             return self.residual(step, levels), self.entries(step, levels)
         residual, matrix = self.discretisation.linearise(self._inputs(step, levels))
         return residual, matrix.data
 
     def entries(self, step: Step, levels: Levels) -> jax.Array:
-        if self.fixed is None:
+        """The stored entries of the Jacobian in the new level."""
+        if self.fixed_jacobians is None:
             return self.linearised(step, levels)[1]
+        if len(levels) == 1:
+            return self.fixed_jacobians[0]
         slopes = (*step.table[:, -1], 1)
-        return (
-            self.fixed[0]
-            if len(levels) == 1
-            else jnp.asarray(sum(slopes[k] * own for k, own in self.fixed.items()))
-        )
+        return jnp.asarray(sum(slopes[k] * entries for k, entries in self.fixed_jacobians.items()))
 
     def _inputs(self, step: Step, levels: Levels) -> ResidualArgs:
         if len(levels) == 1:
-            return replace(ResidualArgs.steady(levels[0]), args=self.args)
+            return _steady_inputs(levels[0], self.args)
         *earlier, last, new = levels
         inputs = step.inputs([*(level - last for level in earlier), last, new - last])
         return replace(inputs, new=new, args=self.args)
+
+
+def _steady_inputs(u: jax.Array, args: Values) -> ResidualArgs:
+    return replace(ResidualArgs.steady(u), args=args)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +14,9 @@ from jaxprec.equations import Scheme, first_history
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolated
 from jaxprec.implicit import levels
-from jaxprec.implicit.equations import Equations, tabulated
+from jaxprec.implicit.equations import StepEquations, tabulated
 from jaxprec.implicit.host import Host
-from jaxprec.implicit.model import Model, Parts, require_digits
+from jaxprec.implicit.traced_system import SystemArrays, TracedSystem, require_digits
 from jaxprec.linalg.arrays import placed
 from jaxprec.methods import March
 from jaxprec.solution import Report, Solution
@@ -60,7 +59,7 @@ def differentiable(
         >>> slope = jax.grad(lambda k: solve({"k": k}).integrate(lambda u, at: u.val))(2.0)
     """
     native.require_cpu_platform("jp.differentiable")
-    return Solve(Model(system, "jp.differentiable"), times, scheme, keep, throw)
+    return Solve(TracedSystem(system, "jp.differentiable"), times, scheme, keep, throw)
 
 
 def checked_scheme(system: System, march: March, caller: str) -> Scheme:
@@ -69,27 +68,39 @@ def checked_scheme(system: System, march: March, caller: str) -> Scheme:
         raise InputError(f'{caller} takes a multistep scheme, such as "bdf2", and no Runge-Kutta one.')
     if not system.is_time_dependent:
         raise InputError("The system is steady, so it takes no times.")
-    initials = [given for field in system.evolution.fields for given in (field.initial, field.initial_rate)]
-    if system.geometry and any(isinstance(given, Source) for given in initials):
+    starts_from_solution = any(
+        isinstance(field.initial, Source) or isinstance(field.initial_rate, Source)
+        for field in system.evolution.fields
+    )
+    if system.geometry and starts_from_solution:
         raise InputError("A Solution as initial= cannot follow geometry=. Give a function or a PerNode arg.")
     return march.multistep(replace(system, args={}))  # for which a Range is a number
 
 
 class Solve:
-    """What `differentiable` returns."""
+    """The function that `differentiable` returns."""
 
-    def __init__(self, model: Model, times: PyTree, scheme: PyTree, keep: PyTree, throw: bool) -> None:
-        system = model.system
-        self._model, self._host, self._times = model, Host(system, throw), None
+    def __init__(
+        self, traced_system: TracedSystem, times: PyTree, scheme: PyTree, keep: PyTree, throw: bool
+    ) -> None:
+        system = traced_system.system
+        self._traced = traced_system
+        self._host = Host(system, throw)
+        self._times: np.ndarray | None = None
         if times is not None:
-            self._march(March(times, scheme=scheme), keep)
+            march = March(times, scheme=scheme)
+            multistep = checked_scheme(system, march, "jp.differentiable")
+            self._times = march.times
+            self._depth = multistep.depth
+            self._steps = tabulated(list(multistep.steps(march.times)))
+            self._kept = _kept_levels(march.times, keep)
         elif system.is_time_dependent:
             raise InputError(
                 "The system depends on time. Give the times too: jp.differentiable(system, times)."
             )
         elif scheme is not None or keep is not None:
             raise InputError("scheme= and keep= are for a march, and need times.")
-        self._is_fixed = system.is_linear and system.has_fixed_tangent
+        self._has_fixed_jacobians = system.is_linear and system.has_fixed_tangent
         self._template = Solution(
             Report.direct(system.size),
             None if self._times is None else self._times[self._kept],
@@ -103,26 +114,17 @@ class Solve:
         self._compiled = jax.jit(self._solved)
 
     def __call__(self, args: Args | None = None, *, start: Solution | ArrayLike | None = None) -> Solution:
-        changes = self._model.checked(args)
+        changes = self._traced.checked_args(args)
         with self._host.raising():
-            values, moved = self._compiled(self._model.parts, changes, self._guess(start))
+            values, moved = self._compiled(self._traced.arrays, changes, self._guess(start))
             return traced(self._template, jax.block_until_ready(values), moved, changes)
 
     def __repr__(self) -> str:
-        return f"differentiable({self._model.system})"
-
-    def _march(self, march: March, keep: ArrayLike | None) -> None:
-        system, times = self._model.system, march.times
-        scheme = checked_scheme(system, march, "jp.differentiable")
-        self._times, self._depth, self._steps = times, scheme.depth, tabulated(list(scheme.steps(times)))
-        wanted = times if keep is None else np.atleast_1d(np.asarray(keep, float))
-        self._kept = np.searchsorted((times[1:] + times[:-1]) / 2, wanted.ravel())
-        is_off = ~(abs(times[self._kept] - wanted.ravel()) <= 1e-3 * np.diff(times).min())
-        if wanted.ndim > 1 or not wanted.size or is_off.any() or (np.diff(self._kept) <= 0).any():
-            raise InputError(f"keep must be some of the times, in their order, not {keep!r}.")
+        return f"differentiable({self._traced.system})"
 
     def _guess(self, start: PyTree) -> jax.Array | None:
-        system = self._model.system
+        """The values (N,) of the caller's `start`, checked."""
+        system = self._traced.system
         if start is None:
             return None
         if system.is_linear or system.is_time_dependent:
@@ -135,43 +137,70 @@ class Solve:
             raise InputError(f"start has shape {guess.shape}, but the system has ({system.size},) unknowns.")
         return guess
 
-    def _solved(self, parts: Parts, changes: Values, guess: jax.Array | None) -> tuple[jax.Array, PyTree]:
+    def _solved(
+        self, arrays: SystemArrays, changes: Values, guess: jax.Array | None
+    ) -> tuple[jax.Array, PyTree]:
         """The values (levels, N), and with a geometry the cells' nodes and the unknowns' points."""
         with jax.default_matmul_precision("highest"):
-            values = jnp.atleast_2d(self._values(parts, changes, guess))
-        if not (parts.geometry and parts.followers):
+            values = jnp.atleast_2d(self._values(arrays, changes, guess))
+        if not (arrays.geometry and arrays.followers):
             return values, None
-        parts = jax.lax.optimization_barrier(parts)
-        assert parts.geometry and parts.followers
-        nodes = parts.geometry.nodes(parts.args | changes)
-        pairs = zip(parts.followers.points(nodes), self._model.system.dofs.fields.values(), strict=True)
-        return values, (nodes, jnp.vstack([x.repeat(size, axis=0) for x, size in pairs]))
+        arrays = jax.lax.optimization_barrier(arrays)
+        assert arrays.geometry and arrays.followers
+        nodes = arrays.geometry.nodes(arrays.args | changes)
+        fields = zip(arrays.followers.points(nodes), self._traced.system.dofs.fields.values(), strict=True)
+        points = jnp.vstack([x.repeat(size, axis=0) for x, size in fields])
+        return values, (nodes, points)
 
-    def _values(self, parts: Parts, changes: Values, guess: jax.Array | None) -> jax.Array:
-        system, times = self._model.system, self._times
-        discretisation, args, points = self._model.at(parts, changes, self._host)
-        equations = Equations(discretisation, args, self._host, system.is_linear)
-        if self._is_fixed:
+    def _values(self, arrays: SystemArrays, changes: Values, guess: jax.Array | None) -> jax.Array:
+        """The steady solution (N,), or the kept levels of the march."""
+        system = self._traced.system
+        times = self._times
+        discretisation, args, points = self._traced.at(arrays, changes, self._host)
+        equations = StepEquations(discretisation, args, self._host, system.is_linear)
+        if self._has_fixed_jacobians:
             equations = equations.assembled(None if times is None else max(system.evolution.orders))
         if times is None and system.is_linear:
             return levels.steady(equations, jnp.zeros(system.size))
-        start = jnp.asarray(
-            system.evolution.start(system.dofs, 0.0 if times is None else times[0], args, points)
-        )
+        start_time = 0.0 if times is None else times[0]
+        start = jnp.asarray(system.evolution.start(system.dofs, start_time, args, points))
         if times is None:
             return levels.steady(equations, start[1] if guess is None else guess)
+        return self._marched(equations, start, times)
+
+    def _marched(self, equations: StepEquations, start: jax.Array, times: np.ndarray) -> jax.Array:
+        """The kept levels, from the initial rates and values in `start`, (2, N)."""
+        system = self._traced.system
         if system.discretisation and system.discretisation.reads_time:
             require_digits("time steps", abs(times[1:]), np.diff(times))
         history = first_history(start, self._depth)
-        is_bare = np.isin(system.dofs.field_of_unknown, system.evolution.without_initial())
-        needed = np.union1d(self._kept, [1, 2] if is_bare.any() and not self._kept[0] else []).astype(int)
+        keeps_initial = self._kept[0] == 0
+        # As in `March`, a field with no initial value is extrapolated back from the levels 1 and 2.
+        lacks_initial = np.isin(system.dofs.field_of_unknown, system.evolution.without_initial())
+        extrapolates = keeps_initial and lacks_initial.any()
+        needed = np.union1d(self._kept, [1, 2] if extrapolates else []).astype(int)
         needed = needed[(needed > 0) & (needed < len(times))]
-        march = levels.marched if len(needed) == len(times) - 1 else partial(levels.kept, which=needed - 1)
-        later = march(equations, placed(self._steps), history)
-        first = start[1]
-        if is_bare.any() and not self._kept[0]:  # extrapolated, as in `March`
+        steps = placed(self._steps)
+        if len(needed) == len(times) - 1:
+            later = levels.marched(equations, steps, history)
+        else:
+            later = levels.marched_in_segments(equations, steps, history, needed - 1)
+        initial = start[1]
+        if extrapolates:
             slope = (later[1] - later[0]) / (times[2] - times[1]) if len(later) > 1 else 0
-            first = jnp.where(is_bare, later[0] - slope * (times[1] - times[0]), first)
-        if not np.array_equal(needed, after := self._kept[self._kept > 0]):
-            later = later[np.searchsorted(needed, after)]
-        return later if self._kept[0] else jnp.vstack([first, later])
+            initial = jnp.where(lacks_initial, later[0] - slope * (times[1] - times[0]), initial)
+        kept_later = self._kept[self._kept > 0]
+        if not np.array_equal(needed, kept_later):
+            later = later[np.searchsorted(needed, kept_later)]
+        return jnp.vstack([initial, later]) if keeps_initial else later
+
+
+def _kept_levels(times: np.ndarray, keep: ArrayLike | None) -> np.ndarray:
+    """The indices in `times` of the times to `keep`, by default all."""
+    wanted = times if keep is None else np.atleast_1d(np.asarray(keep, float))
+    midpoints = (times[1:] + times[:-1]) / 2
+    nearest = np.searchsorted(midpoints, wanted.ravel())
+    is_close = abs(times[nearest] - wanted.ravel()) <= 1e-3 * np.diff(times).min()
+    if wanted.ndim > 1 or not wanted.size or not is_close.all() or (np.diff(nearest) <= 0).any():
+        raise InputError(f"keep must be some of the times, in their order, not {keep!r}.")
+    return nearest

@@ -1,4 +1,4 @@
-"""The paper's loss, for a training loop that is not ours."""
+"""`preconditioned_loss`: the paper's loss, for the user's own training loop."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from jaxprec.core import Clock
 from jaxprec.core.factors import Factors
 from jaxprec.equations import Assembler, ForwardSubstitution, LinearEquations, Scheme, Step, first_history
 from jaxprec.errors import InputError
-from jaxprec.implicit.equations import Equations, tabulated
+from jaxprec.implicit.equations import StepEquations, tabulated
 from jaxprec.implicit.function import checked_scheme
 from jaxprec.implicit.host import Host
-from jaxprec.implicit.model import Model, Parts
 from jaxprec.implicit.products import linear_residuals, remainders_of
+from jaxprec.implicit.traced_system import SystemArrays, TracedSystem
 from jaxprec.linalg import Preconditioning
 from jaxprec.linalg.arrays import placed
 from jaxprec.mesh.extrude import as_times
@@ -108,7 +108,7 @@ class Loss:
             return self._by_products(blocks, remainders, values)
         assert self._assembly is not None
         with self._assembly.host.raising():
-            return self._by_assembly(blocks, self._assembly.model.parts, changes, values)
+            return self._by_assembly(blocks, self._assembly.traced.arrays, changes, values)
 
     def __repr__(self) -> str:
         return f"preconditioned_loss({self._system})"
@@ -131,7 +131,7 @@ class Loss:
         if args is None:
             return {}
         if self._assembly is not None:
-            return self._assembly.model.checked(args)
+            return self._assembly.traced.checked_args(args)
         if isinstance(args, dict) and not args:
             return {}
         raise InputError("The system is a bare matrix, which has no args to vary. Call loss(values).")
@@ -140,10 +140,10 @@ class Loss:
         return self._mean_square(blocks, linear_residuals(blocks, remainders, jnp.atleast_2d(values)))
 
     def _loss_by_assembly(
-        self, blocks: Blocks, parts: Parts, changes: Values, values: jax.Array
+        self, blocks: Blocks, arrays: SystemArrays, changes: Values, values: jax.Array
     ) -> jax.Array:
         assert self._assembly is not None
-        return self._mean_square(blocks, self._assembly.residuals(parts, changes, values))
+        return self._mean_square(blocks, self._assembly.residuals(arrays, changes, values))
 
     def _mean_square(self, blocks: Blocks, residuals: jax.Array) -> jax.Array:
         errors = blocks.substitute(residuals) if self._is_preconditioned else residuals
@@ -154,17 +154,17 @@ class _Assembly:
     """The residuals of a slab's steps, assembled from the form at any args."""
 
     def __init__(self, system: System, slab: LinearEquations, start_time: float) -> None:
-        self.model = Model(system, NAME)
+        self.traced = TracedSystem(system, NAME)
         self.host = Host(system)
         self._steps = tabulated(slab.steps)
         self._depth = len(slab.history)
         self._start_time = start_time
 
-    def residuals(self, parts: Parts, changes: Values, values: jax.Array) -> jax.Array:
+    def residuals(self, arrays: SystemArrays, changes: Values, values: jax.Array) -> jax.Array:
         """F for each of the n steps, (n, N). The initial values follow the args too."""
-        system = self.model.system
-        discretisation, args, points = self.model.at(parts, changes, self.host)
-        equations = Equations(discretisation, args, self.host, system.is_linear)
+        system = self.traced.system
+        discretisation, args, points = self.traced.at(arrays, changes, self.host)
+        equations = StepEquations(discretisation, args, self.host, system.is_linear)
         if not system.is_time_dependent:
             return equations.residual(Step.steady(), [values])[None]
         start = system.evolution.start(system.dofs, self._start_time, args, points)

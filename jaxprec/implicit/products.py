@@ -73,7 +73,7 @@ def _in_float64(equations: tuple[Blocks, Blocks], values: jax.Array) -> jax.Arra
 def _in_float64_for_batch(
     size: int, batched: list[PyTree], equations: tuple[Blocks, Blocks], values: jax.Array
 ) -> tuple[jax.Array, bool]:
-    """A mapped `lax.cond` broadcasts even constants. Every member then has the same equations."""
+    """The rule for `vmap`. Only a mapped `lax.cond` batches the equations, so all members have the same."""
     equations = jax.tree.map(lambda leaf, is_mapped: leaf[0] if is_mapped else leaf, equations, batched[0])
     return _in_float64(equations, values), batched[1]
 

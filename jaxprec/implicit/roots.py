@@ -14,29 +14,38 @@ from jax.custom_batching import sequential_vmap
 from jaxprec.direct import ITERATIONS
 from jaxprec.equations import Step
 from jaxprec.errors import NEWTON_REMEDY, DivergenceError, InputError
-from jaxprec.implicit.equations import Equations, Levels
+from jaxprec.implicit.equations import Levels, StepEquations
 from jaxprec.implicit.host import Host
 from jaxprec.nonlinear.newton import HALVINGS
 from jaxprec.system import DofMap
-from jaxprec.typing import PyTree
 
 Function = Callable[[jax.Array], jax.Array]
 
-CHORD = 0.1  # the contraction up to which an iteration keeps its factors
-ROUNDED = 3e-3  # the relative error that float32 may leave in a linear solve
+CHORD_CONTRACTION = 0.1  # the ratio of successive corrections, below which the Jacobian is used again
+FLOAT32_TOLERANCE = 3e-3  # the relative error that float32 may leave in a linear solve
 
 
-def root(equations: Equations, step: Step, past: Levels, guess: jax.Array) -> jax.Array:
+def root(equations: StepEquations, step: Step, past: Levels, guess: jax.Array) -> jax.Array:
     """The level (N,) at which the residual vanishes. `guess` is zero if the system is steady and linear."""
     if not equations.is_linear:
         return _newton(equations, step, past, guess)
     if equations.load is None:
         residual, entries = equations.linearised(step, [*past, guess])
     else:
-        residual, entries = equations.load, equations.entries(step, [guess])
-    host, inverse = equations.host, partial(equations.solve, entries)
+        residual = equations.load
+        entries = equations.entries(step, [guess])
+    host = equations.host
+    inverse = partial(equations.solve, entries)
     u = refined(host, lambda u: equations.residual(step, [*past, u]), inverse, guess - inverse(residual))
     return host.require(jnp.isfinite(u).all(), u, partial(_not_finite, bool(past)), step.end)
+
+
+class _Refinement(NamedTuple):
+    """The state of iterative refinement."""
+
+    x: jax.Array
+    error: jax.Array  # the last correction, relative to x
+    previous_error: jax.Array
 
 
 def refined(host: Host, residual: Function, inverse: Function, x: jax.Array) -> jax.Array:
@@ -47,83 +56,105 @@ def refined(host: Host, residual: Function, inverse: Function, x: jax.Array) -> 
     if x.dtype == np.float64:
         return x
 
-    def improve(state: PyTree) -> PyTree:
-        x, error, _ = state
-        change = inverse(residual(x))
-        return x - change, abs(change).max() / (abs(x).max() + np.finfo(x.dtype).tiny), error
+    def is_improving(state: _Refinement) -> jax.Array:
+        return (state.error > 1e-4) & (state.error < 0.7 * state.previous_error)
 
-    x, error, _ = jax.lax.while_loop(
-        lambda state: (state[1] > 1e-4) & (state[1] < 0.7 * state[2]),
-        improve,
-        (x, jnp.float32(1e9), jnp.float32(np.inf)),
-    )
-    return host.require(~(error > ROUNDED), x, _rounded, error)
+    def improve(state: _Refinement) -> _Refinement:
+        correction = inverse(residual(state.x))
+        improved = state.x - correction
+        error = abs(correction).max() / (abs(state.x).max() + np.finfo(x.dtype).tiny)
+        return _Refinement(improved, error, state.error)
+
+    start = _Refinement(x, jnp.float32(1e9), jnp.float32(np.inf))
+    last = jax.lax.while_loop(is_improving, improve, start)
+    return host.require(~(last.error > FLOAT32_TOLERANCE), last.x, _too_ill_conditioned, last.error)
+
+
+class _Newton(NamedTuple):
+    """The state of Newton's method, between two Jacobians."""
+
+    u: jax.Array
+    error: jax.Array  # the relative size of the next correction
+    iterations: jax.Array
+    is_undamped: jax.Array  # whether damping has failed, so that only full steps are taken
 
 
 class _Search(NamedTuple):
-    """The iterations that share one Jacobian."""
+    """The state of the steps that share one Jacobian: a line search, and then any chord steps."""
 
     u: jax.Array
-    change: jax.Array  # J⁻¹F(u)
-    share: jax.Array  # of it to try, or 0 to stop
+    correction: jax.Array  # J⁻¹F(u)
+    damping: jax.Array  # the fraction of the correction to try, or 0 to stop
     has_moved: jax.Array
     is_undamped: jax.Array
 
 
 @sequential_vmap
-def _newton(equations: Equations, step: Step, past: Levels, guess: jax.Array) -> jax.Array:
-    """With `Direct`'s damping, so that both find the same root. It converges to the precision's rounding."""
-    host, eps = equations.host, float(np.finfo(guess.dtype).eps)
+def _newton(equations: StepEquations, step: Step, past: Levels, guess: jax.Array) -> jax.Array:
+    """Newton's method, to the precision's rounding. It damps as `Direct` does, and so finds the same root."""
+    host = equations.host
+    eps = float(np.finfo(guess.dtype).eps)
+    tolerance = 100 * eps
     rows, columns = equations.discretisation.constraints.indices.T
     signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), len(guess))
 
-    def iterate(state: PyTree) -> PyTree:
-        u, _, count, is_undamped = state
+    def iterate(state: _Newton) -> _Newton:
+        u = state.u
         residual, entries = equations.linearised(step, [*past, u])
-        sizes = jax.ops.segment_sum(abs(entries * u[columns]), rows, len(u), indices_are_sorted=True)
-        change, noise = jax.vmap(equations.solve, (None, 0))(
-            entries, jnp.stack([residual, eps * signs * sizes])
-        )
-        floor = 10 * _by_field(host.dofs, abs(noise) + eps * (abs(u) + abs(guess)))
+        # A second right-hand side, of the size of the residual's rounding, shows the noise in a correction.
+        term_sizes = jax.ops.segment_sum(abs(entries * u[columns]), rows, len(u), indices_are_sorted=True)
+        right_sides = jnp.stack([residual, eps * signs * term_sizes])
+        correction, noise = jax.vmap(equations.solve, (None, 0))(entries, right_sides)
+        floor = 10 * _rms_by_field(host.dofs, abs(noise) + eps * (abs(u) + abs(guess)))
 
-        def size(change: jax.Array, u: jax.Array) -> jax.Array:
-            """Beyond rounding, relative to the spread of the field that it changes most."""
-            lengths, spreads = _by_field(host.dofs, change), _by_field(host.dofs, u, centred=True)
+        def relative_size(correction: jax.Array, u: jax.Array) -> jax.Array:
+            """A correction's size beyond the noise, over the spread of the field that it changes most."""
+            lengths = _rms_by_field(host.dofs, correction)
+            spreads = _rms_by_field(host.dofs, u, centred=True)
             return jnp.where(lengths <= floor, 0, (lengths - floor) / (spreads + lengths)).max()
 
-        is_near = size(change, u) <= eps**0.5  # so that rounding could fail the test below
+        # This near the root, rounding could fail the test of a step, so the full step is taken regardless.
+        is_near = relative_size(correction, u) <= eps**0.5
 
         def attempt(search: _Search) -> _Search:
-            u, change, share, has_moved, is_undamped = search
-            trial = u - share * change
-            following = equations.solve(entries, equations.residual(step, [*past, trial]))
-            ratio = _rms(following) / _rms(change)
-            is_taken = (ratio < 1 - share / 4) | ((is_undamped | is_near) & ~has_moved)
-            goes_on = (share == 1) & (ratio < CHORD) & (size(following, trial) > 100 * eps)
-            gives_up = ~is_taken & ~has_moved & (share <= 0.5**HALVINGS)  # only full steps leave this hollow
+            u, correction, damping, has_moved, is_undamped = search
+            trial = u - damping * correction
+            next_correction = equations.solve(entries, equations.residual(step, [*past, trial]))
+            contraction = _rms(next_correction) / _rms(correction)
+            is_taken = (contraction < 1 - damping / 4) | ((is_undamped | is_near) & ~has_moved)
+            is_fast = (damping == 1) & (contraction < CHORD_CONTRACTION)
+            keeps_jacobian = is_fast & (relative_size(next_correction, trial) > tolerance)
+            # If no damping factor passes, ‖F‖ is near a local minimum: take full steps.
+            has_failed = ~is_taken & ~has_moved & (damping <= 0.5**HALVINGS)
             return _Search(
-                jnp.where(is_taken, trial, u),
-                jnp.where(is_taken, following, change),
-                jnp.select([is_taken, has_moved, gives_up], [goes_on, 0, 1], share / 2),
-                has_moved | is_taken,
-                is_undamped | gives_up,
+                u=jnp.where(is_taken, trial, u),
+                correction=jnp.where(is_taken, next_correction, correction),
+                damping=jnp.select([is_taken, has_moved, has_failed], [keeps_jacobian, 0, 1], damping / 2),
+                has_moved=has_moved | is_taken,
+                is_undamped=is_undamped | has_failed,
             )
 
-        first = _Search(u, change, jnp.ones((), u.dtype), jnp.bool_(False), is_undamped)
-        u, change, _, _, is_undamped = jax.lax.while_loop(lambda search: search.share > 0, attempt, first)
-        error = size(change, u) * ~is_near
-        return jnp.where(error <= 100 * eps, u - change, u), error + 0 * change.sum(), count + 1, is_undamped
+        first = _Search(u, correction, jnp.ones((), u.dtype), jnp.bool_(False), state.is_undamped)
+        last = jax.lax.while_loop(lambda search: search.damping > 0, attempt, first)
+        error = relative_size(last.correction, last.u) * ~is_near
+        return _Newton(
+            u=jnp.where(error <= tolerance, last.u - last.correction, last.u),
+            error=error + 0 * last.correction.sum(),  # which is NaN if the correction is
+            iterations=state.iterations + 1,
+            is_undamped=last.is_undamped,
+        )
 
-    u, error, count, _ = jax.lax.while_loop(
-        lambda state: (state[1] > 100 * eps) & (state[2] < ITERATIONS),
-        iterate,
-        (guess, jnp.ones((), guess.dtype), jnp.int32(0), jnp.bool_(False)),
-    )
-    u = host.require(jnp.isfinite(error), u, partial(_met_nan, bool(past)), count, step.end)
-    return host.require(~(error > 100 * eps), u, partial(_diverged, bool(past)), count, step.end)
+    def is_unfinished(state: _Newton) -> jax.Array:
+        return (state.error > tolerance) & (state.iterations < ITERATIONS)
+
+    start = _Newton(guess, jnp.ones((), guess.dtype), jnp.int32(0), jnp.bool_(False))
+    u, error, iterations, _ = jax.lax.while_loop(is_unfinished, iterate, start)
+    is_march = bool(past)
+    u = host.require(jnp.isfinite(error), u, partial(_met_nan, is_march), iterations, step.end)
+    return host.require(~(error > tolerance), u, partial(_diverged, is_march), iterations, step.end)
 
 
-def _by_field(dofs: DofMap, x: jax.Array, centred: bool = False) -> jax.Array:
+def _rms_by_field(dofs: DofMap, x: jax.Array, centred: bool = False) -> jax.Array:
     """Each field's root mean square, or if `centred` that about each component's mean."""
     parts = jnp.split(x, np.cumsum(np.bincount(dofs.field_of_unknown))[:-1])
     parts = [part.reshape(-1, size) for part, size in zip(parts, dofs.fields.values(), strict=True)]
@@ -131,7 +162,7 @@ def _by_field(dofs: DofMap, x: jax.Array, centred: bool = False) -> jax.Array:
 
 
 def _rms(x: jax.Array) -> jax.Array:
-    """Scaled first, since the squares of a small or large solution leave float32's range."""
+    """The root mean square. x is scaled first, since small or large squares leave float32's range."""
     largest = abs(x).max() + np.finfo(x.dtype).tiny
     return largest * jnp.sqrt(jnp.mean((x / largest) ** 2))
 
@@ -159,7 +190,7 @@ def _not_finite(is_march: bool, end: str) -> InputError:
     )
 
 
-def _rounded(error: str) -> DivergenceError:
+def _too_ill_conditioned(error: str) -> DivergenceError:
     return DivergenceError(
         f"At these args the equations are too ill-conditioned for float32, which leaves an error of "
         f'{error}. Use float64: jax.config.update("jax_enable_x64", True).'

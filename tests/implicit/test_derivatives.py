@@ -9,7 +9,8 @@ from jaxprec import fem, native
 from jaxprec.linalg import cheapest, solver
 from jaxprec.linalg.multigrid import Builder
 
-LINE, SQUARE = jp.Mesh.box(0, 1, 4), jp.Mesh.box([0, 0], [1, 1], 2)
+LINE = jp.Mesh.box(0, 1, 4)
+SQUARE = jp.Mesh.box([0, 0], [1, 1], 2)
 TIMES = np.array([0, 0.1, 0.25, 0.3, 0.5, 0.6])
 
 
@@ -68,7 +69,8 @@ def test_the_values_are_directs_and_their_derivatives_match_differences(stated):
 
 
 def test_vmap_equals_a_loop_and_a_second_call_compiles_nothing(caplog):
-    solve, batch = jp.differentiable(nonlinear()), jnp.array([0.0, 1, 30])
+    solve = jp.differentiable(nonlinear())
+    batch = jnp.array([0.0, 1, 30])
     looped = [solve({"c": c}).values for c in batch]
     np.testing.assert_allclose(jax.vmap(lambda c: solve({"c": c}).values)(batch), looped, rtol=1e-12)
     with jax.log_compiles():
@@ -148,7 +150,8 @@ def test_multigrid_gives_the_same_gradient(monkeypatch):
         lambda u, v, at: at.args["k"] * u.grad @ v.grad + (u.grad[0] - 1) * v.val,
         args={"k": 1.0},
     )
-    solve, A = jp.differentiable(system), np.asarray(system.matrix.todense())
+    solve = jp.differentiable(system)
+    A = np.asarray(system.matrix.todense())
     expected = -np.linalg.solve(A, (system.at(k=2.0).matrix.todense() - A) @ np.linalg.solve(A, system.rhs))
     monkeypatch.setattr(cheapest, "factors_are_costly", lambda *_, **__: True)
     monkeypatch.setattr(solver, "lu", None)
@@ -161,14 +164,21 @@ def test_a_cycle_serves_other_coefficients_until_a_layer_all_but_vanishes(monkey
     u = fem.Field("u", dirichlet={"left": 0.0})
     system = fem.system(mesh, u, fem.heat("k", source=1.0), args={"k": jp.PerCell(np.ones(len(x)))})
     media = [np.ones(len(x)), 1 + x, np.where(abs(x - 0.55) < 0.05, 1e-6, 1)]
-    expected, made, make = [jp.solve(system.at(k=k), jp.Direct()).values for k in media], [], Builder.whole
+    expected = [jp.solve(system.at(k=k), jp.Direct()).values for k in media]
+    builds = []
+    build = Builder.whole
+
+    def counted_build(*arguments):
+        builds.append(arguments)
+        return build(*arguments)
+
     monkeypatch.setattr(cheapest, "factors_are_costly", lambda *_, **__: True)
-    monkeypatch.setattr(Builder, "whole", lambda *own: made.append(own) or make(*own))
+    monkeypatch.setattr(Builder, "whole", counted_build)
     with jax.enable_x64(True):
         solve = jp.differentiable(system)
         for k, values, count in zip(media, expected, (1, 1, 2), strict=True):
             np.testing.assert_allclose(solve({"k": k}).values, values, atol=1e-6 * values.max())
-            assert len(made) == count
+            assert len(builds) == count
 
 
 @pytest.mark.parametrize(
