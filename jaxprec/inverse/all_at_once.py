@@ -14,41 +14,52 @@ from jaxprec.inverse.forward import ForwardModel
 
 PENALTIES = np.geomspace(0.1, 100, 24)  # one for each Gauss-Newton step, on rows whose largest entry is 1
 SMOOTHING = 0.1  # the weight of the differences between coupled values, which rules out zigzags
-STEP = 1e-6  # in a weight, for a derivative by differences
+PERTURBATION = 1e-6  # of a weight, for a derivative by differences
 
 
 def fitted(forward: ForwardModel, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The unknowns' weights, and the solution's values (levels, N), from a guess of the first."""
+    """The unknowns' weights and the solution's values (levels, N), from a guess of the `weights`."""
     equations = forward.at(weights).equations
     values = forward.guess(equations)
-    sampling = sp.vstack([matrix for matrix, _ in forward.groups], "csr")
-    given = equations.history[-1:].ravel()
-    observed = np.concatenate([own for _, own in forward.groups]) - sampling[:, : len(given)] @ given
-    sampling = sampling[:, len(given) :]
-    for count, penalty in enumerate(PENALTIES):
+    # A march's initial level is given, so its part in the observations goes to the right-hand side.
+    initial = equations.history[-1:].ravel()
+    sampling = sp.vstack([component.sampling for component in forward.measured], "csr")
+    observed = np.concatenate([component.values for component in forward.measured])
+    observed = observed - sampling[:, : len(initial)] @ initial
+    sampling = sampling[:, len(initial) :]
+    for iteration, penalty in enumerate(PENALTIES):
         equations = forward.at(weights).equations
         residuals = equations.residuals(values).ravel()
-        tangent = _whole(equations.linearise(values))
+        tangent = _space_time_jacobian(equations.linearise(values))
         scales = penalty / abs(tangent).max(axis=1).toarray()
-        shifted = (forward.at(weights + step).equations for step in STEP * np.eye(len(weights)))
-        slopes = np.stack([own.residuals(values).ravel() - residuals for own in shifted], axis=1) / STEP
-        smoothing = (
-            SMOOTHING * 0.5**count * _differences(tangent, np.tile(equations.dofs.components, len(values)))
-        )
-        rows = sp.block_array(
+        slopes = _slopes_in_weights(forward, weights, values, residuals)
+        components = np.tile(equations.dofs.components, len(values))
+        smoothing = SMOOTHING * 0.5**iteration * _differences(tangent, components)
+        jacobian = sp.block_array(
             [[sampling, None], [smoothing, None], [tangent * scales[:, None], slopes * scales[:, None]]],
             format="csr",
         )
-        misses = np.r_[sampling @ values.ravel() - observed, smoothing @ values.ravel(), scales * residuals]
-        normal = rows.T @ rows
+        misfits = np.r_[sampling @ values.ravel() - observed, smoothing @ values.ravel(), scales * residuals]
+        normal = jacobian.T @ jacobian
         damping = sp.diags_array(1e-12 * normal.diagonal() + 1e-30)
-        step = linalg.lu((normal + damping).tocsr()).solve(rows.T @ misses)
+        step = linalg.lu((normal + damping).tocsr()).solve(jacobian.T @ misfits)
         values = values - step[: values.size].reshape(values.shape)
         weights = weights - forward.limited(step[values.size :])
     return weights, values
 
 
-def _whole(tangent: LinearEquations) -> sp.csr_array:
+def _slopes_in_weights(
+    forward: ForwardModel, weights: np.ndarray, values: np.ndarray, residuals: np.ndarray
+) -> np.ndarray:
+    """The derivative of the equations' `residuals` in each weight, as a column, by forward differences."""
+    changes = []
+    for perturbation in PERTURBATION * np.eye(len(weights)):
+        equations = forward.at(weights + perturbation).equations
+        changes.append(equations.residuals(values).ravel() - residuals)
+    return np.stack(changes, axis=1) / PERTURBATION
+
+
+def _space_time_jacobian(tangent: LinearEquations) -> sp.csr_array:
     """The Jacobian of all the steps as one matrix."""
     count = len(tangent.jacobians)
     blocks = np.full((count, count), None)
@@ -59,7 +70,7 @@ def _whole(tangent: LinearEquations) -> sp.csr_array:
 
 
 def _differences(matrix: sp.csr_array, components: np.ndarray) -> sp.csr_array:
-    """From values to the differences of those of one component that the `matrix` couples."""
+    """The operator that takes the difference of each two values of one component that `matrix` couples."""
     rows, columns = matrix.nonzero()
     is_pair = (rows > columns) & (components[rows] == components[columns])
     identity = sp.eye_array(matrix.shape[0], format="csr")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -19,9 +20,10 @@ from jaxprec.errors import DivergenceError, InputError
 from jaxprec.functions import Raised, stacked
 from jaxprec.implicit.function import Solve, differentiable
 from jaxprec.inverse.observations import Observations
-from jaxprec.inverse.parameters import Parameters, ends, largest_change, parameters_of, values_at
+from jaxprec.inverse.parameters import Parameters, largest_change, parameters_of, split_by_unknown, values_at
 from jaxprec.inverse.prior import Rows
 from jaxprec.methods import March
+from jaxprec.typing import Numbers
 
 
 @dataclass(frozen=True)
@@ -31,29 +33,45 @@ class Trial:
     weights: np.ndarray
     problem: Problem
     iterate: Iterate
-    inverse: ForwardSubstitution  # of the tangent at the iterate
-    residuals: list[np.ndarray]  # of the observations, by u − P⁻¹F(u)
+    residuals: list[np.ndarray]  # for each measured component, its observations less those of u − P⁻¹F(u)
+
+
+class Measured(NamedTuple):
+    """The observations of one component of the solution."""
+
+    sampling: sp.csr_array  # from the nodal values of all time levels to the values at the sensors
+    values: np.ndarray
 
 
 @dataclass(frozen=True)
 class ForwardModel:
-    """What stays the same from one trial to the next."""
+    """Solves the PDE for given weights of the unknowns, and compares the solution with the observations."""
 
     problem: Problem
     march: March | None
     parameters: Parameters
     observations: Observations
-    groups: list[tuple[sp.csr_array, np.ndarray]]  # for each measured component, its sampling and its values
+    measured: list[Measured]  # for each component that has observations
 
     @classmethod
     def of(cls, problem: Problem, march: March | None, observations: Observations) -> ForwardModel:
-        parameters = parameters_of(problem.system, problem.context.dtype, is_whole=False)
+        parameters = parameters_of(problem.system, problem.context.dtype, all_layers=False)
         samplings = observations.sampling(problem.system, march.times if march else None)
-        pairs = zip(samplings, observations.values.T, strict=True)
-        groups = [(matrix, values[np.isfinite(values)]) for matrix, values in pairs if matrix.shape[0]]
+        measured = [
+            Measured(sampling, values[np.isfinite(values)])
+            for sampling, values in zip(samplings, observations.values.T, strict=True)
+            if sampling.shape[0]
+        ]
         if march:
             problem = replace(problem, causality=march.causality or 0.0, coupled=march.coupled is not False)
-        return cls(problem, march, parameters, observations, groups)
+        return cls(problem, march, parameters, observations, measured)
+
+    def at(self, weights: np.ndarray) -> Problem:
+        """The forward problem for these weights."""
+        with self.problem.clock.phase("assembly"):
+            system = self.problem.system.at(**jax.device_get(values_at(self.parameters, weights)))
+            equations = self.march.whole(system) if self.march else Assembler(system).steady()
+        return self.problem.on(equations, earlier=(None,) * len(equations.history))
 
     def solve(
         self,
@@ -64,55 +82,53 @@ class ForwardModel:
         guess: np.ndarray | None = None,
     ) -> Generator[Iterate, None, Trial]:
         """The trial for these weights, starting from the `last` one, or else from a `guess` of the values."""
-        problem, march = self.at(weights), self.march
-        equations, system = problem.equations, problem.system
+        problem = self.at(weights)
+        equations = problem.equations
         guess = self.guess(equations) if guess is None else guess
-        if march and march.window:
+        if self.march and self.march.window:
             start = Iterate(guess, steps=last.iterate.steps if last else 0)
-            iterate = yield from interim(replace(march, inner=method).run(problem, start, state))
+            iterate = yield from interim(replace(self.march, inner=method).run(problem, start, state))
             assert iterate.field is not None
-            iterate = replace(
-                iterate, values=stacked(iterate.field).at_dofs(*system.dofs.nodes, system.components)[1:]
-            )
+            levels = stacked(iterate.field).at_dofs(*problem.system.dofs.nodes, problem.system.components)
+            iterate = replace(iterate, values=levels[1:])
         else:
             if last and equations.is_steady and equations.is_linear:
-                rows = [own.equations.linear_part.jacobians[0] for own in (last.problem, problem)]
-                problem.factors.hand_on(*rows)
-            iterate = yield from interim(
-                method.run(problem, last.iterate.unmeasured() if last else Iterate(guess), state)
-            )
+                old = last.problem.equations.linear_part.jacobians[0]
+                problem.factors.hand_on(old, equations.linear_part.jacobians[0])
+            start = last.iterate.unmeasured() if last else Iterate(guess)
+            iterate = yield from interim(method.run(problem, start, state))
         if iterate.stopped == "diverged":
             raise DivergenceError("Training diverged for the unknowns' present values. Give better guesses.")
         return self._trial(weights, problem, iterate, method)
 
     def guess(self, equations: Equations) -> np.ndarray:
         """The values (levels, N) that a first solve starts from."""
-        return (
-            np.tile(equations.history[-1], (len(equations.steps), 1))
-            if self.march
-            else equations.system.guess()
-        )
+        if self.march:
+            return np.tile(equations.history[-1], (len(equations.steps), 1))
+        return equations.system.guess()
 
     def limited(self, step: np.ndarray) -> np.ndarray:
         """A step in the weights, shortened until no positive unknown changes by more than a factor of e."""
         return step / max(1, float(largest_change(self.parameters, step, self.problem.system.points)))
 
     def misfit(self, trial: Trial) -> float:
-        """The worst measured component's, relative to the spread of its observations."""
-        pairs = zip(self.groups, trial.residuals, strict=True)
-        return max(float(ratio(np.sqrt(np.mean(own**2)), observed.std())) for (_, observed), own in pairs)
+        """The largest root mean square residual of any component, over the spread of its observations."""
+        pairs = zip(self.measured, trial.residuals, strict=True)
+        return max(float(ratio(np.sqrt(np.mean(r**2)), component.values.std())) for component, r in pairs)
 
     def restored(self, weights: np.ndarray, iterate: Iterate, method: Method) -> Trial:
+        """The trial whose weights and iterate a checkpoint holds."""
         return self._trial(weights, self.at(weights), iterate, method)
 
     def assessed(self, trial: Trial, method: Method) -> Trial:
+        """The trial with the method's error estimates in its iterate."""
         if self.march and self.march.window:  # which has assessed itself
             return trial
         with self.problem.clock.phase(None):
             return replace(trial, iterate=method.assess(trial.problem, trial.iterate, {})[0])
 
     def answer(self, trial: Trial, method: Method, state: State) -> Steps:
-        """A trial as the user sees it."""
+        """A trial's iterate as the user sees it: with the recovered args, and a march's initial level."""
         iterate = trial.iterate
         if self.march and not self.march.window:
             iterate = yield from self.march.completed(trial.problem, method, iterate, state)
@@ -120,21 +136,19 @@ class ForwardModel:
         return iterate.unmeasured(args=args, times=self.march.times if self.march else None, system=None)
 
     def linearised(self, trial: Trial) -> list[Rows]:
-        """For each group, the equations that make the unknowns' weights explain its observations."""
-        weights, start = (
-            trial.weights,
-            None if self.march or self.problem.system.is_linear else trial.iterate.values[0],
-        )
+        """For each measured component, the linear equations in the weights that fit its observations."""
+        weights = trial.weights
+        start = None if self.march or self.problem.system.is_linear else trial.iterate.values[0]
         with self._solve.raising():
-            responses = np.asarray(self._responses(weights, start))
-        if not np.isfinite(responses).all():
+            sensitivities = np.asarray(self._sensitivities(weights, start))
+        if not np.isfinite(sensitivities).all():
             raise InputError(
                 "The equations' derivative in an unknown is NaN or infinite. Give another guess."
             )
-        matrices = [C @ responses.reshape(-1, len(weights)) for C, _ in self.groups]
-        columns = np.split(np.concatenate(matrices), ends(self.parameters), axis=1)
-        for name, own in zip(self.parameters, columns, strict=False):
-            if not own.any():
+        sensitivities = sensitivities.reshape(-1, len(weights))
+        matrices = [component.sampling @ sensitivities for component in self.measured]
+        for name, columns in split_by_unknown(self.parameters, np.concatenate(matrices).T).items():
+            if not columns.any():
                 raise InputError(
                     f"The observations do not depend on {name!r} at its guess. Do the forms read it?"
                 )
@@ -144,58 +158,52 @@ class ForwardModel:
         ]
 
     def against_pde(self, trial: Trial) -> Trial:
-        """With the residuals of the PDE's own solution, as nearly as higher degrees find that."""
+        """The trial with the residuals of the PDE's true solution, as nearly as higher degrees find that."""
         method = Refine(
             march=self.march and March(self.march.times), aim=1e-5, ceiling=3e6, guess=trial.iterate.values
         )
         problem = restated(self.problem, trial.problem.system)
         answer = finish(method.run(problem, Iterate(np.zeros(0)), State()))
         assert isinstance(answer.field, Raised)
-        points, observed = self.observations.points, self.observations.values
-        values = answer.field.on_host(points[:, : problem.system.dofs.dim])
-        if answer.pieces:
-            levels, shares = answer.pieces.shares(points[:, -1])
-            values = np.asarray(shares)[0, :, None] @ np.take_along_axis(
-                values, np.asarray(levels)[..., None], axis=1
-            )
-        misses = (observed - values[:, 0]).T
-        return replace(trial, residuals=[own[np.isfinite(own)] for own in misses if np.isfinite(own).any()])
+        points = self.observations.points
+        values = answer.field.on_host(points[:, : problem.system.dofs.dim])  # (n, levels, components)
+        if answer.pieces:  # interpolate in time
+            levels, coefficients = answer.pieces.shares(points[:, -1])
+            nearby = np.take_along_axis(values, np.asarray(levels)[..., None], axis=1)
+            values = np.asarray(coefficients)[0, :, None] @ nearby
+        by_component = (self.observations.values - values[:, 0]).T
+        return replace(trial, residuals=[r[np.isfinite(r)] for r in by_component if np.isfinite(r).any()])
 
     @cached_property
     def _solve(self) -> Solve:
-        system, march = self.problem.system, self.march
-        return (
-            differentiable(system, march.times, scheme=march.multistep(system))
-            if march
-            else differentiable(system)
-        )
+        system = self.problem.system
+        if self.march:
+            return differentiable(system, self.march.times, scheme=self.march.multistep(system))
+        return differentiable(system)
 
     @cached_property
-    def _responses(self) -> Callable[..., jax.Array]:
-        """From the weights, and where Newton's method starts, to each level's derivatives in them."""
-        return jax.jit(
-            jax.jacfwd(lambda w, start: self._solve(values_at(self.parameters, w), start=start).values)
-        )
+    def _sensitivities(self) -> Callable[..., jax.Array]:
+        """The derivatives of all levels in the weights, as a function of those and of Newton's start."""
 
-    def at(self, weights: np.ndarray) -> Problem:
-        """The forward problem for these weights."""
-        with self.problem.clock.phase("assembly"):
-            system = self.problem.system.at(**jax.device_get(values_at(self.parameters, weights)))
-            equations = self.march.whole(system) if self.march else Assembler(system).steady()
-        return self.problem.on(equations, earlier=(None,) * len(equations.history))
+        def levels(weights: jax.Array, start: jax.Array | None) -> Numbers:
+            return self._solve(values_at(self.parameters, weights), start=start).values
+
+        return jax.jit(jax.jacfwd(levels))
 
     def _trial(self, weights: np.ndarray, problem: Problem, iterate: Iterate, method: Method) -> Trial:
-        equations, values = problem.equations, iterate.values
+        equations = problem.equations
+        values = iterate.values
         inverse = ForwardSubstitution(equations.linearise(values), method.solver(problem))
         inverse = replace(inverse, solve=partial(_refined, inverse))
         corrected = np.r_[equations.history[-1:], values - inverse(equations.residuals(values))].ravel()
-        return Trial(
-            weights, problem, iterate, inverse, [observed - C @ corrected for C, observed in self.groups]
-        )
+        residuals = [component.values - component.sampling @ corrected for component in self.measured]
+        return Trial(weights, problem, iterate, residuals)
 
 
 def _refined(inverse: ForwardSubstitution, row: Jacobians, b: np.ndarray) -> np.ndarray:
-    """One step of iterative refinement, which squares P's error. A weak P needs a Krylov iteration."""
+    """Solve with one step of iterative refinement, which squares P's error, or if P is weak by Krylov."""
     x = inverse.solve(row, b)
-    step = inverse.solve(row, b - row.matrix @ x)
-    return x + step if np.linalg.norm(step) <= 0.1 * np.linalg.norm(x) else inverse.iterated().solve(row, b)
+    correction = inverse.solve(row, b - row.matrix @ x)
+    if np.linalg.norm(correction) <= 0.1 * np.linalg.norm(x):
+        return x + correction
+    return inverse.iterated().solve(row, b)

@@ -13,8 +13,9 @@ from jax.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.functions import bracket
-from jaxprec.inverse.logger import Layout, Sensors, Stamps
+from jaxprec.inverse.sensors import SensorLayout, Sensors
 from jaxprec.inverse.table import read_columns
+from jaxprec.inverse.timestamps import Timestamps
 from jaxprec.system import DofMap, System
 from jaxprec.typing import Numbers
 
@@ -48,7 +49,8 @@ class Observations:
             raise InputError(
                 f"Observations need one row of values for each point, not {values.shape} for {points.shape}."
             )
-        if len(bad := np.flatnonzero(~np.isfinite(points).all(axis=1) | np.isinf(values).any(axis=1))):
+        bad = np.flatnonzero(~np.isfinite(points).all(axis=1) | np.isinf(values).any(axis=1))
+        if len(bad):
             raise InputError(
                 f"Observation {bad[0]} is {values[bad[0]]} at {points[bad[0]]}, which is not finite."
             )
@@ -77,7 +79,7 @@ class Observations:
         decimal: str | None = None,
         encoding: str = "utf-8-sig",
     ) -> Observations:
-        """From a CSV file. A value that is empty, a dash, NA, N/A, NaN, null or None is missing.
+        """Read a CSV file. A value that is empty, a dash, NA, N/A, NaN, null or None is missing.
 
         The header is the first row that holds all the headings, in any letter case. Titles, units, comments
         and a last row of totals are skipped. Give `points` and `values` for a table with a row for each
@@ -92,8 +94,8 @@ class Observations:
                 list with such a mapping, or None, for each.
             time: the heading of the sensors' times. Without it each row repeats a steady measurement.
             origin: if the times are dates or clock times, the one at which t = 0. They become seconds.
-            time_format: theirs, as for `datetime.strptime`, unless it is ISO 8601 or h:mm:ss.
-            timezone: that of a local clock, such as "Europe/Berlin", whose changes are then undone.
+            time_format: of such times, as for `datetime.strptime`. ISO 8601 and h:mm:ss need none.
+            timezone: of a local clock, such as "Europe/Berlin". The clock's changes are then undone.
             delimiter: by default whichever of comma, semicolon, tab, bar and space separates the headings.
             decimal: by default a point, or a comma where the numbers leave no doubt.
             encoding: the file's, such as "utf-16" or "cp1252".
@@ -107,8 +109,9 @@ class Observations:
         """
         layout = None
         if sensors is not None and points is None and values is None and isinstance(time, str | None):
-            layout = Layout.of(sensors, time)
-            points, values = [] if time is None else [time], layout.headings
+            layout = SensorLayout.of(sensors, time)
+            points = [] if time is None else [time]
+            values = layout.headings
         elif points is None or values is None or sensors is not None or time is not None:
             raise InputError(
                 "Give the headings of either points and values, or of a logger's time= and sensors=."
@@ -117,10 +120,12 @@ class Observations:
             raise InputError(
                 "Dates and clock times need a column of times, and origin=, the one at which t = 0."
             )
-        stamps = None if origin is None else Stamps(origin, time_format, timezone)
-        table = read_columns(Path(path), points, values, delimiter, decimal, encoding, stamps)
-        parts = table[:, : len(points)], table[:, len(points) :]
-        return cls(*(layout.lengthened(*parts) if layout else parts), noise)
+        timestamps = None if origin is None else Timestamps(origin, time_format, timezone)
+        table = read_columns(Path(path), points, values, delimiter, decimal, encoding, timestamps)
+        coordinates, readings = np.split(table, [len(points)], axis=1)
+        if layout:
+            coordinates, readings = layout.points_and_values(coordinates, readings)
+        return cls(coordinates, readings, noise)
 
     @property
     def missing(self) -> int:
@@ -130,11 +135,12 @@ class Observations:
 
     @property
     def counts(self) -> dict[str, int]:
-        """The Report's entries on them."""
+        """The numbers of given and of missing values, as entries of a `Report`."""
         return {"observations": int(np.isfinite(self.values).sum()), "missing": self.missing}
 
     @classmethod
     def require(cls, given: object) -> None:
+        """Refuse anything but `Observations`."""
         if not isinstance(given, cls):
             raise InputError(f"Expected jp.Observations(points, values), not {type(given).__name__}.")
 
@@ -142,33 +148,43 @@ class Observations:
         return f"Observations(at {len(self.points)} points, {self.missing} values missing)"
 
     def check(self, dofs: DofMap, times: np.ndarray | None) -> None:
-        wanted = dofs.dim + (times is not None), dofs.outputs
-        if (found := (self.points.shape[1], self.values.shape[1])) != wanted:
+        """Refuse observations whose numbers of coordinates and components are not the problem's."""
+        coordinates = self.points.shape[1]
+        components = self.values.shape[1]
+        dim = dofs.dim + (times is not None)
+        if (coordinates, components) != (dim, dofs.outputs):
             raise InputError(
-                f"The observations have {found[0]} coordinates and {found[1]} values each, and the problem "
-                f"{wanted[0]} and {wanted[1]}. Time is the last coordinate, and NaN a value not measured."
+                f"The observations have {coordinates} coordinates and {components} values each, and the "
+                f"problem {dim} and {dofs.outputs}. Time is the last coordinate, and NaN a value not "
+                "measured."
             )
 
     def sampling(self, system: System, times: np.ndarray | None) -> list[sp.csr_array]:
-        """For each component, the map from the unknowns of all time levels to its given values."""
+        """For each component, the matrix from the nodal values of all time levels to its given values."""
         self.check(system.dofs, times)
         assert system.interpolant is not None
-        count, space = len(self.points), self.points[:, : system.dofs.dim]
-        levels: list[tuple[Numbers, Numbers]] = [(np.zeros(count, int), np.ones(count))]
-        if times is not None:
-            t, slack = self.points[:, -1], 1e-6 * np.ptp(times)
-            if len(outside := t[(t < times[0] - slack) | (t > times[-1] + slack)]):
-                raise InputError(
-                    f"The time t = {outside[0]:g} is outside the march, {times[0]:g} to {times[-1]:g}."
-                )
-            step, share = bracket(times, t)
-            levels = [(step, 1 - share), (step + 1, share)]
-        matrices, size = [], system.size * (1 if times is None else len(times))
-        for (own, shares), values in zip(system.interpolant.stencils(space), self.values.T, strict=True):
-            columns = np.hstack([own + system.size * level[:, None] for level, _ in levels])
-            entries = np.hstack([shares * share[:, None] for _, share in levels])
-            rows = np.arange(0, columns.size + 1, columns.shape[1])
-            matrices.append(
-                sp.csr_array((entries.ravel(), columns.ravel(), rows), (count, size))[np.isfinite(values)]
-            )
+        in_time = self._time_stencil(times)
+        in_space = system.interpolant.stencils(self.points[:, : system.dofs.dim])
+        shape = len(self.points), system.size * (1 if times is None else len(times))
+        matrices = []
+        for (unknowns, weights), values in zip(in_space, self.values.T, strict=True):
+            columns = np.hstack([unknowns + system.size * level[:, None] for level, _ in in_time])
+            entries = np.hstack([weights * time_weight[:, None] for _, time_weight in in_time])
+            row_starts = np.arange(0, columns.size + 1, columns.shape[1])
+            matrix = sp.csr_array((entries.ravel(), columns.ravel(), row_starts), shape)
+            matrices.append(matrix[np.isfinite(values)])
         return matrices
+
+    def _time_stencil(self, times: np.ndarray | None) -> list[tuple[Numbers, Numbers]]:
+        """The terms of linear interpolation in time. Each has a level and a weight for every point."""
+        if times is None:
+            return [(np.zeros(len(self.points), int), np.ones(len(self.points)))]
+        t = self.points[:, -1]
+        slack = 1e-6 * np.ptp(times)
+        outside = t[(t < times[0] - slack) | (t > times[-1] + slack)]
+        if len(outside):
+            raise InputError(
+                f"The time t = {outside[0]:g} is outside the march, {times[0]:g} to {times[-1]:g}."
+            )
+        step, fraction = bracket(times, t)
+        return [(step, 1 - fraction), (step + 1, fraction)]

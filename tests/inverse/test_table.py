@@ -5,7 +5,8 @@ import pytest
 
 import jaxprec as jp
 
-HEAD, BODY = "name,x,T\n", "a,0.25,1.5\nb,0.5,\nc,0.75,NA\nd,1,-2e-1\ne,2,4\n"
+HEAD = "name,x,T\n"
+BODY = "a,0.25,1.5\nb,0.5,\nc,0.75,NA\nd,1,-2e-1\ne,2,4\n"
 TABLE = HEAD + BODY
 EXPECTED = [[0.25, 1.5], [0.5, np.nan], [0.75, np.nan], [1, -0.2], [2, 4]]
 GERMAN = TABLE.replace(",", ";").replace(".", ",")
@@ -36,9 +37,8 @@ SAVED = {
 @pytest.fixture
 def read(tmp_path):
     def table(content, points=("x",), values=("T",), **options):
-        (path := tmp_path / "sensors.csv").write_bytes(
-            content.encode() if isinstance(content, str) else content
-        )
+        path = tmp_path / "sensors.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
         data = jp.Observations.read(path, points, values, **options)
         assert data.missing == np.isnan(data.values[:, -1]).sum()
         return np.c_[data.points, data.values]
@@ -109,17 +109,19 @@ LOG = "Logger 7\nwhen;A;spare;B\n;K;K;K\n{};1,5;9;\n{};;9;2,5\n"
     ],
 )
 def test_a_loggers_table(times, options, tmp_path):
-    (path := tmp_path / "log.csv").write_text(LOG.format(*times))
-    found = jp.Observations.read(path, time="when", sensors={"B": (3, 4), "A": (1, 2)}, **options)
-    np.testing.assert_array_equal(found.points, [[3, 4, 10], [1, 2, 10], [3, 4, 70], [1, 2, 70]])
-    np.testing.assert_array_equal(found.values[:, 0], [np.nan, 1.5, 2.5, np.nan])
+    path = tmp_path / "log.csv"
+    path.write_text(LOG.format(*times))
+    data = jp.Observations.read(path, time="when", sensors={"B": (3, 4), "A": (1, 2)}, **options)
+    np.testing.assert_array_equal(data.points, [[3, 4, 10], [1, 2, 10], [3, 4, 70], [1, 2, 70]])
+    np.testing.assert_array_equal(data.values[:, 0], [np.nan, 1.5, 2.5, np.nan])
 
 
 def test_a_loggers_components_and_doubtful_times(tmp_path):
-    (path := tmp_path / "log.csv").write_text(LOG.format("23:59:40", "00:00:40"))
-    found = jp.Observations.read(path, sensors=[{"A": 0.5}, None, {"spare": 0.5}])
+    path = tmp_path / "log.csv"
+    path.write_text(LOG.format("23:59:40", "00:00:40"))
+    data = jp.Observations.read(path, sensors=[{"A": 0.5}, None, {"spare": 0.5}])
     np.testing.assert_array_equal(
-        np.c_[found.points, found.values], [[0.5, 1.5, np.nan, 9], [0.5, np.nan, np.nan, 9]]
+        np.c_[data.points, data.values], [[0.5, 1.5, np.nan, 9], [0.5, np.nan, np.nan, 9]]
     )
     for options, message in [({}, "origin='23:59:40'"), ({"origin": "23:00:00"}, "midnight on line 5")]:
         with pytest.raises(jp.InputError, match=message):
@@ -136,14 +138,16 @@ def test_a_loggers_components_and_doubtful_times(tmp_path):
     ],
 )
 def test_grouped_thousands_that_mean_one_thing(tmp_path, rows):
-    (path := tmp_path / "log.csv").write_text(rows, encoding="utf-8")
+    path = tmp_path / "log.csv"
+    path.write_text(rows, encoding="utf-8")
     assert jp.Observations.read(path, time="t", sensors={"T": 0.5}).values.ravel().tolist() == [20.5, 1200.25]
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_clock_that_goes_back_an_hour_needs_its_zone(tmp_path, order):
     clock = ["01:30", "02:00", "02:30", "02:00", "02:30", "03:00"][::order]
-    (path := tmp_path / "log.csv").write_text("t,T\n" + "".join(f"2026-10-25 {own},1\n" for own in clock))
+    path = tmp_path / "log.csv"
+    path.write_text("t,T\n" + "".join(f"2026-10-25 {time},1\n" for time in clock))
     options = {"time": "t", "sensors": {"T": 0.5}, "origin": "2026-10-25 01:30"}
     with pytest.raises(jp.InputError, match="goes back on line 5"):
         jp.Observations.read(path, **options)
