@@ -16,6 +16,7 @@ from jaxprec.studies import ablation, conditioning
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
     options = _parser().parse_args(arguments)
     try:
         return options.command(options)
@@ -43,7 +44,8 @@ def _run(options: argparse.Namespace) -> int:
         raise InputError("--seeds must be 1 or more, and --shorten above 0 and at most 1.")
     catalogue = Catalogue.of(_data(options), options.files)
     label = catalogue.label(options.recipe)
-    done, failed = [], []
+    done = []
+    failed = []
     for case in catalogue.chosen(options.cases):
         kind = InverseJob if case.inverse else Job
         job = kind(case, label, options.shorten, options.data, options.out, catalogue.recipes)
@@ -63,9 +65,9 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _report(options: argparse.Namespace) -> int:
-    found = results.read_all(options.out)
-    print(report.text(found))
-    print("Wrote", ", ".join(map(str, report.write(found, options.out))))
+    runs = results.read_all(options.out)
+    print(report.text(runs))
+    print("Wrote", ", ".join(map(str, report.write(runs, options.out))))
     return 0
 
 
@@ -80,6 +82,7 @@ def _ablation(options: argparse.Namespace) -> int:
 
 
 def _data(options: argparse.Namespace) -> Path | None:
+    """The folder that --data names, checked."""
     if options.data and not options.data.is_dir():
         raise InputError(f"--data needs the folder of PINNacle's files, and {options.data} is none.")
     return options.data

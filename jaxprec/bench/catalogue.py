@@ -11,9 +11,9 @@ from typing import Any
 from jaxprec import problems
 from jaxprec.errors import InputError
 from jaxprec.problems import Case
-from jaxprec.problems.recipes import Maker
+from jaxprec.problems.recipes import RecipeMaker
 
-NAME = re.compile(r"[a-z0-9][a-z0-9_.+-]*")  # which is safe as a folder's, whatever the file system
+NAME = re.compile(r"[a-z0-9][a-z0-9_.+-]*")  # a name that is safe for a folder on any file system
 
 
 @dataclass(frozen=True)
@@ -21,15 +21,16 @@ class Catalogue:
     """The known cases and recipes, each by its name."""
 
     cases: dict[str, Case]
-    recipes: dict[str, Maker]
+    recipes: dict[str, RecipeMaker]
 
     @classmethod
     def of(cls, data: Path | None, paths: Sequence[Path]) -> "Catalogue":
-        """Each file is run, and may define a list `CASES` and a dict `RECIPES`."""
+        """The suite's, and those of the files at `paths`. Each is run, and defines `CASES` or `RECIPES`."""
         catalogue = cls(problems.cases(data), dict(problems.RECIPES))
         for path in paths:
             defined = runpy.run_path(str(path))
-            cases, recipes = defined.get("CASES", []), defined.get("RECIPES", {})
+            cases = defined.get("CASES", [])
+            recipes = defined.get("RECIPES", {})
             are_cases = isinstance(cases, Sequence) and all(isinstance(case, Case) for case in cases)
             are_recipes = isinstance(recipes, Mapping) and all(map(callable, recipes.values()))
             if not (are_cases and are_recipes and (cases or recipes)):
@@ -45,11 +46,14 @@ class Catalogue:
 
     def chosen(self, names: Sequence[str]) -> list[Case]:
         """The cases that some names stand for, of which one may be "all"."""
-        known = [_known(name.lower(), [*self.cases, "all"], "case") for name in names]
-        return [self.cases[name] for name in (self.cases if "all" in known else dict.fromkeys(known))]
+        wanted = [_checked_name(name.lower(), [*self.cases, "all"], "case") for name in names]
+        if "all" in wanted:
+            return list(self.cases.values())
+        return [self.cases[name] for name in dict.fromkeys(wanted)]
 
     def label(self, name: str) -> str:
-        return _known(name, list(self.recipes), "recipe")
+        """A recipe's name, checked."""
+        return _checked_name(name, list(self.recipes), "recipe")
 
 
 def _add(known: dict[str, Any], name: str, entry: object, path: Path) -> None:
@@ -60,7 +64,7 @@ def _add(known: dict[str, Any], name: str, entry: object, path: Path) -> None:
     known[name] = entry
 
 
-def _known(name: str, names: list[str], kind: str) -> str:
+def _checked_name(name: str, names: list[str], kind: str) -> str:
     if name not in names:
         hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, names, n=1))
         raise InputError(

@@ -15,6 +15,8 @@ from jaxprec.problems.adjoint import Adjoint
 
 @dataclass
 class InverseJob(Job):
+    """A `Job` whose prediction has two columns: u, and the recovered coefficient a."""
+
     def method(self, seed: int) -> Method:
         assert callable(self.recipe.method) and self.case.inverse
         return self.recipe.method(self.case.inverse.observations(seed))
@@ -24,22 +26,32 @@ class InverseJob(Job):
         return np.c_[solution(points), a]
 
     def scores(self, solution: jp.Solution, seed: int) -> Result:
-        (points, values), problem = self.references["converged"], self.case.inverse
+        """The errors in u and a, beside those of the adjoint method with and without regularisation."""
+        points, values = self.references["converged"]
+        problem = self.case.inverse
         assert problem
 
-        def parts(prefix: str, predicted: np.ndarray) -> Result:
+        def by_field(prefix: str, predicted: np.ndarray) -> Result:
             columns = {"": [0, 1], "_u": [0], "_a": [1]}
             return {
                 f"{prefix}l2re{name}": errors(predicted[:, k], values[:, k])["l2re"]
                 for name, k in columns.items()
             }
 
-        predicted, started = self.predict(solution, points), perf_counter()
+        predicted = self.predict(solution, points)
+        started = perf_counter()
         with jax.enable_x64(True):
             adjoint = Adjoint(problem, problem.observations(seed))
-            ready, regularised = perf_counter(), adjoint.regularised(points)
-            halfway, plain = perf_counter(), adjoint.unregularised(points)
-        seconds = {"direct_seconds": halfway - started}
-        seconds["unregularised_seconds"] = perf_counter() - halfway + ready - started
-        scores = parts("", predicted) | parts("direct_", regularised) | parts("unregularised_", plain)
-        return errors(predicted, values) | scores | seconds
+            after_setup = perf_counter()
+            regularised = adjoint.regularised(points)
+            after_regularised = perf_counter()
+            unregularised = adjoint.unregularised(points)
+        finished = perf_counter()
+        return {
+            **errors(predicted, values),
+            **by_field("", predicted),
+            **by_field("direct_", regularised),
+            **by_field("unregularised_", unregularised),
+            "direct_seconds": after_regularised - started,
+            "unregularised_seconds": (after_setup - started) + (finished - after_regularised),
+        }

@@ -17,12 +17,11 @@ NAMES = ("solution.png", "error.png")
 def write(
     place: Path, solution: jp.Solution, reference: Sample, predicted: np.ndarray, result: Result
 ) -> None:
-    for name, figure in zip(
-        NAMES, (solution.plot(), _errors(solution, reference, predicted, result)), strict=True
-    ):
-        figure.suptitle(
-            f"{result['case']}{' (stand-in coefficient)' * result['stand_in']}, {result['recipe']}"
-        )
+    """Save the pictures of the solution and of its errors in the folder `place`."""
+    title = f"{result['case']}{' (stand-in coefficient)' * result['stand_in']}, {result['recipe']}"
+    figures = solution.plot(), _errors(solution, reference, predicted, result)
+    for name, figure in zip(NAMES, figures, strict=True):
+        figure.suptitle(title)
         figure.savefig(place / name, dpi=90)
         plt.close(figure)
 
@@ -32,29 +31,26 @@ def _errors(solution: jp.Solution, reference: Sample, predicted: np.ndarray, res
     points, values = reference
     error = np.linalg.norm(predicted - values, axis=1) / np.sqrt(np.mean(values**2) * values.shape[1])
     names = [*"xyzw"[: solution.space], "t"][: points.shape[1]]
-    figure, (place, along, training) = plt.subplots(1, 3, figsize=(12.4, 3.6), layout="constrained")
+    figure, (at_points, along, training) = plt.subplots(1, 3, figsize=(12.4, 3.6), layout="constrained")
 
     if points.shape[1] == 1:
-        place.semilogy(points, error, ".")
+        at_points.semilogy(points, error, ".")
     else:
-        order, top = np.argsort(error), np.nanmax(error) or 1
-        norm = LogNorm(top / 300, top)
-        dots = place.scatter(*points[order, :2].T, c=error[order], s=9, norm=norm, cmap="magma_r")
-        place.set(ylabel=names[1])
+        order = np.argsort(error)  # so that the largest errors are drawn on top
+        largest = np.nanmax(error) or 1
+        norm = LogNorm(largest / 300, largest)
+        dots = at_points.scatter(*points[order, :2].T, c=error[order], s=9, norm=norm, cmap="magma_r")
+        at_points.set(ylabel=names[1])
         figure.colorbar(dots, label="relative to the solution's RMS")
-    place.set(title="error at the reference's points", xlabel=names[0])
+    at_points.set(title="error at the reference's points", xlabel=names[0])
 
     bands = np.array_split(np.argsort(points[:, -1]), min(25, len(points)))
-    along.semilogy(
-        [points[band, -1].mean() for band in bands], [np.sqrt(np.mean(error[band] ** 2)) for band in bands]
-    )
+    centres = [points[band, -1].mean() for band in bands]
+    along.semilogy(centres, [np.sqrt(np.mean(error[band] ** 2)) for band in bands])
     along.set(title=f"RMS error along {names[-1]}", xlabel=names[-1])
 
-    training.semilogy(
-        *np.transpose([(entry["seconds"], entry["l2re"]) for entry in result["history"]]),
-        ".-",
-        label=result["recipe"],
-    )
+    seconds = [entry["seconds"] for entry in result["history"]]
+    training.semilogy(seconds, [entry["l2re"] for entry in result["history"]], ".-", label=result["recipe"])
     training.axhline(result["direct_l2re"], color="grey", linestyle=":")
     training.plot(result["direct_seconds"], result["direct_l2re"], "o", color="grey", label="classical")
     training.set(

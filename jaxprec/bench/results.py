@@ -48,7 +48,7 @@ def read(place: Path) -> Result:
 
 
 def read_all(out: Path) -> list[Result]:
-    found = [read(path.parent) for path in sorted(out.glob(f"*/*/seed*/{NAME}"))]
-    if not found:
+    runs = [read(path.parent) for path in sorted(out.glob(f"*/*/seed*/{NAME}"))]
+    if not runs:
         raise InputError(f"{out} holds no results. Make some with `run`, or name their folder with --out.")
-    return found
+    return runs

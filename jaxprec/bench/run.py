@@ -11,7 +11,7 @@ from functools import cached_property
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -24,22 +24,39 @@ from jaxprec.bench.results import Result, errors
 from jaxprec.core import Method, Methods
 from jaxprec.problems import RECIPES, Case, Recipe, pinnacle
 from jaxprec.problems.case import Sample
-from jaxprec.problems.recipes import Maker
+from jaxprec.problems.recipes import RecipeMaker
 
 CHECKPOINT = "checkpoint"
-SPACING = 1.05  # of the times at which the history is scored
+SCORE_SPACING = 1.05  # the least ratio of successive times at which the history is scored
+
+
+class _DirectSolve(NamedTuple):
+    """The direct solve of a recipe's own system."""
+
+    l2re: dict[str, float]  # on each reference
+    seconds: float
+    values: np.ndarray
 
 
 @dataclass
 class Job:
-    """A case, one of the `recipes` by name, the share of its steps to take, and the folders."""
+    """Runs and scores one recipe of one case.
+
+    Attributes:
+        case: to solve.
+        recipe_name: one of the `recipes`.
+        fraction: of the training steps to take.
+        data: the folder of PINNacle's files, if any.
+        out: the folder for the results.
+        recipes: by name, the functions that make a case's recipe.
+    """
 
     case: Case
     recipe_name: str
     fraction: float
     data: Path | None
     out: Path
-    recipes: Mapping[str, Maker] = field(default_factory=RECIPES.copy)
+    recipes: Mapping[str, RecipeMaker] = field(default_factory=RECIPES.copy)
 
     @property
     def label(self) -> str:
@@ -54,7 +71,7 @@ class Job:
 
     @cached_property
     def references(self) -> dict[str, Sample]:
-        """Ours, and PINNacle's if it is at hand."""
+        """The references to score on: ours as "converged", and "pinnacle" if `data` has its file."""
         points, values = (np.asarray(array, float) for array in self.case.reference())
         if points.ndim != 2 or values.ndim != 2 or not 0 < len(points) == len(values):
             raise jp.InputError(
@@ -63,18 +80,19 @@ class Job:
             )
         if not (np.isfinite(points).all() and 0 < np.linalg.norm(values) < np.inf):
             raise jp.InputError("The reference must be finite, and its values not all zero.")
-        found = {"converged": (points, values)}
+        references = {"converged": (points, values)}
         if self.data and self.case.file:
-            if (path := self.data / self.case.file).exists():
-                found["pinnacle"] = pinnacle.reference(path, points.shape[1], values.shape[1])
+            path = self.data / self.case.file
+            if path.exists():
+                references["pinnacle"] = pinnacle.reference(path, points.shape[1], values.shape[1])
             else:
                 note = f"{self.case.name}: there is no {path}, so it is scored on our reference alone"
                 print(note, file=sys.stderr)
-        return found
+        return references
 
     @cached_property
-    def direct(self) -> tuple[dict[str, float], float, np.ndarray]:
-        """The direct solve's error on each reference, its time, and its values."""
+    def direct(self) -> _DirectSolve:
+        """The recipe's `direct` solve, in the same time steps as its method."""
         method = self.recipe.method
         assert self.recipe.direct
         direct: Method = self.recipe.direct
@@ -84,61 +102,66 @@ class Job:
             direct = jp.March(method.times, direct, scheme=method.scheme, tol=method.tol)
         jax.clear_caches()
         solution = jp.solve(self.recipe.system(), direct)
-        scores = self._l2re(solution)
-        return scores, sum(solution.report.seconds.values()), solution.values
+        return _DirectSolve(self._l2re(solution), _seconds(solution), solution.values)
 
     def method(self, seed: int) -> Methods:
+        """The method of one seed's run."""
         assert not callable(self.recipe.method)
         return self.recipe.method
 
     def predict(self, solution: jp.Solution, points: np.ndarray) -> np.ndarray:
-        return self._read(solution, points)
+        """The values at `points` that are compared with the reference's."""
+        period = self.recipe.period
+        if period:
+            points = np.c_[points[:, :-1] % period, points[:, -1]]
+        with jax.enable_x64(True):
+            return np.asarray(solution(points))
 
     def _l2re(self, solution: jp.Solution) -> dict[str, float]:
         """A solution's error on each reference."""
-        return {name: errors(self._read(solution, x), u)["l2re"] for name, (x, u) in self.references.items()}
-
-    def _read(self, solution: jp.Solution, x: np.ndarray) -> np.ndarray:
-        period = self.recipe.period
-        with jax.enable_x64(True):
-            return np.asarray(solution(np.c_[x[:, :-1] % period, x[:, -1]] if period else x))
+        return {
+            name: errors(self.predict(solution, points), values)["l2re"]
+            for name, (points, values) in self.references.items()
+        }
 
     def scores(self, solution: jp.Solution, seed: int) -> Result:
         """The errors on each reference, beside the classical method's."""
-        direct, beside = self._beside(solution)
+        classical_l2re, comparison = self._classical_comparison(solution)
 
-        def on(name: str) -> Result:
+        def scores_on(name: str) -> Result:
             points, values = self.references[name]
             predicted = self.predict(solution, points)
-            found = errors(predicted, values) | {"direct_l2re": direct[name]}
+            scores = errors(predicted, values) | {"direct_l2re": classical_l2re[name]}
             if "p" in solution.fields:
-                found["l2re_velocity"] = errors(predicted[:, :-1], values[:, :-1])["l2re"]
-            return found
+                scores["l2re_velocity"] = errors(predicted[:, :-1], values[:, :-1])["l2re"]
+            return scores
 
-        theirs = {"pinnacle": on("pinnacle")} if "pinnacle" in self.references else {}
-        return on("converged") | theirs | beside | {"worst_field": self._worst_field(solution)}
+        scores = scores_on("converged")
+        if "pinnacle" in self.references:
+            scores["pinnacle"] = scores_on("pinnacle")
+        return scores | comparison | {"worst_field": self._worst_field(solution)}
 
     def _worst_field(self, solution: jp.Solution) -> float:
         """The error on the reference, in the measure that `report.error` estimates."""
         points, values = self.references["converged"]
         norm = Norm.at(points, np.ones(len(points)), solution.fields)
-        misses = self.predict(solution, points) - values
-        return float(norm.relative(misses.reshape(1, -1), values.reshape(1, -1)).max())
+        differences = self.predict(solution, points) - values
+        return float(norm.relative(differences.reshape(1, -1), values.reshape(1, -1)).max())
 
-    def _beside(self, solution: jp.Solution) -> tuple[dict[str, float], Result]:
-        """The classical error on each reference, and the classical time with the solution's distance."""
+    def _classical_comparison(self, solution: jp.Solution) -> tuple[dict[str, float], Result]:
+        """The classical error on each reference, and the result's entries "direct_seconds" and "distance"."""
         if self.recipe.direct:
-            scores, seconds, discrete = self.direct
-            solved = np.s_[int(solution.times is not None) :]  # the initial level is given
-            distance = errors(solution.values[solved], discrete[solved])["l2re"]
-            return scores, {"direct_seconds": seconds, "distance": distance}
+            first = 0 if solution.times is None else 1  # a march's initial level is given
+            distance = errors(solution.values[first:], self.direct.values[first:])["l2re"]
+            return self.direct.l2re, {"direct_seconds": self.direct.seconds, "distance": distance}
         if self.recipe_name == "classical":
-            scores = self._l2re(solution)
-            seconds = sum(solution.report.seconds.values())
+            l2re = self._l2re(solution)
+            seconds = _seconds(solution)
         else:
-            scores = {name: self.classical.get(name, self.classical)["l2re"] for name in self.references}
+            # A result holds the scores on our reference at its top level, and any others under their names.
+            l2re = {name: self.classical.get(name, self.classical)["l2re"] for name in self.references}
             seconds = self.classical["seconds"]
-        return scores, {"direct_seconds": seconds, "distance": solution.report.distance}
+        return l2re, {"direct_seconds": seconds, "distance": solution.report.distance}
 
     @cached_property
     def classical(self) -> Result:
@@ -146,7 +169,7 @@ class Job:
         return replace(self, recipe_name="classical", fraction=1.0).result(0, force=False)
 
     def result(self, seed: int, *, force: bool) -> Result:
-        """Run one seed, unless that is done."""
+        """The result of one seed. It is run, unless it has been and `force` is false."""
         place = results.folder(self.out, self.case.name, self.label, seed)
         if (place / results.NAME).exists():
             old = results.read(place)
@@ -155,8 +178,10 @@ class Job:
                 print(f"{place} is done already; --force runs it again", file=sys.stderr)
                 return old
         if (place / results.NAME).exists() or (force and place.exists()):
-            kept = next(p for k in count(1) if not (p := place.with_name(f"old{k}-{place.name}")).exists())
-            print(f"{place} is kept as {place.rename(kept)}", file=sys.stderr)
+            numbered = (place.with_name(f"old{k}-{place.name}") for k in count(1))
+            kept = next(candidate for candidate in numbered if not candidate.exists())
+            place.rename(kept)
+            print(f"{place} is kept as {kept}", file=sys.stderr)
         place.mkdir(parents=True, exist_ok=True)
         print(f"{self.case.name}, {self.label}, seed {seed} ...", file=sys.stderr, flush=True)
         solution, history = self._train(seed, place)
@@ -169,31 +194,40 @@ class Job:
         return result
 
     def _train(self, seed: int, place: Path) -> tuple[jp.Solution, list[dict[str, float]]]:
+        """Solve the case, or resume that. Returns the solution, and the history of its error in time."""
         points, values = self.references["converged"]
         checkpoint = place / CHECKPOINT
-        scores = checkpoint / "history.json"
-        history: list[dict[str, float]] = json.loads(scores.read_bytes()) if scores.exists() else []
+        history_file = checkpoint / "history.json"
+        history: list[dict[str, float]] = []
+        if history_file.exists():
+            history = json.loads(history_file.read_bytes())
 
         def score(solution: jp.Solution, *, is_last: bool = False) -> None:
-            seconds = sum(solution.report.seconds.values())
+            seconds = _seconds(solution)
             history[:] = [entry for entry in history if entry["seconds"] < seconds]  # a kill may undo some
-            if is_last or not history or seconds > SPACING * history[-1]["seconds"]:
-                end = np.inf if solution.times is None else solution.times[-1]
-                if (reached := points[:, -1] <= end).any():  # a march is scored as far as it has come
-                    predicted = self.predict(solution, np.c_[points[:, :-1], np.minimum(points[:, -1], end)])
-                    error = errors(predicted[reached], values[reached])["l2re"]
-                    history.append({"seconds": seconds, "l2re": error})
-                    with files.writing(scores, overwrite=True) as draft:
-                        draft.write_text(json.dumps(history))
+            is_due = is_last or not history or seconds > SCORE_SPACING * history[-1]["seconds"]
+            if not is_due:
+                return
+            end = np.inf if solution.times is None else solution.times[-1]
+            is_reached = points[:, -1] <= end  # a march is scored as far as it has come
+            if not is_reached.any():
+                return
+            predicted = self.predict(solution, np.c_[points[:, :-1], np.minimum(points[:, -1], end)])
+            error = errors(predicted[is_reached], values[is_reached])["l2re"]
+            history.append({"seconds": seconds, "l2re": error})
+            with files.writing(history_file, overwrite=True) as draft:
+                draft.write_text(json.dumps(history))
 
         jax.clear_caches()  # so that every run pays for its own compilation
-        recipe, method = self.recipe, shortened(self.method(seed), self.fraction)
+        recipe = self.recipe
+        method = shortened(self.method(seed), self.fraction)
         if self.fraction < 1 and (recipe.net is None or method == self.method(seed)):
             print("The method has no training steps to shorten, and runs in full.", file=sys.stderr)
-        system, net = recipe.system(), recipe.net and recipe.net(seed=seed)
-        self._require_fitting(system)
-        watched: Any = {"callback": score, "checkpoint": checkpoint, "throw": False}
-        solution = jp.solve(system, method, net=net, seed=seed, **watched, **recipe.options)
+        system = recipe.system()
+        net = recipe.net and recipe.net(seed=seed)
+        self._check_reference_fits(system)
+        monitoring: Any = {"callback": score, "checkpoint": checkpoint, "throw": False}
+        solution = jp.solve(system, method, net=net, seed=seed, **monitoring, **recipe.options)
         if solution.report.stopped == "interrupted":
             raise KeyboardInterrupt
         if solution.report.stopped == "diverged" and solution.times is not None:
@@ -201,7 +235,7 @@ class Job:
         score(solution, is_last=True)
         return solution, history
 
-    def _require_fitting(self, system: jp.System) -> None:
+    def _check_reference_fits(self, system: jp.System) -> None:
         """Refuse, before any training, a reference that could not score the system's solution."""
         given = [array.shape[1] for array in self.references["converged"]]
         needed = [system.dofs.dim + system.is_time_dependent, system.dofs.outputs + bool(self.case.inverse)]
@@ -216,6 +250,7 @@ class Job:
             )
 
     def _describe(self, solution: jp.Solution, seed: int) -> Result:
+        """A run's result, but for its history."""
         report = solution.report
         return {
             "case": self.case.name,
@@ -225,16 +260,24 @@ class Job:
             **self.scores(solution, seed),
             "reference_accuracy": self.case.accuracy,
             "estimate": report.error,
-            "seconds": sum(report.seconds.values()),
+            "seconds": _seconds(solution),
             "phases": report.seconds,
-            **{
-                name: getattr(report, name)
-                for name in ("unknowns", "parameters", "steps", "time_steps", "stopped", "bound")
-            },
-            **{name: getattr(report, name) for name in ("backend", "drop_tol", "preconditioner_error")},
+            "unknowns": report.unknowns,
+            "parameters": report.parameters,
+            "steps": report.steps,
+            "time_steps": report.time_steps,
+            "stopped": report.stopped,
+            "bound": report.bound,
+            "backend": report.backend,
+            "drop_tol": report.drop_tol,
+            "preconditioner_error": report.preconditioner_error,
             "device": f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores",
             "versions": {name: version(name) for name in ("jaxprec", "jax")},
         }
+
+
+def _seconds(solution: jp.Solution) -> float:
+    return sum(solution.report.seconds.values())
 
 
 def shortened(method: Any, fraction: float) -> Any:

@@ -9,8 +9,17 @@ from jaxprec.problems.recipes import RECIPES
 
 def cases(data: Path | None = None) -> dict[str, Case]:
     """Every case by name, in the paper's order. `data` is a folder of PINNacle's files."""
-    listed = [*burgers.CASES, *poisson.CASES, poisson.multiscale(data), *heat.CASES, *flow.CASES]
-    return {case.name: case for case in (*listed, *wave.CASES, *chaotic.CASES, *inverse.cases(data))}
+    listed = [
+        *burgers.CASES,
+        *poisson.CASES,
+        poisson.multiscale(data),
+        *heat.CASES,
+        *flow.CASES,
+        *wave.CASES,
+        *chaotic.CASES,
+        *inverse.cases(data),
+    ]
+    return {case.name: case for case in listed}
 
 
 __all__ = ["RECIPES", "Case", "Recipe", "cases"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,22 +20,45 @@ from jaxprec.fem.integrand import Jet
 from jaxprec.problems.diffusion import Diffusion
 from jaxprec.system import At
 
-CELLS, STEPS = 40, 10
+CELLS = 40  # along each side of the square
+STEPS = 10  # in time
 FOLDS = 4  # of the observations, each of which is held out in turn
-SIZES = np.geomspace(0.02, 0.54, 4)  # of the prior on log a, in turn
+PRIOR_SIZES = np.geomspace(0.02, 0.54, 4)  # for log a, among which cross-validation chooses
+
+LinearMap = Callable[[np.ndarray], np.ndarray]
+
+
+class _Forward(NamedTuple):
+    """The solution for one coefficient."""
+
+    residuals: np.ndarray  # of the observations
+    states: np.ndarray  # (times, nodes)
+    pull_back: LinearMap  # the transpose of the residuals' derivative in log a
+
+
+class _Fit(NamedTuple):
+    log_a: np.ndarray  # at the nodes, as a square array
+    z: np.ndarray  # the optimiser's variables
 
 
 class Adjoint:
-    """P1 elements and Crank-Nicolson steps. It knows what the networks do. Use it in `jax.enable_x64`."""
+    """The adjoint method, on P1 elements with Crank-Nicolson steps. Use it inside `jax.enable_x64`.
+
+    Like the networks, it is given f, a on the boundary, and u's boundary and initial values. A steady problem
+    is one implicit step with no mass.
+    """
 
     def __init__(self, problem: Diffusion, data: jp.Observations) -> None:
-        self.axis, self.evolves = np.linspace(problem.low, 1, CELLS + 1), problem.evolves
+        self.axis = np.linspace(problem.low, 1, CELLS + 1)
+        self.evolves = problem.evolves
         self.mesh = jp.Mesh.from_grid(jp.Grid(self.axis, self.axis))
         self.times = np.linspace(0, 1, STEPS + 1 if self.evolves else 2)
-        start, a = problem.exact(self.mesh.points).T
-        self.start, self.lift = start * self.evolves, _coons(np.log(a).reshape(CELLS + 1, -1))
+        u, a = problem.exact(self.mesh.points).T
+        self.initial = u * self.evolves
+        self.lift = _coons(np.log(a).reshape(CELLS + 1, -1))  # log a, extended inwards from the boundary
         self.free = np.flatnonzero(np.pad(np.ones((CELLS - 1, CELLS - 1)), 1))
-        self.sampling, self.values = self._sampling(data.points), data.values[:, 0]
+        self.sampling = self._sampling(data.points)
+        self.observed = data.values[:, 0]
 
         def stiffness(log_a: jax.Array) -> BCOO:
             def form(u: Jet, v: Jet, at: At) -> jax.Array:
@@ -43,7 +67,7 @@ class Adjoint:
 
             return fem.assemble(self.mesh, fem.Field("u"), form, quadrature=1)[0]
 
-        def mass(t: jax.Array) -> tuple[BCOO, jax.Array]:
+        def mass_and_load(t: jax.Array) -> tuple[BCOO, jax.Array]:
             return fem.assemble(
                 self.mesh, fem.Field("u"), lambda u, v, at: (u.val - problem.f(at.x, t)) * v.val
             )
@@ -51,47 +75,49 @@ class Adjoint:
         def energy(log_a: jax.Array, adjoints: jax.Array, states: jax.Array) -> jax.Array:
             return jnp.vdot(adjoints, stiffness(log_a) @ states)
 
-        self.stiffness, self.gradient = jax.jit(stiffness), jax.jit(jax.grad(energy))
-        masses, self.loads = zip(*map(jax.jit(mass), (self.times[1:] + self.times[:-1]) / 2), strict=True)
+        self.stiffness = jax.jit(stiffness)
+        self.energy_gradient = jax.jit(jax.grad(energy))
+        midpoints = (self.times[1:] + self.times[:-1]) / 2
+        masses, self.loads = zip(*map(jax.jit(mass_and_load), midpoints), strict=True)
         self.mass = linalg.to_scipy(masses[0]) / self.times[1] * self.evolves
 
     def unregularised(self, points: np.ndarray) -> np.ndarray:
-        """u and a at `points`, (n, 2), as in the paper."""
-        return self._at(self._fit(lambda z: z, 0, np.ones(len(self.values)), None, 200)[0], points)
+        """u and a at `points`, (n, 2), fitted with no prior as in the paper."""
+        fit = self._fit(lambda z: z, weight=0, used=np.ones(len(self.observed)), start=None, steps=200)
+        return self._at(fit.log_a, points)
 
     def regularised(self, points: np.ndarray) -> np.ndarray:
-        """Under a Matérn prior, whose size cross-validation chooses."""
-        k = np.arange(1, CELLS) ** 2
-        spectrum = (1 + (k[:, None] + k) / 64) ** -8.0
+        """u and a at `points`, (n, 2), fitted under a Matérn prior whose size cross-validation chooses."""
+        squares = np.arange(1, CELLS) ** 2  # of the wave numbers
+        spectrum = (1 + (squares[:, None] + squares) / 64) ** -8.0
+        noise = np.std(self._forward(self.lift).residuals)
+        folds = np.arange(len(self.observed)) % FOLDS
 
-        def fit(size: float, used: np.ndarray, start: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        def fit(size: float, used: np.ndarray, start: np.ndarray | None) -> _Fit:
             scale = size * CELLS * spectrum / np.linalg.norm(spectrum)
-            return self._fit(lambda z: _sines(scale * _sines(z)), noise**2, used, start, 60)
+            return self._fit(lambda z: _sine_transform(scale * _sine_transform(z)), noise**2, used, start, 60)
 
-        noise, folds = np.std(self._residuals(self.lift)[0]), np.arange(len(self.values)) % FOLDS
-        scores, fits = np.zeros(len(SIZES)), []
-        for j, size in enumerate(SIZES):
-            fits.append(fit(size, folds >= 0, None))
+        scores = np.zeros(len(PRIOR_SIZES))
+        fits = []
+        for j, size in enumerate(PRIOR_SIZES):
+            on_all = fit(size, np.ones(len(folds), bool), None)
+            fits.append(on_all)
             for fold in range(FOLDS):
-                residuals = self._residuals(fit(size, folds != fold, fits[j][1])[0])[0]
+                on_others = fit(size, folds != fold, on_all.z)
+                residuals = self._forward(on_others.log_a).residuals
                 scores[j] += np.sum(residuals[folds == fold] ** 2)
-        return self._at(fits[scores.argmin()][0], points)
+        return self._at(fits[scores.argmin()].log_a, points)
 
     def _fit(
-        self,
-        root: Callable[[np.ndarray], np.ndarray],
-        weight: float,
-        used: np.ndarray,
-        start: np.ndarray | None,
-        steps: int,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Minimise ‖residuals‖² + weight ‖z‖², where log a = lift + root(z) and `root` is symmetric."""
+        self, root: LinearMap, weight: float, used: np.ndarray, start: np.ndarray | None, steps: int
+    ) -> _Fit:
+        """Minimise ‖`used` residuals‖² + weight ‖z‖², for log a = lift + root(z). `root` is symmetric."""
 
-        def field(z: np.ndarray) -> np.ndarray:
+        def log_a(z: np.ndarray) -> np.ndarray:
             return self.lift + np.pad(root(z.reshape(CELLS - 1, -1)), 1)
 
         def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
-            residuals, _, pull_back = self._residuals(field(z))
+            residuals, _, pull_back = self._forward(log_a(z))
             gradient = root(pull_back(used * residuals)[1:-1, 1:-1]).ravel()
             return (used @ residuals**2 + weight * z @ z) / 2, gradient + weight * z
 
@@ -99,48 +125,47 @@ class Adjoint:
         bounds = None if weight else [(-10, 10)] * len(start)
         options = {"maxfun": steps, "ftol": 1e-6}
         z = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-        return field(z), z
+        return _Fit(log_a(z), z)
 
-    def _residuals(
-        self, log_a: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray]]:
-        """The residuals, the states at each time, and the transposed derivative of the residuals."""
-        K, theta, free = linalg.to_scipy(self.stiffness(log_a)), 0.5 if self.evolves else 1, self.free
+    def _forward(self, log_a: np.ndarray) -> _Forward:
+        """Solve the PDE by the θ-method, and keep its factors for the adjoint solve."""
+        free = self.free
+        K = linalg.to_scipy(self.stiffness(log_a))
+        theta = 0.5 if self.evolves else 1
         factors = linalg.lu((self.mass + theta * K)[free][:, free])
         explicit = self.mass - (1 - theta) * K
-        states = np.outer(self.times == 0, self.start)
+        states = np.outer(self.times == 0, self.initial)
         for k, load in enumerate(self.loads):
             states[k + 1, free] = factors.solve((explicit @ states[k] + np.asarray(load))[free])
 
         def pull_back(residuals: np.ndarray) -> np.ndarray:
-            sources, adjoints = (self.sampling.T @ residuals).reshape(states.shape)[1:], 0 * states
+            sources = (self.sampling.T @ residuals).reshape(states.shape)[1:]
+            adjoints = 0 * states
             for k in reversed(range(len(sources))):
                 adjoints[k, free] = factors.solve((sources[k] + explicit @ adjoints[k + 1])[free])
             means = np.stack([(1 - theta) * old + theta * new for old, new in pairwise(states)])
-            return -np.asarray(self.gradient(log_a, adjoints[:-1].T, means.T))
+            return -np.asarray(self.energy_gradient(log_a, adjoints[:-1].T, means.T))
 
-        return self.sampling @ states.ravel() - self.values, states, pull_back
+        return _Forward(self.sampling @ states.ravel() - self.observed, states, pull_back)
 
     def _sampling(self, points: np.ndarray) -> sp.csr_array:
-        (nodes, weights), n = (
-            fem.Interpolant(self.mesh, ((1, 1),)).stencils(points[:, :2])[0],
-            len(self.start),
-        )
-        space = sp.csr_array(
-            (weights.ravel(), nodes.ravel(), np.arange(0, nodes.size + 1, 3)), (len(points), n)
-        )
+        """The matrix from the nodal values at all the times to the values at `points`."""
+        nodes, weights = fem.Interpolant(self.mesh, ((1, 1),)).stencils(points[:, :2])[0]
+        row_starts = np.arange(0, nodes.size + 1, 3)
+        shape = len(points), len(self.initial)
+        in_space = sp.csr_array((weights.ravel(), nodes.ravel(), row_starts), shape)
         t = points[:, 2] if self.evolves else np.ones(len(points))
-        return sp.hstack(
-            [sp.diags_array(np.interp(t, self.times, 1.0 * (self.times == s))) @ space for s in self.times],
-            "csr",
-        )
+        hats = [np.interp(t, self.times, unit) for unit in np.eye(len(self.times))]
+        return sp.hstack([sp.diags_array(hat) @ in_space for hat in hats], "csr")
 
     def _at(self, log_a: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """u and a at `points`, (n, 2), for this coefficient."""
         a = np.exp(RegularGridInterpolator((self.axis, self.axis), log_a)(points[:, :2]))
-        return np.c_[self._sampling(points) @ self._residuals(log_a)[1].ravel(), a]
+        u = self._sampling(points) @ self._forward(log_a).states.ravel()
+        return np.c_[u, a]
 
 
-def _sines(z: np.ndarray) -> np.ndarray:
+def _sine_transform(z: np.ndarray) -> np.ndarray:
     return dstn(z, type=1, norm="ortho")
 
 

@@ -10,7 +10,8 @@ import jaxprec as jp
 from jaxprec import fem
 from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.case import LOOSE, Case, Recipe, local, local_mlps, stepwise
+from jaxprec.problems.builders import LOOSE_ILU, local_mlps, local_recipe, stepwise_march
+from jaxprec.problems.case import Case, Recipe
 from jaxprec.problems.random_data import burgers_modes
 from jaxprec.problems.recipes import by_soap
 from jaxprec.system import At
@@ -54,9 +55,9 @@ def periodic(
     )
 
 
-TORUS = jp.Fourier.periodic(2, [0, 1], harmonics=2)
-SHOCKS = jp.March(
-    np.linspace(0, 1, 401), jp.Auto(6e-2, refine=False, preconditioner=LOOSE), scheme=jp.GaussLegendre(1)
+PERIODIC_FEATURES = jp.Fourier.periodic(2, [0, 1], harmonics=2)
+SHOCK_MARCH = jp.March(
+    np.linspace(0, 1, 401), jp.Auto(6e-2, refine=False, preconditioner=LOOSE_ILU), scheme=jp.GaussLegendre(1)
 )
 
 CASES = [
@@ -69,7 +70,7 @@ CASES = [
             jp.Newton(10, paper.train(1e-4, 2000), tol=0),
             paper.mlp([2, 1], paper.SMALL),
         ),
-        tuned=local(partial(shock, 16), 5e-7, end=1),
+        tuned=local_recipe(partial(shock, 16), 5e-7, end=1),
         quick=Recipe(
             partial(shock, 60, grading=-0.95, time_cells=12),
             jp.Newton(5, jp.Train(200)),
@@ -85,13 +86,13 @@ CASES = [
             paper.march(1, 50, 10, paper.train(1e-1, 2000), first=40_000),
             paper.mlp([4, 4], paper.LARGE, 2),
         ),
-        tuned=Recipe(partial(periodic, 1, 56, 0, 2, "quad"), SHOCKS, local_mlps, period=1),
+        tuned=Recipe(partial(periodic, 1, 56, 0, 2, "quad"), SHOCK_MARCH, local_mlps, period=1),
         # The mesh serves only the estimate, which on a fine one outlasts the training.
         pinn=partial(by_soap, system=partial(periodic, 1, 12, 0, 2, "quad")),
         quick=Recipe(
             partial(periodic, 1, 24, 0.3),
-            stepwise(1, 20, 1e-2, 30, "euler"),
-            partial(jp.MLP, 2, 2, depth=2, features=TORUS, frequency=2.0),
+            stepwise_march(1, 20, 1e-2, 30, "euler"),
+            partial(jp.MLP, 2, 2, depth=2, features=PERIODIC_FEATURES, frequency=2.0),
             period=1,
         ),
     ),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -16,8 +15,6 @@ from jaxprec.core import Method, Methods
 from jaxprec.mesh import store
 from jaxprec.problems.diffusion import Diffusion
 
-LOOSE = partial(jp.ilu, drop_tol=1e-2)  # which is enough where short steps make the mass matrix dominate
-
 Sample = tuple[np.ndarray, np.ndarray]
 """Points (n, d), with time as the last column, and the values there (n, components)."""
 
@@ -28,8 +25,8 @@ class Recipe:
 
     Attributes:
         system: builds the discrete system.
-        method: for `solve`. That of an inverse case is a function of the observations.
-        net: makes the network, given `seed=`. None trains none, unless the method needs one.
+        method: for `solve`. For an inverse case, a function from the observations to the method.
+        net: makes the network, given `seed=`. With None no network is trained, unless the method needs one.
         options: further arguments of `solve`, such as `objective`.
         direct: a classical solve of the same system, to set beside it. By default the case's `classical`.
         period: if the system covers one period of the domain, its length along each axis of space.
@@ -52,8 +49,10 @@ class Case:
         name: in commands and tables.
         title: one line on the problem.
         tuned: a network's recipe. `classical` and `pinn` follow from it, unless they are given.
-        paper: the paper's recipe, if it has one, and
-        quick: a smoke run.
+        classical: the recipe with no network.
+        pinn: the ordinary PINN's recipe, or a function from the case to that.
+        paper: the paper's recipe, if it has one.
+        quick: the recipe of a smoke run.
         file: the name of PINNacle's reference, if it has one for this very problem.
         stand_in: whether a coefficient is ours, as PINNacle's cannot be shipped.
         reference: gives points (n, d), with time last, and the true values (n, components) there.
@@ -81,45 +80,6 @@ class Case:
         arrays = _shipped("references", name)
         sample = arrays["points"], arrays["values"]
         return cls(name, title, reference=lambda: sample, accuracy=float(arrays["accuracy"]), **given)
-
-
-def local(
-    system: Callable[[], jp.System], tol: float, end: float | None = None, *, refine: bool = True
-) -> Recipe:
-    """`LocalMLPs` with no settings, for a march to the time `end` too. Their seed is that of `solve`."""
-    auto = jp.Auto(tol, refine=refine)
-    return Recipe(system, auto if end is None else jp.March(np.linspace(0, end, 11), auto), local_mlps)
-
-
-def local_mlps(seed: int) -> jp.LocalMLPs:
-    return jp.LocalMLPs()
-
-
-def linearised(
-    times: np.ndarray, inner: Methods, first: Methods | None = None, scheme: str = "crank-nicolson"
-) -> jp.March:
-    """For nonlinear equations: one Newton step from each level to the next, which keeps the second order."""
-    return jp.March(times, jp.Newton(1, inner), first=jp.Newton(1, first or inner), scheme=scheme)
-
-
-def wide(inputs: int, outputs: int, width: int, frequency: float, activation: str = "sin") -> partial[jp.MLP]:
-    """One layer of random features, for `Refit`."""
-    return partial(jp.MLP, inputs, outputs, width=width, depth=1, frequency=frequency, activation=activation)
-
-
-def stepwise(end: float, steps: int, tol: float, training: int, scheme: str = "crank-nicolson") -> jp.March:
-    """For nonlinear equations: one Newton step from each level to the next, which keeps the second order.
-
-    The last layer is refitted at every step, and the rest takes `training` steps when `tol` is missed.
-    """
-    later, first = (jp.Newton(1, jp.Auto(tol, steps=n)) for n in (training, 20 * training))
-    return jp.March(np.linspace(0, end, steps + 1), later, first=first, scheme=scheme)
-
-
-def windowed(times: np.ndarray, window: int, training: int, scheme: str | None = None) -> jp.March:
-    """For linear equations: coupled windows, with the last layers fitted before and after training."""
-    fit, train = jp.LeastSquares(), jp.Train(training)
-    return jp.March(times, [fit, train, fit], first=[train, fit], scheme=scheme, window=window, coupled=True)
 
 
 def mesh(name: str) -> jp.Mesh:

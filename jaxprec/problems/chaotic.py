@@ -12,7 +12,8 @@ import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.case import LOOSE, Case, Recipe, linearised, local_mlps, stepwise, wide
+from jaxprec.problems.builders import LOOSE_ILU, linearised_march, local_mlps, random_features, stepwise_march
+from jaxprec.problems.case import Case, Recipe
 from jaxprec.system import At
 
 ALPHA, BETA, GAMMA = 100 / 16, 100 / 16**2, 100 / 16**4
@@ -56,7 +57,7 @@ def flame(cells: int, accuracy: int) -> jp.System:
     )
 
 
-AROUND_SPOTS = np.r_[-1, -0.55, np.linspace(-0.36, 0.36, 11), 0.55, 1]
+AROUND_SPOTS = np.r_[-1, -0.55, np.linspace(-0.36, 0.36, 11), 0.55, 1]  # an axis that is finest at the spots
 
 CASES = [
     Case.shipped(
@@ -70,12 +71,12 @@ CASES = [
         ),
         tuned=Recipe(
             partial(gray_scott, AROUND_SPOTS, 6, "quad"),
-            jp.March(np.linspace(0, 200, 11), jp.Auto(2e-3, refine=False, preconditioner=LOOSE)),
+            jp.March(np.linspace(0, 200, 11), jp.Auto(2e-3, refine=False, preconditioner=LOOSE_ILU)),
             local_mlps,
         ),
         quick=Recipe(
             partial(gray_scott, jp.Grid.box(-1, 1, 28, grading=-0.8).axes[0]),
-            stepwise(200, 60, 1e-2, 20),
+            stepwise_march(200, 60, 1e-2, 20),
             partial(jp.MLP, 2, 2, depth=3, frequency=3.0),
         ),
     ),
@@ -95,8 +96,8 @@ CASES = [
         ),
         quick=Recipe(
             partial(flame, 128, 6),
-            linearised(np.linspace(0, 1, 251), jp.Refit()),
-            partial(wide(1, 1, 250, 30), features=jp.Fourier.periodic(1, [0])),
+            linearised_march(np.linspace(0, 1, 251), jp.Refit()),
+            partial(random_features(1, 1, 250, 30), features=jp.Fourier.periodic(1, [0])),
         ),
     ),
 ]

@@ -13,13 +13,13 @@ from jaxprec import fem
 from jaxprec.fem.integrand import Jet
 from jaxprec.system import At
 
-NOISE = 0.1
-COUNT = 2500
+NOISE = 0.1  # its standard deviation
+SENSORS = 2500  # how many are drawn, if none are given
 
 
 @dataclass(frozen=True)
 class Diffusion:
-    """On the square from `low` to 1, with the solution sin πx sin πy, times exp(−t) if it `evolves`."""
+    """u_t − ∇·(a∇u) = f on [low, 1]², where u = sin πx sin πy, times exp(−t) if the problem `evolves`."""
 
     a: Callable[[Array], Array]
     low: float
@@ -30,26 +30,36 @@ class Diffusion:
         return jnp.sin(jnp.pi * x).prod() * jnp.exp(-t * self.evolves)
 
     def f(self, x: Array, t: Array | float = 0.0) -> Array:
-        return -self.evolves * self.u(x, t) - jnp.trace(
-            jax.jacfwd(lambda x: self.a(x) * jax.grad(self.u)(x, t))(x)
-        )
+        """The source for which `u` solves the equation."""
+
+        def flux(x: Array) -> Array:
+            return self.a(x) * jax.grad(self.u)(x, t)
+
+        u_t = -self.evolves * self.u(x, t)
+        return u_t - jnp.trace(jax.jacfwd(flux)(x))
 
     def exact(self, points: np.ndarray) -> np.ndarray:
-        """u and a, (n, 2)."""
+        """u and a at `points`, (n, 2)."""
+
+        def u_and_a(point: Array) -> Array:
+            return jnp.stack([self.u(point[:2], *point[2:]), self.a(point[:2])])
+
         with jax.enable_x64(True):
-            return np.array(
-                jax.jit(jax.vmap(lambda p: jnp.stack([self.u(p[:2], *p[2:]), self.a(p[:2])])))(points)
-            )
+            return np.array(jax.jit(jax.vmap(u_and_a))(points))
 
     def reference(self) -> tuple[np.ndarray, np.ndarray]:
+        """A grid of points inside the square, and u and a there."""
         inside = np.linspace(self.low, 1, 42 if self.evolves else 52)[1:-1]
-        points = jp.Grid(inside, inside, *[np.linspace(0, 1, 11)] * self.evolves).points
+        axes = [inside, inside, np.linspace(0, 1, 11)] if self.evolves else [inside, inside]
+        points = jp.Grid(*axes).points
         return points, self.exact(points)
 
     def observations(self, seed: int) -> jp.Observations:
-        """Their noise level is left for the method to estimate."""
+        """Noisy values of u. The noise's size is left for the method to estimate."""
         rng = np.random.default_rng(seed)
-        points = rng.uniform([self.low, self.low, 0], 1, (COUNT, 3)) if self.sensors is None else self.sensors
+        points = self.sensors
+        if points is None:
+            points = rng.uniform([self.low, self.low, 0], 1, (SENSORS, 3))
         return jp.Observations(points, self.exact(points)[:, 0] + NOISE * rng.standard_normal(len(points)))
 
     def system(
@@ -60,7 +70,10 @@ class Diffusion:
         time_cells: int | None = None,
         net: Callable[[], jp.MLP] | None = None,
     ) -> jp.System:
-        """With a `net` for a it is the paper's, which takes a at the centre of each cell."""
+        """The system in which a(x) is unknown.
+
+        With a `net` for a(x) it is the paper's system, which takes a(x) at the centre of each cell.
+        """
 
         def form(u: Jet, v: Jet, at: At) -> Array:
             rest = u.dt - self.f(at.x, at.t) if self.evolves else -self.f(at.x)

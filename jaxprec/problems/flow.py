@@ -8,7 +8,8 @@ from jax import Array
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, local, mesh, stepwise
+from jaxprec.problems.builders import local_recipe, stepwise_march
+from jaxprec.problems.case import Case, Recipe, mesh
 from jaxprec.system import At
 
 VISCOSITY = 0.01
@@ -66,7 +67,7 @@ CASES = [
         "The lid-driven cavity at Reynolds number 100",
         file="lid_driven_a4.dat",
         paper=Recipe(partial(cavity, jp.Grid.box([0, 0], 1, 50)), NEWTON, paper.mlp([1, 1], paper.SMALL, 3)),
-        tuned=local(partial(cavity, jp.Grid.box([0, 0], 1, 8)), 3e-4),
+        tuned=local_recipe(partial(cavity, jp.Grid.box([0, 0], 1, 8)), 3e-4),
         quick=Recipe(
             partial(cavity, jp.Grid.box([0, 0], 1, 10, grading=0.5)),
             jp.Newton(4, jp.Train(200)),
@@ -78,7 +79,7 @@ CASES = [
         "Flow over a backward-facing step",
         file="ns_0_obstacle.dat",
         paper=Recipe(partial(step, "ns2d-cg"), NEWTON, paper.mlp([4, 2], paper.SMALL, 3)),
-        tuned=local(partial(step, "ns2d-cg-graded", 3), 3e-4, refine=False),
+        tuned=local_recipe(partial(step, "ns2d-cg-graded", 3), 3e-4, refine=False),
         quick=Recipe(
             partial(step, "ns2d-cg-coarse"), jp.Newton(8, jp.Train(150), damping=None), partial(NET, depth=3)
         ),
@@ -92,9 +93,9 @@ CASES = [
             paper.march(5, 50, 1, paper.train_flow(1000), first=100_000),
             paper.mlp([2, 1], paper.LARGE, 3),
         ),
-        tuned=local(partial(channel, [8, 6], 0.6, 3, "quad"), 5e-3, end=5, refine=False),
+        tuned=local_recipe(partial(channel, [8, 6], 0.6, 3, "quad"), 5e-3, end=5, refine=False),
         quick=Recipe(
-            partial(channel, [8, 6], 0.5), stepwise(5, 100, 1e-2, 20, "bdf2"), partial(NET, depth=2)
+            partial(channel, [8, 6], 0.5), stepwise_march(5, 100, 1e-2, 20, "bdf2"), partial(NET, depth=2)
         ),
     ),
 ]

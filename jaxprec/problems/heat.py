@@ -11,13 +11,22 @@ from jaxprec import fdm, fem
 from jaxprec.fem.form import WeakForm
 from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.case import LOOSE, Case, Recipe, linearised, local, local_mlps, mesh, wide, windowed
+from jaxprec.problems.builders import (
+    LOOSE_ILU,
+    linearised_march,
+    local_mlps,
+    local_recipe,
+    random_features,
+    windowed_march,
+)
+from jaxprec.problems.case import Case, Recipe, mesh
 from jaxprec.problems.random_data import two_phases
 from jaxprec.problems.recipes import by_gauss_newton
 from jaxprec.system import At
 
 
 def _square(cells: int | list[int] | jp.Grid, time_cells: int | None, cell: str | None = None) -> jp.Mesh:
+    """A mesh of the unit square, extruded to t = 5 if it has `time_cells`."""
     grid = cells if isinstance(cells, jp.Grid) else jp.Grid.box([0, 0], [1, 1], cells)
     square = jp.Mesh.from_grid(grid, cell=cell)
     return square.extrude(np.linspace(0, 5, time_cells + 1)) if time_cells else square
@@ -90,6 +99,7 @@ def long_time(cells: int) -> jp.System:
 
 
 def long_time_by_differences(cells: int, accuracy: int) -> jp.System:
+    """`long_time`, by finite differences."""
     return fdm.system(
         jp.Grid.box([0, 0], [1, 1], cells),
         fdm.Field("u", initial=_mode, dirichlet={"boundary": 0.0}),
@@ -98,10 +108,10 @@ def long_time_by_differences(cells: int, accuracy: int) -> jp.System:
     )
 
 
-EDGES = np.r_[0, np.arange(2.5, 255, 4) / 255, 1]  # of every fourth of the coefficient's pixels
-BY_PIXELS = jp.Grid(EDGES, EDGES)  # on which a rule of four points has one in each pixel
-SMALL = partial(jp.MLP, 2, 1, depth=2)
-STRIPES = jp.Fourier.gaussian(2, 32, [20, 1])
+PIXEL_EDGES = np.r_[0, np.arange(2.5, 255, 4) / 255, 1]  # of every fourth of the coefficient's pixels
+PIXEL_GRID = jp.Grid(PIXEL_EDGES, PIXEL_EDGES)  # on which a rule of four points has one in each pixel
+SHALLOW_MLP = partial(jp.MLP, 2, 1, depth=2)
+STRIPE_FEATURES = jp.Fourier.gaussian(2, 32, [20, 1])
 
 CASES = [
     Case.shipped(
@@ -114,10 +124,10 @@ CASES = [
             paper.fourier_mlp([1, 1, 5]),
             direct=jp.Direct(1e-2),
         ),
-        tuned=local(
-            partial(varying, BY_PIXELS, degree=2, cell="quad", quadrature=7), 1.8e-3, end=5, refine=False
+        tuned=local_recipe(
+            partial(varying, PIXEL_GRID, degree=2, cell="quad", quadrature=7), 1.8e-3, end=5, refine=False
         ),
-        quick=Recipe(partial(varying, 30), windowed(np.linspace(0, 5, 41), 40, 100), SMALL),
+        quick=Recipe(partial(varying, 30), windowed_march(np.linspace(0, 5, 41), 40, 100), SHALLOW_MLP),
     ),
     Case.shipped(
         "heat2d-ms",
@@ -128,12 +138,12 @@ CASES = [
             paper.mlp([1, 1, 5], paper.LARGE),
             direct=jp.Direct(1e-2),
         ),
-        tuned=local(partial(anisotropic, [40, 2], degree=7, cell="quad"), 3e-5, end=5, refine=False),
+        tuned=local_recipe(partial(anisotropic, [40, 2], degree=7, cell="quad"), 3e-5, end=5, refine=False),
         pinn=partial(by_gauss_newton, features=jp.Fourier.gaussian(3, 16, [20, 1, 0.3]), frequency=1.0),
         quick=Recipe(
             partial(anisotropic, [120, 8]),
             jp.March(np.linspace(0, 5, 21), jp.Train(300), window=20, coupled=True),
-            partial(SMALL, features=STRIPES, frequency=1.0),
+            partial(SHALLOW_MLP, features=STRIPE_FEATURES, frequency=1.0),
         ),
     ),
     Case.shipped(
@@ -146,11 +156,11 @@ CASES = [
             paper.mlp([16, 24, 3], paper.LARGE),
             direct=jp.Direct(1e-2),
         ),
-        tuned=local(partial(exchanger, "heat2d-cg-curved"), 7e-4, end=3),
+        tuned=local_recipe(partial(exchanger, "heat2d-cg-curved"), 7e-4, end=3),
         quick=Recipe(
             partial(exchanger, "heat2d-cg-coarse", degree=2),
             jp.March(np.linspace(0, 3, 11), jp.Train(300), window=10, coupled=True),
-            partial(SMALL, depth=3, frequency=8.0),
+            partial(SHALLOW_MLP, depth=3, frequency=8.0),
         ),
     ),
     Case.shipped(
@@ -164,13 +174,15 @@ CASES = [
         ),
         tuned=Recipe(
             partial(long_time_by_differences, 60, 4),
-            jp.March(np.linspace(0, 100, 11), jp.Auto(1.5e-2, refine=False, preconditioner=LOOSE), tol=4e-2),
+            jp.March(
+                np.linspace(0, 100, 11), jp.Auto(1.5e-2, refine=False, preconditioner=LOOSE_ILU), tol=4e-2
+            ),
             local_mlps,
         ),
         quick=Recipe(
             partial(long_time_by_differences, 24, 2),
-            linearised(np.linspace(0, 100, 2001), jp.Refit()),
-            wide(2, 1, 600, 10, activation="tanh"),
+            linearised_march(np.linspace(0, 100, 2001), jp.Refit()),
+            random_features(2, 1, 600, 10, activation="tanh"),
         ),
     ),
 ]

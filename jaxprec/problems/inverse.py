@@ -17,13 +17,14 @@ from jaxprec.problems.case import Case, Recipe
 from jaxprec.problems.diffusion import Diffusion
 from jaxprec.problems.recipes import BY_COLLOCATION, pinn_net
 
-PINN = partial(jp.JointTrain, steps=6000, warmup=300, optimizer=optax.adam(3e-3))
-TRUSTED = {"equation": 100, "dirichlet": 100}  # against the noisy observations
+PINN_METHOD = partial(jp.JointTrain, steps=6000, warmup=300, optimizer=optax.adam(3e-3))
+PINN_WEIGHTS = {"equation": 100, "dirichlet": 100}  # relative to that of the noisy observations
 
 
 def _pinn(system: Callable[..., jp.System], inputs: int) -> Recipe:
-    options = BY_COLLOCATION | {"objective": jp.Collocation(1024, weights=TRUSTED)}
-    return Recipe(partial(system, net=pinn_net(2, 1)), PINN, pinn_net(inputs, 1), options=options)
+    """The ordinary inverse PINN, with one network for a and another for u."""
+    options = BY_COLLOCATION | {"objective": jp.Collocation(1024, weights=PINN_WEIGHTS)}
+    return Recipe(partial(system, net=pinn_net(2, 1)), PINN_METHOD, pinn_net(inputs, 1), options=options)
 
 
 def _joint(steps: int, warmup: int) -> Callable[[jp.Observations], jp.JointTrain]:
@@ -31,12 +32,15 @@ def _joint(steps: int, warmup: int) -> Callable[[jp.Observations], jp.JointTrain
 
 
 def cases(data: Path | None) -> list[Case]:
-    """hinv's sensors are PINNacle's if `data` has them."""
-    grid, path = np.linspace(0, 1, 50), data and data / "heatinv_points.dat"
+    """pinv and hinv. The sensors of hinv are PINNacle's if the folder `data` has them."""
+    axis = np.linspace(0, 1, 50)
+    grid = jp.Grid(axis, axis).points
+    poisson = Diffusion(lambda x: 1 / (1 + x @ x + (x - 1) @ (x - 1)), low=0, evolves=False, sensors=grid)
+    path = data and data / "heatinv_points.dat"
     sensors = pinnacle.table(path)[0] if path and path.exists() else None
-    poisson = Diffusion(lambda x: 1 / (1 + x @ x + (x - 1) @ (x - 1)), 0, False, jp.Grid(grid, grid).points)
-    heat = Diffusion(lambda x: 2 + jnp.sin(jnp.pi * x).prod(), -1, True, sensors)
-    net, brief = partial(jp.MLP, 2, 1, depth=3), jp.Auto(1e-2, steps=500)
+    heat = Diffusion(lambda x: 2 + jnp.sin(jnp.pi * x).prod(), low=-1, evolves=True, sensors=sensors)
+    net = partial(jp.MLP, 2, 1, depth=3)
+    brief = jp.Auto(1e-2, steps=500)
     return [
         Case(
             "pinv",

@@ -20,7 +20,9 @@ from scipy.sparse.linalg import splu
 
 from jaxprec.errors import InputError
 
-CELLS, SIDE, LOW = 5, 4.0, -10.0
+CELLS = 5  # along each axis
+SIDE = 4.0  # of a cell
+LOW = -10.0  # the domain's lower end
 
 
 def stand_in() -> tuple[np.ndarray, np.ndarray]:
@@ -43,13 +45,13 @@ def reference(a: np.ndarray, c: np.ndarray) -> tuple[np.ndarray, np.ndarray, flo
 
 def _solve(a: np.ndarray, c: np.ndarray, points: np.ndarray, axis: _Axis) -> np.ndarray:
     """The values (n, 1) of one discrete solution at `points` (n, 2)."""
-    stiffness, mass, flat, wave = zip(*map(axis.integrals, range(CELLS)), strict=True)
+    stiffness, mass, constant, sine = zip(*map(axis.integrals, range(CELLS)), strict=True)
     matrix = sum(
         sparse.kron(along_x[i], sum(a[i, j] * along_y[j] for j in range(CELLS)), format="csc")
         for along_x, along_y in ((stiffness, mass), (mass, stiffness))
         for i in range(CELLS)
     )
-    load = np.transpose(flat) @ c[:, :, 0, 0] @ flat + np.transpose(wave) @ c[:, :, 1, 1] @ wave
+    load = np.transpose(constant) @ c[:, :, 0, 0] @ constant + np.transpose(sine) @ c[:, :, 1, 1] @ sine
     factors = splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
     u = factors.solve(load.ravel()).reshape(load.shape)
     return ((axis.at(points[:, 0]) @ u) * axis.at(points[:, 1]).toarray()).sum(axis=1, keepdims=True)
@@ -85,7 +87,8 @@ class _Axis:
         interval, xi, weights = (v.ravel() for v in np.broadcast_arrays(intervals[:, None], xi, weights))
         half = np.diff(self.breaks)[interval] / 2
         s = (self.breaks[interval] + half * (xi + 1) - left) / SIDE
-        values, gradients = self._basis(interval, xi), self._basis(interval, xi, derivative=1)
+        values = self._basis(interval, xi)
+        gradients = self._basis(interval, xi, derivative=1)
         ends = self.at(np.intersect1d([left, left + SIDE], [LOW, -LOW]))
         stiffness = (gradients.T * (weights / half)) @ gradients + ends.T @ ends
         weighted = values.T * (weights * half)
@@ -98,9 +101,8 @@ class _Axis:
         values = legendre.legval(xi, series).T
         rows, local = np.indices(values.shape)
         indices = rows.ravel(), (interval[:, None] * self.degree + local).ravel()
-        return (
-            sparse.csr_array((values.ravel(), indices), (len(xi), self._plateaus.shape[0])) @ self._plateaus
-        )
+        nodal = sparse.csr_array((values.ravel(), indices), (len(xi), self._plateaus.shape[0]))
+        return nodal @ self._plateaus
 
     @cached_property
     def _plateaus(self) -> sparse.csr_array:

@@ -14,17 +14,18 @@ SMALL, LARGE = (64, 3), (128, 5)
 
 
 def ilu(drop_tol: float) -> Callable[..., jp.Preconditioner]:
-    """SciPy's own settings, but for the cap on the fill that reproduces the paper's Table 4."""
+    """An ILU with SciPy's default settings, but for the cap on the fill that reproduces Table 4."""
     pivoting = partial(jp.ilu, permc_spec="COLAMD", diag_pivot_thresh=0.1, equilibrate=False)
     return partial(pivoting, drop_tol=drop_tol, fill_factor=20)
 
 
 def train(drop_tol: float, steps: int = 20_000) -> jp.Train:
+    """Algorithm 1, with the paper's Adam and ILU."""
     return jp.Train(steps, ADAM, ilu(drop_tol))
 
 
 def train_flow(steps: int) -> jp.Train:
-    """SciPy's settings fail on the flows, which take ours at the paper's tolerance."""
+    """`train` for the flows. SciPy's ILU settings fail there, so ours take the paper's tolerance."""
     return jp.Train(steps, ADAM, partial(jp.ilu, drop_tol=1e-4))
 
 
@@ -39,19 +40,20 @@ def march(
 
 
 def mlp(lengths: list[float], size: Size, outputs: int = 1) -> Callable[..., jp.MLP]:
-    """With ten frequencies from 2π/32 to 64π along each axis of a box of these side `lengths`."""
+    """An MLP on ten frequencies from 2π/32 to 64π, along each axis of a box with these side `lengths`."""
     unit = np.pi * np.array(lengths)  # 2π, on the network's coordinates
     return _network(jp.Fourier.log_spaced(len(lengths), 10, unit / 32, unit * 32), size, outputs)
 
 
 def fourier_mlp(lengths: list[float]) -> Callable[..., jp.MLP]:
-    """With 128 frequencies from N(0, π)."""
+    """A large MLP on 128 frequencies from N(0, π), for a box with these side `lengths`."""
     return _network(jp.Fourier.gaussian(len(lengths), 128, np.pi * np.array(lengths) / 2), LARGE, 1)
 
 
 def plain(inputs: int, size: Size, outputs: int = 1) -> Callable[..., jp.MLP]:
-    """SiLU layers, initialised as PyTorch does."""
-    return partial(jp.MLP, inputs, outputs, width=size[0], depth=size[1], activation="silu", frequency=None)
+    """An MLP of SiLU layers with no Fourier features, initialised as PyTorch does."""
+    width, depth = size
+    return partial(jp.MLP, inputs, outputs, width=width, depth=depth, activation="silu", frequency=None)
 
 
 def _network(features: jp.Fourier, size: Size, outputs: int) -> Callable[..., jp.MLP]:

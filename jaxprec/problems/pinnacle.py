@@ -23,10 +23,10 @@ def table(path: Path) -> tuple[np.ndarray, str]:
             f"{path} is not a UTF-8 table of numbers with spaces between them: {error}"
         ) from error
     if not np.isfinite(numbers).all():
-        raise InputError(
-            f"{path} has a value that is not finite in row {np.argwhere(~np.isfinite(numbers))[0, 0] + 1}."
-        )
-    if (stated := re.search(r"Nodes:\s*(\d+)", header)) and int(stated[1]) != len(numbers):
+        row = np.argwhere(~np.isfinite(numbers))[0, 0] + 1
+        raise InputError(f"{path} has a value that is not finite in row {row}.")
+    stated = re.search(r"Nodes:\s*(\d+)", header)
+    if stated and int(stated[1]) != len(numbers):
         raise InputError(f"{path} has {len(numbers)} rows, but its header says {stated[1]}. Is it cut short?")
     return numbers, header
 

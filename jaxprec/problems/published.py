@@ -7,7 +7,7 @@ METRICS = ("l2re", "l1re", "mse")
 
 class Published(NamedTuple):
     paper: float
-    baseline: float  # the best of the eleven others
+    baseline: float  # the best of the eleven other methods
     baseline_name: str
 
 
@@ -38,10 +38,10 @@ PUBLISHED = {
     for case, row in _TABLES.items()
 }
 
-# Their published figures are mostly the error of PINNacle's files, or are scored on another problem.
+# Cases whose published figures are mostly the error of PINNacle's files, or are scored on another problem.
 INCOMPARABLE = ("burgers1d-c", "ns2d-c", "ns2d-cg", "ns2d-lt")
 
-# At the drop tolerances 1e-4, 1e-3, 1e-2 and 1e-1, and with no preconditioner.
+# Table 4: at the drop tolerances 1e-4, 1e-3, 1e-2 and 1e-1, and with no preconditioner.
 ABLATION = {
     "poisson2d-c": {
         "l2re": [1.70e-3, 2.74e-3, 4.07e-3, 2.18e-3, 3.54e-2],

@@ -10,7 +10,8 @@ import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.case import Case, Recipe, local, windowed
+from jaxprec.problems.builders import local_recipe, windowed_march
+from jaxprec.problems.case import Case, Recipe
 from jaxprec.problems.random_data import two_phases
 from jaxprec.problems.recipes import by_gauss_newton
 from jaxprec.system import At
@@ -32,7 +33,7 @@ def string(cells: int, degree: int = 2) -> jp.System:
 
 
 def string_in_space_time() -> jp.System:
-    """The paper's form. It puts the string at rest at the final time, which holds for this solution only."""
+    """`string` in the paper's form. That assumes rest at the final time, which happens to hold here."""
     domain = jp.Mesh.box(0, 1, 100).extrude(np.linspace(0, 1, 101))
     at_rest: PyTree = {"final": lambda u, v, at: 0 * v.val}
     return fem.system(domain, _plucked(1), lambda u, v, at: 4 * u.grad @ v.grad - u.dt * v.dt, on=at_rest)
@@ -50,7 +51,7 @@ def rough_medium(axis: np.ndarray, degree: int = 1, cell: str | None = None) -> 
     return fem.system(jp.Mesh.from_grid(jp.Grid(axis, axis), cell=cell), u, form)
 
 
-def _given(x: Array, y: Array, t: Array | float) -> Array:
+def _boundary_values(x: Array, y: Array, t: Array | float) -> Array:
     """Wave2d-MS's values on the sides and at t = 0."""
     x, y = jnp.pi * x, jnp.pi * y
     return (jnp.sin(x) * jnp.sinh(y) + jnp.sinh(3 * x) * jnp.sin(2 * y)) * jnp.cos(jnp.pi * t)
@@ -62,16 +63,16 @@ def slab(cells: int, time_cells: int) -> jp.System:
         jp.Mesh.box([0, 0], 1, cells).extrude(np.linspace(0, 100, time_cells + 1)),
         fem.Field(
             "u",
-            initial=lambda at: _given(at.x[0], at.x[1], 0),
-            dirichlet={"boundary": lambda at: _given(at.x[0], at.x[1], at.t)},
+            initial=lambda at: _boundary_values(at.x[0], at.x[1], 0),
+            dirichlet={"boundary": lambda at: _boundary_values(at.x[0], at.x[1], at.t)},
         ),
         lambda u, v, at: u.dt * v.dt + (np.array([1, 2]) * u.grad) @ v.grad,
     )
 
 
 def slab_by_differences(cells: list[int], accuracy: int) -> jp.System:
-    """The same, with time as the grid's third axis."""
-    sides = dict.fromkeys(["left", "right", "bottom", "top", "back"], lambda at: _given(*at.x))
+    """`slab` by finite differences, with time as the grid's third axis."""
+    sides = dict.fromkeys(["left", "right", "bottom", "top", "back"], lambda at: _boundary_values(*at.x))
     return fdm.system(
         jp.Grid.box([0, 0, 0], [1, 1, 100], cells, grading=[0.5, 0, 0]),
         fdm.Field("u", dirichlet=sides),
@@ -82,7 +83,10 @@ def slab_by_differences(cells: list[int], accuracy: int) -> jp.System:
 
 
 def _plane_by_time(seed: int) -> jp.Separable:
-    """Time's frequencies stay below what its grid resolves: the loss cannot tell a wave from its alias."""
+    """A network in space times one in time.
+
+    The frequencies in time stay below what the grid resolves, as the loss cannot tell a wave from its alias.
+    """
     in_time = jp.MLP(1, 4, width=256, depth=1, frequency=130.0, seed=seed + 1)
     return jp.Separable(jp.MLP(2, 4, width=16, depth=3, frequency=2.0, seed=seed), in_time)
 
@@ -92,10 +96,12 @@ CASES = [
         "wave1d-c",
         "A vibrating string",
         paper=Recipe(string_in_space_time, paper.train(1e-3), paper.mlp([1, 1], paper.SMALL)),
-        tuned=local(partial(string, 8), 6e-8, end=1),
+        tuned=local_recipe(partial(string, 8), 6e-8, end=1),
         pinn=by_gauss_newton,
         quick=Recipe(
-            partial(string, 20), windowed(np.linspace(0, 1, 201), 100, 100), partial(jp.MLP, 1, 1, depth=2)
+            partial(string, 20),
+            windowed_march(np.linspace(0, 1, 201), 100, 100),
+            partial(jp.MLP, 1, 1, depth=2),
         ),
     ),
     Case.shipped(
@@ -107,10 +113,12 @@ CASES = [
             paper.march(5, 50, 5, paper.train(1e-4, 1000), first=500_000, scheme="three-level"),
             paper.mlp([2, 2], paper.LARGE),
         ),
-        tuned=local(partial(rough_medium, np.linspace(-1, 1, 49), 2, "quad"), 0.1, end=5, refine=False),
+        tuned=local_recipe(
+            partial(rough_medium, np.linspace(-1, 1, 49), 2, "quad"), 0.1, end=5, refine=False
+        ),
         quick=Recipe(
             partial(rough_medium, np.linspace(-1, 1, 25)),
-            windowed(np.linspace(0, 5, 101), 20, 100),
+            windowed_march(np.linspace(0, 5, 101), 20, 100),
             partial(jp.MLP, 2, 1, depth=2),
         ),
     ),
@@ -123,7 +131,7 @@ CASES = [
             paper.fourier_mlp([1, 1, 100]),
             direct=jp.Direct(1e-2),
         ),
-        tuned=local(partial(slab_by_differences, [14, 10, 350], 6), 6e-4, refine=False),
+        tuned=local_recipe(partial(slab_by_differences, [14, 10, 350], 6), 6e-4, refine=False),
         classical=Recipe(partial(slab_by_differences, [14, 10, 400], 8), jp.Direct()),
         quick=Recipe(partial(slab_by_differences, [7, 6, 300], 2), jp.Train(300), _plane_by_time),
     ),

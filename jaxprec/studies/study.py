@@ -17,7 +17,16 @@ Table = list[list[str]]
 
 @dataclass(frozen=True)
 class Study:
-    """Independent measurements by name, and how to show them. `label` says whether it is the full one."""
+    """Independent measurements, and how to show them.
+
+    Attributes:
+        name: of the command.
+        label: the variant, such as "full" or "reduced".
+        note: a paragraph on the settings, to go above the tables.
+        jobs: by name, the function that takes each measurement.
+        tables: from all the measurements to the tables, by title.
+        figure: from all the measurements to the picture.
+    """
 
     name: str
     label: str
@@ -27,6 +36,6 @@ class Study:
     figure: Callable[[list[Row]], Figure]
 
 
-def distance(values: Numbers, reference: Numbers) -> float:
+def relative_error(values: Numbers, reference: Numbers) -> float:
     """The relative L2 error."""
     return float(np.linalg.norm(np.ravel(values) - np.ravel(reference)) / np.linalg.norm(reference))

@@ -23,11 +23,13 @@ class Sweep:
     """A family of problems. Its functions take the parameter's value first.
 
     Attributes:
+        name: in tables and folders.
+        parameter: the symbol of the parameter that is swept.
         values: of the parameter, as in the paper.
         box: the domain's corners.
         residual, ansatz: as for `PINN`.
         coarse: the system on the paper's grid, for the condition number.
-        fine: one with about as many nodes as the paper's PINN has points, for the preconditioned method.
+        fine: the preconditioned method's system, with about as many nodes as the paper's PINN has points.
         exact: the solution at points (n, 2).
         normalise: the map from condition numbers to which Eq. 104 or 105 applies its min-max scaling.
         rate: the paper's learning rate.
@@ -84,6 +86,10 @@ def _wave_source(C: float, x: Numbers, t: Numbers) -> jax.Array:
     return (PI / 8) ** 2 * (C**2 - 1) * jnp.sin(PI * x / 8) * jnp.cos(PI * t / 8)
 
 
+def _wave_ansatz(C: float, x: jax.Array, y: jax.Array) -> jax.Array:
+    return _wave_start(x[0]) + x[0] * (8 - x[0]) / 16 * (x[1] * (12 - x[1])) ** 2 / 256 * y
+
+
 def _wave_exact(C: float, points: np.ndarray) -> np.ndarray:
     x, t = PI * points.T
     return np.sin(x / 8) * np.cos(t / 8) + 0.5 * np.sin(x / 2) * np.cos(C * t / 2)
@@ -95,20 +101,20 @@ def _wave_system(nx: int, nt: int, theta: float, C: float) -> jp.System:
     A quarter is stable at any step. A twelfth is of fourth order, as the scheme is in space.
     """
     x, t = np.linspace(0, 8, nx + 1), np.linspace(0, 8, nt + 1)
-    across = sp.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(nx + 1, nx + 1))
-    along = sp.diags_array([1.0, -2.0, 1.0], offsets=[-2, -1, 0], shape=(nt + 1, nt + 1), format="lil")
-    along[1, 1] = 2  # from rest, so the level before the first mirrors the one after
-    mean_x, mean_t = sp.eye_array(nx + 1) + across / 12, sp.eye_array(nt + 1, k=-1) + theta * along
-    A = sp.kron(mean_x, along) / t[1] ** 2 - C**2 * sp.kron(across, mean_t) / x[1] ** 2
+    # Second differences. The row of level k in time is the equation that is centred on level k − 1.
+    d_xx = sp.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(nx + 1, nx + 1))
+    d_tt = sp.diags_array([1.0, -2.0, 1.0], offsets=[-2, -1, 0], shape=(nt + 1, nt + 1), format="lil")
+    d_tt[1, 1] = 2  # from rest, so the level before the first mirrors the one after
+    mean_x = sp.eye_array(nx + 1) + d_xx / 12
+    mean_t = sp.eye_array(nt + 1, k=-1) + theta * d_tt
+    scheme = sp.kron(mean_x, d_tt) / t[1] ** 2 - C**2 * sp.kron(d_xx, mean_t) / x[1] ** 2
     X, T = jp.Grid(x, t).points.T
-    given = (T == 0) | (X == 0) | (X == 8)
+    is_given = (T == 0) | (X == 0) | (X == 8)
     with jax.enable_x64(True):
-        b = np.where(
-            given, (T == 0) * _wave_start(X), sp.kron(mean_x, mean_t) @ np.array(_wave_source(C, X, T))
-        )
-    return jp.System.from_matrix(
-        sp.diags_array(1.0 * ~given) @ A + sp.diags_array(1.0 * given), b, np.c_[X, T]
-    )
+        source = sp.kron(mean_x, mean_t) @ np.array(_wave_source(C, X, T))
+        b = np.where(is_given, (T == 0) * _wave_start(X), source)
+    A = sp.diags_array(1.0 * ~is_given) @ scheme + sp.diags_array(1.0 * is_given)
+    return jp.System.from_matrix(A, b, np.c_[X, T])
 
 
 def _mode(A: float, x: Numbers) -> jax.Array:
@@ -116,7 +122,7 @@ def _mode(A: float, x: Numbers) -> jax.Array:
 
 
 def _helmholtz_ansatz(A: float, x: jax.Array, y: jax.Array) -> jax.Array:
-    """The paper's. It holds the solution itself wherever α is small."""
+    """The paper's ansatz, which holds the solution itself wherever α is small."""
     alpha = 16 * (x * (1 - x)).prod()
     return alpha * y + (1 - alpha) * _mode(A, x)
 
@@ -128,6 +134,10 @@ def _helmholtz_system(cells: int, accuracy: int, A: float) -> jp.System:
         lambda u, at: u.laplacian + u.val - (1 - 2 * (PI * A) ** 2) * _mode(A, at.x),
         accuracy=accuracy,
     )
+
+
+def _burgers_ansatz(nu: float, x: jax.Array, y: jax.Array) -> jax.Array:
+    return (1 - x[0] ** 2) * (1 - jnp.exp(-x[1])) * y - jnp.exp(-x[1]) * jnp.sin(PI * x[0])
 
 
 def _burgers_system(cells: list[int], accuracy: int, nu: float) -> jp.System:
@@ -143,8 +153,8 @@ def _burgers_system(cells: list[int], accuracy: int, nu: float) -> jp.System:
 def _burgers_exact(nu: float, points: np.ndarray) -> np.ndarray:
     """By Cole and Hopf u = −2ν φ_x / φ, where φ_t = ν φ_xx + φ cos(πx) / (2πν), solved in a cosine series."""
     k = np.arange(-80, 81)
-    beside = np.full(len(k) - 1, 1 / (4 * PI * nu))
-    rates, modes = np.linalg.eigh(np.diag(-nu * (PI * k) ** 2) + np.diag(beside, 1) + np.diag(beside, -1))
+    coupling = np.full(len(k) - 1, 1 / (4 * PI * nu))
+    rates, modes = np.linalg.eigh(np.diag(-nu * (PI * k) ** 2) + np.diag(coupling, 1) + np.diag(coupling, -1))
     start = ive(k, -1 / (2 * PI * nu))
     series = (np.exp(np.outer(points[:, 1], rates - rates.max())) * (start @ modes)) @ modes.T
     phases = PI * np.outer(points[:, 0], k)
@@ -153,40 +163,40 @@ def _burgers_exact(nu: float, points: np.ndarray) -> np.ndarray:
 
 SWEEPS = [
     Sweep(
-        "wave",
-        "C",
-        np.linspace(1.1, 5, 40),
-        ([0, 0], [8, 8]),
-        lambda C, u, x: d(u, x, 1, 1) - C**2 * d(u, x, 0, 0) - _wave_source(C, *x),
-        lambda C, x, y: _wave_start(x[0]) + x[0] * (8 - x[0]) / 16 * (x[1] * (12 - x[1])) ** 2 / 256 * y,
-        partial(_wave_system, 50, 50, 1 / 4),
-        partial(_wave_system, 32, 256, 1 / 12),
-        _wave_exact,
-        np.log,
+        name="wave",
+        parameter="C",
+        values=np.linspace(1.1, 5, 40),
+        box=([0, 0], [8, 8]),
+        residual=lambda C, u, x: d(u, x, 1, 1) - C**2 * d(u, x, 0, 0) - _wave_source(C, *x),
+        ansatz=_wave_ansatz,
+        coarse=partial(_wave_system, 50, 50, 1 / 4),
+        fine=partial(_wave_system, 32, 256, 1 / 12),
+        exact=_wave_exact,
+        normalise=np.log,
         rate=1e-4,
     ),
     Sweep(
-        "helmholtz",
-        "A",
-        np.arange(1.0, 21),
-        ([0, 0], [1, 1]),
-        lambda A, u, x: d(u, x, 0, 0) + d(u, x, 1, 1) + u(x) - (1 - 2 * (PI * A) ** 2) * _mode(A, x),
-        _helmholtz_ansatz,
-        partial(_helmholtz_system, 50, 2),
-        partial(_helmholtz_system, 90, 4),
-        _mode,
-        np.sqrt,
+        name="helmholtz",
+        parameter="A",
+        values=np.arange(1.0, 21),
+        box=([0, 0], [1, 1]),
+        residual=lambda A, u, x: d(u, x, 0, 0) + d(u, x, 1, 1) + u(x) - (1 - 2 * (PI * A) ** 2) * _mode(A, x),
+        ansatz=_helmholtz_ansatz,
+        coarse=partial(_helmholtz_system, 50, 2),
+        fine=partial(_helmholtz_system, 90, 4),
+        exact=_mode,
+        normalise=np.sqrt,
     ),
     Sweep(
-        "burgers",
-        "ν",
-        np.geomspace(1e-2, 1, 21),
-        ([-1, 0], [1, 1]),
-        lambda nu, u, x: d(u, x, 1) + u(x) * d(u, x, 0) - nu * d(u, x, 0, 0) - jnp.sin(PI * x[0]),
-        lambda nu, x, y: (1 - x[0] ** 2) * (1 - jnp.exp(-x[1])) * y - jnp.exp(-x[1]) * jnp.sin(PI * x[0]),
-        partial(_burgers_system, [500, 20], 2),
-        partial(_burgers_system, [200, 40], 2),
-        _burgers_exact,
-        np.log,
+        name="burgers",
+        parameter="ν",
+        values=np.geomspace(1e-2, 1, 21),
+        box=([-1, 0], [1, 1]),
+        residual=lambda nu, u, x: d(u, x, 1) + u(x) * d(u, x, 0) - nu * d(u, x, 0, 0) - jnp.sin(PI * x[0]),
+        ansatz=_burgers_ansatz,
+        coarse=partial(_burgers_system, [500, 20], 2),
+        fine=partial(_burgers_system, [200, 40], 2),
+        exact=_burgers_exact,
+        normalise=np.log,
     ),
 ]

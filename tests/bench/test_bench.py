@@ -10,9 +10,10 @@ import pytest
 
 import jaxprec as jp
 from jaxprec import problems
-from jaxprec.bench import report, results
+from jaxprec.bench import results
 from jaxprec.bench.__main__ import main
 from jaxprec.bench.run import Job, shortened
+from jaxprec.bench.tables import HEADLINE, SUMMARY, tables
 from jaxprec.problems import pinnacle
 from jaxprec.problems.published import PUBLISHED
 
@@ -39,10 +40,8 @@ def test_list_names_every_published_case(capsys):
 
 def test_the_result_is_that_of_the_stored_solution(out):
     place = out / "poisson2d-c" / "quick" / "seed0"
-    result, (points, values) = (
-        json.loads((place / "result.json").read_text()),
-        CASES["poisson2d-c"].reference(),
-    )
+    result = json.loads((place / "result.json").read_text())
+    points, values = CASES["poisson2d-c"].reference()
     miss = np.asarray(jp.load(place / "solution")(points)) - values
     assert result["l2re"] == pytest.approx(np.linalg.norm(miss) / np.linalg.norm(values), rel=1e-3)
     assert result["l1re"] == pytest.approx(abs(miss).sum() / abs(values).sum(), rel=1e-3)
@@ -117,7 +116,8 @@ HEADER = "% Nodes: 2\n% Description: 因变量\n% X  u @ t=0  v @ t=0  u @ t=0.5
 
 @pytest.mark.parametrize("saved", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
 def test_a_file_with_a_column_for_each_time(saved, tmp_path):
-    (path := tmp_path / "u.dat").write_bytes(saved(HEADER + "1 2 3 4 5\n\n6\t7 8 9 10\n"))
+    path = tmp_path / "u.dat"
+    path.write_bytes(saved(HEADER + "1 2 3 4 5\n\n6\t7 8 9 10\n"))
     points, values = pinnacle.reference(path, 2, 2)
     assert np.c_[points, values].tolist() == [[1, 0, 2, 3], [1, 0.5, 4, 5], [6, 0, 7, 8], [6, 0.5, 9, 10]]
 
@@ -132,7 +132,8 @@ def test_a_file_with_a_column_for_each_time(saved, tmp_path):
     ],
 )
 def test_a_bad_file_is_refused(rows, message, tmp_path):
-    (path := tmp_path / "u.dat").write_text(HEADER + rows, encoding="utf-8")
+    path = tmp_path / "u.dat"
+    path.write_text(HEADER + rows, encoding="utf-8")
     with pytest.raises(jp.InputError, match=message):
         pinnacle.reference(path, 2, 2)
 
@@ -143,26 +144,33 @@ def test_results_of_format_1_still_open(tmp_path, capsys):
     assert "1.81e-03" in capsys.readouterr().out
 
 
+def markdown_cells(line):
+    return [cell.strip() for cell in line.split("|")[1:-1]]
+
+
 def rows_of_cases(text):
     """The rows of the Markdown tables in a text, each by its table's headings."""
     for table in re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE):
-        heading, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
+        heading, _, *rows = map(markdown_cells, table.splitlines())
         yield from (dict(zip(heading, row, strict=True)) for row in rows if row[0].split()[0] in CASES)
+
+
+def by_first_cell(table):
+    heading, *rows = table
+    return {row[0]: dict(zip(heading, row, strict=True)) for row in rows}
 
 
 @pytest.mark.parametrize(("page", "cases"), [("docs/results.md", 20), ("README.md", 6)])
 def test_the_manual_has_the_figures_of_the_committed_results(page, cases):
     root = Path(__file__).parents[2]
-    tables = report.tables(results.read_all(root / "benchmarks/results/suite"))
-    stored, summary = (
-        {row[0]: dict(zip(tables[title][0], row, strict=True)) for row in tables[title][1:]}
-        for title in (report.HEADLINE, report.SUMMARY)
-    )
+    titled = tables(results.read_all(root / "benchmarks/results/suite"))
+    headline = by_first_cell(titled[HEADLINE])
+    summary = by_first_cell(titled[SUMMARY])
     lead = (root / page).read_text(encoding="utf-8").split("\n## ")[0]
     rows = list(rows_of_cases(lead))
     assert len(rows) == cases
     for row in rows:
-        own = stored[row["case"]]
-        own["paper"] = own["paper"].split(",")[0]  # its seconds are from several processors
-        assert row == {key: own[key] for key in row}
+        stored = headline[row["case"]]
+        stored["paper"] = stored["paper"].split(",")[0]  # its seconds are from several processors
+        assert row == {key: stored[key] for key in row}
     assert f"{float(summary['tuned']['median']):.0f} times below" in lead

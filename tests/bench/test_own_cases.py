@@ -9,16 +9,17 @@ from jaxprec.bench import results
 from jaxprec.bench.__main__ import main
 
 MANUAL = (Path(__file__).parents[2] / "docs/benchmarks.md").read_text(encoding="utf-8")
-OWN = re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1]
+EXAMPLE = re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1]
 
 
-def given(folder, text):
+def with_option(folder, text):
     (folder / "mine.py").write_text(text, encoding="utf-8")
     return ["--with", str(folder / "mine.py")]
 
 
 def test_they_are_listed_run_with_seeds_and_reported(tmp_path, capsys):
-    mine, out = given(tmp_path, OWN), ["--out", str(tmp_path / "runs")]
+    mine = with_option(tmp_path, EXAMPLE)
+    out = ["--out", str(tmp_path / "runs")]
     assert main(["list", *mine]) == 0
     assert re.search(r"\nrod +A heated rod\n\nRecipes: .*, adam\n", capsys.readouterr().out)
     assert main(["run", "rod", "--recipe", "adam", "--seeds", "2", *mine, *out]) == 0
@@ -47,7 +48,10 @@ def test_they_are_listed_run_with_seeds_and_reported(tmp_path, capsys):
     ],
 )
 def test_a_mistake_is_named_before_any_training(old, new, status, message, tmp_path, capsys):
-    assert old in OWN
-    assert main(["run", "rod", *given(tmp_path, OWN.replace(old, new)), "--out", str(tmp_path)]) == status
+    assert old in EXAMPLE
+    assert (
+        main(["run", "rod", *with_option(tmp_path, EXAMPLE.replace(old, new)), "--out", str(tmp_path)])
+        == status
+    )
     assert message in capsys.readouterr().err
     assert not list(tmp_path.rglob("checkpoint/*"))

@@ -8,8 +8,10 @@ import jaxprec as jp
 from jaxprec import fdm, fem, problems
 from jaxprec.problems import adjoint
 
-LINE, X = jp.Mesh.box(0, 1, 30), np.linspace(0, 1, 400)
-FIT, NET = jp.LeastSquares(), jp.MLP(1, 1, width=24, depth=1)
+LINE = jp.Mesh.box(0, 1, 30)
+X = np.linspace(0, 1, 400)
+FIT = jp.LeastSquares()
+NET = jp.MLP(1, 1, width=24, depth=1)
 
 
 def noisy(values, noise):
@@ -31,7 +33,8 @@ def test_a_field_is_recovered_and_stored(rod, tmp_path):
     values = noisy(np.log2(1 + X), 1e-3)
     values[::40] = np.nan
     solution = jp.solve(rod, jp.Invert(jp.Observations(X, values), FIT), net=NET)
-    report, x = solution.report, X[:, None]
+    report = solution.report
+    x = X[:, None]
     np.testing.assert_allclose(solution.args["a"](x), 1 + X, rtol=0.02)
     np.testing.assert_allclose(solution(x)[:, 0], np.log2(1 + X), atol=1e-3)
     assert (report.observations, report.missing, report.stopped) == (390, 10, "tolerance")
@@ -93,7 +96,8 @@ def test_the_papers_method_fits_the_data_first_and_then_the_equation():
         lambda u, at: at.args["k"] * u.d(0, 0) + 4,
         args={"k": jp.Unknown(1.0, positive=True)},
     )
-    seen, method = {}, jp.JointTrain(jp.Observations(X, X * (1 - X)), 3000, warmup=200)
+    seen = {}
+    method = jp.JointTrain(jp.Observations(X, X * (1 - X)), 3000, warmup=200)
     net = jp.MLP(1, 1, width=12, depth=1, frequency=1.0)
     solution = jp.solve(
         system, method, net=net, callback=lambda s: seen.update({s.report.steps: s.args["k"]})
@@ -129,8 +133,10 @@ def test_the_adjoint_gradient_matches_a_difference(monkeypatch):
         method = adjoint.Adjoint(problem, problem.observations(0))
         truth = np.log(problem.exact(method.mesh.points)[:, 1]).reshape(13, 13)
         step = 1e-5 * np.random.default_rng(0).standard_normal(truth.shape)
-        residuals, _, pull_back = method._residuals(truth)
-        change = residuals @ (method._residuals(truth + step)[0] - method._residuals(truth - step)[0]) / 2
+        residuals, _, pull_back = method._forward(truth)
+        ahead = method._forward(truth + step).residuals
+        behind = method._forward(truth - step).residuals
+        change = residuals @ (ahead - behind) / 2
         assert np.vdot(pull_back(residuals), step) == pytest.approx(change, rel=1e-5)
     assert residuals.std() == pytest.approx(0.1, rel=0.1)  # the true a leaves the noise alone
 
@@ -169,7 +175,8 @@ def test_doubtful_answers_draw_a_warning():
 
 
 def test_the_papers_method_from_a_flat_guess_and_with_another_runs_checkpoint(tmp_path):
-    (system, data), net = heated(f=jp.Unknown(0.0)), jp.MLP(1, 1, width=6, depth=1, frequency=1.0)
+    system, data = heated(f=jp.Unknown(0.0))
+    net = jp.MLP(1, 1, width=6, depth=1, frequency=1.0)
     solution = jp.solve(system, jp.JointTrain(data, 0, warmup=200), net=net, checkpoint=tmp_path)
     assert solution([0.5]) == pytest.approx(550, rel=0.02)
     with pytest.raises(jp.InputError, match="belongs to a run"):

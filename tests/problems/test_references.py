@@ -61,7 +61,8 @@ def gap(values, truth):
 
 @pytest.mark.parametrize("case", SAMPLES)
 def test_a_shipped_reference_is_a_well_formed_sample_of_its_domain(case):
-    sample, (coordinates, components, accuracy) = shipped("references", case), SAMPLES[case]
+    sample = shipped("references", case)
+    coordinates, components, accuracy = SAMPLES[case]
     assert sample["version"] == 1 and 0 <= sample["accuracy"] <= accuracy
     assert sample["points"].shape == (2000, coordinates) and sample["values"].shape == (2000, components)
     assert np.isfinite(sample["values"]).all()
@@ -92,16 +93,15 @@ ROUGH = [
 
 def test_every_reference_is_solved_again():
     names = {path.name.removesuffix(".npz") for path in (files("jaxprec.problems") / "references").iterdir()}
-    assert (
-        names
-        == SAMPLES.keys()
-        == {case for _, case, *_ in ROUGH} | {"poisson2d-ms", "poisson3d-cg", "heat2d-vc"}
-    )  # below
+    rough = {case for _, case, *_ in ROUGH}
+    with_their_own_tests = {"poisson2d-ms", "poisson3d-cg", "heat2d-vc"}
+    assert names == SAMPLES.keys() == rough | with_their_own_tests
 
 
 def test_the_stated_accuracy_is_the_gap_between_two_resolutions(solver):
     case = replace(solver("closed_forms").CASES["burgers1d-c"], resolutions=(41, 801))
-    (points, values, accuracy), sample = case.reference(), shipped("references", "burgers1d-c")
+    points, values, accuracy = case.reference()
+    sample = shipped("references", "burgers1d-c")
     np.testing.assert_allclose(np.c_[points, values], np.c_[sample["points"], sample["values"]], atol=1e-12)
     assert accuracy == pytest.approx(gap(case.solve(points, 41), values)) and accuracy > 1e-8
 
@@ -126,20 +126,20 @@ def test_a_rough_solve_comes_close_to_the_shipped_reference(
     ],
 )
 def test_a_closed_form_solves_its_equation(solver, case, terms):
-    sample, problem, h = shipped("references", case), solver("closed_forms").CASES[case], 2e-5
+    sample = shipped("references", case)
+    problem = solver("closed_forms").CASES[case]
     points, u = sample["points"][:200], sample["values"][:200]
-    ahead, behind = (
-        np.array(
-            [problem.solve(points + step, problem.resolutions[1]) for step in h * np.eye(points.shape[1]) * s]
-        )
-        for s in (1, -1)
-    )
+    h = 2e-5
+    steps = h * np.eye(points.shape[1])
+    ahead = np.array([problem.solve(points + step, problem.resolutions[1]) for step in steps])
+    behind = np.array([problem.solve(points - step, problem.resolutions[1]) for step in steps])
     first, *others = terms(u, (ahead - behind) / (2 * h), (ahead - 2 * u + behind) / h**2)
     assert gap(-sum(others), first) < 1e-4
 
 
 def test_the_exponential_integrator_has_order_four_between_its_levels(solver):
-    stepping, t = solver("stepping"), np.linspace(0.1, 2, 7)
+    stepping = solver("stepping")
+    t = np.linspace(0.1, 2, 7)
 
     def error(dt):  # of the logistic equation u' = 2u - 2u²
         states = stepping.etdrk4(np.array([2.0]), lambda u, t: -2 * u**2, np.array([0.1]), dt)
