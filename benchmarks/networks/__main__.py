@@ -1,4 +1,4 @@
-"""Print the tables of docs/networks.md, and draw the README's picture."""
+"""Print the networks' tables of docs/results.md, and draw the README's picture."""
 
 import argparse
 from pathlib import Path

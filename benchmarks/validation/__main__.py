@@ -11,7 +11,7 @@ import jax
 import jaxprec as jp
 from benchmarks.validation import CASES, Case
 
-PAGE = Path(__file__).parents[2] / "docs/validation.md"
+PAGE = Path(__file__).parents[2] / "docs/accuracy.md"
 HEAD = (
     "| Case | Quantity | Published | Allowed | `Direct()` | Off by | Default | Off by "
     "| Unknowns | s | s, default |"
