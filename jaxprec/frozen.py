@@ -34,11 +34,11 @@ class Frozen:
     other precision, for fractions in place of integers, and for complex numbers in place of real ones.
     """
 
-    def __init__(self, function: Callable[..., jax.Array], *example: PyTree) -> None:
+    def __init__(self, function: Callable[..., PyTree], *example: PyTree) -> None:
         # While a trace holds the user's own NumPy array, JAX takes that array to have the trace's precision.
         # So keep copies, and trace a fresh function, whose trace JAX will not cache.
         with checked_indices(), jax.default_matmul_precision("highest"):  # which the trace keeps
-            traced = jax.make_jaxpr(lambda *arguments: function(*arguments))(*example)
+            traced, result = jax.make_jaxpr(lambda *inputs: function(*inputs), return_shape=True)(*example)
         program, constants = parts_of(traced)
         self.constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in constants]
         self.program = parts_of(ClosedJaxpr(program, self.constants))[0]  # from JAX 0.12 on, it holds them
@@ -46,14 +46,16 @@ class Frozen:
         self._function = function
         self._precision = jnp.result_type(float)
         self._structure = jax.tree.structure(example)
-        self._content = self._structure, _content(self.constants), _statements(self.program)
+        self._result = jax.tree.structure(result)
+        self._content = self._structure, self._result, _content(self.constants), _statements(self.program)
         self._hash = hash(self._content)
 
-    def __call__(self, *arguments: PyTree) -> jax.Array:
+    def __call__(self, *arguments: PyTree) -> PyTree:
         if not self._fits(arguments):
             with jax.default_matmul_precision("highest"):
                 return self._function(*arguments)
-        return evaluated(self.program, self.constants, self.cast(jax.tree.leaves(arguments)))[0]
+        results = evaluated(self.program, self.constants, self.cast(jax.tree.leaves(arguments)))
+        return jax.tree.unflatten(self._result, results)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Frozen) and self._content == other._content)

@@ -4,7 +4,8 @@ A kernel's program then depends on no mesh, and is compiled once. It runs on the
 """
 
 from collections.abc import Callable
-from functools import lru_cache, partial, wraps
+from functools import lru_cache, wraps
+from operator import itemgetter
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -80,8 +81,9 @@ def over_rows(function: Callable[..., T], rows: PyTree, length: int) -> T:
     count = len(jax.tree.leaves(rows)[0])
     pieces = []
     for start in range(0, count, length):
-        indices = np.arange(start, start + length).clip(max=count - 1)  # the last row pads the last chunk
-        chunk = jax.tree.map(partial(np.take, indices=indices, axis=0), _on_host(rows))
+        padded = np.arange(start, start + length).clip(max=count - 1)  # the last row pads the last chunk
+        chosen = slice(start, start + length) if start + length <= count else padded
+        chunk = jax.tree.map(itemgetter(chosen), _on_host(rows))
         pieces.append(_mapped(function, chunk))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)
 

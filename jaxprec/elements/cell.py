@@ -1,8 +1,9 @@
 """Reference cells and their local numbering."""
 
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from itertools import combinations, permutations
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +60,25 @@ class ReferenceCell:
         A point is inside if no height is negative. In a simplex the heights are the barycentric coordinates.
         """
         return (self.vertices @ self.normals.T).max(axis=0) - xi @ self.normals.T
+
+    def column_heights(self, xi: Any) -> list[Any]:
+        """The `heights` of points (d, ...) in NumPy or JAX, as a list over the facets."""
+        heights = []
+        for normal, height in zip(self.normals.tolist(), self._offsets, strict=True):
+            for slope, coordinate in zip(normal, xi, strict=True):
+                if slope:
+                    height = height - slope * coordinate
+            heights.append(height)
+        return heights
+
+    def depth(self, xi: Any) -> Any:
+        """The least of the `column_heights`, which is negative outside the cell."""
+        return reduce(xi.__array_namespace__().minimum, self.column_heights(xi))
+
+    @cached_property
+    def _offsets(self) -> list[float]:
+        """The heights of the origin."""
+        return self.heights(np.zeros(self.dim)).tolist()
 
 
 @cache

@@ -62,14 +62,16 @@ class Lagrange:
         on the levels α has the product of (p λᵢ - sₖ) / (s_αᵢ - sₖ) over all i and all k < αᵢ.
         """
         xp = xi.__array_namespace__()
-        normals = self.cell.normals.copy()  # JAX ties an array to the precision of the trace that holds it
-        offsets = (self.cell.vertices @ normals.T).max(axis=0)
-        heights = self.degree * (offsets - (xi[..., None, :] * normals).sum(axis=-1))
-        factors = [xp.ones_like(heights)]
-        for level in self._levels[:-1].tolist():
-            factors.append(factors[-1] * (heights - level))
-        table = xp.stack(factors, axis=-1) / self._denominators()
-        return reduce(mul, (table[..., facet, indices] for facet, indices in enumerate(self._indices.T)))
+        x = xp.moveaxis(xi, -1, 0)  # so that all arithmetic runs along the points
+        denominators = self._denominators().tolist()
+
+        def factors(height: Any, indices: np.ndarray) -> Any:
+            table = [xp.ones_like(height)]
+            for level in self._levels[:-1].tolist():
+                table.append(table[-1] * (self.degree * height - level))
+            return xp.stack([row / scale for row, scale in zip(table, denominators, strict=True)])[indices]
+
+        return xp.moveaxis(reduce(mul, map(factors, self.cell.column_heights(x), self._indices.T)), 0, -1)
 
     def _products_with_gradients(self, xi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `products` (..., n) and their gradients (..., n, d), in NumPy."""

@@ -18,22 +18,26 @@ class Polynomials:
     """An element's basis as combinations of `Lagrange.products`, which lose fewer digits than monomials.
 
     Attributes:
-        weights: the coefficient of each product in each basis function, (products, nodes).
+        weights: the coefficient of each product in each basis function, (products, nodes). None if the
+            products are the basis.
         lagrange: the Lagrange element of the same cell and degree, which gives the products.
     """
 
-    weights: Numbers
+    weights: Numbers | None
     lagrange: Lagrange = field(metadata={"static": True})
 
     @classmethod
     def of(cls, element: Element) -> Polynomials:
         lagrange = standard(element.cell, element.degree)
         weights = np.linalg.solve(lagrange.products(lagrange.nodes), element.tabulate(lagrange.nodes)[0])
-        return cls(weights.round(14), lagrange)
+        return cls(
+            None if np.allclose(weights, np.eye(*weights.shape), 0, 1e-14) else weights.round(14), lagrange
+        )
 
     def __call__(self, xi: Numbers) -> Numbers:
         """From points (..., d) to values (..., nodes)."""
         products = self.lagrange.products(xi)
-        if isinstance(products, np.ndarray):
+        if self.weights is None:
+            return products
+        with jax.default_matmul_precision("highest"):
             return products @ self.weights
-        return (products[..., None] * self.weights).sum(axis=-2)  # on a GPU, `@` may round to TF32

@@ -24,8 +24,7 @@ from jaxprec.fem.field import CONTINUOUS, Support
 from jaxprec.fem.space import Selections, Space, isoparametric
 from jaxprec.functions import Places
 from jaxprec.functions.interpolant import Stencils
-from jaxprec.mesh import Mesh, cell_tree, curved, store
-from jaxprec.mesh.cell_maps import depth
+from jaxprec.mesh import Mesh, cell_tree, store
 from jaxprec.mesh.division import Division
 from jaxprec.mesh.locate import REACH, locate, locator_of, nearest, tree_of
 from jaxprec.mesh.refined import RefinedMesh
@@ -180,13 +179,13 @@ class Interpolant(system.Interpolant):
         geometry = None if nodes is None else nodes[:, : len(self.cells.element.nodes)]
         cells, xi = locator_of(self.cells).traced(points, geometry)
         tables = _tabulated(unshared([_basis(space.element) for space, _ in self.spaces]), cell, xi)
-        return self._by_component([(cells, table) for table in tables]), depth(cell, xi) >= -REACH
+        return self._by_component([(cells, table) for table in tables]), cell.depth(xi) >= -REACH
 
     def _in_cells(self, points: np.ndarray, places: Places | None) -> tuple[np.ndarray, np.ndarray]:
         """The cell (n,) of each point, and its reference coordinates (n, d) in that one of `cells`."""
         cells, xi = places or self.locate(points)
         if self.cells is not self.mesh:  # beyond a chord, the straight cell's function continues
-            xi = locator_of(self.cells).maps.on_host(cells, points.T, np.inf)[0].T
+            xi = locator_of(self.cells).maps.on_host(cells, points.T, np.inf).T
         return cells, xi
 
     def _by_field(self, points: np.ndarray, places: Places | None) -> list[Places]:
@@ -199,22 +198,39 @@ class Interpolant(system.Interpolant):
             is_on_facet = self.mesh.reference_cell.heights(common.xi).min(axis=1) < TOUCHING
             pending = np.flatnonzero(is_on_facet & ~space.is_inside[common.cells])
             rows, near = tree_of(self.cells).candidates(points[pending])
-            xi, depths = locator_of(self.cells).maps.on_host(near, points[pending[rows]].T, 0)
-            touches = space.is_inside[near] & (depths > -TOUCHING)
+            xi = locator_of(self.cells).maps.on_host(near, points[pending[rows]].T, 0)
+            touches = space.is_inside[near] & (self.mesh.reference_cell.depth(xi) > -TOUCHING)
             found[k] = Places(common.cells.copy(), common.xi.copy())
             found[k].cells[pending[rows[touches]]] = near[touches]
             found[k].xi[pending[rows[touches]]] = xi.T[touches]
         return found
 
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
-        jets, inverses = [], {}
-        for (space, _), own in zip(self.spaces, self._by_field(points, places), strict=True):
-            if id(own) not in inverses:  # most fields share their places
-                jacobians = curved.jacobians(self.cells.element, self.cells.geometry[own.cells], own.xi)
-                inverses[id(own)] = np.linalg.inv(jacobians)
-            values, slopes = space.element.tabulate(own.xi)
-            jets.append((own.cells, np.dstack([values, slopes @ inverses[id(own)]])))
+        maps, jets = locator_of(self.cells).maps, []
+        for (space, _), (cells, xi) in zip(self.spaces, self._by_field(points, places), strict=True):
+            values, slopes = space.element.tabulate(xi)
+            inverses = np.moveaxis(maps.inverse_jacobians(cells, xi.T.copy()), -1, 0).copy()
+            jets.append((cells, np.dstack([values, slopes @ inverses])))
         return self._by_component(jets)
+
+    def jets_by_cell(self, values: np.ndarray, places: Places) -> np.ndarray | None:
+        size = int(np.argmax(np.append(places.cells, -1) != places.cells[:1].sum()))
+        is_plain = self.cells is self.mesh and not any(len(space.outside) for space, _ in self.spaces)
+        if not is_plain or size < 2 or len(places.cells) % size:
+            return None
+        cells, xi = places.cells.reshape(-1, size), places.xi.reshape(-1, size, self.mesh.dim)
+        if (cells != cells[:, :1]).any() or (xi != xi[0]).any():
+            return None
+        inverses = locator_of(self.mesh).maps.inverse_jacobians(cells[:, :1], xi[:1].transpose(2, 0, 1))
+        tables = [(cells[:, 0], space.element.tabulate(xi[0])) for space, _ in self.spaces]
+        jets = []
+        for unknowns, (shares, slopes) in self._by_component(tables):
+            nodal = values[:, unknowns]  # (levels, cells, nodes)
+            gradients = sum(
+                (nodal @ slope) * row[:, None] for slope, row in zip(slopes.T, inverses, strict=True)
+            )
+            jets.append(np.concatenate([(nodal @ shares.T)[None], gradients]))
+        return np.stack(jets).reshape(len(jets), -1, len(values), len(places.cells)).transpose(3, 2, 0, 1)
 
     def sample(
         self, low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator

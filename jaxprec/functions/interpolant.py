@@ -90,6 +90,13 @@ class Interpolant(ABC):
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
         """As `stencils`, with the shares in the value and in each derivative, (n, k, 1 + d)."""
 
+    def jets_by_cell(self, values: np.ndarray, places: Places) -> np.ndarray | None:
+        """The jets (n, levels, components, 1 + d) of `values` (levels, N), faster than by `jet_stencils`.
+
+        It serves `places` that are the same in cell after cell, as a quadrature's are, and else gives None.
+        """
+        return None
+
     @abstractmethod
     def sample(
         self, low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator

@@ -88,6 +88,9 @@ class Interpolated(Levels):
         return moved(jets, shift) if is_traced(shift) else jets[..., 0]
 
     def jets(self, points: np.ndarray, levels: np.ndarray, places: Places | None = None) -> np.ndarray:
+        jets = places and self.final.jets_by_cell(self.values[levels], places)
+        if jets is not None:
+            return jets
         return self._jets(points, np.broadcast_to(levels, (len(points), len(levels))), True, places)
 
     def level(self, k: int) -> Self:

@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial, reduce
+from itertools import starmap
 from operator import add, mul
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprec.elements import Lagrange, ReferenceCell
+from jaxprec.elements import Lagrange
 from jaxprec.typing import PyTree
 
 ITERATIONS = 32  # of Newton's method on the host, which is slow only at a corner of 180 degrees
@@ -30,6 +31,7 @@ class CellMaps:
     Attributes:
         element: whose basis the polynomials span.
         origins: each cell's first node, (m, d). Measuring from it keeps the digits of a distant mesh.
+        middles: the offset from there of the reference cell's centre, (m, d).
         coefficients: of the `_monomials`, (m, nodes, d).
         inverses: dξ/dx at the centres, (m, d, d).
         slack: a bound on the height by which that affine inverse misplaces a point of the cell, (m,).
@@ -37,6 +39,7 @@ class CellMaps:
 
     element: Lagrange = field(metadata={"static": True})
     origins: PyTree
+    middles: PyTree
     coefficients: PyTree
     inverses: PyTree
     slack: PyTree
@@ -49,13 +52,12 @@ class CellMaps:
         nodes = geometry.transpose(1, 2, 0)
         with jax.default_matmul_precision("highest"):
             coefficients = xp.tensordot(from_nodes.copy(), nodes - nodes[0], 1)
-        tangents = coefficients[1 : 1 + cell.dim]
-        inverses = xp.stack([_solved(tangents, unit) for unit in np.eye(cell.dim).tolist()], axis=1)
+        inverses = _inverted(coefficients[1 : 1 + cell.dim])
         slack = xp.zeros(len(geometry))
         for exponent, term in zip(exponents[1 + cell.dim :], coefficients[1 + cell.dim :], strict=True):
             largest = np.prod((1 - cell.centre) ** exponent)
             slack = slack + float(largest) * abs((inverses * term).sum(axis=1)).sum(axis=0)
-        by_cell = (xp.asarray(xp.moveaxis(x, -1, 0)).copy() for x in (nodes[0], coefficients, inverses))
+        by_cell = (xp.moveaxis(x, -1, 0).copy() for x in (nodes[0], coefficients[0], coefficients, inverses))
         return cls(element, *by_cell, slack)
 
     @property
@@ -66,15 +68,21 @@ class CellMaps:
     @property
     def centres(self) -> PyTree:
         """The image of the reference cell's centre in each cell, (m, d)."""
-        return self.origins + self.coefficients[:, 0]
+        return self.origins + self.middles
 
     def mapped(self, cells: PyTree, xi: PyTree) -> PyTree:
         """The points at the reference coordinates `xi` of `cells`."""
         return _columns(self.origins, cells) + _jet(self.element, _columns(self.coefficients, cells), xi)[0]
 
+    def inverse_jacobians(self, cells: np.ndarray, xi: np.ndarray) -> np.ndarray:
+        """dξᵢ/dxⱼ (d, d, ...) at the coordinates `xi` (d, ...) of `cells`, which broadcast together."""
+        if self.is_affine:
+            return _columns(self.inverses, cells)
+        return _inverted(_jet(self.element, _columns(self.coefficients, cells), xi)[1:])
+
     def guess(self, cells: PyTree, x: PyTree) -> PyTree:
         """The reference coordinates of `x` by the affine inverse, which are exact in straight simplices."""
-        offsets = x - _columns(self.origins, cells) - _columns(self.coefficients[:, 0], cells)
+        offsets = x - _columns(self.origins, cells) - _columns(self.middles, cells)
         changes = map(mul, _columns(self.inverses, cells).swapaxes(0, 1), offsets)
         return reduce(add, changes) + float(self.element.cell.centre[0])
 
@@ -87,19 +95,14 @@ class CellMaps:
         xi = _root(self.element, _columns(self.coefficients, cells), offsets, jax.lax.stop_gradient(guess))
         return jnp.where(abs(xi - guess).max(axis=0) < 1, xi, guess)  # a cell's map can fold outside it
 
-    def on_host(self, cells: np.ndarray, x: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
-        """The reference coordinates (d, n) of `x` in `cells` (n,), and their least height above a facet.
-
-        Below a height of -`reach`, both are rough.
-        """
+    def on_host(self, cells: np.ndarray, x: np.ndarray, reach: float) -> np.ndarray:
+        """The reference coordinates (d, n) of `x` in `cells` (n,). They are rough beyond `reach` of it."""
         cell = self.element.cell
         xi = self.guess(cells, x)
-        depths = depth(cell, xi)
         if self.is_affine:
-            return xi, depths
+            return xi
         slack = self.slack[cells]
-        rows = np.flatnonzero((slack > 1e-13) & (depths + slack >= -reach))
-        depths[rows] = np.minimum(depths[rows], -1)  # unless Newton's method finds the point
+        rows = np.flatnonzero((slack > 1e-13) & (cell.depth(xi) + slack >= -reach))
         coefficients = _columns(self.coefficients, cells[rows])
         offsets = x.take(rows, axis=1) - _columns(self.origins, cells[rows])
         trial = xi.take(rows, axis=1).clip(0, 1)
@@ -108,33 +111,19 @@ class CellMaps:
                 step = _newton_step(self.element, coefficients, offsets, trial)
             step[~np.isfinite(step)] = 0  # exactly at a flat corner
             trial = (trial - step).clip(-1, 2)
-            length, height = abs(step).max(axis=0), depth(cell, trial)
+            length, height = abs(step).max(axis=0), cell.depth(trial)
             is_done = (length < CONVERGED) | (height + 4 * length < -reach)
             done, rest = np.flatnonzero(is_done), np.flatnonzero(~is_done)
             xi[:, rows[done]] = trial.take(done, axis=1)
-            depths[rows[done]] = height[done]
             if not len(rest):
-                break
+                return xi
             rows, coefficients, offsets, trial = (
                 array.take(rest, axis=-1) for array in (rows, coefficients, offsets, trial)
             )
-        return xi, depths
-
-
-def heights(cell: ReferenceCell, xi: PyTree) -> list[PyTree]:
-    """`cell.heights` of points that are columns, as a list over the facets."""
-    offsets = cell.heights(np.zeros(cell.dim)).tolist()
-    return [
-        reduce(
-            add, (-slope * coordinate for slope, coordinate in zip(normal, xi, strict=True) if slope), offset
-        )
-        for normal, offset in zip(cell.normals.tolist(), offsets, strict=True)
-    ]
-
-
-def depth(cell: ReferenceCell, xi: PyTree) -> PyTree:
-    """The least of the `heights`, which is negative outside the cell."""
-    return reduce(xi.__array_namespace__().minimum, heights(cell, xi))
+        # These points have no root. Their guesses must not pass for places inside the cell.
+        is_inside = cell.depth(xi[:, rows]) > -reach - CONVERGED
+        xi[:, rows[is_inside & np.isfinite(reach)]] = -1
+        return xi
 
 
 @cache
@@ -148,37 +137,49 @@ def _monomials(element: Lagrange) -> tuple[np.ndarray, np.ndarray]:
 
 def _columns(table: PyTree, cells: PyTree) -> PyTree:
     """The rows of `table` for `cells`, with these along the last axis."""
-    if isinstance(cells, np.ndarray):
-        return np.moveaxis(
-            table.take(cells, axis=0) if table.flags.contiguous else table[cells], 0, -1
-        ).copy()
-    return jnp.moveaxis(table[cells], 0, -1) if cells.ndim else table[cells]
+    rows = table.take(cells, axis=0, mode="clip")
+    return rows.transpose(*range(cells.ndim, rows.ndim), *range(cells.ndim)).copy()
 
 
 def _jet(element: Lagrange, coefficients: PyTree, xi: PyTree) -> list[PyTree]:
     """The polynomials with these `coefficients` (nodes, d, ...) at `xi`, and their derivative in each ξⱼ."""
-    exponents = _monomials(element)[0]
     eta = xi - float(element.cell.centre[0])
 
     @cache
-    def monomial(exponent: tuple[int, ...]) -> PyTree:
-        return reduce(mul, (eta[axis] for axis, power in enumerate(exponent) for _ in range(power)))
+    def monomial(axes: tuple[int, ...]) -> PyTree:
+        return eta[axes[0]] if len(axes) == 1 else monomial(axes[1:]) * eta[axes[0]]
 
-    def polynomial(powers: np.ndarray, factors: np.ndarray) -> PyTree:
-        terms = []
-        for k in np.flatnonzero(factors).tolist():
-            weight = monomial(tuple(powers[k])) if powers[k].any() else 1
-            terms.append(coefficients[k] * (weight if factors[k] == 1 else int(factors[k]) * weight))
-        return reduce(add, terms)
+    def term(k: int, factor: int, axes: tuple[int, ...]) -> PyTree:
+        if not axes:
+            return coefficients[k]
+        return coefficients[k] * (monomial(axes) if factor == 1 else factor * monomial(axes))
 
-    units = np.eye(element.cell.dim, dtype=int)
-    slopes = [polynomial(exponents - unit, exponents @ unit) for unit in units]
-    return [polynomial(exponents, np.ones(len(exponents))), *slopes]
+    return [reduce(add, starmap(term, terms)) for terms in _terms(element)]
+
+
+@cache
+def _terms(element: Lagrange) -> list[list[tuple[int, int, tuple[int, ...]]]]:
+    """For the value and each derivative, each term's number, its factor, and its monomial's axes."""
+    exponents, axes = _monomials(element)[0], np.arange(element.cell.dim)
+    derivatives = [(exponents - (axes == axis), exponents[:, axis]) for axis in axes]
+    return [
+        [
+            (k, int(factors[k]), tuple(axes.repeat(powers[k]).tolist()))
+            for k in np.flatnonzero(factors).tolist()
+        ]
+        for powers, factors in [(exponents, np.ones(len(exponents))), *derivatives]
+    ]
 
 
 def _newton_step(element: Lagrange, coefficients: PyTree, offsets: PyTree, xi: PyTree) -> PyTree:
     values, *tangents = _jet(element, coefficients, xi)
     return _solved(tangents, values - offsets)
+
+
+def _inverted(columns: Sequence[PyTree]) -> PyTree:
+    """The inverses (d, d, ...) of the matrices with these `columns`."""
+    solutions = [_solved(columns, unit) for unit in np.eye(len(columns)).tolist()]
+    return solutions[0].__array_namespace__().stack(solutions, axis=1)
 
 
 def _solved(columns: Sequence[PyTree], b: PyTree) -> PyTree:

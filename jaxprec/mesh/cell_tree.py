@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxprec.elements import Lagrange, ReferenceCell
 from jaxprec.elements.lagrange import standard
-from jaxprec.mesh.cell_maps import CellMaps, depth
+from jaxprec.mesh.cell_maps import CellMaps
 from jaxprec.typing import Numbers, PyTree
 
 REACH = 2.5  # the `gauge` beyond which a point is drawn in towards its cell
@@ -18,7 +18,7 @@ REACH = 2.5  # the `gauge` beyond which a point is drawn in towards its cell
 
 def gauge(cell: ReferenceCell, xi: PyTree) -> PyTree:
     """The distance of points (d, ...) from the reference cell's centre, which is 1 on its facets."""
-    return 1 - depth(cell, xi) / float(cell.heights(cell.centre)[0])
+    return 1 - cell.depth(xi) / float(cell.heights(cell.centre)[0])
 
 
 def drawn_in(cell: ReferenceCell, xi: PyTree, reach: float = REACH) -> PyTree:
@@ -95,7 +95,7 @@ class CellTree:
             xi = self.maps.traced(cell, x)
             miss = x - self.maps.mapped(cell, drawn_in(reference, xi, 1))
             squared = jnp.nan_to_num(jnp.sum(miss**2), nan=jnp.inf)
-            return jnp.where(depth(reference, xi) >= 0, 0, squared), cell
+            return jnp.where(reference.depth(xi) >= 0, 0, squared), cell
 
         def descend(_: int, node: jax.Array) -> jax.Array:
             return 2 * node + (gap(2 * node + 1) < gap(2 * node))

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 from jaxprec.elements import Lagrange, ReferenceCell
 from jaxprec.elements.cell import reference_cell
 from jaxprec.mesh import curved, topology
+from jaxprec.mesh.cell_maps import CellMaps
 
 COINCIDENT = 1e-5  # the distance, relative to the shortest edge, up to which two nodes are at one place
 CONTACT = 1e-4  # the gap, relative to a cell's height, up to which it touches another
@@ -138,10 +139,10 @@ def _covered_facets(
     cells, facets = _candidates(nodes, probes)
     is_other_cell = near[cells] != owners[facets]
     cells, facets = cells[is_other_cell], facets[is_other_cell]
-    inverse = curved.Inverse(element, nodes)
-    is_inside = inverse(cells, probes[facets], 0)[1] > -1e-12
+    maps = CellMaps.of(element, nodes)
+    is_inside = cell.depth(maps.on_host(cells, probes[facets].T, 0)) > -1e-12
     covered = centres[facets[is_inside]]
-    return covered, inverse(cells[is_inside], covered, OVERLAP)[1]
+    return covered, cell.depth(maps.on_host(cells[is_inside], covered.T, OVERLAP))
 
 
 def _balls(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

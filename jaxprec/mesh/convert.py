@@ -27,12 +27,12 @@ def convert(raw: Contents, merge: bool) -> dict[str, Any]:
 
     # gmsh 2.2 repeats a cell for each of its groups. The first listing is kept.
     _, first, inverse = np.unique(topology.number(corners), return_index=True, return_inverse=True)
-    kept, cell_of = np.unique(first[inverse], return_inverse=True)
+    kept, cell_of = np.sort(first), topology.ranks(first)[inverse]
     corners = corners[kept]
     cell_of = cell_of.reshape(sum(len(block.data) for block in blocks), -1)  # the cells of each element
 
     representatives = _representatives(raw, points, corners, merge)
-    vertices = np.unique(representatives[corners])
+    vertices = np.flatnonzero(np.bincount(representatives[corners].ravel()))
     vertex_of = np.where(np.isin(representatives, vertices), np.searchsorted(vertices, representatives), -1)
     cells = vertex_of[corners]
     return {

@@ -6,9 +6,9 @@ from jaxprec.elements import Lagrange, ReferenceCell, quadrature
 from jaxprec.elements.cell import reference_cell
 from jaxprec.errors import InputError
 from jaxprec.mesh import topology
+from jaxprec.mesh.cell_maps import determinant
 
 STRAIGHT = 1e-9  # the bulge, relative to the cell's size, up to which an edge is straight
-ITERATIONS = 24  # of Newton's method, which is slow only at a corner of 180 degrees
 
 
 def jacobians(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -> np.ndarray:
@@ -20,7 +20,7 @@ def jacobians(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -> np.nda
 def determinants(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -> np.ndarray:
     """The Jacobian's determinant (m, q) in each of the cells `geometry` at each of the points `xi` (q, d)."""
     chunks = np.array_split(geometry, 1 + len(geometry) * len(xi) // topology.CHUNK)
-    return np.concatenate([_determinant(_shared_jacobians(element, chunk, xi)).T for chunk in chunks])
+    return np.concatenate([determinant(_shared_jacobians(element, chunk, xi)).T for chunk in chunks])
 
 
 def orientations(cell: ReferenceCell, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
@@ -28,7 +28,7 @@ def orientations(cell: ReferenceCell, points: np.ndarray, cells: np.ndarray) -> 
     linear = Lagrange(cell, 1)
 
     def signs(rows: np.ndarray) -> np.ndarray:
-        return np.sign(_determinant(_shared_jacobians(linear, points[rows], cell.centre)))
+        return np.sign(determinant(_shared_jacobians(linear, points[rows], cell.centre)))
 
     return topology.by_chunks(signs, cells)
 
@@ -40,7 +40,7 @@ def are_flat(cell: ReferenceCell, points: np.ndarray, cells: np.ndarray) -> np.n
     def is_flat(rows: np.ndarray) -> np.ndarray:
         matrices = _shared_jacobians(linear, points[rows], cell.centre)
         column_lengths = np.sqrt(np.square(matrices).sum(axis=0))
-        return abs(_determinant(matrices)) <= 1e-13 * column_lengths.prod(axis=0)
+        return abs(determinant(matrices)) <= 1e-13 * column_lengths.prod(axis=0)
 
     return topology.by_chunks(is_flat, cells)
 
@@ -50,7 +50,7 @@ def are_folded(cell: ReferenceCell, points: np.ndarray, cells: np.ndarray, xi: n
     linear = Lagrange(cell, 1)
 
     def is_folded(rows: np.ndarray) -> np.ndarray:
-        return _changes_sign(_determinant(_shared_jacobians(linear, points[rows], xi)).T)
+        return _changes_sign(determinant(_shared_jacobians(linear, points[rows], xi)).T)
 
     return topology.by_chunks(is_folded, cells, points_per_cell=len(xi))
 
@@ -107,79 +107,6 @@ def bent_midpoints(corners: np.ndarray, given: np.ndarray) -> np.ndarray | None:
     return midpoints if is_bent.any() else None
 
 
-class Inverse:
-    """The map from points to their reference coordinates in the cells `geometry` (m, nodes, d).
-
-    An affine map about each cell's centre gives a first guess, which Newton's method corrects.
-
-    Attributes:
-        centres: the image of the reference cell's centre in each cell, (m, d).
-        matrices: dξ/dx at the centres, transposed, (m, d, d).
-        slack: a bound on the height by which the affine map misplaces a point of the cell, (m,).
-    """
-
-    def __init__(self, element: Lagrange, geometry: np.ndarray) -> None:
-        self._element = element
-        self._geometry = geometry
-        cell = element.cell
-        offsets = geometry - geometry[:, :1]
-        values, gradients = element.tabulate(cell.centre)
-        self._centre_offsets = values @ offsets
-        self.centres = geometry[:, 0] + self._centre_offsets
-        at_centres = np.tensordot(offsets.swapaxes(1, 2), gradients, 1)
-        self.matrices = np.linalg.inv(at_centres).swapaxes(1, 2)
-        self.slack = np.zeros(len(geometry))
-        if len(element.nodes) > cell.dim + 1:
-            guesses = (offsets - self._centre_offsets[:, None]) @ self.matrices + cell.centre
-            self.slack = 2 * abs(guesses - element.nodes).sum(axis=2).max(axis=1)
-
-    def __call__(self, cells: np.ndarray, points: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
-        """The coordinates (n, d) of `points` in `cells` (n,), and their least height above a facet (n,).
-
-        Below a height of -`reach`, both are rough.
-        """
-        cell = self._element.cell
-        offsets = points - self._geometry[cells, 0] - self._centre_offsets[cells]
-        xi = cell.centre + np.einsum("pi,pij->pj", offsets, self.matrices[cells])
-        depths = cell.heights(xi).min(axis=1)
-        slack = self.slack[cells]
-        near = np.flatnonzero((slack > 1e-13) & (depths + slack >= -reach))
-        if len(near):
-            roots, has_converged = self._newton(self._geometry[cells[near]] - points[near, None], xi[near])
-            xi[near[has_converged]] = roots[has_converged]
-            root_depths = cell.heights(roots).min(axis=1)
-            depths[near] = np.where(has_converged, root_depths, np.minimum(depths[near], -1))
-        return xi, depths
-
-    def _newton(self, offsets: np.ndarray, xi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Solve x(ξ) = 0 in the cells with the nodes `offsets` (n, nodes, d), from the guess `xi`.
-
-        Returns:
-            The roots (n, d), and whether each has converged.
-        """
-        xi = xi.clip(0, 1)
-        sizes = abs(offsets).max(axis=(1, 2))
-        errors = np.zeros(len(xi))
-        active = np.arange(len(xi))
-        for _ in range(ITERATIONS):
-            values, gradients = self._element.tabulate(xi[active])
-            nodes = offsets[active].swapaxes(1, 2)
-            residuals = nodes @ values[..., None]
-            matrices = nodes @ gradients
-            errors[active] = abs(residuals).max(axis=(1, 2)) / sizes[active]
-            goes_on = (errors[active] > 2e-15) & (np.linalg.det(matrices) != 0)
-            active = active[goes_on]
-            if not len(active):
-                break
-            steps = np.linalg.solve(matrices[goes_on], residuals[goes_on])[..., 0]
-            moved = (xi[active] - steps).clip(-1, 2)
-            is_at_bound = abs(moved - 0.5) == 1.5
-            is_stuck = (is_at_bound & (moved == xi[active])).any(axis=1)
-            xi[active] = moved
-            active = active[~is_stuck]
-        return xi, errors < 1e-9
-
-
 def _shared_jacobians(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -> np.ndarray:
     """The Jacobians at points that all cells share: (d, d, m) at `xi` (d,), or (d, d, q, m) at (q, d).
 
@@ -189,20 +116,6 @@ def _shared_jacobians(element: Lagrange, geometry: np.ndarray, xi: np.ndarray) -
     gradients = np.moveaxis(element.tabulate(xi)[1], -1, 0)
     products = gradients.reshape(-1, gradients.shape[-1]) @ (nodes - nodes[:, :1])
     return products.reshape(len(nodes), *gradients.shape[:-1], len(geometry))
-
-
-def _determinant(matrices: np.ndarray) -> np.ndarray:
-    """The determinants of `matrices` (d, d, ...), written out.
-
-    LAPACK is slow on many small matrices, and `mapping.with_cofactors` would make a mesh import JAX.
-    """
-    if len(matrices) == 3:
-        (a, b, c), (d, e, f), (g, h, i) = matrices
-        return a * (e * i - f * h) + b * (f * g - d * i) + c * (d * h - e * g)
-    if len(matrices) == 2:
-        (a, b), (c, d) = matrices
-        return a * d - b * c
-    return matrices[0, 0]
 
 
 def _changes_sign(volumes: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ def coordinates(raw: Contents, nodes: np.ndarray, dim: int) -> np.ndarray:
     If that lies askew, a warning is added to `raw`.
     """
     points = np.asarray(raw.points, float)
-    used = points[np.unique(nodes)]
+    used = points[np.flatnonzero(np.bincount(nodes))]
     extent = np.ptp(used, axis=0)
     if not (abs(used) < 1e100).all():
         raise InputError("A node's coordinates are not finite, or beyond 1e100.")

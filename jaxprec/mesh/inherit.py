@@ -10,7 +10,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from jaxprec.elements import Lagrange, ReferenceCell
-from jaxprec.mesh import curved, topology
+from jaxprec.mesh import topology
+from jaxprec.mesh.cell_maps import CellMaps
 from jaxprec.mesh.division import Division, Pairs
 
 
@@ -102,4 +103,4 @@ def _is_bent(coarse: Any, cell: ReferenceCell) -> bool:
         return True
     if cell == coarse.reference_cell:
         return False
-    return curved.Inverse(coarse.element, coarse.geometry).slack.max() > 1e-10
+    return CellMaps.of(coarse.element, coarse.geometry).slack.max() > 1e-10

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from jaxprec.elements import Lagrange
 from jaxprec.errors import InputError
-from jaxprec.mesh.cell_maps import CellMaps, depth
+from jaxprec.mesh.cell_maps import CellMaps
 from jaxprec.mesh.cell_tree import CellTree, leaves_of
 from jaxprec.mesh.mesh import Mesh
 from jaxprec.mesh.walk import ROUNDING, Walk, neighbours_of
@@ -57,14 +57,17 @@ class Locator:
 
     def _search(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         x = points.T.copy()
-        cells, xi, depths = self.walk.on_host(self.maps, x)
+        cell = self.maps.element.cell
+        cells, xi = self.walk.on_host(self.maps, x)
+        depths = cell.depth(xi)
         for candidates, reach in ((self._around, 0), (self._near, REACH)):
             lost = np.flatnonzero(depths < -ROUNDING)
             if not len(lost):
                 break
             rows, trials = candidates(points[lost])
             rows, trials = np.r_[lost, lost[rows]], np.r_[cells[lost], trials]
-            trial_xi, trial_depths = self.maps.on_host(trials, x.take(rows, axis=1), reach)
+            trial_xi = self.maps.on_host(trials, x.take(rows, axis=1), reach)
+            trial_depths = cell.depth(trial_xi)
             depths[lost] = -np.inf
             np.maximum.at(depths, rows, trial_depths)
             best = np.flatnonzero(trial_depths == depths[rows])[::-1]
@@ -146,7 +149,7 @@ def _traced(walk: Walk, tree: CellTree, geometry: PyTree, points: jax.Array) -> 
 
     def search(x: jax.Array) -> jax.Array:
         cells = walk.traced(fixed, x.T)
-        is_lost = depth(fixed.element.cell, fixed.traced(cells, x.T)) < -(jnp.finfo(x.dtype).eps ** 0.5)
+        is_lost = fixed.element.cell.depth(fixed.traced(cells, x.T)) < -(jnp.finfo(x.dtype).eps ** 0.5)
         return jax.lax.while_loop(lambda state: state[2].any(), search_tree, (x, cells, is_lost))[1]
 
     count = max(1, -(-len(x) // (POINTS_AT_ONCE // 4)))

@@ -1,14 +1,15 @@
 """Finding points by walking from cell to cell, across the facet that each lies furthest beyond.
 
 A walk starts at the cell that is next to the point on a Z-order curve. It finds nearly every point in a few
-steps, but can be stopped by a hole. Points are columns, (d, n), in NumPy or JAX.
+steps, but can be stopped by a hole. It goes by the cells' cheap affine inverses as far as they lead, then by
+the true ones, and never turns back. Points are columns, (d, n), in NumPy or JAX.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from operator import or_
 
 import jax
@@ -16,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.elements import ReferenceCell
-from jaxprec.mesh.cell_maps import CellMaps, heights
+from jaxprec.mesh.cell_maps import CellMaps
 from jaxprec.typing import PyTree
 
 STEPS = 24  # after which a walk gives up
@@ -49,24 +50,29 @@ class Walk:
         cells = xp.argsort(codes).astype(np.int32)
         return cls(neighbours, bounds, codes[cells], cells)
 
-    def on_host(self, maps: CellMaps, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The cell in which each walk ends, the point's reference coordinates there, and its depth."""
+    def on_host(self, maps: CellMaps, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cell in which each walk ends, and the point's reference coordinates there."""
+
+        def walked(inverse: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+            xi = inverse(cells, x)
+            rows, previous = np.arange(len(cells)), cells.copy()
+            for _ in range(STEPS):
+                following = self._step(maps.element.cell, cells[rows], xi.take(rows, axis=1), ROUNDING)
+                moves = np.flatnonzero((following != cells[rows]) & (following != previous))
+                if not len(moves):
+                    break
+                rows = rows[moves]
+                previous = cells[rows]
+                cells[rows] = following[moves]
+                xi[:, rows] = inverse(cells[rows], x.take(rows, axis=1))
+            return xi
+
         cells = self._start(x).astype(int)
-        xi, depths = maps.on_host(cells, x, 0)
-        rows = np.flatnonzero(depths < -ROUNDING)
-        for _ in range(STEPS):
-            following = self._step(maps.element.cell, cells[rows], xi.take(rows, axis=1), ROUNDING)
-            moves = following != cells[rows]
-            rows = rows[moves]
-            if not len(rows):
-                break
-            cells[rows] = following[moves]
-            xi[:, rows], depths[rows] = maps.on_host(cells[rows], x.take(rows, axis=1), 0)
-            rows = rows[depths[rows] < -ROUNDING]
-        return cells, xi, depths
+        xi = walked(maps.guess)
+        return cells, xi if maps.is_affine else walked(partial(maps.on_host, reach=0))
 
     def traced(self, maps: CellMaps, x: jax.Array) -> jax.Array:
-        """The cell in which each walk ends. It goes by the cheap affine inverses as far as they lead."""
+        """The cell in which each walk ends."""
 
         def walked(cells: jax.Array, inverse: Callable[[jax.Array, jax.Array], jax.Array]) -> jax.Array:
             def advance(state: PyTree) -> PyTree:
@@ -94,7 +100,7 @@ class Walk:
         """The next cell of each walk, which is the same if the point is inside or the boundary in the way."""
         xp = xi.__array_namespace__()
         following, lowest = cells, -rounding
-        for height, neighbours in zip(heights(cell, xi), self.neighbours, strict=True):
+        for height, neighbours in zip(cell.column_heights(xi), self.neighbours, strict=True):
             beyond = neighbours[cells]
             is_lower = (height < lowest) & (beyond >= 0)
             following = xp.where(is_lower, beyond, following)

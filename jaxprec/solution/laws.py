@@ -1,6 +1,7 @@
 """A user's function of `(u, at)`, evaluated from a solution's values and derivatives."""
 
 from collections.abc import Callable
+from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +9,8 @@ import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.fem.integrand import Jet
-from jaxprec.frozen import checked_indices
-from jaxprec.kernels import is_tracing
+from jaxprec.frozen import Frozen, checked_indices
+from jaxprec.kernels import POINTS, is_tracing, over_rows
 from jaxprec.mapping import pointwise
 from jaxprec.solution.batches import Batch
 from jaxprec.solution.contents import Contents
@@ -25,6 +26,38 @@ def over_points(solution: Contents, law: Law, space: int) -> Callable[..., PyTre
     The first `space` of the D coordinates are those of space, and another is the time. A jet (components,
     ...) holds the value, the derivatives in space and any in time.
     """
+    at_point = _at_point(solution, law, space)
+
+    def evaluate(*rows: PyTree) -> PyTree:
+        with checked_indices():
+            return pointwise(at_point, *rows)
+
+    return evaluate
+
+
+def on_batches(solution: Contents, law: Law) -> Callable[[Batch, np.ndarray, np.ndarray], PyTree]:
+    """From a batch, its points with any time, and the jets there to `law`'s values.
+
+    They are in NumPy's float64, or under a transformation in JAX.
+    """
+    traced = jax.jit(over_points(solution, law, solution.space))
+    frozen: list[Frozen] = []  # so that another call with the same law, on any mesh, compiles nothing
+
+    def evaluate(batch: Batch, x: np.ndarray, jets: np.ndarray) -> PyTree:
+        rows = jets, x, batch.normals, batch.h, batch.places
+        if is_tracing():
+            return traced(*rows)
+        with jax.enable_x64(True):
+            if not frozen:
+                first = jax.tree.map(itemgetter(0), rows)
+                frozen.append(Frozen(_at_point(solution, law, solution.space), *first))
+            return over_rows(frozen[0], rows, 2 * POINTS)
+
+    return evaluate
+
+
+def _at_point(solution: Contents, law: Law, space: int) -> Callable[..., PyTree]:
+    """`over_points` for one point."""
     if not callable(law):
         raise InputError(f"Expected a function (u, at), such as `lambda u, at: u.val`, not {law!r}.")
     sizes, args = list(solution.dofs.fields.values()), solution.given | solution.args
@@ -42,24 +75,4 @@ def over_points(solution: Contents, law: Law, space: int) -> Callable[..., PyTre
             raise InputError("The function of (u, at) returned None.")
         return jax.tree.map(jnp.asarray, result)
 
-    def evaluate(*rows: PyTree) -> PyTree:
-        with checked_indices():
-            return pointwise(at_point, *rows)
-
-    return evaluate
-
-
-def on_batches(solution: Contents, law: Law) -> Callable[[Batch, np.ndarray, np.ndarray], PyTree]:
-    """From a batch, its points with any time, and the jets there to `law`'s values.
-
-    They are in NumPy's float64, or under a transformation in JAX.
-    """
-    compiled = jax.jit(over_points(solution, law, solution.space))
-
-    def evaluate(batch: Batch, x: np.ndarray, jets: np.ndarray) -> PyTree:
-        if is_tracing():
-            return compiled(jets, x, batch.normals, batch.h, batch.places)
-        with jax.enable_x64(True):
-            return jax.device_get(compiled(jets, x, batch.normals, batch.h, batch.places))
-
-    return evaluate
+    return at_point

@@ -164,7 +164,8 @@ class _Table:
         patches, skips = self.patches[entries], self.skips[entries]
         z = ((x - self.centres[patches])[..., None] * self.axes[patches]).sum(axis=1)
         smooth = chebyshev.features(z.T, chebyshev.exponents(len(x), self.degree)).T
-        rough = jnp.pad(self.element(xi), (0, smooth.shape[1] - self.element.weights.shape[1]))
+        basis = self.element(xi)
+        rough = jnp.pad(basis, (0, smooth.shape[1] - len(basis)))
         windows = is_entry * (self.windows[entries] * shares).sum(axis=1)
         features = jnp.where(skips[:, None] < 0, smooth, rough) * windows[:, None]
         offsets = self.offsets[levels[:, None], patches][..., None]

@@ -14,7 +14,6 @@ from jaxprec import fdm, fem
 from jaxprec.fem.basis import Basis, Cells
 from jaxprec.fem.space import cell_unknowns
 from jaxprec.functions import Differentiable
-from jaxprec.kernels import kernel
 from jaxprec.linalg.arrays import placed
 from jaxprec.mapping import CHUNK
 from jaxprec.solution import laws, timeline
@@ -63,7 +62,7 @@ def _in_cells(function: Differentiable, rule: Rule) -> Sampler:
     return partial(_sampled, basis, cells, function.nodes)
 
 
-@kernel
+@jax.jit  # or a derivative outside jit would compile each of its operations
 def _sampled(basis: Basis, cells: Cells, nodes: jax.Array | None, states: jax.Array) -> PyTree:
     basis, cells = jax.lax.optimization_barrier((basis, cells))  # or XLA would spend long on folding them
     cells = cells if nodes is None else cells.moved(nodes)

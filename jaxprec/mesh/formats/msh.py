@@ -55,7 +55,7 @@ def load(path: Path) -> Contents:
     header = HEADER.search(content)
     if header is None or not _parsed(header).is_binary:  # text, which an editor may have saved again
         lines = text.decode(content).encode().splitlines()
-        content = b"".join(line + b"\n" for line in map(bytes.strip, lines) if line)
+        content = b"\n".join(filter(None, map(bytes.strip, lines))) + b"\n"
         header = HEADER.search(content)
     if header is None and not content.startswith(b"$NOD\n"):
         raise InputError(f"It is not a gmsh mesh: it starts with {content[:24]!r}.")
@@ -104,7 +104,7 @@ def _read(content: bytes, header: Header) -> Contents:
     """The contents of a file of version 2.2 or 4.1."""
 
     def section(name: bytes) -> bytes:
-        start = re.search(rb"(?m)^\$%b[ \r]*\n" % name, content)
+        start = re.search(rb"\n\$%b[ \r]*\n" % name, content)
         if not start:
             return b""
         return content[start.end() : content.index(b"$End" + name, start.end())]

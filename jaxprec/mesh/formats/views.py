@@ -29,7 +29,7 @@ def of_elements(
 def _views(content: bytes, kind: bytes, is_binary: bool) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """The name, the numbers (k,) and the values (k, components) of each section of a view's first step."""
     steps: dict[str, int] = {}
-    for section in re.finditer(rb"(?ms)^\$%b[ \r]*\n(.*?)\$End%b" % (kind, kind), content):
+    for section in re.finditer(rb"(?s)\n\$%b[ \r]*\n(.*?)\$End%b" % (kind, kind), content):
         with suppress(ValueError):  # a view that cannot be understood does not spoil the mesh
             name, step, numbers, values = _view(BytesIO(section[1]), is_binary)
             if steps.setdefault(name, step) == step:

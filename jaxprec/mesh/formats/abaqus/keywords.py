@@ -51,7 +51,10 @@ def read(path: Path) -> list[Keyword]:
 
 def real(word: str) -> float:
     """A number as Fortran reads it: blanks mean nothing, an empty field is 0, and the exponent may be a D."""
-    return float(re.sub(r"(?<=[\d.])D?(?=[+-])|D", "E", key(word)) or 0)
+    try:
+        return float(word)
+    except ValueError:
+        return float(re.sub(r"(?<=[\d.])D?(?=[+-])|D", "E", key(word)) or 0)
 
 
 def key(label: str) -> str:
