@@ -69,8 +69,8 @@ class PINN:
         """Minimise the mean squared residual.
 
         Args:
-            net: its starting weights, which are not changed.
-            steps: of the optimiser.
+            net: the network with its starting weights. It is not changed.
+            steps: the number of optimiser steps.
             optimizer: by default Adam, with the paper's settings.
             callback: `callback(step, u)` is called every 100 steps.
 
@@ -106,37 +106,40 @@ class PINN:
         if self.boundary is not None:
             raise InputError("inverse_norm needs an ansatz for the boundary conditions, not a penalty.")
 
-        def rest(x: jax.Array) -> jax.Array:
+        def lifting(x: jax.Array) -> jax.Array:
+            """The ansatz around a network that is zero, from which δu is measured."""
             return jnp.reshape(self.ansatz(x, jnp.zeros(())), 1)
 
-        def shrinking(u: Function) -> jax.Array:
-            change = jax.vmap(lambda x: u(x) - rest(x))(jnp.asarray(self.points))
-            image = self._terms[0].residuals(u, {}) - self._terms[0].residuals(rest, {})
+        def log_gain(u: Function) -> jax.Array:
+            """log(‖F δu‖ / ‖δu‖)."""
+            change = jax.vmap(lambda x: u(x) - lifting(x))(jnp.asarray(self.points))
+            image = self._terms[0].residuals(u, {}) - self._terms[0].residuals(lifting, {})
             return jnp.log(jnp.linalg.norm(image) / jnp.linalg.norm(change))
 
-        measure = jax.jit(lambda model: shrinking(function_of(model, model.params)))
-        models = self._descend(shrinking, self._model(net), steps, optimizer)
+        measure = jax.jit(lambda model: log_gain(function_of(model, model.params)))
+        models = self._descend(log_gain, self._model(net), steps, optimizer)
         return float(np.exp(-np.nanmin([measure(model) for _, model in models])))
 
     @jax.default_matmul_precision("highest")
     def convergence_rate(self, net: nnx.Module) -> float:
         """The mean eigenvalue of the tangent kernel at the network's present weights (Eq. 65)."""
-        return float(jax.jit(self._terms[0].kernel_trace)(self._model(net), {})[0]) / len(self.points)
+        traces = jax.jit(self._terms[0].kernel_trace)(self._model(net), {})
+        return float(traces[0]) / len(self.points)
 
     @property
     def _terms(self) -> list[Term]:
-        """The equation's, and that of the boundary values. They take u as a function to (1,)."""
+        """The loss's terms: the equation, and then any boundary values. They take u as a function to (1,)."""
 
         def equation(u: Function, args: Values, point: Points) -> jax.Array:
             return jnp.reshape(self.residual(lambda x: u(x)[0], point.x), -1)
 
-        def missed(u: Function, args: Values, point: Points) -> jax.Array:
+        def dirichlet(u: Function, args: Values, point: Points) -> jax.Array:
             return u(point.x) - point.data
 
         terms = [Term("equation", equation, Points(jnp.asarray(self.points), np.ones((len(self.points), 1))))]
         if self.boundary is not None:
             x, values = map(jnp.asarray, self.boundary)
-            terms.append(Term("dirichlet", missed, Points(x, np.ones((len(x), 1)), values.ravel())))
+            terms.append(Term("dirichlet", dirichlet, Points(x, np.ones((len(x), 1)), values.ravel())))
         return terms
 
     def _model(self, net: nnx.Module) -> Model:
@@ -153,8 +156,10 @@ class PINN:
     ) -> Iterator[tuple[int, Model]]:
         """The steps taken and the model, at the start and after each chunk."""
         objective = Partial(lambda params: loss(function_of(model, params)))
-        carry = model.params, first_memory(optimizer, model.params)
+        params = model.params
+        memory = first_memory(optimizer, params)
         yield 0, model
         for done in range(0, steps, CHUNK):
-            carry = take_steps(optimizer, objective, carry, count := min(CHUNK, steps - done))
-            yield done + count, replace(model, params=carry[0])
+            count = min(CHUNK, steps - done)
+            params, memory = take_steps(optimizer, objective, (params, memory), count)
+            yield done + count, replace(model, params=params)

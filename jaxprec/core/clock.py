@@ -31,10 +31,12 @@ class Clock:
 
     def resume(self, spent: dict[str, float]) -> None:
         """Go on from the times of an earlier process, as if it had never stopped."""
-        self._spent, self._since = defaultdict(float, spent.items()), perf_counter()
+        self._spent = defaultdict(float, spent.items())
+        self._since = perf_counter()
 
     def _switch(self, name: str | None) -> None:
         now = perf_counter()
         self._spent[self._phase] += now - self._since
-        self._phase, self._since = name, now
+        self._phase = name
+        self._since = now
         self.on_phase(name)

@@ -38,13 +38,13 @@ class Iterate:
         scales: for each field, the size that the loss divides it by.
         report: entries for the Report, by the names of its attributes.
         warnings: for the user, if this is the final iterate.
-        failure: why it breaks a tolerance that the user gave, for which `solve` raises an error.
-        inverse: the approximate inverse that the method used last, and
-        preconditioner: its P.
-        args: what an inverse problem has recovered.
-        times: of a march, those of the levels of `field`. `values` are then the last window's, and
-        system: the system that it is on.
-        pieces: of a Runge-Kutta march, how its levels make the solution. `times` are then the kept ones.
+        failure: the message of the error that `solve` raises, if a tolerance that the user gave is missed.
+        inverse: the approximate inverse that the method used last.
+        preconditioner: the P of `inverse`.
+        args: the values that an inverse problem has recovered.
+        times: in a march, the times of the levels of `field`. `values` are then the last window's.
+        system: in a march, the system of the last window.
+        pieces: in a Runge-Kutta march, how the levels make the solution. `times` are then the kept ones.
         is_interim: whether it solves only a part of the problem, such as one window. It is then not shown.
     """
 
@@ -68,7 +68,7 @@ class Iterate:
     is_interim: bool = dataclasses.field(default=False, metadata=TRANSIENT)
 
     def unmeasured(self, **changes: PyTree) -> Iterate:
-        """As the start for other equations."""
+        """The iterate with its loss forgotten, as the start for other equations."""
         return replace(self, loss=np.inf, **changes)
 
     def reporting(self, **entries: object) -> Iterate:
@@ -77,9 +77,8 @@ class Iterate:
 
     def preconditioned(self, P: Preconditioner, inverse: ForwardSubstitution, is_accurate: bool) -> Iterate:
         """With the preconditioner that a method is about to use, and its statistics for the Report."""
-        return replace(self, preconditioner=P, inverse=inverse, is_accurate=is_accurate).reporting(
-            **statistics(P)
-        )
+        iterate = replace(self, preconditioner=P, inverse=inverse, is_accurate=is_accurate)
+        return iterate.reporting(**statistics(P))
 
     def measured(self, dofs: DofMap, correction: np.ndarray) -> Iterate:
         """With the residual and the errors that `correction`, P⁻¹F(u) of shape (n, N), stands for."""
@@ -93,13 +92,12 @@ class Iterate:
         """With each field's relative error in the Report, or with none."""
         if errors is None:
             return self.reporting(error=None, errors=None)
-        return self.reporting(
-            error=float(errors.max()), errors=dict(zip(dofs.fields, errors.tolist(), strict=True))
-        )
+        by_field = dict(zip(dofs.fields, errors.tolist(), strict=True))
+        return self.reporting(error=float(errors.max()), errors=by_field)
 
 
 def statistics(P: Preconditioner) -> Header:
-    """The Report's entries on it."""
+    """The Report's entries on a preconditioner."""
     return {
         "preconditioner": type(P).__name__,
         "preconditioner_error": P.error,

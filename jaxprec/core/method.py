@@ -30,7 +30,8 @@ class Method(ABC):
     The other members tell the methods that nest this one how to treat it.
 
     Attributes:
-        handles: what it takes that plain methods do not. Such a method goes to `solve` itself.
+        handles: what a system may have for this method but not for a plain one: time, a family's ranges, or
+            an inverse problem's unknowns. Such a method goes to `solve` itself.
 
     Example:
         >>> @dataclass(frozen=True)
@@ -52,14 +53,14 @@ class Method(ABC):
         """
 
     def solver(self, problem: Problem) -> Solver:
-        """Its own approximate inverse, so that a method around it needs no other factors.
+        """The method's approximate inverse, so that a method around it needs no other factors.
 
         By default it is P⁻¹ for its attribute `preconditioner`, or for `ilu` if it has none.
         """
         return problem.factors.solver(getattr(self, "preconditioner", linalg.ilu))
 
     def preferred_window(self, problem: Problem) -> tuple[int, bool]:
-        """The most time steps that a `March` should give it at once, and whether to couple them."""
+        """The most time steps that a `March` should give the method at once, and whether to couple them."""
         return 1, False
 
     def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
@@ -82,7 +83,7 @@ Methods = Method | Sequence[Method]
 
 @dataclass(frozen=True)
 class Chain(Method):
-    """A list: its methods in turn, until one diverges."""
+    """The methods of a list, run in turn until one diverges."""
 
     methods: tuple[Method, ...]
 
@@ -107,19 +108,26 @@ class Chain(Method):
 
 
 def as_method(given: Methods, wrapper: str | None = None, allows: str | None = None) -> Method:
-    """One method or a list, checked. Inside a `wrapper` it must be plain, or handle what that `allows`."""
+    """The user's method or list of methods as one method, checked.
+
+    Args:
+        given: a method or a list.
+        wrapper: the name of the method that will nest it, if any.
+        allows: the one value of `Method.handles`, beside None, that the wrapper accepts.
+    """
     listed = list(given) if isinstance(given, Sequence) else [given]
     if not listed or not all(isinstance(method, Method) for method in listed):
         raise InputError(
             f"Expected a method such as jp.Train(1000) or jp.Direct(), or a list, not {given!r}."
         )
+    is_list = len(listed) > 1
     for method in listed:
-        if method.handles and (listed[1:] or (wrapper and method.handles != allows)):
+        if method.handles and (is_list or (wrapper and method.handles != allows)):
             raise InputError(
-                f"{type(method).__name__} cannot run inside {'a list' if listed[1:] else wrapper}. It goes "
+                f"{type(method).__name__} cannot run inside {'a list' if is_list else wrapper}. It goes "
                 "to solve alone, with the other methods inside it."
             )
-    return Chain(tuple(listed)) if listed[1:] else listed[0]
+    return Chain(tuple(listed)) if is_list else listed[0]
 
 
 def nested(setting: object) -> Iterator[Method]:
@@ -129,24 +137,25 @@ def nested(setting: object) -> Iterator[Method]:
             yield from nested(item)
     elif isinstance(setting, Method):
         yield setting
-        yield from nested(
-            [getattr(setting, f.name) for f in fields(setting)] if is_dataclass(setting) else []
-        )
+        if is_dataclass(setting):
+            yield from nested([getattr(setting, f.name) for f in fields(setting)])
 
 
 def mapped(change: Callable[[Iterate], Iterate], steps: Steps) -> Steps:
-    """A nested method's steps, with a `change` to each iterate and to the last."""
-    return change((yield from _changed(change, steps)))
+    """A nested method's steps, with a `change` to each iterate that it yields, and to its result."""
+    result = yield from map_yields(change, steps)
+    return change(result)
 
 
 def interim(steps: Generator[Iterate, None, T]) -> Generator[Iterate, None, T]:
     """A nested method's steps on a part of the problem. They can be saved, but are no answer to show."""
-    return _changed(partial(replace, is_interim=True), steps)
+    return map_yields(partial(replace, is_interim=True), steps)
 
 
-def _changed(
+def map_yields(
     change: Callable[[Iterate], Iterate], steps: Generator[Iterate, None, T]
 ) -> Generator[Iterate, None, T]:
+    """A nested method's steps, with a `change` to each iterate that it yields, but not to its result."""
     while True:
         try:
             iterate = next(steps)

@@ -47,9 +47,9 @@ class State(dict[str, PyTree]):
         self.update(entries)
 
     def snapshot(self) -> State:
-        return State(
-            {key: value.snapshot() if type(value) is State else value for key, value in self.items()}
-        )
+        """A copy of the state and of its children, which the method's further progress leaves alone."""
+        entries = {key: value.snapshot() if type(value) is State else value for key, value in self.items()}
+        return State(entries)
 
 
 class Objective(ABC):
@@ -110,7 +110,7 @@ class Context:
         clock: `with clock.phase(name):` charges time to a phase of the Report.
         seed: for networks and for sampling.
         dtype: the networks' precision.
-        devices: over which to spread the work.
+        devices: the devices that share the work, or () for the default one.
         defaults: the version of the defaults that the run began with. Up to 2, `Auto` trains an MLP. Up to
             3, it does so by SOAP, `seed` leaves the user's MLP alone, and a network has one head. Up to
             4, a march with no scheme takes fixed steps.
@@ -139,11 +139,11 @@ class Problem:
         factors: the cache of P and of other factorisations.
         builder: makes the objective that `Train` and `GaussNewton` minimise. None in a classical run.
         net: the user's network, or None.
-        slab: the equations, unless they are the system's steady ones.
+        slab: the equations to solve, or None for the system's steady ones.
         earlier: in a march, the functions of the latest levels, which end with those of `equations.history`.
             None stands for the system's initial values, or its initial rate before them.
-        start_time: of a march, and
-        time_steps: how many it takes.
+        start_time: the first time of a march.
+        time_steps: the number of steps in a march.
         causality: ε in the weights of a window's steps.
         coupled: whether a window is preconditioned as a whole.
         ansatz: the user's function around the network, or None.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from jaxprec.core import Iterate, Method, ObjectiveBuilder, Problem, State, Steps
-from jaxprec.core.method import nested
+from jaxprec.core.method import map_yields, nested
 from jaxprec.direct import Direct
 from jaxprec.errors import InputError
 from jaxprec.neural.least_squares import LeastSquares
@@ -12,6 +12,7 @@ from jaxprec.neural.refit import Refit
 from jaxprec.system import System
 from jaxprec.typing import Header, PyTree
 
+# Why a method takes no other objective than the nodal one, by its class or by what it `handles`.
 NODAL_ALONE = {
     Direct: "it has no network",
     LeastSquares: "it fits the last layer to values at the nodes",
@@ -23,26 +24,24 @@ NODAL_ALONE = {
 
 @dataclass(frozen=True)
 class WithObjective(Method):
-    """`inner` on "variational", or on what a builder makes. As a method it is part of a run's fingerprint."""
+    """Runs `inner` on the "variational" objective, or on one that a user's builder makes.
+
+    The objective is wrapped in a method so that it is part of a checkpoint's fingerprint.
+    """
 
     inner: Method
     objective: str | ObjectiveBuilder
 
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
-        steps = self.inner.run(self._changed(problem), iterate, state)
-        while True:
-            try:
-                iterate = next(steps)
-            except StopIteration as stop:
-                return stop.value
-            yield self._shown(iterate)
+        steps = self.inner.run(self._with_builder(problem), iterate, state)
+        return (yield from map_yields(self._shown, steps))  # the result is shown by `assess`
 
     def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
         if not self.inner.handles:
-            iterate, carried = self.inner.assess(self._changed(problem), iterate, carried)
+            iterate, carried = self.inner.assess(self._with_builder(problem), iterate, carried)
         return self._shown(iterate), carried
 
-    def _changed(self, problem: Problem) -> Problem:
+    def _with_builder(self, problem: Problem) -> Problem:
         return replace(problem, builder=self.objective if callable(self.objective) else Variational.build)
 
     def _shown(self, iterate: Iterate) -> Iterate:
@@ -62,7 +61,8 @@ def with_objective(method: Method, system: System, objective: PyTree) -> Method:
             "put the network's derivatives into."
         )
     for part in nested(method):
-        if reason := NODAL_ALONE.get(part.handles or type(part)):
+        reason = NODAL_ALONE.get(part.handles or type(part))
+        if reason:
             raise InputError(f"{type(part).__name__} takes the nodal objective alone, as {reason}.")
         if getattr(part, "has_stages", False):
             raise InputError(

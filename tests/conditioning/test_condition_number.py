@@ -1,3 +1,5 @@
+"""The condition number and the error bound against dense linear algebra, and the ordinary PINN's measures."""
+
 from functools import partial
 
 import jax
@@ -18,6 +20,7 @@ norm = np.linalg.norm
 
 
 def dense(A, b, P):
+    """The condition number, by an SVD."""
     u = np.linalg.solve(A, b)
     return norm(np.linalg.solve(P, b)) / norm(u) * norm(np.linalg.solve(A, P), 2)
 
@@ -26,17 +29,19 @@ def dense(A, b, P):
 def test_it_matches_a_dense_svd(kind):
     rng = np.random.default_rng(0)
     line = sp.diags_array([-1.4, 2.0, -0.6], offsets=[-1, 0, 1], shape=(9, 9))
-    A, b = (
-        sp.csc_array(sp.diags_array(rng.uniform(1, 9, 81)) @ sp.kronsum(line, line)),
-        rng.standard_normal(81),
-    )
+    A = sp.csc_array(sp.diags_array(rng.uniform(1, 9, 81)) @ sp.kronsum(line, line))
+    b = rng.standard_normal(81)
     if isinstance(kind, float):
         factors = spilu(A, kind)
         explicit = np.linalg.inv(factors.solve(np.eye(81)))
         with jax.enable_x64(True):
             P = jp.ilu(factors)
+    elif kind == "jacobi":
+        P = jp.jacobi
+        explicit = np.diag(A.diagonal())
     else:
-        P, explicit = (None, np.eye(81)) if kind == "none" else (jp.jacobi, np.diag(A.diagonal()))
+        P = None
+        explicit = np.eye(81)
     system = jp.System.from_matrix(A, b, np.arange(81.0))
     assert jp.condition_number(system, P) == pytest.approx(dense(A.toarray(), b, explicit), rel=1e-6)
 
@@ -77,7 +82,8 @@ def test_the_bound_holds(poisson, preconditioner, slack):
 
 
 def test_the_bound_of_a_march_holds_with_a_weak_preconditioner(heat):
-    times, net = np.linspace(0, 1, 5), jp.MLP(1, 1, width=6, depth=1)
+    times = np.linspace(0, 1, 5)
+    net = jp.MLP(1, 1, width=6, depth=1)
     solution = jp.solve(heat, jp.March(times, jp.LeastSquares(jp.jacobi)), net=net)
     exact = jp.solve(heat, jp.March(times, jp.Direct())).values[1:]
     distance = norm(solution.values[1:] - exact) / norm(exact)
@@ -94,8 +100,8 @@ def test_a_singular_system_has_no_bound_and_keeps_its_solution():
 def test_both_estimators_find_the_norm_of_the_inverse():
     system, pinn = sweeps.poisson(3, 64)  # where ‖f‖ / ‖u‖ = 9 and the norm is 4/9
     assert jp.condition_number(system, eliminate=True) == pytest.approx(4, rel=0.01)
-    found = pinn.inverse_norm(jp.MLP(1, 1, width=8, depth=1, frequency=1.0), 400, optax.adam(1e-2))
-    assert 0.95 * 4 / 9 < found < 1.001 * 4 / 9
+    estimate = pinn.inverse_norm(jp.MLP(1, 1, width=8, depth=1, frequency=1.0), 400, optax.adam(1e-2))
+    assert 0.95 * 4 / 9 < estimate < 1.001 * 4 / 9
 
 
 def test_an_ordinary_pinn_with_a_boundary_penalty():
@@ -106,24 +112,27 @@ def test_an_ordinary_pinn_with_a_boundary_penalty():
 
 
 def test_an_ordinary_pinn_asks_for_full_precision_in_every_product():
-    programs, x = [], np.linspace(0, 1, 4)[:, None]
+    programs = []
+    x = np.linspace(0, 1, 4)[:, None]
 
     def residual(u, x):
         programs.append(str(jax.make_jaxpr(u)(x)))
         return u(x)
 
-    pinn, net = jp.PINN(residual, x), nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+    pinn = jp.PINN(residual, x)
+    net = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
     u = pinn.train(net, 1)
-    pinn.inverse_norm(net, 0), pinn.convergence_rate(net)
-    programs = [text for text in (*programs, str(jax.make_jaxpr(u)(x))) if "dot_general" in text]
+    pinn.inverse_norm(net, 0)
+    pinn.convergence_rate(net)
+    programs.append(str(jax.make_jaxpr(u)(x)))
+    programs = [text for text in programs if "dot_general" in text]
     assert len(programs) >= 4 and all("Precision.HIGHEST" in text for text in programs)
 
 
 def test_the_convergence_rate_of_a_linear_model():
     x = np.linspace(-1, 1, 11)[:, None]  # the residual of w x + b has the gradient (3x, 3)
-    rate = jp.PINN(lambda u, x: 3 * u(x) - jnp.sin(x[0]), x).convergence_rate(
-        nnx.Linear(1, 1, rngs=nnx.Rngs(0))
-    )
+    pinn = jp.PINN(lambda u, x: 3 * u(x) - jnp.sin(x[0]), x)
+    rate = pinn.convergence_rate(nnx.Linear(1, 1, rngs=nnx.Rngs(0)))
     assert rate == pytest.approx(9 * np.mean(x**2 + 1), rel=1e-5)
 
 

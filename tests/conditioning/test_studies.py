@@ -1,3 +1,5 @@
+"""The commands of the conditioning study and of the ablation, cut down to a few steps."""
+
 from dataclasses import replace
 from functools import partial
 
@@ -21,14 +23,14 @@ def test_the_conditioning_command_on_a_tiny_sweep(tmp_path, monkeypatch, capsys)
     assert main(["conditioning", "--out", str(tmp_path)]) == 0
     folder = tmp_path / "conditioning-tiny"
     assert results.read(folder / "poisson-2")["differences"] == pytest.approx(1, rel=0.01)
-    row, system = results.read(folder / "wave-39"), wave.fine(5.0)
+    row = results.read(folder / "wave-39")
+    system = wave.fine(5.0)
     x, t = np.pi * system.points.T
     exact = np.sin(x / 8) * np.cos(t / 8) + 0.5 * np.sin(x / 2) * np.cos(5 * t / 2)
     error = np.linalg.norm(spsolve(to_scipy(system.matrix), system.rhs) - exact) / np.linalg.norm(exact)
     assert row["errors"]["direct"] == pytest.approx(error, rel=1e-3) and error < 0.02
-    assert [curve[-1] for curve in row["curves"].values()] == [
-        [4, row["errors"][m]] for m in ("pinn", "ours")
-    ]
+    last_points = [curve[-1] for curve in row["curves"].values()]
+    assert last_points == [[4, row["errors"][method]] for method in ("pinn", "ours")]
     assert "The tiny sweep" in (folder / "report.md").read_text(encoding="utf-8")
     capsys.readouterr()
     assert main(["conditioning", "--out", str(tmp_path)]) == 0
