@@ -13,7 +13,8 @@ from jaxprec.neural.collocation.domain import Domain
 from jaxprec.neural.collocation.equations import terms_of
 
 POINTS = np.random.default_rng(0).random((300, 2))
-SQUARE, LINE = jp.Mesh.box([0, 0], [1, 1], 2), jp.Mesh.box(0, 1, 8)
+SQUARE = jp.Mesh.box([0, 0], [1, 1], 2)
+LINE = jp.Mesh.box(0, 1, 8)
 FEW = jp.Collocation(128)
 
 
@@ -45,8 +46,10 @@ def kovasznay():
     rate = 5 - np.sqrt(25 + 4 * np.pi**2)
 
     def flow(x):
-        decay, angle = jnp.exp(rate * x[0]), 2 * np.pi * x[1]
-        along, across = 1 - decay * jnp.cos(angle), rate / (2 * np.pi) * decay * jnp.sin(angle)
+        decay = jnp.exp(rate * x[0])
+        angle = 2 * np.pi * x[1]
+        along = 1 - decay * jnp.cos(angle)
+        across = rate / (2 * np.pi) * decay * jnp.sin(angle)
         return jnp.array([along, across, (1 - decay**2) / 2])
 
     fields = [
@@ -100,6 +103,10 @@ def test_every_term_vanishes_at_the_solution_and_not_beside_it(problem):
     def wrong(x):
         return exact(x) + 0.1 * jnp.exp(x[0] + 2 * x[1])
 
+    @jax.jit
+    def residuals(term):
+        return term.residuals(exact, {}), term.residuals(wrong, {})
+
     with jax.enable_x64(True):
         terms = terms_of(system, domain, 0.0 if system.is_time_dependent else None)
         assert {term.kind for term in terms} == kinds
@@ -108,19 +115,19 @@ def test_every_term_vanishes_at_the_solution_and_not_beside_it(problem):
             if system.is_time_dependent:
                 x = np.c_[x, np.full(len(x), 0.0 if term.kind == "initial" else 0.3)]
             term = type(term)(term.kind, term.residual, term.points._replace(x=x))
-            right, off = jax.jit(lambda own: (own.residuals(exact, {}), own.residuals(wrong, {})))(term)
-            assert abs(right).max() < 1e-6
+            at_exact, at_wrong = residuals(term)
+            assert abs(at_exact).max() < 1e-6
             is_pressure_flux = (problem, term.kind) == (kovasznay, "flux")  # which is always zero
-            assert abs(off).max() > 1e-2 or is_pressure_flux
+            assert abs(at_wrong).max() > 1e-2 or is_pressure_flux
 
 
 def test_adam_and_then_gauss_newton_beat_the_mesh():
     system, exact, _ = robin()
     method = [jp.Train(100, optax.adam(1e-2)), jp.GaussNewton(60)]
     sol = jp.solve(system, method, net=small(), objective=FEW, dtype=np.float64)
-    found = error(sol, exact)
-    assert found < 2e-3 < 2e-2 < error(jp.solve(system, jp.Direct()), exact)
-    assert found / 3 < sol.report.error < 3 * found
+    true = error(sol, exact)
+    assert true < 2e-3 < 2e-2 < error(jp.solve(system, jp.Direct()), exact)
+    assert true / 3 < sol.report.error < 3 * true
 
 
 def test_a_march_is_one_network_of_space_and_time(tmp_path):
@@ -142,12 +149,12 @@ def rod():
 
 def test_weights_resampling_and_the_seed_all_count(rod):
     net = nnx.Sequential(nnx.Linear(1, 4, rngs=nnx.Rngs(0)), nnx.tanh, nnx.Linear(4, 1, rngs=nnx.Rngs(1)))
+    train = jp.Train(100, optax.adam(1e-2))
 
     def middle(seed=0, **settings):
         sol = jp.solve(rod, train, net=net, objective=jp.Collocation(16, **settings), seed=seed)
         return float(sol([0.5])[0])
 
-    train = jp.Train(100, optax.adam(1e-2))
     assert len({middle(), middle(seed=1), middle(resample=None), middle(weights={"dirichlet": 9})}) == 4
 
 

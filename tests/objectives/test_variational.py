@@ -15,7 +15,7 @@ from jaxprec.neural.objectives import Nodal
 
 
 class Polynomial(nnx.Module):
-    """It can hold each closed form below exactly, and it compiles in no time."""
+    """A network that can represent each closed form below exactly, and that compiles in no time."""
 
     def __init__(self, outputs, degree):
         self.head = nnx.Param(jnp.zeros((degree + 1, outputs)))
@@ -30,6 +30,7 @@ def error(solution, exact, points):
 
 
 def between(dim):
+    """Random points of the unit cube, which lie between the nodes."""
     return np.random.default_rng(0).uniform(size=(200, dim))
 
 
@@ -70,7 +71,9 @@ def test_newton_on_two_fields_with_a_boundary_term():
         return jnp.array([x[0] ** 3, 1 + x[0] ** 2])
 
     def form(u, v, at):
-        (a, b), (p, q), x = u, v, at.x[0]
+        a, b = u
+        p, q = v
+        x = at.x[0]
         sources = (a.val * b.val - x**3 - x**5 + 6 * x) * p.val + (a.val - x**3 + 2) * q.val
         return a.grad @ p.grad + b.grad @ q.grad + sources
 
@@ -113,7 +116,8 @@ def test_training_resumes_with_its_objective_and_with_no_other(beam, tmp_path):
     def interrupt(solution):
         raise KeyboardInterrupt
 
-    method, net = jp.Train(150, optax.lbfgs()), Polynomial(1, 5)
+    method = jp.Train(150, optax.lbfgs())
+    net = Polynomial(1, 5)
     with pytest.warns(RuntimeWarning, match="interrupted"):
         variational(beam, method, net, checkpoint=tmp_path, callback=interrupt)
     with pytest.raises(jp.InputError, match="method"):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,33 +32,37 @@ from jaxprec.typing import Numbers, PyTree
 
 
 def terms_of(system: System, domain: Domain, start: float | None) -> list[Term]:
-    """All of a system's, on the points at which each applies. `start` is the first time of a march."""
+    """All of a system's terms, each on the points at which it applies. `start` is a march's first time."""
     discretisation = system.discretisation
-    given, is_given = conditions.dirichlet(system, domain)
-    repeated, is_repeated = conditions.periodic(system, domain, _orders(system))
+    dirichlet, is_dirichlet = conditions.dirichlet(system, domain)
+    periodic, is_periodic = conditions.periodic(system, domain, _orders(system))
     if isinstance(discretisation, fem.Discretisation):
-        own = _of_weak_forms(discretisation, domain, ~(is_given | is_repeated))
+        equations = _of_weak_forms(discretisation, domain, ~(is_dirichlet | is_periodic))
     else:
-        own = _of_grid(system, domain)
-    terms = [*own, *given, *repeated, *([] if start is None else conditions.initial(system, domain, start))]
+        equations = _of_grid(system, domain)
+    terms = [*equations, *dirichlet, *periodic]
+    if start is not None:
+        terms += conditions.initial(system, domain, start)
     used = (term.at(np.flatnonzero(term.points.factors.any(axis=1))) for term in terms)
     return [term for term in used if len(term)]
 
 
 def _orders(system: System) -> list[int]:
     """The order in space of the equations, in each field."""
-    fields = range(len(system.dofs.fields))
+    count = len(system.dofs.fields)
     if not isinstance(system.discretisation, fdm.Discretisation):
-        return [2 for _ in fields]
-    terms = system.discretisation.forms[0].terms
-    return [max([1, *(sum(orders) for own, orders, _ in terms if own == k)]) for k in fields]
+        return [2] * count
+    highest = [1] * count
+    for field, orders, _ in system.discretisation.forms[0].terms:
+        highest[field] = max(highest[field], sum(orders))
+    return highest
 
 
 def _of_grid(system: System, domain: Domain) -> list[Term]:
-    """Its conditions hold at the nodes at which the grid has them."""
+    """The terms of a finite-difference system. Its boundary equations hold at the grid's own nodes."""
     assert isinstance(system.discretisation, fdm.Discretisation)
     main, *others = system.discretisation.equations
-    residual = partial(_on_grid, conditions.components(system))
+    residual = partial(_grid_residual, conditions.components(system))
     inside = Points(domain.inner, np.ones((len(domain.inner), system.dofs.outputs)))
     terms = [Term("equation", partial(residual, main.form), inside)]
     for part in others:
@@ -66,35 +71,46 @@ def _of_grid(system: System, domain: Domain) -> list[Term]:
     return terms
 
 
-def _on_grid(fields: list[slice], form: GridForm, u: Function, args: Values, point: Points) -> jax.Array:
-    z = [jet(u, [(*orders, n)[: len(point.x)]], point.x)[0, fields[k]] for k, orders, n in form.terms]
-    return form.at_node(jnp.hstack(z), At(*space_and_time(point.x, form.dim), point.data), args)
+def _grid_residual(
+    outputs: list[slice], form: GridForm, u: Function, args: Values, point: Points
+) -> jax.Array:
+    """A finite-difference form on the exact derivatives of u. `outputs` has a slice for each field."""
+    derivatives = []
+    for field, in_space, in_time in form.terms:
+        orders = (*in_space, in_time)[: len(point.x)]
+        derivatives.append(jet(u, [orders], point.x)[0, outputs[field]])
+    return form.at_node(jnp.hstack(derivatives), At(*space_and_time(point.x, form.dim), point.data), args)
 
 
 def _of_weak_forms(discretisation: fem.Discretisation, domain: Domain, is_free: np.ndarray) -> list[Term]:
-    """`is_free` says which components have no other condition at each outer point."""
+    """The terms of a finite-element system: its equation, and its natural boundary condition.
+
+    `is_free` says which components have no other condition at each outer point. The points' data say which
+    of the forms apply there.
+    """
     dim = domain.mesh.dim
     # A strong form's terms between cells are jumps of the gradient, which a network does not have.
-    integrals = [own for own in discretisation.integrals if not (own.between and discretisation.is_strong)]
-    integrals = [own for own in integrals if own.entries]
+    integrals = [part for part in discretisation.integrals if not (part.between and discretisation.is_strong)]
+    integrals = [part for part in integrals if part.entries]
     for integral in integrals:
         _require_pointwise(integral, domain)
-    in_cells = [own for own in integrals if own.dim == dim]
-    on_facets = [own for own in integrals if own.dim < dim]
+    in_cells = [part for part in integrals if part.dim == dim]
+    on_facets = [part for part in integrals if part.dim < dim]
 
     def is_within(cells: np.ndarray) -> list[np.ndarray]:
-        return [np.isin(cells, own.cells.number) for own in in_cells]
+        return [np.isin(cells, part.cells.number) for part in in_cells]
 
-    forms = [own.form for own in in_cells]
     inside = Points(domain.inner, np.ones((len(domain.inner), is_free.shape[1])), is_within(domain.cells))
-    is_on = [np.isin(domain.facets, domain.numbers(own.cells.number, own.cells.side)) for own in on_facets]
-    owners = domain.facets // len(domain.mesh.reference_cell.facets)
-    outside = Points(domain.outer, is_free, (domain.normals, is_within(owners) + is_on))
-    natural = partial(_natural, forms + [own.form for own in on_facets])
-    return [Term("equation", partial(_strong, forms), inside), Term("flux", natural, outside)]
+    strong = partial(_strong_residual, [part.form for part in in_cells])
+
+    is_on = [np.isin(domain.facets, domain.numbers(part.cells.number, part.cells.side)) for part in on_facets]
+    outside = Points(domain.outer, is_free, (domain.normals, is_within(domain.outer_cells) + is_on))
+    natural = partial(_natural_residual, [part.form for part in in_cells + on_facets])
+    return [Term("equation", strong, inside), Term("flux", natural, outside)]
 
 
 def _require_pointwise(integral: Integral, domain: Domain) -> None:
+    """Refuse an integral that has no equation at a point to stand for it."""
     form, cells = integral.form, integral.cells
     tests = form.frozen.reads[1]
     is_on_boundary = form.on_facets and not integral.between
@@ -110,64 +126,91 @@ def _require_pointwise(integral: Integral, domain: Domain) -> None:
     raise InputError(f"{form.label} {reason}. So collocation cannot take it.")
 
 
-def _strong(forms: Sequence[Form], u: Function, args: Values, point: Points) -> jax.Array:
+def _strong_residual(forms: Sequence[Form], u: Function, args: Values, point: Points) -> jax.Array:
+    """g₀ − Σ ∂ᵢgᵢ, of the forms that apply at the point."""
+
+    def source(x: jax.Array) -> jax.Array:
+        return _sum([_coefficients(form, u, args, x).source for form in forms], point.data)
+
     def flux(axis: int, x: jax.Array) -> jax.Array:
-        """g₀ for the axis -1."""
-        fluxes = (_flux(form, u, args, x, None) for form in forms)
-        return _sum([g if axis < 0 else gs[:, axis] for g, gs in fluxes], point.data)
+        return _sum([_coefficients(form, u, args, x).flux[:, axis] for form in forms], point.data)
 
-    directions = np.eye(len(point.x))[: len(forms[0].integrand.at.x)]
-    slopes = (jax.jvp(partial(flux, axis), (point.x,), (e,))[1] for axis, e in enumerate(directions))
-    return flux(-1, point.x) - sum(slopes)
+    def derivative_of_flux(axis: int) -> jax.Array:
+        direction = np.eye(len(point.x))[axis]
+        return jax.jvp(partial(flux, axis), (point.x,), (direction,))[1]
+
+    dim = len(forms[0].integrand.at.x)
+    return source(point.x) - sum(map(derivative_of_flux, range(dim)))
 
 
-def _natural(forms: Sequence[Form], u: Function, args: Values, point: Points) -> jax.Array:
+def _natural_residual(forms: Sequence[Form], u: Function, args: Values, point: Points) -> jax.Array:
+    """Σ gᵢnᵢ + b₀, of the forms that apply at the point."""
     normal, is_used = point.data
-    fluxes = (_flux(form, u, args, point.x, normal if form.on_facets else None) for form in forms)
-    return _sum(
-        [g if form.on_facets else gs @ normal for form, (g, gs) in zip(forms, fluxes, strict=True)], is_used
-    )
+    parts = []
+    for form in forms:
+        if form.on_facets:
+            parts.append(_coefficients(form, u, args, point.x, normal).source)
+        else:
+            parts.append(_coefficients(form, u, args, point.x).flux @ normal)
+    return _sum(parts, is_used)
 
 
 def _sum(parts: list[jax.Array], is_used: list[jax.Array]) -> jax.Array:
     return jnp.asarray(sum(jnp.where(used, part, 0) for used, part in zip(is_used, parts, strict=True)))
 
 
-def _flux(
-    form: Form, u: Function, args: Values, point: jax.Array, normal: jax.Array | None
-) -> tuple[jax.Array, jax.Array]:
-    """g₀ (components,) and the gᵢ (components, d)."""
+class _Coefficients(NamedTuple):
+    """What multiplies the test function in a form, at one point."""
+
+    source: jax.Array  # g₀, (components,), the coefficient of its value
+    flux: jax.Array  # the gᵢ, (components, d), those of its gradient
+
+
+def _coefficients(
+    form: Form, u: Function, args: Values, point: jax.Array, normal: jax.Array | None = None
+) -> _Coefficients:
+    """A form is linear in the test functions, so its gradient in them is their coefficients."""
     function, integrand = form.frozen, form.integrand
     dim = len(integrand.at.x)
     x, t = space_and_time(point, dim)
-    at = replace(
-        integrand.at, x=x, t=t, _normal=normal, _args=args_at(read_args(args, integrand.reads.args), x)
-    )
+    args = args_at(read_args(args, integrand.reads.args), x)
+    at = replace(integrand.at, x=x, t=t, _normal=normal, _args=args)
     ends = np.cumsum([0, *(field.size for field in form.fields)])
 
     def field(k: int, y: jax.Array) -> jax.Array:
         return u(y)[ends[k] : ends[k + 1]]
 
     jets = [
-        _jet(partial(field, k), point, like, reads)
-        for k, (like, reads) in enumerate(zip(function.example[0], function.reads[0], strict=True))
+        _jet(partial(field, k), point, example, reads)
+        for k, (example, reads) in enumerate(zip(function.example[0], function.reads[0], strict=True))
     ]
     tests = jax.grad(function, argnums=1)(jets, jax.tree.map(np.zeros_like, function.example[1]), at)
-    return jnp.hstack([v.val.ravel() for v in tests]), jnp.vstack([v.grad.reshape(-1, dim) for v in tests])
+    return _Coefficients(
+        source=jnp.hstack([v.val.ravel() for v in tests]),
+        flux=jnp.vstack([v.grad.reshape(-1, dim) for v in tests]),
+    )
 
 
-def _jet(u: Function, point: jax.Array, like: Jet, reads: Jet) -> Jet:
-    """A field's, with only the derivatives that a form `reads`."""
-    dim = like.grad.shape[-1]
+def _jet(u: Function, point: jax.Array, example: Jet, reads: Jet) -> Jet:
+    """A field's jet, in the shapes of `example`. Only the derivatives that a form `reads` are computed."""
+    dim = example.grad.shape[-1]
 
-    def derivatives(ones: np.ndarray, order: tuple[int, int], is_read: bool) -> Numbers:
+    def derivatives(placeholder: np.ndarray, order: tuple[int, int], is_read: bool) -> Numbers:
         if not is_read:
-            return ones
+            return placeholder
         in_space, in_time = order
-        axes = product(range(dim), repeat=in_space)
-        orders = [(*map(own.count, range(dim)), in_time)[: len(point)] for own in axes]
-        return jet(u, orders, point).T.reshape(ones.shape)
+        orders = []
+        for axes in product(range(dim), repeat=in_space):
+            by_axis = [axes.count(axis) for axis in range(dim)]
+            orders.append((*by_axis, in_time)[: len(point)])
+        return jet(u, orders, point).T.reshape(placeholder.shape)
 
-    orders: PyTree = {"val": (0, 0), "grad": (1, 0), "rates": ((0, 1), (0, 2)), "rate_grad": (1, 1)}
-    orders |= {"second": None if like.second is None else (2, 0), "previous": ((0, 0), (1, 0))}
-    return jax.tree.map(derivatives, like, replace(like, **orders), reads)
+    orders_in_space_and_time: PyTree = {
+        "val": (0, 0),
+        "grad": (1, 0),
+        "rates": ((0, 1), (0, 2)),
+        "second": None if example.second is None else (2, 0),
+        "rate_grad": (1, 1),
+        "previous": ((0, 0), (1, 0)),
+    }
+    return jax.tree.map(derivatives, example, replace(example, **orders_in_space_and_time), reads)

@@ -22,9 +22,9 @@ from jaxprec.system.args import current
 from jaxprec.system.field import Values
 from jaxprec.typing import Numbers
 
-POOL = 2**15  # the points, at least, from which each sample is drawn
-PROBES = 64  # of each term's, at which its tangent kernel is measured
-FEWEST = 16  # that a term gets, however small its part of the boundary
+SMALLEST_POOL = 2**15  # the points, at least, from which each sample is drawn
+KERNEL_POINTS = 64  # the points of each term at which its tangent kernel is measured
+FEWEST_POINTS = 16  # the points that a term gets in a sample, however small its part of the boundary
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Collocation:
     units. That is done anew for each method of a list.
 
     Attributes:
-        points: at which the equation is to hold, in each step.
-        boundary: those of the boundary conditions together, and as many again for each initial one. By
+        points: the number of points at which the equation is to hold, in each step.
+        boundary: the number for all the boundary conditions together, and for each initial condition. By
             default a quarter of `points`.
         weights: further factors of the mean squares of "equation", "dirichlet", "flux", "periodic" and
             "initial". Each is 1 by default.
@@ -56,9 +56,9 @@ class Collocation:
     def __post_init__(self) -> None:
         for name in ("points", "boundary", "resample"):
             count = getattr(self, name)
-            if not (isinstance(count, int | np.integer) and count > 0) and (
-                count is not None or name == "points"
-            ):
+            if count is None and name != "points":
+                continue
+            if not (isinstance(count, int | np.integer) and count > 0):
                 raise InputError(f"Collocation needs a positive whole number for {name}=, not {count!r}.")
         if (self.resample or 0) % 50:
             raise InputError(
@@ -77,10 +77,10 @@ class Pool:
     """A system's terms on many points, from which those of each step are drawn.
 
     Attributes:
-        settings: the user's.
-        terms: on points in space alone.
+        settings: the user's settings.
+        terms: the terms, on points in space alone.
         span: the first and the last time of a march, or None.
-        seed: the run's.
+        seed: the seed of the run.
     """
 
     settings: Collocation
@@ -90,9 +90,10 @@ class Pool:
 
     @classmethod
     def of(cls, settings: Collocation, problem: Problem, span: tuple[float, float] | None) -> Pool:
-        system, seed = problem.system, problem.context.seed
+        system = problem.system
+        seed = problem.context.seed
         assert system.interpolant is not None
-        count = max(POOL, 8 * settings.points)
+        count = max(SMALLEST_POOL, 8 * settings.points)
         with problem.clock.phase("assembly"):
             domain = Domain.of(system.interpolant.mesh, count, np.random.default_rng(seed))
             terms = terms_of(system, domain, span and span[0])
@@ -103,27 +104,35 @@ class Pool:
 
     def balanced(self, model: Model, args: Values) -> Pool:
         """With each residual scaled so that the mean of its squared gradient is its kind's weight."""
-        probes = self._drawn([PROBES] * len(self.terms), np.random.default_rng(self.seed))
+        probes = self._drawn([KERNEL_POINTS] * len(self.terms), np.random.default_rng(self.seed))
         terms = []
         for term, traces in zip(self.terms, jax.device_get(_kernel_traces(probes, model, args)), strict=True):
             if not np.isfinite(traces).all():
                 raise InputError(f"The network's {term.kind!r} residuals have no finite derivative.")
-            weight = self.settings.weights.get(term.kind, 1) * PROBES
-            if traces.any():  # which a pressure's flux has not, or a condition that an ansatz holds
+            weight = self.settings.weights.get(term.kind, 1) * KERNEL_POINTS
+            if traces.any():  # no weight moves a pressure's flux, or a condition that an ansatz enforces
                 terms.append(term.times(np.sqrt(weight / np.where(traces > 0, traces, np.inf))))
         return replace(self, terms=terms)
 
     def sample(self, step: int) -> list[Term]:
-        """The terms at a step. The squares of a kind sum to their mean."""
+        """The terms on a step's points, scaled so that the sum of their squares is a mean."""
         settings = self.settings
         boundary = settings.boundary or max(settings.points // 4, 1)
-        own = {"equation": settings.points, "initial": boundary}
-        outer = sum(len(term) for term in self.terms if term.kind not in own)
-        counts = [own.get(term.kind) or max(boundary * len(term) // outer, FEWEST) for term in self.terms]
-        rng = np.random.default_rng([self.seed, step // settings.resample if settings.resample else 0])
-        return [term.times(own.get(term.kind, boundary) ** -0.5) for term in self._drawn(counts, rng)]
+        # The terms inside the domain have a fixed count. Those on the boundary share theirs, by their sizes.
+        inside = {"equation": settings.points, "initial": boundary}
+        boundary_pool = sum(len(term) for term in self.terms if term.kind not in inside)
+
+        def count(term: Term) -> int:
+            if term.kind in inside:
+                return inside[term.kind]
+            return max(boundary * len(term) // boundary_pool, FEWEST_POINTS)
+
+        draw = step // settings.resample if settings.resample else 0
+        terms = self._drawn(list(map(count, self.terms)), np.random.default_rng([self.seed, draw]))
+        return [term.times(inside.get(term.kind, boundary) ** -0.5) for term in terms]
 
     def _drawn(self, counts: list[int], rng: np.random.Generator) -> list[Term]:
+        """Each term on so many of its points, and in a march at random times."""
         terms = []
         for term, count in zip(self.terms, counts, strict=True):
             term = term.at(np.resize(rng.permutation(len(term)), count))
@@ -167,7 +176,8 @@ class Collocated(Objective):
 
     def measure(self, params: nnx.State, dofs: DofMap, start: Iterate) -> Iterate:
         """The loss is that on the first sample. A march's values are those at its end."""
-        model, (points, node) = replace(self.model, params=params), dofs.nodes
+        model = replace(self.model, params=params)
+        points, node = dofs.nodes
         if self.pool.span:
             points = np.c_[points, np.full(len(points), self.pool.span[1])]
         loss = float(_loss(self, params))

@@ -27,7 +27,7 @@ class Points(NamedTuple):
     """Collocation points, or without the first axis one of them.
 
     Attributes:
-        x: (n, d).
+        x: (n, d) the coordinates.
         factors: (n, k) of each residual. Zero where it does not apply.
         data: whatever else the residual reads at each point.
     """
@@ -54,7 +54,7 @@ class Term:
         return len(self.points.x)
 
     def at(self, chosen: np.ndarray) -> Term:
-        """On some of its points."""
+        """The term on some of its points."""
         return replace(self, points=jax.tree.map(lambda rows: rows[chosen], self.points))
 
     def times(self, factors: PyTree) -> Term:
@@ -62,7 +62,7 @@ class Term:
         return replace(self, points=self.points._replace(factors=self.points.factors * factors))
 
     def residuals(self, u: Function, args: Values) -> jax.Array:
-        """(n, k)."""
+        """The residuals (n, k) of a solution u, times their factors."""
         return pointwise(lambda point: self._weighted(u, args, point), self.points)
 
     def jacobian(self, model: Model, params: nnx.State, args: Values) -> jax.Array:
@@ -86,7 +86,7 @@ class Term:
 
 
 def function_of(model: Model, params: nnx.State) -> Function:
-    """A network in the problem's units."""
+    """A network as a function of one point, in the problem's units."""
 
     @jax.jit  # so that its many derivatives are traced once each
     def u(x: jax.Array) -> jax.Array:

@@ -19,7 +19,8 @@ def sine(x: jax.Array, quarters: int = 0) -> jax.Array:
         return jnp.sin(x + quarters * np.pi / 2)
     turns = x * (0.5 / np.pi) + quarters / 4
     turns = turns - jnp.floor(turns + 0.5)
-    square, total = turns * turns, _COEFFICIENTS[-1]
+    square = turns * turns
+    total = _COEFFICIENTS[-1]
     for coefficient in reversed(_COEFFICIENTS[:-1]):
         total = total * square + coefficient
     return turns * total

@@ -11,7 +11,7 @@ from jaxprec.typing import Ansatz, Header, Numbers
 
 
 def checked(ansatz: Ansatz, dim: int, outputs: int) -> Ansatz:
-    """The user's function as it is now, whatever later becomes of the variables that it reads."""
+    """The user's ansatz, checked and traced now, so that later changes to its variables have no effect."""
     if not callable(ansatz):
         raise InputError(f"ansatz must be a function (x, y), not {ansatz!r}.")
 
@@ -35,7 +35,7 @@ def applied(ansatz: Ansatz, points: Numbers, outputs: Numbers) -> jax.Array:
 
 
 def affine(ansatz: Ansatz, points: np.ndarray, outputs: int) -> tuple[np.ndarray, np.ndarray]:
-    """The a and b (n, outputs) for which it is a + b y at each point, or an error if there are none."""
+    """The a and b (n, outputs) for which the ansatz is a + b y at each point. Any other form is refused."""
     probe = np.linspace(-0.7, -0.2, outputs)
     padded = np.resize(points, (2 ** len(points).bit_length(), points.shape[1]))  # which spares compilations
     y = np.stack([0 * probe, 1 + 0 * probe, probe])[:, None]
@@ -52,8 +52,11 @@ def affine(ansatz: Ansatz, points: np.ndarray, outputs: int) -> tuple[np.ndarray
 _compiled = jax.jit(applied, static_argnums=0)
 
 
-def marks(ansatz: Ansatz, inputs: np.ndarray, outputs: int) -> list[float]:
-    """Its values at a few fixed arguments, by which a file knows it again. `inputs` is a stored scaling."""
+def fingerprint(ansatz: Ansatz, inputs: np.ndarray, outputs: int) -> list[float]:
+    """The ansatz's values at a few fixed arguments, by which a file recognises it.
+
+    `inputs`, (2, d), is the input scaling as a file holds it.
+    """
     middle, radii = inputs
     rng = np.random.default_rng(0)
     points = middle + radii * rng.uniform(-1, 1, (4, len(middle)))
@@ -63,12 +66,13 @@ def marks(ansatz: Ansatz, inputs: np.ndarray, outputs: int) -> list[float]:
 
 def of_file(header: Header, loader: Loader, inputs: np.ndarray, outputs: int) -> Ansatz | None:
     """The loader's ansatz, if it is the one that the stored network was trained in."""
-    stored, given = header.get("ansatz"), loader.ansatz
+    stored = header.get("ansatz")
+    given = loader.ansatz
     trained = f"The network in {loader.path} was trained"
     if stored and not given:
         raise InputError(f"{trained} in an ansatz. Give ansatz=<that function>.")
     if given and not stored:
         raise InputError(f"{trained} with no ansatz. Leave out ansatz=.")
-    if given and stored and not np.allclose(marks(given, inputs, outputs), stored, rtol=1e-5, atol=0):
+    if given and stored and not np.allclose(fingerprint(given, inputs, outputs), stored, rtol=1e-5, atol=0):
         raise InputError(f"{trained} in another ansatz than this one.")
     return given

@@ -16,11 +16,13 @@ from jaxprec.typing import Numbers, Points
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Coefficient(Recovered):
-    """A network, or if `positive` its exponential.
+    """A recovered function of space, with its error bars if it has any.
 
     Attributes:
-        root: if it has error bars, its last layer has the covariance `root` `root`ᵀ, and
-        prior: this is the same before the observations.
+        model: a network with one output.
+        positive: whether the function is the network's exponential, and not the network itself.
+        root: R, where R Rᵀ is the posterior covariance of the last layer's weights. None without error bars.
+        prior: R for their covariance before the observations.
     """
 
     model: Model
@@ -30,10 +32,8 @@ class Coefficient(Recovered):
 
     def __call__(self, points: Points) -> jax.Array:
         """Points (n, d) to (n,), or one point to a number. Further columns, such as time, are ignored."""
-        x, dim = (
-            points if isinstance(points, np.ndarray) else jnp.asarray(points),
-            len(self.model.inputs.offset),
-        )
+        x = points if isinstance(points, np.ndarray) else jnp.asarray(points)
+        dim = len(self.model.inputs.offset)
         if x.ndim not in (1, 2) or x.shape[-1] not in (dim, dim + 1):
             raise InputError(f"Expected points of shape (n, {dim}), or one of shape ({dim},), not {x.shape}.")
         values = self.model(x[..., :dim].reshape(-1, dim)).reshape(x.shape[:-1])
@@ -50,7 +50,8 @@ class Coefficient(Recovered):
             params = model.with_head(model.params, unravel(weights + step))
             return replace(self, model=replace(model, params=params))(points)
 
-        changes = jax.vmap(jax.linearize(moved, 0 * weights)[1])(jnp.array(self.root.T, weights.dtype))
+        _, tangent = jax.linearize(moved, 0 * weights)
+        changes = jax.vmap(tangent)(jnp.array(self.root.T, weights.dtype))
         return jnp.linalg.norm(changes, axis=0)
 
     def prior_share(self, points: Points) -> jax.Array:

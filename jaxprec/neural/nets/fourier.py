@@ -36,9 +36,8 @@ class Fourier(nnx.Module):
     @classmethod
     def log_spaced(cls, dim: int, count: int, lowest: ArrayLike, highest: ArrayLike) -> Fourier:
         """`count` frequencies along each axis, in geometric progression. The bounds may differ by axis."""
-        bands = np.broadcast_to(
-            np.geomspace(np.asarray(lowest), np.asarray(highest), count, axis=-1), (dim, count)
-        )
+        progression = np.geomspace(np.asarray(lowest), np.asarray(highest), count, axis=-1)
+        bands = np.broadcast_to(progression, (dim, count))
         return cls(np.repeat(np.eye(dim), count, axis=1) * bands.ravel())
 
     @classmethod
@@ -55,9 +54,9 @@ class Fourier(nnx.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         phases = x @ jnp.asarray(self.frequencies.get_value(), x.dtype)
-        return jnp.concatenate(
-            [*(x[..., k : k + 1] for k in self._shown()), sine(phases), sine(phases, 1)], -1
-        )
+        coordinates = [x[..., k : k + 1] for k in self._shown()]
+        return jnp.concatenate([*coordinates, sine(phases), sine(phases, 1)], -1)
 
     def _shown(self) -> list[int]:
+        """The axes whose coordinates are passed on as they are."""
         return [axis for axis in range(self.inputs) if axis not in self.hidden]

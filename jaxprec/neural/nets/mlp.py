@@ -15,9 +15,11 @@ from jaxprec.neural.nets.fourier import Fourier
 class Dense(nnx.Module):
     """An affine layer with uniform random weights, drawn by NumPy: JAX's initialisers compile for seconds."""
 
-    def __init__(self, shape: tuple[int, int], kernel: float, bias: float, rng: np.random.Generator) -> None:
-        self.kernel = nnx.Param(jax.device_put(np.float32(rng.uniform(-kernel, kernel, shape))))
-        self.bias = nnx.Param(jax.device_put(np.float32(rng.uniform(-bias, bias, shape[1]))))
+    def __init__(
+        self, shape: tuple[int, int], kernel_bound: float, bias_bound: float, rng: np.random.Generator
+    ) -> None:
+        self.kernel = nnx.Param(jax.device_put(np.float32(rng.uniform(-kernel_bound, kernel_bound, shape))))
+        self.bias = nnx.Param(jax.device_put(np.float32(rng.uniform(-bias_bound, bias_bound, shape[1]))))
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return x @ self.kernel[...] + self.bias[...]
@@ -63,37 +65,39 @@ class MLP(nnx.Module):
             )
         if features is not None and features.inputs != inputs:
             raise InputError(f"The features take {features.inputs} coordinates, but the network {inputs}.")
-        self.inputs, self.outputs, self.width, self.depth = inputs, outputs, width, depth
+        self.inputs = inputs
+        self.outputs = outputs
+        self.width = width
+        self.depth = depth
         self.activation = activation
         self.frequency = frequency
         self.features = nnx.data(features)
 
         sizes = [inputs if features is None else features.outputs, *[width] * depth, outputs]
         if frequency is None:
-            kernels = biases = [n**-0.5 for n in sizes[:-1]]
+            kernel_bounds = bias_bounds = [n**-0.5 for n in sizes[:-1]]
         else:
             gains = [frequency, *[1.0] * (depth - 1), 0.1]
-            kernels = [gain * (3 / n) ** 0.5 for gain, n in zip(gains, sizes, strict=False)]
-            biases = [frequency, *[0.3] * (depth - 1), 0.0]
+            kernel_bounds = [gain * (3 / n) ** 0.5 for gain, n in zip(gains, sizes, strict=False)]
+            bias_bounds = [frequency, *[0.3] * (depth - 1), 0.0]
         rng = np.random.default_rng(seed)
-        self.layers = nnx.List(
-            Dense(*spec, rng) for spec in zip(pairwise(sizes), kernels, biases, strict=True)
-        )
+        specs = zip(pairwise(sizes), kernel_bounds, bias_bounds, strict=True)
+        self.layers = nnx.List(Dense(*spec, rng) for spec in specs)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.layers[-1](self.trunk(x))
 
     def redrawn(self, seed: int) -> "MLP":
         """A new network like this one, with the initial weights of another seed."""
-        shape = {
-            name: getattr(self, name) for name in ("width", "depth", "activation", "features", "frequency")
-        }
-        return MLP(self.inputs, self.outputs, **shape, seed=seed)
+        names = "width", "depth", "activation", "features", "frequency"
+        settings = {name: getattr(self, name) for name in names}
+        return MLP(self.inputs, self.outputs, **settings, seed=seed)
 
     def is_drawn_from(self, seed: int) -> bool:
-        """Whether it still has the initial weights of that seed."""
-        weights = (jax.tree.leaves(nnx.state(net, nnx.Param)) for net in (self, self.redrawn(seed)))
-        return all(map(np.array_equal, *weights))
+        """Whether the network still has the initial weights of `seed`."""
+        present = jax.tree.leaves(nnx.state(self, nnx.Param))
+        initial = jax.tree.leaves(nnx.state(self.redrawn(seed), nnx.Param))
+        return all(map(np.array_equal, present, initial))
 
     def trunk(self, x: jax.Array) -> jax.Array:
         """The last hidden layer's output, (width,)."""

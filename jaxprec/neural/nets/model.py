@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TypeVar, cast
 
 import jax
@@ -89,27 +90,26 @@ class Model(FieldFunction):
         if not jax.tree.leaves(params):
             raise InputError("The network has no nnx.Param to train. One from nnx.bridge needs lazy_init.")
         split = net.first.inputs if isinstance(net, Separable) else 0
-        model = cls(
-            graph,
-            jax.tree.map(converted, params),
-            jax.tree.map(converted, fixed),
-            inputs,
-            outputs,
-            split=split,
+        params, fixed = jax.tree.map(converted, (params, fixed))
+        model = cls(graph, params, fixed, inputs, outputs, split=split)
+        model._check_shapes(dtype)
+        components = len(outputs.offset)
+        if components == 1:
+            return model.with_one_head()
+        return replace(model, in_head=last_layers(model._at_origin, params, components))
+
+    def _check_shapes(self, dtype: DTypeLike) -> None:
+        point = jax.ShapeDtypeStruct(self.inputs.offset.shape, dtype)
+        wanted = self.outputs.offset.shape
+        needs = (
+            f"The network must map one point of shape {point.shape} to {wanted}, a value for each component"
         )
-        point, wanted = inputs.offset.shape, outputs.offset.shape
-        needs = f"The network must map one point of shape {point} to {wanted}, a value for each component"
         try:
-            got = jax.eval_shape(
-                lambda x: model.raw(model.params, x), jax.ShapeDtypeStruct(point, dtype)
-            ).shape
+            got = jax.eval_shape(lambda x: self.raw(self.params, x), point).shape
         except (TypeError, ValueError) as error:
             raise InputError(f"{needs}, but it failed on such a point: {error}") from error
         if got != wanted:
             raise InputError(f"{needs}, but it returned shape {got}.")
-        if wanted == (1,):
-            return model.with_one_head()
-        return replace(model, in_head=last_layers(model._at_origin, model.params, *wanted))
 
     def with_one_head(self) -> Model:
         """With the layer that is read last as its head, as for one output and in files that name none."""
@@ -132,6 +132,7 @@ class Model(FieldFunction):
         return jax.dtypes.canonicalize_dtype(jax.tree.leaves(self.params)[0].dtype)
 
     def merged(self, params: nnx.State) -> PyTree:
+        """The module with these weights."""
         return nnx.merge(self.graph, params, self.fixed, copy=True)
 
     def bare(self, params: nnx.State, x: Numbers) -> jax.Array:
@@ -140,9 +141,9 @@ class Model(FieldFunction):
 
     def finished(self, points: Numbers, bare: Numbers) -> Numbers:
         """The solution (..., components) at points (..., d) where the network gives `bare`."""
-        return (
-            self.outputs.apply(bare) if self.ansatz is None else ansatzes.applied(self.ansatz, points, bare)
-        )
+        if self.ansatz is None:
+            return self.outputs.apply(bare)
+        return ansatzes.applied(self.ansatz, points, bare)
 
     def raw(self, params: nnx.State, x: Numbers) -> jax.Array:
         """The scaled solution at one scaled point."""
@@ -158,16 +159,23 @@ class Model(FieldFunction):
         return jax.vmap(lambda head: self.raw(self.with_head(params, head), x), -1)(self.head(params))
 
     def head(self, params: nnx.State) -> list[Numbers]:
-        return [leaf for leaf, chosen in zip(jax.tree.leaves(params), self.in_head, strict=True) if chosen]
+        """The leaves of `params` that each level has for itself."""
+        return [w for w, in_head in zip(jax.tree.leaves(params), self.in_head, strict=True) if in_head]
 
     @property
     def trunk(self) -> list[Numbers]:
-        return [w for w, chosen in zip(jax.tree.leaves(self.params), self.in_head, strict=True) if not chosen]
+        """The weights that the levels share."""
+        leaves = jax.tree.leaves(self.params)
+        return [w for w, in_head in zip(leaves, self.in_head, strict=True) if not in_head]
 
     def with_head(self, params: nnx.State, head: list[Numbers]) -> nnx.State:
-        (leaves, structure), new = jax.tree.flatten(params), iter(head)
-        chosen = [next(new) if own else leaf for leaf, own in zip(leaves, self.in_head, strict=True)]
-        return jax.tree.unflatten(structure, chosen)
+        """`params` with other leaves in its head."""
+        leaves, structure = jax.tree.flatten(params)
+        replacements = iter(head)
+        leaves = [
+            next(replacements) if in_head else w for w, in_head in zip(leaves, self.in_head, strict=True)
+        ]
+        return jax.tree.unflatten(structure, leaves)
 
     def level(self, k: int) -> Model:
         """The network of one level."""
@@ -186,18 +194,20 @@ class Model(FieldFunction):
         head = self.head(self.level(0).params)
         if self.split or self.ansatz or len(head) > 2 or any(w.shape[-1:] != ratio.shape for w in head):
             return model
-        return model.map_head(
-            lambda w: np.asarray(w) * (ratio if self.levels == 1 else ratio[:, None]), self.levels
-        )
+        by_column = ratio if self.levels == 1 else ratio[:, None]
+        return model.map_head(lambda w: np.asarray(w) * by_column, self.levels)
 
     def is_affine_in_head(self) -> bool:
-        if self.split:  # it is, but a head that wide costs more to fit than to train
+        """Whether a linear least-squares solve can fit the head."""
+        if self.split:  # a Separable is affine in it, but a head that wide costs more to fit than to train
             return False
-        one, x = self.level(0), np.zeros(len(self.inputs.offset), self.dtype)
-        derivatives = jax.jacfwd(lambda head: one.raw(one.with_head(one.params, head), x))
-        return not depends_on_input(derivatives, one.head(one.params))
+        first = self.level(0)
+        x = np.zeros(len(self.inputs.offset), self.dtype)
+        derivatives = jax.jacfwd(lambda head: first.raw(first.with_head(first.params, head), x))
+        return not depends_on_input(derivatives, first.head(first.params))
 
     def map_head(self, change: Callable[[Numbers], Numbers], levels: int) -> Model:
+        """With a `change` to each leaf of the head, after which the model holds so many `levels`."""
         head = list(map(change, self.head(self.params)))
         return replace(self, params=self.with_head(self.params, head), levels=levels)
 
@@ -206,12 +216,12 @@ class Model(FieldFunction):
 
     def at_parameters(self, points: Numbers, parameters: Numbers, shift: Numbers | float) -> jax.Array:
         dim = len(self.inputs.offset) - len(parameters)
-        own, others = (
-            Scaling(self.inputs.offset[part], self.inputs.factor[part]) for part in np.s_[:dim, dim:]
-        )
-        rest = others.undo(parameters) if len(parameters) else None
+        of_points = Scaling(self.inputs.offset[:dim], self.inputs.factor[:dim])
+        of_parameters = Scaling(self.inputs.offset[dim:], self.inputs.factor[dim:])
+        scaled_parameters = of_parameters.undo(parameters) if len(parameters) else None
+        scaled = of_points.undo(points) + shift / of_points.factor
         with jax.default_matmul_precision(PRECISION):
-            return _evaluate(unshared(self), own.undo(points) + shift / own.factor, rest, points + shift)
+            return _evaluate(unshared(self), scaled, scaled_parameters, points + shift)
 
     @classmethod
     def stack(cls, segments: Sequence[Model]) -> FieldFunction:
@@ -224,7 +234,7 @@ class Model(FieldFunction):
 
     @property
     def scalings(self) -> Arrays:
-        """As a file holds them."""
+        """The input and the output scaling, as a file holds them."""
         scalings = {"inputs": self.inputs, "outputs": self.outputs}
         return {name: np.array([scaling.offset, scaling.factor]) for name, scaling in scalings.items()}
 
@@ -232,53 +242,63 @@ class Model(FieldFunction):
     def header(self) -> Header:
         """What a file says of any model."""
         outputs = self.outputs.offset.shape[-1]
-        marks = self.ansatz and ansatzes.marks(self.ansatz, self.scalings["inputs"], outputs)
-        return {"levels": self.levels, "ansatz": marks}
+        fingerprint = self.ansatz and ansatzes.fingerprint(self.ansatz, self.scalings["inputs"], outputs)
+        return {"levels": self.levels, "ansatz": fingerprint}
 
     @classmethod
     def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader, stacked: int = 0) -> Model:
-        """The weights and the output scaling have `stacked` more axes in front."""
+        """In `arrays`, the weights and the output scaling have `stacked` more axes in front."""
         if loader.net is None and header["mlp"] is None:
             raise InputError(
                 f"{loader.path} holds the weights of your own network. Load it with net=<that module>."
             )
-        inputs, outputs, levels = (
-            Scaling(*arrays["inputs"]),
-            Scaling(*arrays["outputs"]),
-            header.get("levels", 1),
-        )
-        if (key := f"{header['mlp']} {levels}") not in loader.cache:
+        inputs = Scaling(*arrays["inputs"])
+        outputs = Scaling(*arrays["outputs"])
+        levels = header.get("levels", 1)
+        key = f"{header['mlp']} {levels}"
+        if key not in loader.cache:
             net = built_in(header["mlp"]) if loader.net is None else loader.net
-            one = jax.tree.map(lambda x: x[(0,) * stacked], outputs)
-            model = cls.of(net, inputs, one, np.float32)
-            is_named = len(header.get("head", ())) == len(model.in_head)
-            model = replace(model, in_head=tuple(header["head"])) if is_named else model.with_one_head()
+            first_outputs = jax.tree.map(lambda x: x[(0,) * stacked], outputs)
+            model = cls.of(net, inputs, first_outputs, np.float32)
+            names_head = len(header.get("head", ())) == len(model.in_head)
+            model = replace(model, in_head=tuple(header["head"])) if names_head else model.with_one_head()
             loader.cache[key] = model.repeated(levels)
         model = loader.cache[key]
-        trained = by_name(model.params)
-        given = {name: x.shape for name, x in by_name((model.params, model.fixed)).items()}
-        stored = {n: x.shape[stacked * (n in trained) :] for n, x in arrays.items() if n.startswith("net/")}
-        if differing := sorted(name for name in given | stored if given.get(name) != stored.get(name)):
-            name = differing[0]
-            raise InputError(
-                f"The network is not the one in {loader.path}: {name} has shape {given.get(name)} in it, and "
-                f"{stored.get(name)} in the file."
-            )
+        _require_same_shapes(model, arrays, stacked, loader.path)
         params, fixed = jax.tree.map_with_path(
-            lambda p, x: arrays.get(name_of(p), x), (model.params, model.fixed)
+            lambda path, x: arrays.get(name_of(path), x), (model.params, model.fixed)
         )
         ansatz = ansatzes.of_file(header, loader, arrays["inputs"], outputs.offset.shape[-1])
         return replace(model, params=params, fixed=fixed, inputs=inputs, outputs=outputs, ansatz=ansatz)
 
 
+def _require_same_shapes(model: Model, arrays: Arrays, stacked: int, path: Path) -> None:
+    """Refuse a network whose variables are not a file's, where the weights have `stacked` more axes."""
+    trained = by_name(model.params)
+    given = {name: x.shape for name, x in by_name((model.params, model.fixed)).items()}
+    stored = {
+        name: x.shape[stacked:] if name in trained else x.shape
+        for name, x in arrays.items()
+        if name.startswith("net/")
+    }
+    for name in sorted(given | stored):
+        if given.get(name) != stored.get(name):
+            raise InputError(
+                f"The network is not the one in {path}: {name} has shape {given.get(name)} in it, and "
+                f"{stored.get(name)} in the file."
+            )
+
+
 @jax.jit
-def _evaluate(model: Model, scaled: jax.Array, rest: jax.Array | None, points: jax.Array) -> Numbers:
+def _evaluate(model: Model, scaled: jax.Array, parameters: jax.Array | None, points: jax.Array) -> Numbers:
+    """The solution at `points`, given their `scaled` coordinates and a family's scaled `parameters`."""
+
     def bare(x: jax.Array) -> jax.Array:
-        if rest is None:
+        if parameters is None:
             return model.bare(model.params, x)
         if model.split != len(x):
-            return model.bare(model.params, jnp.append(x, rest.astype(x.dtype)))
+            return model.bare(model.params, jnp.append(x, parameters.astype(x.dtype)))
         net = model.merged(model.params)
-        return net.combine(net.first(x), net.second(rest.astype(x.dtype)))
+        return net.combine(net.first(x), net.second(parameters.astype(x.dtype)))
 
     return model.finished(points, over_points(bare, scaled.astype(model.dtype)))

@@ -31,17 +31,15 @@ class Networks(FieldFunction):
 
     @classmethod
     def stack(cls, windows: Sequence[Model]) -> Networks:  # type: ignore[override]
-        heads = [
-            [np.moveaxis(np.asarray(w), -1, 0) if m.levels > 1 else w[None] for w in m.head(m.params)]
-            for m in windows
-        ]
-        shared = [[*m.trunk, *jax.tree.leaves(m.outputs)] for m in windows]
-        is_new = [True, *(not all(map(np.array_equal, *pair)) for pair in pairwise(shared))]
-        firsts = [(m.level(0).params, m.outputs) for m in compress(windows, is_new)]
-        params, outputs = jax.tree.map(lambda *parts: np.stack(parts), *firsts)
-        params = windows[0].with_head(params, list(map(np.concatenate, zip(*heads, strict=True))))
-        model = replace(windows[0], params=params, outputs=outputs, levels=1)
-        return cls(model, np.repeat(np.cumsum(is_new) - 1, [m.levels for m in windows]))
+        """Consecutive windows with the same trunk and output scaling keep one copy of them."""
+        trunks = [[*window.trunk, *jax.tree.leaves(window.outputs)] for window in windows]
+        is_repeated = [all(map(np.array_equal, before, after)) for before, after in pairwise(trunks)]
+        is_new = ~np.array([False, *is_repeated])
+        distinct = [(window.level(0).params, window.outputs) for window in compress(windows, is_new)]
+        params, outputs = jax.tree.map(lambda *parts: np.stack(parts), *distinct)
+        heads = [np.concatenate(parts) for parts in zip(*map(_heads_by_level, windows), strict=True)]
+        model = replace(windows[0], params=windows[0].with_head(params, heads), outputs=outputs, levels=1)
+        return cls(model, np.repeat(np.cumsum(is_new) - 1, [window.levels for window in windows]))
 
     @property
     def levels(self) -> int:  # type: ignore[override]
@@ -65,17 +63,18 @@ class Networks(FieldFunction):
     def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> jax.Array:
         with jax.default_matmul_precision(PRECISION):
             inputs = unshared(self.model.inputs)
-            return _evaluate(
-                unshared(self), inputs.undo(points) + shift / inputs.factor, points + shift, step, share
-            )
+            scaled = inputs.undo(points) + shift / inputs.factor
+            return _evaluate(unshared(self), scaled, points + shift, step, share)
 
     def at_dofs(self, points: np.ndarray, node: np.ndarray, component: np.ndarray) -> np.ndarray:
         """Each trunk runs once for all its levels."""
-        x, parts = self.model.inputs.undo(points).astype(self.model.dtype), []
+        x = self.model.inputs.undo(points).astype(self.model.dtype)
+        parts = []
         for levels in np.split(np.arange(len(self.window)), 1 + np.flatnonzero(np.diff(self.window))):
             heads = [w[levels] for w in self.model.head(self.model.params)]
             with jax.default_matmul_precision(PRECISION):
-                parts.append(np.asarray(_with_heads(self.level(levels[0]), heads, x))[node, :, component].T)
+                values = np.asarray(_with_heads(self.level(levels[0]), heads, x))
+            parts.append(values[node, :, component].T)
         return np.concatenate(parts)
 
     def to_arrays(self) -> tuple[Header, Arrays]:
@@ -87,8 +86,18 @@ class Networks(FieldFunction):
         return cls(Model.from_arrays(header, arrays, loader, stacked=1), arrays["window"])
 
 
+def _heads_by_level(model: Model) -> list[Numbers]:
+    """The weights of a window's heads, with a first axis over its levels."""
+    head = model.head(model.params)
+    if model.levels == 1:
+        return [w[None] for w in head]
+    return [np.moveaxis(np.asarray(w), -1, 0) for w in head]
+
+
 @jax.jit
 def _with_heads(model: Model, heads: list[jax.Array], x: jax.Array) -> jax.Array:
+    """The values (n, levels, components) of one trunk under many `heads`, at scaled points (n, d)."""
+
     def at_point(x: jax.Array) -> jax.Array:
         return jax.vmap(lambda head: model.raw(model.with_head(model.params, head), x))(heads)
 
@@ -109,7 +118,12 @@ def _evaluate(
 def between_levels(
     at_level: Callable[[jax.Array, jax.Array, jax.Array], Numbers], *rows: jax.Array
 ) -> jax.Array:
-    """`at_level(k, scaled, point)`, linear in time. `rows`: the scaled points, points, steps and shares."""
+    """Values at points between time levels, interpolated linearly in time.
+
+    Args:
+        at_level: from a level's number, a scaled point and the point itself to the value there.
+        rows: for each point, its scaled and its own coordinates, its time step, and its share of that step.
+    """
 
     @jax.checkpoint  # or a gradient would keep each point's copy of the weights
     def at_point(row: tuple[jax.Array, ...]) -> jax.Array:

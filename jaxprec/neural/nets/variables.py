@@ -17,22 +17,23 @@ def settings(net: nnx.Module) -> Header | None:
         return {"separable": parts} if all(parts) else None
     if type(net) is not MLP or type(net.features) not in (Fourier, type(None)):
         return None
-    found = {name: getattr(net, name) for name in ("inputs", "outputs", "width", "depth", "activation")}
+    header = {name: getattr(net, name) for name in ("inputs", "outputs", "width", "depth", "activation")}
     if net.features is not None:
-        found["features"] = {
+        header["features"] = {
             "shape": net.features.frequencies.get_value().shape,
             "hidden": net.features.hidden,
         }
-    return found
+    return header
 
 
-def built_in(given: Header) -> PyTree:
-    """The inverse of `settings`."""
-    if "separable" in given:
-        return Separable(*map(built_in, given["separable"]))
-    if features := given.get("features"):
-        given = given | {"features": Fourier(np.zeros(features["shape"]), features["hidden"])}
-    return MLP(**given)
+def built_in(header: Header) -> PyTree:
+    """The network that `settings` has described, with placeholders for its variables."""
+    if "separable" in header:
+        return Separable(*map(built_in, header["separable"]))
+    features = header.get("features")
+    if features:
+        header = header | {"features": Fourier(np.zeros(features["shape"]), features["hidden"])}
+    return MLP(**header)
 
 
 def name_of(path: tuple[object, ...]) -> str:
@@ -41,6 +42,6 @@ def name_of(path: tuple[object, ...]) -> str:
 
 
 def by_name(variables: PyTree) -> dict[str, Numbers]:
-    """Random keys are left out: a network is a function of the point alone."""
+    """The variables by their names. Random keys are left out: a network is a function of the point alone."""
     leaves = jax.tree.leaves_with_path(variables)
     return {name_of(p): x for p, x in leaves if not jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)}
