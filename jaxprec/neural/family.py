@@ -11,10 +11,13 @@ from jaxprec.errors import InputError
 from jaxprec.neural.nets import MLP, LocalMLPs, Separable
 from jaxprec.system import System
 
+RANK = 32  # the products in the default network, for each component
+
 
 def trained(problem: Problem, inner: Method, count: int | None, factorisations: int, state: State) -> Steps:
-    """On the joint system of `count` members. The error is measured on as many others."""
-    system, seed = problem.system, problem.context.seed
+    """Run `inner` on the joint system of `count` members, and measure the error on as many others."""
+    system = problem.system
+    seed = problem.context.seed
     if problem.ansatz or isinstance(problem.net, LocalMLPs):
         raise InputError(
             "A family's network takes the parameters too, and sees only a few members. So it can have "
@@ -23,10 +26,10 @@ def trained(problem: Problem, inner: Method, count: int | None, factorisations: 
     count = count or min(256, 16 * 3 ** (len(system.ranges) - 1))
     parameters = members.sample(len(system.ranges), count, seed)
     with problem.clock.phase("assembly"):
-        whole, guess = members.stacked(system, parameters)
-    net = _network(system, seed) if problem.net is None else problem.net
+        joint_system, guess = members.stacked(system, parameters)
+    net = _default_network(system, seed) if problem.net is None else problem.net
     factors = replace(problem.factors, sharing=(count, factorisations))
-    joint = problem.on(Assembler(whole).steady(), net=net, factors=factors)
+    joint = problem.on(Assembler(joint_system).steady(), net=net, factors=factors)
     iterate = yield from inner.run(joint, Iterate(guess).reporting(members=count), state)
     if iterate.stopped == "diverged":
         return iterate
@@ -34,24 +37,27 @@ def trained(problem: Problem, inner: Method, count: int | None, factorisations: 
         iterate, _ = inner.assess(joint, iterate, {})
     with problem.clock.phase("checking"):
         others = np.random.default_rng(seed).uniform(-1, 1, parameters.shape)
-        errors = _validation_errors(members.stacked(system, others)[0], system, iterate, inner.solver(joint))
+        validation_system, _ = members.stacked(system, others)
+        errors = _validation_errors(validation_system, system, iterate, inner.solver(joint))
     return iterate.with_errors(system.dofs, errors)
 
 
-def _network(system: System, seed: int) -> Separable:
-    dofs, rank = system.dofs, 32
-    first = MLP(dofs.dim, rank * dofs.outputs, width=48, depth=4, seed=seed)
-    return Separable(first, MLP(len(system.ranges), rank, depth=2, frequency=0.7, seed=seed + 1))
+def _default_network(system: System, seed: int) -> Separable:
+    dofs = system.dofs
+    of_point = MLP(dofs.dim, RANK * dofs.outputs, width=48, depth=4, seed=seed)
+    of_parameters = MLP(len(system.ranges), RANK, depth=2, frequency=0.7, seed=seed + 1)
+    return Separable(of_point, of_parameters)
 
 
-def _validation_errors(whole: System, one: System, iterate: Iterate, solve: Solver) -> np.ndarray | None:
+def _validation_errors(joint: System, member: System, iterate: Iterate, solve: Solver) -> np.ndarray | None:
     """Each field's largest error among the members, over that member's spread about the family's mean."""
     assert iterate.field is not None
-    values = iterate.field.at_dofs(*whole.dofs.nodes, whole.components)
-    if (errors := discrete_error(Assembler(whole).steady(), values, solve)) is None:
+    values = iterate.field.at_dofs(*joint.dofs.nodes, joint.components)
+    errors = discrete_error(Assembler(joint).steady(), values, solve)
+    if errors is None:
         return None
-    centred = (exact := values - errors) - whole.dofs.means(exact)[whole.components]
-    pairs = zip(errors.reshape(-1, one.size), centred.reshape(-1, one.size), strict=True)
-    return np.max(
-        [relative_errors(one.dofs.rms(e), one.dofs.rms(u), iterate.scales) for e, u in pairs], axis=0
-    )
+    exact = values - errors
+    centred = exact - joint.dofs.means(exact)[joint.components]
+    by_member = zip(errors.reshape(-1, member.size), centred.reshape(-1, member.size), strict=True)
+    rms = member.dofs.rms
+    return np.max([relative_errors(rms(error), rms(u), iterate.scales) for error, u in by_member], axis=0)

@@ -13,11 +13,11 @@ from jaxprec.core import Iterate, Method, Objective, Problem, State, Steps, mini
 from jaxprec.core.minimise import check_limits
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
-from jaxprec.neural.optimisers.slopes import damped_inverse, upper_gram
+from jaxprec.neural.optimisers.jacobians import damped_inverse, upper_gram
 from jaxprec.typing import PyTree
 
 CHUNK = 5  # steps between two looks at the loss
-DAMPING = 1e-2  # at first
+FIRST_DAMPING = 1e-2
 MOST_ENTRIES = 2e8  # of the dense Jacobian
 
 
@@ -55,14 +55,16 @@ class GaussNewton(Method):
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         objective, start = problem.objective(iterate, self.preconditioner)
         weights = sum(leaf.size for leaf in jax.tree.leaves(objective.params))
-        if (shares := objective.importance) is None:
+        shares = objective.importance
+        is_sampled = start.is_accurate and shares is not None
+        if shares is None:
             shares = np.ones(jax.eval_shape(objective.residuals, objective.params).size)
-        is_sampled = start.is_accurate and objective.importance is not None
         if self.samples and not is_sampled:
             unused = "GaussNewton could not use samples=, which needs linear equations and an accurate P."
             start = replace(start, warnings=(*start.warnings, unused))
         samples = min(self.samples or 2 * weights, len(shares)) if is_sampled else None
-        if (rows := max(samples or len(shares), weights)) * weights > MOST_ENTRIES:
+        rows = max(samples or len(shares), weights)
+        if rows * weights > MOST_ENTRIES:
             raise InputError(
                 f"GaussNewton would form a dense {rows} x {weights} matrix, above its limit of "
                 f"{MOST_ENTRIES:.0e} entries. Use a smaller network, a tighter preconditioner, or Train."
@@ -70,28 +72,36 @@ class GaussNewton(Method):
 
         # Importance is half each unknown's share of the loss, and half how far recent steps moved it: a few
         # unknowns in a corner or a layer can hold most of the curvature, and a step blind to them overshoots.
-        def draw(step: int, moved: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        def draw(step: int, sensitivity: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
             rng = np.random.default_rng([problem.context.seed, start.steps, step])
-            return _sample(shares + moved, samples, rng) if samples else None
+            return _sample(shares + sensitivity, samples, rng) if samples else None
 
         def init(objective: Objective) -> tuple[float, np.ndarray]:
-            _step.lower(objective, objective.params, DAMPING, draw(0, shares)).compile()
-            return DAMPING, shares
+            _step.lower(objective, objective.params, FIRST_DAMPING, draw(0, shares)).compile()
+            return FIRST_DAMPING, shares
 
         def update(objective: Objective, params: PyTree, memory: PyTree, first: int, stop: int) -> PyTree:
-            damping, moved = float(memory[0]), np.asarray(memory[1])
+            damping = float(memory[0])
+            sensitivity = np.asarray(memory[1])
             for step in range(first, stop):
-                trial, gain, change = _step(objective, params, damping, draw(step, moved))
-                if (gain := float(gain)) > 0:
+                trial, gain, change = _step(objective, params, damping, draw(step, sensitivity))
+                gain = float(gain)
+                if gain > 0:
                     params = trial
-                damping *= max(0.4, 1 - (2 * min(gain, 1) - 1) ** 3) if gain > 0 else 3  # Nielsen's rule
-                damping = min(damping, 1e10)
-                if np.isfinite(change := np.asarray(change)).all() and change.any():
-                    moved = 0.8 * moved + 0.2 * change**2 / np.sum(change**2)
-            return params, (damping, moved)
+                damping = _next_damping(damping, gain)
+                change = np.asarray(change)
+                if np.isfinite(change).all() and change.any():
+                    sensitivity = 0.8 * sensitivity + 0.2 * change**2 / np.sum(change**2)
+            return params, (damping, sensitivity)
 
         fit = partial(minimise, steps=self.steps, chunk=CHUNK, tol=self.tol, patience=self.patience)
         return fit(problem, objective, start, state, init, update, name="GaussNewton")
+
+
+def _next_damping(damping: float, gain: float) -> float:
+    """Nielsen's rule. `gain` is the actual over the predicted decrease of the loss."""
+    factor = max(0.4, 1 - (2 * min(gain, 1) - 1) ** 3) if gain > 0 else 3
+    return min(damping * factor, 1e10)
 
 
 def _sample(importance: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +113,8 @@ def _sample(importance: np.ndarray, count: int, rng: np.random.Generator) -> tup
         return np.arange(count), np.ones(count)
     priority = importance / (1 - rng.random(len(importance)))
     order = np.argpartition(-priority, count)
-    chosen, threshold = order[:count], priority[order[count]]
+    chosen = order[:count]
+    threshold = priority[order[count]]
     return chosen, np.sqrt(np.maximum(1, threshold / importance[chosen]))
 
 
@@ -112,7 +123,8 @@ def _step(
     objective: Objective, params: PyTree, damping: float, sample: tuple[jax.Array, jax.Array] | None
 ) -> tuple[PyTree, jax.Array, jax.Array]:
     """The trial weights, the actual over the predicted decrease of the loss, and the residuals' change."""
-    (theta, unravel), frozen = ravel_pytree(params), objective.frozen_at(params)
+    theta, unravel = ravel_pytree(params)
+    frozen = objective.frozen_at(params)
 
     def residuals(theta: jax.Array) -> jax.Array:
         return frozen(unravel(theta))
@@ -124,7 +136,11 @@ def _step(
         return -inverse(pull_back(r)[0])
 
     velocity = descent(r)
-    first, second = jax.jvp(lambda t: jax.jvp(residuals, (t,), (velocity,))[1], (theta,), (velocity,))
+
+    def along_velocity(theta: jax.Array) -> jax.Array:
+        return jax.jvp(residuals, (theta,), (velocity,))[1]
+
+    first, second = jax.jvp(along_velocity, (theta,), (velocity,))  # the derivatives along it
     trial = theta + velocity + descent(second) / 2  # Transtrum and Sethna 2012, arXiv 1201.5885
     after = residuals(trial)
     predicted = jnp.abs(r @ r - jnp.sum((r + first) ** 2))

@@ -10,12 +10,12 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
 
 from jaxprec import linalg
-from jaxprec.core import Iterate, Method, Problem, State, Steps, minimise
+from jaxprec.core import Iterate, Method, Objective, Problem, State, Steps, minimise
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
 from jaxprec.neural.nets import Model
 from jaxprec.neural.objectives import Nodal
-from jaxprec.typing import Numbers
+from jaxprec.typing import Numbers, PyTree
 
 RIDGE = 1e-9  # relative to each feature's size: keeps the weights small enough for float32
 
@@ -45,12 +45,17 @@ class LeastSquares(Method):
                 "LeastSquares needs a network whose output is affine in its last layer's weights, "
                 "and takes no Separable."
             )
-        init, update = lambda _: (), lambda nodal, *_: (_fit(nodal), ())
-        return minimise(problem, nodal, start, state, init, update, steps=1, name="LeastSquares")
+
+        def update(nodal: Objective, *_: PyTree) -> tuple[nnx.State, tuple[()]]:
+            return _fit(nodal), ()
+
+        return minimise(problem, nodal, start, state, lambda _: (), update, steps=1, name="LeastSquares")
 
 
 def has_affine_head(model: Model, problem: Problem) -> bool:
-    if "affine head" not in (cache := problem.context.cache):
+    """`model.is_affine_in_head()`, which is traced once in a run."""
+    cache = problem.context.cache
+    if "affine head" not in cache:
         cache["affine head"] = model.is_affine_in_head()
     return cache["affine head"]
 
@@ -58,24 +63,26 @@ def has_affine_head(model: Model, problem: Problem) -> bool:
 @jax.jit
 def _fit(nodal: Nodal) -> nnx.State:
     """The fitted weights, or the old ones if those are better, as they can be with a weak P on a window."""
-    model, params, nodes = nodal.model, nodal.model.params, nodal.nodes
-    heads = [w[..., None] for w in model.head(params)] if model.levels == 1 else model.head(params)
-    first, unravel = ravel_pytree([w[..., 0] for w in heads])
+    model, nodes = nodal.model, nodal.nodes
+    params = model.params
+    head = model.head(params)
+    by_level = [w[..., None] for w in head] if model.levels == 1 else head
+    first_head, unravel = ravel_pytree([w[..., 0] for w in by_level])
 
     def row(node: Numbers, component: Numbers) -> jax.Array:
         x = nodes.points[node]
-        return jax.grad(lambda h: model.raw(model.with_head(params, unravel(h)), x)[component])(first)
+        return jax.grad(lambda h: model.raw(model.with_head(params, unravel(h)), x)[component])(first_head)
 
     features = jax.vmap(row)(nodes.node, nodes.component) * model.outputs.factor[nodes.component, None]
-    errors, changes = nodal.evaluated(params)[1], []
+    _, errors = nodal.evaluated(params)
+    changes = []
     for block in nodal.blocks.blocks:
         columns = nodal.weights[:, None] * block.preconditioner.solve(block.jacobians.matrix @ features)
         gram = columns.T @ columns
         ridge = RIDGE * jnp.diagonal(gram) + np.finfo(float).tiny ** 0.5
         changes.append(-cho_solve(cho_factor(gram + jnp.diag(ridge)), columns.T @ block.rows(errors).T))
-    steps = jax.vmap(unravel, -1, -1)(jnp.concatenate(changes, axis=1).astype(first.dtype))
-    fitted = model.with_head(
-        params, [w + s.reshape(w.shape) for w, s in zip(model.head(params), steps, strict=True)]
-    )
-    better = jnp.sum(nodal.evaluated(fitted)[1] ** 2) < jnp.sum(errors**2)
-    return jax.tree.map(lambda new, old: jnp.where(better, new, old), fitted, params)
+    steps = jax.vmap(unravel, -1, -1)(jnp.concatenate(changes, axis=1).astype(first_head.dtype))
+    fitted = model.with_head(params, [w + step.reshape(w.shape) for w, step in zip(head, steps, strict=True)])
+    _, fitted_errors = nodal.evaluated(fitted)
+    is_better = jnp.sum(fitted_errors**2) < jnp.sum(errors**2)
+    return jax.tree.map(lambda new, old: jnp.where(is_better, new, old), fitted, params)

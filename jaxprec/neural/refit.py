@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -43,7 +44,7 @@ class Refit(Method):
     preconditioner: Preconditioning = linalg.ilu
 
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
-        equations, factors, cache = problem.equations, problem.factors, problem.context.cache
+        equations, factors = problem.equations, problem.factors
         if not equations.is_linear:
             raise InputError("Refit needs a linear system. Put it inside Newton.")
         dofs, linear = equations.dofs, equations.linear_part
@@ -57,55 +58,81 @@ class Refit(Method):
                 else "Lower its tolerance, or use LeastSquares."
             )
             raise InputError(f"Refit needs a tight preconditioner. {remedy}")
-        inverse, is_new = ForwardSubstitution(linear, self.solver(problem)), not state
+        inverse = ForwardSubstitution(linear, self.solver(problem))
+        is_new = not state
         with problem.clock.phase("training"):
             if is_new:
-                if not ("basis" in cache and cache["basis"].serves(dofs, model)):
-                    cache["basis"] = Basis.of(dofs, model, problem.context.devices)
+                basis = _cached_basis(problem, model)
                 values = iterate.values
-                if iterate.field is None:  # or P's error would be a share of each field's offset
+                if iterate.field is None:  # start from each field's offset, or P would miss a fraction of it
                     missing = model.outputs.offset[dofs.components] - values
                     values = values + dofs.offsets(missing, dofs.by_field(model.outputs.factor))
-                state["fit"] = cache["basis"].fit(model, values - inverse(equations.residuals(values)))
+                state["fit"] = basis.fit(model, values - inverse(equations.residuals(values)))
             model, values = state["fit"]
             errors = weights * inverse(equations.residuals(values))
-        start = replace(iterate, stopped="steps", steps=iterate.steps + 1).preconditioned(P, inverse, True)
-        if not np.isfinite((fitted := measured(start, dofs, model, values, errors, weights)).loss):
+        start = replace(iterate, stopped="steps", steps=iterate.steps + 1)
+        start = start.preconditioned(P, inverse, is_accurate=True)
+        fitted = measured(start, dofs, model, values, errors, weights)
+        if not np.isfinite(fitted.loss):
             return replace(iterate, stopped="diverged", field=iterate.field or model)
         if is_new:
             yield fitted
         return fitted
 
 
+def _cached_basis(problem: Problem, model: Model) -> Basis:
+    """The run's last basis if it serves this trunk on these unknowns, and otherwise a new one."""
+    cache = problem.context.cache
+    dofs = problem.equations.dofs
+    if not ("basis" in cache and cache["basis"].serves(dofs, model)):
+        cache["basis"] = Basis.of(dofs, model, problem.context.devices)
+    return cache["basis"]
+
+
+class Features(NamedTuple):
+    """A trunk's output at some points, ready for least-squares fits."""
+
+    matrix: np.ndarray  # (points, width + 1), with a last column of ones
+    cholesky: tuple[np.ndarray, bool]  # of its Gram matrix, as `cho_solve` takes it
+
+    @classmethod
+    def of(cls, model: Model, points: np.ndarray, width: int, devices: Devices) -> Features:
+        x = model.inputs.undo(points).astype(model.dtype)
+        matrix = np.ones((len(x), width + 1))
+        for start in range(0, len(x), CHUNK):
+            rows = slice(start, start + CHUNK)
+            matrix[rows, :-1] = _trunk(model.level(0), x[rows], devices)
+        gram = matrix.T @ matrix
+        gram[np.diag_indices_from(gram)] += RIDGE[model.dtype] * np.trace(gram)
+        return cls(matrix, cho_factor(gram.T, overwrite_a=True))  # in place, as Fortran orders it
+
+
 @dataclass(frozen=True)
 class Basis:
-    """A trunk's features at the unknowns, with a last column of ones, and their Gram matrix's factor."""
+    """A trunk's features at a system's unknowns."""
 
     dofs: DofMap
     trunk: list[Numbers]
-    components: list[
-        tuple[np.ndarray, np.ndarray, tuple[np.ndarray, bool]]
-    ]  # of each: its unknowns, the features and the factor
+    components: list[tuple[np.ndarray, Features]]  # for each component, its unknowns and the features there
 
     @classmethod
     def of(cls, dofs: DofMap, model: Model, devices: Devices) -> Basis:
         if model.ansatz:
             raise InputError("Refit fits the bare last layer, and so takes no ansatz. Use LeastSquares.")
-        if type(net := model.level(0).net) is not MLP:
+        net = model.level(0).net
+        if type(net) is not MLP:
             raise InputError("Refit needs a jp.MLP. For another network, use LeastSquares.")
-        (points, node), made, components = dofs.nodes, {}, []
+        points, node = dofs.nodes
         needed = 8 * net.width * (len(points) + net.width)
         memory.require(needed, "Refit's features", "Use a narrower network or a coarser mesh.")
-        for own in (np.flatnonzero(dofs.components == k) for k in range(dofs.outputs)):
-            if (key := node[own].tobytes()) not in made:  # components on the same nodes share them
-                x = model.inputs.undo(points[node[own]]).astype(model.dtype)
-                features = np.ones((len(x), net.width + 1))
-                for rows in (np.s_[k : k + CHUNK] for k in range(0, len(x), CHUNK)):
-                    features[rows, :-1] = _features(model.level(0), x[rows], devices)
-                gram = features.T @ features
-                gram[np.diag_indices_from(gram)] += RIDGE[model.dtype] * np.trace(gram)
-                made[key] = features, cho_factor(gram.T, overwrite_a=True)  # in place, as Fortran orders it
-            components.append((own, *made[key]))
+        by_nodes: dict[bytes, Features] = {}  # components on the same nodes share their features
+        components = []
+        for k in range(dofs.outputs):
+            unknowns = np.flatnonzero(dofs.components == k)
+            key = node[unknowns].tobytes()
+            if key not in by_nodes:
+                by_nodes[key] = Features.of(model, points[node[unknowns]], net.width, devices)
+            components.append((unknowns, by_nodes[key]))
         return cls(dofs, model.trunk, components)
 
     def serves(self, dofs: DofMap, model: Model) -> bool:
@@ -113,17 +140,22 @@ class Basis:
 
     def fit(self, model: Model, targets: np.ndarray) -> tuple[Model, np.ndarray]:
         """The model whose levels come nearest to `targets` (n, N), and its values."""
-        heads, values = [], np.empty_like(targets)
+        columns = []
+        values = np.empty_like(targets)
         scalings = zip(model.outputs.offset, model.outputs.factor, strict=True)
-        for (own, features, factor), (offset, spread) in zip(self.components, scalings, strict=True):
-            raw = (targets[:, own] - offset).T / (spread or 1)
-            heads.append(cho_solve(factor, features.T @ raw, check_finite=False).astype(model.dtype))
-            values[:, own] = offset + spread * (features @ heads[-1].astype(float)).T
-        head = np.stack(heads, axis=1)  # (features, components, levels)
-        head = head if model.levels > 1 else head[..., 0]
-        return replace(model, params=model.with_head(model.params, [head[-1], head[:-1]])), values
+        for (unknowns, features), (offset, spread) in zip(self.components, scalings, strict=True):
+            scaled = (targets[:, unknowns] - offset).T / (spread or 1)
+            column = cho_solve(features.cholesky, features.matrix.T @ scaled, check_finite=False)
+            column = column.astype(model.dtype)
+            values[:, unknowns] = offset + spread * (features.matrix @ column.astype(float)).T
+            columns.append(column)
+        head = np.stack(columns, axis=1)  # (features, components, levels)
+        if model.levels == 1:
+            head = head[..., 0]
+        bias, kernel = head[-1], head[:-1]
+        return replace(model, params=model.with_head(model.params, [bias, kernel])), values
 
 
 @partial(jax.jit, static_argnums=2)
-def _features(model: Model, points: jax.Array, devices: Devices) -> jax.Array:
+def _trunk(model: Model, points: jax.Array, devices: Devices) -> jax.Array:
     return sharded(model.merged(model.params).trunk, points, devices)

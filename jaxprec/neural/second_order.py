@@ -12,7 +12,7 @@ from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
 from jaxprec.neural.fits import Fit, GlobalFit, LocalFit
 from jaxprec.neural.nets import LocalModel, Model
-from jaxprec.neural.objectives.samples import LevelSampler
+from jaxprec.neural.objectives.level_sampler import LevelSampler
 from jaxprec.neural.objectives.scaling import scaled_model
 from jaxprec.neural.objectives.target import Target
 from jaxprec.shared_settings import Shared
@@ -26,7 +26,7 @@ ONE_LEVEL = (
     "Auto fits LocalMLPs to one time step after another, as each step has boxes of its own. Give the March "
     "window=1."
 )
-WEAK = "The preconditioner is too weak to iterate with. Lower its drop tolerance."
+WEAK_PRECONDITIONER = "The preconditioner is too weak to iterate with. Lower its drop tolerance."
 
 
 @dataclass(frozen=True)
@@ -51,44 +51,50 @@ class SecondOrder(Method):
             raise InputError(ONE_LEVEL)
         if not state:
             model = scaled_model(problem, iterate, self.preconditioner, subdomains=1)
-            state.update(model=model, memory={}, steps=0, work=0)
+            begin_rounds(state, model)
         return self.rounds(problem, iterate, state, partial(self._fit, problem))
 
     def rounds(
-        self, problem: Problem, iterate: Iterate, state: State, fitted: Callable[[Model, Iterate], Fit | None]
+        self, problem: Problem, iterate: Iterate, state: State, fit_of: Callable[[Model, Iterate], Fit | None]
     ) -> Steps:
-        """From the state's `model`. `fitted` sets a network beside its target, unless that is not finite."""
-        tol, first = self.aim(problem), state["steps"]
+        """Train the `model` of a state that `begin_rounds` has filled.
+
+        `fit_of` finds a network's target and makes the `Fit` of the two, or None if they are not finite.
+        """
+        tol = self.aim(problem)
+        steps_at_entry = state["steps"]
 
         def measured(model: Model, start: Iterate) -> Fit | None:
             with problem.clock.phase("residuals"), _ONE_BLAS_THREAD:
-                return fitted(model, start)
+                return fit_of(model, start)
 
         while True:
             start = replace(iterate, steps=iterate.steps + state["steps"])
             fit = measured(state["model"], start)
             if fit is None:
                 return self._diverged(problem, start, state)
-            if state["steps"] > first:
+            if state["steps"] > steps_at_entry:
                 yield fit.iterate
+
             error = float(fit.errors.max())
             goal = state.setdefault("goal", max(tol, self.forcing * min(1, error)))
             # A time step is followed however little it changes, or the network would lag behind.
             if error <= goal and (state["steps"] or problem.equations.is_steady or not error):
                 stopped: Stop = "tolerance" if error <= tol else "inexact"
                 return replace(fit.iterate, stopped=stopped if fit.target.is_known else "stalled")
+
+            # "progress" holds the error, the steps and the work at the last round that made progress.
             if "best" not in state or _is_progress(error, state["progress"][0], goal):
                 state.update(best=state["model"], progress=(error, state["steps"], state["work"]))
-            least, steps, work = state["progress"]
-            rounds = (state["steps"] - steps) / fit.round
-            growth = min(state["work"] / max(work, 1), 4)
-            is_flat = growth >= 2 and rounds * growth >= PATIENCE
-            is_stalled = is_flat and not fit.can_grow(state["memory"])
+            best_error = state["progress"][0]
+            is_stalled = _is_flat(state, fit.round) and not fit.can_grow(state["memory"])
             if is_stalled or state["steps"] >= self.steps:
                 # What a stall has added to the network was of no use, unless it has just met the tolerance.
-                is_last_better = error <= (tol / SAFETY if is_stalled else least)
-                best = fit if is_last_better else measured(state["best"], start) or fit
-                return replace(best.iterate, stopped="stalled" if is_stalled else "steps")
+                is_last_better = error <= (tol / SAFETY if is_stalled else best_error)
+                if not is_last_better:
+                    fit = measured(state["best"], start) or fit
+                return replace(fit.iterate, stopped="stalled" if is_stalled else "steps")
+
             count = min(fit.round, self.steps - state["steps"])
             with problem.clock.phase("training"), _ONE_BLAS_THREAD:
                 model, memory, work = fit.improved(state["memory"], min(goal, error), count)
@@ -100,7 +106,7 @@ class SecondOrder(Method):
         return max(SAFETY * self.tol / problem.time_steps ** (order / 2), 1e-14)
 
     def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
-        """A steady result is judged on the system's own equations, and not on Newton's last tangent."""
+        """A steady result is measured on the system's own equations, and not on Newton's last tangent."""
         if not problem.equations.is_steady or iterate.stopped == "diverged":
             return super().assess(problem, iterate, carried)
         assert isinstance(iterate.field, Model)
@@ -111,14 +117,16 @@ class SecondOrder(Method):
         assert fit is not None
         stopped = iterate.stopped
         if fit.target.is_known and stopped in ("tolerance", "stalled", "steps"):
-            is_met = fit.errors.max() <= self.tol
-            stopped = "tolerance" if is_met else "steps" if stopped == "steps" else "stalled"
+            if fit.errors.max() <= self.tol:
+                stopped = "tolerance"
+            elif stopped == "tolerance":
+                stopped = "stalled"
         remedies = {"stalled": fit.advice, "steps": "Give Auto more steps=."}
-        advice = remedies.get(stopped) if fit.target.is_known else WEAK
+        advice = remedies.get(stopped) if fit.target.is_known else WEAK_PRECONDITIONER
         return replace(fit.iterate, stopped=stopped).reporting(advice=advice, bound=fit.target.bound), carried
 
     def _fit(self, problem: Problem, model: Model, start: Iterate) -> Fit | None:
-        """The network beside its target, unless either is not finite."""
+        """The `Fit` of the network and its target, or None if either is not finite."""
         target = Target.of(problem, model, start, self.preconditioner)
         if np.isnan(target.iterate.loss):
             return None
@@ -135,9 +143,22 @@ class SecondOrder(Method):
         return replace(target.iterate, stopped="diverged")
 
 
+def begin_rounds(state: State, model: Model) -> None:
+    """Fill the state from which `SecondOrder.rounds` starts to train `model`."""
+    state.update(model=model, memory={}, steps=0, work=0)
+
+
 def _is_progress(error: float, before: float, goal: float) -> bool:
-    """Near the goal, a tenth of the way that is left counts too."""
+    """Whether the error has shrunk by `WORTHWHILE`, or by a tenth of the decades left to the goal."""
     return error < before * max(WORTHWHILE, min(goal / before, 1) ** 0.1)
+
+
+def _is_flat(state: State, steps_per_round: int) -> bool:
+    """Whether the rounds and the work since the last progress have used up the `PATIENCE`."""
+    _, steps, work = state["progress"]
+    rounds = (state["steps"] - steps) / steps_per_round
+    growth = min(state["work"] / max(work, 1), 4)
+    return growth >= 2 and rounds * growth >= PATIENCE
 
 
 _thread_pools = cache(ThreadpoolController)

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 import optax
 
-from jaxprec import linalg, memory
+from jaxprec import linalg
+from jaxprec import memory as ram
 from jaxprec.core import Iterate, Method, Objective, Problem, State, Steps, minimise
 from jaxprec.core.minimise import check_limits
 from jaxprec.errors import InputError
@@ -22,7 +23,7 @@ from jaxprec.neural.objectives.target import Target
 from jaxprec.neural.optimisers import first_memory, take_steps
 from jaxprec.typing import Header, PyTree
 
-PEAK = 0.02  # of the default optimiser's learning rate
+PEAK_RATE = 0.02  # the highest learning rate of the default optimiser
 CHUNK = 50  # steps in one compiled loop, between two looks at the loss
 
 
@@ -78,7 +79,7 @@ class Train(Method):
         return 1, self.batch is not None
 
     def assess(self, problem: Problem, iterate: Iterate, carried: Header) -> tuple[Iterate, Header]:
-        """Minibatches are judged on the system's own equations, and not on Newton's last tangent."""
+        """After minibatches, the error is measured on the system's own equations, not on Newton's tangent."""
         if not (self.batch and problem.equations.is_steady) or iterate.stopped == "diverged":
             return super().assess(problem, iterate, carried)
         assert isinstance(iterate.field, Model)
@@ -94,13 +95,15 @@ class Train(Method):
         chunk: int = CHUNK,
         moments: Sequence[PyTree] | None = None,
     ) -> Steps:
-        """`run` on an objective of the caller's.
+        """As `run`, on an objective that the caller has built.
 
         To keep the optimiser's state from call to call, pass the last state's `memory` as `moments`, or ().
         """
-        optimizer, cache = self.optimizer, problem.context.cache
+        optimizer = self.optimizer
+        cache = problem.context.cache
         # A short run at the full rate would undo more of a trained network than it could repair.
-        schedule = self.steps, PEAK if start.field is None else min(PEAK, 0.002 + 1e-5 * self.steps)
+        peak = PEAK_RATE if start.field is None else min(PEAK_RATE, 0.002 + 1e-5 * self.steps)
+        schedule = self.steps, peak
 
         def sampled(objective: Objective, first: int) -> tuple[PyTree, tuple[PyTree, ...]]:
             """The loss for the steps from `first`, and its further arguments in each of them."""
@@ -110,21 +113,24 @@ class Train(Method):
             loss, rows = objective.batches((chunk, self.batch), rng)
             return loss, (rows,)
 
-        def init(objective: Objective) -> PyTree:
-            carry = objective.params, first_memory(optimizer, objective.params, schedule)
-            if "step size" not in cache and default_platform() == "cpu":  # a GPU refuses by itself
-                loss, batches = sampled(objective, 0)
-                lowered = take_steps.lower(optimizer, loss, carry, 0, schedule, batches)
-                needs = lowered.compile().memory_analysis()
-                size = cache["step size"] = getattr(needs, "temp_size_in_bytes", 0)
-                remedy = "Use a coarser mesh, a smaller network or a shorter window."
-                memory.require(size, "A training step", remedy)
-            first = update(objective, *carry, 0, 0)[1]
-            return jax.tree.unflatten(jax.tree.structure(first), moments) if moments else first
+        def require_room(objective: Objective, memory: PyTree) -> None:
+            loss, batches = sampled(objective, 0)
+            lowered = take_steps.lower(optimizer, loss, (objective.params, memory), 0, schedule, batches)
+            analysis = lowered.compile().memory_analysis()
+            cache["step size"] = getattr(analysis, "temp_size_in_bytes", 0)
+            remedy = "Use a coarser mesh, a smaller network or a shorter window."
+            ram.require(cache["step size"], "A training step", remedy)
 
-        def update(objective: Objective, params: PyTree, kept: PyTree, first: int, stop: int) -> PyTree:
+        def init(objective: Objective) -> PyTree:
+            memory = first_memory(optimizer, objective.params, schedule)
+            if "step size" not in cache and default_platform() == "cpu":  # a GPU refuses by itself
+                require_room(objective, memory)
+            _, memory = update(objective, objective.params, memory, 0, 0)  # takes no step, but compiles
+            return jax.tree.unflatten(jax.tree.structure(memory), moments) if moments else memory
+
+        def update(objective: Objective, params: PyTree, memory: PyTree, first: int, stop: int) -> PyTree:
             loss, batches = sampled(objective, first)
-            return take_steps(optimizer, loss, (params, kept), int(stop - first), schedule, batches)
+            return take_steps(optimizer, loss, (params, memory), int(stop - first), schedule, batches)
 
         fit = partial(minimise, steps=self.steps, chunk=chunk, tol=self.tol, patience=self.patience)
         name = "optax" if optimizer else "SOAP"

@@ -14,11 +14,10 @@ from jaxprec.functions import Pieces, SpaceTime, stacked
 from jaxprec.marching.runge_kutta import Run, RungeKuttaMarch
 from jaxprec.neural.fits import LocalFit
 from jaxprec.neural.nets import LocalModel, Model, Scaling
-from jaxprec.neural.objectives.samples import MarchSampler
+from jaxprec.neural.objectives.march_sampler import MarchSampler
 from jaxprec.neural.objectives.scaling import new_model, through_time
 from jaxprec.neural.objectives.target import Target
-from jaxprec.neural.second_order import SecondOrder
-from jaxprec.typing import Header
+from jaxprec.neural.second_order import SecondOrder, begin_rounds
 
 ABOVE_NOISE = 1e7  # the least that a field is scaled to, in units of its rounding errors
 
@@ -28,7 +27,7 @@ class WholeMarch:
     """A sweep finds the target u_θ − P⁻¹F(u_θ) step by step, with P iterated until the equations hold.
 
     The first sweep starts from no network, and chooses the steps. Its target is held until the network meets
-    it. The next start from the network's own values, and training ends once the network meets such a target.
+    it. Later sweeps start from the network's own values, and training ends once it meets such a target.
 
     Attributes:
         march: the times, the scheme and its tolerance.
@@ -41,7 +40,7 @@ class WholeMarch:
     solver: Solver
 
     def run(self, state: State) -> Steps:
-        """Its state holds the last sweep's `target`, and the steps that the network had then taken."""
+        """The state holds the last sweep's "target", and in "swept at" the training steps taken before it."""
         if "target" not in state:
             yield from interim(self._first_sweep(state))
         rounds = state.child("rounds")
@@ -49,40 +48,41 @@ class WholeMarch:
             problem = self._problem(state)
             problem.context.cache.pop("samples", None)
             problem.context.cache["swept"] = self._swept(state)  # which spares the estimate a march
-            fit = partial(self._fit, problem, state)
+            fit_of = partial(self._fit, problem, state)
             start = Iterate(state["target"].values[-1:])
-            if state["swept at"] == rounds["steps"] > 0:
-                answer = fit(rounds["model"], replace(start, steps=rounds["steps"])).iterate
+            is_swept_from_network = state["swept at"] == rounds["steps"] > 0
+            if is_swept_from_network:
+                answer = fit_of(rounds["model"], replace(start, steps=rounds["steps"])).iterate
                 if answer.report["error"] <= self.method.tol:
                     return self._shown(replace(answer, stopped="tolerance"), state)
             if not state.get("is_met"):
-                steps = self.method.rounds(problem, start, rounds, fit)
+                steps = self.method.rounds(problem, start, rounds, fit_of)
                 answer = yield from mapped(partial(self._shown, state=state), steps)
                 if answer.stopped != "tolerance" or not answer.steps:
-                    advice = fit(rounds["model"], start).advice if answer.stopped == "stalled" else None
+                    advice = fit_of(rounds["model"], start).advice if answer.stopped == "stalled" else None
                     return answer.reporting(advice=advice)
                 state.update(is_met=True)
             yield from interim(self._sweep(rounds["model"], state))
 
     def _first_sweep(self, state: State) -> Steps:
-        own = state.child("sweep")
-        swept = yield from self.march.run(self.solver, own)
+        sweep = state.child("sweep")
+        swept = yield from self.march.run(self.solver, sweep)
         assert swept.field is not None and swept.pieces is not None
         target: Any = stacked(swept.field)
-        model = self._new_model(target.values, own["noise"])
+        model = self._new_model(target.values, sweep["noise"])
         report = swept.report | self.march.problem.factors.latest
         state.advance(target=target, breaks=swept.pieces.breaks, report=report)
         state.update({"swept at": 0, "warnings": swept.warnings, "failure": swept.failure})
-        state.child("rounds").update(model=model, memory={}, steps=0, work=0)
+        begin_rounds(state.child("rounds"), model)
         return swept
 
     def _sweep(self, model: LocalModel, state: State) -> Steps:
-        march, dofs = self.march, self.march.problem.system.dofs
+        dofs = self.march.problem.system.dofs
 
         def network(times: np.ndarray) -> np.ndarray:
             return model.of_components(*through_time(dofs, times)).reshape(len(times), -1)
 
-        run = Run(march, self.solver, state.child("sweep"), state["breaks"], None, network=network)
+        run = Run(self.march, self.solver, state.child("sweep"), state["breaks"], None, network=network)
         swept = yield from run.completed()
         assert swept.field is not None and swept.pieces is not None
         del state["sweep"]
@@ -99,7 +99,7 @@ class WholeMarch:
         return new_model(problem, *through_time(dofs, times), outputs, subdomains=1)
 
     def _problem(self, state: State) -> Problem:
-        """With equations that only tell the rounds the system's unknowns."""
+        """The problem for the rounds. Its equations are a placeholder, which only gives them the unknowns."""
         problem = self.march.problem
         return problem.on(LinearEquations.interpolating(problem.system, state["target"].values[-1:]))
 
@@ -114,17 +114,25 @@ class WholeMarch:
 
     def _swept(self, state: State) -> Iterate:
         """The target, as a march's answer."""
-        target, times = state["target"], self.march.times
+        target = state["target"]
+        pieces = self._pieces(state)
         return Iterate(
-            target.values[-1:], target, report=state["report"], times=times, pieces=self._pieces(state)
+            target.values[-1:], target, report=state["report"], times=self.march.times, pieces=pieces
         )
 
     def _shown(self, iterate: Iterate, state: State) -> Iterate:
-        """As a march, with what the first sweep has found out about its steps."""
+        """The network as a march's answer, with the first sweep's report on the time steps."""
         assert iterate.field is not None
-        times, error = self.march.times, iterate.report["error"]
-        report: Header = state["report"] | iterate.report
-        iterate = replace(iterate, field=SpaceTime(iterate.field, times), times=times, report=report)
-        iterate = replace(iterate, loss=error**2, residual=error)
-        iterate = replace(iterate, warnings=tuple(state["warnings"]), failure=state["failure"])
+        times = self.march.times
+        error = iterate.report["error"]
+        iterate = replace(
+            iterate,
+            field=SpaceTime(iterate.field, times),
+            times=times,
+            report=state["report"] | iterate.report,
+            loss=error**2,
+            residual=error,
+            warnings=tuple(state["warnings"]),
+            failure=state["failure"],
+        )
         return iterate.reporting(applications=self.march.problem.factors.applications.total())

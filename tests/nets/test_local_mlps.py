@@ -13,10 +13,14 @@ from flax import nnx
 import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.mapping import batched
+from jaxprec.neural.fits.box import NO_CUT, Cut, halved
 from jaxprec.neural.nets.boxes import Boxes
+from jaxprec.neural.nets.local_mlps import forward, random_layers
+from jaxprec.processes import Processes
 
 RNG = np.random.default_rng(0)
-LINE, SQUARE = RNG.random((400, 1)), RNG.random((2000, 2))
+LINE = RNG.random((400, 1))
+SQUARE = RNG.random((2000, 2))
 
 
 def front(x):
@@ -28,6 +32,8 @@ def wave(x):
 
 
 def stated(mesh, exact, degree, reaction=lambda u: 0 * u):
+    """−Δu + reaction(u) = f, with the data of an `exact` solution."""
+
     def form(u, v, at):
         source = reaction(exact(at.x)) - jnp.trace(jax.hessian(exact)(at.x))
         return u.grad @ v.grad + (reaction(u.val) - source) * v.val
@@ -41,7 +47,7 @@ def solved(system, tol, **options):
 
 
 def error(sol, exact, points):
-    """Relative to the spread, as `tol` is."""
+    """The error relative to the solution's spread, as `tol` is."""
     with jax.enable_x64(True):
         wanted = np.reshape(exact(points), (len(points), -1))
         return np.linalg.norm(sol(points) - wanted) / np.linalg.norm(wanted - wanted.mean(axis=0))
@@ -173,9 +179,9 @@ def test_fields_of_other_sizes_and_degrees():
     sol = solved(fem.system(jp.Mesh.box(0, 1, 40), fields, form), 1e-5)
     with jax.enable_x64(True):
         wanted = np.asarray(exact(LINE))
-        misses = np.linalg.norm(sol(LINE) - wanted, axis=0) / np.std(wanted, axis=0) / len(LINE) ** 0.5
-        misses = np.asarray(misses)
-    assert (misses < 1e-5).all() and set(sol.report.errors) == {"a", "b"}
+        values = np.asarray(sol(LINE))
+    errors = np.linalg.norm(values - wanted, axis=0) / np.std(wanted, axis=0) / len(LINE) ** 0.5
+    assert (errors < 1e-5).all() and set(sol.report.errors) == {"a", "b"}
 
 
 def test_a_layer_that_random_points_would_miss():
@@ -228,14 +234,17 @@ def heat(mesh, degree):
 
 def test_a_space_time_mesh():
     sol = solved(heat(jp.Mesh.box(0, 1, 10).extrude(np.linspace(0, 1, 6)), 6), 1e-4)
-    assert (
-        error(sol, lambda x: np.sin(3 * np.pi * x[:, 0]) * np.exp(-0.18 * np.pi**2 * x[:, 1]), SQUARE) < 1e-4
-    )
+
+    def exact(x):
+        return np.sin(3 * np.pi * x[:, 0]) * np.exp(-0.18 * np.pi**2 * x[:, 1])
+
+    assert error(sol, exact, SQUARE) < 1e-4
 
 
 @pytest.mark.parametrize(("cells", "degree"), [(20, 1), (12, 6)])
 def test_a_march_of_fixed_steps_follows_the_classical_one(cells, degree, tmp_path):
-    system, times = heat(jp.Mesh.box(0, 1, cells), degree), np.linspace(0, 1, 13)
+    system = heat(jp.Mesh.box(0, 1, cells), degree)
+    times = np.linspace(0, 1, 13)
     march = jp.March(times, jp.Auto(1e-4, refine=False), scheme="bdf2")
     sol = jp.solve(system, march, net=jp.LocalMLPs())
     direct = jp.solve(system, jp.March(times, jp.Direct()))
@@ -263,7 +272,8 @@ def test_other_optimisers_train_it_too(line):
     net = jp.LocalMLPs(subdomains=8)
     sol = jp.solve(line, [jp.Train(300, optax.adam(1e-2)), jp.LeastSquares()], net=net)
     assert error(sol, front, LINE) < 2e-2
-    system, times = heat(jp.Mesh.box(0, 1, 12), 2), np.linspace(0, 1, 5)
+    system = heat(jp.Mesh.box(0, 1, 12), 2)
+    times = np.linspace(0, 1, 5)
     march = jp.solve(system, jp.March(times, [jp.Train(50), jp.LeastSquares()], window=2), net=net)
     np.testing.assert_allclose(march.values, jp.solve(system, jp.March(times, jp.Direct())).values, atol=2e-2)
 
@@ -290,6 +300,16 @@ def test_the_shares_sum_to_one_and_the_overlap_is_a_bound():
     np.testing.assert_allclose(np.bincount(rows, shares), 1)
     assert 4 <= np.bincount(rows).max() <= boxes.overlap()
     np.testing.assert_allclose(boxes.shares(5, x[covers[5].rows]), covers[5].shares)
+
+
+def test_a_cut_from_another_process_keeps_its_half_and_the_function_in_it(monkeypatch):
+    monkeypatch.setattr(Processes, "gathered", lambda self, array: [array, array])
+    _, cut = Processes(count=2).shared(lambda part: [Cut(1, (False, True))], 2, NO_CUT)
+    box = Boxes(np.zeros(2), np.ones(2), 0)
+    layers = random_layers([2, 3, 1], np.random.default_rng(0))
+    ((half, inherited),) = halved(box, layers, cut)
+    np.testing.assert_array_equal(half.centres, [0, 0.5])
+    np.testing.assert_allclose(forward(inherited, half.local(SQUARE)), forward(layers, box.local(SQUARE)))
 
 
 def test_an_accelerators_batch_gives_each_job_its_own_result():

@@ -26,6 +26,7 @@ def exact(x):
 
 
 def held(x, y):
+    """An ansatz that holds both ends at 7."""
     return 7 + (x[0] - 2) * (5 - x[0]) * y
 
 

@@ -52,10 +52,10 @@ def test_the_report_names_the_preconditioner_of_the_sweeps(cooled):
 
 
 def test_it_meets_its_tolerance_between_the_nodes_and_the_times(rod, cooled):
-    found = error(cooled, cooling)
-    assert found < 1e-4
+    true = error(cooled, cooling)
+    assert true < 1e-4
     assert error(cooled, cooling, np.c_[POINTS[:, 0], np.ones(len(POINTS))]) < 1e-4
-    assert found / 3 < cooled.report.error < 3 * found
+    assert true / 3 < cooled.report.error < 3 * true
     assert cooled.report.parameters < 1000
     wanted = np.exp(-RATE * TIMES)[:, None] * np.sin(np.pi * rod.points[:, 0])
     np.testing.assert_allclose(cooled.values, wanted, atol=5e-4)

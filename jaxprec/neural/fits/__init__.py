@@ -1,4 +1,4 @@
-"""One round of second-order training: a network is judged against its target, and then fitted to it."""
+"""One round of second-order training: a network is measured against its target, and then fitted to it."""
 
 from jaxprec.neural.fits.fit import Fit
 from jaxprec.neural.fits.global_fit import GlobalFit

@@ -16,7 +16,7 @@ from jaxprec.neural.objectives.samples import Sample, Sampler
 from jaxprec.processes import Processes
 from jaxprec.system import DofMap
 
-LOST = 0.3  # of the spread of its target: a miss at which an MLP has not yet found its shape
+GROSS_ERROR = 0.3  # relative to the target's spread: an MLP with a larger error does not yet resemble it
 
 
 @dataclass(frozen=True)
@@ -39,49 +39,53 @@ class BoxErrors:
     def measured(
         cls, model: LocalModel, sampler: Sampler, sample: Callable[[int], Sample], processes: Processes
     ) -> BoxErrors:
-        """On a test `sample` for each box. Samples that hold nodes, as in a march, are judged at those.
+        """The errors on a test `sample` for each box, by its number.
 
-        Each of the `processes` takes a part of the boxes.
+        If the samples hold nodes, as in a march, only those count. Each of the `processes` takes a part of
+        the boxes.
         """
-        dofs, boxes = sampler.system.dofs, model.module.boxes
-        processes = processes if len(boxes) >= processes.count else Processes()
-        samples = list(map(sample, processes.part(len(boxes))))
+        dofs = sampler.system.dofs
+        boxes = model.module.boxes
+        if len(boxes) < processes.count:
+            processes = Processes()
+        numbers = processes.part(len(boxes))
+        samples = [sample(k) for k in numbers]
         test = Sample.joined(samples)
-        owners = np.repeat(processes.part(len(boxes)), [len(own.points) for own in samples])
+        owners = np.repeat(numbers, [len(part.points) for part in samples])
         components = boxes.components[owners]
         covers = boxes.covers(model.inputs.undo(test.points), components)
-        box_misses = _box_misses(model, covers, test, components)
+        box_misfits = _box_misfits(model, covers, test, components)
 
-        misses = np.zeros(len(owners))
+        misfits = np.zeros(len(owners))
         volumes = np.zeros(len(owners))
         for k, cover in covers.items():
-            misses[cover.rows] += box_misses[k]
+            misfits[cover.rows] += box_misfits[k]
             is_owned = owners[cover.rows] == k  # the samples overlap, so each counts for its box's share
             volumes[cover.rows] += test.volumes[cover.rows] * cover.shares * is_owned
         has_nodes = processes.largest([test.is_node.any()])
-        judged = _Rule(dofs, components, volumes * (test.is_node == has_nodes), processes)
+        quadrature = _Quadrature(dofs, components, volumes * (test.is_node == has_nodes), processes)
 
         scales = sampler.target.iterate.scales
-        spreads = judged.spreads(test.wanted)
+        spreads = quadrature.spreads(test.targets)
         if scales is not None and sampler.system.is_time_dependent:  # a wave passes through zero
             spreads = np.maximum(spreads, scales / 10)
-        errors = relative_errors(judged.rms(misses), spreads, scales)
+        errors = relative_errors(quadrature.rms(misfits), spreads, scales)
         squares = np.array([sampler.subgrid(model, component) for component in range(dofs.outputs)])
         subgrid = relative_errors(np.sqrt(dofs.by_field(squares)), spreads, scales)
 
         fields = dofs.field_of_component[boxes.components]
         parts = np.zeros(len(boxes))
         for k, cover in covers.items():
-            parts[k] = judged.volumes[cover.rows] @ box_misses[k] ** 2
+            parts[k] = quadrature.volumes[cover.rows] @ box_misfits[k] ** 2
         parts = processes.total(parts)
         fractions = ratio(parts, np.bincount(fields, parts)[fields])
         return cls(errors, subgrid, fractions * errors[fields] ** 2, fields)
 
     @property
     def is_mesh_too_coarse(self) -> bool:
-        """Whether much of the worst field's error is what its nodes leave undecided, and not a lost shape."""
+        """Whether the mesh's interpolation error, and not a bad fit, explains the worst field's error."""
         worst = self.errors.argmax()
-        return bool(self.errors[worst] < min(3 * self.subgrid[worst], LOST))
+        return bool(self.errors[worst] < min(3 * self.subgrid[worst], GROSS_ERROR))
 
     def error_ratios(self, goal: float) -> np.ndarray:
         """Each box's error over its allowance, or zero in a field that meets the `goal`.
@@ -92,14 +96,14 @@ class BoxErrors:
         for field in np.flatnonzero(self.errors >= goal):
             losses = self.losses[self.fields == field]
             ordered = np.sort(losses)
-            left = (0.8 * goal) ** 2 - (np.cumsum(ordered) - ordered)
-            allowance = (left / np.arange(len(losses), 0, -1)).max()
+            remaining = (0.8 * goal) ** 2 - (np.cumsum(ordered) - ordered)  # after the better boxes
+            allowance = (remaining / np.arange(len(losses), 0, -1)).max()
             ratios[self.fields == field] = np.sqrt(losses / allowance)
         return ratios
 
 
 @dataclass(frozen=True)
-class _Rule:
+class _Quadrature:
     """A quadrature rule, each of whose points belongs to one component."""
 
     dofs: DofMap
@@ -109,8 +113,9 @@ class _Rule:
 
     def means(self, x: np.ndarray) -> np.ndarray:
         """Each component's mean."""
-        sums = [np.bincount(self.components, self.volumes * y, self.dofs.outputs) for y in (x, 1)]
-        return ratio(*self.processes.total(np.array(sums, float)))
+        integrals = np.bincount(self.components, self.volumes * x, self.dofs.outputs)
+        volumes = np.bincount(self.components, self.volumes, self.dofs.outputs)
+        return ratio(*self.processes.total(np.array([integrals, volumes], float)))
 
     def rms(self, x: np.ndarray) -> np.ndarray:
         """Each field's root mean square."""
@@ -121,14 +126,14 @@ class _Rule:
         return self.rms(x - self.means(x)[self.components])
 
 
-def _box_misses(
+def _box_misfits(
     model: LocalModel, covers: dict[int, Cover], test: Sample, components: np.ndarray
 ) -> dict[int, np.ndarray]:
-    """Each box's MLP's distance from the target at the points that it covers, times its share there."""
+    """For each box, its MLP less the target at the points that it covers, times its share there."""
     offset, factor = model.affine(test.points, components)
     layers = model.module.layers
-    misses = {}
+    misfits = {}
     for k, (rows, z, shares) in covers.items():
         values = offset[rows] + factor[rows] * forward(of_box(layers, k), z)
-        misses[k] = shares * (values - test.wanted[rows])
-    return misses
+        misfits[k] = shares * (values - test.targets[rows])
+    return misfits

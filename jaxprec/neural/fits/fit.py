@@ -15,7 +15,7 @@ Memory = dict[str, PyTree]
 
 
 class Fit(ABC):
-    """A network beside its target.
+    """A network with its target u_θ − P⁻¹F(u_θ): the distance between the two, and the steps that reduce it.
 
     Attributes:
         round: the steps between two evaluations of the residual.
@@ -40,7 +40,11 @@ class Fit(ABC):
 
     @abstractmethod
     def improved(self, memory: Memory, goal: float, steps: int) -> tuple[Model, Memory, int]:
-        """The network after more `steps`, the optimiser's memory, which starts empty, and the work done."""
+        """Train for some `steps` towards an error of `goal`. The first round's `memory` is empty.
+
+        Returns:
+            The new network, the memory for the next round, and the work done, in units of the subclass's.
+        """
 
     @abstractmethod
     def can_grow(self, memory: Memory) -> bool:
@@ -52,5 +56,5 @@ class Fit(ABC):
         """How the user can get a smaller error, once progress has stalled."""
 
     def _rng(self, *keys: int) -> np.random.Generator:
-        """Random numbers that a resumed run draws again."""
+        """A generator for this round and these `keys`, whose numbers a resumed run draws again."""
         return np.random.default_rng([self.problem.context.seed, self.target.iterate.steps, *keys])

@@ -20,20 +20,20 @@ from jaxprec.neural.nets import MLP, Model
 from jaxprec.neural.objectives.rows import Rows
 from jaxprec.neural.objectives.target import Target
 from jaxprec.neural.optimisers import levenberg_marquardt
-from jaxprec.neural.optimisers.slopes import DenseSlopes, LayerSlopes, Slopes
+from jaxprec.neural.optimisers.jacobians import DenseJacobian, Jacobian, LayerJacobian
 from jaxprec.typing import PyTree
 
-FEWEST_ROWS = 512  # in a step
-MOST_ROWS = 2048
+FEWEST_ROWS = 512  # the size of a step's sample at first
+MOST_ROWS = 2048  # the size to which the sample may grow
 MOST_ENTRIES = 2**27  # of the dense Jacobian
 MOMENTUM = 0.85
-ANNEALING = 20  # the rounds over which the damping and the averaging rise to their full size
-DAMPING = 0.08  # then the least, relative to the error
-WINDOW = 5  # and the steps that are averaged
+ANNEALING_ROUNDS = 20  # the rounds over which the damping and the averaging rise to their full size
+LEAST_DAMPING = 0.08  # the damping's floor after those rounds, relative to the error
+AVERAGED_STEPS = 5  # the length of the weights' moving average after those rounds
 
 
 class GlobalFit(Fit):
-    """Each step fits a fresh sample of the unknowns, and the network is judged at all of them.
+    """Each step fits a fresh sample of the unknowns, and the network's error is measured at all of them.
 
     A sample's noise would set a floor to the error. So the damping rises from round to round, and the network
     that is handed on is a moving average. If twice the rounds do not halve the error, the sample doubles.
@@ -56,22 +56,23 @@ class GlobalFit(Fit):
         memory = memory or self._first_memory()
         count = memory["rows"]
         errors = [*memory["errors"], float(self.errors.max())]  # since the sample has had this size
-        is_slow = len(errors) > ANNEALING and min(errors) > min(errors[: 1 + len(errors) // 2]) / 2
+        first_half = errors[: 1 + len(errors) // 2]
+        is_slow = len(errors) > ANNEALING_ROUNDS and min(errors) > min(first_half) / 2
         if is_slow and self.can_grow(memory):
             count = min(2 * count, self.most_rows)
             errors = errors[-1:]
-        annealing = min(len(errors) / ANNEALING, 1) if count < len(self.dofs) else 0.0
-        ram.require(
-            3 * count * model.size * model.dtype.itemsize, "A training step", "Use a smaller network."
-        )
-        rows = Rows.drawn(
-            model, self.dofs, self.iterate.values, self.target.values, (steps, count), self._rng()
-        )
+        annealing = min(len(errors) / ANNEALING_ROUNDS, 1) if count < len(self.dofs) else 0.0
+        needed = 3 * count * model.size * model.dtype.itemsize
+        ram.require(needed, "A training step", "Use a smaller network.")
+
+        shape = steps, count
+        rows = Rows.drawn(model, self.dofs, self.iterate.values, self.target.values, shape, self._rng())
         state = model.params, *memory["optimiser"]
         for k in range(steps):
-            own = jax.tree.map(itemgetter(k), rows)
-            with self.problem.clock.phase("compiling" if len(errors) + k == 1 else "training"):
-                state = _step(model, state, own, float(annealing), self.problem.context.devices)
+            batch = jax.tree.map(itemgetter(k), rows)
+            is_new_shape = len(errors) == 1 and k == 0
+            with self.problem.clock.phase("compiling" if is_new_shape else "training"):
+                state = _step(model, state, batch, float(annealing), self.problem.context.devices)
         params, *optimiser = jax.device_get(state)
         memory = {"optimiser": optimiser, "rows": count, "errors": errors}
         return replace(model, params=params), memory, steps * count
@@ -84,7 +85,7 @@ class GlobalFit(Fit):
 
 @partial(jax.jit, static_argnums=4, compiler_options=QUICKLY)
 def _step(model: Model, state: PyTree, rows: Rows, annealing: float, devices: Devices) -> PyTree:
-    """`state` holds the averaged weights, the latest ones, their last change and the damping."""
+    """The next `state`: the averaged weights, the latest ones, their last change and the damping."""
     params, theta, change, damping = state
     average, unravel = ravel_pytree(params)
 
@@ -92,20 +93,20 @@ def _step(model: Model, state: PyTree, rows: Rows, annealing: float, devices: De
     def residuals(theta: jax.Array) -> jax.Array:
         return rows.residuals(model, unravel(theta))[:, 0].astype(theta.dtype)
 
-    slopes = _slopes(model, unravel(theta), rows, devices)
-    damping = jnp.maximum(damping, DAMPING * annealing * jnp.linalg.norm(residuals(theta)))
-    change, damping = levenberg_marquardt.step(residuals, slopes, theta, damping, MOMENTUM * change)
+    jacobian = _jacobian(model, unravel(theta), rows, devices)
+    damping = jnp.maximum(damping, LEAST_DAMPING * annealing * jnp.linalg.norm(residuals(theta)))
+    change, damping = levenberg_marquardt.step(residuals, jacobian, theta, damping, MOMENTUM * change)
     theta = theta + change
-    average = average + (theta - average) / (1 + (WINDOW - 1) * annealing**0.5)
+    average = average + (theta - average) / (1 + (AVERAGED_STEPS - 1) * annealing**0.5)
     return unravel(average), theta, change, damping
 
 
-def _slopes(model: Model, params: nnx.State, rows: Rows, devices: Devices) -> Slopes:
+def _jacobian(model: Model, params: nnx.State, rows: Rows, devices: Devices) -> Jacobian:
     """The Jacobian of the rows' residuals. The devices share the rows."""
     count = len(rows.factors)
 
     def gradient(row: Rows) -> PyTree:
-        return jax.grad(lambda own: row.residual(model, own)[0])(params)
+        return jax.grad(lambda weights: row.residual(model, weights)[0])(params)
 
     def of_rows(function: Callable[[Rows], PyTree]) -> PyTree:
         at_row = jax.vmap(lambda k: function(jax.tree.map(itemgetter(k), rows)))
@@ -113,7 +114,7 @@ def _slopes(model: Model, params: nnx.State, rows: Rows, devices: Devices) -> Sl
 
     net = model.merged(params)
     if type(net) is not MLP or model.size <= count:
-        return DenseSlopes(of_rows(lambda row: ravel_pytree(gradient(row))[0]).T)
+        return DenseJacobian(of_rows(lambda row: ravel_pytree(gradient(row))[0]).T)
     inputs = of_rows(lambda row: [jnp.append(1, a) for a in net.layer_inputs(row.points)])
     deltas = of_rows(lambda row: jax.tree.leaves(gradient(row))[::2])  # a layer's bias precedes its kernel
-    return LayerSlopes(inputs, deltas)
+    return LayerJacobian(inputs, deltas)

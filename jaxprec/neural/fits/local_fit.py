@@ -1,7 +1,6 @@
-"""A round for `LocalMLPs`: judge the boxes, halve the hopeless, and train those that miss."""
+"""A round for `LocalMLPs`: measure each box's error, halve the slow boxes, and train those that miss."""
 
 from functools import partial
-from itertools import compress
 
 import jax
 import numpy as np
@@ -9,7 +8,8 @@ import numpy as np
 from jaxprec.core import Problem
 from jaxprec.mapping import side_by_side
 from jaxprec.neural.fits import box as one_box
-from jaxprec.neural.fits.box_errors import LOST, BoxErrors
+from jaxprec.neural.fits.box import NO_CUT, Cut
+from jaxprec.neural.fits.box_errors import GROSS_ERROR, BoxErrors
 from jaxprec.neural.fits.fit import Fit, Memory
 from jaxprec.neural.nets import LocalModel, Model
 from jaxprec.neural.nets.boxes import Boxes
@@ -18,19 +18,19 @@ from jaxprec.neural.objectives.samples import Sample, Sampler
 from jaxprec.neural.objectives.target import Target
 from jaxprec.processes import Processes
 
-ROWS = 3  # in a step, for each weight of a box
-POOL = 10  # the points that they are drawn from, for each weight
-TEST = 300  # the other points on which a box is judged, or more if there are under 32 boxes
-LIFE = 150  # the steps within which a box should meet its share of the tolerance, or be halved
-RATE = 1.3  # a box's error falls about as this power of its steps
-SPARSEST = 0.25  # a box with fewer unknowns for each weight is not halved
+ROWS_PER_WEIGHT = 3  # the size of a step's batch, for each weight of a box
+POOL_PER_WEIGHT = 10  # the size of the pool of points from which the batches are drawn
+TEST_POINTS = 300  # the other points, on which a box's error is measured. With under 32 boxes there are more
+STEPS_PER_BOX = 150  # the steps within which a box should meet its share of the tolerance, or be halved
+CONVERGENCE_RATE = 1.3  # a box's error falls about as this power of its steps
+FEWEST_NODES_PER_WEIGHT = 0.25  # a box with fewer unknowns for each weight is not halved
 
 
 class LocalFit(Fit):
-    """Each box is fitted alone, where it has a share, and the blend is judged at other points.
+    """Each box is fitted alone, where it has a share, and the blend's error is measured at other points.
 
     Both kinds of point lie inside the cells, where the target is interpolated. A march hands its values at
-    the nodes from step to step, so it is fitted and judged there. Points inside its cells still count, as
+    the nodes from step to step, so it is fitted and measured there. Points inside its cells still count, as
     far as the interpolant is good enough for them.
     """
 
@@ -42,13 +42,13 @@ class LocalFit(Fit):
         self.model = jax.device_get(target.iterate.field)
         self.net = target.iterate.field.module
         boxes = self.net.boxes
-        self.weights = self.model.size // len(boxes)
+        self.weights_per_box = self.model.size // len(boxes)
         self.sampler = sampler
         cache = problem.context.cache
         if cache.setdefault("covered", self.dofs) is not self.dofs:  # after `remesh`
             self.net.require_cover(self.model.inputs.undo(self.dofs.points), self.dofs.components)
             cache["covered"] = self.dofs
-        count = TEST * max(1, 64 >> len(boxes).bit_length())
+        count = TEST_POINTS * max(1, 64 >> len(boxes).bit_length())
         self.processes = Processes.of(problem.context.devices)
         self.test = BoxErrors.measured(
             self.model, sampler, lambda k: self._sample(boxes[k], count, is_test=True), self.processes
@@ -75,12 +75,12 @@ class LocalFit(Fit):
 
     def improved(self, memory: Memory, goal: float, steps: int) -> tuple[Model, Memory, int]:
         ratios = self.test.error_ratios(goal)
-        ages = memory.get("ages", np.zeros(len(ratios)))
-        is_hopeless = ratios * np.minimum(ages / LIFE, 1) ** RATE > 1
-        children = self._children(np.flatnonzero(is_hopeless).tolist())
+        ages = memory.get("ages", np.zeros(len(ratios)))  # the steps that each box has taken
+        predicted_ratios = ratios * np.minimum(ages / STEPS_PER_BOX, 1) ** CONVERGENCE_RATE
+        children = self._children(np.flatnonzero(predicted_ratios > 1).tolist())
         parents = np.arange(len(children)).repeat(list(map(len, children)))
-        boxes = stacked([box for family in children for box, _ in family])
-        layers = [own for family in children for _, own in family]
+        boxes = stacked([box for siblings in children for box, _ in siblings])
+        layers = [box_layers for siblings in children for _, box_layers in siblings]
         is_new = (boxes.radii != self.net.boxes.radii[parents]).any(axis=1)
 
         is_active = ratios[parents] > 1
@@ -88,10 +88,10 @@ class LocalFit(Fit):
         jobs = [partial(self._job, boxes, k, layers[k], is_new[k], goal, steps) for k in active]
         devices = self.problem.context.devices
         trained = self.processes.shared(
-            lambda own: side_by_side(one_box.train, [jobs[k] for k in own], devices), len(jobs), layers[0]
+            lambda part: side_by_side(one_box.train, [jobs[j] for j in part], devices), len(jobs), layers[0]
         )
-        for k, own in zip(active, trained, strict=True):
-            layers[k] = own
+        for k, box_layers in zip(active, trained, strict=True):
+            layers[k] = box_layers
 
         net = self.net.holding(boxes, jax.tree.map(lambda w: w.astype(self.model.dtype), stacked(layers)))
         model = LocalModel.around(net, self.model.inputs, self.model.outputs, self.model.ansatz)
@@ -105,61 +105,64 @@ class LocalFit(Fit):
         return count, self.model.inputs.undo(points)
 
     def _can_halve(self, box: Boxes) -> bool:
-        return not self.net.subdomains and self._nodes_in(box)[0] > SPARSEST * self.weights
+        if self.net.subdomains:
+            return False
+        count, _ = self._nodes_in(box)
+        return count > FEWEST_NODES_PER_WEIGHT * self.weights_per_box
 
-    def _children(self, hopeless: list[int]) -> list[list[tuple[Boxes, Layers]]]:
-        """For each box itself, or if it is `hopeless` and large enough, those halves that hold points."""
-        boxes = self.net.boxes
-        children = [[(boxes[k], of_box(self.net.layers, k))] for k in range(len(boxes))]
-        cuts = self.processes.shared(
-            lambda own: [self._cut(hopeless[j]) for j in own], len(hopeless), np.zeros(3)
-        )
-        for k, (axis, *is_kept) in zip(hopeless, cuts, strict=True):
-            if any(is_kept):
-                children[k] = list(compress(one_box.halved(*children[k][0], int(axis)), is_kept))
+    def _children(self, slow: list[int]) -> list[list[tuple[Boxes, Layers]]]:
+        """What takes each box's place: itself, or if it is `slow` and large enough, its halves."""
+        boxes, layers = self.net.boxes, self.net.layers
+        children = [[(boxes[k], of_box(layers, k))] for k in range(len(boxes))]
+        cuts = self.processes.shared(lambda part: [self._cut(slow[j]) for j in part], len(slow), NO_CUT)
+        for k, cut in zip(slow, cuts, strict=True):
+            if any(cut.is_kept):
+                children[k] = one_box.halved(boxes[k], of_box(layers, k), cut)
         return children
 
-    def _cut(self, k: int) -> np.ndarray:
-        """The axis along which the function in box k bends most, and whether to keep each half across it."""
+    def _cut(self, k: int) -> Cut:
+        """How to halve box k: along the axis of largest curvature, keeping the halves that hold points."""
         box = self.net.boxes[k]
         layers = of_box(self.net.layers, k)
         if not self._can_halve(box):
-            return np.zeros(3)
-        sample = self._sample(box, POOL * self.weights)
+            return NO_CUT
+        sample = self._sample(box, POOL_PER_WEIGHT * self.weights_per_box)
         pool = self.model.inputs.undo(sample.points)
-        x = np.concatenate([self._nodes_in(box)[1], pool[box.holds(pool)]])
-        bends = self._bends_of_target(box, layers, sample)
-        if bends is None:
-            bends = one_box.bends(layers, box.local(x[:: 1 + len(x) // 500]))
-        axis = int(bends.argmax())
-        return np.array([axis, *(half.holds(x).any() for half in box.halves(axis))], float)
+        _, nodes = self._nodes_in(box)
+        x = np.concatenate([nodes, pool[box.holds(pool)]])
+        curvatures = self._curvatures_of_target(box, layers, sample)
+        if curvatures is None:
+            curvatures = one_box.curvatures(layers, box.local(x[:: 1 + len(x) // 500]))
+        axis = int(curvatures.argmax())
+        lower, upper = box.halves(axis)
+        return Cut(axis, (bool(lower.holds(x).any()), bool(upper.holds(x).any())))
 
-    def _bends_of_target(self, box: Boxes, layers: Layers, sample: Sample) -> np.ndarray | None:
-        """How much the target's slope varies along each axis, if the box's MLP is too far off to tell."""
+    def _curvatures_of_target(self, box: Boxes, layers: Layers, sample: Sample) -> np.ndarray | None:
+        """How much the target's slope varies along each axis. None if the box's MLP is a good guide."""
         if self.problem.system.interpolant is None or len(sample.points) < 2:
             return None
         offset, factor = self.model.affine(sample.points, np.full(len(sample.points), box.components))
-        wanted = sample.wanted
-        misses = offset + factor * forward(layers, box.local(self.model.inputs.undo(sample.points))) - wanted
-        if misses.std() <= LOST * wanted.std():
+        z = box.local(self.model.inputs.undo(sample.points))
+        misfits = offset + factor * forward(layers, z) - sample.targets
+        if misfits.std() <= GROSS_ERROR * sample.targets.std():
             return None
-        slopes = self.sampler.slopes(box.components, sample.points)
-        return slopes.std(axis=0) * np.ptp(sample.points, axis=0)
+        gradients = self.sampler.gradients(box.components, sample.points)
+        return gradients.std(axis=0) * np.ptp(sample.points, axis=0)
 
     def _job(
         self, boxes: Boxes, k: int, layers: Layers, is_new: bool, goal: float, steps: int
     ) -> tuple[Layers, one_box.Batches, int]:
         """The arguments of `train` for box k."""
         box = boxes[k]
-        pool = self._sample(box, POOL * self.weights)
+        pool = self._sample(box, POOL_PER_WEIGHT * self.weights_per_box)
         x = self.model.inputs.undo(pool.points)
         offset, factor = self.model.affine(pool.points, np.full(len(x), box.components))
-        wanted = np.divide(pool.wanted - offset, factor, out=np.zeros(len(x)), where=factor != 0)
+        targets = np.divide(pool.targets - offset, factor, out=np.zeros(len(x)), where=factor != 0)
         subgrid = self.test.subgrid[self.dofs.field_of_component[box.components]]
         confidence = np.where(pool.is_node, 1, goal / max(subgrid, goal))  # in the interpolant
         masses = pool.volumes * (confidence * boxes.shares(k, x) * factor) ** 2
-        shape = self.round, ROWS * self.weights
-        layers, batches = one_box.prepared(layers, box.local(x), wanted, masses, shape, is_new, self._rng(k))
+        shape = self.round, ROWS_PER_WEIGHT * self.weights_per_box
+        layers, batches = one_box.prepared(layers, box.local(x), targets, masses, shape, is_new, self._rng(k))
         return layers, batches, steps
 
     def _sample(self, box: Boxes, count: int, is_test: bool = False) -> Sample:

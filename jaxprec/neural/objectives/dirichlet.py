@@ -1,4 +1,4 @@
-"""Dirichlet data along whole facets."""
+"""Dirichlet data imposed along whole facets, by projecting onto their nodes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,9 +20,9 @@ class Projection:
     """From values on a condition's facets to its nodes: in L2 on each facet, then averaged (Scott and Zhang).
 
     Attributes:
-        condition: at its nodes.
+        condition: the Dirichlet condition at its nodes.
         data: the same condition at the facets' quadrature points.
-        first: the first of the solution's components that it holds.
+        first: the first of the solution's components that the condition prescribes.
         matrix: (nodes of the condition, points).
     """
 
@@ -46,11 +46,12 @@ class Projection:
 def projections(
     fields: Sequence[fem.Field], spaces: Sequence[Space], constraints: Constraints, degree: int
 ) -> list[Projection]:
-    """One for each Dirichlet condition on facets, with a quadrature of that `degree`."""
+    """A projection for each Dirichlet condition on facets, with a quadrature of this `degree`."""
     mesh = spaces[0].mesh
     xi, weights = quadrature.on_facets(mesh.reference_cell, degree)
     prescribed = iter(constraints.prescribed)
-    found, first = [], 0
+    result = []
+    first = 0
     for field, space in zip(fields, spaces, strict=True):
         conditions = list(islice(prescribed, len(field.dirichlet) + len(field.pins)))
         for where, condition in zip(field.dirichlet, conditions, strict=False):
@@ -60,9 +61,9 @@ def projections(
                 points, matrix = _projection(space, cells, sides, xi, weights)
                 places = cells.repeat(len(weights)), xi[sides].reshape(points.shape)
                 data = replace(condition, points=points, places=places)
-                found.append(Projection(condition, data, first, matrix[space.nodes(where)]))
+                result.append(Projection(condition, data, first, matrix[space.nodes(where)]))
         first += field.size
-    return found
+    return result
 
 
 def _projection(
@@ -74,11 +75,10 @@ def _projection(
     duals = np.linalg.pinv(np.sqrt(weights)[:, None] * basis, 1e-10) * np.sqrt(weights)
     for side in np.unique(sides):
         points[sides == side] = CellPoints(space.mesh, cells[sides == side], xi[side], weights).x
-    facet, node = np.nonzero((abs(basis).max(axis=1) > 1e-10)[sides])
-    rows, columns = (
-        space.cell_nodes[cells[facet], node],
-        facet[:, None] * len(weights) + np.arange(len(weights)),
-    )
+    is_on_side = abs(basis).max(axis=1) > 1e-10  # for each side of the cell, and each of its nodes
+    facet, node = np.nonzero(is_on_side[sides])
+    rows = space.cell_nodes[cells[facet], node]
+    columns = facet[:, None] * len(weights) + np.arange(len(weights))
     entries = duals[sides[facet], node] / np.bincount(rows)[rows, None]
     shape = len(space.points), len(cells) * len(weights)
     matrix = sp.csr_array((entries.ravel(), (rows.repeat(len(weights)), columns.ravel())), shape=shape)

@@ -26,15 +26,17 @@ def jet(function: Function, derivatives: Sequence[Orders], x: jax.Array) -> jax.
         direction = jnp.zeros_like(x).at[..., axes[0]].set(1)
         return jax.jvp(partial(differentiated, axes[1:]), (x,), (direction,))[1]
 
-    return jnp.stack([differentiated(np.repeat(range(len(n)), n).tolist(), x) for n in derivatives], axis=-2)
+    axes_of_each = [np.repeat(range(len(orders)), orders).tolist() for orders in derivatives]
+    return jnp.stack([differentiated(axes, x) for axes in axes_of_each], axis=-2)
 
 
 def of_network(model: Model, params: nnx.State, derivatives: Sequence[Orders], point: jax.Array) -> jax.Array:
-    """At one point, (levels, derivatives, components), in float64 and in the problem's units."""
+    """A network's jets (levels, derivatives, components) at a point, in float64 and the problem's units."""
     raw = jet(partial(model.raws, params), derivatives, model.inputs.undo(point).astype(model.dtype))
     orders = np.array(derivatives)
     units = jnp.prod(model.inputs.factor**orders, axis=1, keepdims=True)
-    return raw * model.outputs.factor / units + ~orders.any(axis=1, keepdims=True) * model.outputs.offset
+    is_value = ~orders.any(axis=1, keepdims=True)
+    return raw * model.outputs.factor / units + is_value * model.outputs.offset
 
 
 def of_initial_data(
@@ -44,9 +46,9 @@ def of_initial_data(
     args = current(system.args)
 
     def data(which: int, x: PyTree) -> jax.Array:
-        return jnp.hstack(
-            [pair[which](args, x, time).reshape(len(x), -1) for pair in system.evolution.starts]
-        )
+        """All the fields' initial rates if `which` is 0, and their values if it is 1."""
+        fields = [pair[which](args, x, time).reshape(len(x), -1) for pair in system.evolution.starts]
+        return jnp.hstack(fields)
 
     jets = jax.jit(lambda x: jnp.stack([jet(partial(data, k), derivatives, x) for k in range(2)]))(points)
     return np.nan_to_num(jets, posinf=0, neginf=0)

@@ -26,10 +26,10 @@ class BatchLoss:
     """The distance from the target on one step's `Rows`, with a weight for each time level."""
 
     model: Model
-    emphasis: Numbers  # (levels,)
+    causal_weights: Numbers  # (levels,)
 
     def __call__(self, params: nnx.State, rows: Rows) -> jax.Array:
-        return jnp.sum(rows.residuals(self.model, params) ** 2 @ self.emphasis).astype(self.model.dtype)
+        return jnp.sum(rows.residuals(self.model, params) ** 2 @ self.causal_weights).astype(self.model.dtype)
 
 
 @dataclass
@@ -56,10 +56,11 @@ class Minibatches(Objective):
     def batches(self, shape: tuple[int, int], rng: np.random.Generator) -> tuple[BatchLoss, Rows]:
         """The loss, and its rows for some steps. `shape` is their number and the rows in each."""
         dofs = self.problem.equations.dofs
-        values, target = self._target.iterate.values, self._target.values
+        values = self._target.iterate.values
+        target = self._target.values
         errors = (values - target) / jax.device_get(self.model.outputs).divisor[dofs.components]
-        emphasis = causal_weights(errors**2 @ shares_of(dofs), self.problem.causality)
-        return BatchLoss(self.model, emphasis), Rows.drawn(self.model, dofs, values, target, shape, rng)
+        loss = BatchLoss(self.model, causal_weights(errors**2 @ shares_of(dofs), self.problem.causality))
+        return loss, Rows.drawn(self.model, dofs, values, target, shape, rng)
 
     def resumed(self, stored: FieldFunction) -> Minibatches:
         assert isinstance(stored, Model)

@@ -34,7 +34,7 @@ class Nodal(Objective):
 
     model: Model
     nodes: Nodes
-    shares: Numbers  # (N,) of the loss: equal among the fields, and among the unknowns of each
+    shares: Numbers  # (N,) each unknown's share of the loss
     weights: Numbers  # (N,) W
     blocks: Blocks
     causality: float
@@ -46,19 +46,16 @@ class Nodal(Objective):
         equations, factors = problem.equations, problem.factors
         with problem.clock.phase("assembly"):
             linear = equations.linear_part
-        model, dofs = scaled_model(problem, iterate, choice), equations.dofs
+        model = scaled_model(problem, iterate, choice)
+        dofs = equations.dofs
         shares = shares_of(dofs)
         weights = weights_of(shares, model, dofs.components)
-        preconditioners, accurate = zip(
-            *(factors.tuned(choice, row, weights, model.levels) for row in linear.jacobians), strict=True
-        )
-        nodes, blocks = (
-            Nodes.of(dofs, model, problem.context.devices),
-            Blocks.of(problem, linear, preconditioners),
-        )
-        nodal = cls(
-            model, nodes, shares, weights, blocks, problem.causality, problem.coupled and model.levels > 1
-        )
+        tuned = [factors.tuned(choice, row, weights, model.levels) for row in linear.jacobians]
+        preconditioners, accurate = zip(*tuned, strict=True)
+        nodes = Nodes.of(dofs, model, problem.context.devices)
+        blocks = Blocks.of(problem, linear, preconditioners)
+        coupled = problem.coupled and model.levels > 1
+        nodal = cls(model, nodes, shares, weights, blocks, problem.causality, coupled)
         inverse = ForwardSubstitution(linear, factors.solver(choice))
         is_accurate = all(accurate) and equations.is_linear
         return jax.device_put(nodal), iterate.preconditioned(preconditioners[-1], inverse, is_accurate)
@@ -90,8 +87,8 @@ class Nodal(Objective):
         return self.frozen_at(jax.lax.stop_gradient(params))(params)
 
     def frozen_at(self, params: nnx.State) -> Callable[[nnx.State], jax.Array]:
-        values, emphasis = self._frozen(params)
-        return lambda changed: (emphasis * self.errors(self.values(changed), values)).ravel()
+        values, step_factors = self._frozen(params)
+        return lambda changed: (step_factors * self.errors(self.values(changed), values)).ravel()
 
     @property
     def importance(self) -> np.ndarray:
@@ -99,26 +96,30 @@ class Nodal(Objective):
 
     def jacobian(self, params: nnx.State, sample: tuple[Numbers, Numbers] | None = None) -> jax.Array:
         """A sample takes P⁻¹A as the identity. The whole goes through P⁻¹A in one many-column solve."""
-        (theta, unravel), (values, emphasis) = ravel_pytree(params), self._frozen(params)
+        theta, unravel = ravel_pytree(params)
+        values, step_factors = self._frozen(params)
         model, nodes = self.model, self.nodes
 
         @jax.vmap
         def rows(entry: Numbers, factor: Numbers) -> jax.Array:
             level, unknown = jnp.divmod(entry, values.shape[1])
-            x, component = nodes.points[nodes.node[unknown]], nodes.component[unknown]
+            x = nodes.points[nodes.node[unknown]]
+            component = nodes.component[unknown]
             factor = (factor * model.outputs.factor[component]).astype(theta.dtype)
             return jax.grad(lambda t: factor * model.raws(unravel(t), x)[level, component])(theta)
 
         if sample is not None:
-            return rows(sample[0], sample[1] * (emphasis * self.weights).ravel()[sample[0]])
-        _, through = jax.linearize(lambda u: (emphasis * self.errors(u, values)).ravel(), values)
+            entries, factors = sample
+            return rows(entries, factors * (step_factors * self.weights).ravel()[entries])
+        _, tangent = jax.linearize(lambda u: (step_factors * self.errors(u, values)).ravel(), values)
         columns = rows(jnp.arange(values.size), jnp.tile(self.weights, len(values)))
         columns = columns.reshape(*values.shape, -1) / self.weights[:, None]
-        return jax.vmap(through, 2, 1)(columns).astype(theta.dtype)
+        return jax.vmap(tangent, 2, 1)(columns).astype(theta.dtype)
 
     def evaluated(self, params: nnx.State) -> tuple[jax.Array, jax.Array]:
         """The values and their `errors`."""
-        return (values := self.values(params)), self.errors(values)
+        values = self.values(params)
+        return values, self.errors(values)
 
     def measure(self, params: nnx.State, dofs: DofMap, start: Iterate) -> Iterate:
         return self.iterate(params, evaluate(self, params), dofs, start)
@@ -126,7 +127,7 @@ class Nodal(Objective):
     def iterate(
         self, params: nnx.State, evaluated: Sequence[Numbers], dofs: DofMap, start: Iterate
     ) -> Iterate:
-        """Each process keeps its own copy of the weights."""
+        """`measure`, given the values and errors that are `evaluated`. Each process copies the weights."""
         model = replace(self.model, params=jax.device_get(params) if self.nodes.devices else params)
         values, errors = map(np.asarray, evaluated)
         return measured(start, dofs, model, values, errors, np.asarray(self.weights))
@@ -138,15 +139,18 @@ class Nodal(Objective):
         return jax.device_put(replace(self, model=model, weights=weights))
 
     def _frozen(self, params: nnx.State) -> tuple[jax.Array, jax.Array]:
+        """What a step holds fixed: the values (n, N), and the roots (n, 1) of the causal weights."""
         values, errors = self.evaluated(params)
         return values, jnp.sqrt(self.causal_weights(errors))[:, None]
 
 
 def shares_of(dofs: DofMap) -> np.ndarray:
+    """Each unknown's share of the loss, (N,): equal among the fields, and among the unknowns of each."""
     return 1 / (len(dofs.fields) * np.bincount(dofs.field_of_unknown)[dofs.field_of_unknown])
 
 
 def weights_of(shares: np.ndarray, model: Model, components: np.ndarray) -> np.ndarray:
+    """The diagonal of W, (N,): the root of each unknown's share, over its field's scale."""
     return np.sqrt(shares) / jax.device_get(model.outputs).divisor[components]
 
 
@@ -162,11 +166,11 @@ def measured(
     scales = dofs.by_field(np.asarray(model.outputs.factor))
     with np.errstate(all="ignore"):
         loss = float(np.square(errors).sum() / len(errors))
-        return replace(start, values=values, field=model, loss=loss, scales=scales).measured(
-            dofs, errors / weights
-        )
+        iterate = replace(start, values=values, field=model, loss=loss, scales=scales)
+        return iterate.measured(dofs, errors / weights)
 
 
 @jax.jit
 def evaluate(objective: PyTree, params: PyTree) -> tuple[jax.Array, jax.Array]:
+    """`objective.evaluated(params)`, compiled."""
     return objective.evaluated(params)

@@ -15,14 +15,14 @@ from jaxprec.typing import PyTree
 
 
 class Rows(NamedTuple):
-    """Residuals `factors * (output - wanted)`, whose squares sum to the loss on average.
+    """Residuals `factors * (output - targets)`, whose squares sum to the loss on average.
 
     `drawn` gives each array a first axis over the steps.
     """
 
     points: PyTree  # (m, d) scaled
     components: PyTree  # (m,)
-    wanted: PyTree  # (m, levels) the target, scaled
+    targets: PyTree  # (m, levels) scaled
     factors: PyTree  # (m,)
 
     @classmethod
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
         shape: tuple[int, int],
         rng: np.random.Generator,
     ) -> Rows:
-        """`shape` is the steps and the rows in each. Half are drawn where the `values` miss the `target`."""
+        """Rows for `shape` = (steps, rows in each), drawn more often where `values` miss the `target`."""
         steps, count = shape
         inputs, outputs = jax.device_get((model.inputs, model.outputs))
         scales = outputs.divisor[dofs.components]
@@ -44,34 +44,32 @@ class Rows(NamedTuple):
             chosen = np.tile(np.arange(len(dofs)), (steps, 1))
             factors = np.sqrt(shares[chosen])
         else:
-            chosen, factors = by_importance(
-                shares, np.linalg.norm(values - target, axis=0) / scales, shape, rng
-            )
+            errors = np.linalg.norm(values - target, axis=0) / scales
+            chosen, factors = by_importance(shares, errors, shape, rng)
         components = dofs.components[chosen]
-        wanted = (target.T[chosen] - outputs.offset[components, None]) / scales[chosen, None]
+        targets = (target.T[chosen] - outputs.offset[components, None]) / scales[chosen, None]
         points = inputs.undo(dofs.points[chosen])
-        return cls(
-            points.astype(model.dtype), components, wanted.astype(model.dtype), factors.astype(model.dtype)
-        )
+        dtype = model.dtype
+        return cls(points.astype(dtype), components, targets.astype(dtype), factors.astype(dtype))
 
     def residual(self, model: Model, params: PyTree) -> jax.Array:
-        """A single row's, at each level, (levels,)."""
-        return self.factors * (model.raws(params, self.points)[:, self.components] - self.wanted)
+        """The residual of a single row at each level, (levels,)."""
+        return self.factors * (model.raws(params, self.points)[:, self.components] - self.targets)
 
     def residuals(self, model: Model, params: PyTree) -> jax.Array:
-        """One step's, (m, levels)."""
+        """The residuals of one step's rows, (m, levels)."""
         return jax.vmap(lambda row: row.residual(model, params))(self)
 
 
 def by_importance(
-    masses: np.ndarray, misses: np.ndarray, shape: tuple[int, int], rng: np.random.Generator
+    masses: np.ndarray, errors: np.ndarray, shape: tuple[int, int], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each step some points, and the factors that make their squares an unbiased Σ masses · misses².
+    """For each step some points, and the factors that make their squares an unbiased Σ masses · errors².
 
-    Half go by the size of the miss: a few points in a corner or a layer can hold most of the loss.
+    Half go by the size of the error: a few points in a corner or a layer can hold most of the loss.
     """
     roots = np.sqrt(masses)
-    sizes = roots * (misses + np.finfo(float).tiny ** 0.5)
+    sizes = roots * (errors + np.finfo(float).tiny ** 0.5)
     chances = (roots / roots.sum() + sizes / sizes.sum()) / 2
     chosen = systematic(chances, shape, rng)
     return chosen, np.sqrt(masses[chosen] / (shape[1] * chances[chosen]))

@@ -1,4 +1,4 @@
-"""First-order optimisers, and the compiled loop that runs any of them."""
+"""SOAP, the compiled loop that runs any optax optimiser, and a Levenberg-Marquardt step."""
 
 from jaxprec.neural.optimisers.loop import first_memory, take_steps
 from jaxprec.neural.optimisers.soap import soap

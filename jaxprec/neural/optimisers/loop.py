@@ -1,7 +1,7 @@
 """Many steps of an optax optimiser in one compiled call.
 
-None stands for SOAP, annealed over a `schedule` of steps and peak rate. That is made inside the compiled
-functions, so that they serve runs of every length.
+An optimiser of None stands for SOAP, annealed over a `schedule`: the run's steps and the peak learning rate.
+It is made inside the compiled functions, so that they serve runs of every length.
 """
 
 from collections.abc import Callable
@@ -20,6 +20,7 @@ Optimizer: TypeAlias = optax.GradientTransformation | None
 
 @partial(jax.jit, static_argnums=0)
 def first_memory(optimizer: Optimizer, params: PyTree, schedule: tuple[int, float] = (1, 0.0)) -> PyTree:
+    """The optimiser's state before its first step."""
     memory = (optimizer or annealed_soap(*schedule)).init(params)
     # Weak types would turn strong in the first step, and so compile the loop twice.
     return jax.tree.map(lambda x: jnp.asarray(x).astype(jnp.result_type(x)), memory)
@@ -43,15 +44,16 @@ def take_steps(
     def step(k: jax.Array, carry: PyTree) -> PyTree:
         params, memory = carry
 
-        def own_loss(params: PyTree) -> jax.Array:
+        def step_loss(params: PyTree) -> jax.Array:
             return loss(params, *jax.tree.map(lambda rows: rows[k], batches))
 
-        has_searched = all(optax.tree.get_all_with_path(memory, key) for key in ("value", "grad"))
-        if has_searched and not batches:
-            value, grad = optax.value_and_grad_from_state(own_loss)(params, state=memory)
+        # A line search leaves the loss and its gradient at the new weights in the memory.
+        has_line_search = all(optax.tree.get_all_with_path(memory, key) for key in ("value", "grad"))
+        if has_line_search and not batches:
+            value, grad = optax.value_and_grad_from_state(step_loss)(params, state=memory)
         else:
-            value, grad = jax.value_and_grad(own_loss)(params)
-        updates, memory = update(grad, memory, params, value=value, grad=grad, value_fn=own_loss)
+            value, grad = jax.value_and_grad(step_loss)(params)
+        updates, memory = update(grad, memory, params, value=value, grad=grad, value_fn=step_loss)
         return optax.apply_updates(params, updates), memory
 
     return jax.lax.fori_loop(0, count, step, carry)

@@ -62,11 +62,11 @@ def soap(
             None if c is None else b2 * c + (1 - b2) * (h @ h.T)
             for c, h in zip(old.covariances, (g, g.T), strict=True)
         )
-        seen = jnp.maximum(count, 1)
-        rotated = _rotate(optax.tree.bias_correction(mean, b1, seen), *old.bases)
+        averaged = jnp.maximum(count, 1)  # the gradients in the moments, which leave out the first
+        rotated = _rotate(optax.tree.bias_correction(mean, b1, averaged), *old.bases)
         # Rotating leaves round-off in the mean, also where the second moment has rounded to zero.
         round_off = jnp.finfo(g.dtype).eps * jnp.linalg.norm(rotated)
-        root = jnp.sqrt(optax.tree.bias_correction(square, b2, seen))
+        root = jnp.sqrt(optax.tree.bias_correction(square, b2, averaged))
         direction = rotated / (jnp.maximum(root, round_off) + eps)
         update = _rotate(direction, *jax.tree.map(jnp.transpose, old.bases))
         update, mean, square = (jnp.where(count > 0, x, 0) for x in (update, mean, square))
@@ -118,18 +118,17 @@ def _stack(tree: PyTree) -> tuple[list[jax.Array], Callable[[list[jax.Array]], P
         groups.setdefault((leaf.shape, leaf.dtype), []).append(k)
 
     def unstack(stacks: list[jax.Array]) -> PyTree:
-        parts = {
-            k: part
-            for ks, stack in zip(groups.values(), stacks, strict=True)
-            for k, part in zip(ks, stack, strict=True)
-        }
+        parts: dict[int, jax.Array] = {}
+        for members, stack in zip(groups.values(), stacks, strict=True):
+            parts.update(zip(members, stack, strict=True))
         return jax.tree.unflatten(structure, [parts[k].reshape(leaf.shape) for k, leaf in enumerate(leaves)])
 
     matrices = [leaf.reshape(-1, leaf.shape[-1] if leaf.ndim else 1) for leaf in leaves]
-    return [jnp.stack([matrices[k] for k in ks]) for ks in groups.values()], unstack
+    return [jnp.stack([matrices[k] for k in members]) for members in groups.values()], unstack
 
 
 def _rotate(matrix: jax.Array, rows: jax.Array | None, columns: jax.Array | None) -> jax.Array:
+    """The matrix in the bases of its `rows` and its `columns`. None leaves that axis alone."""
     matrix = matrix if rows is None else rows.T @ matrix
     return matrix if columns is None else matrix @ columns
 

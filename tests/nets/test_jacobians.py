@@ -8,10 +8,10 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import jaxprec as jp
-from jaxprec.neural.fits.global_fit import _slopes
+from jaxprec.neural.fits.global_fit import _jacobian
 from jaxprec.neural.nets import Model, Scaling
 from jaxprec.neural.objectives.rows import Rows
-from jaxprec.neural.optimisers.slopes import LayerSlopes
+from jaxprec.neural.optimisers.jacobians import LayerJacobian
 
 
 @pytest.mark.parametrize(
@@ -25,23 +25,23 @@ from jaxprec.neural.optimisers.slopes import LayerSlopes
     ],
 )
 @jax.enable_x64(True)
-def test_layer_slopes_give_the_damped_least_squares_step(settings, ansatz):
+def test_a_jacobian_by_layers_gives_the_damped_least_squares_step(settings, ansatz):
     rng = np.random.default_rng(0)
     rows = Rows(rng.random((20, 2)), rng.integers(2, size=20), rng.random((20, 1)), rng.random(20))
     unscaled = Scaling(np.zeros(2), np.ones(2))
     model = replace(Model.of(jp.MLP(2, 2, **settings), unscaled, unscaled, np.float64), ansatz=ansatz)
     theta, unravel = ravel_pytree(model.params)
-    r, change = rng.random(20), rng.random(len(theta))
+    r = rng.random(20)
+    change = rng.random(len(theta))
 
     @jax.jit
     def both_ways(rows):
-        slopes = _slopes(model, model.params, rows, ())
-        assert isinstance(slopes, LayerSlopes)
+        jacobian = _jacobian(model, model.params, rows, ())
+        assert isinstance(jacobian, LayerJacobian)
         dense = jax.jacrev(lambda theta: rows.residuals(model, unravel(theta))[:, 0])(theta)
-        return dense, slopes.forward(change), slopes.descent(0.01)(r)
+        return dense, jacobian.times(change), jacobian.descent(0.01)(r)
 
     J, product, step = map(np.asarray, both_ways(rows))
     np.testing.assert_allclose(product, J @ change, atol=1e-12)
-    np.testing.assert_allclose(
-        step, -np.linalg.solve(J.T @ J + 0.01 * np.eye(len(theta)), J.T @ r), atol=1e-10
-    )
+    expected = -np.linalg.solve(J.T @ J + 0.01 * np.eye(len(theta)), J.T @ r)
+    np.testing.assert_allclose(step, expected, atol=1e-10)

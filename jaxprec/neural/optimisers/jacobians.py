@@ -1,4 +1,4 @@
-"""The transposed Jacobian of some residuals, in the forms that a Levenberg-Marquardt step can use."""
+"""The Jacobian of some residuals, in the forms that a Levenberg-Marquardt step can use."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,37 +9,37 @@ import jax.numpy as jnp
 import numpy as np
 
 
-class Slopes(Protocol):
-    """Jᵀ, for m residuals of n weights."""
+class Jacobian(Protocol):
+    """The Jacobian J of m residuals in n weights."""
 
-    def forward(self, change: jax.Array) -> jax.Array:
+    def times(self, change: jax.Array) -> jax.Array:
         """J times a change of the weights, (m,)."""
 
     def descent(self, damping: jax.Array) -> Callable[[jax.Array], jax.Array]:
-        """From residuals r to the v that minimises ‖r + Jv‖² + λ‖v‖²."""
+        """The function from residuals r to the v that minimises ‖r + Jv‖² + λ‖v‖², for λ = `damping`."""
 
 
 @dataclass(frozen=True)
-class DenseSlopes:
-    """Any Jᵀ, as a matrix (n, m). It is inverted through the smaller of JᵀJ and JJᵀ."""
+class DenseJacobian:
+    """Any Jacobian, held as the matrix Jᵀ, (n, m). It is inverted through the smaller of JᵀJ and JJᵀ."""
 
-    matrix: jax.Array
+    transposed: jax.Array
 
-    def forward(self, change: jax.Array) -> jax.Array:
-        return change @ self.matrix
+    def times(self, change: jax.Array) -> jax.Array:
+        return change @ self.transposed
 
     def descent(self, damping: jax.Array) -> Callable[[jax.Array], jax.Array]:
-        weights, rows = self.matrix.shape
+        weights, rows = self.transposed.shape
         if weights <= rows:
-            inverse = damped_inverse(upper_gram(self.matrix), damping)
-            return lambda r: -inverse(self.matrix @ r)
-        inverse = damped_inverse(upper_gram(self.matrix.T), damping)
-        return lambda r: -(self.matrix @ inverse(r))
+            inverse = damped_inverse(upper_gram(self.transposed), damping)
+            return lambda r: -inverse(self.transposed @ r)
+        inverse = damped_inverse(upper_gram(self.transposed.T), damping)
+        return lambda r: -(self.transposed @ inverse(r))
 
 
 @dataclass(frozen=True)
-class LayerSlopes:
-    """The Jᵀ of an MLP, where a residual's gradient in each layer is the outer product of two vectors.
+class LayerJacobian:
+    """The Jacobian of an MLP, where a residual's gradient in each layer is the outer product of two vectors.
 
     JJᵀ then costs a layer's width for each entry, and not its square. The weights are ordered layer by
     layer, each with its bias first and then the rows of its kernel.
@@ -52,12 +52,12 @@ class LayerSlopes:
     inputs: list[jax.Array]
     deltas: list[jax.Array]
 
-    def forward(self, change: jax.Array) -> jax.Array:
+    def times(self, change: jax.Array) -> jax.Array:
         layers = list(zip(self.inputs, self.deltas, strict=True))
         ends = np.cumsum([a.shape[1] * delta.shape[1] for a, delta in layers])
         terms = [
-            ((a @ own.reshape(a.shape[1], -1)) * delta).sum(axis=1)
-            for (a, delta), own in zip(layers, jnp.split(change, ends[:-1]), strict=True)
+            ((a @ layer_change.reshape(a.shape[1], -1)) * delta).sum(axis=1)
+            for (a, delta), layer_change in zip(layers, jnp.split(change, ends[:-1]), strict=True)
         ]
         return jnp.asarray(sum(terms))
 
@@ -76,12 +76,11 @@ class LayerSlopes:
 def upper_gram(rows: jax.Array) -> jax.Array:
     """`rows @ rows.T`, of which the blocks below the diagonal are left at zero."""
     parts = jnp.array_split(rows, min(4, 1 + len(rows) // 170))
-    return jnp.block(
-        [
-            [a @ b.T if j >= i else jnp.zeros((len(a), len(b)), rows.dtype) for j, b in enumerate(parts)]
-            for i, a in enumerate(parts)
-        ]
-    )
+    blocks = []
+    for i, a in enumerate(parts):
+        zeros = [jnp.zeros((len(a), len(b)), rows.dtype) for b in parts[:i]]
+        blocks.append(zeros + [a @ b.T for b in parts[i:]])
+    return jnp.block(blocks)
 
 
 def damped_inverse(gram: jax.Array, damping: jax.Array | float) -> Callable[[jax.Array], jax.Array]:
