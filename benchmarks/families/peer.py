@@ -94,17 +94,33 @@ def measure(
     }
 
 
-if __name__ == "__main__":
+def ours(system: jp.System, tol: float, queries: list[dict[str, float]], x: np.ndarray, values: Any) -> Any:
+    started = perf_counter()
+    family = jp.solve(system, jp.Auto(tol))
+    seconds = perf_counter() - started
+    answers, milliseconds = timed(jax.jit(lambda query: family(x, **query)), queries)
+    error = max(relative(answer, u, family.fields)[0] for answer, u in zip(answers, values, strict=True))
+    return {
+        "members": family.report.members,
+        "building s": seconds,
+        "worst error": error,
+        "query ms": milliseconds,
+    }
+
+
+def main() -> None:
     jax.config.update("jax_enable_x64", True)
     set_log_levels({"pymor": "WARNING"})
     for name in ("plate", "blocks"):
         case = CASES[name]
-        points, values = truths(case, system := case.system(1), queries := drawn(system, case.checked))
+        queries = drawn(case.system(1), case.checked)
+        points, values = truths(case, case.system(1), queries)
         for degree in (1, 2):
-            print(
-                name,
-                "degree",
-                degree,
-                json.dumps(measure(case.system(degree), queries, points[0], values)),
-                flush=True,
-            )
+            theirs = measure(case.system(degree), queries, points[0], values)
+            print(name, "pyMOR, degree", degree, json.dumps(theirs), flush=True)
+            matched = ours(case.system(1), theirs["worst error"], queries, points[0], values)
+            print(name, "jaxprec, with that error as tol", json.dumps(matched), flush=True)
+
+
+if __name__ == "__main__":
+    main()

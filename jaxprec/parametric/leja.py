@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from jaxprec.elements import chebyshev
 from jaxprec.typing import Numbers
@@ -40,6 +41,7 @@ class Leja:
         # Each starts off the centre and apart from the others, so that no symmetry hides a parameter.
         firsts = (0.1 + 0.3 * (0.618 * np.arange(len(deviations)) % 1)) * deviations.clip(max=1)
         self._knots = np.array(list(map(_sequence, firsts, deviations)))
+        self._degrees = np.zeros((0, len(deviations)), int)
         self.surpluses: dict[Index, np.ndarray] = {}
         self.frontier: dict[Index, float] = {}  # the sizes of the terms that have not been built on
 
@@ -51,11 +53,15 @@ class Leja:
         return self._knots[range(len(index)), index]
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        terms = zip(self._basis(x), self.surpluses.values(), strict=True)
-        return np.asarray(sum(w * term for w, term in terms))
+        total = np.zeros(self.surpluses[self.origin].shape)
+        for weight, surplus in zip(self._basis(x), self.surpluses.values(), strict=True):
+            daxpy(surplus.ravel(), total.ravel(), a=weight)
+        return total
 
     def add(self, index: Index, surplus: np.ndarray, size: float) -> None:
-        self.surpluses[index], self.frontier[index] = surplus, size
+        self.surpluses[index] = surplus
+        self.frontier[index] = size
+        self._degrees = np.vstack([self._degrees, index])
 
     def successors(self, goal: float) -> Iterator[Index]:
         """The terms to `add`, each next to the largest so far, until the frontier is smaller than `goal`."""
@@ -67,7 +73,8 @@ class Leja:
                     yield index
 
     def in_chebyshev(self) -> Polynomial:
-        degrees, nodes = np.array(list(self.surpluses)), np.array(list(map(self.node, self.surpluses)))
+        degrees = self._degrees
+        nodes = np.array(list(map(self.node, self.surpluses)))
         change = np.linalg.solve(chebyshev.features(nodes.T, degrees).T, list(map(self._basis, nodes)))
         return Polynomial(degrees, np.tensordot(change, np.array(list(self.surpluses.values())), 1))
 
@@ -76,7 +83,7 @@ class Leja:
         knots, is_earlier = self._knots, np.tri(HIGHEST + 1, k=-1, dtype=bool)
         gaps = np.where(is_earlier, knots[:, :, None] - knots[:, None], 1)
         table = np.where(is_earlier, (x[:, None] - knots)[:, None] / gaps, 1).prod(axis=-1)
-        return table[range(len(x)), np.array(list(self.surpluses))].prod(axis=1)
+        return table[range(len(x)), self._degrees].prod(axis=1)
 
 
 def _sequence(first: float, deviation: float) -> np.ndarray:

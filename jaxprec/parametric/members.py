@@ -81,11 +81,16 @@ class Members:
     def values_of(self, run: Iterate) -> np.ndarray:
         """Those of a member that was solved alone, at any degree."""
         function = run.field
-        assert isinstance(function, Raised) and function.interpolant is not None
-        transfer = function.interpolant.raised(function.extra).transfer(
-            function.interpolant.raised(self.extra)
-        )
-        return self._on_common_steps(function.values @ transfer.T, run.pieces)
+        assert isinstance(function, Raised)
+        return self._on_common_steps(self.from_degree(function.extra, function.values), run.pieces)
+
+    def from_degree(self, extra: int, values: np.ndarray) -> np.ndarray:
+        """The nodal values at the members' degree, of `values` that have `extra` degrees more than stated."""
+        interpolant = self.problem.system.interpolant
+        assert interpolant is not None
+        if extra == self.extra:
+            return values
+        return values @ interpolant.raised(extra).transfer(interpolant.raised(self.extra)).T
 
     @cached_property
     def _raised(self) -> Problem:

@@ -22,6 +22,7 @@ from jaxprec.marching.scan import Scan
 from jaxprec.marching.signals import Signals
 from jaxprec.parametric.expansion import Estimate, Expansion
 from jaxprec.parametric.leja import Leja, Polynomial
+from jaxprec.parametric.low_rank import low_rank
 from jaxprec.parametric.members import Members, naming, on_common_mesh, worst_of
 from jaxprec.parametric.shape import Shape
 from jaxprec.system import System
@@ -157,7 +158,7 @@ class _Growth:
             levels = polynomial.coefficients.shape[1]
             fields = self.members.norm.dofs.field_of_unknown
             scales = (self.goals * np.sqrt(np.bincount(fields) * levels))[fields]
-            factors, rows = _low_rank(polynomial.coefficients / scales, max(0.03, miss / 2))
+            factors, rows = low_rank(polynomial.coefficients / scales, max(0.03, miss / 2))
         rows = rows * scales / np.sqrt(levels)
         modes = Raised(rows, self.problem.system.interpolant, extra=self.members.extra)
         shape = Shape(modes.mesh, self._shape) if self._shape else None
@@ -167,24 +168,24 @@ class _Growth:
         """With the report of the worst check, and an estimate for every member."""
         function, rows = self._compressed(miss)
 
-        def assessed(args: Values, place: np.ndarray) -> Iterate:
-            """The member's own estimate, and the function's distance from it."""
+        def assessed(args: Values, place: np.ndarray, members: Members = self.members) -> Iterate:
+            """A member as `members` solve it, with its own error and the function's distance from it."""
             with self.problem.clock.phase("estimating"):
-                run, values = self.members.assessed(args)
+                run, values = members.assessed(args)
             if run.report["errors"] is None:
                 return run
-            distances = self.members.norm.relative(
-                np.asarray(function.factors(place)) @ rows - values, values
-            )
-            return run.with_errors(
-                self.problem.system.dofs, np.hypot(list(run.report["errors"].values()), distances)
-            )
+            predicted = members.from_degree(self.members.extra, np.asarray(function.factors(place)) @ rows)
+            distances = members.norm.relative(predicted - values, values)
+            errors = np.hypot(list(run.report["errors"].values()), distances)
+            return run.with_errors(self.problem.system.dofs, errors)
+
+        finer = replace(self.members, extra=self.members.extra + 1)
 
         def own_errors(args: Values) -> np.ndarray | None:
+            """A member's errors, against one degree more than the family has."""
+            place = np.asarray(place_of(self.problem.system.ranges, args))
             with jax.enable_x64(True):
-                errors = assessed(args, np.asarray(place_of(self.problem.system.ranges, args))).report[
-                    "errors"
-                ]
+                errors = assessed(args, place, finer).report["errors"]
             return errors and np.array(list(errors.values()))
 
         found = list(map(assessed, self.checks, self.places))
@@ -238,20 +239,6 @@ def _hidden(system: System) -> np.ndarray:
             values = own.low + (own.high - own.low) * np.unique(probes.round(12))
             found += [place_of(system.ranges, centre | {name: value}) for value in values[-2 * scan.few :]]
     return np.reshape(found, (-1, len(deviations_of(system.ranges))))
-
-
-def _low_rank(terms: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
-    """`terms` (M, levels, N) as factors (M, levels, R) times rows (R, N), down to a singular value."""
-    basis = np.zeros((0, terms.shape[-1]))
-    for block in np.array_split(terms, 1 + terms[..., 0].size // 256):  # one SVD of all would be slow
-        block = block.reshape(-1, terms.shape[-1])
-        for _ in range(2):
-            block = block - block @ basis.T @ basis
-        _, values, right = np.linalg.svd(block, full_matrices=False)
-        basis = np.r_[basis, right[: max(np.count_nonzero(values > least / 10), not len(basis))]]
-    left, values, right = np.linalg.svd((terms @ basis.T).reshape(-1, len(basis)), full_matrices=False)
-    rank = max(1, int(np.count_nonzero(values > least)))
-    return left[:, :rank].reshape(*terms.shape[:2], rank), values[:rank, None] * right[:rank] @ basis
 
 
 def _regression(places: np.ndarray, values: np.ndarray) -> Polynomial:
