@@ -31,7 +31,7 @@ from jaxprec.system import (
     example_of,
     linearised,
 )
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.system.regions import with_data_as_args
 
 Conditions = Mapping[Where, StrongForm | Sequence[StrongForm]]
@@ -84,11 +84,12 @@ def assemble(
     They are differentiable in whatever the forms and the boundary values close over. A nonlinear form needs
     the `state`, (N,), to linearise at: A⁻¹b is then the next iterate of Newton's method.
     """
-    return linearised(_discretise(grid, fields, form, on, accuracy, {})[1], state)
+    _, discretisation = _discretise(grid, fields, form, on, accuracy, {})
+    return linearised(discretisation, state)
 
 
 def halved(coarse: System) -> System:
-    """The same problem with a node between each two. A steady one must be `linearised` before it is used."""
+    """The system on a grid of half the spacing. A steady result must be `linearised` before it is used."""
     given, interpolant = coarse.discretisation, coarse.interpolant
     assert isinstance(given, Discretisation) and isinstance(interpolant, Interpolant)
     axes = interpolant.grid.axes
@@ -103,7 +104,7 @@ def halved(coarse: System) -> System:
 def _discretise(
     grid: Grid,
     given: Field | Sequence[Field],
-    main: StrongForm,
+    form: StrongForm,
     on: Conditions | None,
     accuracy: int,
     example: Values,
@@ -117,14 +118,18 @@ def _discretise(
             f'on={on!r} must map boundaries to conditions, like {{"left": lambda u, at: u.d(0)}}.'
         )
     layout = Layout(grid, as_fields(given, Field), example)
-
-    def forms(functions: StrongForm | Sequence[StrongForm], label: str) -> list[Form]:
-        listed = functions if isinstance(functions, Sequence) else [functions]
-        return [Form(function, layout.fields, several, grid.dim, True, label, example) for function in listed]
-
     several = not isinstance(given, Field)
-    equation = Form(main, layout.fields, several, grid.dim, False, "The equation", example)
-    conditions = [(where, forms(stated, f"A condition on {where!r}")) for where, stated in (on or {}).items()]
+    equation = Form(
+        form, layout.fields, several, grid.dim, on_boundary=False, label="The equation", example=example
+    )
+    conditions = []
+    for where, stated in (on or {}).items():
+        functions = stated if isinstance(stated, Sequence) else [stated]
+        label = f"A condition on {where!r}"
+        forms = [
+            replace(equation, function=function, on_boundary=True, label=label) for function in functions
+        ]
+        conditions.append((where, forms))
     return layout, _on_grid(layout, equation, conditions, accuracy)
 
 
@@ -140,10 +145,10 @@ def _refuse_unused(discretisation: Discretisation, dofs: DofMap) -> None:
 def _on_grid(
     layout: Layout, equation: Form, conditions: Sequence[tuple[Where, Sequence[Form]]], accuracy: int
 ) -> Discretisation:
-    grid, example = layout.grid, layout.example
-    require_memory(equation, grid, accuracy)
-    equations = [Equations.of(part, layout, accuracy) for part in place(layout, equation, conditions)]
-    constraints = Constraints.build(
-        layout.fields, [grid] * len(layout.fields), partial(couplings, equations), example
-    )
+    require_memory(equation, layout.grid, accuracy)
+    equations = [
+        Equations.of(placement, layout, accuracy) for placement in place(layout, equation, conditions)
+    ]
+    spaces = [layout.grid] * len(layout.fields)
+    constraints = Constraints.build(layout.fields, spaces, partial(couplings, equations), layout.example)
     return Discretisation(equations, constraints, tuple((where, tuple(forms)) for where, forms in conditions))

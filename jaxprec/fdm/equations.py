@@ -16,74 +16,111 @@ from jaxprec.fdm.stencils import derivative
 from jaxprec.frozen import Frozen
 from jaxprec.kernels import BOUNDARY_POINTS, POINTS, array_module, is_tracing, over_rows, scattered
 from jaxprec.system import At, ResidualArgs
-from jaxprec.system.data import args_at, kinds_of
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
+from jaxprec.system.data import args_at, without_functions
 from jaxprec.typing import Numbers, PyTree
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Equations:
-    """The residuals are form(z) at each of n nodes, where z = S u. The Jacobian is (d form / d z) S."""
+    """One form's equations: form(z) at each of n nodes, where z = S u for the stencil matrix S.
+
+    Their Jacobian is (d form / d z) S.
+
+    Attributes:
+        nodes: (n,).
+        points: (n, d).
+        normals: (n, d) for a boundary condition, and otherwise None.
+        rows: (n, components) the rows that the residuals fill; N where one is not used.
+        z_indices: the row of each entry of S, which is an index into the flattened z, (n, form.size).
+        unknowns: the column of each entry of S.
+        time_orders: the time derivative of u that each entry of S multiplies.
+        weights: the value of each entry of S.
+        tangent_indices: for each contribution to the Jacobian, an index into the flattened d form / d z.
+        stencil_indices: for each contribution to the Jacobian, the entry of S that is its other factor.
+    """
 
     form: Form = field(metadata={"static": True})
-    nodes: np.ndarray  # (n,)
-    points: np.ndarray  # (n, d)
-    normals: np.ndarray | None  # (n, d)
-    rows: np.ndarray  # (n, components); N where the residual is not used
-    slots: np.ndarray  # the row of each entry of S, which is a place in the flattened z (n, form.size)
-    unknowns: np.ndarray  # its column
-    in_time: np.ndarray  # which time derivative it multiplies
-    weights: np.ndarray  # and its value
-    entries: np.ndarray  # for each entry of the Jacobian, a place in the flattened d form / d z
-    factors: np.ndarray  # and the entry of S that it multiplies
+    nodes: np.ndarray
+    points: np.ndarray
+    normals: np.ndarray | None
+    rows: np.ndarray
+    z_indices: np.ndarray
+    unknowns: np.ndarray
+    time_orders: np.ndarray
+    weights: np.ndarray
+    tangent_indices: np.ndarray
+    stencil_indices: np.ndarray
 
     @classmethod
     def of(cls, placement: Placement, layout: Layout, accuracy: int) -> Equations:
         form, nodes, rows = placement.form, placement.nodes, placement.rows
-        blocks: list[tuple[np.ndarray, ...]] = []
-        for k, orders, _ in form.terms:
+        blocks: list[tuple[np.ndarray, ...]] = []  # of S, one for each column of z
+        time_orders = []
+        for k, orders, in_time in form.terms:
             matrix = derivative(layout.grid, orders, accuracy, layout.wraps[k])[nodes].tocoo()
-            for numbers in layout.numbers.T[layout.owners == k]:
+            for numbers in layout.numbers.T[layout.field_of_component == k]:
                 blocks.append(
                     (matrix.row, np.full(matrix.nnz, len(blocks)), numbers[matrix.col], matrix.data)
                 )
-        node, place, unknowns, weights = map(np.concatenate, zip(*blocks, strict=True))
-        factors, component = np.nonzero((rows < layout.numbers.size)[node] & form.pattern.T[place])
-        entries = np.ravel_multi_index((node[factors], component, place[factors]), (*rows.shape, form.size))
-        in_time = np.repeat(*np.transpose([(n, form.fields[k].size) for k, _, n in form.terms]))[place]
-        points, slots = layout.grid.points[nodes], place + form.size * node
+                time_orders.append(in_time)
+        node, z_column, unknowns, weights = map(np.concatenate, zip(*blocks, strict=True))
+
+        is_used = rows < layout.numbers.size
+        stencil_indices, component = np.nonzero(is_used[node] & form.pattern.T[z_column])
+        tangent_indices = np.ravel_multi_index(
+            (node[stencil_indices], component, z_column[stencil_indices]), (*rows.shape, form.size)
+        )
         return cls(
-            form, nodes, points, placement.normals, rows, slots, unknowns, in_time, weights, entries, factors
+            form=form,
+            nodes=nodes,
+            points=layout.grid.points[nodes],
+            normals=placement.normals,
+            rows=rows,
+            z_indices=z_column + form.size * node,
+            unknowns=unknowns,
+            time_orders=np.array(time_orders)[z_column],
+            weights=weights,
+            tangent_indices=tangent_indices,
+            stencil_indices=stencil_indices,
         )
 
+    @property
+    def placement(self) -> Placement:
+        """The form, its nodes and its rows, without the stencils."""
+        return Placement(self.form, self.nodes, self.normals, self.rows)
+
     def couplings(self) -> tuple[np.ndarray, np.ndarray]:
-        """The row and the column of each entry of the Jacobian."""
-        return self.rows.ravel()[self.entries // self.form.size], self.unknowns[self.factors]
+        """The row and the column of each contribution to the Jacobian."""
+        return self.rows.ravel()[self.tangent_indices // self.form.size], self.unknowns[self.stencil_indices]
 
     def linearise(self, inputs: ResidualArgs) -> tuple[Numbers, Numbers | None]:
-        """The residuals (n, components), and if `inputs` has derivatives the entries of the Jacobian."""
-        xp, order = array_module(), max(self.form.time_orders())
-        inputs = inputs if order else inputs.at_end()
+        """The residuals (n, components), and if `inputs` has derivatives the Jacobian's contributions."""
+        xp = array_module()
+        order = max(self.form.time_orders())
+        if not order:
+            inputs = inputs.at_end()
         shape = len(self.points), self.form.size
-        values = xp.stack(inputs.states[: 1 + order])[self.in_time, self.unknowns]
-        z = scattered(xp.zeros(math.prod(shape)), self.slots, self.weights * values).reshape(shape)
+        values = xp.stack(inputs.states[: 1 + order])[self.time_orders, self.unknowns]
+        z = scattered(xp.zeros(math.prod(shape)), self.z_indices, self.weights * values).reshape(shape)
 
-        function, args = self.form.frozen, self.form.read_args(inputs.args)
+        function = self.form.frozen
+        args = self.form.read_args(inputs.args)
         if not is_tracing():
-            function = function.promoted(z, replace(function.example[1], _args=kinds_of(args)))
+            function = function.promoted(z, replace(function.example[1], _args=without_functions(args)))
         at_node = Partial(_with_tangent if inputs.derivatives else _at_node, function, args, inputs.time)
         length = POINTS if self.normals is None else BOUNDARY_POINTS
-        found: PyTree = over_rows(at_node, [z, self.points, self.normals], length)
+        result: PyTree = over_rows(at_node, [z, self.points, self.normals], length)
         if not inputs.derivatives:
-            return found, None
-        tangents, residuals = found
-        weights = self.weights * xp.asarray(inputs.derivatives)[self.in_time]
-        return residuals, tangents.ravel()[self.entries] * weights[self.factors]
+            return result, None
+        tangents, residuals = result
+        weights = self.weights * xp.asarray(inputs.derivatives)[self.time_orders]
+        return residuals, tangents.ravel()[self.tangent_indices] * weights[self.stencil_indices]
 
 
 def couplings(equations: list[Equations]) -> list[np.ndarray]:
-    """Those of all."""
+    """The rows and the columns of all the equations' contributions to the Jacobian."""
     return list(np.hstack([part.couplings() for part in equations]))
 
 
@@ -91,5 +128,13 @@ def _at_node(function: Frozen, args: Values, time: PyTree, z: PyTree, x: PyTree,
     return function(z, At(x, time, normal, _args=args_at(args, x)))
 
 
-def _with_tangent(function: Frozen, args: Values, time: PyTree, z: PyTree, *node: PyTree) -> PyTree:
-    return jax.jacfwd(lambda own: (_at_node(function, args, time, own, *node),) * 2, has_aux=True)(z)
+def _with_tangent(
+    function: Frozen, args: Values, time: PyTree, z: PyTree, x: PyTree, normal: PyTree
+) -> PyTree:
+    """d form / d z at a node, and the residuals there."""
+
+    def residuals(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+        value = _at_node(function, args, time, z, x, normal)
+        return value, value
+
+    return jax.jacfwd(residuals, has_aux=True)(z)

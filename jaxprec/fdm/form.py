@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -14,8 +14,8 @@ import numpy as np
 from jaxprec.errors import InputError
 from jaxprec.frozen import Frozen, by_content
 from jaxprec.system import At, Field
+from jaxprec.system.at import Values
 from jaxprec.system.data import args_at, read_args
-from jaxprec.system.field import Values
 from jaxprec.tracing import depends_on_input, switches_on_input
 
 HIGHEST_ORDER = 4
@@ -67,7 +67,15 @@ class Jet:
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """Maps z, the values of its `terms` one after another, to the residuals of all components."""
+    """An equation or a condition as a map from z, the values of its `terms` in turn, to all the residuals.
+
+    Attributes:
+        function: the user's.
+        several: whether the fields came as a list, so that `function` takes and returns tuples.
+        on_boundary: whether it is a boundary condition, which has a normal and may return None.
+        label: what messages call it.
+        example: ones, in the shapes of what `at.args` holds.
+    """
 
     function: StrongForm
     fields: tuple[Field, ...]
@@ -75,24 +83,25 @@ class Form:
     dim: int
     on_boundary: bool
     label: str
-    example: Values  # of what `at.args` holds
+    example: Values
 
     def at_node(self, z: jax.Array, at: At, args: Values) -> jax.Array:
         """The residuals, with the system's `args` taken at the node."""
         return self.frozen(z, replace(at, _args=args_at(self.read_args(args), at.x)))
 
     def read_args(self, args: Values) -> Values:
+        """The args, with ones in place of the functions and the mesh data that the form does not read."""
         return read_args(args, self.frozen.reads[1].args, f"{self.label} on a grid")
 
     @property
     def terms(self) -> list[Term]:
         """The derivatives that the function asks for."""
-        return self._survey[0]
+        return self._terms_and_stated[0]
 
     @property
     def stated(self) -> np.ndarray:
         """Over all fields' components, whether the function gives a residual and not None."""
-        return self._survey[1]
+        return self._terms_and_stated[1]
 
     @property
     def size(self) -> int:
@@ -101,15 +110,16 @@ class Form:
 
     @cached_property
     def pattern(self) -> np.ndarray:
-        """Where d residual / d z can be nonzero, (components, size). It is found field by term."""
-        values = [np.ones(size) for size in self._sizes]
+        """Where d residual / d z can be nonzero, (components, size), in blocks of one field by one term."""
+        ones = [np.ones(size) for size in self._sizes]
 
         def residual(field: int, values: list[jax.Array], at: At) -> jax.Array:
-            return self._evaluate(dict(zip(self.terms, values, strict=True)).__getitem__, at)[0][field]
+            return self._residuals(values, at)[field]
 
         blocks = np.ones((len(self.fields), len(self.terms)), bool)
-        for field in range(len(self.fields)) if self.several else ():
-            blocks[field] = Frozen(partial(residual, field), values, self._at()).reads[0]
+        if self.several:
+            for field in range(len(self.fields)):
+                blocks[field] = Frozen(partial(residual, field), ones, self._example_at()).reads[0]
         return blocks.repeat([f.size for f in self.fields], axis=0).repeat(self._sizes, axis=1)
 
     def is_linear(self) -> bool:
@@ -123,26 +133,27 @@ class Form:
 
     def time_orders(self) -> list[int]:
         """The highest time derivative of each field that the form uses."""
-        return [
-            max((n for k, _, n in self.terms if k == field), default=0) for field in range(len(self.fields))
-        ]
+        highest = [0] * len(self.fields)
+        for k, _, in_time in self.terms:
+            highest[k] = max(highest[k], in_time)
+        return highest
 
     @cached_property
     def frozen(self) -> Frozen:
-        """From z and the `At` to the residuals, as the function was when it was first asked."""
+        """The traced map from z and the `At` to the residuals, as the function was at the first access."""
 
         def residuals(z: jax.Array, at: At) -> jax.Array:
-            given = dict(zip(self.terms, jax.lax.split(z, self._sizes), strict=True))
-            return jnp.concatenate(self._evaluate(given.__getitem__, at)[0])
+            return jnp.concatenate(self._residuals(jax.lax.split(z, self._sizes), at))
 
-        return Frozen(residuals, np.ones(self.size), self._at())
+        return Frozen(residuals, np.ones(self.size), self._example_at())
 
     @property
     def _sizes(self) -> list[int]:
+        """The length of each term in z."""
         return [self.fields[k].size for k, *_ in self.terms]
 
     @cached_property
-    def _survey(self) -> tuple[list[Term], np.ndarray]:
+    def _terms_and_stated(self) -> tuple[list[Term], np.ndarray]:
         """Trace the function once, to note what it asks for and what it returns."""
         if not callable(self.function):
             raise InputError(f"{self.label} must be a function (u, at), not {self.function!r}.")
@@ -153,12 +164,19 @@ class Form:
             asked.add(term)
             return jnp.zeros(self.fields[term[0]].size)
 
-        jax.eval_shape(lambda at: stated.extend(self._evaluate(look_up, at)[1]), self._at())
+        jax.eval_shape(lambda at: stated.extend(self._evaluate(look_up, at)[1]), self._example_at())
         if not asked:
             raise InputError(f"{self.label} does not involve u. Return a residual, such as `u.d(0) - g`.")
         return sorted(asked), np.array(stated)
 
+    def _residuals(self, values: Sequence[jax.Array], at: At) -> list[jax.Array]:
+        """Each field's flat residual, given the value of each of the `terms`."""
+        by_term = dict(zip(self.terms, values, strict=True))
+        return self._evaluate(by_term.__getitem__, at)[0]
+
     def _evaluate(self, look_up: Callable[[Term], jax.Array], at: At) -> tuple[list[jax.Array], list[bool]]:
+        """Each field's flat residual, and whether each component is stated. `look_up` gives the terms."""
+
         def derivative(k: int, orders: tuple[int, ...], in_time: int) -> jax.Array:
             return look_up((k, orders, in_time)).reshape(self.fields[k].shape)
 
@@ -168,24 +186,20 @@ class Form:
             raise InputError(
                 f"{self.label} must return a tuple of {len(jets)} residuals, one for each field."
             )
-        residuals, stated = zip(*map(self._residual, self.fields, results), strict=True)
+        residuals, stated = zip(*map(self._checked, self.fields, results), strict=True)
         return list(residuals), np.concatenate(stated).tolist()
 
-    def _residual(self, field: Field, result: Any) -> tuple[jax.Array, np.ndarray]:
+    def _checked(self, field: Field, result: Any) -> tuple[jax.Array, np.ndarray]:
         """One field's checked, flat residual, and which of its components are stated."""
-        stated = np.full(field.size, result is not None)
-        if result is None:
-            result = jnp.zeros(field.shape)
-        elif isinstance(result, tuple | list) and field.shape == (len(result),):
-            stated[:] = [part is not None for part in result]
-            result = [0.0 if part is None else part for part in result]
+        result, stated = field.zero_filled(result)
         if not (stated.all() or self.on_boundary):
             raise InputError(f"{self.label} returned None for field {field.name!r}, which needs a residual.")
-        if (
-            isinstance(result, tuple | list)
-            and len(shapes := set(map(jnp.shape, map(jnp.asarray, result)))) > 1
-        ):
-            raise InputError(f"{self.label} returned parts of shapes {shapes} for field {field.name!r}.")
+        if result is None:
+            result = jnp.zeros(field.shape)
+        elif isinstance(result, tuple | list):
+            shapes = {jnp.asarray(part).shape for part in result}
+            if len(shapes) > 1:
+                raise InputError(f"{self.label} returned parts of shapes {shapes} for field {field.name!r}.")
         array = jnp.asarray(result)
         if jnp.iscomplexobj(array) or (array.shape != field.shape and not array.size == field.size == 1):
             raise InputError(
@@ -194,7 +208,7 @@ class Form:
             )
         return array.ravel().astype(float), stated
 
-    def _at(self) -> At:
+    def _example_at(self) -> At:
         ones: Any = np.ones(self.dim)
         return At(ones, ones[0], ones if self.on_boundary else None, _args=self.example)
 
@@ -202,8 +216,8 @@ class Form:
 @by_content
 def _is_linear(function: Frozen) -> bool:
     z, at = function.example
-    bends = depends_on_input(lambda own: jax.jacfwd(function)(own, at), z)
-    return not (bends or switches_on_input(lambda own: function(own, at), z))
+    has_curvature = depends_on_input(lambda z: jax.jacfwd(function)(z, at), z)
+    return not (has_curvature or switches_on_input(lambda z: function(z, at), z))
 
 
 @by_content

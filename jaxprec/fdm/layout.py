@@ -12,7 +12,7 @@ from jaxprec.errors import InputError
 from jaxprec.mesh import Grid, Where
 from jaxprec.mesh.grid import SIDES
 from jaxprec.system import Constraints, Field, Periodic
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 
 
 def by_node(values: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
@@ -34,14 +34,16 @@ class Layout:
         return tuple(field.size for field in self.fields)
 
     @cached_property
-    def owners(self) -> np.ndarray:
+    def field_of_component(self) -> np.ndarray:
         """The field of each component."""
         return np.repeat(np.arange(len(self.fields)), self.sizes)
 
     @cached_property
     def numbers(self) -> np.ndarray:
         """The number of each unknown, (nodes, components)."""
-        return by_node(np.arange(len(self.grid.points) * len(self.owners), dtype=np.int32), self.sizes)
+        return by_node(
+            np.arange(len(self.grid.points) * len(self.field_of_component), dtype=np.int32), self.sizes
+        )
 
     @cached_property
     def wraps(self) -> np.ndarray:
@@ -63,11 +65,11 @@ class Layout:
     @cached_property
     def images(self) -> np.ndarray:
         """Whether each unknown lies on the high side of a periodic axis, (nodes, components)."""
-        last = self.grid.points == self.grid.points[-1]
-        return (last[:, None] & self.wraps[self.owners]).any(axis=-1)
+        is_last = self.grid.points == self.grid.points[-1]
+        return (is_last[:, None] & self.wraps[self.field_of_component]).any(axis=-1)
 
     def prescribed(self, *, pins: bool) -> np.ndarray:
         """Whether each unknown has a Dirichlet value, or with `pins` a pinned one, (nodes, components)."""
         fields = self.fields if pins else [replace(field, pin=None) for field in self.fields]
-        row_of = Constraints.build(fields, [self.grid] * len(fields), tuple, self.example).row_of
-        return row_of[self.numbers] == self.numbers.size
+        constraints = Constraints.build(fields, [self.grid] * len(fields), lambda: (), self.example)
+        return constraints.row_of[self.numbers] == self.numbers.size

@@ -11,7 +11,6 @@ from jaxprec.errors import InputError
 from jaxprec.mesh import Grid
 
 SYMMETRIC = 1e-7  # the asymmetry of a stencil, relative to its width, that counts as round-off
-BRIDGED = 4  # the nodes on each side of a seam from which `bridge` interpolates
 
 
 def weights(offsets: np.ndarray, order: int) -> np.ndarray:
@@ -19,7 +18,8 @@ def weights(offsets: np.ndarray, order: int) -> np.ndarray:
     taylor = np.zeros((order + 1, *offsets.shape))  # of each Lagrange polynomial, built factor by factor
     taylor[0] = 1
     for k in range(offsets.shape[1]):
-        others, root = np.arange(offsets.shape[1]) != k, offsets[:, k, None]
+        others = np.arange(offsets.shape[1]) != k
+        root = offsets[:, k, None]
         product = -root * taylor[:, :, others]
         product[1:] += taylor[:-1, :, others]
         taylor[:, :, others] = product / (offsets[:, others] - root)
@@ -27,16 +27,18 @@ def weights(offsets: np.ndarray, order: int) -> np.ndarray:
 
 
 def derivative(grid: Grid, orders: Sequence[int], accuracy: int, wraps: np.ndarray) -> sparse.csr_array:
-    """The (nodes, nodes) matrix that differentiates `orders[k]` times along each axis k."""
-    factors = []
+    """The (nodes, nodes) matrix that differentiates `orders[k]` times along each axis k.
+
+    `wraps[k]` says whether axis k is periodic.
+    """
     for k, (axis, order) in enumerate(zip(grid.axes, orders, strict=True)):
-        if order and len(axis) < (needed := order + accuracy + wraps[k]):
+        needed = order + accuracy + wraps[k]
+        if order and len(axis) < needed:
             raise InputError(
                 f"A derivative of order {order} and accuracy {accuracy} needs {needed} nodes along "
                 f"axis {k}, but the grid has {len(axis)}."
             )
-        factors.append(_along(axis, order, accuracy, wraps[k]) if order else sparse.eye_array(len(axis)))
-    return _product(factors)
+    return _kronecker(_axis_matrices(grid, orders, accuracy, wraps))
 
 
 def across_seam(
@@ -44,66 +46,64 @@ def across_seam(
 ) -> sparse.csr_array:
     """What `derivative` gains where a function's derivative of order `power` jumps at the ends of axis k.
 
-    It multiplies that derivative at the nodes. A stencil that wraps reads the far end, which differs from the
-    near end's continuation by the Taylor series of the jumps.
+    The matrix multiplies that derivative at the nodes. A stencil that wraps reads the far end, which differs
+    from the near end's continuation by the Taylor series of the jumps.
     """
-    factors = [
-        _along(axis, order, accuracy, wrap) if order else sparse.eye_array(len(axis))
-        for axis, order, wrap in zip(grid.axes, orders, wraps, strict=True)
-    ]
-    axis, (rows, columns) = grid.axes[k], factors[k].coords
+    factors = _axis_matrices(grid, orders, accuracy, wraps)
+    axis = grid.axes[k]
+    rows, columns = factors[k].coords
     side = _wrapping(factors[k])
     beyond = axis[columns] - np.where(side > 0, axis[-1], axis[0])
     gains = np.bincount(rows, side * factors[k].data * beyond**power, len(axis)) / math.factorial(power)
     jump = sparse.coo_array(([-1, 1], ([0, 0], [0, len(axis) - 1])))
     factors[k] = sparse.coo_array(gains[:, None]) @ jump
-    return _product(factors)
+    return _kronecker(factors)
 
 
-def bridge(grid: Grid, orders: Sequence[int], accuracy: int, wraps: np.ndarray) -> sparse.csr_array:
-    """The identity, but where `derivative` wraps, interpolation from the nodes on both sides of the seam."""
-    factors = []
-    for axis, order, wrap in zip(grid.axes, orders, wraps, strict=True):
-        matrix, nodes = sparse.eye_array(len(axis), format="lil"), np.arange(len(axis))
-        if wrap and order:
-            along = _along(axis, order, accuracy, wrap)
-            gap = np.unique(along.row[_wrapping(along) != 0])
-            kept, matrix[gap, gap] = np.setdiff1d(nodes, gap), 0
-            beyond = axis - np.where(2 * nodes < len(axis), axis[0], axis[-1])
-            if len(near := kept[np.argsort(abs(beyond[kept]))[: 2 * BRIDGED]]):
-                matrix[gap[:, None], near] = weights(beyond[near] - beyond[gap, None], 0)
-        factors.append(matrix.tocoo())
-    return _product(factors)
+def _wrapping(matrix: sparse.coo_array) -> np.ndarray:
+    """For each entry, 1 if it reads the axis's high end from the low one, -1 for the reverse, or else 0."""
+    distance = matrix.col - matrix.row
+    return np.sign(distance) * (2 * abs(distance) >= matrix.shape[0])
 
 
-def _wrapping(along: sparse.coo_array) -> np.ndarray:
-    """For each entry, 1 if it reads the high end from the low one, -1 for the reverse, and otherwise 0."""
-    return np.sign(along.col - along.row) * (2 * abs(along.col - along.row) >= along.shape[0])
-
-
-def _product(factors: Sequence[sparse.coo_array]) -> sparse.csr_array:
+def _kronecker(factors: Sequence[sparse.coo_array]) -> sparse.csr_array:
     return sparse.csr_array(reduce(lambda a, b: sparse.kron(a, b, format="coo"), factors))
 
 
-def _along(axis: np.ndarray, order: int, accuracy: int, wraps: bool) -> sparse.coo_array:
-    """One axis's matrix. If it wraps, its last node is its first.
+def _axis_matrices(
+    grid: Grid, orders: Sequence[int], accuracy: int, wraps: np.ndarray
+) -> list[sparse.coo_array]:
+    return [
+        _axis_matrix(axis, order, accuracy, is_periodic) if order else sparse.eye_array(len(axis))
+        for axis, order, is_periodic in zip(grid.axes, orders, wraps, strict=True)
+    ]
+
+
+def _axis_matrix(axis: np.ndarray, order: int, accuracy: int, wraps: bool) -> sparse.coo_array:
+    """The matrix that differentiates along one axis. If the axis wraps, its last node is its first.
 
     A stencil has `order + accuracy` nodes, centred where they fit and shifted inward where not. When that
     number is even, a symmetric stencil is as accurate with one node less; any other takes the odd node on its
     wider side, which keeps the scheme stable where the spacing jumps.
     """
-    count, width = len(axis), order + accuracy
-    period, reach, centres = count - 1, (width - 1) // 2, np.arange(count)
+    count = len(axis)
+    period = count - 1
+    width = order + accuracy
+    reach = (width - 1) // 2
+    centres = np.arange(count)
 
     def position(nodes: np.ndarray) -> np.ndarray:
         return axis[nodes % period] + nodes // period * (axis[-1] - axis[0])
 
     around = position(centres[:, None] + np.arange(-reach, reach + 1)) - axis[:, None]
-    lean = (around + around[:, ::-1]) / (around[:, -1:] - around[:, :1])
+    asymmetry = (around + around[:, ::-1]) / (around[:, -1:] - around[:, :1])
     fits = wraps | ((centres >= reach) & (centres < count - reach))
-    widths = np.where(fits & (abs(lean).max(axis=1) < SYMMETRIC), 2 * reach + 1, width)
-    first = centres - reach - (widths % 2 == 0) * (lean[:, -1] < 0)
-    first = first if wraps else first.clip(0, count - widths)
+    is_symmetric = fits & (abs(asymmetry).max(axis=1) < SYMMETRIC)
+    widths = np.where(is_symmetric, 2 * reach + 1, width)
+    is_odd_node_below = (widths % 2 == 0) & (asymmetry[:, -1] < 0)
+    first = centres - reach - is_odd_node_below
+    if not wraps:
+        first = first.clip(0, count - widths)
 
     matrix = sparse.lil_array((count, count))
     for size in np.unique(widths):

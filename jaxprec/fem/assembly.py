@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxprec import progress
 from jaxprec.errors import InputError
-from jaxprec.fem import spacetime
+from jaxprec.fem import linearity, spacetime
 from jaxprec.fem.field import Field
 from jaxprec.fem.form import WeakForm
 from jaxprec.fem.geometry import Geometry, Map
@@ -20,8 +20,9 @@ from jaxprec.fem.statement import BetweenForms, Statement
 from jaxprec.mesh import Mesh, SpaceTimeMesh, Where
 from jaxprec.system import Args, System, as_fields, checked_args, example_of, linearised, regions
 from jaxprec.system.args import on_mesh
+from jaxprec.system.at import regions_key
 from jaxprec.system.complex_valued import ComplexSystem, recast
-from jaxprec.system.field import Lacking, regions_key
+from jaxprec.system.missing import MissingFeature
 
 T = TypeVar("T")
 
@@ -58,7 +59,7 @@ def system(
         geometry: `(x, args)` to where the mesh's point x, (d,), lies. `at.x` is then the moved point.
             Predicates, pins and periodic sides refer to the mesh as it is given.
     """
-    return built(mesh, Statement(fields, form, on, between, quadrature), args, geometry)
+    return system_of(mesh, Statement(fields, form, on, between, quadrature), args, geometry)
 
 
 def assemble(
@@ -79,52 +80,54 @@ def assemble(
     statement = Statement(fields, form, on, between, quadrature)
 
     def assembled(args: Args) -> tuple[BCOO, jax.Array]:
-        return linearised(statement.on_mesh(mesh, example_of(args))[0], state, on_mesh(args, mesh))
+        discretisation, _, _ = statement.on_mesh(mesh, example_of(args))
+        return linearised(discretisation, state, on_mesh(args, mesh))
 
     return _with_regions(assembled, _checked(mesh), {})
 
 
-def built(mesh: Mesh, statement: Statement, args: Args | None, geometry: Map | None) -> System:
-    """The system of a statement.
+def system_of(mesh: Mesh, statement: Statement, args: Args | None, geometry: Map | None) -> System:
+    """The system of a statement, for `fem.system` and `fem.strong`.
 
-    An arg whose keys name regions is a pytree to forms that index it, and otherwise a value by region.
+    An arg whose keys name regions is first tried as a pytree that the forms index. If they fail on that, it
+    is a value by region.
     """
     started = perf_counter()
     mesh = _checked(mesh)
     fields, data = regions.with_data_as_args(as_fields(statement.fields, Field))
     statement = replace(statement, fields=fields[0] if isinstance(statement.fields, Field) else fields)
 
-    def assembled(args: Args) -> System:
-        shape = None if geometry is None else Geometry.of(mesh, geometry, args)
-        moved = shape.moved_mesh(args) if shape else mesh
-        shape = shape if args else None  # which could not move it again
+    def real_or_complex(args: Args) -> System:
+        motion = None if geometry is None else Geometry.of(mesh, geometry, args)
+        moved = motion.moved_mesh(args) if motion else mesh
+        if not args:
+            motion = None  # nothing can move the mesh again
         try:
-            return replace(_assembled(moved, statement, args, False, started), geometry=shape)
-        except Lacking as lack:
-            if lack.what != "complex":
+            return replace(_assembled(moved, statement, args, started, are_parts=False), geometry=motion)
+        except MissingFeature as missing:
+            if missing.feature != "complex":
                 raise
-        return recast(
-            ComplexSystem, replace(_assembled(moved, statement, args, True, started), geometry=shape)
-        )
+        parts = _assembled(moved, statement, args, started, are_parts=True)
+        return recast(ComplexSystem, replace(parts, geometry=motion))
 
     with jax.enable_x64(True), progress.assembling():
         try:
-            return _with_regions(assembled, mesh, checked_args(args) | checked_args(data))
+            return _with_regions(real_or_complex, mesh, checked_args(args) | checked_args(data))
         except (TypeError, ValueError):
-            if not (
-                isinstance(args, Mapping) and any(regions.is_by_region(arg, mesh) for arg in args.values())
-            ):
+            values = args.values() if isinstance(args, Mapping) else ()
+            if not any(regions.is_by_region(arg, mesh) for arg in values):
                 raise
-        return _with_regions(assembled, mesh, checked_args(args, mesh) | checked_args(data))
+        return _with_regions(real_or_complex, mesh, checked_args(args, mesh) | checked_args(data))
 
 
-def _assembled(mesh: Mesh, statement: Statement, args: Args, are_parts: bool, started: float) -> System:
+def _assembled(mesh: Mesh, statement: Statement, args: Args, started: float, are_parts: bool) -> System:
     discretisation, dofs, interpolant = statement.on_mesh(mesh, example_of(args), are_parts)
     for integral in discretisation.integrals:
+        # Each form is probed at the first vertex of each of its cells.
         points = mesh.points[mesh.cells[:, 0][integral.cells.number]] if integral.entries else mesh.points[:1]
-        integral.form.check_linear_in_test(points)
+        linearity.check_linear_in_test(integral.form, points)
         if are_parts:
-            integral.form.check_linear_in_complex(points)
+            linearity.check_linear_in_complex(integral.form, points)
     if isinstance(mesh, SpaceTimeMesh):
         centre = mesh.geometry[len(mesh.cells) // 2].mean(axis=0)
         spacetime.refuse_waves(discretisation.forms[0], centre, "final" in (statement.on or {}))
@@ -136,10 +139,11 @@ def _with_regions(build: Callable[[Args], T], mesh: Mesh, args: Args) -> T:
     while True:
         try:
             return build(args)
-        except Lacking as lack:
-            if not isinstance(lack.what, tuple) or regions_key(lack.what) in args:
+        except MissingFeature as missing:
+            names = missing.feature
+            if not isinstance(names, tuple) or regions_key(names) in args:
                 raise
-            args = {**args, regions_key(lack.what): regions.numbered(mesh, lack.what)}
+            args = {**args, regions_key(names): regions.region_indices(mesh, names)}
 
 
 def _checked(mesh: Mesh) -> Mesh:

@@ -18,11 +18,16 @@ Coefficient = ArrayLike | tuple[Any, ...] | list[Any] | str | Callable[[At], Any
 args. Or any of those for each region, by its name."""
 
 
-def check(name: str, given: Coefficient | None, holds: Callable[[np.ndarray], Any], demand: str) -> None:
-    """Refuse what is no coefficient, and a constant of whose real part `holds` is false."""
+def check_coefficient(
+    name: str, given: Coefficient | None, holds: Callable[[np.ndarray], Any], demand: str
+) -> None:
+    """Refuse a malformed coefficient, or a constant whose real part fails the test `holds`.
+
+    `demand` is that test in words, for the message.
+    """
     if isinstance(given, Mapping):
-        for region, own in given.items():
-            check(f"{name} in {region!r}", own, holds, demand)
+        for region, part in given.items():
+            check_coefficient(f"{name} in {region!r}", part, holds, demand)
         return
     if given is None or isinstance(given, str) or callable(given) or is_traced(given):
         return
@@ -37,15 +42,16 @@ def check(name: str, given: Coefficient | None, holds: Callable[[np.ndarray], An
         raise InputError(f"The {name} must be {demand}, not {given}.")
 
 
-def value(name: str, given: Coefficient, at: At, *shapes: tuple[int, ...]) -> jax.Array:
+def coefficient_at(name: str, given: Coefficient, at: At, *shapes: tuple[int, ...]) -> jax.Array:
     """The coefficient at a point, where it must have one of the `shapes`. With none it is a number."""
     if isinstance(given, Mapping):
-        parts = {region: value(name, own, at, *shapes) for region, own in given.items()}
+        parts = {region: coefficient_at(name, part, at, *shapes) for region, part in given.items()}
         tensors = [part for part in parts.values() if part.ndim == 2]
         unit = jnp.eye(len(tensors[0])) if tensors else 1  # beside a tensor, a number is an isotropic one
         return at.by_region({region: part if part.ndim else part * unit for region, part in parts.items()})
-    found = jnp.asarray(at.args[given] if isinstance(given, str) else evaluated(given, at))
-    if found.shape not in (shapes or [()]):
-        wanted = " or ".join(f"of shape {shape}" if shape else "a number" for shape in shapes or [()])
-        raise InputError(f"The {name} must be {wanted} at each point, but it has shape {found.shape}.")
-    return found
+    value = jnp.asarray(at.args[given] if isinstance(given, str) else evaluated(given, at))
+    shapes = shapes or ((),)
+    if value.shape not in shapes:
+        wanted = " or ".join(f"of shape {shape}" if shape else "a number" for shape in shapes)
+        raise InputError(f"The {name} must be {wanted} at each point, but it has shape {value.shape}.")
+    return value

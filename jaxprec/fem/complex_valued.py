@@ -1,6 +1,8 @@
 """A complex problem, restated as a real one in which each component is a real and an imaginary part."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,41 +14,60 @@ from jaxprec.fem.form import WeakForm
 from jaxprec.fem.integrand import Jet
 from jaxprec.system import At
 from jaxprec.system.complex_valued import Paired, joined
+from jaxprec.system.field import Value
 from jaxprec.system.source import Source
 
 
 def field(given: Field) -> Field:
-    def value(own: Any) -> Any:
-        def parts(at: At) -> tuple[jax.Array | None, ...]:
-            numbers, free = given.evaluate(own, at, complex)
-            return tuple(None if free[k] else x for k, z in enumerate(numbers) for x in (z.real, z.imag))
-
-        is_zero = own is None or (isinstance(own, float) and not own)
-        return own if is_zero else Paired(own) if isinstance(own, Source) else parts
-
+    """The real field of twice the components, with the real and imaginary parts of the given values."""
+    real_value = partial(_real_value, given)
     return replace(
         given,
         shape=(2 * given.size,),
         are_parts=True,
-        dirichlet={where: value(own) for where, own in given.dirichlet.items()},
-        pin=[(np.atleast_1d(point), value(own)) for point, own in given.pins] or None,
-        initial=value(given.initial),
-        initial_rate=value(given.initial_rate),
+        dirichlet={where: real_value(value) for where, value in given.dirichlet.items()},
+        pin=[(np.atleast_1d(point), real_value(value)) for point, value in given.pins] or None,
+        initial=real_value(given.initial),
+        initial_rate=real_value(given.initial_rate),
     )
 
 
 def form(given: WeakForm, fields: tuple[Field, ...]) -> WeakForm:
-    """The real part of the form tests the real parts, and likewise the imaginary. `given` gets a real v."""
+    """The real form of the complex `fields`' parts. The `given` form gets a complex u and a real v.
 
-    def shaped(jets: Any, part: Any) -> Any:
-        def own(f: Field, jet: Jet) -> Jet:
-            return jax.tree.map(lambda x: part(x).reshape(f.shape + x.shape[1:]), jet)
+    Its real part is tested with the real parts' test functions, and its imaginary part with the others.
+    """
 
-        return tuple(map(own, fields, jets))
+    def mapped(function: Callable[[Any], Any], jets: Sequence[Jet]) -> tuple[Jet, ...]:
+        """The jets with `function` applied to each array, in the complex fields' shapes."""
+
+        def of_field(complex_field: Field, jet: Jet) -> Jet:
+            return jax.tree.map(lambda x: function(x).reshape(complex_field.shape + x.shape[1:]), jet)
+
+        return tuple(map(of_field, fields, jets))
 
     def real_form(u: Any, v: Any, at: At) -> Any:
-        u = shaped(u, lambda x: joined(x, 0))
-        first, second = (given(u, shaped(v, lambda x, k=k: x[k::2]), at) for k in range(2))
+        u = mapped(lambda x: joined(x, 0), u)
+        first = given(u, mapped(lambda x: x[0::2], v), at)
+        second = given(u, mapped(lambda x: x[1::2], v), at)
         return None if first is None else jnp.real(jnp.asarray(first)) + jnp.imag(jnp.asarray(second))
 
     return real_form
+
+
+def _real_value(complex_field: Field, value: Value) -> Value:
+    """A value given for a complex field, as one for its alternating real and imaginary parts."""
+    if value is None or (isinstance(value, float) and not value):
+        return value
+    if isinstance(value, Source):
+        return Paired(value)
+
+    def parts(at: At) -> tuple[jax.Array | None, ...]:
+        numbers, is_free = complex_field.evaluate(value, at, complex)
+        alternating: list[jax.Array | None] = []
+        for k, number in enumerate(numbers):
+            pair = number.real, number.imag
+            alternating += (None, None) if is_free[k] else pair
+        return tuple(alternating)
+
+    return parts

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxprec.errors import InputError
-from jaxprec.fem.coefficient import Coefficient, check, value
+from jaxprec.fem.coefficient import Coefficient, check_coefficient, coefficient_at
 from jaxprec.system import At
 
 
@@ -22,16 +22,17 @@ class Conduction:
     def __call__(self, u: Any, v: Any, at: At) -> jax.Array:
         total = -self.flux(u, at) @ v.grad
         if self.capacity is not None:
-            total += value("capacity", self.capacity, at) * u.dt * v.val
+            total += coefficient_at("capacity", self.capacity, at) * u.dt * v.val
         if self.source is not None:
-            total -= value("source", self.source, at) * v.val
+            total -= coefficient_at("source", self.source, at) * v.val
         return total
 
     def flux(self, u: Any, at: At) -> jax.Array:
         """The heat flux −k∇u, (d,)."""
         if isinstance(u, tuple) or u.val.shape:
             raise InputError("Heat conduction needs one scalar field, the temperature, and not in a list.")
-        k = value("conductivity", self.conductivity, at, (), 2 * u.grad.shape)
+        dim = len(u.grad)
+        k = coefficient_at("conductivity", self.conductivity, at, (), (dim, dim))
         return -(k @ u.grad if k.ndim else k * u.grad)
 
 
@@ -51,9 +52,9 @@ def heat(
     Example:
         >>> steel = heat(35.0, capacity=7200 * 440.5)
     """
-    check("conductivity", conductivity, _is_definite, "positive, or a positive definite matrix")
-    check("capacity", capacity, lambda c: c > 0, "positive, or None for a steady problem")
-    check("source", source, np.isfinite, "finite")
+    check_coefficient("conductivity", conductivity, _is_definite, "positive, or a positive definite matrix")
+    check_coefficient("capacity", capacity, lambda c: c > 0, "positive, or None for a steady problem")
+    check_coefficient("source", source, np.isfinite, "finite")
     return Conduction(conductivity, capacity, source)
 
 

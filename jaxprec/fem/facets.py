@@ -24,8 +24,8 @@ class Traces:
     """A field or a test function on both sides of a facet, whose normal points from `plus` to `minus`.
 
     Attributes:
-        plus: its jet in the cell that the normal leaves, and
-        minus: in the one that it enters.
+        plus: the jet in the cell that the normal leaves.
+        minus: the jet in the cell that the normal enters.
     """
 
     plus: Jet
@@ -79,7 +79,7 @@ class Traces:
 
 
 def paired(form: Callable[..., Any], fields: Field | Sequence[Field]) -> Callable[..., Any]:
-    """From a form of `Traces` to one of the jets of all the fields on the plus side, and then the minus."""
+    """A form of `Traces` as a form of jets: those of all the fields on the plus side, and then the minus."""
 
     def traces(jets: Sequence[Jet], at: At) -> Traces | tuple[Traces, ...]:
         if isinstance(fields, Field):
@@ -90,7 +90,7 @@ def paired(form: Callable[..., Any], fields: Field | Sequence[Field]) -> Callabl
 
 
 def from_inside(form: Callable[..., Any]) -> Callable[..., Any]:
-    """From an ordinary form to one of `Traces`, which sees each field from inside its region."""
+    """An ordinary form as a form of `Traces`, which sees each field from inside its region."""
     return lambda u, v, at: form(*jax.tree.map(lambda traces: traces.inner, (u, v)), at.plus)
 
 
@@ -99,7 +99,7 @@ class Between:
     """Some facets with two cells each, on a mesh or on any refinement of it.
 
     Attributes:
-        part: an interface, or a region whose inner facets are meant. `...` stands for all of them.
+        part: an interface, or a region whose inner facets are meant. `...` stands for all inner facets.
         excluded: the parts that are left out.
         periodic: the sides whose facets are joined in pairs, and count as inner ones.
     """
@@ -108,55 +108,71 @@ class Between:
     excluded: tuple[Any, ...] = ()
     periodic: tuple[Periodic, ...] = ()
 
-    def places(self, mesh: Mesh, selections: Selections | None) -> tuple[np.ndarray, np.ndarray]:
-        """The cells (k, 2) on the plus and the minus side, and the number of each's `oriented_facets`."""
+    def cells_and_sides(self, mesh: Mesh, selections: Selections | None) -> tuple[np.ndarray, np.ndarray]:
+        """The cells (k, 2) on the plus and the minus side, and the facet's number (k, 2) in each.
+
+        The numbers are among the `oriented_facets`, so that both cells list the vertices in the same order.
+        """
         cell = mesh.reference_cell
-        numbers = topology.number(mesh.cells[:, cell.facets]).ravel()
-        order = np.argsort(numbers, kind="stable")
-        is_first = np.flatnonzero(np.diff(numbers[order]) == 0)
-        partners = np.full(len(numbers), -1)
-        partners[order[is_first]] = order[is_first + 1]
-        partners[order[is_first + 1]] = order[is_first]
-        corners = mesh.cells[:, cell.facets].reshape(len(numbers), -1)  # in the partner's numbers
+        vertices = mesh.cells[:, cell.facets]
+        partners = _partners(vertices)
+        vertices = vertices.reshape(len(partners), -1)
         for sides in self.periodic:
-            _join(mesh, sides, selections, partners, corners)
+            _join(mesh, sides, selections, partners, vertices)
 
         plus = _selected(mesh, self.part, partners)
         for part in self.excluded:
             left_out = _selected(mesh, part, partners)
             plus = np.setdiff1d(plus, np.r_[left_out, partners[left_out]])
         cells, sides = np.divmod(np.c_[plus, partners[plus]], len(cell.facets))
-        local = (corners[plus, :, None] == mesh.cells[cells[:, 1], None]).argmax(axis=-1)
-        powers = len(cell.vertices) ** np.arange(cell.facets.shape[1])
-        sides[:, 1] = ((local @ powers)[:, None] == oriented_facets(cell) @ powers).argmax(axis=1)
+
+        in_minus = (vertices[plus, :, None] == mesh.cells[cells[:, 1], None]).argmax(axis=-1)
+        digits = len(cell.vertices) ** np.arange(cell.facets.shape[1])  # which make a vertex list one integer
+        sides[:, 1] = ((in_minus @ digits)[:, None] == oriented_facets(cell) @ digits).argmax(axis=1)
         return cells, sides
 
 
+def _partners(vertices: np.ndarray) -> np.ndarray:
+    """For each facet of each cell, the same facet in the neighbouring cell, or -1 on the boundary.
+
+    `vertices` is (m, facets of a cell, vertices of a facet), and facets are indexed flat in the first two.
+    """
+    numbers = topology.number(vertices).ravel()
+    order = np.argsort(numbers, kind="stable")
+    first = np.flatnonzero(np.diff(numbers[order]) == 0)
+    partners = np.full(len(numbers), -1)
+    partners[order[first]] = order[first + 1]
+    partners[order[first + 1]] = order[first]
+    return partners
+
+
 def _selected(mesh: Mesh, part: Any, partners: np.ndarray) -> np.ndarray:
-    """The facets of a part that have a partner, each numbered by its plus cell and its side there."""
-    count = len(mesh.reference_cell.facets)
+    """The facets of a part that have a partner, each by its flat index in the plus cell."""
+    per_cell = len(mesh.reference_cell.facets)
     region = np.arange(len(mesh.cells)) if part is ... else mesh.region(part)
     if region is None:
         cells, sides = mesh.facets(part)
-        named = cells * count + sides
-        return named[partners[named] >= 0]
+        facets = cells * per_cell + sides
+        return facets[partners[facets] >= 0]
     inner = np.flatnonzero(partners > np.arange(len(partners)))
-    return inner[np.isin(np.c_[inner, partners[inner]] // count, region).all(axis=1)]
+    adjacent_cells = np.c_[inner, partners[inner]] // per_cell
+    return inner[np.isin(adjacent_cells, region).all(axis=1)]
 
 
 def _join(
-    mesh: Mesh, sides: Periodic, selections: Selections | None, partners: np.ndarray, corners: np.ndarray
+    mesh: Mesh, sides: Periodic, selections: Selections | None, partners: np.ndarray, vertices: np.ndarray
 ) -> None:
-    """Make the facets of two periodic sides each other's `partners`, and renumber their `corners`."""
-    cell, space = mesh.reference_cell, Space(mesh, 1, selections)
-    other = space.nodes(sides.second)
-    one = sides.matched(space.unmoved, space.nodes(sides.first), other)
-    for where, own, opposite in (sides.first, one, other), (sides.second, other, one):
+    """In place, make the facets of periodic sides each other's `partners`, with the partners' `vertices`."""
+    cell = mesh.reference_cell
+    space = Space(mesh, 1, selections)
+    second = space.nodes(sides.second)
+    first = sides.matched(space.unmoved, space.nodes(sides.first), second)
+    for where, nodes, opposite in (sides.first, first, second), (sides.second, second, first):
         image = np.zeros(len(mesh.points), int)
-        image[own] = opposite
+        image[nodes] = opposite
         facets = np.ravel_multi_index(mesh.facets(where), (len(mesh.cells), len(cell.facets)))
-        corners[facets] = image[corners[facets]]
-        found = topology.find(mesh.cells, cell.facets, corners[facets])[0]
-        if (found < 0).any():
+        vertices[facets] = image[vertices[facets]]
+        cells_and_sides = topology.find(mesh.cells, cell.facets, vertices[facets])[0]
+        if (cells_and_sides < 0).any():
             raise InputError(f"The facets of the periodic sides {tuple(sides)} do not match.")
-        partners[facets] = found @ [len(cell.facets), 1]
+        partners[facets] = cells_and_sides @ [len(cell.facets), 1]

@@ -47,7 +47,8 @@ class Field(system.Field):
         super().__post_init__()
         if self.element and self.degree not in (1, self.element.degree):
             raise InputError(f"Field {self.name!r} has degree={self.degree!r}, and an element of another.")
-        if not (isinstance(self.degree, Real) and self.degree >= self.continuous and self.degree % 1 == 0):
+        lowest = 1 if self.continuous else 0
+        if not (isinstance(self.degree, Real) and self.degree >= lowest and self.degree % 1 == 0):
             raise InputError(
                 f"Field {self.name!r} has degree={self.degree!r}. Give a whole number from 1, or with "
                 "continuous=False from 0."
@@ -55,7 +56,7 @@ class Field(system.Field):
         if not isinstance(self.on, str | int | None):
             raise InputError(f"Field {self.name!r} has on={self.on!r}. Give the name of a region.")
         floating = {where: value for where, value in self.dirichlet.items() if isinstance(value, Number)}
-        vars(self).update(  # being frozen
+        vars(self).update(  # since the dataclass is frozen
             degree=self.element.degree if self.element else int(self.degree),
             dirichlet={where: value for where, value in self.dirichlet.items() if where not in floating},
             floating=(*self.floating, *((where, number.name) for where, number in floating.items())),
@@ -71,7 +72,7 @@ class Field(system.Field):
         return self.periodic if self.continuous else ()
 
     def raised(self, extra: int) -> Self:
-        """With a Lagrange element of `extra` degrees more."""
+        """The field with a Lagrange element of `extra` degrees more."""
         return replace(self, degree=self.degree + extra, element=None)
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import InputError
-from jaxprec.fem.coefficient import Coefficient, check, value
+from jaxprec.fem.coefficient import Coefficient, check_coefficient, coefficient_at
 from jaxprec.system import At
 
 
@@ -22,10 +22,12 @@ class Flow:
     stabilised: bool
 
     def __call__(self, fields: Any, tests: Any, at: At) -> jax.Array:
-        (u, p), (v, q), nu = _checked(fields, at), tests, self._viscosity(at)
+        u, p = _checked(fields, at)
+        v, q = tests
+        nu = self._viscosity(at)
         inertia = (0 if self.steady else u.dt) + u.grad @ u.val
         if self.force is not None:
-            inertia -= value("force", self.force, at, at.x.shape, (), (1,))
+            inertia -= coefficient_at("force", self.force, at, at.x.shape, (), (1,))
         galerkin = inertia @ v.val + nu * jnp.vdot(v.grad, u.grad) - p.val * jnp.trace(v.grad)
         galerkin += q.val * jnp.trace(u.grad)
         if not self.stabilised:
@@ -39,7 +41,7 @@ class Flow:
         return self._viscosity(at) * (u.grad + u.grad.T) - p.val * jnp.eye(len(at.x))
 
     def _viscosity(self, at: At) -> jax.Array:
-        return value("viscosity", self.viscosity, at, (), (1,)).reshape(())
+        return coefficient_at("viscosity", self.viscosity, at, (), (1,)).reshape(())
 
 
 def navier_stokes(
@@ -58,8 +60,8 @@ def navier_stokes(
         stabilised: False suits Taylor-Hood elements, a velocity of one degree more than the pressure.
             True adds the SUPG and PSPG terms that degree 1 for both needs.
     """
-    check("viscosity", viscosity, lambda nu: nu > 0, "positive")
-    check("force", force, np.isfinite, "finite")
+    check_coefficient("viscosity", viscosity, lambda nu: nu > 0, "positive")
+    check_coefficient("force", force, np.isfinite, "finite")
     return Flow(viscosity, force, steady, stabilised)
 
 

@@ -9,16 +9,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from jaxprec.errors import InputError
 from jaxprec.fem.field import Field
 from jaxprec.fem.integrand import Integrand, Jet
 from jaxprec.frozen import Frozen
-from jaxprec.kernels import POINTS, is_tracing, over_rows
-from jaxprec.powers import LINEAR
-from jaxprec.system import At
-from jaxprec.system.field import STAYS_REAL, Lacking, Values
+from jaxprec.system.at import At, Values
+from jaxprec.system.missing import STAYS_REAL, MissingFeature
 
 WeakForm = Callable[[Any, Any, At], Any]
 """(u, v, at) to the integrand. u and v are `Jet`s, or tuples of them if the fields came as a list."""
@@ -48,7 +45,7 @@ class Form:
         sides: int,
         args: Values,
     ) -> Form:
-        """`function` takes tuples of jets. It is given second derivatives and the metric only if it asks.
+        """Trace a `function` of tuples of jets. It gets second derivatives and the metric only if it asks.
 
         `sides` is 0 in cells and at points, 1 on a boundary, and 2 between cells, where the tuples hold all
         the fields on one side and then on the other.
@@ -64,16 +61,15 @@ class Form:
                     f"{label} takes the grad of a value. Only a field has one: that of u.dt is u.rate.grad."
                 ) from error
 
-        asked: set[str] = set()
+        features: set[str] = set()
         while True:
             try:
-                return cls(
-                    Integrand(Frozen(value, *_example(fields, dim, sides, args, asked))), fields, label
-                )
-            except Lacking as lack:
-                if lack.what not in {"hess", "metric"} - asked:
+                frozen = Frozen(value, *_example(fields, dim, sides, args, features))
+                return cls(Integrand(frozen), fields, label)
+            except MissingFeature as missing:
+                if missing.feature not in {"hess", "metric"} - features:
                     raise
-                asked.add(lack.what)
+                features.add(missing.feature)
 
     @property
     def example(self) -> Values:
@@ -90,22 +86,28 @@ class Form:
 
     @property
     def width(self) -> int:
-        """The rows of a field's z."""
+        """The number of rows of a field's z."""
         return len(self.integrand.zeros[0])
 
     @property
+    def has_hessians(self) -> bool:
+        """Whether the form's jets have second derivatives."""
+        jets, _, _ = self.frozen.example
+        return jets[0].second is not None
+
+    @property
     def reads_size(self) -> bool:
-        """Whether it reads `at.h`, which stands for a cell's size in every direction."""
+        """Whether the form reads `at.h`, which stands for a cell's size in every direction."""
         return bool(self.integrand.reads.h)
 
     @property
     def reads_old(self) -> bool:
-        """Whether it reads a field's values after the last step."""
+        """Whether the form reads a field's values after the last step."""
         return any(any(jet.previous) for jet in self.frozen.reads[0])
 
     @property
     def calls_lapack(self) -> bool:
-        """Whether it factors matrices, and so on a CPU must take few points at once."""
+        """Whether the form factors matrices, and so on a CPU must take few points at once."""
         return self.integrand.calls_lapack()
 
     def is_linear(self) -> bool:
@@ -118,51 +120,30 @@ class Form:
         return bool(self.integrand.reads.t)
 
     def time_orders(self) -> list[int]:
+        """The highest time derivative of each field that the form uses, on either side of a facet."""
         return np.reshape(self.integrand.time_orders, (-1, len(self.fields))).max(axis=0).tolist()
-
-    def check_linear_in_test(self, points: np.ndarray) -> None:
-        """Differentiation would silently drop a term without v, or with v twice. Look for one at `points`."""
-        if self.integrand.function.powers_of(1) == LINEAR and not is_tracing():
-            return
-        stray = over_rows(Partial(_untested, self.integrand.function), [points], POINTS)
-        if isinstance(stray, jax.core.Tracer):
-            raise InputError("A System cannot be built under jit, grad or vmap. Use `assemble` for that.")
-        if np.nan_to_num(stray).any() or not self.integrand.is_linear_in_test():
-            raise InputError(
-                f"{self.label} is not linear in the test function. Each term needs v.val or v.grad as a "
-                "factor exactly once: a source f enters as `- f * v.val`."
-            )
-
-    def check_linear_in_complex(self, points: np.ndarray) -> None:
-        """For a form of alternating real and imaginary parts: at `points`, i u must give i times as much."""
-        if not self.is_linear():
-            raise InputError(
-                f"{self.label} is nonlinear in a complex problem, where only linear forms are supported. "
-                "State the real and the imaginary part as two real fields."
-            )
-        if over_rows(Partial(_conjugates, self.integrand), [points], POINTS).any():
-            raise InputError(
-                f"{self.label} conjugates the complex field, or takes a part of it. jnp.vdot conjugates its "
-                "first argument, so put the test function there: `jnp.vdot(v.grad, u.grad)`."
-            )
 
 
 def _example(
-    fields: Sequence[Field], dim: int, sides: int, args: Values, asked: set[str]
+    fields: Sequence[Field], dim: int, sides: int, args: Values, features: set[str]
 ) -> tuple[list[Jet], list[Jet], At]:
-    def jet(field: Field, is_test: bool) -> Jet:
+    """The arguments to trace a form with: the fields' jets, the test functions' jets and the point."""
+
+    def test_jet(field: Field) -> Jet:
         ones: Any = [np.ones(field.shape + (dim,) * order) for order in range(3)]
-        test = Jet(ones[0], ones[1], second=ones[2] if "hess" in asked else None)
-        return (
-            test if is_test else replace(test, rates=(ones[0],) * 2, rate_grad=ones[1], previous=(*ones[:2],))
-        )
+        return Jet(ones[0], ones[1], second=ones[2] if "hess" in features else None)
+
+    def field_jet(field: Field) -> Jet:
+        jet = test_jet(field)
+        return replace(jet, rates=(jet.val, jet.val), rate_grad=jet.grad, previous=(jet.val, jet.grad))
 
     x: Any = np.ones(dim)
-    metric: Any = np.eye(dim) if "metric" in asked else None
-    at = At(x, x[0], x if sides else None, x[0], args, metric)
+    metric: Any = np.eye(dim) if "metric" in features else None
+    at = At(x, t=x[0], _normal=x if sides else None, _h=x[0], _args=args, _metric=metric)
     if sides == 2:
-        fields, at = [*fields, *fields], replace(at, _minus=at)
-    return [jet(field, False) for field in fields], [jet(field, True) for field in fields], at
+        fields = [*fields, *fields]
+        at = replace(at, _minus=at)
+    return list(map(field_jet, fields)), list(map(test_jet, fields)), at
 
 
 def _checked(result: Any, label: str) -> jax.Array:
@@ -174,29 +155,5 @@ def _checked(result: Any, label: str) -> jax.Array:
             "and matrices with `jnp.vdot`."
         )
     if jnp.iscomplexobj(value):
-        raise Lacking("complex", f"{label} is complex. {STAYS_REAL}")
+        raise MissingFeature("complex", f"{label} is complex. {STAYS_REAL}")
     return value.reshape(()).astype(float)
-
-
-def _untested(function: Frozen, x: jax.Array) -> jax.Array:
-    """The form's value at some state, for a test function of zero."""
-    jets, tests, at = function.example
-    random = np.random.default_rng(0)
-    jets = jax.tree.map(lambda ones: random.uniform(1, 2, ones.shape), jets)
-    return function(jets, jax.tree.map(np.zeros_like, tests), replace(at, x=x, t=np.float64(0.37)))
-
-
-def _conjugates(integrand: Integrand, x: jax.Array) -> jax.Array:
-    """Whether the flux of i u differs from i times that of u."""
-    random = np.random.default_rng(0)
-    states = [[random.uniform(-1, 1, z.shape).view(complex) for z in integrand.zeros] for _ in range(3)]
-    at = replace(integrand.at, x=x)
-
-    def change(factor: complex) -> jax.Array:
-        direction = jax.tree.map(lambda z: (factor * z).view(float), states)
-        flux = jax.jvp(lambda own: integrand.flux(own, at), ([integrand.zeros] * 3,), (direction,))[1]
-        parts = jnp.hstack(flux)
-        return parts[:, ::2] + 1j * parts[:, 1::2]
-
-    plain = change(1)
-    return abs(change(1j) - 1j * plain).max() > 1e-10 * abs(plain).max()

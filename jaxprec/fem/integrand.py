@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -19,11 +18,12 @@ import numpy as np
 from jaxprec.errors import InputError
 from jaxprec.frozen import Frozen, by_content
 from jaxprec.system import At
-from jaxprec.system.field import Lacking
+from jaxprec.system.missing import MissingFeature
 from jaxprec.tracing import calls_lapack, depends_on_input, switches_on_input
 from jaxprec.typing import Numbers
 
 Z = Sequence[Numbers]
+"""The z, or the flux, of each field."""
 
 
 @jax.tree_util.register_dataclass
@@ -33,9 +33,9 @@ class Jet:
 
     val: jax.Array
     grad: jax.Array
-    rates: tuple[jax.Array, ...] = ()
+    rates: tuple[jax.Array, ...] = ()  # `dt` and `dtt`
     second: jax.Array | None = None  # `hess`, in the forms that read it
-    rate_grad: jax.Array | None = None
+    rate_grad: jax.Array | None = None  # the gradient of `dt`
     previous: tuple[jax.Array, jax.Array] | None = None  # the value and the gradient after the last step
 
     @property
@@ -61,13 +61,15 @@ class Jet:
                 f"On a mesh derivatives go to the second order, and d{axes} is of order {len(axes)}. Add a "
                 "field for a second derivative, or use fdm.system on a grid."
             )
-        return (self.hess if len(axes) == 2 else self.grad if axes else self.val)[(..., *axes)]
+        if len(axes) == 2:
+            return self.hess[(..., *axes)]
+        return (self.grad if axes else self.val)[(..., *axes)]
 
     @property
     def hess(self) -> jax.Array:
         """The second derivatives in space, inside the cell: `hess[..., j, k]` is along x_j and x_k."""
         if self.second is None:
-            raise Lacking("hess", "u.hess and u.laplacian exist only in a weak form.")
+            raise MissingFeature("hess", "u.hess and u.laplacian exist only in a weak form.")
         return self.second
 
     @property
@@ -95,10 +97,12 @@ class Jet:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Integrand:
-    """Its methods take `states`: the z of the fields, and then those of any time derivatives.
+    """A traced weak form as a function of z.
+
+    Its methods take `states`: the z of the fields, and then those of any time derivatives.
 
     Attributes:
-        function: of the fields' jets, the test functions' jets and the point.
+        function: from the fields' jets, the test functions' jets and the `At` to the integrand.
     """
 
     function: Frozen
@@ -114,12 +118,12 @@ class Integrand:
 
     @property
     def at(self) -> At:
-        """An example of the point, with all that the form is told of it."""
+        """The example `At` that the form was traced with."""
         return self.function.example[2]
 
     @property
     def time_orders(self) -> list[int]:
-        """The highest time derivative of each field that the form uses."""
+        """The highest time derivative of each field that the form uses. `u.old` takes the place of u_tt."""
         return [
             2 if jet.rates[1] or any(jet.previous) else int(jet.rates[0] or jet.rate_grad)
             for jet in self.function.reads[0]
@@ -127,23 +131,23 @@ class Integrand:
 
     @property
     def reads(self) -> At:
-        """Whether it depends on each attribute of the point, on either side of a facet."""
+        """An `At` of flags: whether the form depends on each attribute, on either side of a facet."""
         return jax.tree.map(lambda *flags: any(flags), *self.function.reads[2].sides)
 
     def jets(self, z: Z, *rates: Z) -> list[Jet]:
         """Each field's jet, from its z and from those of u_t and of u_tt or the last step's values."""
         jets = []
-        for k, like in enumerate(self.function.example[0]):
-            own, *others = (_jet(jnp.asarray(state[k]), like) for state in (z, *rates))
-            if others:
-                rate, last = others
-                own = replace(
-                    own, rates=(rate.val, last.val), rate_grad=rate.grad, previous=(last.val, last.grad)
-                )
-            jets.append(own)
+        for k, example in enumerate(self.function.example[0]):
+            jet = _jet(jnp.asarray(z[k]), example)
+            if rates:
+                rate, second = (_jet(jnp.asarray(state[k]), example) for state in rates)
+                previous = second.val, second.grad
+                jet = replace(jet, rates=(rate.val, second.val), rate_grad=rate.grad, previous=previous)
+            jets.append(jet)
         return jets
 
     def flux(self, states: Sequence[Z], at: At) -> Z:
+        """The form's derivative in the test functions' z."""
         return jax.grad(self, argnums=1)(states, self.zeros, at)
 
     @by_content
@@ -152,42 +156,45 @@ class Integrand:
 
     @by_content
     def is_linear(self) -> bool:
-        """Whether it is affine in the fields and their time derivatives."""
+        """Whether the form is affine in the fields and their time derivatives."""
         if self.function.powers_of(0).high <= 1:
             return True
         jets, tests, at = self.function.example
-        value = partial(self._of_jets, tests=tests, at=at)
-        return not (switches_on_input(value, jets) or depends_on_input(_slope(value, jets), jets))
+
+        def value(u: Sequence[Jet]) -> jax.Array:
+            return self.function(u, tests, at)
+
+        return not (switches_on_input(value, jets) or depends_on_input(_derivative(value, jets), jets))
 
     @by_content
     def is_linear_in_test(self) -> bool:
         jets, tests, at = self.function.example
-        return not depends_on_input(_slope(lambda own: self.function(jets, own, at), tests), tests)
+        return not depends_on_input(_derivative(lambda v: self.function(jets, v, at), tests), tests)
 
     @by_content
     def has_fixed_tangent(self) -> bool:
-        """Whether its derivative in the fields is the same at all times."""
+        """Whether the form's derivative in the fields is the same at all times."""
         jets, tests, at = self.function.example
 
-        def slope(t: jax.Array) -> jax.Array:
-            return _slope(partial(self._of_jets, tests=tests, at=replace(at, t=t)), jets)(jets)
+        def tangent(t: jax.Array) -> jax.Array:
+            return _derivative(lambda u: self.function(u, tests, replace(at, t=t)), jets)(jets)
 
-        return not (self.reads.t and depends_on_input(slope, at.t))
-
-    def _of_jets(self, jets: Sequence[Jet], tests: Sequence[Jet], at: At) -> jax.Array:
-        return self.function(jets, tests, at)
+        return not (self.reads.t and depends_on_input(tangent, at.t))
 
 
-def _jet(z: jax.Array, like: Jet) -> Jet:
-    dim = like.grad.shape[-1]
-    hess = None if like.second is None else z[1 + dim :].T.reshape(like.second.shape)
-    return Jet(z[0].reshape(like.val.shape), z[1 : 1 + dim].T.reshape(like.grad.shape), second=hess)
+def _jet(z: jax.Array, example: Jet) -> Jet:
+    """One field's z as a jet in the shapes of the `example`."""
+    dim = example.grad.shape[-1]
+    hess = None if example.second is None else z[1 + dim :].T.reshape(example.second.shape)
+    return Jet(z[0].reshape(example.val.shape), z[1 : 1 + dim].T.reshape(example.grad.shape), second=hess)
 
 
 def _width(jet: Jet) -> int:
+    """The number of rows of a jet's z."""
     dim = jet.grad.shape[-1]
     return 1 + dim + (0 if jet.second is None else dim**2)
 
 
-def _slope(function: Callable[[Any], jax.Array], direction: Any) -> Callable[[Any], jax.Array]:
+def _derivative(function: Callable[[Any], jax.Array], direction: Any) -> Callable[[Any], jax.Array]:
+    """The directional derivative of a function."""
     return lambda x: jax.jvp(function, (x,), (direction,))[1]

@@ -14,9 +14,9 @@ from jaxprec.system.data import on_refined
 
 
 def refined(system: System, mesh: RefinedMesh) -> System:
-    """With the forms, values and parts as they were when it was built. Its args no longer move the mesh.
+    """The system on a refined mesh, with its forms, values and parts as they were when it was built.
 
-    A steady one must be `linearised` before it is used.
+    Its args no longer move the mesh. A steady result must be `linearised` before it is used.
     """
     given = system.discretisation
     assert isinstance(given, Discretisation) and isinstance(system.interpolant, Interpolant)
@@ -26,31 +26,30 @@ def refined(system: System, mesh: RefinedMesh) -> System:
     spaces = [space for space, _ in interpolant.spaces]
     unknowns = cell_unknowns([field.size for field in fields], spaces)
 
-    def inherited(integral: Integral) -> Integral:
-        cells, sides = integral.cells.number, integral.cells.side
-        if integral.between:
-            cells, sides = integral.between.places(mesh, interpolant.selections)
-        elif integral.at_points:
-            cells, corners = mesh.entities_in(cells, sides[:, None])
-            sides = corners[:, 0]
-        elif integral.dim < mesh.dim:
-            cells, sides = mesh.facets_in(cells, sides)
-        else:
-            cells, sides = np.flatnonzero(np.isin(mesh.division.parents, cells)), None
-        elements = [space.element for space in spaces]
+    elements = [space.element for space in spaces]
+
+    def inherited(coarse: Integral) -> Integral:
+        cells, sides = _refined_cells_and_sides(coarse, mesh, interpolant)
         return Integral.over(
-            integral.form,
-            interpolant.cells,
-            elements,
-            unknowns,
-            integral.degree,
-            cells,
-            sides,
-            integral.between,
+            coarse.form, interpolant.cells, elements, unknowns, coarse.degree, cells, sides, coarse.between
         )
 
-    discretisation = Discretisation.of(
-        list(map(inherited, given.integrals)), fields, spaces, given.forms[0].example, given.is_strong
-    )
+    integrals = list(map(inherited, given.integrals))
+    discretisation = Discretisation.of(integrals, fields, spaces, given.forms[0].example, given.is_strong)
     restated = system.restated(discretisation, [space.points for space in spaces], interpolant)
     return replace(restated, args=on_refined(system.args, mesh), geometry=None)
+
+
+def _refined_cells_and_sides(
+    coarse: Integral, mesh: RefinedMesh, interpolant: Interpolant
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Where an integral of the coarse mesh lies in the refined one, as `Integral.over` takes it."""
+    cells, sides = coarse.cells.number, coarse.cells.side
+    if coarse.between:
+        return coarse.between.cells_and_sides(mesh, interpolant.selections)
+    if coarse.at_points:
+        cells, corners = mesh.entities_in(cells, sides[:, None])
+        return cells, corners[:, 0]
+    if coarse.dim < mesh.dim:
+        return mesh.facets_in(cells, sides)
+    return np.flatnonzero(np.isin(mesh.division.parents, cells)), None

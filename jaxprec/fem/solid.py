@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.errors import InputError
-from jaxprec.fem.coefficient import Coefficient, check, value
+from jaxprec.fem.coefficient import Coefficient, check_coefficient, coefficient_at
 from jaxprec.system import At
 
 Plane = Literal["stress", "strain"]
@@ -27,22 +27,22 @@ class Solid:
     def __call__(self, u: Any, v: Any, at: At) -> jax.Array:
         total = jnp.vdot(v.grad, self.stress(u, at))
         if self.density is not None:
-            total += value("density", self.density, at) * u.dtt @ v.val
+            total += coefficient_at("density", self.density, at) * u.dtt @ v.val
         if self.force is not None:
-            total -= value("force", self.force, at, v.val.shape) @ v.val
+            total -= coefficient_at("force", self.force, at, v.val.shape) @ v.val
         return total
 
     def stress(self, u: Any, at: At) -> jax.Array:
         """The stress tensor, (d, d)."""
-        return self._in_space(u, at)[: len(u.val), : len(u.val)]
+        return self._stress_in_3d(u, at)[: len(u.val), : len(u.val)]
 
     def von_mises(self, u: Any, at: At) -> jax.Array:
         """The equivalent stress. In plane strain it includes σ_zz."""
-        stress = self._in_space(u, at)
+        stress = self._stress_in_3d(u, at)
         return jnp.sqrt(1.5) * jnp.linalg.norm(stress - jnp.trace(stress) / 3 * jnp.eye(3))
 
-    def _in_space(self, u: Any, at: At) -> jax.Array:
-        """The stress, (3, 3)."""
+    def _stress_in_3d(self, u: Any, at: At) -> jax.Array:
+        """The stress (3, 3) by Hooke's law, also for a problem in a plane."""
         dim = len(at.x)
         if dim == 1 or isinstance(u, tuple) or u.val.shape != (dim,):
             raise InputError(
@@ -55,12 +55,14 @@ class Solid:
             )
         if dim == 3 and self.plane is not None:
             raise InputError(f"plane={self.plane!r} is for a mesh in 2D. Leave it out in 3D.")
-        young, nu = value("Young's modulus", self.young, at), value("Poisson's ratio", self.poisson, at)
+        young = coefficient_at("Young's modulus", self.young, at)
+        nu = coefficient_at("Poisson's ratio", self.poisson, at)
         strain = jnp.pad((u.grad + u.grad.T) / 2, (0, 3 - dim))
-        swelling = (
-            np.diag([1, 1, 0]) / (1 - nu) if self.plane == "stress" else np.eye(3, dtype=int) / (1 - 2 * nu)
-        )
-        return young / (1 + nu) * (strain + nu * jnp.trace(strain) * swelling)
+        if self.plane == "stress":
+            volumetric = np.diag([1, 1, 0]) / (1 - nu)
+        else:
+            volumetric = np.eye(3, dtype=int) / (1 - 2 * nu)
+        return young / (1 + nu) * (strain + nu * jnp.trace(strain) * volumetric)
 
 
 def elasticity(
@@ -88,11 +90,11 @@ def elasticity(
     """
     if plane not in (None, "stress", "strain"):
         raise InputError(f'plane must be "stress" or "strain", or None in 3D, not {plane!r}.')
-    check("Young's modulus", young, lambda e: e > 0, "positive")
-    check("Poisson's ratio", poisson, lambda nu: (nu > -1) & (nu <= 0.5), "between -1 and 0.5")
+    check_coefficient("Young's modulus", young, lambda e: e > 0, "positive")
+    check_coefficient("Poisson's ratio", poisson, lambda nu: (nu > -1) & (nu <= 0.5), "between -1 and 0.5")
     if plane != "stress":
         remedy = "below 0.5 (an incompressible solid needs a form with a pressure field)"
-        check("Poisson's ratio", poisson, lambda nu: nu < 0.5, remedy)
-    check("force", force, np.isfinite, "finite")
-    check("density", density, lambda rho: rho > 0, "positive, or None for a static problem")
+        check_coefficient("Poisson's ratio", poisson, lambda nu: nu < 0.5, remedy)
+    check_coefficient("force", force, np.isfinite, "finite")
+    check_coefficient("density", density, lambda rho: rho > 0, "positive, or None for a static problem")
     return Solid(young, poisson, plane, force, density)

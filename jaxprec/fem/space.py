@@ -73,10 +73,13 @@ class Space:
             element = standard(cell, element) if element else Nearest(cell)
         if element.cell != cell:
             raise InputError(f"The element's cell is a {element.cell.name}, and the mesh's a {cell.name}.")
-        self.mesh, self.element, self.degree, self.support = mesh, element, element.degree, support
-        self._weights = Lagrange(cell, 1).tabulate(element.nodes)[0]  # of the vertices in each node
-        self._shared = cell_nodes(mesh.cells, element)
-        self.cell_nodes = self._shared if support == CONTINUOUS else self._renumbered()
+        self.mesh = mesh
+        self.element = element
+        self.degree = element.degree
+        self.support = support
+        self._vertex_weights = Lagrange(cell, 1).tabulate(element.nodes)[0]  # (nodes, vertices)
+        self._continuous_nodes = cell_nodes(mesh.cells, element)  # as a continuous field would number them
+        self.cell_nodes = self._continuous_nodes if support == CONTINUOUS else self._nodes_of_support()
         self.points = mesh.points
         if support != CONTINUOUS or not np.array_equal(element.nodes, cell.vertices):
             self.points = np.empty((self.cell_nodes.max() + 1, mesh.dim))
@@ -112,19 +115,23 @@ class Space:
         """The nodes (k,) in a region, on a boundary, or in a group of points or edges."""
         if where not in self._selections:
             self._selections[where] = self.mesh.entities(where)
-        found = [
-            self._shared[cells][np.isclose(sum(self._weights.T[vertex] for vertex in corners.T), 1)]
-            for cells, corners in self._selections[where]
-        ]
-        shared = np.unique(np.concatenate(found))
+        by_entity = []
+        for cells, corners in self._selections[where]:
+            # A node lies on an entity if the weights of that entity's vertices sum to one there.
+            weights = sum(self._vertex_weights.T[vertex] for vertex in corners.T)
+            by_entity.append(self._continuous_nodes[cells][np.isclose(weights, 1)])
+        nodes = np.unique(np.concatenate(by_entity))
         if self.support == CONTINUOUS:
-            return shared
-        return np.unique(self.cell_nodes[np.isin(self._shared, shared) & self.is_inside[:, None]])
+            return nodes
+        return np.unique(self.cell_nodes[np.isin(self._continuous_nodes, nodes) & self.is_inside[:, None]])
 
-    def _renumbered(self) -> np.ndarray:
-        apart = np.arange(self._shared.size).reshape(self._shared.shape)
-        nodes = {"neighbours": self._shared, "none": apart, "all": 0 * apart}[self.support.sharing]
-        return np.unique(np.where(self.is_inside[:, None], nodes, nodes.size), return_inverse=True)[1]
+    def _nodes_of_support(self) -> np.ndarray:
+        """The `cell_nodes` of a field that is not continuous on the whole mesh."""
+        shared = self._continuous_nodes
+        separate = np.arange(shared.size).reshape(shared.shape)
+        nodes = {"neighbours": shared, "none": separate, "all": 0 * separate}[self.support.sharing]
+        nodes = np.where(self.is_inside[:, None], nodes, nodes.size)
+        return np.unique(nodes, return_inverse=True)[1]
 
     def places(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A cell (k,) that holds each of `nodes`, and the node's reference coordinates (k, d) there."""
@@ -141,7 +148,8 @@ class Space:
 
 def cell_unknowns(sizes: Sequence[int], spaces: Sequence[Space]) -> np.ndarray:
     """The unknowns of each cell, (m, local), for fields of these `sizes`, in the order of `DofMap.of`."""
-    blocks, start = [], 0
+    blocks = []
+    start = 0
     for size, space in zip(sizes, spaces, strict=True):
         numbers = start + space.cell_nodes[..., None] * size + np.arange(size)
         blocks.append(numbers.reshape(len(numbers), -1))
@@ -150,27 +158,30 @@ def cell_unknowns(sizes: Sequence[int], spaces: Sequence[Space]) -> np.ndarray:
 
 
 def local_size(cell: ReferenceCell, fields: Sequence[Field], extra: int = 0) -> int:
-    """The unknowns of a cell, with `extra` degrees. It builds no element, which may be too large."""
+    """The number of a cell's unknowns at `extra` degrees more. It builds no element, which may be huge."""
 
     def nodes(field: Field) -> int:
         if field.element:
             return len(field.element.nodes)
-        return (
-            math.comb(cell.dim + field.degree, cell.dim)
-            if cell.is_simplex
-            else (field.degree + 1) ** cell.dim
-        )
+        if cell.is_simplex:
+            return math.comb(cell.dim + field.degree, cell.dim)
+        return (field.degree + 1) ** cell.dim
 
     return sum(field.size * nodes(field.raised(extra) if extra else field) for field in fields)
 
 
 def held_parts(mesh: Mesh, where: Where) -> list[tuple[np.ndarray, np.ndarray | None]]:
-    """The cells of a region with None, or those of facets with their sides. Edges and points are left out."""
-    if (cells := mesh.region(where)) is not None:
-        return [(cells, None)]
+    """A part of the mesh to integrate over: `(cells, None)` for a region, and `(cells, sides)` for facets.
+
+    Edges and points are left out.
+    """
+    region = mesh.region(where)
+    if region is not None:
+        return [(region, None)]
     facets = mesh.reference_cell.facets
-    return [
-        (cells, (np.sort(corners)[:, None] == np.sort(facets)).all(axis=-1).argmax(axis=1))
-        for cells, corners in mesh.entities(where)
-        if corners.shape[1] == facets.shape[1]
-    ]
+    parts: list[tuple[np.ndarray, np.ndarray | None]] = []
+    for cells, corners in mesh.entities(where):
+        if corners.shape[1] == facets.shape[1]:
+            sides = (np.sort(corners)[:, None] == np.sort(facets)).all(axis=-1).argmax(axis=1)
+            parts.append((cells, sides))
+    return parts

@@ -1,37 +1,24 @@
-"""An equation in its strong form, on a mesh.
+"""An equation in its strong form, on a mesh. `strong_terms.py` restates it as a weak form."""
 
-The residual is tested inside each cell. Second derivatives of continuous elements also have a part that sits
-on the facets, the jump of the gradient, and the equation's own derivative in them says what that part adds.
-For −∇·(k∇u) this gives the usual weak form again. A flux condition adds the same term for the amount by
-which the normal derivative misses it.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from dataclasses import fields as attributes
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxprec import system
 from jaxprec.errors import InputError
-from jaxprec.fem.assembly import built
+from jaxprec.fem.assembly import system_of
 from jaxprec.fem.discretisation import Discretisation
 from jaxprec.fem.field import Field
 from jaxprec.fem.geometry import Map
-from jaxprec.fem.integrand import Jet
 from jaxprec.fem.interpolant import Interpolant
 from jaxprec.fem.space import Space
 from jaxprec.fem.statement import Statement
-from jaxprec.frozen import Frozen
+from jaxprec.fem.strong_terms import Equation, StrongForm, boundary_term
 from jaxprec.mesh import Mesh, SpaceTimeMesh, Where, topology
-from jaxprec.system import Args, At, System, as_fields
-from jaxprec.system.field import STAYS_REAL, Lacking
-
-StrongForm = Callable[[Any, At], Any]
+from jaxprec.system import Args, System, as_fields
 
 
 def strong(
@@ -54,9 +41,9 @@ def strong(
             `laplacian`, `d(*axes)` to the second order, and the time derivatives `dt` and `dtt`.
         on: for parts of the boundary, the residual of a condition on the normal derivative, with
             `at.normal`. None in place of a field or a component states no condition for it.
-        quadrature: as for `fem.system`, and
-        args: likewise, and
-        geometry: likewise.
+        quadrature: as for `fem.system`.
+        args: as for `fem.system`.
+        geometry: as for `fem.system`.
 
     Example:
         >>> u = Field("u", degree=2, dirichlet={"left": 0.0})
@@ -71,134 +58,37 @@ def strong(
             f'on={on!r} must map boundaries to conditions, like {{"left": lambda u, at: u.d(0)}}.'
         )
 
-    def stated(degrees: Sequence[int]) -> System:
-        own = list(map(_on_elements, given, degrees))
-        equation = _Equation(form, own, isinstance(fields, system.Field), "The equation", is_partial=False)
-        conditions = {
-            where: replace(equation, function=function, label=f"The condition on {where!r}", is_partial=True)
-            for where, function in (on or {}).items()
-        }
-        held: dict[Where, np.ndarray] = {}
-        terms = {where: partial(_flux, equation, conditions[where], where, held) for where in conditions}
-        statement = Statement(own, equation.tested, terms, equation.between, quadrature, is_strong=True)
-        result = built(mesh, statement, args, geometry)
-        _check_conditions(result, held)
+    def assembled(degrees: Sequence[int]) -> System:
+        """The system in which the fields that have no degree of their own get these."""
+        fem_fields = list(map(_on_elements, given, degrees))
+        is_single = isinstance(fields, system.Field)
+        equation = Equation(form, fem_fields, is_single, "The equation", is_condition=False)
+        stated_on: dict[Where, np.ndarray] = {}
+        terms = {}
+        for where, function in (on or {}).items():
+            condition = Equation(
+                function, fem_fields, is_single, f"The condition on {where!r}", is_condition=True
+            )
+            terms[where] = partial(boundary_term, equation, condition, where, stated_on)
+        statement = Statement(
+            fem_fields, equation.cell_term, terms, equation.facet_term, quadrature, is_strong=True
+        )
+        result = system_of(mesh, statement, args, geometry)
+        _check_conditions(result, stated_on)
         return result
 
-    result = stated([2] * len(given))
-    degrees = [1 + is_second for is_second in _are_second_order(result)]
+    # Only a trace tells which fields have second derivatives, so a mixed problem is assembled twice.
+    result = assembled([2] * len(given))
+    degrees = [2 if is_second_order else 1 for is_second_order in _are_second_order(result)]
     is_mixed = len(set(degrees)) > 1 and not all(isinstance(field, Field) for field in given)
-    return stated(degrees) if is_mixed else result
-
-
-@dataclass(frozen=True)
-class _Equation:
-    """A user's equation, or with `is_partial` a condition, which need not be for every component."""
-
-    function: StrongForm
-    fields: Sequence[Field]
-    is_single: bool
-    label: str
-    is_partial: bool
-
-    def __call__(self, u: Sequence[Jet], at: At) -> jax.Array:
-        """The residuals of all the components, with zeros for those that are not stated."""
-        return self.evaluated(u, at)[0]
-
-    def evaluated(self, u: Sequence[Jet], at: At) -> tuple[jax.Array, np.ndarray]:
-        """The residuals, and whether each is stated."""
-        if not callable(self.function):
-            raise InputError(
-                f"{self.label} must be one function (u, at), not {self.function!r}. Two conditions on a side "
-                "belong to an equation of fourth order, which a mesh takes as two of second order."
-            )
-        results = [self.function(u[0], at)] if self.is_single else self.function(tuple(u), at)
-        if not isinstance(results, tuple | list) or len(results) != len(u):
-            raise InputError(f"{self.label} must return a tuple of {len(u)} residuals, one for each field.")
-        residuals, stated = zip(*map(self._checked, self.fields, results), strict=True)
-        if any(map(jnp.iscomplexobj, residuals)) and not jnp.iscomplexobj(u[0].val):
-            raise Lacking("complex", f"{self.label} is complex. {STAYS_REAL}")
-        return jnp.concatenate(residuals), np.concatenate(stated)
-
-    def tested(self, u: Sequence[Jet], v: Sequence[Jet], at: At) -> jax.Array:
-        return self(u, at) @ _values(v)
-
-    def across(self, u: Sequence[Jet], at: At, gradients: Sequence[jax.Array]) -> jax.Array:
-        """What the equation makes of second derivatives that are the `gradients` times the normal."""
-
-        def residuals(hessians: list[jax.Array]) -> jax.Array:
-            return self([replace(jet, second=hess) for jet, hess in zip(u, hessians, strict=True)], at)
-
-        hessians = [jet.hess for jet in u]
-        products = [gradient[..., None] * at.normal for gradient in gradients]
-        changes = [(own + own.mT) / 2 for own in products]
-        return jax.jvp(residuals, (hessians,), (changes,))[1]
-
-    def between(self, u: Any, v: Any, at: At) -> jax.Array:
-        """Each side has its own coefficients, so where those jump it is the flux that stays continuous."""
-        means = [jax.tree.map(lambda plus, minus: (plus + minus) / 2, own.plus, own.minus) for own in u]
-        leaving = self.across(means, at.plus, [own.plus.grad for own in u])
-        entering = self.across(means, at.minus, [own.minus.grad for own in u])
-        return (entering - leaving) @ _values([own.plus for own in v])
-
-    def _checked(self, field: Field, result: Any) -> tuple[jax.Array, np.ndarray]:
-        is_listed = isinstance(result, tuple | list) and field.shape == (len(result),)
-        stated = np.array([part is not None for part in (result if is_listed else [result] * field.size)])
-        if not (stated.all() or self.is_partial):
-            raise InputError(f"{self.label} returned None for field {field.name!r}, which needs a residual.")
-        if is_listed:
-            result = [0.0 if part is None else part for part in result]
-        array = jnp.zeros(field.shape) if result is None else jnp.asarray(result)
-        if array.shape != field.shape and not array.size == field.size == 1:
-            raise InputError(
-                f"{self.label} must return a residual of shape {field.shape} for field {field.name!r}, but "
-                f"it returned one of shape {array.shape}."
-            )
-        return 1.0 * array.ravel(), stated
-
-
-def _flux(
-    equation: _Equation,
-    condition: _Equation,
-    where: Where,
-    held: dict[Where, np.ndarray],
-    u: Sequence[Jet],
-    v: Sequence[Jet],
-    at: At,
-) -> jax.Array:
-    """The term of a condition. It notes in `held` which components that is for."""
-    residuals, held[where] = condition.evaluated(u, at)
-    stated = np.flatnonzero(held[where])
-    ends = np.cumsum([jet.val.size for jet in u])[:-1]
-    unit = at.normal / (at.normal @ at.normal)
-
-    def gradients(slopes: jax.Array) -> list[jax.Array]:
-        parts = jnp.split(jnp.zeros(len(residuals), slopes.dtype).at[stated].set(slopes), ends)
-        return [part.reshape(jet.val.shape)[..., None] * unit for part, jet in zip(parts, u, strict=True)]
-
-    def steeper(slopes: jax.Array) -> jax.Array:
-        jets = [replace(jet, grad=jet.grad + more) for jet, more in zip(u, gradients(slopes), strict=True)]
-        return condition(jets, at)[stated]
-
-    zeros = jnp.zeros(len(stated), u[0].val.dtype)
-    if not Frozen(steeper, zeros).reads[0]:
-        raise InputError(
-            f"{condition.label} does not involve the normal derivative. Give a value as dirichlet=."
-        )
-    matrix = jax.jacfwd(steeper, holomorphic=jnp.iscomplexobj(zeros))(zeros)
-    excess = (
-        residuals[stated] / matrix[0] if len(stated) == 1 else jnp.linalg.solve(matrix, residuals[stated])
-    )
-    return -equation.across(u, at, gradients(excess)) @ _values(v)
-
-
-def _values(jets: Sequence[Jet]) -> jax.Array:
-    return jnp.concatenate([jet.val.ravel() for jet in jets])
+    return assembled(degrees) if is_mixed else result
 
 
 def _on_elements(field: system.Field, degree: int) -> Field:
+    """A finite-element field, checked. An `fdm.Field` becomes one of this `degree`."""
     if not isinstance(field, Field):
-        return Field(**{own.name: getattr(field, own.name) for own in attributes(field)}, degree=degree)
+        settings = {setting.name: getattr(field, setting.name) for setting in dataclasses.fields(field)}
+        return Field(**settings, degree=degree)
     if field.support.sharing == "none" or field.on is not None:
         raise InputError(
             f"Field {field.name!r} is discontinuous or lives in one region, and a strong form does not say "
@@ -208,33 +98,45 @@ def _on_elements(field: system.Field, degree: int) -> Field:
 
 
 def _are_second_order(result: System) -> list[bool]:
+    """For each field, whether the equation reads its second derivatives."""
     assert isinstance(result.discretisation, Discretisation)
     return [bool(jet.second) for jet in result.discretisation.forms[0].frozen.reads[0]]
 
 
-def _check_conditions(result: System, held: dict[Where, np.ndarray]) -> None:
-    """A field with second derivatives needs a condition all round, and only such a one takes a flux."""
-    interpolant, discretisation = result.interpolant, result.discretisation
-    assert isinstance(interpolant, Interpolant) and isinstance(discretisation, Discretisation)
-    mesh, dofs, constraints = interpolant.mesh, result.dofs, discretisation.constraints
-    has_condition = constraints.row_of != np.arange(len(dofs))
-    has_condition[constraints.originals] = True
+def _outline(mesh: Mesh) -> Mesh:
+    """The mesh with one boundary, "outline": its outer facets, but for those at the first and last time."""
     outer = topology.outer_facets(mesh.reference_cell, mesh.cells)
     if isinstance(mesh, SpaceTimeMesh):
         outer = outer[np.ptp(mesh.points[outer, -1], axis=1) > 0]
-    outline = replace(mesh, boundaries={"outline": outer}).with_faults(())
-    fields = zip(discretisation.forms[0].fields, interpolant.spaces, _are_second_order(result), strict=True)
-    for k, (field, (space, size), is_second) in enumerate(fields):
+    return replace(mesh, boundaries={"outline": outer}).with_faults(())
+
+
+def _check_conditions(result: System, stated_on: dict[Where, np.ndarray]) -> None:
+    """A field with second derivatives needs a condition all round, and only such a field takes a flux.
+
+    `stated_on` says, for each part with a flux condition, which components that is stated for.
+    """
+    interpolant, discretisation, dofs = result.interpolant, result.discretisation, result.dofs
+    assert isinstance(interpolant, Interpolant) and isinstance(discretisation, Discretisation)
+    constraints = discretisation.constraints
+    has_condition = constraints.row_of != np.arange(len(dofs))
+    has_condition[constraints.originals] = True
+    outline = _outline(interpolant.mesh)
+    are_second_order = _are_second_order(result)
+    for k, field in enumerate(discretisation.forms[0].fields):
+        space, size = interpolant.spaces[k]
         unknowns = np.flatnonzero(dofs.field_of_unknown == k).reshape(-1, size)
-        for where, stated in held.items():
-            own = stated.repeat(1 + dofs.are_parts)[dofs.field_of_component == k]
-            if own.any() and not is_second:
+        for where, is_stated in stated_on.items():
+            has_flux = is_stated.repeat(2 if dofs.are_parts else 1)[dofs.field_of_component == k]
+            if has_flux.any() and not are_second_order[k]:
                 raise InputError(
                     f"The condition on {where!r} is for field {field.name!r}, which has no second derivative "
                     "in the equation. Return None in its place, or give a value as its dirichlet=."
                 )
-            has_condition[unknowns[space.nodes(where)][:, own]] = True
-        on_boundary = unknowns[Space(outline, space.element).nodes("outline")] if is_second else unknowns[:0]
+            has_condition[unknowns[space.nodes(where)][:, has_flux]] = True
+        if not are_second_order[k]:
+            continue
+        on_boundary = unknowns[Space(outline, space.element).nodes("outline")]
         if not has_condition[on_boundary].all():
             lacking = dofs.points[on_boundary[~has_condition[on_boundary]][0]].tolist()
             raise InputError(

@@ -26,12 +26,12 @@ T = TypeVar("T")
 
 def joined(parts: PyTree, axis: int = -1) -> PyTree:
     """The complex numbers whose real and imaginary parts alternate along `axis`."""
-    before = (slice(None),) * (axis % parts.ndim)
-    return parts[(*before, np.s_[::2])] + 1j * parts[(*before, np.s_[1::2])]
+    leading = (slice(None),) * (axis % parts.ndim)
+    return parts[(*leading, np.s_[::2])] + 1j * parts[(*leading, np.s_[1::2])]
 
 
 def recast(kind: type[T], given: Any) -> T:
-    """A dataclass's fields in another that has the same."""
+    """An instance of the dataclass `kind`, with the fields of the dataclass `given`."""
     return kind(**{f.name: getattr(given, f.name) for f in fields(given)})
 
 
@@ -49,9 +49,10 @@ class ComplexSystem(System):
 
     @cached_property
     def matrix(self) -> BCOO:
-        real = linalg.to_scipy(self.parts.matrix)[:, ::2]
+        # The column of an unknown's real part holds the real and imaginary parts of its complex column.
+        columns = linalg.to_scipy(self.parts.matrix)[:, ::2]
         with jax.enable_x64(True):
-            return BCOO.from_scipy_sparse(joined(real, 0))
+            return BCOO.from_scipy_sparse(joined(columns, 0))
 
     @property
     def rhs(self) -> np.ndarray:
@@ -89,7 +90,7 @@ class ComplexSystem(System):
 
 @dataclass(frozen=True, eq=False)
 class Paired(Source):
-    """A real or complex solution, as the `parts` of a complex system start from it."""
+    """A solution with each component split into a real and an imaginary part, to start a complex system."""
 
     source: Source
 
@@ -116,4 +117,5 @@ class Paired(Source):
 
 
 def _precision_of(u: ArrayLike) -> Any:
+    """A context that enables 64 bits if `u` has them."""
     return jax.enable_x64(True) if getattr(u, "dtype", None) in (np.float64, np.complex128) else nullcontext()

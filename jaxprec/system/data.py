@@ -22,30 +22,30 @@ from jaxprec.mesh import Mesh, SpaceTimeMesh
 from jaxprec.mesh.locate import nearest, tree_of
 from jaxprec.mesh.nodes import cell_nodes
 from jaxprec.mesh.refined import RefinedMesh
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.typing import Numbers, PyTree
 
 Place = tuple[Numbers, Numbers]
 """The cell that holds a point, and the point's reference coordinates (d,) there."""
 
-HIGHEST = 8  # degree of a PerNode
+HIGHEST_DEGREE = 8  # of a PerNode
 
 locators = WeakKeyDictionary[Mesh, Callable[[jax.Array], tuple[jax.Array, ...]]]()
-"""For each mesh, what finds a point's `Place` in pure JAX: a tree of its cells, unless one is put here."""
+"""By mesh, a pure JAX function that finds a point's `Place`. Other meshes are searched by their cell tree."""
 
-_nodes = WeakKeyDictionary[Mesh, dict[int, np.ndarray]]()
+_cell_nodes_by_degree = WeakKeyDictionary[Mesh, dict[int, np.ndarray]]()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MeshData(ABC):
-    """A pytree whose one leaf is `values`. A system gives it the `mesh`."""
+    """Values on a mesh, as a pytree whose one leaf is `values`. The system that takes them sets `mesh`."""
 
     values: Any
     mesh: Mesh | None = field(default=None, kw_only=True, compare=False, metadata={"static": True})
 
     @abstractmethod
     def on(self, mesh: Mesh, name: str) -> Self:
-        """With its mesh, or an error if the values do not fit that."""
+        """The data bound to `mesh`. If the values do not fit, an error that calls the arg `name`."""
 
     @abstractmethod
     def at(self, cell: Numbers, xi: Numbers) -> Numbers:
@@ -53,7 +53,7 @@ class MeshData(ABC):
 
     @abstractmethod
     def refined(self, mesh: RefinedMesh) -> Self:
-        """The same function on a refinement of its mesh."""
+        """Data on a refinement of the mesh that represent the same function."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(values of shape {np.shape(self.values)})"
@@ -73,11 +73,12 @@ class PerCell(MeshData):
     """
 
     def on(self, mesh: Mesh, name: str) -> Self:
-        values, cells = self.values, len(mesh.cells)
+        values = self.values
+        cells = len(mesh.cells)
         if isinstance(mesh, SpaceTimeMesh) and len(values) == len(mesh.boundaries["initial"]):
             values = values.repeat(cells // len(values), axis=0)
         if len(values) != cells:
-            hint = " For values at its points, use PerNode." * (len(values) == len(mesh.points))
+            hint = " For values at its points, use PerNode." if len(values) == len(mesh.points) else ""
             raise InputError(
                 f"The arg {name!r} is a PerCell of {len(values)} values, but the mesh has {cells} "
                 f"cells.{hint}"
@@ -106,11 +107,12 @@ class PerNode(MeshData):
     """
 
     def on(self, mesh: Mesh, name: str) -> Self:
-        values, points = 1.0 * self.values, len(mesh.points)
+        values = 1.0 * self.values
+        points = len(mesh.points)
         if isinstance(mesh, SpaceTimeMesh) and len(values) == mesh.boundaries["initial"].max() + 1:
             values = values[np.arange(points) % len(values)]
         if _degree(mesh, len(values)) is None:
-            hint = " For values in its cells, use PerCell." * (len(values) == len(mesh.cells))
+            hint = " For values in its cells, use PerCell." if len(values) == len(mesh.cells) else ""
             raise InputError(
                 f"The arg {name!r} is a PerNode of {len(values)} values, but the mesh has {points} points, "
                 f"and no degree gives that many nodes.{hint}"
@@ -121,24 +123,27 @@ class PerNode(MeshData):
         degree = self.mesh and _degree(self.mesh, len(self.values))
         assert self.mesh is not None and degree
         xp = array_module()
-        shares = Polynomials.of(standard(self.mesh.reference_cell, degree))(xp.asarray(xi)).T
-        own = xp.asarray(self.values)[xp.asarray(_nodes[self.mesh][degree])[cell].T]
-        return own[0] + ((own - own[0]).T * shares.T).T.sum(axis=0)
+        basis = Polynomials.of(standard(self.mesh.reference_cell, degree))(xp.asarray(xi)).T
+        nodes = _cell_nodes_by_degree[self.mesh][degree]
+        nodal = xp.asarray(self.values)[xp.asarray(nodes)[cell].T]
+        # Relative to the first node, so that a constant is interpolated without rounding.
+        return nodal[0] + ((nodal - nodal[0]).T * basis.T).T.sum(axis=0)
 
     def refined(self, mesh: RefinedMesh) -> Self:
-        """Simplices cut from a cube need its degree for each axis."""
         degree = _degree(mesh.coarse, len(self.values)) or 1
-        is_cut = mesh.reference_cell != mesh.coarse.reference_cell
-        element = standard(mesh.reference_cell, min(degree * (mesh.dim if is_cut else 1), HIGHEST))
+        if mesh.reference_cell != mesh.coarse.reference_cell:
+            degree *= mesh.dim  # simplices that are cut from a cube need its degree for each axis
+        element = standard(mesh.reference_cell, min(degree, HIGHEST_DEGREE))
         nodes = cell_nodes(mesh.cells, element)
-        cells, local = np.divmod(np.unique(nodes, return_index=True)[1], nodes.shape[1])
-        refined = replace(self, values=np.asarray(self.at(*mesh.in_coarse(cells, element.nodes[local]))))
-        return replace(refined, mesh=mesh)
+        _, first_occurrence = np.unique(nodes, return_index=True)
+        cells, local = np.divmod(first_occurrence, nodes.shape[1])
+        values = self.at(*mesh.in_coarse(cells, element.nodes[local]))
+        return replace(self, values=np.asarray(values), mesh=mesh)
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class Sampled:
+class SolutionArg:
     """A steady solution as an arg: a function of the point that may have several components."""
 
     function: Frozen
@@ -147,61 +152,67 @@ class Sampled:
         return self.function(x)
 
 
-def ones_of(function: object) -> np.ndarray:
-    """Ones in the shape and the type that an arg which is a function has at a point."""
-    if not isinstance(function, Sampled):
+def example_value(function: object) -> np.ndarray:
+    """For an arg that is a function, ones in the shape and the dtype of its value at a point."""
+    if not isinstance(function, SolutionArg):
         return np.ones(())
     result: Any = function.function.program.outvars[0].aval
     return np.ones(result.shape, result.dtype)
 
 
 def on_refined(args: Values, mesh: RefinedMesh) -> Values:
-    """With each `PerCell` and `PerNode` on a refinement of its mesh."""
+    """The args, with each `PerCell` and `PerNode` on a refinement of its mesh."""
+
+    def refined(leaf: PyTree) -> PyTree:
+        return leaf.refined(mesh) if is_mesh_data(leaf) else leaf
+
     with jax.ensure_compile_time_eval():
         return {
-            name: arg
-            if callable(arg)
-            else jax.tree.map(lambda x: x.refined(mesh) if is_data(x) else x, arg, is_leaf=is_data)
+            name: arg if callable(arg) else jax.tree.map(refined, arg, is_leaf=is_mesh_data)
             for name, arg in args.items()
         }
 
 
-def is_data(node: object) -> bool:
+def is_mesh_data(node: object) -> bool:
     return isinstance(node, MeshData)
 
 
 def mesh_data(args: Values) -> list[MeshData]:
     """The `PerCell`s and `PerNode`s anywhere in `args`."""
-    return list(filter(is_data, jax.tree.leaves(args, is_data)))
+    return list(filter(is_mesh_data, jax.tree.leaves(args, is_mesh_data)))
 
 
-def places(args: Values, points: Numbers) -> Place | None:
-    """Those of points (n, d), if the args need them and the host can find them, which is much the faster."""
+def places_of(args: Values, points: Numbers) -> Place | None:
+    """The `Place`s of points (n, d), found on the host, which is much faster than in compiled code.
+
+    None if the args hold no mesh data, or the points are traced.
+    """
     mesh = next((data.mesh for data in mesh_data(args)), None)
     return nearest(mesh, points) if mesh and isinstance(points, np.ndarray) else None
 
 
 def args_at(args: Values, x: Numbers, place: Place | None = None) -> Values:
     """What `at.args` holds at the point `x`. Unless its `place` is given, the mesh is searched for it."""
-    if place is None and (data := mesh_data(args)):
+    data = mesh_data(args) if place is None else []
+    if data:
         mesh = data[0].mesh
         assert mesh is not None
         cell, xi, *_ = (locators.get(mesh) or tree_of(mesh))(jnp.asarray(x))
         place = cell, xi
 
-    def value(leaf: PyTree) -> PyTree:
-        return leaf.at(*place) if place and is_data(leaf) else leaf
+    def leaf_value(leaf: PyTree) -> PyTree:
+        return leaf.at(*place) if place and is_mesh_data(leaf) else leaf
 
-    return {
-        name: jnp.reshape(arg(x), ones_of(arg).shape)
-        if callable(arg)
-        else jax.tree.map(value, arg, is_leaf=is_data)
-        for name, arg in args.items()
-    }
+    def value(arg: PyTree) -> PyTree:
+        if callable(arg):
+            return jnp.reshape(arg(x), example_value(arg).shape)
+        return jax.tree.map(leaf_value, arg, is_leaf=is_mesh_data)
+
+    return {name: value(arg) for name, arg in args.items()}
 
 
 def read_args(args: Values, reads: PyTree, at_nodes: str | None = None) -> Values:
-    """With ones in place of the functions and the data that some code does not read.
+    """The args, with ones in place of the functions and the mesh data that some code does not read.
 
     Args:
         args: the system's.
@@ -210,8 +221,10 @@ def read_args(args: Values, reads: PyTree, at_nodes: str | None = None) -> Value
     """
 
     def kept(name: str, is_read: bool, arg: PyTree) -> PyTree:
-        if not is_read and (callable(arg) or is_data(arg)):
-            return ones_of(arg) if callable(arg) else np.ones(arg.values.shape[1:], arg.values.dtype)
+        if not is_read and callable(arg):
+            return example_value(arg)
+        if not is_read and is_mesh_data(arg):
+            return np.ones(arg.values.shape[1:], arg.values.dtype)
         if at_nodes and isinstance(arg, PerCell):
             raise InputError(
                 f"{at_nodes} reads the arg {name!r} at nodes, where cells meet and a PerCell has no one "
@@ -222,9 +235,9 @@ def read_args(args: Values, reads: PyTree, at_nodes: str | None = None) -> Value
     return {name: jax.tree.map(partial(kept, name), reads[name], arg) for name, arg in args.items()}
 
 
-def kinds_of(args: Values) -> Values:
-    """A pytree whose leaves have the types of those of `at.args`."""
-    return {name: ones_of(arg) if callable(arg) else arg for name, arg in args.items()}
+def without_functions(args: Values) -> Values:
+    """The args with an example of each function's value, so that the leaves have the dtypes of `at.args`."""
+    return {name: example_value(arg) if callable(arg) else arg for name, arg in args.items()}
 
 
 @jax.tree_util.register_dataclass
@@ -236,30 +249,37 @@ class PointArgs:
 
     @classmethod
     def split(cls, args: Values, places: Callable[[], Place] | None) -> tuple[PointArgs, PyTree]:
-        """The shared args, and the data at some `places`. Without those, `at` will search for its point."""
+        """The args that all points share, and the mesh data with a row for each of the `places`.
+
+        With no `places` the data stay among the shared args, and `at` searches the mesh for its point.
+        """
         if places is None or not mesh_data(args):
             return cls(args), None
         cells, xi = places()
-        shared = jax.tree.map(lambda arg: None if is_data(arg) else arg, args, is_leaf=is_data)
-        own = jax.tree.map(lambda arg: arg.at(cells, xi) if is_data(arg) else None, args, is_leaf=is_data)
-        return cls(shared), own
-
-    def at(self, x: jax.Array, own: PyTree) -> Values:
-        """What `at.args` holds at the point x, given its row of the data."""
-        if own is None:
-            return args_at(self.shared, x)
-        merged = jax.tree.map(
-            lambda a, b: b if a is None else a, self.shared, own, is_leaf=lambda a: a is None
+        shared = jax.tree.map(lambda arg: None if is_mesh_data(arg) else arg, args, is_leaf=is_mesh_data)
+        data = jax.tree.map(
+            lambda arg: arg.at(cells, xi) if is_mesh_data(arg) else None, args, is_leaf=is_mesh_data
         )
-        return args_at(merged, x)
+        return cls(shared), data
+
+    def at(self, x: jax.Array, data: PyTree) -> Values:
+        """What `at.args` holds at the point x, given its row of the `data` from `split`."""
+        if data is None:
+            return args_at(self.shared, x)
+
+        def merged(shared: PyTree, at_point: PyTree) -> PyTree:
+            return at_point if shared is None else shared
+
+        return args_at(jax.tree.map(merged, self.shared, data, is_leaf=lambda leaf: leaf is None), x)
 
 
-def _degree(mesh: Mesh, nodes: int) -> int | None:
-    """That of the Lagrange elements that have so many nodes on the mesh."""
-    known = _nodes.setdefault(mesh, {})
-    for degree in range(1, HIGHEST + 1):
-        if degree not in known:
-            known[degree] = cell_nodes(mesh.cells, standard(mesh.reference_cell, degree)).astype(np.int32)
-        if (found := known[degree].max() + 1) >= nodes:
-            break
-    return degree if found == nodes else None
+def _degree(mesh: Mesh, count: int) -> int | None:
+    """The degree of the Lagrange elements that have `count` nodes on the mesh, if there is one."""
+    cache = _cell_nodes_by_degree.setdefault(mesh, {})
+    for degree in range(1, HIGHEST_DEGREE + 1):
+        if degree not in cache:
+            cache[degree] = cell_nodes(mesh.cells, standard(mesh.reference_cell, degree)).astype(np.int32)
+        nodes = cache[degree].max() + 1
+        if nodes >= count:
+            return degree if nodes == count else None
+    return None

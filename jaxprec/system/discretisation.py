@@ -48,24 +48,28 @@ class Discretisation(ABC):
         return None
 
     def residual(self, inputs: ResidualArgs) -> Any:
+        """The constrained residual (N,), without its Jacobian."""
         return self.linearise(replace(inputs, derivatives=()))[0]
 
     @property
     def can_split(self) -> bool:
-        """Whether it has `around`."""
+        """Whether `around` can select a part of the terms, for one of several processes."""
         return False
 
     def around(self, is_own: np.ndarray, layers: int, interpolant: Any) -> Self:
-        """The terms that make the rows of some unknowns (N,), and of so many `layers` around them.
+        """The terms that make the rows marked by `is_own` (N,), and `layers` of neighbours around them.
 
-        Its other rows are empty, but for the constraints'.
+        In the result the other rows are empty, except for those of constraints.
         """
         raise NotImplementedError
 
     @abstractmethod
     def work(self, interpolant: Any, extra: int) -> float:
-        """The entries of the element matrices or of the stencils, once `raised` from the `interpolant`."""
+        """The cost of assembly at `extra` degrees more: the number of element matrix or stencil entries."""
 
     @abstractmethod
     def raised(self, interpolant: Any, extra: int) -> tuple[Self, list[np.ndarray]]:
-        """The same terms and conditions on an `interpolant` that is `raised`, and each field's nodes."""
+        """The discretisation at `extra` degrees more, and each field's nodes there.
+
+        The `interpolant` has already been raised.
+        """

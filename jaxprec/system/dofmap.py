@@ -29,10 +29,11 @@ class DofMap:
 
     @classmethod
     def of(cls, fields: Sequence[Field], nodes: Sequence[np.ndarray]) -> DofMap:
-        """Field after field, given each one's node coordinates; within a field, node after node."""
+        """Number the unknowns by field, then by node, then by component. Each field has `nodes` (n, d)."""
         sizes = [field.size for field in fields]
         points = np.concatenate([x.repeat(size, axis=0) for x, size in zip(nodes, sizes, strict=True)])
-        return cls(points, components_of(sizes, list(map(len, nodes))), {f.name: f.size for f in fields})
+        components = components_of(sizes, list(map(len, nodes)))
+        return cls(points, components, {field.name: field.size for field in fields})
 
     def __len__(self) -> int:
         return len(self.points)
@@ -57,13 +58,13 @@ class DofMap:
     @cached_property
     def nodes(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct points (n, d), and which of them each unknown sits at (N,)."""
-        points, site = np.unique(self.points, axis=0, return_inverse=True)
-        return points, site.ravel()
+        points, node_of_unknown = np.unique(self.points, axis=0, return_inverse=True)
+        return points, node_of_unknown.ravel()
 
     def rms(self, x: np.ndarray) -> np.ndarray:
         """Each field's root mean square, over values (N,) or (n, N)."""
-        unit = abs(x).max(initial=0)
-        unit = unit if 0 < unit < 1e-100 else 1.0  # or the squares would underflow
+        largest = abs(x).max(initial=0)
+        unit = largest if 0 < largest < 1e-100 else 1.0  # or the squares would underflow
         with np.errstate(over="ignore"):
             return unit * np.sqrt(_average(np.atleast_2d(x / unit) ** 2, self.field_of_unknown))
 
@@ -81,16 +82,17 @@ class DofMap:
         return np.where(abs(means) > 3 * spreads[self.field_of_component], means, 0)[self.components]
 
     def by_field(self, x: np.ndarray) -> np.ndarray:
-        """The mean over each field of a number for each component."""
+        """Each field's mean of `x`, which has a number for each component."""
         return _average(x[None], self.field_of_component)
 
     def describe(self, index: int) -> str:
+        """An unknown's field and point, for an error message."""
         name = list(self.fields)[self.field_of_unknown[index]]
         return f"unknown {index} (field {name!r} at {self.points[index].tolist()})"
 
 
 def components_of(sizes: Sequence[int], counts: Sequence[int]) -> np.ndarray:
-    """Which component each unknown is, for fields of these `sizes` that have so many nodes each."""
+    """Which component each unknown is, for fields that have `sizes` components and `counts` nodes."""
     of_fields = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
     return np.concatenate(list(map(np.tile, of_fields, counts)))
 

@@ -1,8 +1,8 @@
-"""What the user states: the unknown fields, their conditions, and the place where a function is evaluated."""
+"""An unknown field as the user states it, with its boundary and initial conditions."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeVar
 
 import jax
@@ -12,155 +12,11 @@ from numpy.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.mesh import Where
+from jaxprec.system.at import REGIONS, At, Named, Values  # noqa: F401 (other packages import them from here)
+from jaxprec.system.missing import STAYS_REAL, MissingFeature
 from jaxprec.system.periodic import Periodic
 from jaxprec.system.source import Source
 from jaxprec.typing import PyTree
-
-Values = dict[str, PyTree]
-"""The system's args as compiled code takes them: functions of the point, and pytrees of arrays and data."""
-
-REGIONS = "regions: "  # how the names of the args begin that the library adds, to tell regions apart
-
-STAYS_REAL = (
-    "Only fem.system takes complex problems, and one that it built as real stays so: give it a complex "
-    "number where one will be."
-)
-
-
-class Lacking(InputError):
-    """`Lacking(what, message)`: a function needs something that a problem gets only once it asks.
-
-    `what` is a word, or the tuple of the regions that it tells apart.
-    """
-
-    @property
-    def what(self) -> Any:
-        return self.args[0]
-
-    def __str__(self) -> str:
-        return self.args[1]
-
-
-class Named(Values):
-    """Args that name the known ones when asked for another."""
-
-    def __missing__(self, name: str) -> jax.Array:
-        raise InputError(
-            f"at.args has no {name!r}, only {list(self)}. It holds the system's args=, or in a flux the "
-            "solution's."
-        )
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class At:
-    """The one point `x`, of shape (d,), and the time `t` at which a form or a given value is evaluated."""
-
-    x: jax.Array
-    t: jax.Array
-    _normal: jax.Array | None = None
-    _h: jax.Array | None = None
-    _args: Values = field(default_factory=dict)
-    _metric: jax.Array | None = None
-    _minus: "At | None" = None  # between two cells, the point as the second sees it
-
-    @property
-    def plus(self) -> "At":
-        """Between two cells, the point in the one that the normal leaves."""
-        return replace(self, _minus=None)
-
-    @property
-    def minus(self) -> "At":
-        """Between two cells, the point in the one that the normal enters. The normal stays the same."""
-        if self._minus is None:
-            raise InputError("at.minus exists only in a term between cells, given with between=.")
-        return replace(self._minus, t=self.t)
-
-    @property
-    def sides(self) -> list["At"]:
-        """The point in its cell, or in each of two."""
-        return [self] if self._minus is None else [self.plus, self._minus]
-
-    def with_args(self, args: Values) -> "At":
-        """The same point with other args, on both sides if it has two."""
-        return replace(self, _args=args, _minus=self._minus and self._minus.with_args(args))
-
-    def by_region(self, values: Mapping[Any, Any]) -> jax.Array:
-        """The one of `values` whose key names the point's region. The key `...` stands for all others."""
-        key = regions_key(tuple(values))
-        if key not in self._args:
-            raise Lacking(
-                tuple(values),
-                f"Values for the regions {list(values)} exist only in the forms of a mesh, and in the fluxes "
-                "of a solution whose forms have used these regions.",
-            )
-        table = list(map(jnp.asarray, values.values()))
-        if len({entry.shape for entry in table}) > 1:
-            raise InputError(f"The values for the regions {list(values)} must have one shape.")
-        return jnp.stack(table)[self._args[key]]
-
-    def inside(self, region: str | int) -> jax.Array:
-        """Whether the point lies in a region."""
-        return self.by_region({region: True, ...: False})
-
-    @property
-    def args(self) -> Mapping[str, PyTree]:
-        """The system's `args` by name. A function, a `PerCell` or a `PerNode` is taken at `x`."""
-        return Named(self._args)
-
-    @property
-    def has_normal(self) -> bool:
-        return self._normal is not None
-
-    @property
-    def has_metric(self) -> bool:
-        return self._metric is not None
-
-    @property
-    def h(self) -> jax.Array:
-        """The size of the cell, |det J|^(1/d): the side of a square, or the short one of half a square.
-
-        Between two cells it is that of the smaller.
-        """
-        if self._h is None:
-            raise InputError("at.h exists only in a weak form.")
-        return self._h if self._minus is None else jnp.minimum(self._h, self._minus.h)
-
-    @property
-    def metric(self) -> jax.Array:
-        """The cell's metric tensor G, (d, d): its edges e have e G e = 1. In a box it is diag(1 / hᵢ²)."""
-        if self._metric is None:
-            raise Lacking("metric", "at.metric and at.h_along exist only in a weak form.")
-        return self._metric
-
-    def h_along(self, direction: PyTree) -> jax.Array:
-        """The size of the cell along `direction`, (d,): |b| / √(b G b). Along a zero vector it is `h`."""
-        b = jnp.asarray(direction, float)
-        if b.shape != self.x.shape:
-            raise InputError(f"at.h_along takes a direction of shape {self.x.shape}, not {b.shape}.")
-        is_zero = ~b.any()
-        b = jnp.where(is_zero, 1, b / jnp.where(is_zero, 1, abs(b).max()))  # so that derivatives stay finite
-        return jnp.where(is_zero, self.h, jnp.sqrt((b * b).sum() / (self.metric * b * b[:, None]).sum()))
-
-    @property
-    def normal(self) -> jax.Array:
-        """The unit normal, (d,): outward, or as docs/meshes.md#normals-inside-the-mesh describes."""
-        if self._normal is None:
-            raise InputError("at.normal exists only in a boundary term, given with on={boundary: term}.")
-        return self._normal
-
-    def split_time(self) -> "At":
-        """On a space-time mesh: the same place, with its last coordinate as the time."""
-        normal = None if self._normal is None else self._normal[:-1]
-        metric = None if self._metric is None else self._metric[:-1, :-1]
-        minus = self._minus and self._minus.split_time()
-        return At(self.x[:-1], self.x[-1], normal, self._h, self._args, metric, minus)
-
-
-def regions_key(names: tuple[Any, ...]) -> str:
-    """The name of the arg that tells each cell which of these regions it is in."""
-    return REGIONS + str(list(names))
-
 
 Value = Any | Callable[[At], Any]
 """A number, an array of the field's shape, or a function of `at` that returns one."""
@@ -195,7 +51,7 @@ class Field:
     periodic: Sequence[Sides] = ()
     initial: Value | None = None
     initial_rate: Value = 0.0
-    floating: tuple[tuple[Where, str], ...] = field(default=(), repr=False)  # where it equals a `Number`
+    floating: tuple[tuple[Where, str], ...] = field(default=(), repr=False)  # parts that equal a `Number`
     are_parts: bool = field(default=False, repr=False)  # whether real and imaginary parts alternate
 
     def __post_init__(self) -> None:
@@ -204,13 +60,12 @@ class Field:
                 given = getattr(self, argument)
                 raise InputError(f"Field {self.name!r} has {argument}={given!r}; write it like {example}.")
 
-        sizes = isinstance(self.shape, tuple) and all(isinstance(k, int) and k > 0 for k in self.shape)
-        require(sizes, "shape", "() or (2,)")
+        is_shape = isinstance(self.shape, tuple) and all(isinstance(k, int) and k > 0 for k in self.shape)
+        require(is_shape, "shape", "() or (2,)")
         require(isinstance(self.periodic, Sequence), "periodic", '[("left", "right")]')
         require(isinstance(self.dirichlet, Mapping), "dirichlet", '{"boundary": 0.0}')
-        require(
-            all(map(_is_pair, self.pins)), "pin", "((0.0, 0.0), 1.0), a point and a value, or a list of such"
-        )
+        are_pins = all(map(_is_pair, self.pins))
+        require(are_pins, "pin", "((0.0, 0.0), 1.0), a point and a value, or a list of such")
         are_sides = all(_is_pair(sides) or isinstance(sides, Periodic) for sides in self.periodic)
         require(are_sides, "periodic", '[("left", "right")]')
 
@@ -239,19 +94,26 @@ class Field:
 
     def evaluate(self, value: Value, at: At, dtype: type = float) -> tuple[jax.Array, np.ndarray]:
         """A value given for this field, checked and flat (size,), and which of its components are None."""
-        given: Any = evaluated(value, at)
-        free = np.zeros(self.size, bool)
-        if isinstance(given, tuple | list) and self.shape == (len(given),):
-            free[:] = [part is None for part in given]
-            given = [0.0 if part is None else part for part in given]
-        if given is None or jnp.shape(array := jnp.asarray(given)) not in ((), self.shape):
-            got = "None" if given is None else f"shape {array.shape}"
+        given, is_stated = self.zero_filled(evaluated(value, at))
+        array = None if given is None else jnp.asarray(given)
+        if array is None or array.shape not in ((), self.shape):
+            got = "None" if array is None else f"shape {array.shape}"
             raise InputError(
                 f"Field {self.name!r} has shape {self.shape}, but a value given for it has {got}."
             )
         if jnp.iscomplexobj(array) and dtype is float:
-            raise Lacking("complex", f"A value given for field {self.name!r} is complex. {STAYS_REAL}")
-        return jnp.broadcast_to(array, self.shape).ravel().astype(dtype), free
+            raise MissingFeature("complex", f"A value given for field {self.name!r} is complex. {STAYS_REAL}")
+        return jnp.broadcast_to(array, self.shape).ravel().astype(dtype), ~is_stated
+
+    def zero_filled(self, given: Any) -> tuple[Any, np.ndarray]:
+        """A user's vector with zeros for its Nones, and whether each of the components (size,) is stated.
+
+        Anything but a list of components is returned as it is. A lone None states no component.
+        """
+        if isinstance(given, tuple | list) and self.shape == (len(given),):
+            is_stated = np.array([part is not None for part in given])
+            return [0.0 if part is None else part for part in given], is_stated
+        return given, np.full(self.size, given is not None)
 
 
 def evaluated(value: Value, at: At) -> Any:
@@ -270,9 +132,9 @@ F = TypeVar("F", bound=Field)
 
 def as_fields(fields: F | Sequence[F], kind: type[F]) -> tuple[F, ...]:
     """One field or several, checked, as a tuple."""
-    several = tuple(fields) if isinstance(fields, tuple | list) else (fields,)
-    checked = tuple(f for f in several if isinstance(f, kind))
-    if not checked or len(checked) < len(several):
+    given = tuple(fields) if isinstance(fields, tuple | list) else (fields,)
+    checked = tuple(f for f in given if isinstance(f, kind))
+    if not checked or len(checked) < len(given):
         raise InputError(f"Expected a Field from the same module, or a list of them, not {fields!r}.")
     if len({f.name for f in checked}) < len(checked):
         raise InputError(f"The fields need different names, not {[f.name for f in checked]}.")

@@ -11,15 +11,16 @@ from jax.tree_util import Partial
 from jaxprec.frozen import Frozen
 from jaxprec.kernels import BOUNDARY_POINTS, array_module, is_tracing, over_rows
 from jaxprec.linalg.matrices import is_traced
-from jaxprec.system.data import Place, PointArgs, kinds_of, read_args
-from jaxprec.system.field import At, Field, Value, Values
+from jaxprec.system.at import At, Values
+from jaxprec.system.data import Place, PointArgs, read_args, without_functions
+from jaxprec.system.field import Field, Value
 from jaxprec.typing import Numbers, PyTree
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Given:
-    """The value as it was when its system was built.
+    """A boundary, pinned or initial value, frozen as it was when its system was built.
 
     Attributes:
         value: an array (size,), or a function of the args, the point and the time.
@@ -31,14 +32,15 @@ class Given:
 
     @classmethod
     def of(cls, owner: Field, value: Value, dim: int, example: Values) -> Given:
-        """Tracing also checks the shape, and finds the free components."""
+        """Freeze a value of the field `owner`. Tracing it also checks its shape, and finds the Nones."""
         if isinstance(value, Given):
             return value
         free = np.zeros(owner.size, bool)
 
         def evaluate(args: Values, x: jax.Array, t: jax.Array) -> jax.Array:
-            given, free[:] = owner.evaluate(value, At(x, t, _args=args))
-            return given
+            components, is_none = owner.evaluate(value, At(x, t, _args=args))
+            free[:] = is_none
+            return components
 
         function = Frozen(evaluate, example, np.zeros(dim), np.zeros(()))
         if callable(value) or is_traced(value):
@@ -48,20 +50,23 @@ class Given:
 
     @property
     def depends_on_time(self) -> bool:
-        return isinstance(self.value, Frozen) and self.value.reads[2]
+        if not isinstance(self.value, Frozen):
+            return False
+        _, _, reads_time = self.value.reads
+        return reads_time
 
-    def at(self, args: Values, points: Numbers, time: Numbers, places: Place | None, what: str) -> Numbers:
-        """The values (n, size) at some nodes (n, d). `what` names it in an error."""
+    def at(self, args: Values, points: Numbers, time: Numbers, places: Place | None, label: str) -> Numbers:
+        """The values (n, size) at some nodes (n, d). `label` is what an error calls the value."""
         function = self.value
         if not isinstance(function, Frozen):
             return array_module().broadcast_to(function, (len(points), len(self.free)))
-        args = read_args(args, function.reads[0], what)
+        args = read_args(args, function.reads[0], label)
         if not is_tracing():
-            function = function.promoted(kinds_of(args), points, time)
-        shared, own = PointArgs.split(args, places and (lambda: places))
+            function = function.promoted(without_functions(args), points, time)
+        shared, data = PointArgs.split(args, places and (lambda: places))
         at_node = Partial(_at_node, function, shared, array_module().asarray(time, float))
-        return over_rows(at_node, [points, own], BOUNDARY_POINTS)
+        return over_rows(at_node, [points, data], BOUNDARY_POINTS)
 
 
-def _at_node(function: Frozen, args: PointArgs, time: jax.Array, x: jax.Array, own: PyTree) -> jax.Array:
-    return function(args.at(x, own), x, time)
+def _at_node(function: Frozen, args: PointArgs, time: jax.Array, x: jax.Array, data: PyTree) -> jax.Array:
+    return function(args.at(x, data), x, time)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,49 +13,71 @@ from jaxprec import linalg
 from jaxprec.linalg.partition import OVERLAP, Partition, SplitMatrix, splits
 from jaxprec.mapping import Devices, cpu_scope
 from jaxprec.processes import Processes
+from jaxprec.system.args import Args, current
 from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
-from jaxprec.system.residual import ResidualArgs, finite, refuse_infinite
+from jaxprec.system.residual import ResidualArgs, finite, infinite_rows, refuse_infinite
+
+
+class _TangentEquations(NamedTuple):
+    state: np.ndarray
+    matrix: SplitMatrix
+    rhs: np.ndarray
 
 
 @dataclass(eq=False)
 class Share:
-    """The `terms` that make this process's own rows, and those of its devices' overlap.
+    """Assembles the rows that this process owns, and those of its devices' overlap, on the host.
+
+    Every process must make the same calls. Each gets whole vectors, and its own rows of a matrix.
 
     Attributes:
-        steady: the values at which a steady system was last linearised, and its matrix and right-hand side.
+        partition: which device owns each unknown.
+        select_terms: gives the part of the discretisation that contributes to this process's rows.
     """
 
     partition: Partition
-    select: Callable[[], Discretisation]
-    steady: tuple[np.ndarray, SplitMatrix, np.ndarray] | None = field(default=None, repr=False)
+    select_terms: Callable[[], Discretisation]
+    _last: _TangentEquations | None = field(default=None, repr=False)
 
     @classmethod
     def of(
         cls, whole: Discretisation | None, interpolant: Any, dofs: DofMap, devices: Devices
     ) -> Share | None:
-        """None if one process has all the devices, or each must assemble everything."""
+        """This process's share. None if it has all the devices, or must assemble everything."""
         if not (whole and whole.can_split and Processes.of(devices).count > 1 and splits(len(dofs), devices)):
             return None
         partition = Partition.of(dofs.points, devices)
         return cls(partition, partial(whole.around, partition.is_own, OVERLAP, interpolant))
 
-    @cached_property
-    def terms(self) -> Discretisation:
-        return self.select()
-
-    def release(self) -> None:
-        """Free the `terms`, which are selected again if they are needed."""
-        vars(self).pop("terms", None)
-
-    def residual(self, inputs: ResidualArgs) -> np.ndarray:
+    def residual(self, inputs: ResidualArgs, args: Args) -> np.ndarray:
+        """F, (N,)."""
+        inputs = replace(inputs, args=current(args))
         with cpu_scope():
-            return self.partition.completed(np.asarray(self.terms.residual(inputs)))
+            return self.partition.completed(np.asarray(self._terms.residual(inputs)))
 
-    def tangent(self, inputs: ResidualArgs, dofs: DofMap) -> tuple[np.ndarray, SplitMatrix]:
+    def tangent(self, inputs: ResidualArgs, args: Args, dofs: DofMap) -> tuple[np.ndarray, SplitMatrix]:
+        """F and its Jacobian. If either is not finite in any process, all of them raise the error."""
+        inputs = replace(inputs, args=current(args))
         with cpu_scope():
-            residual, matrix = self.terms.linearise(inputs)
-        rows = np.asarray(matrix.indices)[~np.isfinite(np.asarray(matrix.data)), 0]
-        refuse_infinite("A coefficient", np.sort(self.partition.processes.joined([rows])), inputs, dofs)
+            residual, matrix = self._terms.linearise(inputs)
+        bad_rows = self.partition.processes.joined([infinite_rows(matrix)])
+        refuse_infinite("A coefficient", np.sort(bad_rows), inputs, dofs)
         residual = finite(self.partition.completed(np.asarray(residual)), inputs, dofs)
         return residual, SplitMatrix(linalg.to_scipy(matrix), self.partition)
+
+    def equations(
+        self, u: np.ndarray, args: Args, dofs: DofMap, is_linear: bool
+    ) -> tuple[SplitMatrix, np.ndarray]:
+        """A and b of a steady system that is linearised at `u`. The latest are cached."""
+        if self._last is None or self._last.state is not u:
+            residual, matrix = self.tangent(ResidualArgs.steady(u), args, dofs)
+            product = matrix @ u if u.any() else 0
+            self._last = _TangentEquations(u, matrix, product - residual)
+            if is_linear:
+                del self._terms  # to free their memory: a linear solve needs only A and b
+        return self._last.matrix, self._last.rhs
+
+    @cached_property
+    def _terms(self) -> Discretisation:
+        return self.select_terms()

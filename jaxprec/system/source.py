@@ -11,7 +11,7 @@ from jaxprec.typing import PyTree
 
 
 class Source(ABC):
-    """What a system asks of a `Solution`."""
+    """The interface of a `Solution` that a system uses. `Solution` itself lies in a higher layer."""
 
     @property
     @abstractmethod
@@ -21,33 +21,40 @@ class Source(ABC):
     @property
     @abstractmethod
     def has_rate(self) -> bool:
-        """Whether it depends on time."""
+        """Whether the solution depends on time."""
 
     @abstractmethod
     def final(self, name: str, points: np.ndarray, is_rate: bool) -> np.ndarray:
-        """A field's last values, or their rate, (n, size) at the nodes of any mesh of about its domain."""
+        """A field's last values, or their rate, (n, size). The `points` may lie just outside the domain."""
 
     @abstractmethod
     def __call__(self, points: PyTree) -> PyTree:
-        """The values at some points, whose last coordinate is any time."""
+        """The values at some points. If the solution depends on time, that is their last coordinate."""
 
     def at_point(self, x: PyTree, t: PyTree = None) -> PyTree:
-        """In JAX, all its components at the point x (d,) and the time t, or a number if it has only one."""
+        """All the components at the point x (d,) and the time t, in JAX. A lone component is a scalar."""
         values = self(jnp.append(x, t) if self.has_rate else x)
         return values[0] if len(values) == 1 else values
 
     @abstractmethod
     def reaction_in(self, system: PyTree, where: Where) -> np.ndarray:
-        """As `System.reaction`."""
+        """The solution's reaction on a part of the `system`'s mesh, as `System.reaction` describes it."""
 
     def matching(self, name: str, size: int, what: str, by_name: bool) -> str:
-        """Which of its fields gives the values for another system's. A lone one may have any name."""
-        found = name if by_name or len(self.fields) > 1 else next(iter(self.fields))
-        if self.fields.get(found) != size:
-            has = ", ".join(f"{own!r} with {count}" for own, count in self.fields.items())
+        """The name of the solution's field that gives the values for another system's field.
+
+        Args:
+            name: that of the other system's field.
+            size: its number of components.
+            what: the argument that took the solution, for the error message.
+            by_name: whether the names must agree even if the solution has only one field.
+        """
+        match = name if by_name or len(self.fields) > 1 else next(iter(self.fields))
+        if self.fields.get(match) != size:
+            has = ", ".join(f"{field!r} with {count}" for field, count in self.fields.items())
             advice = " To start only some fields from it, give those initial=solution." if by_name else ""
             raise InputError(
                 f"{what} needs a solution with the field {name!r} of {size} component{'s' * (size > 1)}, "
                 f"but this one has {has}.{advice}"
             )
-        return found
+        return match

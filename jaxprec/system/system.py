@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,21 +20,22 @@ from numpy.typing import ArrayLike
 from jaxprec import linalg
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant
-from jaxprec.kernels import array_module, is_tracing, kernel
+from jaxprec.kernels import array_module, is_tracing
 from jaxprec.lazy import Lazy
 from jaxprec.linalg.matrices import MatrixLike
 from jaxprec.linalg.partition import HostMatrix
 from jaxprec.mapping import Devices
 from jaxprec.mesh import Where
+from jaxprec.system import bare_matrix
 from jaxprec.system.args import Arg, Args, Unknown, current, in_space, replaced
 from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
-from jaxprec.system.evolution import Evolution, refuse_time
-from jaxprec.system.field import Values
+from jaxprec.system.evolution import Evolution
 from jaxprec.system.ranges import Parameter
-from jaxprec.system.residual import ResidualArgs, checked, jacobian_at, residual_at, with_args
+from jaxprec.system.residual import ResidualArgs, finite_tangent, residual_at, tangent_at, with_args
 from jaxprec.system.share import Share
 from jaxprec.system.source import Source
+from jaxprec.system.tangent import Linearisation
 from jaxprec.typing import PyTree
 
 
@@ -43,18 +44,11 @@ class Geometry(ABC):
 
     @abstractmethod
     def placed(self, given: System) -> System:
-        """The system with its mesh where its args now put that."""
+        """The system with its mesh moved to where its current args put it."""
 
     @abstractmethod
     def reads(self, names: Iterable[str]) -> list[str]:
-        """Those of `names` that move it."""
-
-
-class _Steady(NamedTuple):
-    """The values (N,) at which a steady system is linearised, and its matrix and right-hand side there."""
-
-    state: np.ndarray
-    tangent: Lazy[tuple[BCOO, np.ndarray]]
+        """The args among `names` that move the mesh."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +66,7 @@ class System:
         is_linear: whether F is affine in u and its time derivatives.
         seconds: the time that assembly took.
         args: the named numbers, functions, ranges and unknowns that the forms read.
-        geometry: how they move the mesh, if they do. All else here is on the mesh as they have moved it.
+        geometry: how the args move the mesh, if they do. The other attributes refer to the moved mesh.
         share: the part that this process assembles, if a solve has split it among several.
 
     Example:
@@ -85,7 +79,7 @@ class System:
     interpolant: Interpolant | None
     discretisation: Discretisation | None
     evolution: Evolution
-    _steady: _Steady | None
+    _linearisation: Linearisation | None  # None if the system depends on time
     is_linear: bool
     seconds: float
     args: dict[str, Arg] = field(default_factory=dict)
@@ -101,10 +95,14 @@ class System:
         args: Args,
         started: float,
     ) -> System:
-        """For assemblers, inside `jax.enable_x64`. `started` is their reading of `time.perf_counter`."""
-        forms, function = discretisation.forms, Partial(type(discretisation).linearise, discretisation)
+        """The system of an assembler's discretisation. Call it inside `jax.enable_x64`.
+
+        `started` is the reading of `time.perf_counter` when the assembler began.
+        """
+        forms = discretisation.forms
+        function = Partial(type(discretisation).linearise, discretisation)
         evolution = Evolution.of(forms, discretisation.constraints, dofs.dim)
-        is_linear = all([form.is_linear() for form in forms])  # each is asked, and thereby frozen
+        is_linear = all([form.is_linear() for form in forms])  # a list, since asking also freezes each form
         args = in_space(args, interpolant)
         system = cls(function, dofs, interpolant, discretisation, evolution, None, is_linear, 0.0, args)
         if not evolution.is_evolving:
@@ -131,19 +129,13 @@ class System:
         """
         started = perf_counter()
         coo = linalg.to_scipy(A).tocoo()
-        size = coo.shape[0]
-        rhs, x = _real("b", b), _real("points", points)
-        if rhs.shape != (size,):
-            raise InputError(f"b has shape {rhs.shape}, but A has shape {coo.shape}: b must be ({size},).")
-        if x.ndim not in (1, 2) or len(x) != size:
-            raise InputError(f"points has shape {x.shape}; it needs one row for each unknown, ({size}, d).")
-        dofs = _dofs(x.reshape(size, -1), components)
+        rhs, dofs = bare_matrix.checked(coo.shape, b, points, components)
         with jax.enable_x64(True):
             indices: Any = np.stack(coo.coords, axis=1).astype(np.int32)
             matrix = BCOO((coo.data, indices), shape=coo.shape, unique_indices=True)
-        linearise = Partial(_affine, coo.data, indices, rhs)
-        steady = _Steady(np.zeros(size), Lazy.of((matrix, rhs)))
-        return cls(linearise, dofs, None, None, Evolution(), steady, True, perf_counter() - started)
+        function = Partial(bare_matrix.linearise, coo.data, indices, rhs)
+        linearisation = Linearisation(np.zeros(len(dofs)), Lazy.of((matrix, rhs)))
+        return cls(function, dofs, None, None, Evolution(), linearisation, True, perf_counter() - started)
 
     @property
     def size(self) -> int:
@@ -162,12 +154,12 @@ class System:
     @property
     def matrix(self) -> BCOO:
         """A of A u = b, in float64. For a nonlinear system, the tangent at its starting guess."""
-        return self.require_steady().tangent.value[0]
+        return self.require_steady().equations.value[0]
 
     @property
     def rhs(self) -> np.ndarray:
         """b of A u = b, in float64."""
-        return self.require_steady().tangent.value[1]
+        return self.require_steady().equations.value[1]
 
     @property
     def points(self) -> np.ndarray:
@@ -181,16 +173,17 @@ class System:
 
     def at(self, /, **args: Arg) -> System:
         """The system with other values for some of its `args`. New numbers or arrays compile nothing."""
-        if strangers := args.keys() - self.args.keys():
-            raise InputError(
-                f"The system has no arg {strangers.pop()!r}. It has {list(self.args) or 'none'}."
-            )
+        invalid = args.keys() - self.args.keys()
+        if invalid:
+            raise InputError(f"The system has no arg {invalid.pop()!r}. It has {list(self.args) or 'none'}.")
         started = perf_counter()
         with jax.enable_x64(True):
-            other = replace(self, args=replaced(self.args, args, self.interpolant))
-            other = self.geometry.placed(other) if self.geometry else other
-            other = other if self.is_time_dependent else other.linearised(other.guess()[0])
-        return replace(other, seconds=perf_counter() - started)
+            system = replace(self, args=replaced(self.args, args, self.interpolant))
+            if self.geometry:
+                system = self.geometry.placed(system)
+            if not self.is_time_dependent:
+                system = system.linearised(system.guess()[0])
+        return replace(system, seconds=perf_counter() - started)
 
     def residual(self, u: ArrayLike) -> jax.Array:
         """F(u) for `u` of shape (N,), in u's precision. Works under JAX's transformations."""
@@ -198,7 +191,7 @@ class System:
 
     def jacobian(self, u: ArrayLike) -> BCOO:
         """The Jacobian of F at `u`, in u's precision. Works under JAX's transformations."""
-        return self._evaluated(lambda inputs: jacobian_at(self.linearise, inputs)[1], u)
+        return self._evaluated(lambda inputs: tangent_at(self.linearise, inputs)[1], u)
 
     def reaction(self, solution: Source, where: Where) -> np.ndarray:
         """The residual of a weak form, summed over the unknowns that Dirichlet values hold on `where`.
@@ -222,18 +215,18 @@ class System:
             raise InputError(f"Expected a Solution and then a part, not {type(solution).__name__} first.")
         return solution.reaction_in(self, where)
 
-    def require_steady(self) -> _Steady:
-        """Raise an error if the system depends on time."""
-        if self._steady is None:
+    def require_steady(self) -> Linearisation:
+        """The steady system's linearisation, or an error if the system depends on time."""
+        if self._linearisation is None:
             raise InputError(
                 "The system depends on time, so it has no one matrix or residual. Solve it with "
                 "jp.solve(system, jp.March(times)), or state it on a space-time mesh, mesh.extrude(times)."
             )
-        return self._steady
+        return self._linearisation
 
     @cached_property
     def linearise(self) -> Partial:
-        """The equations with the args in place."""
+        """`function`, with the system's current args filled in."""
         return Partial(with_args, self.function, current(self.args))
 
     @property
@@ -247,38 +240,33 @@ class System:
         return [name for name, arg in self.args.items() if isinstance(arg, Unknown)]
 
     def raised(self, extra: int) -> System:
-        """With `extra` degrees more, or on a grid twice so many orders of accuracy.
+        """The system with elements of `extra` degrees more, or stencils of 2 `extra` orders more accuracy.
 
-        The forms and the given values are as they were when this was built. A steady one must be `linearised`
-        before it is used.
+        The forms and the given values are as they were when the system was built. A steady result must be
+        `linearised` before it is used.
         """
         assert self.discretisation is not None and self.interpolant is not None
         interpolant = self.interpolant.raised(extra)
-        return self.restated(*self.discretisation.raised(interpolant, extra), interpolant)
+        discretisation, nodes = self.discretisation.raised(interpolant, extra)
+        return self.restated(discretisation, nodes, interpolant)
 
     def restated(
         self, discretisation: Discretisation, nodes: list[np.ndarray], interpolant: Interpolant
     ) -> System:
-        """On another discretisation, where each field has these `nodes`."""
+        """The system on another discretisation, where each field has these `nodes`."""
         return replace(
             self,
             function=Partial(type(discretisation).linearise, discretisation),
             dofs=replace(DofMap.of(self.evolution.fields, nodes), are_parts=self.dofs.are_parts),
             interpolant=interpolant,
             discretisation=discretisation,
-            _steady=None,
+            _linearisation=None,
             share=None,
         )
 
     def linearised(self, u: np.ndarray) -> System:
-        """The steady system, with its tangent at `u` (N,) as `matrix` and `rhs`.
-
-        A single process assembles them now, so that a fault shows. One of several may want only its share.
-        """
-        tangent = Lazy(partial(_tangent, self.linearise, u, self.dofs))
-        return replace(
-            self, _steady=_Steady(u, tangent if jax.process_count() > 1 else Lazy.of(tangent.value))
-        )
+        """The steady system, with its tangent equations at `u` (N,) as `matrix` and `rhs`."""
+        return replace(self, _linearisation=Linearisation.of(self.linearise, u, self.dofs))
 
     def among(self, devices: Devices) -> System:
         """The system with the `share` of this process, if the devices are those of several."""
@@ -288,36 +276,31 @@ class System:
         return self if share is self.share else replace(self, share=share)
 
     def host_residual(self, inputs: ResidualArgs) -> np.ndarray:
-        """F, (N,). Like the next two it runs on the host, where the processes of a split solve share it."""
+        """F (N,) on the host. In a split solve each process assembles only its `share`."""
         if self.share:
-            return self.share.residual(replace(inputs, args=current(self.args)))
+            return self.share.residual(inputs, self.args)
         return residual_at(self.linearise, inputs)
 
     def host_tangent(self, inputs: ResidualArgs) -> tuple[np.ndarray, HostMatrix]:
-        """F and its Jacobian, which are refused unless they are finite."""
+        """F and its Jacobian on the host, refused unless they are finite. A split solve's matrix is split."""
         if self.share:
-            return self.share.tangent(replace(inputs, args=current(self.args)), self.dofs)
-        residual, matrix = checked(self.linearise, inputs, self.dofs)
+            return self.share.tangent(inputs, self.args, self.dofs)
+        residual, matrix = finite_tangent(self.linearise, inputs, self.dofs)
         return residual, linalg.to_scipy(matrix)
 
     def host_equations(self) -> tuple[HostMatrix, np.ndarray]:
-        """`matrix` and `rhs`."""
-        if self.share is None:
-            return linalg.to_scipy(self.matrix), self.rhs
-        u = self.require_steady().state
-        if self.share.steady is None or self.share.steady[0] is not u:
-            residual, matrix = self.host_tangent(ResidualArgs.steady(u))
-            self.share.steady = u, matrix, (matrix @ u if u.any() else 0) - residual
-            if self.is_linear:
-                self.share.release()
-        return self.share.steady[1:]
+        """`matrix` and `rhs` on the host. A split solve's matrix is split."""
+        if self.share:
+            return self.share.equations(self.require_steady().state, self.args, self.dofs, self.is_linear)
+        return linalg.to_scipy(self.matrix), self.rhs
 
     def start(self, time: float) -> np.ndarray:
         """The initial rates and values, (2, N)."""
         with jax.enable_x64(True):
             start = np.asarray(self.evolution.start(self.dofs, time, current(self.args)))
         for row, name in zip(start, ("initial_rate", "initial"), strict=True):
-            if len(bad := np.flatnonzero(~np.isfinite(row))):
+            bad = np.flatnonzero(~np.isfinite(row))
+            if len(bad):
                 raise InputError(f"{name}= is NaN or infinite for {self.dofs.describe(bad[0])}.")
         return start
 
@@ -325,20 +308,22 @@ class System:
         """The system with a solution in place of its fields' initial values."""
         started = perf_counter()
         with jax.enable_x64(True):
-            other = replace(self, evolution=self.evolution.starting_from(source))
-            other = other if self.is_time_dependent or self.is_linear else other.linearised(other.guess()[0])
-        return replace(other, seconds=self.seconds + perf_counter() - started)
+            system = replace(self, evolution=self.evolution.starting_from(source))
+            if not (self.is_time_dependent or self.is_linear):
+                system = system.linearised(system.guess()[0])
+        return replace(system, seconds=self.seconds + perf_counter() - started)
 
     def guess(self) -> np.ndarray:
         """Where a steady solve starts, (1, N)."""
         return np.zeros((1, self.size)) if self.is_linear else self.start(0.0)[1:]
 
     def _evaluated(self, function: Callable[[ResidualArgs], PyTree], u: ArrayLike) -> PyTree:
-        """In u's precision. Outside JAX's transformations it is computed in float64."""
+        """`function` at the steady state `u`, in u's precision. Untraced, it is computed in float64."""
         self.require_steady()
         given = getattr(u, "dtype", None)
         dtype = given if given in (np.float32, np.float64) else jnp.result_type(float)
-        with jax.enable_x64(True) if dtype == np.float64 or not is_tracing() else nullcontext():
+        is_double = dtype == np.float64 or not is_tracing()
+        with jax.enable_x64(True) if is_double else nullcontext():
             state = array_module().asarray(u, dtype=float)
             if state.shape != (self.size,):
                 raise InputError(f"u has shape {state.shape}, but the system has ({self.size},) unknowns.")
@@ -354,66 +339,3 @@ class System:
             facts.append(f"{self.matrix.nse} entries")
         args = f", args {', '.join(self.args)}" if self.args else ""
         return f"System({', '.join(facts)}, fields {', '.join(self.dofs.fields)}{args})"
-
-
-def _tangent(linearise: Partial, u: np.ndarray, dofs: DofMap) -> tuple[BCOO, np.ndarray]:
-    with jax.enable_x64(True), jax.ensure_compile_time_eval() if jax.process_count() > 1 else nullcontext():
-        residual, matrix = checked(linearise, ResidualArgs.steady(u), dofs)
-    return matrix, (linalg.to_scipy(matrix) @ u if u.any() else 0) - residual
-
-
-def linearised(
-    discretisation: Discretisation, state: ArrayLike | None, args: Values | None = None
-) -> tuple[BCOO, jax.Array]:
-    """What `assemble` returns: the tangent equations A u = b at `state`, in the caller's precision."""
-    forms, constraints = discretisation.forms, discretisation.constraints
-    refuse_time(forms, constraints)
-    if state is None and not all(form.is_linear() for form in forms):
-        raise InputError("The form is nonlinear. Give `assemble` the values to linearise at, state=.")
-    size = len(constraints.row_of)
-    u = jnp.zeros(size) if state is None else jnp.asarray(state, float)
-    if u.shape != (size,):
-        raise InputError(f"state has shape {u.shape}, but there are ({size},) unknowns.")
-    # A fresh function, so that no cache outlives the tracers that the forms may close over.
-    inputs = replace(ResidualArgs.steady(u), args=args or {})
-    residual, matrix = jax.jit(lambda terms, inputs: terms.linearise(inputs))(discretisation, inputs)
-    return matrix, -residual if state is None else matrix @ u - residual
-
-
-@kernel
-def _affine(
-    data: jax.Array, indices: jax.Array, b: jax.Array, inputs: ResidualArgs
-) -> tuple[jax.Array, BCOO]:
-    matrix = BCOO((data, indices), shape=(len(b), len(b)), unique_indices=True)
-    return matrix @ inputs.new - b, matrix
-
-
-def _real(name: str, values: ArrayLike) -> np.ndarray:
-    array = np.asarray(values)
-    if array.dtype.kind not in "fiu":
-        raise InputError(f"{name} must hold real numbers, not {array.dtype}.")
-    if not np.isfinite(array).all():
-        raise InputError(
-            f"{name} is NaN or infinite at index {np.argwhere(~np.isfinite(array))[0].tolist()}."
-        )
-    return array.astype(float)
-
-
-def _dofs(points: np.ndarray, components: ArrayLike | None) -> DofMap:
-    given = np.zeros(len(points), int) if components is None else np.asarray(components)
-    if given.shape != (len(points),) or given.dtype.kind not in "iu":
-        raise InputError(f"components must be ({len(points)},) integers, not {given.shape} of {given.dtype}.")
-    used = np.unique(given)
-    if (used != np.arange(len(used))).any():
-        raise InputError(f"components must count from 0 without gaps, but it holds {used}.")
-    names = ["u"] if len(used) == 1 else [f"u{k}" for k in used]
-    dofs = DofMap(points, given.astype(int), dict.fromkeys(names, 1))
-    keys = dofs.nodes[1] * len(used) + dofs.components
-    order = np.argsort(keys, kind="stable")
-    if len(repeats := np.flatnonzero(np.diff(keys[order]) == 0)):
-        i, j = order[repeats[0] : repeats[0] + 2]
-        raise InputError(
-            f"Unknowns {i} and {j} are both component {given[i]} at the repeated coordinates {points[i]}. A "
-            "solution has one value per point and component: tell them apart with components=."
-        )
-    return dofs
