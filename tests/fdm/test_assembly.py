@@ -96,7 +96,8 @@ def test_assembly_is_differentiable_in_coefficients_and_boundary_data(x64):
         return (jnp.linalg.solve(A.todense(), b) ** 2).mean()
 
     with jax.enable_x64(x64):
-        theta, step = jnp.array([0.5, 0.3, 2.0, 1.5]), 1e-5 if x64 else 2e-2
+        theta = jnp.array([0.5, 0.3, 2.0, 1.5])
+        step = 1e-5 if x64 else 2e-2
         around = jax.jit(jax.vmap(energy))(theta + step * jnp.vstack([jnp.eye(4), -jnp.eye(4)]))
         gradient = jax.jit(jax.grad(energy))(theta)
         np.testing.assert_allclose(

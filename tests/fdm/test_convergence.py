@@ -16,7 +16,7 @@ accuracies = pytest.mark.parametrize("accuracy", [2, 4, 6])
 
 @dataclass
 class Exact:
-    """Products of sin(k x + phase), with a `Jet`'s spellings. `waves` has the field's shape and then (d,)."""
+    """Products of sin(k x + phase), with a `Jet`'s attributes. `waves` has the field's shape, then (d,)."""
 
     waves: np.ndarray
     x: jax.Array
@@ -88,7 +88,7 @@ def graded(dim):
 
 
 def rough(n):
-    """Neighbouring cells differ by a factor of two, however fine the grid."""
+    """A grid whose neighbouring cells differ by a factor of two, however fine it is."""
     return fdm.Grid(np.cumsum([0, *np.resize([2, 4], n)]) / (3 * n))
 
 

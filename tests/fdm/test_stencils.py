@@ -1,3 +1,5 @@
+"""Difference weights and the grid's interpolant, against the textbook and polynomials."""
+
 import math
 
 import numpy as np

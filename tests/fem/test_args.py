@@ -43,8 +43,8 @@ def layered(x):
 def test_data_gives_the_matrix_of_the_same_functions():
     mesh = jp.Mesh.box([0, 0], [1, 1], 4, grading=0.3, cell="quad")
     mesh = jp.Mesh(mesh.points, mesh.cells, mesh.boundaries, node_sets={"tip": [[13]]})
-
-    nodes, tensors = fem.space.Space(mesh, 2).points, np.array([[[2, 1], [0, 3.0]], [[5, 0], [1, 1.0]]])
+    nodes = fem.space.Space(mesh, 2).points
+    tensors = np.array([[[2, 1], [0, 3.0]], [[5, 0], [1, 1.0]]])
 
     def system(tensor, wind, square, args):
         return fem.system(
@@ -60,7 +60,7 @@ def test_data_gives_the_matrix_of_the_same_functions():
 
     kinds = (mesh.geometry.mean(axis=1)[:, 0] > 0.5).astype(int)
     data = {"kind": jp.PerCell(kinds), "b": jp.PerNode(mesh.points + 1), "f": jp.PerNode(nodes[:, 1] ** 2)}
-    found = system(
+    from_data = system(
         lambda at: at.args["tensors"][at.args["data"]["kind"]],
         lambda at: at.args["data"]["b"],
         lambda at: at.args["data"]["f"],
@@ -72,8 +72,8 @@ def test_data_gives_the_matrix_of_the_same_functions():
         lambda at: at.x[1] ** 2,
         {},
     )
-    np.testing.assert_allclose(found.matrix.data, expected.matrix.data, atol=1e-12)
-    np.testing.assert_allclose(found.rhs, expected.rhs, atol=1e-12)
+    np.testing.assert_allclose(from_data.matrix.data, expected.matrix.data, atol=1e-12)
+    np.testing.assert_allclose(from_data.rhs, expected.rhs, atol=1e-12)
 
 
 def test_new_values_compile_nothing(wall, caplog):
@@ -104,7 +104,8 @@ def test_a_value_that_differs_in_every_cell_is_the_same_at_a_higher_degree(wall)
 
 def test_nodal_values_start_a_march_on_a_grid():
     grid = jp.Grid.box(0, 1, 20)
-    x, u = grid.points[:, 0], fdm.Field("u", initial=lambda at: at.args["start"])
+    x = grid.points[:, 0]
+    u = fdm.Field("u", initial=lambda at: at.args["start"])
     args = {"start": jp.PerNode(np.sin(x)), "rate": jp.PerNode(x**2)}
     system = fdm.system(grid, u, lambda u, at: u.dt - at.args["rate"], args=args)
     sol = jp.solve(system, jp.March([0, 0.5, 1], jp.Direct()))

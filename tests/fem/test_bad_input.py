@@ -1,3 +1,5 @@
+"""A badly stated problem is refused when its system is built, with the cause."""
+
 import jax.numpy as jnp
 import numpy as np
 import pytest

@@ -19,8 +19,9 @@ CELLS = {"interval": (1, None), "tri": (2, None), "quad": (2, "quad"), "tet": (3
 
 
 def distorted(shape, n, amount=0.15):
-    """With every vertex moved, and the cells turned and mirrored at random."""
-    (dim, cell), rng = CELLS[shape], np.random.default_rng(0)
+    """A box with every vertex moved, and the cells turned and mirrored at random."""
+    dim, cell = CELLS[shape]
+    rng = np.random.default_rng(0)
     box = jp.Mesh.box([0] * dim, 1, n, cell=cell)
     if cell:
         corners = box.reference_cell.vertices
@@ -41,19 +42,22 @@ def each_field(form):
 
 
 def galerkin_error(mesh, degree):
-    """Of Poisson's equation on our spaces and quadrature, assembled in NumPy, which needs no compilation."""
-    space, slope = Space(mesh, degree), np.array([0.9, -0.7, 0.5])[: mesh.dim]
+    """The L2 error for Poisson's equation on our spaces, assembled in NumPy, which needs no compilation."""
+    space = Space(mesh, degree)
+    nodes = space.cell_nodes
+    slope = np.array([0.9, -0.7, 0.5])[: mesh.dim]
+    exact = np.exp(inside(mesh, 2 * degree + 2) @ slope)
     xi, weights = quadrature.on_cell(mesh.reference_cell, 2 * degree + 2)
-    (values, grads), nodes = space.element.tabulate(xi), space.cell_nodes
+    values, grads = space.element.tabulate(xi)
     jacobians = mesh.geometry.mT[:, None] @ mesh.element.tabulate(xi)[1]
-    weights, exact = weights * abs(np.linalg.det(jacobians)), np.exp(inside(mesh, 2 * degree + 2) @ slope)
-    B = ((grads @ np.linalg.inv(jacobians)).mT * np.sqrt(weights)[..., None, None]).reshape(
-        len(nodes), -1, len(grads[0])
-    )
-    places = tuple(x.ravel() for x in np.broadcast_arrays(nodes[:, None], nodes[..., None]))
-    A = csr_array(((B.mT @ B).ravel(), places))
+    weights = weights * abs(np.linalg.det(jacobians))
+    weighted_grads = (grads @ np.linalg.inv(jacobians)).mT * np.sqrt(weights)[..., None, None]
+    B = weighted_grads.reshape(len(nodes), -1, nodes.shape[1])
+    rows, columns = np.broadcast_arrays(nodes[:, None], nodes[..., None])
+    A = csr_array(((B.mT @ B).ravel(), (rows.ravel(), columns.ravel())))
     b = np.bincount(nodes.ravel(), (-slope @ slope * exact * weights @ values).ravel())
-    u, free = np.exp(space.points @ slope), np.setdiff1d(nodes, space.nodes("boundary"))
+    u = np.exp(space.points @ slope)
+    free = np.setdiff1d(nodes, space.nodes("boundary"))
     u[free] = 0
     u[free] = cg(A[free][:, free], (b - A @ u)[free], rtol=1e-14)[0]
     return np.sqrt(np.sum(weights * (u[nodes] @ values.T - exact) ** 2))
@@ -89,10 +93,11 @@ def test_matrices_are_scikit_fems(shape, kind, elements):
     outer = skfem.BilinearForm(lambda u, v, w: (2 + w.n[0]) * u * v)
     for k, element in enumerate(elements.values()):
         cells, facets = (basis(theirs, element(), intorder=9) for basis in (skfem.Basis, skfem.FacetBasis))
-        A, own = inner.assemble(cells) + outer.assemble(facets), system.components == k
-        same = KDTree(cells.doflocs.T).query(system.points[own])[1]
-        found = to_scipy(system.matrix).toarray()[own][:, own]
-        np.testing.assert_allclose(found, A[same][:, same].toarray(), atol=1e-10)
+        A = inner.assemble(cells) + outer.assemble(facets)
+        in_field = system.components == k
+        same = KDTree(cells.doflocs.T).query(system.points[in_field])[1]
+        block = to_scipy(system.matrix).toarray()[in_field][:, in_field]
+        np.testing.assert_allclose(block, A[same][:, same].toarray(), atol=1e-10)
 
 
 @pytest.mark.parametrize("shape", ["tri", "hex"])
@@ -114,11 +119,10 @@ def test_a_point_takes_a_load_and_a_spring():
     """A bar of stiffness 1/2 beside springs of 3/2 in all, under a load of 4, stretches by 2."""
     box = jp.Mesh.box([0, 0], [2, 1], [3, 1], cell="quad")
     mesh = jp.Mesh.from_arrays(box.points, box.cells, {"tips": [[6], [7]], "left": [[0, 1]]})
-    u, on = (
-        fem.Field("u", dirichlet={"left": 0.0}),
-        {"tips": lambda u, v, at: (0.75 * u.val - at.x[0]) * v.val},
-    )
-    system, points = fem.system(mesh, u, lambda u, v, at: u.grad @ v.grad, on=on), inside(mesh, 3)[:, 0]
+    u = fem.Field("u", dirichlet={"left": 0.0})
+    on = {"tips": lambda u, v, at: (0.75 * u.val - at.x[0]) * v.val}
+    system = fem.system(mesh, u, lambda u, v, at: u.grad @ v.grad, on=on)
+    points = inside(mesh, 3)[:, 0]
     np.testing.assert_allclose(np.ravel(jp.solve(system, jp.Direct())(points)), points[:, 0], atol=1e-6)
     raised = jp.solve(system)  # which begins to see that a point is no rigid edge
     load = raised.integrate(lambda u, at: at.x[0] - 0.75 * u.val, on="tips")
@@ -140,7 +144,8 @@ def test_several_pins_hold_beside_another_fields_boundary():
 @pytest.mark.parametrize(("shape", "n", "degree"), [("quad", 2, 5), ("hex", 4, 1)])
 def test_the_default_solve_beats_the_elements_between_the_nodes(shape, n, degree, tmp_path):
     mesh = distorted(shape, n)
-    slope, points = np.array([3.0, -2, 1])[: mesh.dim], inside(mesh, 5).reshape(-1, mesh.dim)
+    slope = np.array([3.0, -2, 1])[: mesh.dim]
+    points = inside(mesh, 5).reshape(-1, mesh.dim)
     u = fem.Field("u", degree=degree, dirichlet={"boundary": lambda at: jnp.sin(at.x @ slope)})
     system = fem.system(
         mesh, u, lambda u, v, at: u.grad @ v.grad - slope @ slope * jnp.sin(at.x @ slope) * v.val

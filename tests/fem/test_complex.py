@@ -11,16 +11,17 @@ from skfem.helpers import dot, grad
 import jaxprec as jp
 from jaxprec import fem
 
-MESH, WAY = jp.Mesh.box([0, 0], 1, 14), np.array([0.8, 0.6])
+MESH = jp.Mesh.box([0, 0], 1, 14)
+DIRECTION = np.array([0.8, 0.6])
 POINTS = np.random.default_rng(0).random((100, 2))
 
 
 def wave(at):
-    return jnp.exp(1j * at.args["k"] * at.x @ WAY)
+    return jnp.exp(1j * at.args["k"] * at.x @ DIRECTION)
 
 
 def absorbing(u, v, at):
-    return -1j * at.args["k"] * (u.val + (WAY @ at.normal - 1) * wave(at)) * v.val
+    return -1j * at.args["k"] * (u.val + (DIRECTION @ at.normal - 1) * wave(at)) * v.val
 
 
 @pytest.fixture(scope="module")
@@ -46,18 +47,21 @@ def test_the_matrix_is_scikit_fems(helmholtz):
         np.testing.assert_allclose(helmholtz.matrix.todense(), A, atol=1e-12)
     np.testing.assert_allclose(A @ sol.values, helmholtz.rhs, atol=1e-12)
     np.testing.assert_allclose(sol(sol.points)[:, 0], sol.values, atol=1e-12)
-    np.testing.assert_allclose(sol(POINTS)[:, 0], np.exp(5j * POINTS @ WAY), atol=0.06)
+    np.testing.assert_allclose(sol(POINTS)[:, 0], np.exp(5j * POINTS @ DIRECTION), atol=0.06)
 
 
 def test_the_default_solve_is_complex_and_is_saved_and_exported(helmholtz, tmp_path):
     jp.solve(helmholtz).save(tmp_path / "p")
-    sol, exact = jp.load(tmp_path / "p"), np.exp(5j * POINTS @ WAY)
+    sol = jp.load(tmp_path / "p")
+    exact = np.exp(5j * POINTS @ DIRECTION)
     np.testing.assert_allclose(sol(POINTS)[:, 0], exact, atol=1e-5)
-    np.testing.assert_allclose(sol.grad(POINTS)[:, 0], np.outer(exact, 5j * WAY), atol=1e-3)
+    np.testing.assert_allclose(sol.grad(POINTS)[:, 0], np.outer(exact, 5j * DIRECTION), atol=1e-3)
     assert sol.integrate(lambda u, at: u.val.conj() * u.grad @ at.normal, "right") == pytest.approx(4j, 1e-4)
     sol.export(tmp_path / "p.vtu")
     file = meshio.read(tmp_path / "p.vtu")
-    np.testing.assert_allclose(file.point_data["p.imag"], np.sin(5 * file.points[:, :2] @ WAY), atol=1e-5)
+    np.testing.assert_allclose(
+        file.point_data["p.imag"], np.sin(5 * file.points[:, :2] @ DIRECTION), atol=1e-5
+    )
 
 
 def test_a_complex_value_makes_all_fields_complex():

@@ -15,13 +15,15 @@ from jaxprec.linalg import to_scipy
 
 def shuffled(dim, cells, cell=None):
     """A box with its inner points moved and, for simplices, each cell's vertices in a random order."""
-    mesh, random = jp.Mesh.box([0] * dim, [1] * dim, cells, cell=cell), np.random.default_rng(0)
+    mesh = jp.Mesh.box([0] * dim, [1] * dim, cells, cell=cell)
+    random = np.random.default_rng(0)
     is_inner = ((mesh.points > 0) & (mesh.points < 1)).all(axis=1, keepdims=True)
     points = mesh.points + is_inner * random.uniform(-0.15, 0.15, mesh.points.shape) / cells
-    rows = mesh.cells if cell else random.permuted(mesh.cells, axis=1)
     if cell:  # every other cell is turned about its last axis
-        rows = rows.copy()
+        rows = mesh.cells.copy()
         rows[::2] = np.roll(rows[::2].reshape(-1, dim - 1, 4), 1, axis=-1).reshape(-1, 2**dim)
+    else:
+        rows = random.permuted(mesh.cells, axis=1)
     return jp.Mesh(points, rows, mesh.boundaries)
 
 
@@ -51,8 +53,10 @@ def upwind(wind):
     return lambda u, v, at: (wind @ at.normal * u.avg + abs(wind @ at.normal) * u.jump / 2) * v.jump
 
 
-def transport(cells, degree, wind=np.array([1.0, 0.6])):  # noqa: B008
-    def ends(u, v, at):
+def transport(cells, degree):
+    wind = np.array([1.0, 0.6])
+
+    def boundary_flux(u, v, at):
         speed = wind @ at.normal
         return speed * jnp.where(speed > 0, u.val, smooth(at.x)) * v.val
 
@@ -60,7 +64,7 @@ def transport(cells, degree, wind=np.array([1.0, 0.6])):  # noqa: B008
         shuffled(2, cells),
         fem.Field("u", degree=degree, continuous=False),
         lambda u, v, at: -u.val * wind @ v.grad - wind @ jax.grad(smooth)(at.x) * v.val,
-        on={"boundary": ends},
+        on={"boundary": boundary_flux},
         between=upwind(wind),
     )
 
@@ -171,7 +175,8 @@ def test_finite_volumes_are_solved_as_they_are_stated():
 
 
 def test_a_penalty_is_differentiated_and_may_be_complex():
-    mesh, u = shuffled(2, 2), fem.Field("u", continuous=False)
+    mesh = shuffled(2, 2)
+    u = fem.Field("u", continuous=False)
 
     def stated(size, **more):
         def between(u, v, at):

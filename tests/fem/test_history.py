@@ -24,15 +24,15 @@ def test_a_kelvin_voigt_bar_creeps():
 
 @pytest.fixture(scope="module")
 def bar():
-    """It is stretched by 3 and brought back. Its modulus is 1, and its kinematic hardening ½."""
+    """A plastic bar, stretched by 3 and brought back. Its modulus is 1, and its kinematic hardening ½."""
 
-    def returned(fields, at):
+    def return_mapping(fields, at):
         u, plastic = fields
         trial = u.grad[0] - 1.5 * plastic.old.val
         return plastic.old.val + jnp.sign(trial) * jnp.maximum(abs(trial) - at.args["yield"], 0) / 1.5
 
     held = {"left": 0.0, "right": lambda at: 3 * (1 - abs(at.t - 1))}
-    fields = [fem.Field("u", degree=2, dirichlet=held), fem.State("plastic", update=returned)]
+    fields = [fem.Field("u", degree=2, dirichlet=held), fem.State("plastic", update=return_mapping)]
     return fem.system(
         jp.Mesh.box(0, 1, 3),
         fields,
@@ -43,10 +43,11 @@ def bar():
 
 def test_a_plastic_bar_follows_its_loop(bar, tmp_path):
     jp.solve(bar, jp.March(TIMES)).save(tmp_path / "bar")
-    solution, strain = jp.load(tmp_path / "bar"), 3 * (1 - abs(TIMES - 1))
-    stress = np.where(
-        TIMES <= 1, np.minimum(strain, (strain + 2) / 3), np.maximum(strain - 4 / 3, (strain - 2) / 3)
-    )
+    solution = jp.load(tmp_path / "bar")
+    strain = 3 * (1 - abs(TIMES - 1))
+    loading = np.minimum(strain, (strain + 2) / 3)
+    unloading = np.maximum(strain - 4 / 3, (strain - 2) / 3)
+    stress = np.where(TIMES <= 1, loading, unloading)
     np.testing.assert_allclose(bar.reaction(solution, "right")[:, 0], stress, atol=1e-9)
     np.testing.assert_allclose(solution.integrate(lambda u, at: u[1].val), strain - stress, atol=1e-9)
     solution.export(tmp_path / "bar.pvd")

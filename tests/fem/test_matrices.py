@@ -64,7 +64,8 @@ def test_taylor_hood_jacobian_of_navier_stokes():
     basis = skfem.Basis(theirs, skfem.ElementVector(skfem.ElementTriP2()) * skfem.ElementTriP1(), intorder=5)
     velocity, pressure = basis.split_indices()
     components = np.zeros(basis.N)
-    components[velocity[1::2]], components[pressure] = 1, 2
+    components[velocity[1::2]] = 1
+    components[pressure] = 2
     order = matching(system, basis.doflocs, components)
     state = np.random.default_rng(1).standard_normal(basis.N)
 
@@ -91,10 +92,8 @@ def test_assembly_is_differentiable_in_coefficients_and_boundary_values(x64):
 
     with jax.enable_x64(x64):
         k = jnp.array([0.7, 0.4])
-        slopes, values = (
-            jax.jit(jax.grad(energy))(k),
-            jax.jit(jax.vmap(energy))(k + 0.01 * jnp.vstack([jnp.eye(2), -jnp.eye(2)])),
-        )
+        slopes = jax.jit(jax.grad(energy))(k)
+        values = jax.jit(jax.vmap(energy))(k + 0.01 * jnp.vstack([jnp.eye(2), -jnp.eye(2)]))
         assert slopes.dtype == (np.float64 if x64 else np.float32)
         np.testing.assert_allclose(slopes, (values[:2] - values[2:]) / 0.02, rtol=2e-3)
 

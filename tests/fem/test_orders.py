@@ -50,7 +50,8 @@ def poisson(u, v, at):
 @pytest.mark.parametrize(("dim", "kind", "degree"), [(2, "periodic", 2), (2, "pinned", 1), (3, "robin", 2)])
 def test_poisson(dim, kind, degree):
     arguments, on = conditions(kind, dim)
-    field, cells = fem.Field("u", degree=degree, **arguments), 5 if dim == 3 else 16
+    field = fem.Field("u", degree=degree, **arguments)
+    cells = 5 if dim == 3 else 16
     coarse, fine = (
         error(fem.system(jp.Mesh.box([0] * dim, 1, n), field, poisson, on=on), exact, [1] * dim)
         for n in (cells, 2 * cells)
@@ -61,7 +62,8 @@ def test_poisson(dim, kind, degree):
 
 def kovasznay(x, viscosity=0.05):
     rate = 0.5 / viscosity - jnp.sqrt(0.25 / viscosity**2 + 4 * jnp.pi**2)
-    decay, phase = jnp.exp(rate * x[0]), 2 * jnp.pi * x[1]
+    decay = jnp.exp(rate * x[0])
+    phase = 2 * jnp.pi * x[1]
     return jnp.array(
         [1 - decay * jnp.cos(phase), rate / (2 * jnp.pi) * decay * jnp.sin(phase), (1 - decay**2) / 2]
     )

@@ -59,7 +59,8 @@ def test_antiperiodic_heat_decays_at_its_own_rate():
 
 
 def test_bloch_waves_have_the_bands_of_free_space():
-    phases, mesh = np.array([0.8, 0.3]), jp.Mesh.box([0, 0], [1, 1], 3)
+    phases = np.array([0.8, 0.3])
+    mesh = jp.Mesh.box([0, 0], [1, 1], 3)
     pairs = ("left", "right"), ("bottom", "top")
     sides = [jp.Periodic(*pair, factor=np.exp(1j * q)) for pair, q in zip(pairs, phases, strict=True)]
     u = fem.Field("u", degree=5, periodic=sides)
@@ -73,7 +74,8 @@ def test_bloch_waves_have_the_bands_of_free_space():
 
 @pytest.mark.parametrize(("modulus", "density"), [(1 + 0.02j, 1.0), (1.0, 1 - 0.3j)])
 def test_a_lossy_bar_has_complex_eigenvalues(modulus, density):
-    mesh, u = jp.Mesh.box(0, np.pi, 40), fem.Field("u", degree=3, dirichlet={"boundary": 0.0})
+    mesh = jp.Mesh.box(0, np.pi, 40)
+    u = fem.Field("u", degree=3, dirichlet={"boundary": 0.0})
     mass = fem.system(mesh, u, lambda u, v, at: density * u.val * v.val)
     values, modes = jp.eigenmodes(fem.system(mesh, u, fem.heat(modulus)), mass, 3)
     np.testing.assert_allclose(values, modulus / density * np.array([1, 4, 9]), rtol=1e-6)
@@ -101,7 +103,8 @@ def test_a_march_counts_the_ripples_that_its_steps_wipe_out():
     """Where periodic data have a kink, Schrödinger's equation sends out weak and ever faster waves."""
     u = fem.Field("u", degree=6, periodic=[("left", "right")], initial=lambda at: 2 / jnp.cosh(at.x[0]) + 0j)
     system = fem.system(jp.Mesh.box(-5, 5, 50), u, lambda u, v, at: u.dt * v.val + 0.5j * u.grad @ v.grad)
-    x, k = np.linspace(-5, 5, 4096, endpoint=False), 2 * np.pi * np.fft.fftfreq(4096, 10 / 4096)
+    x = np.linspace(-5, 5, 4096, endpoint=False)
+    k = 2 * np.pi * np.fft.fftfreq(4096, 10 / 4096)
     truth = np.fft.ifft(np.fft.fft(2 / np.cosh(x)) * np.exp(-0.75j * k**2))
     solution = jp.solve(system, jp.March([0, 1.5], jp.Direct(), tol=1e-4))
     error = np.linalg.norm(solution(np.c_[x, 1.5 + 0 * x])[:, 0] - truth) / np.linalg.norm(truth)

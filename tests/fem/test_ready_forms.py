@@ -20,8 +20,9 @@ def at(dim, **args):
 
 @pytest.mark.parametrize(("dim", "plane"), [(2, "stress"), (2, "strain"), (3, None)])
 def test_the_stress_gives_back_the_strain_by_hookes_compliance(dim, plane):
-    solid, u = fem.elasticity("E", lambda at: 0.6 * at.x[0], plane=plane), GRADIENT[:dim, :dim]
-    u, place = Jet(np.zeros(dim), u), at(dim, E=7.0)
+    solid = fem.elasticity("E", lambda at: 0.6 * at.x[0], plane=plane)
+    u = Jet(np.zeros(dim), GRADIENT[:dim, :dim])
+    place = at(dim, E=7.0)
     stress = np.pad(solid.stress(u, place), (0, 3 - dim))
     stress[2, 2] += 0.3 * np.trace(stress) * (plane == "strain")
     strain = (1.3 * stress - 0.3 * np.trace(stress) * np.eye(3)) / 7
@@ -32,9 +33,11 @@ def test_the_stress_gives_back_the_strain_by_hookes_compliance(dim, plane):
 
 
 def test_inertia_and_loads_have_their_signs():
-    u, v = Jet(np.zeros(2), np.zeros((2, 2)), (0, np.array([1.0, 2]))), Jet(np.ones(2), np.zeros((2, 2)))
+    u = Jet(np.zeros(2), np.zeros((2, 2)), rates=(0, np.array([1.0, 2])))
+    v = Jet(np.ones(2), np.zeros((2, 2)))
     assert fem.elasticity(1, 0.5, plane="stress", density=5, force=(0, 4))(u, v, at(2)) == 5 * 3 - 4
-    u, v = Jet(np.zeros(()), np.zeros(2), (2.0,)), Jet(np.ones(()), np.zeros(2))
+    u = Jet(np.zeros(()), np.zeros(2), rates=(2.0,))
+    v = Jet(np.ones(()), np.zeros(2))
     assert fem.heat(1, capacity=5, source="f")(u, v, at(2, f=4.0)) == 5 * 2 - 4
 
 

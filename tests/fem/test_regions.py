@@ -40,9 +40,8 @@ def middle(solution):
 )
 def test_a_coefficient_goes_by_region(k, args, tmp_path):
     heat = fem.heat(k)
-    jp.solve(fem.system(wall(), fem.Field("T", dirichlet=ENDS), heat, args=args), jp.Auto(1e-6)).save(
-        tmp_path / "T"
-    )
+    system = fem.system(wall(), fem.Field("T", dirichlet=ENDS), heat, args=args)
+    jp.solve(system, jp.Auto(1e-6)).save(tmp_path / "T")
     solution = jp.load(tmp_path / "T")
     assert middle(solution) == pytest.approx(0.1)
     np.testing.assert_allclose(solution.flux([[0.2, 0.4], [0.9, 0.4]], heat.flux)[:, 0], -1.8, rtol=1e-5)
@@ -114,8 +113,8 @@ def test_a_field_on_a_region_is_refined_and_marched():
     solution = jp.solve(
         fem.system(wall(), u, fem.heat(1.0, capacity=1.0)), jp.March([0, 0.02], jp.Auto(1e-4))
     )
-    found = solution([[0.2, 0.3, 0.02], [0.7, 0.3, 0.02]])[:, 0]
-    np.testing.assert_allclose(found, [decayed(0.2, 0.02), 0], atol=1e-4)
+    values = solution([[0.2, 0.3, 0.02], [0.7, 0.3, 0.02]])[:, 0]
+    np.testing.assert_allclose(values, [decayed(0.2, 0.02), 0], atol=1e-4)
 
 
 def test_a_multiplier_holds_the_mean(tmp_path):
@@ -155,7 +154,8 @@ def test_a_solution_from_another_mesh_is_a_coefficient_an_arg_and_a_value():
         form = lambda u, v, at: jnp.vdot(v.val, u.val - function(at.x))  # noqa: E731
         return jp.solve(fem.system(jp.Mesh.box([0, 0], [1, 1], 3), u, form), jp.Direct())
 
-    k, slope = projected(lambda x: 1 + x[0]), projected(lambda x: jnp.array([2 * x[0], 0]), (2,))
+    k = projected(lambda x: 1 + x[0])
+    slope = projected(lambda x: jnp.array([2 * x[0], 0]), (2,))
     u = fem.Field("T", dirichlet={"left": k, "right": k})
     assert middle(jp.solve(fem.system(wall(), u, fem.heat(k)))) == pytest.approx(np.log2(3), rel=1e-6)
     system = fem.system(wall(), u, lambda u, v, at: (u.grad - at.args["g"]) @ v.grad, args={"g": slope})

@@ -18,16 +18,19 @@ WIND = np.array([1.0, 0.3])
 
 
 def supg(u, v, at):
-    """For the solution sin(2 x + 3 y). With "whole" at 0 its residual lacks the diffusion."""
-    phase, h, nu = at.x @ np.array([2, 3]), at.h_along(WIND), at.args["nu"]
+    """SUPG for the solution sin(2 x + 3 y). With the arg "whole" at 0, the residual lacks the diffusion."""
+    phase = at.x @ np.array([2, 3])
+    h = at.h_along(WIND)
+    nu = at.args["nu"]
     convection = WIND @ u.grad - 2.9 * jnp.cos(phase) - 13 * nu * jnp.sin(phase)
-    residual, tau = convection - at.args["whole"] * nu * u.laplacian, 1 / (4 / h + 48 * nu / h**2)
+    residual = convection - at.args["whole"] * nu * u.laplacian
+    tau = 1 / (4 / h + 48 * nu / h**2)
     return nu * u.grad @ v.grad + convection * v.val + tau * residual * (WIND @ v.grad)
 
 
 @cache
 def transport(n):
-    """On cells eight times as long as they are high."""
+    """The SUPG system, on cells eight times as long as they are high."""
     u = fem.Field("u", degree=2, dirichlet={"boundary": lambda at: jnp.sin(at.x @ np.array([2, 3]))})
     return fem.system(jp.Mesh.box([0, 0], 1, [n, 8 * n]), u, supg, args={"nu": 1e-3, "whole": 1.0})
 
@@ -56,7 +59,8 @@ def test_the_hessian_of_a_quadratic_is_exact_on_curved_cells(cell):
     x += 0.1 * np.sin(3 * x[..., ::-1] + x)
     points = np.zeros_like(mesh.points)
     points[mesh.cells] = x[:, : mesh.cells.shape[1]]
-    mesh, H = replace(mesh, points=points, midpoints=x[:, mesh.cells.shape[1] :]), np.array([[2, 3], [3, -5]])
+    mesh = replace(mesh, points=points, midpoints=x[:, mesh.cells.shape[1] :])
+    H = np.array([[2, 3], [3, -5]])
     system = fem.system(mesh, fem.Field("u", degree=4), lambda u, v, at: jnp.vdot(u.hess - H, v.hess))
     values = (system.points @ H * system.points).sum(axis=1) / 2
     np.testing.assert_allclose(to_scipy(system.matrix) @ values, system.rhs, atol=1e-8)

@@ -20,6 +20,10 @@ def insulated(u, at):
     return u.grad @ at.normal
 
 
+def direct_values(system):
+    return jp.solve(system, jp.Direct()).values
+
+
 @pytest.mark.parametrize("degree", [1, 3])
 def test_a_variable_coefficient_and_a_robin_condition_give_the_weak_forms_answer(mesh, degree):
     def k(at):
@@ -33,14 +37,15 @@ def test_a_variable_coefficient_and_a_robin_condition_give_the_weak_forms_answer
         on={"right": insulated, "top": lambda u, at: 5 * (k(at) * u.d(1) + 2 * u.val - 1)},
     )
     weak = fem.system(mesh, u, fem.heat(k, source=1.0), on={"top": lambda u, v, at: (2 * u.val - 1) * v.val})
-    np.testing.assert_allclose(*(jp.solve(own, jp.Direct()).values for own in (strong, weak)), atol=1e-8)
+    np.testing.assert_allclose(direct_values(strong), direct_values(weak), atol=1e-8)
 
 
 def test_where_a_coefficient_jumps_the_flux_is_continuous(mesh):
-    u, k = fem.Field("u", degree=2, dirichlet={"boundary": 0.0}), {"low": 30.0, ...: 1.0}
+    u = fem.Field("u", degree=2, dirichlet={"boundary": 0.0})
+    k = {"low": 30.0, ...: 1.0}
     strong = fem.strong(mesh, u, lambda u, at: at.by_region(k) * u.laplacian + 1)
     weak = fem.system(mesh, u, fem.heat(k, source=1.0))
-    np.testing.assert_allclose(*(jp.solve(own, jp.Direct()).values for own in (strong, weak)), atol=1e-10)
+    np.testing.assert_allclose(direct_values(strong), direct_values(weak), atol=1e-10)
     with pytest.raises(jp.InputError, match="needs a weak form"):
         strong.reaction(jp.solve(strong, jp.Direct()), "boundary")
 
@@ -77,7 +82,8 @@ def test_a_channel_takes_a_grids_fields_and_a_free_outlet(mesh):
 
 @pytest.mark.parametrize("is_marched", [True, False])
 def test_a_complex_wave_crosses_periodic_sides(is_marched):
-    line, times = jp.Mesh.box(0, 2 * np.pi, 6), np.linspace(0, 0.5, 3)
+    line = jp.Mesh.box(0, 2 * np.pi, 6)
+    times = np.linspace(0, 0.5, 3)
     u = fem.Field("u", degree=4, periodic=[("left", "right")], initial=lambda at: jnp.exp(1j * at.x[0]))
     system = fem.strong(
         line if is_marched else line.extrude(times), u, lambda u, at: u.dt - (1 + 1j) * u.laplacian

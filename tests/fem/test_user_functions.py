@@ -11,7 +11,8 @@ import pytest
 import jaxprec as jp
 from jaxprec import fdm, fem, kernels
 
-MESH, GRID = jp.Mesh.box([0, 0], [1, 1], 3), jp.Grid.box([0, 0], [1, 1], 3)
+MESH = jp.Mesh.box([0, 0], [1, 1], 3)
+GRID = jp.Grid.box([0, 0], [1, 1], 3)
 FIXED = fem.Field("u", dirichlet={"boundary": 0.0})
 
 
@@ -38,7 +39,9 @@ def test_an_index_past_the_end_is_refused(state):
 
 
 def test_numpy_arrays_stay_usable_in_single_precision():
-    D, g, k = np.diag([2.0, 1.0]), np.array([1.0, 2.0]), np.array([0.5, 0.25])
+    D = np.diag([2.0, 1.0])
+    g = np.array([1.0, 2.0])
+    k = np.array([0.5, 0.25])
     system = fem.system(
         MESH,
         fem.Field("u", dirichlet={"left": lambda at: at.x @ g}),
@@ -50,7 +53,8 @@ def test_numpy_arrays_stay_usable_in_single_precision():
 
 
 def test_a_sweep_does_not_keep_its_forms():
-    line, alive = jp.Mesh.box(0, 1, 3), []
+    line = jp.Mesh.box(0, 1, 3)
+    alive = []
     for k in range(1, kernels.PROGRAMS + 4):
 
         def form(u, v, at, k=k):
