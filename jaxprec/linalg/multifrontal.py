@@ -25,7 +25,7 @@ def library() -> ctypes.CDLL:
     loaded.jaxprec_invert.restype = ctypes.c_char_p
     loaded.jaxprec_solve.restype = ctypes.c_char_p
     loaded.jaxprec_entries.restype = ctypes.c_int64
-    loaded.jaxprec_configure(ordering.oracle, ctypes.c_double(memory.limit()))
+    loaded.jaxprec_configure(ordering.callback, ctypes.c_double(memory.limit()))
     return loaded
 
 

@@ -65,13 +65,13 @@ void ForEntries(const Pattern& A, Visit visit) {
     for (int32_t e = A.start[i]; e < A.start[i + 1]; ++e) visit(e, i, A.column[e]);
 }
 
-// The oracle gets a thread of its own. In Python's main one, it would swallow a Ctrl-C.
-Integers Asked(Oracle oracle, Question question, const Pattern& A, const Integers& weight) {
-  Integers answer(A.size(), -1);
-  std::thread(oracle, question, A.size(), A.start.data(), A.column.data(), weight.data(), answer.data())
-      .join();
-  if (answer.back() < 0) throw Failure("TooLargeError", "the search for an order of the unknowns failed");
-  return answer;
+// The order of A's vertices. The callback gets a thread of its own: in Python's main one, it would swallow a
+// Ctrl-C.
+Integers Order(Orderer orderer, Ordering method, const Pattern& A, const Integers& weight) {
+  Integers order(A.size(), -1);
+  std::thread(orderer, method, A.size(), A.start.data(), A.column.data(), weight.data(), order.data()).join();
+  if (order.back() < 0) throw Failure("TooLargeError", "the search for an order of the unknowns failed");
+  return order;
 }
 
 // The column that stands on each row's diagonal. A saddle point keeps its own, whose holes the elimination
@@ -185,9 +185,10 @@ struct Tree {
   }
 };
 
-Tree BestTree(const Quotient& quotient, Oracle oracle, double factorisations) {
-  const auto tree = [&](Question question) {
-    return Tree(quotient, Asked(oracle, question, quotient.graph, quotient.weight));
+// The tree of minimum degree, or that of nested dissection if it is likely to repay its search and is faster.
+Tree BestTree(const Quotient& quotient, Orderer orderer, double factorisations) {
+  const auto tree = [&](Ordering method) {
+    return Tree(quotient, Order(orderer, method, quotient.graph, quotient.weight));
   };
   Tree first = tree(kMinimumDegree);
   if (factorisations * first.cycles.back() / 2 < kDissectionCycles * quotient.graph.column.size())
@@ -257,7 +258,8 @@ std::vector<double> Analysis::Summed(const std::vector<double>& values) const {
   return summed;
 }
 
-Analysis::Analysis(Indexing given, const std::vector<double>& values, const Request& request, Oracle oracle) {
+Analysis::Analysis(Indexing given, const std::vector<double>& values, const Request& request,
+                   Orderer orderer) {
   const int32_t n = given.n;
   pattern =
       Collected(n, [&](auto put) { ForEntries(given, [&](size_t, int32_t i, int32_t j) { put(i, j); }); });
@@ -287,7 +289,7 @@ Analysis::Analysis(Indexing given, const std::vector<double>& values, const Requ
   });
   const Quotient quotient(graph, is_free);
 
-  const Tree tree = is_free ? BestTree(quotient, oracle, request.factorisations)
+  const Tree tree = is_free ? BestTree(quotient, orderer, request.factorisations)
                             : Tree(quotient, request.columns, request.most_entries);
   const Integers nodes = Postorder(tree);
   Integers number(tree.front.size());

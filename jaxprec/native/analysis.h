@@ -36,10 +36,10 @@ struct Indexing {
   const int32_t *indices, *starts;
 };
 
-// The orders of a graph's weighted vertices that libraries find: see linalg/ordering.py.
-enum Question { kMinimumDegree, kDissection };
-using Oracle = void (*)(int32_t question, int32_t n, const int32_t* start, const int32_t* column,
-                        const int32_t* weight, int32_t* answer);
+// The callback into Python that orders a graph's weighted vertices: see linalg/ordering.py.
+enum Ordering { kMinimumDegree, kDissection };
+using Orderer = void (*)(int32_t method, int32_t n, const int32_t* start, const int32_t* column,
+                         const int32_t* weight, int32_t* order);
 
 // How the unknowns are to be ordered.
 struct Request {
@@ -54,7 +54,7 @@ struct Request {
 
 struct Analysis {
   // The first `values` serve only to replace a weak diagonal.
-  Analysis(Indexing given, const std::vector<double>& values, const Request& request, Oracle oracle);
+  Analysis(Indexing given, const std::vector<double>& values, const Request& request, Orderer orderer);
 
   // An entry of the matrix, and where it goes in its front.
   struct Entry {

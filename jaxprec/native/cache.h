@@ -42,13 +42,13 @@ class Cache {
       records.splice(records.begin(), records, found);
       return records.front();
     }
-    lock.unlock();  // the oracle waits for Python's lock, whose holder may be waiting for ours
+    lock.unlock();  // the orderer waits for Python's lock, whose holder may be waiting for ours
     const auto record = std::make_shared<Record>(
         Record{{given.indices, given.indices + indices},
                {given.starts, given.starts + starts},
                request,
                std::make_shared<Analysis>(given, std::vector<double>(values, values + given.entries), request,
-                                          oracle)});
+                                          orderer)});
     lock.lock();
     records.push_front(record);
     Trim();
@@ -91,7 +91,7 @@ class Cache {
     Trim();
   }
 
-  std::atomic<Oracle> oracle{nullptr};
+  std::atomic<Orderer> orderer{nullptr};
 
  private:
   static constexpr size_t kBytes = 256 << 20;  // of each kind, besides the latest inverse and kFew patterns

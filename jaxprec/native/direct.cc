@@ -133,8 +133,8 @@ void WithThreads(const Analysis& analysis, int32_t threads, const Lead& lead) {
 
 }  // namespace
 
-JAXPREC_EXPORT void jaxprec_configure(Oracle oracle, double memory) {
-  Cache::Only().oracle = oracle;
+JAXPREC_EXPORT void jaxprec_configure(Orderer orderer, double memory) {
+  Cache::Only().orderer = orderer;
   memory_limit = memory;
 }
 

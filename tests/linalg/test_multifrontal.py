@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("cpu", "x64")
 
 @pytest.fixture
 def limit_memory():
-    yield lambda size: multifrontal.library().jaxprec_configure(ordering.oracle, ctypes.c_double(size))
+    yield lambda size: multifrontal.library().jaxprec_configure(ordering.callback, ctypes.c_double(size))
     multifrontal.library.__wrapped__()
 
 
