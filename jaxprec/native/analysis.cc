@@ -168,13 +168,13 @@ struct Tree {
       std::stable_sort(children.begin(i), children.end(i),
                        [&](auto a, auto b) { return border[a] > border[b]; });
       for (const int32_t* child = children.begin(i); child < children.end(i); ++child) {
-        const double own = Cycles(pivots[*child], border[*child]);
+        const double alone = Cycles(pivots[*child], border[*child]);
         cycles[i] += cycles[*child];
-        if (i == n || Cycles(pivots[i] + pivots[*child], border[i]) > own + Cycles(pivots[i], border[i]))
+        if (i == n || Cycles(pivots[i] + pivots[*child], border[i]) > alone + Cycles(pivots[i], border[i]))
           continue;
         front[*child] = i;
         pivots[i] += pivots[*child];
-        cycles[i] -= own;
+        cycles[i] -= alone;
       }
       cycles[i] += Cycles(pivots[i], border[i]);
     }
@@ -216,8 +216,7 @@ Integers Postorder(const Tree& tree) {
   return result;
 }
 
-// Cuts the tree where it forks into subtrees that are both costly. `cycles` are those of each front's
-// subtree.
+// Cuts the tree where it forks into several costly subtrees. `cycles` has the cost of each front's subtree.
 std::vector<Analysis::Branch> Branches(const std::vector<Analysis::Front>& fronts,
                                        const std::vector<double>& cycles) {
   const double least = std::min(cycles.back(), std::max(kLeastBranch, cycles.back() / 256));
@@ -239,15 +238,15 @@ std::vector<Analysis::Branch> Branches(const std::vector<Analysis::Front>& front
 }  // namespace
 
 int32_t Pattern::Find(int32_t row, int32_t j) const {
-  const int32_t* found = std::lower_bound(begin(row), end(row), j);
-  return found < end(row) && *found == j ? found - column.data() : -1;
+  const int32_t* entry = std::lower_bound(begin(row), end(row), j);
+  return entry < end(row) && *entry == j ? entry - column.data() : -1;
 }
 
 int32_t StrongRows(const Pattern& A, const std::vector<double>& values) {
   std::vector<double> excess(A.size());
   ForEntries(
       A, [&](int32_t e, int32_t i, int32_t j) { excess[i] += std::fabs(values[e]) * (i == j ? 1 : -1e-4); });
-  return std::count_if(excess.begin(), excess.end(), [](double own) { return own > 0; });
+  return std::count_if(excess.begin(), excess.end(), [](double margin) { return margin > 0; });
 }
 
 std::vector<double> Analysis::Summed(const std::vector<double>& values) const {

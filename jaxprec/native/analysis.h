@@ -43,15 +43,16 @@ using Orderer = void (*)(int32_t method, int32_t n, const int32_t* start, const 
 
 // How the unknowns are to be ordered.
 struct Request {
-  double factorisations = 0;         // within which nested dissection must repay its own cost
-  Integers rows = {}, columns = {};  // or else the pivots, in their order,
-  double most_entries = INFINITY;    // and the entries of L beyond which the analysis gives up
+  double factorisations = 0;         // how many are expected. Nested dissection must repay its cost in those
+  Integers rows = {}, columns = {};  // the pivots in their order, or empty to let the analysis choose
+  double most_entries = INFINITY;    // with given pivots, the entries of L at which the analysis gives up
 
   bool operator==(const Request& other) const {
     return factorisations == other.factorisations && rows == other.rows && columns == other.columns;
   }
 };
 
+// The symbolic factorisation of a pattern: the order of elimination, and the tree of fronts.
 struct Analysis {
   // The first `values` serve only to replace a weak diagonal.
   Analysis(Indexing given, const std::vector<double>& values, const Request& request, Orderer orderer);
@@ -65,8 +66,8 @@ struct Analysis {
   struct Front {
     int32_t first, pivots, border;
     int32_t parent, child = -1, sibling = -1;
-    int32_t entries, upper, entries_end;  // of its entries, those above the diagonal come last
-    size_t places;                        // where those of its border begin
+    int32_t entries, upper, entries_end;  // its range of `entries`; the upper triangle's come last
+    size_t places;                        // where its border begins in `places`
   };
 
   // The fronts from `first` to `last`, which follow the independent `branches`.
@@ -84,7 +85,7 @@ struct Analysis {
   // The pattern's values, from the caller's.
   std::vector<double> Summed(const std::vector<double>& values) const;
 
-  // Whether its pivots were matched to a weak diagonal, where these values have a strong one.
+  // Whether the pivots were matched to a weak diagonal, where these values have a strong one.
   template <class T>
   bool IsOutdated(const T* values, size_t count) const {
     return is_matched && StrongRows(pattern, Summed({values, values + count})) == pattern.size();
@@ -93,16 +94,16 @@ struct Analysis {
   size_t Bytes() const;
 
   Pattern pattern;
-  Integers slot;      // for each of the caller's entries, its number or -1; empty if that is its own number
-  Integers mirror;    // for each entry that across the diagonal, or -1; a held one is its own
+  Integers slot;      // each caller's entry's number in `pattern`, or -1; empty if the numbers are the same
+  Integers mirror;    // each entry's counterpart across the diagonal, or -1; a held entry is its own
   Integers diagonal;  // for each row, the number of its entry there, or -1
-  Integers row_at, column_at;  // in the order of elimination
+  Integers row_at, column_at;  // the rows and the columns, in the order of elimination
   std::vector<Front> fronts;   // children first. The last is a root with no unknowns
   std::vector<Entry> entries;
   std::vector<Held> held;
-  Integers places;               // of each border's unknowns, in the parent
+  Integers places;               // where each border's unknowns lie in the parent front
   std::vector<Branch> branches;  // the last is the whole tree
-  double cycles;                 // about those of a symmetric factorisation
+  double cycles;                 // about the processor's cycles for a symmetric factorisation
 
  private:
   void SortEntries(const Integers& holder);

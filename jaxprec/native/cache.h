@@ -22,14 +22,15 @@ class Cache {
     Request request;
     std::shared_ptr<const Analysis> analysis;
     std::list<std::unique_ptr<Inverse>> inverses = {};  // the latest first
-    size_t room = 1;                                    // for them
-    std::deque<size_t> digests = {};                    // of the values that were last factored
+    size_t room = 1;                                    // how many inverses it may keep
+    std::deque<size_t> digests = {};                    // the digests of the latest values
   };
 
+  // The record of a pattern, which is analysed if it is new.
   template <class T>
   std::shared_ptr<Record> Analysed(Indexing given, const T* values, const Request& request) {
     const size_t indices = given.entries * (given.starts ? 1 : 2), starts = given.starts ? given.n + 1 : 0;
-    const auto is_it = [&](const std::shared_ptr<Record>& record) {
+    const auto matches = [&](const std::shared_ptr<Record>& record) {
       return record->analysis->pattern.size() == given.n && record->request == request &&
              std::equal(given.indices, given.indices + indices, record->indices.begin(),
                         record->indices.end()) &&
@@ -37,9 +38,9 @@ class Cache {
              !record->analysis->IsOutdated(values, given.entries);
     };
     std::unique_lock lock(mutex);
-    const auto found = std::find_if(records.begin(), records.end(), is_it);
-    if (found != records.end()) {
-      records.splice(records.begin(), records, found);
+    const auto hit = std::find_if(records.begin(), records.end(), matches);
+    if (hit != records.end()) {
+      records.splice(records.begin(), records, hit);
       return records.front();
     }
     lock.unlock();  // the orderer waits for Python's lock, whose holder may be waiting for ours
@@ -63,10 +64,10 @@ class Cache {
     {
       std::lock_guard lock(mutex);
       auto& kept = record.inverses;
-      const auto found = std::find_if(kept.begin(), kept.end(), [&](auto& own) { return own->Has(values); });
-      if (found != kept.end()) {
-        inverse = std::move(*found);
-        kept.erase(found);
+      const auto hit = std::find_if(kept.begin(), kept.end(), [&](auto& old) { return old->Has(values); });
+      if (hit != kept.end()) {
+        inverse = std::move(*hit);
+        kept.erase(hit);
         return inverse;
       }
       const size_t digest = Digest(values, count);
@@ -94,10 +95,11 @@ class Cache {
   std::atomic<Orderer> orderer{nullptr};
 
  private:
-  static constexpr size_t kBytes = 256 << 20;  // of each kind, besides the latest inverse and kFew patterns
+  // The memory for inverses, and as much for patterns. The latest inverse and kFew patterns always stay.
+  static constexpr size_t kBytes = 256 << 20;
   static constexpr size_t kFew = 4, kMostPatterns = 64, kMostMatrices = 256;
 
-  // Of a sample of the values: it only decides how many inverses are kept.
+  // A hash of a sample of the values. It only decides how many inverses are kept.
   template <class T>
   static size_t Digest(const T* values, size_t count) {
     size_t digest = 0;
@@ -105,11 +107,12 @@ class Cache {
     return digest;
   }
 
+  // Drops the oldest inverses and patterns that exceed the limits.
   void Trim() {
     size_t patterns = 0, matrices = 0, pattern_bytes = 0, matrix_bytes = 0;
     records.remove_if([&](const std::shared_ptr<Record>& record) {
       record->inverses.remove_if(
-          [&](auto& own) { return matrices++ && (matrix_bytes += own->Bytes()) > kBytes; });
+          [&](auto& kept) { return matrices++ && (matrix_bytes += kept->Bytes()) > kBytes; });
       pattern_bytes += record->analysis->Bytes();
       return ++patterns > (pattern_bytes > kBytes ? kFew : kMostPatterns);
     });

@@ -63,15 +63,16 @@ size_t Workers(ffi::ThreadPool& pool, size_t entries, size_t bytes) {
 
 size_t Ceil(size_t a, size_t b) { return (a + b - 1) / b; }
 
+// One call's triangular solve: the arrays of format.h, and b and x of shape (n, k).
 template <class T>
 struct Solver {
-  const uint32_t *from, *to, *of_result;  // each row's in b and in x; and the inverse of the latter
+  const uint32_t *from, *to, *of_result;  // each row's place in b and in x; and the inverse of the latter
   const uint32_t* index;
   const Task* tasks;
   const T *value, *value_end, *b;
   T* x;
   size_t n, k;
-  std::vector<size_t> ends;  // of the phases
+  std::vector<size_t> ends;  // where each phase's tasks end
 
   // Loads b's columns from `first` on into the panel, sweeps it in place, and stores it in x. Tasks store
   // their own rows if those fill cache lines, which threads would otherwise fight over.

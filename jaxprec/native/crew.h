@@ -20,6 +20,7 @@ class FlushToZero {
 #endif
 };
 
+// A team of threads, in which one leads and the others take the tasks that it shares.
 class Crew {
  public:
   // Calls lead(crew) in this thread. Until that returns, the other workers take the tasks that it shares.
@@ -85,7 +86,7 @@ class Crew {
     }
   }
 
-  // Runs a task of `batch`, or without one of the oldest batch. False if there is none left.
+  // Runs a task of `batch`, or of the oldest open batch if that is null. False if there is none left.
   bool RunOne(Batch* batch) {
     std::unique_lock lock(mutex);
     if (batch ? batch->next == batch->count : open.empty()) return false;
@@ -107,7 +108,7 @@ class Crew {
   }
 
   std::mutex mutex;
-  std::vector<Batch*> open;  // those with tasks that nobody has taken
+  std::vector<Batch*> open;  // the batches with tasks that nobody has taken
   std::atomic<size_t> open_count{0};
 };
 

@@ -14,7 +14,8 @@ namespace jaxprec {
 constexpr int kSlack = 8;
 constexpr int kDepth = 192, kHeight = 240;  // of the block of L that a product keeps in the second cache
 
-// A front, by columns. Under each are kSlack - 1 zeros or more. A symmetric one keeps its lower triangle.
+// A front, stored by columns, each with kSlack - 1 zeros or more under it. A symmetric front keeps only its
+// lower triangle.
 struct Dense {
   double* data;
   size_t stride;
@@ -90,10 +91,10 @@ struct DenseKernels {
       for (int j = columns.first, first = 0; j < columns.last; ++j) {
         const int column = places[j] + shift;
         if (from.is_symmetric && first < count && target[first] + V <= column) ++first;
-        const double* own = from.At(0, j);
+        const double* term = from.At(0, j);
         double* sum = to.At(0, column);
         for (int t = first; t < count; ++t)
-          S::At(sum + target[t]) += Spread(S::At(own + source[t]), lanes[t]);
+          S::At(sum + target[t]) += Spread(S::At(term + source[t]), lanes[t]);
       }
     }
   }
@@ -164,8 +165,8 @@ struct DenseKernels {
   static JAXPREC_INLINE void SolveRows(Dense f, Span pivots, Span columns) {
     Vector l[V];
     JAXPREC_EACH (k, V) {
-      const Vector own = S::At(f.At(pivots.first, std::min(pivots.first + k, pivots.last - 1)));
-      l[k] = (Lanes() > k ? Lanes() : V) < pivots.size() ? own : 0;
+      const Vector column = S::At(f.At(pivots.first, std::min(pivots.first + k, pivots.last - 1)));
+      l[k] = (Lanes() > k ? Lanes() : V) < pivots.size() ? column : 0;
     }
     for (int j = columns.first; j < columns.last; ++j) {
       Vector x = S::At(f.At(pivots.first, j));

@@ -29,7 +29,7 @@ std::string Attempt(const Run& run) try {
   return "TooLargeError: the factorisation ran out of memory. Use a coarser mesh, jp.amg or jp.ilu.";
 }
 
-// For b and x of shape (n, k).
+// Solves for b and x of shape (n, k), kColumns at a time. If it `is_checked`, each solution is refined.
 template <class T>
 void SolveColumns(Inverse& inverse, const T* b, T* x, size_t k, bool transposed, bool is_checked,
                   Crew& crew) {
@@ -67,7 +67,7 @@ ffi::Error SolveAs(ffi::ThreadPool pool, Indexing given, const T* values, const 
                                                    : ffi::Error::Success();
 }
 
-// `starts` has one item where `indices` has a row and a column for each entry.
+// The handler of `spsolve`. If `starts` has a single item, `indices` has a row and a column for each entry.
 ffi::Error Solve(ffi::ThreadPool pool, ffi::Buffer<ffi::S32> starts, ffi::Buffer<ffi::S32> indices,
                  ffi::AnyBuffer values, ffi::AnyBuffer b, ffi::Result<ffi::AnyBuffer> x, bool transposed,
                  bool throws) {
@@ -108,7 +108,7 @@ ffi::Error Require(ffi::Buffer<ffi::PRED> holds, ffi::Buffer<ffi::F32> details,
   return ffi::Error::InvalidArgument(text);
 }
 
-// Outside XLA, a helper is a new thread.
+// The thread pool for calls from outside XLA: each helper is a new thread.
 struct NewThreads {
   template <class Run>
   void Schedule(Run run) try {
@@ -133,12 +133,13 @@ void WithThreads(const Analysis& analysis, int32_t threads, const Lead& lead) {
 
 }  // namespace
 
+// Sets the callback that orders the unknowns, and the bytes that the process may use.
 JAXPREC_EXPORT void jaxprec_configure(Orderer orderer, double memory) {
   Cache::Only().orderer = orderer;
   memory_limit = memory;
 }
 
-// Makes the `result`, for a matrix in compressed rows. The caller must free it.
+// Factors a matrix in compressed rows into `result`, which the caller must free. Returns any error's text.
 JAXPREC_EXPORT const char* jaxprec_invert(int32_t n, const int32_t* starts, const int32_t* columns,
                                           const double* values, int32_t threads, Inverse** result) {
   return OnHost([&] {

@@ -32,8 +32,8 @@ const Kernels& Chosen() {
   return bytes == 64 ? Avx512::kernels : bytes == 32 ? Avx2::kernels : Portable::kernels;
 }
 
-// An odd number of cache lines in large fronts, so that a row's entries fall into different sets of the
-// cache.
+// The distance between a front's columns. In a large front it is an odd number of cache lines, so that a
+// row's entries fall into different sets of the cache.
 size_t Stride(int order) {
   const size_t lines = (order + 2 * kSlack - 2) / kSlack;
   return (lines | (lines > 8)) * kSlack;
@@ -44,19 +44,23 @@ size_t Piece(int order) { return order < 200 ? order + 1 : 4 * kSlack; }
 
 }  // namespace
 
+// Visits the fronts of a branch, each after its children.
 template <class Visit>
 void Factors::Upwards(int32_t branch, Crew& crew, const Visit& visit) const {
-  const Analysis::Branch& own = analysis.branches[branch];
-  crew.Share(own.branches.size(), [&](size_t i) { Upwards(own.branches[i], crew, visit); });
-  for (int32_t f = own.first; f < own.last; ++f) visit(f);
+  const Analysis::Branch& stem = analysis.branches[branch];
+  crew.Share(stem.branches.size(), [&](size_t i) { Upwards(stem.branches[i], crew, visit); });
+  for (int32_t f = stem.first; f < stem.last; ++f) visit(f);
 }
 
+// Visits the fronts of a branch, each before its children.
 template <class Visit>
 void Factors::Downwards(int32_t branch, Crew& crew, const Visit& visit) const {
-  const Analysis::Branch& own = analysis.branches[branch];
-  for (int32_t f = own.last; f-- > own.first;) visit(f);
-  crew.Share(own.branches.size(), [&](size_t i) { Downwards(own.branches[i], crew, visit); });
+  const Analysis::Branch& stem = analysis.branches[branch];
+  for (int32_t f = stem.last; f-- > stem.first;) visit(f);
+  crew.Share(stem.branches.size(), [&](size_t i) { Downwards(stem.branches[i], crew, visit); });
 }
+
+// Where the rows that front f passes on lie in its parent.
 
 const int32_t* Factors::Places(int32_t f) const {
   const bool delays = fronts[f].Passed() > analysis.fronts[f].border;
@@ -82,7 +86,7 @@ Dense Factors::Assembled(int32_t f, const double* values, Crew& crew) {
   const int order = front.delayed + planned.pivots + planned.border;
   front.matrix = spares.Take(Stride(order) * (order + kSlack));
   const Dense matrix = {front.matrix.data(), Stride(order), order, is_symmetric};
-  const Dense own = {matrix.At(front.delayed, front.delayed), matrix.stride, 0, is_symmetric};
+  const Dense undelayed = {matrix.At(front.delayed, front.delayed), matrix.stride, 0, is_symmetric};
   crew.ShareRange(order, Piece(order), [&](int first, int last) {
     Chosen().clear(matrix, {first, last});
     for (int32_t c = planned.child; c >= 0; c = analysis.fronts[c].sibling) {
@@ -102,7 +106,7 @@ Dense Factors::Assembled(int32_t f, const double* values, Crew& crew) {
     spares.Give(std::move(fronts[c].matrix));
   const Analysis::Entry* entries = analysis.entries.data();
   for (int32_t e = planned.entries, end = is_symmetric ? planned.upper : planned.entries_end; e < end; ++e)
-    *own.At(entries[e].row, entries[e].column) += values[entries[e].number];
+    *undelayed.At(entries[e].row, entries[e].column) += values[entries[e].number];
   return matrix;
 }
 
@@ -201,20 +205,20 @@ bool Factors::Extract(const int32_t* columns, Csc L, Csc U, Crew& crew) const {
     Integers local(n);  // of each place, in the front that last had it
     int32_t current = -1;
     for (int32_t k = first; k < last; ++k) {
-      const int32_t j = place[k], own = front_of[j];
-      const Integers& rows = unknowns[own];
-      if (std::exchange(current, own) != own)
+      const int32_t j = place[k], front = front_of[j];
+      const Integers& rows = unknowns[front];
+      if (std::exchange(current, front) != front)
         for (size_t i = 0; i < rows.size(); ++i) local[rows[i]] = i;
       for (int32_t e = L.start[k]; e < L.start[k + 1]; ++e) {
         const int32_t i = place[L.row[e]];
         const bool is_stored = i > j && size_t(local[i]) < rows.size() && rows[local[i]] == i;
-        L.value[e] = is_stored ? fronts[own].lower.At(local[i], local[j]) : i == j;
+        L.value[e] = is_stored ? fronts[front].lower.At(local[i], local[j]) : i == j;
       }
       for (int32_t e = U.start[k]; e < U.start[k + 1];) {  // by runs of rows in one front
         const int32_t f = front_of[place[U.row[e]]], top = analysis.fronts[f].first;
         const Trapezoid upper = fronts[f].upper;
-        const auto found = std::lower_bound(unknowns[f].begin(), unknowns[f].end(), j);
-        const int32_t column = found - unknowns[f].begin(), end = column < upper.rows && *found == j ? j : 0;
+        const auto at_j = std::lower_bound(unknowns[f].begin(), unknowns[f].end(), j);
+        const int32_t column = at_j - unknowns[f].begin(), end = column < upper.rows && *at_j == j ? j : 0;
         for (int32_t i; e < U.start[k + 1] && front_of[i = place[U.row[e]]] == f; ++e)
           U.value[e] = pivot[i] * (i < end ? upper.At(column, i - top) : i == j);
       }
@@ -237,13 +241,13 @@ void Factors::Substitute(double* x, size_t count, bool transposed, Crew& crew) c
     const Analysis::Front& planned = analysis.fronts[f];
     const Front& front = fronts[f];
     for (size_t k = 0; k < count; ++k) {
-      double *const all = work + k * work_size, *const y = all + front.work, *const own = y + front.delayed;
+      double *const all = work + k * work_size, *const y = all + front.work, *const rest = y + front.delayed;
       std::fill_n(y, front.lower.rows + kSlack, 0);
-      for (int i = 0; i < planned.pivots; ++i) own[i] = x[k * n + from[planned.first + i]];
+      for (int i = 0; i < planned.pivots; ++i) rest[i] = x[k * n + from[planned.first + i]];
       for (int32_t c = planned.child; c >= 0; c = analysis.fronts[c].sibling) {
         const double* passed = all + fronts[c].work + fronts[c].lower.columns;
         const int32_t* places = Places(c);
-        for (int i = 0, size = fronts[c].Passed(); i < size; ++i) own[places[i]] += passed[i];
+        for (int i = 0, size = fronts[c].Passed(); i < size; ++i) rest[places[i]] += passed[i];
       }
       if (front.irregular) {
         const Integers& order = transposed ? front.irregular->columns : front.irregular->rows;

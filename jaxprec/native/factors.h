@@ -31,7 +31,7 @@ class Factors {
   // 1 if the pivots are on the diagonal and positive, 0 if one there is not, and -1 if they are elsewhere.
   int Positive() const;
 
-  double LeastPivot() const { return least_pivot; }  // beside its row
+  double LeastPivot() const { return least_pivot; }  // relative to the size of its row
   size_t Entries() const { return stored; }
   size_t Bytes() const { return 8 * (stored + spares.size()) + sizeof(Front) * fronts.size(); }
 
@@ -39,17 +39,17 @@ class Factors {
   // What a front needs once pivoting has made it differ from the analysis.
   struct Irregular {
     Integers rows, columns;  // the fully summed ones, in the order that they were moved to
-    Integers places;         // in the parent, of what it passes on. Those of delayed unknowns are negative
+    Integers places;         // where what it passes on lies in the parent; negative for delayed unknowns
     Numbers storage;
   };
 
-  // Its rows are those that its children have delayed, then its own pivots, and then its border.
+  // A front's factors. Its rows are those that its children have delayed, then its pivots, then its border.
   struct Front {
     int delayed = 0;
     double least_pivot = 0;
     Trapezoid lower = {}, upper = {};
-    size_t storage = 0, work = 0;  // where its parts of these begin
-    Numbers matrix;                // until the parent has added it
+    size_t storage = 0, work = 0;  // where its parts of the storage and of the work array begin
+    Numbers matrix;                // the dense front, until the parent has added it
     std::unique_ptr<Irregular> irregular;
 
     int Passed() const { return lower.rows - lower.columns; }

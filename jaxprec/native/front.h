@@ -9,6 +9,7 @@
 
 namespace jaxprec {
 
+// The dense kernels of one instruction set, whose vectors hold `width` numbers.
 struct Kernels {
   int width;
   void (*clear)(Dense, Span);
@@ -27,19 +28,19 @@ class Elimination {
   Elimination(Dense f, int summed, double most, const Kernels& kernels, Crew& crew)
       : f(f), summed(summed), most(most), kernels(kernels), crew(crew) {}
 
-  // Eliminates as many as it can, and returns their number. The others follow them.
+  // Eliminates as many of the summed unknowns as it can, and returns their number. The others follow them.
   int Run() {
     const int count = Factor({0, summed});
     if (count == summed || !f.is_symmetric) Apply({0, count}, {summed, f.order});
     return count;
   }
 
-  Integers rows, columns;  // where each summed one has come from; empty if none has moved
+  Integers rows, columns;  // where each summed row and column has come from; empty if none has moved
 
  private:
   static constexpr double kLeastShared = 1e6;  // multiplications
 
-  // Returns the end of the pivots. The rest of the `span` has been updated with them.
+  // Factors the columns in `span`, and returns the end of its pivots. The rest has been updated with them.
   int Factor(Span span) {
     if (span.size() == 0) return span.last;
     if (span.size() <= kernels.width) {
@@ -59,6 +60,7 @@ class Elimination {
     return span.first + (span.size() + kernels.width) / (2 * kernels.width) * kernels.width;
   }
 
+  // As `Factor`, a column at a time, with threshold pivoting. A column with no pivot moves to the end.
   int FactorWithExchanges(Span span) {
     const auto is_smaller = [](double a, double b) { return std::fabs(a) < std::fabs(b); };
     int k = span.first;
@@ -92,7 +94,7 @@ class Elimination {
     for (int j = 0; j < f.order; ++j) std::swap(*f.At(a, j), *f.At(b, j));
   }
 
-  // Of both the rows and the columns, so that the diagonal stays.
+  // Exchanges both the rows and the columns, so that the diagonal stays.
   void Exchange(int a, int b) {
     if (a == b) return;
     ExchangeRows(a, b);

@@ -155,7 +155,7 @@ class Writer {
     WriteIndices(shape);
   }
 
-  // In the last run if they suit it, and else in a new one.
+  // Writes a group's indices: in the last run if they suit it, and else in a new one.
   void WriteIndices(Header shape) {
     const auto [low, high] = std::minmax_element(indices.begin(), indices.end());
     auto reaches = [low = *low, high = *high](int32_t base) {
@@ -180,9 +180,9 @@ class Writer {
     index += shape.Words();
   }
 
-  Header* header = nullptr;    // of the run that the last group belongs to
-  std::vector<int32_t> mark;   // of each column; zero between uses
-  std::vector<int32_t> level;  // of each row in the window, else 0
+  Header* header = nullptr;    // that of the run which the last group belongs to
+  std::vector<int32_t> mark;   // scratch for each column; zero between uses
+  std::vector<int32_t> level;  // each row's level if it is in the window, else 0
   std::vector<Unit> units;
   std::vector<Column> columns;
   std::vector<int32_t> indices;

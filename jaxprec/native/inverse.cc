@@ -10,8 +10,8 @@ namespace {
 constexpr double kEps = std::numeric_limits<double>::epsilon();
 constexpr double kLoosest = 1e4, kStrictest = 2;       // the bounds on the entries of L
 constexpr double kRefined = 4e-15, kAccepted = 1e-12;  // backward errors
-constexpr double kDoubtful = 1e-8;                     // a pivot beside its row, or b beside the terms of A x
-constexpr size_t kRows = 4096;                         // of a task
+constexpr double kDoubtful = 1e-8;                     // for a pivot over its row, or b over the terms of A x
+constexpr size_t kRows = 4096;                         // that make one task
 
 Failure Singular(const std::string& cause) {
   return Failure("SingularError",
@@ -20,7 +20,7 @@ Failure Singular(const std::string& cause) {
                      "pressure of an enclosed flow, is determined only up to a constant.");
 }
 
-// NaN if any entry is.
+// The largest magnitude in x, or NaN if any entry is NaN.
 double Largest(const double* x, size_t n) {
   double most[2] = {}, poison = 0;
   for (size_t i = 0; i < n; ++i) {
@@ -78,6 +78,7 @@ bool Inverse::Survey(Crew& crew) {
   return is_symmetric;
 }
 
+// Factors with the pivoting `first`. If that is symmetric and finds too few pivots, it takes an LU instead.
 void Inverse::FactorFrom(Pivoting first, Crew& crew) try {
   const Pattern& A = analysis->pattern;
   const double* value = Values();
@@ -155,6 +156,7 @@ void Inverse::Multiply(const double* x, bool transposed, double* product, double
   });
 }
 
+// Writes b - A x, and returns its errors.
 // An equation whose terms all vanish beside the largest cannot be met to its own rounding, and is excused.
 Inverse::Errors Inverse::Residual(const double* b, const double* x, bool transposed, double* residual,
                                   Crew& crew) const {
@@ -176,6 +178,7 @@ Inverse::Errors Inverse::Residual(const double* b, const double* x, bool transpo
   return {componentwise, most / (size + load), size / load};
 }
 
+// Iterative refinement, until the error is at rounding level or no longer halves.
 Inverse::Errors Inverse::Refine(const double* b, double* x, bool transposed, Crew& crew) const {
   const size_t n = largest.size();
   const Numbers memory(n);
@@ -215,6 +218,7 @@ void Inverse::Solve(const double* b, double* x, size_t count, bool transposed, C
   }
 }
 
+// Throws if the matrix is within `least_distance` of a singular one.
 // Inverse iteration finds the vectors z and y that A and Aᵀ shrink most. Changing each entry by the fraction
 // |yᵀAz| / |y|ᵀ|A||z| then makes A singular, however its rows and columns are scaled.
 void Inverse::RequireRegular(double least_distance, Crew& crew) {

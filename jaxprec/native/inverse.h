@@ -26,7 +26,7 @@ class Inverse {
   // rounding level. If that fails, the matrix is factored again with stricter pivots.
   void Solve(const double* b, double* x, size_t count, bool transposed, Crew& crew);
 
-  // The same in place, with no check.
+  // Solves in place, with no refinement and no check.
   void Substitute(double* x, size_t count, bool transposed, Crew& crew) const;
 
   int Positive() const { return factors.Positive(); }
@@ -38,7 +38,8 @@ class Inverse {
  private:
   enum Pivoting { kSymmetric, kLoose, kStrict };
 
-  // Of a solution, relative to the terms of each equation and to those of the largest; and those over b.
+  // A solution's backward errors: relative to the terms of each equation, and to those of the largest one.
+  // `growth` is the ratio of those largest terms to b.
   struct Errors {
     double componentwise = 0, normwise = 0, growth = 0;
   };
@@ -53,13 +54,13 @@ class Inverse {
   void RequireRegular(double least_distance, Crew& crew);
 
   std::vector<double> given, summed;
-  double eps = 0;               // of the type that they were given in
-  double rounding = 0;          // the distance below which a huge solution is refused
-  std::vector<double> largest;  // of each row's entries. An LU is of the rows over these
+  double eps = 0;               // the rounding unit of the type that the values were given in
+  double rounding = 0;          // the `distance` below which a huge solution is refused
+  std::vector<double> largest;  // each row's largest entry. An LU is of the rows divided by these
   Factors factors;
   Pivoting pivoting = kSymmetric;
-  double distance = 0;         // from a singular matrix, relative to each entry; 0 until it is measured
-  std::exception_ptr failure;  // of the last factorisation, which left no factors
+  double distance = 0;         // the entrywise relative distance to a singular matrix; 0 until measured
+  std::exception_ptr failure;  // the error of the last factorisation, if that left no factors
 };
 
 }  // namespace jaxprec

@@ -33,7 +33,7 @@ using Phase = std::vector<std::vector<int32_t>>;  // the rows of each of some in
 // is a range of rows and most columns lie near their row.
 struct Tree {
   std::vector<int32_t> place;  // the new number of each row
-  std::vector<Phase> phases;   // of ever heavier subtrees, less those of earlier phases
+  std::vector<Phase> phases;   // ever heavier subtrees, less the rows of earlier phases
   std::vector<int32_t> crown;  // the rest, where too few subtrees are left to keep threads busy
 
   Tree(int32_t n, const std::vector<Triangle>& triangles) : place(n) {
@@ -42,13 +42,13 @@ struct Tree {
         T.ForEntries([&](int32_t i, int32_t j, uint32_t) { put(std::max(i, j), std::min(i, j)); });
     });
     const std::vector<int32_t> parent = Parents(lower);
-    std::vector<int64_t> own(n), weight(n + 1);  // entries in a row and its column; and in its subtree
+    std::vector<int64_t> work(n), weight(n + 1);  // entries in a row and its column; and in its subtree
     std::vector<int32_t> size(n + 1), next(n + 1), postorder(n);
     for (int32_t i = 0; i < n; ++i) {
-      own[i] += lower.end(i) - lower.begin(i);
-      for (const int32_t* j = lower.begin(i); j < lower.end(i); ++j) ++own[*j];
+      work[i] += lower.end(i) - lower.begin(i);
+      for (const int32_t* j = lower.begin(i); j < lower.end(i); ++j) ++work[*j];
     }
-    for (int32_t i = 0; i < n; ++i) weight[parent[i]] += weight[i] += own[i], size[parent[i]] += ++size[i];
+    for (int32_t i = 0; i < n; ++i) weight[parent[i]] += weight[i] += work[i], size[parent[i]] += ++size[i];
     next[n] = n;
     for (int32_t i = n; i--;) {
       postorder[place[i] = next[i] = next[parent[i]] - 1] = i;
@@ -62,7 +62,7 @@ struct Tree {
       for (int32_t i : postorder) {
         if (weight[i] <= low || weight[i] > high) continue;
         if (load < 0) phase.emplace_back(), load = 0;
-        phase.back().push_back(place[i]), load += own[i];
+        phase.back().push_back(place[i]), load += work[i];
         if (load >= grain && weight[parent[i]] > high) load = -1;
       }
     }

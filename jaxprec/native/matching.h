@@ -13,8 +13,8 @@
 
 namespace jaxprec {
 
-// Each row takes the shortest augmenting path, by Dijkstra's method. A row that has none gets -1, and ends
-// it.
+// The column of each row. Each row takes the shortest augmenting path, by Dijkstra's method. If one has no
+// such path, it and all later rows get -1.
 inline std::vector<int32_t> Matching(int32_t n, const int32_t* start, const int32_t* column,
                                      const double* value) {
   std::vector<double> cost(start[n]), price(n), distance(n, INFINITY);

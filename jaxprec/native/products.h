@@ -19,6 +19,7 @@ constexpr uint32_t kBlock = JAXPREC_BLOCK;  // threads. One block on each multip
 constexpr uint32_t kWarp = 32;
 constexpr uint32_t kDepth = 4;  // the entries that a lane has in flight
 
+// The kernel's arguments: the arrays of linalg/cuda.py's `Products`, and their sizes.
 template <class T>
 struct Job {
   const uint32_t *gather, *scatter, *bounds, *bundle, *target, *start, *column;
@@ -117,8 +118,8 @@ __device__ void ForElements(uint32_t rows, uint32_t columns, F f) {
 // product uses every multiprocessor. A block's first warp comes last, as it also watches the barrier.
 __device__ inline uint32_t WarpNumber() {
   constexpr uint32_t warps = kBlock / kWarp, team = warps < 4 ? warps : 4;
-  const uint32_t own = warps - 1 - threadIdx.x / kWarp;
-  return (own / team * gridDim.x + blockIdx.x) * team + own % team;
+  const uint32_t in_block = warps - 1 - threadIdx.x / kWarp;
+  return (in_block / team * gridDim.x + blockIdx.x) * team + in_block % team;
 }
 
 // Every thread reads the same `bounds`, so all of them reach the same barriers.

@@ -132,7 +132,7 @@ JAXPREC_EXPORT int32_t jaxprec_refactor(int32_t n, const int32_t* l_start, const
 JAXPREC_EXPORT int32_t jaxprec_invert_triangle(int32_t n, const int32_t* start, const int32_t* column,
                                                const double* value, int32_t room, int32_t* x_start,
                                                int32_t* x_column, double* x) try {
-  std::vector<int32_t> place(n, -1);  // of each column's latest entry
+  std::vector<int32_t> place(n, -1);  // where each column's latest entry is
   int32_t size = x_start[0] = 0;
   for (int32_t i = 0; i < n; ++i) {
     const int32_t first = size, diagonal = start[i + 1] - 1;
@@ -140,14 +140,14 @@ JAXPREC_EXPORT int32_t jaxprec_invert_triangle(int32_t n, const int32_t* start, 
     for (int32_t e = diagonal; e-- > start[i];) {
       const double factor = -reciprocal * value[e];
       for (int32_t f = x_start[column[e]], end = x_start[column[e] + 1]; f < end; ++f) {
-        int32_t& own = place[x_column[f]];
-        if (own < first) {
+        int32_t& entry = place[x_column[f]];
+        if (entry < first) {
           if (size == room) return 0;
-          own = size++;
-          x_column[own] = x_column[f];
-          x[own] = 0;
+          entry = size++;
+          x_column[entry] = x_column[f];
+          x[entry] = 0;
         }
-        x[own] += factor * x[f];
+        x[entry] += factor * x[f];
       }
     }
     if (size == room) return 0;

@@ -42,7 +42,7 @@ struct Run {
     return sizeof(Index) == 2 ? *c : std::min<size_t>(*c, last);
   }
 
-  // Narrow ones take one load between them: loads are what a solve with one column waits for.
+  // Four rows' numbers. Narrow indices share one load, since loads are what one column's solve waits for.
   JAXPREC_INLINE std::array<size_t, kLanes> Rows(const Stored* c) const {
     if (sizeof(Index) > 2 || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__)
       return {Row(c), Row(c + 1), Row(c + 2), Row(c + 3)};
@@ -105,7 +105,7 @@ struct OneColumn {
     }
   }
 
-  // With `Own` vectors and nothing else, or for -1 of any shape.
+  // Solves groups that have `Own` vectors and nothing else, or if that is -1 groups of any shape.
   template <int Own, class T, class Index>
   static JAXPREC_INLINE void Groups(const Run<T, Index>& run) {
     using S = Simd<T, kLanes * sizeof(T)>;

@@ -13,7 +13,7 @@
 
 namespace jaxprec {
 
-inline std::atomic<size_t> most_threads = SIZE_MAX;  // for each call
+inline std::atomic<size_t> most_threads = SIZE_MAX;  // that one call may use
 
 // Spins briefly, and from then on lets other threads have the processor between tests.
 template <class Test>
@@ -75,6 +75,7 @@ class Job {
   alignas(64) std::atomic<size_t> done{0};
 };
 
+// Where jobs are posted for the helpers.
 // Waking a thread can take as long as a small solve, so helpers linger for about that long, to join the next.
 class Board {
  public:
