@@ -21,6 +21,8 @@ Options = dict[str, Any]
 
 
 class _State(NamedTuple):
+    """An operator's entries, in coordinate form, and the pytree structures of its input and output."""
+
     indices: jax.Array
     values: jax.Array
     structures: lx.internal.PackedStructures
@@ -52,25 +54,24 @@ class SparseLU(lx.AbstractLinearSolver):
         graph = sp.csr_array((np.ones(is_entry.sum()), (rows[is_entry], columns[is_entry])), (n, n))
         graph += sp.eye_array(n)
         conflicts = sp.csr_array(graph.T @ graph)
-        conflicts.indices, conflicts.indptr = (
-            conflicts.indices.astype(np.int32),
-            conflicts.indptr.astype(np.int32),
-        )
+        conflicts.indices = conflicts.indices.astype(np.int32)
+        conflicts.indptr = conflicts.indptr.astype(np.int32)
         colours = vertex_coloring(conflicts, "MIS")
         self.indices = jnp.asarray(np.stack(graph.tocoo().coords, axis=1), np.int32)
         self.colours = jnp.asarray(colours)
         self.colour_count = int(colours.max()) + 1
 
     def init(self, operator: lx.AbstractLinearOperator, options: Options) -> _State:
-        n, (rows, columns) = len(self.colours), self.indices.T
+        """Find the operator's entries, by a product for each colour and one with a probe that checks them."""
+        n = len(self.colours)
+        rows, columns = self.indices.T
         if not operator.in_size() == operator.out_size() == n:
             shape = operator.out_size(), operator.in_size()
             raise InputError(f"the operator has the shape {shape}, but the pattern has {(n, n)}")
         zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, operator.in_structure()))
         probe = 2 + jnp.sin(jnp.arange(n, dtype=zeros.real.dtype))
-        seeds = jnp.vstack([jax.nn.one_hot(self.colours, self.colour_count, axis=0), probe]).astype(
-            zeros.dtype
-        )
+        of_colours = jax.nn.one_hot(self.colours, self.colour_count, axis=0)
+        seeds = jnp.vstack([of_colours, probe]).astype(zeros.dtype)
         products = jax.vmap(lambda seed: ravel_pytree(operator.mv(unravel(seed)))[0])(seeds)
         values = products[self.colours[columns], rows]
         terms = values * probe[columns]
@@ -80,7 +81,7 @@ class SparseLU(lx.AbstractLinearSolver):
         return _State(self.indices, values, lx.internal.pack_structures(operator))
 
     def compute(self, state: _State, vector: PyTree, options: Options) -> tuple[PyTree, lx.RESULTS, Options]:
-        """A singular matrix gives NaN, which Lineax reports, and on which Diffrax shortens its step."""
+        """Solve. A singular matrix gives NaN, which Lineax reports and on which Diffrax shortens its step."""
         b = lx.internal.ravel_vector(vector, state.structures)
         x = spsolve(BCOO((state.values, state.indices), shape=(len(b), len(b))), b, throw=False)
         return lx.internal.unravel_solution(x, state.structures), lx.RESULTS.successful, {}

@@ -1,11 +1,5 @@
-"""Moves host arrays to the device, in the precision and at the padded sizes that compiled code sees."""
+"""Moves host arrays to the device, in the precision that compiled code sees."""
 
-import contextlib
-import math
-import mmap
-import weakref
-from collections import deque
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,9 +10,6 @@ from jaxprec import memory
 from jaxprec.errors import InputError
 from jaxprec.mapping import default_platform
 from jaxprec.typing import PyTree
-
-MOST_SPARE = 2**26  # bytes, of each mapping that is kept for reuse
-_spares: deque[tuple[tuple[int, int], mmap.mmap]] = deque(maxlen=4)
 
 
 def precision(dtype: DTypeLike | None = None, is_complex: bool = False) -> np.dtype:
@@ -56,59 +47,8 @@ def _out_of_range(dtype: np.dtype) -> InputError:
     return InputError(f"the matrix or its inverse has entries outside the range of {dtype}; {remedy}")
 
 
-def capacity(size: int, least: int = 2**15) -> int:
-    """The padded length of an array of `size` items. Matrices of equal capacity share compiled code."""
-    if size > 2**30:
-        raise InputError(f"the matrix takes {size} stored numbers; 32-bit indices allow up to 2**30")
-    return max(least, 1 << (int(size) - 1).bit_length())
-
-
-def untouched(length: int, dtype: DTypeLike) -> np.ndarray:
-    """Zeros that take memory only where they are written, aligned so that JAX adopts them on a CPU."""
-    return np.frombuffer(_mapping(length * np.dtype(dtype).itemsize, small=2**22), dtype)
-
-
-def to_overwrite(length: int, dtype: np.dtype, written: int) -> np.ndarray:
-    """As `untouched`, but the first `written` items may hold anything.
-
-    It takes over the memory of a like array that has been dropped, since fresh pages cost more than writing.
-    """
-    size = length * dtype.itemsize, written * dtype.itemsize
-    pages = _spare(size) or _mapping(size[0], small=0 if size[1] > 2**21 else 2**22)
-    array = np.frombuffer(pages, dtype)
-    if size[1] <= MOST_SPARE:
-        weakref.finalize(array, _spares.append, (size, pages))
-    return array
-
-
-def _spare(size: tuple[int, int]) -> mmap.mmap | None:
-    for spare in _spares.copy():
-        if spare[0] == size:
-            with contextlib.suppress(ValueError, IndexError):  # another thread was at the list
-                _spares.remove(spare)
-                return spare[1]
-    return None
-
-
-def _mapping(size: int, small: int) -> mmap.mmap:
-    """Zeroed bytes, of which the first `small` are in small pages."""
-    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-    if size > small and hasattr(mmap, "MADV_HUGEPAGE"):
-        with contextlib.suppress(OSError):  # a hint: large arrays stream faster from large pages
-            pages.madvise(mmap.MADV_HUGEPAGE, small)
-    return pages
-
-
-def joined(parts: Sequence[np.ndarray], length: int, dtype: DTypeLike | None = None) -> np.ndarray:
-    """The parts end to end along their first axis, then zeros up to `length`."""
-    shape = (length, *parts[0].shape[1:])
-    result = untouched(math.prod(shape), dtype or parts[0].dtype).reshape(shape)
-    np.concatenate(parts, out=result[: sum(map(len, parts))], casting="unsafe")
-    return result
-
-
 def on_device(tree: PyTree, platform: str | None = None) -> PyTree:
-    """Concrete arrays, even while an enclosing function is being traced.
+    """The `tree` with concrete device arrays, even while an enclosing function is being traced.
 
     If `platform` is not the default, here or in other threads, they are committed to it, so that JAX runs
     their computations there. Otherwise they stay free to move to any of its devices.
@@ -121,5 +61,8 @@ def on_device(tree: PyTree, platform: str | None = None) -> PyTree:
 
 
 def placed(tree: Any) -> Any:
-    """On the device, as copies: JAX takes an array that one of its traces holds to have that precision."""
+    """Copies of the `tree`'s arrays, on the device.
+
+    Without the copy, JAX would take an array that one of its traces holds to have that trace's precision.
+    """
     return on_device(jax.tree.map(np.array, tree))

@@ -25,6 +25,7 @@ def choose(name: str) -> ModuleType:
 
 
 def name_of(name: str) -> str:
+    """The backend's name, with "auto" resolved. Raises unless that backend can run here."""
     if name == "auto":
         return automatic(default_platform())
     if not isinstance(name, str) or name not in BACKENDS:
@@ -53,15 +54,17 @@ def require(name: str) -> None:
 
 @functools.cache
 def automatic(platform: str) -> str:
-    name = "cpu" if platform == "cpu" else "cuda" if _has_cuda() else "xla"
-    if name != "xla":
-        try:
-            require(name)
-            with ThreadPoolExecutor(1) as fresh:  # outside whatever JAX is tracing in this thread
-                fresh.submit(_check, name, platform).result()
-        except (BackendError, jax.errors.JaxRuntimeError) as error:
-            warnings.warn(f"{error}. Using the slower XLA backend.", RuntimeWarning, stacklevel=4)
-            return "xla"
+    """The native backend for this platform if it passes a check, or else "xla"."""
+    if platform != "cpu" and not _has_cuda():
+        return "xla"
+    name = "cpu" if platform == "cpu" else "cuda"
+    try:
+        require(name)
+        with ThreadPoolExecutor(1) as pool:  # outside whatever JAX is tracing in this thread
+            pool.submit(_check, name, platform).result()
+    except (BackendError, jax.errors.JaxRuntimeError) as error:
+        warnings.warn(f"{error}. Using the slower XLA backend.", RuntimeWarning, stacklevel=4)
+        return "xla"
     return name
 
 
@@ -74,12 +77,13 @@ def _has_cuda() -> bool:
 
 def _check(name: str, platform: str) -> None:
     """Raise `BackendError` unless the native kernel agrees with NumPy on a small triangle."""
-    n, rng, dtype = 96, np.random.default_rng(0), np.dtype(np.float32)
+    n = 96
+    dtype = np.dtype(np.float32)
+    rng = np.random.default_rng(0)
     sparse_then_full = rng.random((n, n)) < np.linspace(0, 1, n)[:, None] ** 4
-    L = sp.csr_array(
-        np.tril(sparse_then_full * rng.uniform(-1, 1, (n, n)), -1) / 4 + np.diag(rng.uniform(1, 2, n))
-    )
-    factors = Factors((L,), (True,), np.arange(n), np.arange(n))
+    below = np.tril(sparse_then_full * rng.uniform(-1, 1, (n, n)), -1) / 4
+    L = sp.csr_array(below + np.diag(rng.uniform(1, 2, n)))
+    factors = Factors.of_triangle(L, lower=True)
     b = rng.standard_normal((n, 17), dtype)
     x = np.linalg.solve(L.toarray(), b).astype(dtype)
 
@@ -90,5 +94,6 @@ def _check(name: str, platform: str) -> None:
     with jax.default_device(platform):
         module = BACKENDS[name]
         results = run(b, x, module.solves(factors, dtype)[0], module.products(L, dtype)[0])
-    if not all(np.allclose(*pair, atol=1e-4) for pair in zip(results, (x, x[:, :1], b), strict=True)):
+    expected = x, x[:, :1], b
+    if not all(np.allclose(*pair, atol=1e-4) for pair in zip(results, expected, strict=True)):
         raise BackendError(f"jaxprec's {name} kernel gave a wrong answer in its first-use check")

@@ -12,37 +12,42 @@ from jaxprec.linalg.incomplete import ilu
 from jaxprec.linalg.multigrid import AMG, amg
 from jaxprec.linalg.preconditioner import solve_on_host
 
-CHEAPEST = partial(ilu)  # `ilu`, unless `multigrid_if_cheaper` finds one
+CHEAPEST = partial(ilu)  # as a method's `preconditioner`: `ilu`, unless multigrid or a split solve is cheaper
 
-UNSUITED = InputError, SingularError, np.linalg.LinAlgError
-WIDE = 1200  # unknowns in a cut, below which factoring takes a fraction of a second
-COSTLY = 5000  # times A's entries: the cube of a cut for which factoring costs about what multigrid does
-ANALYSED = 4  # how many times faster factoring is where the pattern is known, and the memory at hand
+MULTIGRID_FAILURES = InputError, SingularError, np.linalg.LinAlgError  # of a set-up that does not suit A
+WIDE = 1200  # unknowns in a separator, below which factoring takes a fraction of a second
+COSTLY = 5000  # factors cost about what multigrid does if a separator's cube is this many times A's entries
+REPEAT_SPEEDUP = 4  # of a factorisation whose pattern is known, and whose memory is at hand
 
 
 def factors_are_costly(A: sp.csr_array, dim: int, is_repeated: bool = False) -> bool:
-    """Whether they would cost more than multigrid, as in a bulky solid, or would hardly fit."""
+    """Whether A's factors would cost more than multigrid, as in a bulky solid, or would hardly fit."""
     if A.shape[0] < 5 * WIDE or (dim < 3 and 200 * A.nnz < memory.limit()):
         return False
     width = memory.cut_width(A)
-    is_bulky = dim == 3 and width > WIDE and width**3 > COSTLY * (ANALYSED if is_repeated else 1) * A.nnz
+    speedup = REPEAT_SPEEDUP if is_repeated else 1
+    is_bulky = dim == 3 and width > WIDE and width**3 > COSTLY * speedup * A.nnz
     return is_bulky or memory.factor_bytes(A, width) > memory.limit() / 2
 
 
 def multigrid_if_cheaper(A: sp.csr_array, points: np.ndarray, components: np.ndarray) -> AMG | None:
-    """If factors fit, it must pass a short trial, and they are left to judge whether A is singular."""
+    """A multigrid preconditioner if factors would be costly, or else None.
+
+    Where factors fit in memory, multigrid must pass a short trial, and they judge whether A is singular.
+    """
     if not factors_are_costly(A, points.shape[1]):
         return None
     try:
         with np.errstate(all="ignore"):
             P = amg(A, points=points, components=components)
-            is_good = krylov.converges(lambda x: solve_on_host(P, A @ x), A.shape[0])
-    except UNSUITED:
+            converges = krylov.converges(lambda x: solve_on_host(P, A @ x), A.shape[0])
+    except MULTIGRID_FAILURES:
         if cannot_factor(A):
             raise
         return None
-    return P if is_good or cannot_factor(A) else None
+    return P if converges or cannot_factor(A) else None
 
 
 def cannot_factor(A: sp.csr_array) -> bool:
+    """Whether A's factors would exceed the memory."""
     return memory.factor_bytes(A, memory.cut_width(A)) > memory.limit()

@@ -14,14 +14,20 @@ import scipy.sparse as sp
 
 from jaxprec.processes import Processes
 
-SPACING = 6  # about the nodes from one line of the grid to the next
-MOST = 20_000  # hats in all, as every device solves the coarse problem
-SHIFT = 1e-10  # of the coarse matrix's diagonal, as hats that hold few unknowns can depend on one another
+SPACING = 6  # about how many nodes lie between two lines of the grid
+MOST_HATS = 20_000  # as every device solves the whole coarse problem
+SHIFT = 1e-10  # on the coarse matrix's diagonal, as hats that hold few unknowns can depend on one another
 
 
 @dataclass(frozen=True)
 class Hats:
-    """`grids` has for each component the lines along each axis. They crowd where its unknowns do."""
+    """The hat functions of one tensor grid for each component. The lines crowd where its unknowns do.
+
+    Attributes:
+        points: (N, d) where each unknown sits.
+        components: (N,) which component each unknown is a value of.
+        grids: by component, the coordinates of the lines along each axis.
+    """
 
     points: np.ndarray
     components: np.ndarray
@@ -29,57 +35,62 @@ class Hats:
 
     @classmethod
     def over(cls, points: np.ndarray, components: np.ndarray) -> Hats:
-        share = min(SPACING ** -points.shape[1], MOST / len(points))
-        kinds = np.unique(components).tolist()
-        return cls(points, components, {kind: _grid(points[components == kind], share) for kind in kinds})
+        cells_per_point = min(SPACING ** -points.shape[1], MOST_HATS / len(points))
+        grids = {k: _grid(points[components == k], cells_per_point) for k in np.unique(components).tolist()}
+        return cls(points, components, grids)
 
     @property
     def count(self) -> int:
-        return sum(math.prod(map(len, grid)) for grid in self.grids.values())
+        return sum(map(_vertex_count, self.grids.values()))
 
     def at(self, unknowns: np.ndarray) -> sp.csr_array:
-        """Their values (m, count) at m unknowns."""
+        """The hats' values (m, count) at m unknowns."""
         corners = 2 ** self.points.shape[1]
-        numbers, values = np.zeros((len(unknowns), corners), np.int32), np.zeros((len(unknowns), corners))
+        numbers = np.zeros((len(unknowns), corners), np.int32)
+        values = np.zeros((len(unknowns), corners))
         first = 0
-        for kind, grid in self.grids.items():
-            rows = self.components[unknowns] == kind
-            own, values[rows] = _corners(grid, self.points[unknowns[rows]])
-            numbers[rows] = first + own
-            first += math.prod(map(len, grid))
+        for component, grid in self.grids.items():
+            rows = self.components[unknowns] == component
+            numbers_in_grid, values[rows] = _corners(grid, self.points[unknowns[rows]])
+            numbers[rows] = first + numbers_in_grid
+            first += _vertex_count(grid)
         starts = np.arange(len(unknowns) + 1, dtype=np.int32) * corners
         hats = sp.csr_array((values.ravel(), numbers.ravel(), starts), (len(unknowns), self.count))
         hats.eliminate_zeros()
         return hats
 
 
-def coarse_matrix(shares: Sequence[sp.csr_array], processes: Processes) -> sp.csr_array:
-    """The Galerkin matrix, from this process's devices' shares, with a shift that makes it invertible.
+def coarse_matrix(terms: Sequence[sp.csr_array], processes: Processes) -> sp.csr_array:
+    """The Galerkin matrix, given the `terms` of this process's devices, shifted so that it is invertible.
 
     An unused hat gets a 1, and a constraint a negative shift.
     """
-    own = sum(shares[1:], shares[0]).tocoo()
-    rows, columns, values = processes.joined([np.c_[own.row, own.col, own.data]]).T
-    total = sp.csr_array((values, (rows.astype(np.int32), columns.astype(np.int32))), own.shape)
+    local = sum(terms[1:], terms[0]).tocoo()
+    rows, columns, values = processes.joined([np.c_[local.row, local.col, local.data]]).T
+    total = sp.csr_array((values, (rows.astype(np.int32), columns.astype(np.int32))), local.shape)
     sizes = abs(total) @ np.ones(total.shape[0])
     shifts = SHIFT * np.where(total.diagonal() > 0, sizes, -sizes)
     return sp.csr_array(total + sp.diags_array(np.where(sizes > 0, shifts, 1)))
 
 
-def _grid(points: np.ndarray, share: float) -> list[np.ndarray]:
-    """About `share` as many cells as `points`, as near to cubes as the thinnest axes allow."""
+def _grid(points: np.ndarray, cells_per_point: float) -> list[np.ndarray]:
+    """The lines along each axis, for cells that are as near to cubes as the thinnest axes allow."""
     extents = np.ptp(points, axis=0)
-    widths = (extents.max() or 1) * np.geomspace(1, 1 / MOST, 300)[:, None]
-    cells = np.maximum(extents / widths, 1).round()
-    chosen = cells[abs(cells.prod(axis=1) - share * len(points)).argmin()].astype(int)
-    return [
-        np.unique(np.quantile(x, np.linspace(0, 1, n + 1))) for x, n in zip(points.T, chosen, strict=True)
-    ]
+    widths = (extents.max() or 1) * np.geomspace(1, 1 / MOST_HATS, 300)[:, None]
+    candidates = np.maximum(extents / widths, 1).round()
+    misses = abs(candidates.prod(axis=1) - cells_per_point * len(points))
+    cells = candidates[misses.argmin()].astype(int)
+    return [np.unique(np.quantile(x, np.linspace(0, 1, n + 1))) for x, n in zip(points.T, cells, strict=True)]
+
+
+def _vertex_count(grid: list[np.ndarray]) -> int:
+    return math.prod(map(len, grid))
 
 
 def _corners(grid: list[np.ndarray], points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The numbers and the values (m, 2ᵈ) of the hats around each point."""
-    numbers, values = np.zeros((len(points), 1), np.int32), np.ones((len(points), 1))
+    numbers = np.zeros((len(points), 1), np.int32)
+    values = np.ones((len(points), 1))
     for lines, x in zip(grid, points.T, strict=True):
         place = np.interp(x, lines, np.arange(len(lines)))[:, None]
         lower = place.astype(np.int32)

@@ -12,7 +12,7 @@ from jaxprec.linalg.matrices import MatrixLike, to_scipy
 from jaxprec.linalg.multifrontal import Multifrontal
 from jaxprec.typing import Numbers
 
-ZEROS = 0.2  # the share of stored zeros that is kept, so that successive matrices have one pattern
+KEPT_ZEROS = 0.2  # up to this share of stored zeros stay, so that successive matrices have one pattern
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,13 +28,15 @@ class LU:
 
     def solve(self, b: Numbers, transposed: bool = False) -> np.ndarray:
         """A⁻¹b or A⁻ᵀb for b of shape (n,) or (n, k), with iterative refinement."""
-        b, n = np.asarray(b), self.matrix.shape[0]
+        b = np.asarray(b)
+        n = self.matrix.shape[0]
         if b.ndim not in (1, 2) or len(b) != n or np.iscomplexobj(b):
             raise InputError(f"expected a real array of shape ({n},) or ({n}, k), not {b.dtype} {b.shape}")
         if isinstance(self.factors, Multifrontal):
             return self.factors.solve(b, transposed, refine=True)
         x = self.factors.solve(b, transposed)
-        return x + self.factors.solve(b - (self.matrix.T if transposed else self.matrix) @ x, transposed)
+        A = self.matrix.T if transposed else self.matrix
+        return x + self.factors.solve(b - A @ x, transposed)
 
 
 def lu(A: MatrixLike) -> LU:
@@ -44,7 +46,7 @@ def lu(A: MatrixLike) -> LU:
         return LU(matrix, exact.exact_factors(matrix))
     is_rounded = singular.input_eps(A) > singular.EPS  # which would hide a null vector from the factors
     matrix = exact.factorable(A) if is_rounded else to_scipy(A)
-    if np.count_nonzero(matrix.data) < (1 - ZEROS) * matrix.nnz:
+    if np.count_nonzero(matrix.data) < (1 - KEPT_ZEROS) * matrix.nnz:
         matrix.eliminate_zeros()
     memory.require_factors(matrix)
     try:

@@ -11,10 +11,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import native
-from jaxprec.linalg.arrays import capacity, joined, on_device, rounded, to_overwrite, untouched
+from jaxprec.linalg.allocation import capacity, concatenated, lazy_zeros, to_overwrite
+from jaxprec.linalg.arrays import on_device, rounded
 from jaxprec.linalg.factors import Factors, coefficients, inverse_order
 
-TASK, VALUE_BEGIN = 8, 3  # the words of a task, and which of them that is
+TASK_WORDS = 8  # in a `Task` of format.h
+VALUE_BEGIN = 3  # the place of `value_begin` among them
 
 
 @jax.tree_util.register_dataclass
@@ -64,8 +66,8 @@ def product(A: sp.csr_array, dtype: np.dtype) -> Rows:
     size = capacity(A.nnz)
     arrays = (
         A.indptr.astype(np.uint32),
-        joined([A.indices], size, np.uint32),
-        joined([rounded(A.data, dtype)], size),
+        concatenated([A.indices], size, np.uint32),
+        concatenated([rounded(A.data, dtype)], size),
     )
     return Rows(*on_device(arrays, "cpu"))
 
@@ -77,13 +79,14 @@ def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Rows, ...]:
 
 def solves(factors: Factors, dtype: np.dtype) -> tuple[Sweeps, ...]:
     """The plans of P⁻¹ and of its transpose."""
-    L, *others = factors.triangles
-    return refilled(_laid_out(factors, bool(others and (L.diagonal() == 1).all())), factors, dtype)
+    first, *others = factors.triangles
+    is_first_unit = bool(others and (first.diagonal() == 1).all())
+    return refilled(_laid_out(factors, is_first_unit), factors, dtype)
 
 
 def symbolic(factors: Factors) -> tuple[Sweeps, ...]:
     """Plans for one triangle that are `filled` later."""
-    return _laid_out(factors, False)
+    return _laid_out(factors, is_first_unit=False)
 
 
 def refilled(plans: Sequence[Sweeps], factors: Factors, dtype: np.dtype) -> tuple[Sweeps, ...]:
@@ -102,24 +105,37 @@ def refilled(plans: Sequence[Sweeps], factors: Factors, dtype: np.dtype) -> tupl
 
 
 def _laid_out(factors: Factors, is_first_unit: bool) -> tuple[Sweeps, ...]:
-    n, entries, count = factors.n, sum(T.nnz for T in factors.triangles), len(factors.triangles)
+    """The plans of P⁻¹ and of its transpose, with the `source` standing in for the values.
+
+    native/layout.cc describes the arguments of `jaxprec_lay_out`.
+    """
+    n = factors.n
+    count = len(factors.triangles)
+    entries = sum(T.nnz for T in factors.triangles)
     capacity(entries)  # which refuses too many
     room = 2 * (4 * entries + 60 * count * n) + capacity(0)  # twice the worst case, to pad in
-    ways = [[untouched(size, np.uint32) for size in (room // 4, room, room)] for _ in range(2)]
-    patterns = [[np.ascontiguousarray(a, np.int32) for a in (T.indptr, T.indices)] for T in factors.triangles]
-    given = [
-        [*(a.ctypes.data for a in pattern), T.format == "csr", lower, is_first_unit and t == 0]
-        for t, (pattern, T, lower) in enumerate(zip(patterns, factors.triangles, factors.lower, strict=True))
-    ]
-    streams = np.array([a.ctypes.data for way in ways for a in way], np.intp)
-    place, lengths = np.empty(n, np.int32), np.empty((2, 3), np.int64)
-    native.routine("jaxprec_lay_out", n, count, np.array(given, np.intp), streams, place, lengths)
-    size, most = capacity(lengths[:, 1:].max()), capacity(lengths[:, 0].max() + 1, 512)
-    rows, columns = (order[inverse_order(place)] for order in (factors.rows, factors.columns))
-    plans = []
-    for (tasks, index, source), (first, last) in zip(ways, [(rows, columns), (columns, rows)], strict=True):
-        orders = np.array([first, last, inverse_order(last)], np.uint32)
-        arrays = orders, tasks[: TASK * most].reshape(most, TASK), index[:size], source[:size]
-        placed = on_device(arrays, "cpu")
-        plans.append(Sweeps(*(*placed, placed[-1])))  # the sources stand in for the values
-    return tuple(plans)
+    streams = [[lazy_zeros(size, np.uint32) for size in (room // 4, room, room)] for _ in range(2)]
+    addresses = np.array([stream.ctypes.data for direction in streams for stream in direction], np.intp)
+    compressed = [native.compressed(T) for T in factors.triangles]  # which must outlive the call
+    descriptions = np.empty((count, 5), np.intp)
+    for t, (starts, indices, _) in enumerate(compressed):
+        by_rows = factors.triangles[t].format == "csr"
+        is_unit = is_first_unit and t == 0
+        descriptions[t] = starts.ctypes.data, indices.ctypes.data, by_rows, factors.lower[t], is_unit
+    place = np.empty(n, np.int32)
+    lengths = np.empty((2, 3), np.int64)  # of each direction's tasks, indices and values
+    native.routine("jaxprec_lay_out", n, count, descriptions, addresses, place, lengths)
+
+    size = capacity(lengths[:, 1:].max())
+    task_count = capacity(lengths[:, 0].max() + 1, 512)
+    order = inverse_order(place)
+    rows, columns = factors.rows[order], factors.columns[order]
+
+    def plan(direction: list[np.ndarray], in_b: np.ndarray, in_x: np.ndarray) -> Sweeps:
+        tasks, index, source = direction
+        orders = np.array([in_b, in_x, inverse_order(in_x)], np.uint32)
+        tasks = tasks[: TASK_WORDS * task_count].reshape(task_count, TASK_WORDS)
+        placed = on_device((orders, tasks, index[:size], source[:size]), "cpu")
+        return Sweeps(*(*placed, placed[-1]))
+
+    return plan(streams[0], rows, columns), plan(streams[1], columns, rows)

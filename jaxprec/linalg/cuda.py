@@ -12,7 +12,8 @@ import scipy.sparse as sp
 
 from jaxprec import native
 from jaxprec.linalg import stages
-from jaxprec.linalg.arrays import capacity, joined, on_device, rounded
+from jaxprec.linalg.allocation import capacity, concatenated
+from jaxprec.linalg.arrays import on_device, rounded
 from jaxprec.linalg.factors import Factors, Plan
 
 PLATFORM = "gpu"
@@ -41,7 +42,7 @@ class Products:
     start: jax.Array
     column: jax.Array
     value: jax.Array
-    stages: tuple[jax.Array, ...] = ()  # of each triangle's rows, for an update
+    stages: tuple[jax.Array, ...] = ()  # the stage of each triangle's rows, which an update tries first
     backend: ClassVar[str] = "cuda"
 
     @property
@@ -52,7 +53,8 @@ class Products:
         indices = self.gather, self.scatter, self.bounds, self.bundle, self.target, self.start, self.column
         value = jnp.asarray(self.value, b.dtype)
         k = b.shape[1]
-        work = self.slots, k if k == 1 else k + -k % TILE
+        work_columns = 1 if k == 1 else k + -k % TILE
+        work = self.slots, work_columns
         return native.call("jaxprec_products", PLATFORM, *indices, value, b, rows=self.n, work=work)
 
     def filled(self, coefficients: jax.Array) -> Self:
@@ -65,11 +67,11 @@ def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Plan, ...]:
 
 
 def product(A: sp.csr_array, dtype: np.dtype) -> Products:
-    """The work array holds x, and then A x."""
+    """The plan of A. Its work array holds x, and then A x."""
     rows, columns = A.shape
     results = columns + np.arange(rows)
-    way = [_bundled(A, np.arange(rows), np.zeros(rows, int), columns)]
-    return _packed(way, np.arange(columns), results, rows + columns, 1, dtype)
+    bundles = _bundled(A, np.arange(rows), np.zeros(rows, int), columns)
+    return _packed([bundles], np.arange(columns), results, rows + columns, 1, dtype)
 
 
 def solves(factors: Factors, dtype: np.dtype) -> tuple[Products, ...]:
@@ -87,45 +89,50 @@ def symbolic(factors: Factors) -> tuple[Products, ...]:
     return _plans([stages.symbolic(factors)], factors, np.dtype(np.int32))
 
 
-class _Rows(NamedTuple):
+class _Bundles(NamedTuple):
+    """The rows of some products, grouped into bundles that each share a warp."""
+
     matrix: sp.csr_array  # the rows in the order they run; its columns are rows of the work array
-    target: np.ndarray
-    sizes: np.ndarray  # of each bundle, in rows
-    counts: np.ndarray  # of each product's bundles
+    target: np.ndarray  # the row of the work array that each adds to
+    sizes: np.ndarray  # how many rows each bundle has
+    counts: np.ndarray  # how many bundles each product has
 
 
-def _bundled(matrix: sp.csr_array, rows: np.ndarray, product: np.ndarray, offset: int) -> _Rows:
+def _bundled(matrix: sp.csr_array, rows: np.ndarray, product: np.ndarray, offset: int) -> _Bundles:
     """Some `rows`, each of a `product`, in bundles of similar length. Row r's target is `offset` + r.
 
     A long row gets a whole warp, and comes first. Short ones share a warp, with up to DEPTH entries a lane.
     """
     lengths = np.diff(matrix.indptr)[rows]
-    sharing = WARP >> np.searchsorted(DEPTH * 2 ** np.arange(5), lengths)
-    kind = product.astype(int) * (WARP + 1) + sharing
+    rows_per_warp = WARP >> np.searchsorted(DEPTH * 2 ** np.arange(5), lengths)
+    kind = product.astype(int) * (WARP + 1) + rows_per_warp
     order = np.argsort(kind, kind="stable")
     kind = kind[order]
-    place = np.arange(len(rows)) - np.searchsorted(kind, kind)
-    first = np.flatnonzero(place % sharing[order] == 0)
+    place_in_kind = np.arange(len(rows)) - np.searchsorted(kind, kind)
+    first = np.flatnonzero(place_in_kind % rows_per_warp[order] == 0)
     counts = np.bincount(product[order[first]])
     rows = rows[order]
-    return _Rows(matrix[rows], offset + rows, np.diff(first, append=len(rows)), counts[counts > 0])
+    return _Bundles(matrix[rows], offset + rows, np.diff(first, append=len(rows)), counts[counts > 0])
 
 
-def _plans(chain: list[stages.Stages], factors: Factors, dtype: np.dtype) -> tuple[Products, ...]:
-    chains = chain, [triangle.T for triangle in chain[::-1]]
+def _plans(triangles: list[stages.Stages], factors: Factors, dtype: np.dtype) -> tuple[Products, ...]:
+    """The plans of the solve with these `triangles` in turn, and of its transpose."""
     with ThreadPoolExecutor() as pool:
-        pending = [pool.map(_rows, way, range(len(way))) for way in chains]
-    ways = list(map(list, pending))
-    first = len(chain) * factors.n  # of the result's rows in the work array
-    count = max(sum(len(rows.counts) for rows in way) for way in ways)
-    kept = on_device(tuple(triangle.stage for triangle in chain), PLATFORM)
-    return tuple(
-        dataclasses.replace(_packed(way, gather, first + scatter, 2 * first, count, dtype), stages=kept)
-        for way, (gather, scatter) in zip(ways, factors.orders(), strict=True)
-    )
+        pending = [
+            pool.map(_stage_bundles, chain, range(len(chain))) for chain in stages.both_ways(triangles)
+        ]
+    directions = [list(results) for results in pending]
+    result_start = len(triangles) * factors.n  # in the work array
+    product_count = max(sum(len(bundles.counts) for bundles in direction) for direction in directions)
+    row_stages = on_device(tuple(triangle.stage for triangle in triangles), PLATFORM)
+    plans = []
+    for direction, (gather, scatter) in zip(directions, factors.orders(), strict=True):
+        plan = _packed(direction, gather, result_start + scatter, 2 * result_start, product_count, dtype)
+        plans.append(dataclasses.replace(plan, stages=row_stages))
+    return tuple(plans)
 
 
-def _rows(triangle: stages.Stages, part: int) -> _Rows:
+def _stage_bundles(triangle: stages.Stages, part: int) -> _Bundles:
     """Each stage's two products, for a right-hand side in `part` of the work array and x in the next."""
     n = len(triangle.stage)
     matrix = sp.vstack([triangle.coupling.tocsr(), triangle.inverse.tocsr()], format="csr")
@@ -138,21 +145,26 @@ def _rows(triangle: stages.Stages, part: int) -> _Rows:
 
 
 def _packed(
-    way: list[_Rows], gather: np.ndarray, scatter: np.ndarray, rows: int, products: int, dtype: np.dtype
+    parts: list[_Bundles], gather: np.ndarray, scatter: np.ndarray, rows: int, products: int, dtype: np.dtype
 ) -> Products:
     """A plan with room for so many `rows` and `products`, so that it has the shapes of its transpose."""
-    entries = capacity(sum(part.matrix.nnz for part in way))
-    bounds = np.cumsum(np.concatenate([[0], *(part.counts for part in way)]))
-    bundle = np.cumsum(np.concatenate([[0], *(part.sizes for part in way)]))
-    start = np.cumsum(np.concatenate([[0], *(np.diff(part.matrix.indptr) for part in way)]))
+    entries = capacity(sum(part.matrix.nnz for part in parts))
+    bounds = _starts([part.counts for part in parts])
+    bundle = _starts([part.sizes for part in parts])
+    start = _starts([np.diff(part.matrix.indptr) for part in parts])
     arrays = (
         gather.astype(np.uint32),
         scatter.astype(np.uint32),
-        joined([bounds], capacity(2 + products, 1024), np.uint32),
-        joined([bundle], rows + 1, np.uint32),
-        joined([part.target for part in way], rows, np.uint32),
-        joined([start], rows + 1, np.uint32),
-        joined([part.matrix.indices for part in way], entries, np.uint32),
-        joined([rounded(part.matrix.data, dtype) for part in way], entries),
+        concatenated([bounds], capacity(2 + products, 1024), np.uint32),
+        concatenated([bundle], rows + 1, np.uint32),
+        concatenated([part.target for part in parts], rows, np.uint32),
+        concatenated([start], rows + 1, np.uint32),
+        concatenated([part.matrix.indices for part in parts], entries, np.uint32),
+        concatenated([rounded(part.matrix.data, dtype) for part in parts], entries),
     )
     return Products(int(scatter.max()) + 1, *on_device(arrays, PLATFORM))
+
+
+def _starts(lengths: list[np.ndarray]) -> np.ndarray:
+    """Where items of these lengths start if they lie end to end, and where the last one ends."""
+    return np.cumsum(np.concatenate([[0], *lengths]))

@@ -13,12 +13,14 @@ from jaxprec.errors import InputError
 from jaxprec.linalg.arrays import on_device, rounded
 from jaxprec.linalg.factors import Compressed, Factors, numbered, with_data
 
-LARGEST = 20_000
+LARGEST = 20_000  # unknowns
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Triangles:
+    """Substitution through dense triangles, between two permutations."""
+
     gather: jax.Array
     scatter: jax.Array
     triangles: tuple[jax.Array, ...]
@@ -32,7 +34,8 @@ class Triangles:
 
     def apply(self, b: jax.Array) -> jax.Array:
         x = b[self.gather]
-        for T, lower in list(zip(self.triangles, self.lower, strict=True))[:: -1 if self.transposed else 1]:
+        steps = list(zip(self.triangles, self.lower, strict=True))
+        for T, lower in steps[::-1] if self.transposed else steps:
             x = solve_triangular(jnp.asarray(T, b.dtype), x, trans=int(self.transposed), lower=lower)
         return x[self.scatter]
 
@@ -44,6 +47,8 @@ class Triangles:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Matrix:
+    """The product with a dense matrix."""
+
     matrix: jax.Array
     backend: ClassVar[str] = "dense"
 
@@ -79,7 +84,8 @@ def symbolic(factors: Factors) -> tuple[Triangles, ...]:
 
 
 def _in_full(A: Compressed, dtype: np.dtype) -> jax.Array:
-    if (n := A.shape[0]) > LARGEST:
+    n = A.shape[0]
+    if n > LARGEST:
         raise InputError(
             f"the dense backend takes up to {LARGEST} unknowns; {n} would need "
             f"{n * n * dtype.itemsize / 1e9:.1f} GB for each matrix. Use backend='auto'"

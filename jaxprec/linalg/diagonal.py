@@ -1,4 +1,4 @@
-"""The Jacobi preconditioner, and none at all."""
+"""Diagonal preconditioners: Jacobi's, the identity, and a diagonal scaling of any other."""
 
 import dataclasses
 from typing import Self
@@ -19,6 +19,8 @@ from jaxprec.linalg.transforms import operand
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Diagonal(Measured):
+    """P = diag(`diagonal`)."""
+
     diagonal: jax.Array
 
     def solve(self, b: ArrayLike) -> jax.Array:
@@ -33,17 +35,14 @@ class Diagonal(Measured):
     def shape(self) -> tuple[int, int]:
         return len(self.diagonal), len(self.diagonal)
 
-    @property
-    def backend(self) -> str:
-        return "xla"
-
 
 @jax.tree_util.register_dataclass
 class Jacobi(Diagonal):
     """P = diag(A)."""
 
     def update(self, A: MatrixLike) -> "Jacobi":
-        self._require_shape((P := jacobi(A)).shape[0])
+        P = jacobi(A)
+        self._require_shape(P.shape[0])
         return P
 
 
@@ -52,7 +51,8 @@ class Identity(Diagonal):
     """P = I."""
 
     def update(self, A: MatrixLike) -> "Identity":
-        self._require_shape((P := identity(A)).shape[0])
+        P = identity(A)
+        self._require_shape(P.shape[0])
         return P
 
 
@@ -73,9 +73,9 @@ def jacobi(A: MatrixLike) -> Jacobi:
     if is_traced(A):
         n = check_square(A)
         diagonal, largest = _traced_rows(A)
-        return Jacobi(
-            pack_statistics(n), jnp.where(diagonal != 0, diagonal, jnp.where(largest > 0, largest, 1))
-        )
+        is_usable = diagonal != 0
+        fallback = jnp.where(largest > 0, largest, 1)
+        return Jacobi(pack_statistics(n), jnp.where(is_usable, diagonal, fallback))
     A = to_scipy(A)
     check_no_empty_lines(A)
     scale = np.where(A.diagonal() != 0, A.diagonal(), abs(A).max(axis=1).toarray().ravel())
@@ -86,10 +86,12 @@ def jacobi(A: MatrixLike) -> Jacobi:
 def identity(A: MatrixLike) -> Identity:
     """No preconditioner: P = I, of the size of `A`."""
     if is_traced(A):
-        n, error = check_square(A), None
+        n = check_square(A)
+        error = None
     else:
         A = to_scipy(A)
-        n, error = A.shape[0], smooth_error(A, lambda r: r)
+        n = A.shape[0]
+        error = smooth_error(A, lambda r: r)
     return Identity(pack_statistics(n, error=error), on_device(np.ones(n, precision())))
 
 
@@ -110,13 +112,14 @@ def _traced_rows(A: MatrixLike) -> tuple[jax.Array, jax.Array]:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rescaled(Preconditioner):
-    """The inverse is diag(`scale`) `inner`⁻¹ diag(`scale`)."""
+    """The preconditioner whose inverse is diag(`scale`) `inner`⁻¹ diag(`scale`)."""
 
     inner: Preconditioner
     scale: jax.Array
 
     def solve(self, b: ArrayLike) -> jax.Array:
-        return (self.scale * self.inner.solve((self.scale * operand(b, self.shape[0]).T).T).T).T
+        scaled = (self.scale * operand(b, self.shape[0]).T).T
+        return (self.scale * self.inner.solve(scaled).T).T
 
     @property
     def T(self) -> Self:

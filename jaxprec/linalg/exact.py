@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,7 +13,6 @@ from jaxprec import memory
 from jaxprec.errors import SingularError, TooLargeError
 from jaxprec.linalg import saddle, singular
 from jaxprec.linalg.matrices import MatrixLike, entry_rows, to_scipy
-from jaxprec.linalg.quality import HostSolve
 from jaxprec.linalg.refactor import Pattern
 
 DELAYED = "delayed"  # as a `permc_spec`, the order of `saddle.delayed_order`
@@ -43,12 +43,15 @@ class ScaledFactors:
 
     def solve(self, b: np.ndarray, transposed: bool = False) -> np.ndarray:
         first, last = (self.columns, self.rows) if transposed else (self.rows, self.columns)
-        return (self.superlu.solve((b.T * first).T, "T" if transposed else "N").T * last).T
+        x = self.superlu.solve((b.T * first).T, "T" if transposed else "N")
+        return (x.T * last).T
 
 
 def has_positive_pivots(superlu: saddle.HostLU) -> bool | None:
     """Whether all the pivots are positive, or None if they are not on the diagonal."""
-    return bool((superlu.U.diagonal() > 0).all()) if (superlu.perm_r == superlu.perm_c).all() else None
+    if (superlu.perm_r != superlu.perm_c).any():
+        return None
+    return bool((superlu.U.diagonal() > 0).all())
 
 
 def factorable(A: MatrixLike, may_be_complex: bool = False) -> sp.csr_array:
@@ -60,32 +63,32 @@ def factorable(A: MatrixLike, may_be_complex: bool = False) -> sp.csr_array:
 
 
 def exact_factors(A: sp.csr_array) -> ScaledFactors:
+    """SuperLU's complete factors, with diagonal pivots if those prove stable. Raises if A is singular."""
     memory.require_factors(A)
     rows, columns = equilibration(A)
     matrix = scaled(A, rows, columns).tocsc()
     ordering = diagonal_ordering(A)
-    attempts = [{"permc_spec": ordering, "diag_pivot_thresh": 1e-6}] if ordering else []
-    for settings in [*attempts, PIVOTING]:
-        try:
-            superlu = factor(splu, matrix, **settings, **SUPERNODES)
-        except SingularError:
-            if settings is PIVOTING:
-                raise
-            continue
-        if _is_exact(matrix, superlu.solve):
-            break
-    singular.check_factors(matrix, superlu.solve, lambda b: superlu.solve(b, "T"))
+    superlu = _with_diagonal_pivots(matrix, ordering) if ordering else None
+    if superlu is None:
+        superlu = factor(splu, matrix, **PIVOTING, **SUPERNODES)
+    singular.check_factors(matrix, superlu.solve, partial(superlu.solve, trans="T"))
     return ScaledFactors(superlu, rows, columns)
 
 
-def _is_exact(A: sp.sparray, solve: HostSolve) -> bool:
-    """Whether a solve with the levelled matrix A has a small backward error."""
-    x = solve(probe := A @ np.random.default_rng(0).standard_normal(A.shape[0]))
-    return bool(np.abs(A @ x - probe).max() <= 1e-11 * (abs(A) @ np.abs(x)).max())
+def _with_diagonal_pivots(A: sp.csc_array, ordering: str) -> saddle.HostLU | None:
+    """Factors of the equilibrated A, or None if they lack a pivot or leave a large backward error."""
+    try:
+        superlu = factor(splu, A, permc_spec=ordering, diag_pivot_thresh=1e-6, **SUPERNODES)
+    except SingularError:
+        return None
+    b = A @ np.random.default_rng(0).standard_normal(A.shape[0])
+    x = superlu.solve(b)
+    is_stable = np.abs(A @ x - b).max() <= 1e-11 * (abs(A) @ np.abs(x)).max()
+    return superlu if is_stable else None
 
 
 def factor(routine: Callable[..., SuperLU], matrix: sp.csc_array, **options: object) -> saddle.HostLU:
-    """SciPy's `splu` or `spilu`, which raise one type both for a zero pivot and for a failed allocation."""
+    """Call SciPy's `splu` or `spilu`, and tell a zero pivot from a failed allocation, which they do not."""
     if options.get("permc_spec") == DELAYED:
         order = saddle.delayed_order(matrix)
         superlu = factor(routine, matrix[order][:, order], **options | {"permc_spec": "NATURAL"})
@@ -108,10 +111,13 @@ def diagonal_ordering(A: sp.csr_array) -> str | None:
     Minimum degree reaches rows with a zero diagonal only after it has filled in, if they are clearly the
     longer ones, as in Taylor-Hood flows of a low degree. Otherwise they must be made to wait.
     """
-    lengths, zero = np.diff(A.indptr), saddle.zero_diagonal(A)
-    if zero.mean() < 0.01 or (zero.mean() < 0.5 and lengths[zero].mean() > 1.2 * lengths[~zero].mean()):
+    is_zero = saddle.zero_diagonal(A)
+    if is_zero.mean() >= 0.5:
+        return None
+    lengths = np.diff(A.indptr)
+    if is_zero.mean() < 0.01 or lengths[is_zero].mean() > 1.2 * lengths[~is_zero].mean():
         return "MMD_AT_PLUS_A"
-    return DELAYED if zero.mean() < 0.5 and saddle.constraints(A)[zero].all() else None
+    return DELAYED if saddle.constraints(A)[is_zero].all() else None
 
 
 def equilibration(A: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:

@@ -25,14 +25,20 @@ class Factors:
     rows: np.ndarray
     columns: np.ndarray
 
+    @classmethod
+    def of_triangle(cls, T: Compressed, lower: bool) -> "Factors":
+        """One triangle, with no permutation."""
+        order = np.arange(T.shape[0])
+        return cls((T,), (lower,), order, order)
+
     @property
     def n(self) -> int:
         return len(self.rows)
 
-    def orders(self, dtype: type = np.int32) -> list[tuple[np.ndarray, np.ndarray]]:
+    def orders(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For P⁻¹ and then its transpose: the rows to take from b, and from the triangles' solution."""
         pairs = (self.rows, self.columns), (self.columns, self.rows)
-        return [(first.astype(dtype), inverse_order(last).astype(dtype)) for first, last in pairs]
+        return [(first.astype(np.int32), inverse_order(last).astype(np.int32)) for first, last in pairs]
 
 
 class Plan(Protocol):

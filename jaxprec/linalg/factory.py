@@ -44,6 +44,8 @@ Preconditioning = PreconditionerFactory | Callable[..., Preconditioner] | Precon
 
 @dataclasses.dataclass
 class _Checked(PreconditionerFactory):
+    """Calls a user's `function` on the whole matrix, and refuses a result that is no P for it."""
+
     function: Callable[..., object]
     adjustable: bool
 
@@ -60,20 +62,25 @@ class _Checked(PreconditionerFactory):
 
 
 def as_factory(given: Preconditioning, lineage: Lineage | None = None) -> PreconditionerFactory:
-    """A function is adjustable if it leaves a parameter `drop_tol` at None, as `ilu` and its partials do.
+    """The factory for whatever a user has `given` as a preconditioner.
 
+    A function is adjustable if it leaves a parameter `drop_tol` at None, as `ilu` and its partials do.
     Those alone are updated along a `lineage`. Any other function may factor something else than its matrix.
     """
     if isinstance(given, PreconditionerFactory):
         return _Checked(given.build, given.adjustable)
+    if given is None:
+        return _Checked(identity, adjustable=False)
     if not callable(given):
-        return _Checked(identity if given is None else lambda A: given, False)
+        return _Checked(lambda A: given, adjustable=False)
     tolerance = inspect.signature(given).parameters.get("drop_tol")
-    if lineage and (bound := partial(given)).func is ilu and not bound.args:
-        given = partial(_updated, lineage, **bound.keywords)
-    return _Checked(given, tolerance is not None and tolerance.default is None)
+    adjustable = tolerance is not None and tolerance.default is None
+    bound = partial(given)
+    if lineage and bound.func is ilu and not bound.args:
+        return _Checked(partial(_ilu_along, lineage, **bound.keywords), adjustable)
+    return _Checked(given, adjustable)
 
 
-def _updated(lineage: Lineage, A: sp.csr_array, **options: Any) -> ILU:
+def _ilu_along(lineage: Lineage, A: sp.csr_array, **options: Any) -> ILU:
     real_ilu = cast(Callable[[sp.csr_array], ILU], partial(ilu, **options))
     return lineage.factored(f"ilu {sorted(options.items())}", real_ilu, A)

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator, gcrotmk, gmres
 
 from jaxprec.errors import DivergenceError
 from jaxprec.linalg.diagonal import Diagonal
-from jaxprec.linalg.gmres import STEPS, Cycled, device_gmres
+from jaxprec.linalg.gmres import STEPS, CycleResult, device_gmres
 from jaxprec.linalg.incomplete import ilu
 from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
 from jaxprec.linalg.product import Sparse
@@ -55,19 +55,20 @@ def checked(
     if not np.isfinite(b).all():
         return np.full_like(b, np.nan)
     iterate = iterate or partial(_on_host, A, inverse)
-    diagonal = A.diagonal()
-    is_held = diagonal == 1
+    is_held = A.diagonal() == 1
     load = abs(b - A @ (b * is_held)).max()
-    x, residual, goal, allowed = np.zeros_like(b), b, tol, 1e3 * tol * load
+    allowed = 1e3 * tol * load
+    x = np.zeros_like(b)
+    residual = b
+    goal = tol
     for attempt in range(PASSES):
         x += iterate(residual, goal)
         residual = b - A @ x
         excess = (abs(residual) - allowed) * ~is_held
         if excess.max() <= 0 or (excess <= 1e-14 * (abs(A) @ abs(x))).all():
             return x
-        goal = (
-            tol if attempt else max(tol, 0.01 * allowed / abs(residual).max())
-        )  # a near miss takes few steps
+        # After the first pass the goal is only what is missing, so that a near miss takes few steps.
+        goal = tol if attempt else max(tol, 0.01 * allowed / abs(residual).max())
     raise DivergenceError("The preconditioner does not suit the matrix.")
 
 
@@ -84,12 +85,14 @@ def _on_host(A: sp.sparray, inverse: Product, b: np.ndarray, tol: float) -> np.n
 def on_device(
     A: Sparse, P: Preconditioner, count: Callable[[int], None], b: np.ndarray, tol: float
 ) -> np.ndarray:
-    """An `Iteration` on an accelerator."""
+    """About A⁻¹b, by GMRES on an accelerator. `count` is told the steps of each cycle."""
     cycle = partial(device_gmres, A, P, jnp.asarray(b), tol=float(tol))
     return np.asarray(restarted(cycle, jnp.zeros(len(b)), count))
 
 
-def restarted(cycle: Callable[[jax.Array], Cycled], x: jax.Array, count: Callable[[int], None]) -> jax.Array:
+def restarted(
+    cycle: Callable[[jax.Array], CycleResult], x: jax.Array, count: Callable[[int], None]
+) -> jax.Array:
     """Cycles of GMRES from x. Only each one's `count` of steps comes to the host."""
     for _ in range(CYCLES):
         x, steps, has_converged = cycle(x)
@@ -101,11 +104,10 @@ def restarted(cycle: Callable[[jax.Array], Cycled], x: jax.Array, count: Callabl
 
 def converges(product: Product, n: int) -> bool:
     """Whether 40 steps of GMRES find most entries of a solution. A pressure's level may take longer."""
-    given = 1 + np.random.default_rng(0).standard_normal(n)
-    x, failed = gmres(
-        LinearOperator((n, n), product, dtype=float), product(given), rtol=1e-3, restart=40, maxiter=1
-    )
-    return bool(not failed and np.median(abs(x - given)) < 0.03)
+    expected = 1 + np.random.default_rng(0).standard_normal(n)
+    operator = LinearOperator((n, n), product, dtype=float)
+    x, failed = gmres(operator, product(expected), rtol=1e-3, restart=40, maxiter=1)
+    return bool(not failed and np.median(abs(x - expected)) < 0.03)
 
 
 def inverse_times(A: sp.csr_array, P: Preconditioner, tol: float) -> LinearOperator:
@@ -123,22 +125,25 @@ def inverse_times(A: sp.csr_array, P: Preconditioner, tol: float) -> LinearOpera
 
 
 def times_diagonal(C: LinearOperator, P: Diagonal) -> LinearOperator:
+    """The product C P."""
     return C @ sp.linalg.aslinearoperator(sp.diags_array(np.asarray(P.diagonal, float)))
 
 
 def norm(C: LinearOperator, start: np.ndarray, tol: float) -> float:
     """‖C‖₂ from below, by Lanczos iteration on CᵀC. It is at least ‖C start‖ / ‖start‖."""
-    basis, diagonal = [start / np.linalg.norm(start)], []
-    beside: list[np.floating] = []
+    basis = [start / np.linalg.norm(start)]
+    diagonal = []
+    off_diagonal: list[np.floating] = []
     for _ in range(LANCZOS_STEPS):
         w = C.rmatvec(C.matvec(basis[-1]))
         diagonal.append(w @ basis[-1])
         for v in reversed(basis):
             w = w - (w @ v) * v
-        squares, vectors = eigh_tridiagonal(diagonal, beside)
-        beside.append(np.linalg.norm(w))
-        has_converged = beside[-1] * abs(vectors[-1, -1]) <= tol * squares[-1]
-        if has_converged and (len(basis) > 2 or beside[-1] <= 1e-6 * squares[-1]):
+        squares, vectors = eigh_tridiagonal(diagonal, off_diagonal)
+        length = np.linalg.norm(w)
+        off_diagonal.append(length)
+        has_converged = length * abs(vectors[-1, -1]) <= tol * squares[-1]
+        if has_converged and (len(basis) > 2 or length <= 1e-6 * squares[-1]):
             break
-        basis.append(w / beside[-1])
+        basis.append(w / length)
     return float(np.sqrt(squares[-1]))

@@ -10,12 +10,15 @@ import scipy.sparse as sp
 
 from jaxprec import native
 
-BASES, PARENTS = 6, 1024  # how many are remembered
+MOST_BASES = 6  # that are remembered
+MOST_PARENTS = 1024
 ALIKE = 0.1  # the share by which a matrix may have more or fewer nonzeros than its base
 PARTS = ("data", "indices", "indptr")
 
 
 class Refactorable(Protocol):
+    """Factors that can lend their pattern to another matrix."""
+
     def refactored(self, A: sp.csr_array) -> Self | None:
         """Factors of A on this one's pattern, whatever its values, or None if they would be worse."""
 
@@ -24,6 +27,8 @@ F = TypeVar("F", bound=Refactorable)
 
 
 class Base(NamedTuple):
+    """A matrix that was factored afresh, and the `kind` of that factorisation."""
+
     kind: str
     matrix: sp.csr_array
 
@@ -39,47 +44,60 @@ class Base(NamedTuple):
 
 @dataclass
 class Lineage:
-    """It notes whose pattern each matrix took, so that a resumed run makes the same factors to the bit.
+    """A record of whose pattern each matrix's factors took, so that a resumed run repeats them to the bit.
 
     Attributes:
         bases: by digest, the latest matrices that were factored afresh.
-        parents: by digest, that of the base of each of the latest matrices.
+        parents: for the digest of each of the latest matrices, the digest of its base.
     """
 
     bases: dict[str, Base] = field(default_factory=dict)
     parents: dict[str, str] = field(default_factory=dict)
-    _factors: dict[str, Any] = field(default_factory=dict)  # some on the pattern of each base in use
+    _factors: dict[str, Any] = field(default_factory=dict)  # by base, the latest factors on its pattern
 
     def factored(self, kind: str, fresh: Callable[[sp.csr_array], F], A: sp.csr_array) -> F:
         """Factors of A. `kind` names the function `fresh` and its settings."""
         if not native.has_routines():  # which alone could use an earlier pattern
             return fresh(A)
-        is_new = (name := _digest(kind, A)) not in self.parents
-        base, made = self._latest_like(kind, A) if is_new else self.parents[name], None
+        name = _digest(kind, A)
+        is_new = name not in self.parents
+        base = self._latest_like(kind, A) if is_new else self.parents[name]
+        factors = None
         if base != name and base in self.bases:
-            made = (self._factors.pop(base, None) or fresh(self.bases[base].matrix)).refactored(A)
-        if made is None:
-            base, made = name, fresh(A)
+            factors = self._take_factors(base, fresh).refactored(A)
+        if factors is None:
+            base = name
+            factors = fresh(A)
             if is_new:
                 self.bases[name] = Base(kind, A)
-        self.parents[name], self._factors[base] = base, made
-        for latest, most in (self.bases, BASES), (self.parents, PARENTS):
-            if len(latest) > most:
-                del latest[next(iter(latest))]
-        self._factors = {name: own for name, own in self._factors.items() if name in self.bases}
-        return made
+        self.parents[name] = base
+        self._factors[base] = factors
+        self._forget_oldest()
+        return factors
 
     def snapshot(self) -> "Lineage":
         return Lineage(dict(self.bases), dict(self.parents))
 
     def _latest_like(self, kind: str, A: sp.csr_array) -> str:
+        """The digest of the latest base of this kind with A's shape and about as many nonzeros, if any."""
         nonzeros = np.count_nonzero(A.data)
-        for name, (own, B) in reversed(self.bases.items()):
-            if (own, B.shape) == (kind, A.shape) and abs(
-                np.count_nonzero(B.data) - nonzeros
-            ) <= ALIKE * nonzeros:
+        for name, base in reversed(self.bases.items()):
+            if base.kind != kind or base.matrix.shape != A.shape:
+                continue
+            if abs(np.count_nonzero(base.matrix.data) - nonzeros) <= ALIKE * nonzeros:
                 return name
         return ""
+
+    def _take_factors(self, base: str, fresh: Callable[[sp.csr_array], F]) -> F:
+        """Factors on a base's pattern. A resumed run has none yet, and factors the base again."""
+        return self._factors.pop(base, None) or fresh(self.bases[base].matrix)
+
+    def _forget_oldest(self) -> None:
+        if len(self.bases) > MOST_BASES:
+            del self.bases[next(iter(self.bases))]
+        if len(self.parents) > MOST_PARENTS:
+            del self.parents[next(iter(self.parents))]
+        self._factors = {base: factors for base, factors in self._factors.items() if base in self.bases}
 
 
 def _digest(kind: str, A: sp.csr_array) -> str:

@@ -30,7 +30,8 @@ def to_scipy(A: MatrixLike, *, may_be_complex: bool = False) -> sp.csr_array:
         A = A.to_bcoo()
     if not (sp.issparse(A) or isinstance(A, BCOO)):
         A = np.asarray(A)
-    n, dtype = check_square(A, may_be_complex), _double(A)
+    n = check_square(A, may_be_complex)
+    dtype = _double(A)
     if isinstance(A, BCOO) and _is_in_rows(A):
         rows, columns = np.asarray(A.indices).T
         starts = np.searchsorted(rows.copy(), np.arange(n + 1, dtype=rows.dtype)).astype(columns.dtype)
@@ -82,17 +83,16 @@ def _double(A: MatrixLike) -> type:
 
 
 def _is_in_rows(A: BCOO) -> bool:
-    """Whether its entries come row after row, with no padding, as our assemblers store them."""
+    """Whether A's entries come row after row, with no padding, as our assemblers store them."""
     indices = np.asarray(A.indices)
     if A.n_batch or A.n_dense or not indices.size or indices.dtype != np.int32:
         return False
-    return (
-        indices.min() >= 0 and indices.max() < A.shape[0] and bool((indices[1:, 0] >= indices[:-1, 0]).all())
-    )
+    is_in_range = indices.min() >= 0 and indices.max() < A.shape[0]
+    return bool(is_in_range and (indices[1:, 0] >= indices[:-1, 0]).all())
 
 
 def _checked_copy(A: sp.sparray) -> sp.sparray:
-    """SciPy's compiled routines trust the indices of a compressed matrix, so check them first."""
+    """A copy of a compressed matrix with its indices checked, since SciPy's compiled routines trust them."""
     try:
         copy = type(A)((A.data.astype(_double(A)), A.indices.copy(), A.indptr.copy()), shape=A.shape)
         copy.check_format()

@@ -46,7 +46,7 @@ class Multifrontal:
 
     @property
     def has_positive_pivots(self) -> bool | None:
-        """None if they are not on the diagonal."""
+        """Whether all the pivots are positive, or None if they are not on the diagonal."""
         return {1: True, 0: False, -1: None}[library().jaxprec_positive(self._handle)]
 
     def solve(self, b: np.ndarray, transposed: bool = False, *, refine: bool = False) -> np.ndarray:
@@ -81,6 +81,7 @@ class Exact:
 
 
 def _raise(text: bytes) -> None:
+    """Raise the error that a native routine's result describes, if any."""
     error = errors.described(text.decode())
     if error:
         raise error

@@ -20,6 +20,8 @@ from jaxprec.linalg.factors import Factors, Plan
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Pair:
+    """Two plans, which a subclass combines into one."""
+
     first: Plan
     second: Plan
 
@@ -29,24 +31,30 @@ class _Pair:
 
     @property
     def backend(self) -> str:
-        """The sparse plans', as a small dense matrix is the same on all."""
+        """The backend of the sparse plans, since every backend has the same dense ones."""
         return self.first.backend if self.second.backend == "dense" else self.second.backend
 
 
 @jax.tree_util.register_dataclass
 class _Product(_Pair):
+    """second @ first."""
+
     def apply(self, b: jax.Array) -> jax.Array:
         return self.second.apply(self.first.apply(b))
 
 
 @jax.tree_util.register_dataclass
 class _Sum(_Pair):
+    """first + second."""
+
     def apply(self, b: jax.Array) -> jax.Array:
         return self.first.apply(b) + self.second.apply(b)
 
 
 @jax.tree_util.register_dataclass
 class _Update(_Pair):
+    """I + second @ first."""
+
     def apply(self, b: jax.Array) -> jax.Array:
         return b + self.second.apply(self.first.apply(b))
 
@@ -54,6 +62,8 @@ class _Update(_Pair):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Corrected(_Pair):
+    """first + second @ (I − matrix @ first)."""
+
     matrix: Plan
 
     def apply(self, b: jax.Array) -> jax.Array:
@@ -62,7 +72,7 @@ class _Corrected(_Pair):
 
 
 class Operator(NamedTuple):
-    """A linear map, not always square."""
+    """A linear map, not always square, as its own plan (`forward`) and its transpose's (`backward`)."""
 
     forward: Plan
     backward: Plan
@@ -75,7 +85,7 @@ class Operator(NamedTuple):
         return Operator(_Product(other.forward, self.forward), _Product(self.backward, other.backward))
 
     def plus(self, other: Operator) -> Operator:
-        return Operator(*map(_Sum, self, other))
+        return Operator(_Sum(self.forward, other.forward), _Sum(self.backward, other.backward))
 
 
 def identity_plus(left: Operator, right: Operator) -> Operator:
@@ -91,7 +101,7 @@ def corrected(first: Operator, A: Operator, second: Operator) -> Operator:
 
 @dataclasses.dataclass(frozen=True)
 class OnDevice:
-    """Makes operators of SciPy's matrices, for a backend."""
+    """A planner: it makes the operators of SciPy's matrices, for one backend and precision."""
 
     backend: str
     dtype: np.dtype
@@ -103,8 +113,7 @@ class OnDevice:
         return Operator(*dense.products(sp.csr_array(A), self.dtype))
 
     def substitution(self, T: sp.csr_array, lower: bool) -> Operator:
-        order = np.arange(T.shape[0])
-        factors = Factors((T,), (lower,), order, order)
+        factors = Factors.of_triangle(T, lower)
         return Operator(*backends.choose(self.backend).solves(factors, self.dtype))
 
 
@@ -128,19 +137,21 @@ class Deferred:
 
 
 class Deferring(OnDevice):
-    """Its products take no memory in a direction that is never used."""
+    """A planner whose products are `Deferred`, and so take no memory in a direction that is never used."""
 
     def product(self, A: sp.sparray) -> Operator:
         return self.product_of(lambda: A)
 
     def product_of(self, matrix: Callable[[], sp.sparray]) -> Operator:
+        """The product with `matrix()`, which is not called until a plan is needed."""
         plan = partial(backends.choose(self.backend).product, dtype=self.dtype)
         forward = Lazy(lambda: plan(matrix().tocsr()))
-        return Operator(Deferred(forward), Deferred(Lazy(lambda: plan(matrix().T.tocsr()))))
+        backward = Lazy(lambda: plan(matrix().T.tocsr()))
+        return Operator(Deferred(forward), Deferred(backward))
 
 
 class OnHost:
-    """The same for NumPy's vectors (n,), where JAX may not be called."""
+    """A planner whose operators act on NumPy's vectors (n,), for where JAX may not be called."""
 
     def product(self, A: Any) -> Operator:
         return Operator(_Function(A.__matmul__, A.shape[0]), _Function(A.T.__matmul__, A.shape[1]))
@@ -148,17 +159,23 @@ class OnHost:
     in_full = product
 
     def substitution(self, T: sp.csr_array, lower: bool) -> Operator:
-        ways = (T, lower), (T.T.tocsr(), not lower)
-        return Operator(*(_Function(partial(_substituted, *way), T.shape[0]) for way in ways))
+        forward = partial(_substituted, T, lower)
+        backward = partial(_substituted, T.T.tocsr(), not lower)
+        return Operator(_Function(forward, T.shape[0]), _Function(backward, T.shape[0]))
 
 
 class _Function(NamedTuple):
+    """A Python function as a plan."""
+
     apply: Any
     n: int
     backend: str = "host"
 
 
 def _substituted(T: sp.csr_array, lower: bool, b: np.ndarray) -> np.ndarray:
-    x, n = np.zeros(len(b)), len(b)
-    gauss_seidel(T.indptr, T.indices, T.data, x, b, *((0, n, 1) if lower else (n - 1, -1, -1)))
+    """T⁻¹b, as one Gauss-Seidel sweep from zero."""
+    n = len(b)
+    x = np.zeros(n)
+    start, stop, step = (0, n, 1) if lower else (n - 1, -1, -1)
+    gauss_seidel(T.indptr, T.indices, T.data, x, b, start, stop, step)
     return x

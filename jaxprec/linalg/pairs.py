@@ -13,7 +13,7 @@ CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]], np.int32)
 
 
 def split(b: jax.Array) -> jax.Array:
-    """From (n, ...) to (2n, ...)."""
+    """The real array (2n, ...) for a complex one (n, ...)."""
     return jnp.stack([b.real, b.imag], axis=1).reshape(2 * len(b), *b.shape[1:])
 
 
@@ -29,15 +29,16 @@ def coordinates(entries: Array) -> Array:
 
 
 def blocks(values: Array) -> Array:
-    """The numbers (4m,) at those `coordinates`."""
+    """The real entries (4m,) that stand for the complex `values` (m,), in the order of `coordinates`."""
     parts = [values.real, -values.imag, values.imag, values.real]
     return values.__array_namespace__().stack(parts, axis=1).ravel()
 
 
 def unit_triangle(T: sp.sparray) -> sp.csc_array:
     """The real triangle for T with each column divided by its diagonal entry."""
-    entries, n = sp.coo_array(T), T.shape[0]
-    is_off = entries.row != entries.col
-    ratios = (entries.data / T.diagonal()[entries.col])[is_off]
-    where = coordinates(np.stack(entries.coords, axis=1)[is_off])
+    n = T.shape[0]
+    entries = sp.coo_array(T)
+    is_off_diagonal = entries.row != entries.col
+    ratios = (entries.data / T.diagonal()[entries.col])[is_off_diagonal]
+    where = coordinates(np.stack(entries.coords, axis=1)[is_off_diagonal])
     return sp.csc_array((blocks(ratios), where.T), (2 * n, 2 * n)) + sp.eye_array(2 * n, format="csc")

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import scipy.sparse as sp
 
-from jaxprec.linalg.factors import with_data
+from jaxprec.linalg.factors import inverse_order, with_data
 from jaxprec.mapping import Devices
 from jaxprec.processes import Processes
 
@@ -20,7 +20,12 @@ FEWEST = 4  # unknowns for each device, below which nothing is split
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """`owners` (N,) has each unknown's place in `devices`. It is the same in every process."""
+    """A division of the unknowns among some devices. It is the same in every process.
+
+    Attributes:
+        devices: those of all the processes.
+        owners: (N,) the place in `devices` of each unknown's owner.
+    """
 
     devices: Devices
     owners: np.ndarray
@@ -71,7 +76,7 @@ class Partition:
         return whole
 
     def doubled(self) -> Partition:
-        """For a real and an imaginary part of each unknown."""
+        """The partition with two unknowns for each of these: a real and an imaginary part."""
         return Partition(self.devices, self.owners.repeat(2))
 
 
@@ -82,9 +87,9 @@ def splits(size: int, devices: Devices) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class SplitMatrix:
-    """As much of a SciPy matrix as the solvers use. Its products take and give whole vectors, on the host.
+    """A matrix whose rows are split among the processes, with as much of SciPy's interface as solvers use.
 
-    Every process must make the same calls.
+    Its products take and give whole vectors, on the host. Every process must make the same calls.
 
     Attributes:
         rows: (N, N), with this process's own rows, those of its overlap, and the constraints'. The others
@@ -134,6 +139,7 @@ HostMatrix: TypeAlias = sp.csr_array | SplitMatrix
 
 
 def local_rows(A: HostMatrix) -> sp.csr_array:
+    """The matrix with the rows that this process holds."""
     return A.rows if isinstance(A, SplitMatrix) else A
 
 
@@ -141,14 +147,17 @@ def whole(A: HostMatrix) -> sp.csr_array:
     """The matrix with all its rows, in every process."""
     if not isinstance(A, SplitMatrix):
         return A
-    own = A.rows[A.partition.is_own]
-    lengths, columns, values = (
-        A.partition.processes.joined([part]) for part in (np.diff(own.indptr), own.indices, own.data)
-    )
+    processes = A.partition.processes
+    owned = A.rows[A.partition.is_own]
+    lengths = processes.joined([np.diff(owned.indptr)])
+    columns = processes.joined([owned.indices])
+    values = processes.joined([owned.data])
     by_process = sp.csr_array((values, columns, np.r_[0, np.cumsum(lengths)].astype(np.int32)), A.shape)
-    return by_process[np.argsort(np.argsort(A.partition.ranks, kind="stable"))]
+    return by_process[inverse_order(np.argsort(A.partition.ranks, kind="stable"))]
 
 
 def are_equal(A: HostMatrix, B: HostMatrix) -> bool:
     differences = (local_rows(A) != local_rows(B)).nnz
-    return not (A.partition.processes.largest([differences]) if isinstance(A, SplitMatrix) else differences)
+    if isinstance(A, SplitMatrix):
+        differences = A.partition.processes.largest([differences])
+    return not differences

@@ -85,12 +85,13 @@ class Measured(Preconditioner):
         if not isinstance(self.statistics, jax.Array | np.ndarray) or is_traced(self.statistics):
             return f"{type(self).__name__}(traced)"
         parts = [f"shape={self.shape}", f"nnz={self.nnz}"]
-        parts += [f"{k}={v:.2g}" for k in ("drop_tol", "error") if (v := getattr(self, k)) is not None]
+        figures = {"drop_tol": self.drop_tol, "error": self.error}
+        parts += [f"{name}={value:.2g}" for name, value in figures.items() if value is not None]
         return f"{type(self).__name__}({', '.join(parts)}, backend={self.backend!r})"
 
 
 def pack_statistics(nnz: int, drop_tol: float | None = None, error: float | None = None) -> jax.Array:
-    """The bits of three float64 numbers.
+    """A preconditioner's `statistics`, as the bits of three float64 numbers.
 
     As static fields they would make every factorisation compile anew, and as floats JAX would round them.
     """
@@ -98,6 +99,7 @@ def pack_statistics(nnz: int, drop_tol: float | None = None, error: float | None
 
 
 def solve_on_host(P: Preconditioner, b: np.ndarray) -> np.ndarray:
+    """P⁻¹b, from and to NumPy."""
     return np.array(_solve(P, b))
 
 

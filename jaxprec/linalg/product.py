@@ -15,6 +15,8 @@ from jaxprec.linalg.transforms import constant, operand
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sparse:
+    """A square matrix, as the plans of its product (`forward`) and of its transpose's (`backward`)."""
+
     forward: Plan
     backward: Plan
 

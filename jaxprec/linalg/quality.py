@@ -46,6 +46,8 @@ def defect(A: sp.csr_array, weights: np.ndarray, P: Preconditioner) -> float:
 
 
 class Dropping(Protocol):
+    """Factors that were made with a drop tolerance."""
+
     @property
     def drop_tol(self) -> float | None: ...
 
@@ -66,10 +68,12 @@ def tightened(
 
     The error is taken to be proportional to the drop tolerance. Each attempt aims at `safety` times `target`.
     """
-    made, error = first, measure(first)
+    factors = first
+    error = measure(first)
     for _ in range(attempts):
-        if not (error > target and made.drop_tol):
+        if not (error > target and factors.drop_tol):
             break
-        made = factor(float(f"{made.drop_tol * safety * target / error:.0e}"))
-        error = measure(made)
-    return made, error
+        drop_tol = factors.drop_tol * safety * target / error
+        factors = factor(float(f"{drop_tol:.0e}"))  # rounded to one digit
+        error = measure(factors)
+    return factors, error

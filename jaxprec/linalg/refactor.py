@@ -1,7 +1,6 @@
 """LU factors of a new matrix on the pattern and in the order of earlier ones."""
 
 import dataclasses
-from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,7 +12,7 @@ from jaxprec.linalg.saddle import HostLU
 from jaxprec.mapping import cores
 from jaxprec.typing import Numbers
 
-FILLED = 3  # times the matrix's entries, from which a pattern may be nearly complete
+FILLED = 3  # a pattern with this many times the matrix's entries may be nearly that of the complete factors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +29,8 @@ class Pattern:
 
     @classmethod
     def of(cls, superlu: HostLU) -> "Pattern":
-        L, U, diagonal = superlu.L, superlu.U, np.arange(len(superlu.perm_c))
+        L, U = superlu.L, superlu.U
+        diagonal = np.arange(len(superlu.perm_c))
         if (L.indices[L.indptr[:-1]] != diagonal).any() or (U.indices[U.indptr[1:] - 1] != diagonal).any():
             L, U = L.sorted_indices(), U.sorted_indices()
         orders = (inverse_order(order).astype(np.int32) for order in (superlu.perm_r, superlu.perm_c))
@@ -47,7 +47,7 @@ class Refactored:
 
     @classmethod
     def of(cls, pattern: Pattern, A: sp.csr_array) -> "Refactored | None":
-        """None without the native kernel.
+        """The factors of A on a `pattern`, or None without the native kernel.
 
         A pattern with much of the fill takes its entries from the complete factors, which is faster and more
         accurate than to drop the others on the way.
@@ -55,16 +55,19 @@ class Refactored:
         if not native.has_routines():
             return None
         self = cls(pattern, tuple(np.empty(len(indices)) for indices in pattern.indices))
-        if not (self.nnz > FILLED * A.nnz and self._truncate(A)):
+        is_truncated = self.nnz > FILLED * A.nnz and self._truncate(A)
+        if not is_truncated:
             self._eliminate(A)
         return self
 
     def _truncate(self, A: sp.csr_array) -> bool:
+        """Fill in the values from the complete factors. False if those are too large, or lack a pivot."""
         orders = self.pattern.rows, self.pattern.columns
         multifrontal.library()  # which tells the kernel how much memory it may take
         return bool(self._call("jaxprec_truncate", *native.compressed(A), *orders, cores()))
 
     def _eliminate(self, A: sp.csr_array) -> None:
+        """Fill in the values by incomplete elimination."""
         orders = self.pattern.columns, inverse_order(np.asarray(self.pattern.rows))
         self._call("jaxprec_refactor", *native.compressed(A.tocsc()), *orders)
 
@@ -78,20 +81,23 @@ class Refactored:
 
     @property
     def factors(self) -> Factors:
-        p = self.pattern
-        triangle = partial(sp.csc_array, shape=(len(p.rows),) * 2)
-        triangles = tuple(map(triangle, zip(self.values, p.indices, p.starts, strict=True)))
-        return Factors(triangles, (True, False), np.asarray(p.rows), np.asarray(p.columns))
+        pattern = self.pattern
+        n = len(pattern.rows)
+        arrays = zip(self.values, pattern.indices, pattern.starts, strict=True)
+        triangles = tuple(sp.csc_array(of_triangle, shape=(n, n)) for of_triangle in arrays)
+        return Factors(triangles, (True, False), np.asarray(pattern.rows), np.asarray(pattern.columns))
 
     def solve(self, b: np.ndarray, transposed: bool = False) -> np.ndarray:
-        first, last = (self.pattern.rows, self.pattern.columns)[:: -1 if transposed else 1]
-        columns, x = np.ascontiguousarray(b[first].T, np.float64), np.empty(b.shape)
-        for column in np.atleast_2d(columns):
-            self._call("jaxprec_substitute", transposed, column)
-        x[last] = columns.T
+        rows, columns = self.pattern.rows, self.pattern.columns
+        first, last = (columns, rows) if transposed else (rows, columns)
+        vectors = np.ascontiguousarray(b[first].T, np.float64)
+        for vector in np.atleast_2d(vectors):
+            self._call("jaxprec_substitute", transposed, vector)
+        x = np.empty(b.shape)
+        x[last] = vectors.T
         return x
 
     def _call(self, name: str, *arguments: int | Numbers) -> int:
-        p = self.pattern
-        L, U = zip(p.starts, p.indices, self.values, strict=True)
-        return native.routine(name, len(p.rows), *L, *U, *arguments)
+        """Call a native routine that takes the order and the arrays of L and U first."""
+        L, U = zip(self.pattern.starts, self.pattern.indices, self.values, strict=True)
+        return native.routine(name, len(self.pattern.rows), *L, *U, *arguments)

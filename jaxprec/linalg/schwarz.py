@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -32,17 +32,18 @@ from jaxprec.linalg.operators import Deferred, Deferring, Operator, corrected
 from jaxprec.linalg.partition import FEWEST, HostMatrix, Partition, SplitMatrix, local_rows
 from jaxprec.linalg.preconditioner import pack_statistics
 from jaxprec.linalg.quality import smooth_error
-from jaxprec.linalg.sharded import SAME, SPLIT, TOTAL, Halo, OnWhole, on_each, stacked, total
+from jaxprec.linalg.sharded import SAME, SPLIT, TOTAL, Halo, ShardedPlan, per_device, stacked, total
 from jaxprec.linalg.subdomain import (
     Galerkin,
     Subdomain,
-    factored,
     hierarchies,
-    inverse_of,
+    ilu_inverse,
+    multigrid_inverse,
     resized,
     with_columns,
 )
 from jaxprec.mapping import Devices, checked_devices
+from jaxprec.typing import PyTree
 
 LARGE = 5000  # unknowns for each device, from which multigrid takes the place of factors
 
@@ -50,9 +51,12 @@ LARGE = 5000  # unknowns for each device, from which multigrid takes the place o
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Schwarz(Factored):
-    """Its plans are split among the devices. A solve seldom needs the transpose, so that is set up late."""
+    """A two-level Schwarz preconditioner, whose plans are split among the devices and hold A too.
 
-    forward: OnWhole
+    `backward` is deferred, so that a solve which never needs the transpose does not store it.
+    """
+
+    forward: ShardedPlan
     backward: Deferred
 
     @property
@@ -62,26 +66,26 @@ class Schwarz(Factored):
         )
 
     def iterated(self, count: Callable[[int], None], b: np.ndarray, tol: float) -> np.ndarray:
-        """A `krylov.Iteration` with its own matrix. Only at the end are the devices' entries put together."""
+        """About A⁻¹b, by GMRES on split vectors. `count` is told the steps of each cycle."""
         plan = self.forward
         cycle = partial(sharded_gmres, plan, plan.split(b), tol=float(tol))
         return plan.joined(krylov.restarted(cycle, plan.split(0 * b), count))
 
     def measured(self, A: HostMatrix) -> Self:
-        """With its `error`, which costs a compilation."""
+        """This preconditioner with its `error` for A, which costs a compilation."""
         with jax.ensure_compile_time_eval():
             error = smooth_error(A, lambda b: np.array(_applied(self.forward, b), float))
         return dataclasses.replace(self, statistics=pack_statistics(self.nnz, self.drop_tol, error))
 
 
 @partial(jax.jit, compiler_options=QUICKLY)
-def sharded_gmres(P: OnWhole, b: jax.Array, x: jax.Array, tol: float) -> gmres.Cycled:
+def sharded_gmres(P: ShardedPlan, b: jax.Array, x: jax.Array, tol: float) -> gmres.CycleResult:
     """`gmres.cycle` on split vectors."""
 
-    def local(P: OnWhole, b: jax.Array, x: jax.Array, tol: float) -> gmres.Cycled:
+    def local(P: ShardedPlan, b: jax.Array, x: jax.Array, tol: float) -> gmres.CycleResult:
         return gmres.cycle(partial(_applied, P.matrix), partial(_applied, P.plan), b, x, tol, total)
 
-    return on_each(local, P.devices, (SPLIT, SPLIT, SPLIT, SAME), (SPLIT, SAME, SAME))(P, b, x, tol)
+    return per_device(local, P.devices, (SPLIT, SPLIT, SPLIT, SAME), (SPLIT, SAME, SAME))(P, b, x, tol)
 
 
 @jax.jit  # so that it is traced once
@@ -119,102 +123,153 @@ def schwarz(
     """
     matrix = A if isinstance(A, SplitMatrix) else to_scipy(A)
     n = matrix.shape[0]
-    x, kinds = checked_layout(n, points, np.zeros(n, int) if components is None else components)
+    coordinates, kinds = checked_layout(n, points, np.zeros(n, int) if components is None else components)
     chosen = checked_devices(jax.devices() if devices is None else devices)
-    if x is None or not 0 < FEWEST * len(chosen) <= n:
+    if coordinates is None or not 0 < FEWEST * len(chosen) <= n:
         raise InputError(f"schwarz needs points, a device, and {FEWEST} unknowns for each device")
-    is_multigrid = drop_tol is None and suits_multigrid(matrix, chosen)
-    planner = Deferring(backends.name_of(backend), precision(dtype))
-    P = SetUp(
-        matrix, partition_of(matrix, x, chosen), Hats.over(x, kinds), is_multigrid, planner, drop_tol
-    ).built()
-    return jax.tree.map(lambda leaf: leaf, P.measured(matrix))  # which sets up the transpose
+    preferred, *_ = SetUp.candidates(matrix, coordinates, kinds, chosen, drop_tol, backend, dtype)
+    return preferred.built(with_transpose=True).measured(matrix)
 
 
-def partition_of(A: HostMatrix, points: np.ndarray, devices: Devices) -> Partition:
-    return A.partition if isinstance(A, SplitMatrix) else Partition.of(points, devices)
+class _DevicePart(NamedTuple):
+    """What one device holds of a Schwarz method.
 
+    Attributes:
+        inverse: its rows of P⁻¹.
+        matrix: its rows of A.
+        unknowns: those that it owns, padded with n to the length that all devices share.
+    """
 
-def suits_multigrid(A: HostMatrix, devices: Devices) -> bool:
-    return A.shape[0] >= LARGE * len(devices) and bool(A.diagonal().all())
+    inverse: Operator
+    matrix: Operator
+    unknowns: np.ndarray
+
+    @property
+    def T(self) -> _DevicePart:
+        return _DevicePart(self.inverse.T, self.matrix.T, self.unknowns)
 
 
 @dataclasses.dataclass(frozen=True)
 class SetUp:
-    """Each process sets up its own devices, from its own rows of the `matrix`."""
+    """The recipe for a `Schwarz` preconditioner. Each process builds its own devices' parts, from its rows.
+
+    Attributes:
+        matrix: A, whole or split among the processes.
+        partition: which device owns each unknown.
+        hats: the coarse space.
+        is_multigrid: whether a subdomain is inverted by a multigrid cycle, or else by an ILU.
+        planner: makes the plans for a backend.
+        drop_tol: of the subdomains' ILUs, or None for accurate ones.
+    """
 
     matrix: HostMatrix
     partition: Partition
     hats: Hats
     is_multigrid: bool
     planner: Deferring
-    drop_tol: float | None = None
+    drop_tol: float | None
 
-    def built(self) -> Schwarz:
-        forward, entries = self._one_way(transposed=False)
-        backward = Deferred(Lazy(lambda: self._one_way(transposed=True)[0]))
-        return Schwarz(pack_statistics(entries, self.drop_tol), forward, backward)
+    @classmethod
+    def candidates(
+        cls,
+        A: HostMatrix,
+        points: np.ndarray,
+        components: np.ndarray,
+        devices: Devices,
+        drop_tol: float | None = None,
+        backend: str = "auto",
+        dtype: DTypeLike | None = None,
+    ) -> list[SetUp]:
+        """The set-ups to try in turn: with multigrid in the subdomains if that suits A, and with ILUs."""
+        is_large = A.shape[0] >= LARGE * len(devices)
+        suits_multigrid = drop_tol is None and is_large and A.diagonal().all()
+        planner = Deferring(backends.name_of(backend), precision(dtype))
+        partition = A.partition if isinstance(A, SplitMatrix) else Partition.of(points, devices)
+        with_ilus = cls(A, partition, Hats.over(points, components), False, planner, drop_tol)
+        if suits_multigrid:
+            return [dataclasses.replace(with_ilus, is_multigrid=True), with_ilus]
+        return [with_ilus]
 
-    def _one_way(self, transposed: bool) -> tuple[OnWhole, int]:
+    def built(self, with_transpose: bool = False) -> Schwarz:
+        """The preconditioner. Unless `with_transpose`, it keeps nothing of its transpose but this recipe."""
+        parts, entries = self._parts()
+        forward = self._sharded(parts)
+        if with_transpose:
+            backward = Lazy.of(self._sharded([part.T for part in parts]))
+        else:
+            backward = Lazy(self._transpose_afresh)
+        return Schwarz(pack_statistics(entries, self.drop_tol), forward, Deferred(backward))
+
+    def _transpose_afresh(self) -> ShardedPlan:
+        parts, _ = self._parts()
+        return self._sharded([part.T for part in parts])
+
+    def _sharded(self, parts: list[_DevicePart]) -> ShardedPlan:
+        """One plan for all devices, from the forward direction of this process's `parts`."""
         partition = self.partition
-        parts, entries = self._operators()
-        parts = [(inverse[transposed], matrix[transposed], unknowns) for inverse, matrix, unknowns in parts]
-        for k, part in zip(partition.local, parts, strict=True):
+        plans: list[PyTree] = [(part.inverse.forward, part.matrix.forward, part.unknowns) for part in parts]
+        for k, of_device in zip(partition.local, plans, strict=True):
             with jax.default_device(partition.devices[k]):
-                jax.tree.leaves(part)  # which makes the deferred plans
-        inverse, matrix, unknowns = stacked(parts, partition)
-        plan = OnWhole(
-            inverse, matrix, unknowns, self.matrix.shape[0], partition.devices, self.planner.backend
-        )
-        return plan, entries
+                jax.tree.leaves(of_device)  # which makes the deferred plans
+        inverse, matrix, unknowns = stacked(plans, partition)
+        n = self.matrix.shape[0]
+        return ShardedPlan(inverse, matrix, unknowns, n, partition.devices, self.planner.backend)
 
-    def _operators(self) -> tuple[list[Any], int]:
-        """For each of this process's devices P⁻¹, A and its own unknowns. Then all levels' entries."""
-        partition, processes = self.partition, self.partition.processes
+    def _parts(self) -> tuple[list[_DevicePart], int]:
+        """The part of each of this process's devices, and the entries of all subdomains' levels."""
+        partition = self.partition
+        processes = partition.processes
         subdomains = [Subdomain.of(local_rows(self.matrix), partition.owners == k) for k in partition.local]
-        halo = Halo.of(partition, [own.unknowns for own in subdomains])
-        galerkins = [own.galerkin(self.hats) for own in subdomains]
-        coarse = coarse_matrix([own.share for own in galerkins], processes)
+        halo = Halo.of(partition, [subdomain.unknowns for subdomain in subdomains])
+        galerkins = [subdomain.galerkin(self.hats) for subdomain in subdomains]
+        coarse = coarse_matrix([galerkin.matrix for galerkin in galerkins], processes)
         levels = hierarchies(subdomains, self.hats, self.is_multigrid, processes)
-        entries = processes.joined([[level.matrix.nnz for own in levels for level in own]]).sum()
+        entries = processes.joined([[level.matrix.nnz for hierarchy in levels for level in hierarchy]]).sum()
         with jax.default_device(partition.devices[partition.local[0]]):
-            coarse_inverse = factored(coarse, self.planner, 0.0)
+            coarse_inverse = ilu_inverse(coarse, self.planner, drop_tol=0.0)
         parts = []
         with processes.failing_together():
             for j, k in enumerate(partition.local):
                 with jax.default_device(partition.devices[k]):
-                    parts.append(
-                        self._on_device(k, halo, coarse_inverse, subdomains[j], levels[j], galerkins[j])
-                    )
+                    parts.append(self._part(k, halo, coarse_inverse, subdomains[j], levels[j], galerkins[j]))
         return parts, int(entries)
 
-    def _on_device(
+    def _part(
         self,
         k: int,
         halo: Halo,
         coarse_inverse: Operator,
-        own: Subdomain,
+        subdomain: Subdomain,
         levels: list[Level],
         galerkin: Galerkin,
-    ) -> tuple[Operator, Operator, np.ndarray]:
-        n, product, reduced = self.matrix.shape[0], self.planner.product, own.reduced
-        free, coarse = levels[0].matrix.shape[0], self.hats.count
-        unknowns = own.unknowns[own.is_own].astype(np.int32)
-        places, of_all = halo.places(own.unknowns, k), np.zeros(n, np.int32)
-        of_all[own.unknowns] = places
+    ) -> _DevicePart:
+        """Device k's part. Each matrix is padded to a shape that is the same on all devices."""
+        product = self.planner.product
+        n = self.matrix.shape[0]
+        unknowns = subdomain.unknowns[subdomain.is_own].astype(np.int32)
+        places = halo.places(subdomain.unknowns, k)
+        place_of_unknown = np.zeros(n, np.int32)
+        place_of_unknown[subdomain.unknowns] = places
 
-        def from_halo(M: sp.csr_array, rows: int, places: np.ndarray = places) -> sp.csr_array:
-            return resized(with_columns(M, places, halo.size), rows, halo.size)
+        def reading_halo(M: sp.csr_array, column_places: np.ndarray, height: int) -> sp.csr_array:
+            return resized(with_columns(M, column_places, halo.size), height, halo.size)
 
-        restriction = product(from_halo(reduced.restriction, free))
-        prolongation = product(resized(reduced.prolongation[own.is_own], halo.length, free))
-        direct = product(from_halo(reduced.direct[own.is_own], halo.length))
-        local = direct.plus(prolongation @ inverse_of(levels, self.planner, self.drop_tol) @ restriction)
-        rows = self.planner.product_of(
-            lambda: from_halo(local_rows(self.matrix)[unknowns], halo.length, of_all)
+        def own_rows() -> sp.csr_array:
+            return reading_halo(local_rows(self.matrix)[unknowns], place_of_unknown, halo.length)
+
+        reduced = subdomain.reduced
+        free_count = levels[0].matrix.shape[0]
+        restriction = product(reading_halo(reduced.restriction, places, free_count))
+        prolongation = product(resized(reduced.prolongation[subdomain.is_own], halo.length, free_count))
+        direct = product(reading_halo(reduced.direct[subdomain.is_own], places, halo.length))
+        local = direct.plus(
+            prolongation @ multigrid_inverse(levels, self.planner, self.drop_tol) @ restriction
         )
-        basis = product(resized(galerkin.basis, halo.length, coarse))
-        tests = product(resized(galerkin.tests, coarse, halo.length))
+
+        basis = product(resized(galerkin.basis, halo.length, self.hats.count))
+        tests = product(resized(galerkin.tests, self.hats.count, halo.length))
         exchange = halo.exchange(k)
-        inverse = corrected(local @ exchange, rows @ exchange, basis @ coarse_inverse @ TOTAL @ tests)
-        return inverse, rows @ exchange, np.pad(unknowns, (0, halo.length - len(unknowns)), constant_values=n)
+        matrix = self.planner.product_of(own_rows) @ exchange
+        inverse = corrected(local @ exchange, matrix, basis @ coarse_inverse @ TOTAL @ tests)
+        padded = np.pad(unknowns, (0, halo.length - len(unknowns)), constant_values=n)
+        return _DevicePart(inverse, matrix, padded)

@@ -19,22 +19,23 @@ from jaxprec.linalg.factors import Plan
 from jaxprec.linalg.operators import Operator
 from jaxprec.linalg.partition import Partition
 from jaxprec.mapping import Devices
-from jaxprec.processes import Processes, everyones, roomy
+from jaxprec.processes import Processes, all_gathered, padded_size
 
 T = TypeVar("T")
 
 AXIS = "subdomains"
-SPLIT, SAME = PartitionSpec(AXIS), PartitionSpec()
+SPLIT = PartitionSpec(AXIS)  # an array of which each device has a part
+SAME = PartitionSpec()  # an array that every device has whole
 
 
-def on_each(function: Callable[..., T], devices: Devices, takes: Any, gives: Any) -> Callable[..., T]:
+def per_device(function: Callable[..., T], devices: Devices, takes: Any, gives: Any) -> Callable[..., T]:
     """`function` of each device's shards. `takes` and `gives` say which arrays are SPLIT or the SAME."""
     return jax.shard_map(function, mesh=_mesh(devices), in_specs=takes, out_specs=gives, check_vma=False)
 
 
 def total(x: jax.Array) -> jax.Array:
     """The sum of a small array over the devices."""
-    return everyones(x, AXIS).sum(axis=0)
+    return all_gathered(x, AXIS).sum(axis=0)
 
 
 def stacked(trees: Sequence[T], partition: Partition) -> T:
@@ -43,28 +44,26 @@ def stacked(trees: Sequence[T], partition: Partition) -> T:
     The trees have one structure. Arrays that differ in shape are padded with zeros, which all plans allow.
     """
     structure = jax.tree.structure(trees[0])
-    leaves = [jax.tree.leaves(tree) for tree in trees]
-    sizes = iter(
-        partition.processes.largest([[n for leaf in own for n in leaf.shape] for own in leaves]).tolist()
-    )
+    leaves_by_device = [jax.tree.leaves(tree) for tree in trees]
+    lengths = [[n for leaf in leaves for n in leaf.shape] for leaves in leaves_by_device]
+    largest_lengths = iter(partition.processes.largest(lengths).tolist())
     sharding = NamedSharding(_mesh(partition.devices), SPLIT)
-    made: dict[tuple[int, tuple[int, ...]], jax.Array] = {}  # a plan and its transpose may share arrays
+    placed: dict[tuple[int, int, tuple[int, ...]], jax.Array] = {}  # several plans may share an array
 
     def shard(leaf: Any, shape: tuple[int, ...], k: int) -> jax.Array:
-        key = id(leaf), (k, *shape)
-        if key not in made:
+        key = id(leaf), k, shape
+        if key not in placed:
             padding = [(0, n) for n in np.subtract(shape, leaf.shape)]
-            made[key] = jax.device_put(
-                leaf if leaf.shape == shape else np.pad(leaf, padding), partition.devices[k]
-            )
-        return made[key]
+            padded = leaf if leaf.shape == shape else np.pad(leaf, padding)
+            placed[key] = jax.device_put(padded, partition.devices[k])
+        return placed[key]
 
     arrays = []
-    for parts in zip(*leaves, strict=True):
-        shape = tuple(next(sizes) for _ in parts[0].shape)
+    for parts in zip(*leaves_by_device, strict=True):
+        shape = tuple(next(largest_lengths) for _ in parts[0].shape)
         shards = [shard(part, shape, k) for part, k in zip(parts, partition.local, strict=True)]
-        whole = len(partition.devices) * shape[0], *shape[1:]
-        arrays.append(jax.make_array_from_single_device_arrays(whole, sharding, shards))
+        whole_shape = len(partition.devices) * shape[0], *shape[1:]
+        arrays.append(jax.make_array_from_single_device_arrays(whole_shape, sharding, shards))
     return jax.tree.unflatten(structure, arrays)
 
 
@@ -77,10 +76,10 @@ class Halo:
     """Where each device finds the entries that it needs of others: after its own, in a row for each sender.
 
     Attributes:
-        partition: of the unknowns.
-        needs: (m, 2) each device's place with each foreign unknown that it needs, sorted.
-        length: of a device's own entries, and
-        width: of a row.
+        partition: which device owns each unknown.
+        needs: (m, 2) sorted pairs of a device's place and a foreign unknown that it reads.
+        length: the room for a device's own entries.
+        width: the room for the entries from one sender.
     """
 
     partition: Partition
@@ -90,41 +89,46 @@ class Halo:
 
     @classmethod
     def of(cls, partition: Partition, subdomains: Sequence[np.ndarray]) -> Halo:
-        """From the sorted unknowns that each of this process's devices reads."""
-        owners, count = partition.owners, len(partition.devices)
-        foreign = [own[owners[own] != k] for k, own in zip(partition.local, subdomains, strict=True)]
-        needs = partition.processes.joined(
-            [np.c_[np.full(len(own), k), own] for k, own in zip(partition.local, foreign, strict=True)]
-        )
-        width = np.bincount(count * needs[:, 0] + owners[needs[:, 1]]).max(initial=1)
-        return cls(partition, needs, int(np.bincount(owners).max()), roomy(int(width)))
+        """The halo for `subdomains`: the sorted unknowns that each of this process's devices reads."""
+        owners = partition.owners
+        local_needs = []
+        for k, unknowns in zip(partition.local, subdomains, strict=True):
+            foreign = unknowns[owners[unknowns] != k]
+            local_needs.append(np.c_[np.full(len(foreign), k), foreign])
+        needs = partition.processes.joined(local_needs)
+        receivers, senders = needs[:, 0], owners[needs[:, 1]]
+        width = np.bincount(len(partition.devices) * receivers + senders).max(initial=1)
+        return cls(partition, needs, int(np.bincount(owners).max()), padded_size(int(width)))
 
     @property
     def size(self) -> int:
-        """Of a vector with its halo."""
+        """The length of a device's vector with its halo."""
         return self.length + len(self.partition.devices) * self.width
 
     def places(self, unknowns: np.ndarray, k: int) -> np.ndarray:
-        """In device k's vector with its halo, of all the sorted `unknowns` that it reads."""
-        owners, places = self.partition.owners[unknowns], np.empty(len(unknowns), np.int32)
+        """Where each of the sorted `unknowns` that device k reads lies in its vector with the halo."""
+        owners = self.partition.owners[unknowns]
+        places = np.empty(len(unknowns), np.int32)
         for owner in np.unique(owners).tolist():
             first = 0 if owner == k else self.length + owner * self.width
             places[owners == owner] = first + np.arange(np.count_nonzero(owners == owner))
         return places
 
     def exchange(self, k: int) -> Operator:
-        """On device k, from its own entries to those with the halo."""
-        own = np.flatnonzero(self.partition.owners == k)
+        """The map on device k from its own entries to its vector with the halo."""
+        owned = np.flatnonzero(self.partition.owners == k)
         receivers, unknowns = self.needs[self.partition.owners[self.needs[:, 1]] == k].T
         sent = np.zeros((len(self.partition.devices), self.width), np.uint32)
         for receiver in np.unique(receivers).tolist():
-            row = np.searchsorted(own, unknowns[receivers == receiver])
+            row = np.searchsorted(owned, unknowns[receivers == receiver])
             sent[receiver, : len(row)] = row
         placed = on_device(sent)
         return Operator(_Send(placed), _SendBack(placed))
 
 
 class _Collective:
+    """A plan that communicates between the devices."""
+
     backend: ClassVar[str] = "dense"  # it is the same for all backends
 
     @property
@@ -135,6 +139,8 @@ class _Collective:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Send(_Collective):
+    """The halo exchange: it appends to a device's entries those that it receives."""
+
     sent: jax.Array  # (devices, width) the places of the entries that go to each
 
     def apply(self, b: jax.Array) -> jax.Array:
@@ -144,9 +150,11 @@ class _Send(_Collective):
 
 @jax.tree_util.register_dataclass
 class _SendBack(_Send):
+    """The transpose of `_Send`: it adds each entry of the halo to its owner's."""
+
     def apply(self, b: jax.Array) -> jax.Array:
-        own, halo = jnp.split(b, [len(b) - self.sent.size])
-        return own.at[self.sent.ravel()].add(jax.lax.all_to_all(halo, AXIS, 0, 0, tiled=True))
+        owned, halo = jnp.split(b, [len(b) - self.sent.size])
+        return owned.at[self.sent.ravel()].add(jax.lax.all_to_all(halo, AXIS, 0, 0, tiled=True))
 
 
 @jax.tree_util.register_dataclass
@@ -161,12 +169,12 @@ TOTAL = Operator(_Total(), _Total())
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class OnWhole:
-    """A sharded plan, for vectors that every device has whole."""
+class ShardedPlan:
+    """A plan whose arrays are split among the devices. `apply` takes and gives whole vectors."""
 
     plan: Plan
-    matrix: Plan  # that it roughly inverts
-    unknowns: jax.Array  # each device's own, and then n
+    matrix: Plan  # the matrix that `plan` roughly inverts
+    unknowns: jax.Array  # those that each device owns, padded with n
     n: int = dataclasses.field(metadata={"static": True})
     devices: Devices = dataclasses.field(metadata={"static": True})
     backend: str = dataclasses.field(metadata={"static": True})
@@ -176,23 +184,22 @@ class OnWhole:
             x = plan.apply(b.at[unknowns].get(mode="fill", fill_value=0))
             return jax.lax.psum(jnp.zeros_like(b).at[unknowns].set(x, mode="drop"), AXIS)
 
-        return on_each(local, self.devices, (SPLIT, SPLIT, SAME), SAME)(self.plan, self.unknowns, b)
+        return per_device(local, self.devices, (SPLIT, SPLIT, SAME), SAME)(self.plan, self.unknowns, b)
 
     def split(self, b: np.ndarray) -> jax.Array:
         """A vector (n,) of the host's, with each device's entries on that device."""
         padded = np.append(b, 0)
         shards = [
-            jax.device_put(padded[np.asarray(own.data)], own.device)
-            for own in self.unknowns.addressable_shards
+            jax.device_put(padded[np.asarray(shard.data)], shard.device)
+            for shard in self.unknowns.addressable_shards
         ]
         return jax.make_array_from_single_device_arrays(self.unknowns.shape, self.unknowns.sharding, shards)
 
     def joined(self, x: jax.Array) -> np.ndarray:
         """The inverse of `split`."""
-        unknowns, entries = (
-            Processes.of(self.devices).joined([own.data for own in a.addressable_shards])
-            for a in (self.unknowns, x)
-        )
+        processes = Processes.of(self.devices)
+        unknowns = processes.joined([shard.data for shard in self.unknowns.addressable_shards])
+        entries = processes.joined([shard.data for shard in x.addressable_shards])
         whole = np.empty(self.n + 1)
         whole[unknowns] = entries
         return whole[:-1]

@@ -18,11 +18,14 @@ from jaxprec.linalg.transforms import operand
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Shared(Measured):
-    """Each group of blocks has the preconditioner of its mean, and takes one many-column solve."""
+    """A block-diagonal P, in which each group of blocks has the preconditioner of its mean.
 
-    parts: list[Preconditioner]
-    groups: list[np.ndarray]
-    order: np.ndarray  # of each block among the groups' blocks
+    A group takes one solve with many columns.
+    """
+
+    parts: list[Preconditioner]  # one for each group
+    groups: list[np.ndarray]  # the numbers of each group's blocks
+    order: np.ndarray  # each block's place when the groups lie end to end
 
     def solve(self, b: ArrayLike) -> jax.Array:
         b = operand(b, self.shape[0])
@@ -36,7 +39,8 @@ class Shared(Measured):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return (size := len(self.order) * self.parts[0].shape[0]), size
+        size = len(self.order) * self.parts[0].shape[0]
+        return size, size
 
     @property
     def backend(self) -> str:
@@ -45,24 +49,34 @@ class Shared(Measured):
 
 @dataclasses.dataclass
 class SharedFactory(PreconditionerFactory):
-    """For `blocks` blocks of one pattern, in at most `most` groups of similar ones."""
+    """Makes a `Shared` P for `blocks` blocks of one pattern, in at most `most` groups of similar ones."""
 
     inner: PreconditionerFactory
     blocks: int
     most: int
 
     def build(self, A: sp.csr_array, drop_tol: float | None = None) -> Shared:
-        size, entries = A.shape[0] // self.blocks, A.data.reshape(self.blocks, -1)
-        pattern = A.indices[: entries.shape[1]], A.indptr[: size + 1]
-        rows = np.add.reduceat(abs(entries).mean(axis=0), pattern[1][:-1])
-        relative, groups = entries / np.repeat(rows, np.diff(pattern[1])), [np.arange(self.blocks)]
-        while len(groups) < min(self.most, self.blocks) and np.ptp(entries, axis=0).any():
-            centred = relative[groups[0]] - relative[groups[0]].mean(axis=0)
-            order = np.linalg.eigh(centred @ centred.T)[1][:, -1].argsort()
-            groups = sorted(groups[1:] + np.array_split(groups[0][order], 2), key=len, reverse=True)
-        means = [sp.csr_array((entries[g].mean(axis=0), *pattern), shape=(size, size)) for g in groups]
+        size = A.shape[0] // self.blocks
+        entries = A.data.reshape(self.blocks, -1)
+        indices = A.indices[: entries.shape[1]]
+        starts = A.indptr[: size + 1]
+        groups = self._groups(entries, starts)
+        means = [sp.csr_array((entries[g].mean(axis=0), indices, starts), shape=(size, size)) for g in groups]
         parts = [self.inner.build(mean) for mean in means]
         P = Shared(pack_statistics(0), parts, groups, np.argsort(np.concatenate(groups)))
         error = smooth_error(A, lambda b: solve_on_host(P, b))
         statistics = pack_statistics(sum(part.nnz for part in parts), parts[0].drop_tol, error)
         return dataclasses.replace(P, statistics=statistics)
+
+    def _groups(self, entries: np.ndarray, starts: np.ndarray) -> list[np.ndarray]:
+        """Groups of blocks with similar `entries`, by halving the largest along its principal component."""
+        row_sizes = np.add.reduceat(abs(entries).mean(axis=0), starts[:-1])
+        relative = entries / np.repeat(row_sizes, np.diff(starts))
+        groups = [np.arange(self.blocks)]
+        while len(groups) < min(self.most, self.blocks) and np.ptp(entries, axis=0).any():
+            largest, *others = groups
+            centred = relative[largest] - relative[largest].mean(axis=0)
+            _, components = np.linalg.eigh(centred @ centred.T)
+            halves = np.array_split(largest[components[:, -1].argsort()], 2)
+            groups = sorted(others + halves, key=len, reverse=True)
+        return groups

@@ -22,12 +22,15 @@ def input_eps(A: MatrixLike) -> float:
 
 
 def check_no_empty_lines(A: sp.csr_array) -> None:
-    magnitudes, ones = abs(A), np.ones(A.shape[0])
+    """Refuse a matrix with a row or a column of zeros."""
+    magnitudes = abs(A)
+    ones = np.ones(A.shape[0])
     for line, sums, meaning in (
         ("row", magnitudes @ ones, "that equation holds no unknown"),
         ("column", ones @ magnitudes, "that unknown is in no equation"),
     ):
-        if (empty := np.flatnonzero(sums == 0)).size:
+        empty = np.flatnonzero(sums == 0)
+        if empty.size:
             others = f" (and {empty.size - 1} more)" if empty.size > 1 else ""
             raise SingularError(f"the matrix is singular: {line} {empty[0]}{others} is empty, so {meaning}")
 
@@ -38,10 +41,9 @@ def check_structure(A: sp.csr_array, eps: float) -> None:
     constraints = A.diagonal() == 0
     magnitudes = abs(A)
     _, part = csgraph.connected_components(magnitudes, directed=False)
-    for candidate in (
-        np.ones(A.shape[0]),
-        constraints.astype(float),
-    ):  # a constant field; a constant pressure
+    constant_field = np.ones(A.shape[0])
+    constant_pressure = constraints.astype(float)
+    for candidate in constant_field, constant_pressure:
         holds = np.abs(A @ candidate) > 2 * eps * (magnitudes @ candidate)
         free = (np.bincount(part, holds) == 0)[part] & (candidate > 0)
         if free.any():
@@ -55,8 +57,8 @@ def check_structure(A: sp.csr_array, eps: float) -> None:
 
 
 def _first_unmatched(A: sp.csr_array) -> int:
-    """A row that cannot have a column of its own, or n. On some matrices SciPy's search does not end."""
-    if native.has_routines():
+    """The first row that cannot have a column of its own, or n."""
+    if native.has_routines():  # on some matrices SciPy's search does not end
         starts, columns, _ = native.compressed(A)
         return native.routine("jaxprec_unmatched", A.shape[0], starts, columns, np.ones(A.nnz))
     unmatched = csgraph.maximum_bipartite_matching(A, perm_type="column") < 0
@@ -99,6 +101,7 @@ def looks_singular(A: sp.csr_array, solve: HostSolve) -> bool:
 
 
 def _undetermined(free: np.ndarray) -> SingularError:
+    """The error for a null vector that moves the `free` unknowns."""
     return SingularError(
         f"the matrix is singular: {free.sum()} of its {free.size} unknowns, the first in row "
         f"{np.argmax(free)}, can change together without changing any equation. {REMEDY}"

@@ -14,9 +14,11 @@ import scipy.sparse as sp
 
 from jaxprec import native
 from jaxprec.linalg.factors import Compressed, Factors, diagonal_places, numbered
+from jaxprec.linalg.levels import levels, spread_levels
 
 FEW = 20  # stages in a triangle
-PRICES = (1 / 16, 1 / 4)  # the share of its entries that one stage fewer is worth; and while over FEW
+PRICE = 1 / 16  # the share of a triangle's entries that may be added to save one stage
+HIGH_PRICE = 1 / 4  # that share while there are more than FEW stages
 EFFORT = 12  # multiplications per entry that a round of merging may take
 TOLERANCE = 64  # the backward error allowed in a stage, in units of rounding
 
@@ -26,8 +28,8 @@ class Stages:
     """A triangle solved by x[S] = inverse[S] @ (b + coupling @ x), for each stage's rows S in turn."""
 
     stage: np.ndarray  # of each row, from 0
-    inverse: Compressed  # of the diagonal blocks
-    coupling: Compressed  # the negated entries outside them
+    inverse: Compressed  # of the stages' diagonal blocks
+    coupling: Compressed  # the negated entries outside those blocks
     lower: bool = True
 
     @property
@@ -39,6 +41,11 @@ class Stages:
         return self.inverse.nnz + self.coupling.nnz
 
 
+def both_ways(triangles: list[Stages]) -> tuple[list[Stages], list[Stages]]:
+    """The triangles to solve with in turn: for P⁻¹, and for its transpose."""
+    return triangles, [triangle.T for triangle in reversed(triangles)]
+
+
 def merged(factors: Factors, dtype: np.dtype, earlier: Sequence[np.ndarray] = ()) -> list[Stages]:
     """Stages that are accurate in `dtype`, and have at most twice the entries of their triangles.
 
@@ -47,9 +54,11 @@ def merged(factors: Factors, dtype: np.dtype, earlier: Sequence[np.ndarray] = ()
 
     def stages(T: Compressed, lower: bool, stage: np.ndarray | None) -> Stages:
         L = T.tocsr() if lower else T.T.tocsr()
-        kept = None if stage is None else _kept(L, stage if lower else stage.max() - stage, dtype)
-        found = kept or _accurate(L, dtype)
-        return found if lower else found.T
+        reused = None
+        if stage is not None:
+            reused = _reused(L, stage if lower else stage.max() - stage, dtype)
+        of_lower = reused or _accurate(L, dtype)
+        return of_lower if lower else of_lower.T
 
     with ThreadPoolExecutor() as pool:
         return list(pool.map(stages, factors.triangles, factors.lower, chain(earlier, repeat(None))))
@@ -61,7 +70,7 @@ def serial(factors: Factors) -> list[Stages]:
     for T, lower in zip(factors.triangles, factors.lower, strict=True):
         diagonal, rest = _split(T)
         rest.data *= -1
-        result.append(Stages(_turns(T, lower), sp.diags_array(1 / diagonal, format="csr"), rest, lower))
+        result.append(Stages(_row_by_row(T, lower), sp.diags_array(1 / diagonal, format="csr"), rest, lower))
     return result
 
 
@@ -72,65 +81,34 @@ def symbolic(factors: Factors, is_serial: bool = False) -> Stages:
     """
     (T,), (lower,) = factors.triangles, factors.lower
     diagonal, rest = _split(numbered(T))
-    stage = _turns(T, lower) if is_serial else _levels(T.tocsc())
+    stage = _row_by_row(T, lower) if is_serial else levels(T.tocsc())
     return Stages(stage, sp.diags_array(diagonal, format="csr", dtype=diagonal.dtype), rest, lower)
 
 
-def _turns(T: Compressed, lower: bool) -> np.ndarray:
+def _row_by_row(T: Compressed, lower: bool) -> np.ndarray:
+    """The stages of plain substitution."""
     return np.arange(T.shape[0])[:: 1 if lower else -1]
 
 
 def _split(T: Compressed) -> tuple[np.ndarray, Compressed]:
     """A triangle's diagonal, and a copy of its other entries."""
-    places, is_other = diagonal_places(T), np.ones(T.nnz, bool)
+    places = diagonal_places(T)
+    is_other = np.ones(T.nnz, bool)
     is_other[places] = False
     start = T.indptr - np.arange(len(T.indptr), dtype=T.indptr.dtype)
     return T.data[places], type(T)((T.data[is_other], T.indices[is_other], start), T.shape)
 
 
-def _levels(T: Compressed) -> np.ndarray:
-    """The length of the longest chain of lines that leads to each, where a line leads to its indices."""
-    start, lengths, follower = T.indptr, np.diff(T.indptr), T.indices.astype(np.intp)
-    awaited = np.bincount(follower) - 1  # a line's own diagonal takes this on to -1
-    level, ready, depth = np.empty(len(awaited), np.int32), np.flatnonzero(awaited == 0), 0
-    while len(ready):
-        level[ready], depth = depth, depth + 1
-        if len(ready) < 8:  # as in most levels, where NumPy's fixed costs are what counts
-            freed = []
-            for line in ready.tolist():
-                reached = follower[start[line] : start[line + 1]]
-                awaited[reached] = left = awaited[reached] - 1
-                freed.append(reached[left == 0])
-            ready = np.concatenate(freed)
-        else:
-            reached = follower[ranges(start[ready], lengths[ready])]
-            np.subtract.at(awaited, reached, 1)
-            reached = reached[awaited[reached] == 0]
-            level[reached] = turn = np.arange(len(reached))
-            ready = reached[level[reached] == turn]  # each once
-    return level
-
-
-def ranges(first: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges from first[i] of lengths[i], end to end."""
-    result = (first - np.cumsum(lengths) + lengths).repeat(lengths)
-    result += np.arange(len(result))
-    return result
-
-
-def _spread_levels(L: sp.csr_array) -> np.ndarray:
-    """Levels that stretch every chain to the length of the longest, so that less of it falls in one stage."""
-    before, after = _levels(L.tocsc()).astype(int), _levels(L)
-    return before.max() * before // np.maximum(before + after, 1)
-
-
-def _kept(L: sp.csr_array, stage: np.ndarray, dtype: np.dtype) -> Stages | None:
+def _reused(L: sp.csr_array, stage: np.ndarray, dtype: np.dtype) -> Stages | None:
     """The given stages for new values, or None if their inverses would be too large or inexact."""
-    entries, n = L.tocoo(), L.shape[0]
+    n = L.shape[0]
+    entries = L.tocoo()
     inside = stage[entries.row] == stage[entries.col]
     blocks = _part(entries, inside).sorted_indices()
     room = min(L.nnz + blocks.nnz + n, 2**31 - 1)
-    start, column, value = np.empty(n + 1, np.int32), np.empty(room, np.int32), np.empty(room)
+    start = np.empty(n + 1, np.int32)
+    column = np.empty(room, np.int32)
+    value = np.empty(room)
     size = native.routine(
         "jaxprec_invert_triangle", n, *native.compressed(blocks), room, start, column, value
     )
@@ -143,7 +121,7 @@ def _kept(L: sp.csr_array, stage: np.ndarray, dtype: np.dtype) -> Stages | None:
 
 
 def _is_inexact(blocks: sp.csr_array, inverse: Compressed, dtype: np.dtype) -> np.ndarray:
-    """By row, of the stages or of their transposes."""
+    """For each row, whether the `inverse` or its transpose, stored in `dtype`, leaves too large an error."""
     with np.errstate(all="ignore"):
         stored = inverse.astype(dtype)
         error = np.maximum(_backward_error(blocks, stored), _backward_error(blocks.T, stored.T))
@@ -151,22 +129,28 @@ def _is_inexact(blocks: sp.csr_array, inverse: Compressed, dtype: np.dtype) -> n
 
 
 def _accurate(L: sp.csr_array, dtype: np.dtype) -> Stages:
-    """Merge the levels. Wherever that proves inexact, keep more cuts between them and merge again."""
-    level, entries = _spread_levels(L), L.tocoo()
+    """Merge the levels. Wherever that proves inexact, cut the stage in three and merge again."""
+    level = spread_levels(L)
+    entries = L.tocoo()
     kept = np.zeros(level.max(), bool)  # whether the cut after each level has to stay
     while True:
         with np.errstate(all="ignore"):
             kept, inverse = _merge(entries, level, kept)
-        stage_of_level = np.append(0, np.cumsum(kept)).astype(np.int32)
+        stage_of_level = _stage_of_level(kept)
         stage = stage_of_level[level]
         inside = stage[entries.row] == stage[entries.col]
-        inexact = np.bincount(stage, _is_inexact(_part(entries, inside), inverse, dtype)) > 0
-        third = -(-np.bincount(stage_of_level) // 3)[stage_of_level]
-        depth = np.arange(len(stage_of_level)) - np.searchsorted(stage_of_level, stage_of_level)
-        cuts = (inexact[stage_of_level] & (depth % third == 0))[1:]
+        is_inexact = np.bincount(stage, _is_inexact(_part(entries, inside), inverse, dtype)) > 0
+        third_of_stage = -(-np.bincount(stage_of_level) // 3)[stage_of_level]
+        place_in_stage = np.arange(len(stage_of_level)) - np.searchsorted(stage_of_level, stage_of_level)
+        cuts = (is_inexact[stage_of_level] & (place_in_stage % third_of_stage == 0))[1:]
         if not (cuts & ~kept).any():
             return Stages(stage, inverse, -_part(entries, ~inside))
         kept |= cuts
+
+
+def _stage_of_level(is_cut: np.ndarray) -> np.ndarray:
+    """Each level's stage, given whether a stage ends after each level but the last."""
+    return np.append(0, np.cumsum(is_cut)).astype(np.int32)
 
 
 def _merge(L: sp.coo_array, level: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, Compressed]:
@@ -177,19 +161,22 @@ def _merge(L: sp.coo_array, level: np.ndarray, kept: np.ndarray) -> tuple[np.nda
     """
     row, column = L.row.astype(np.intp), L.col.astype(np.intp)
     inverse = sp.diags_array(1 / L.diagonal(), format="csr")
-    budget, effort, remains = L.nnz, EFFORT * L.nnz + 100_000, np.ones_like(kept)
-    for price, enough in zip(PRICES, (1, FEW), strict=True):
+    budget = L.nnz  # the entries that may still be added
+    effort = EFFORT * L.nnz + 100_000
+    remains = np.ones_like(kept)
+    for price, enough in (PRICE, 1), (HIGH_PRICE, FEW):
         undecided = remains & ~kept
         while undecided.any() and remains.sum() >= enough:
             cuts = np.flatnonzero(remains)
-            stage = np.append(0, np.cumsum(remains)).astype(np.int32)[level]
+            stage = _stage_of_level(remains)[level]
             tried = np.flatnonzero(undecided[cuts])[::2]
             joins = np.zeros(len(cuts) + 1, bool)  # whether each stage joins the one before
             joins[tried + 1] = True
             partner = np.where(joins[stage], stage - 1, -1)
             coupling = _part(L, partner.take(row) == stage.take(column))
 
-            work = np.diff(inverse.indptr)[coupling.indices]
+            # Before each product, give up the merges that would cost too much work, and at the end fill.
+            work = _lengths(inverse)[coupling.indices]
             joins = _cheapest(joins, np.bincount(stage.repeat(_lengths(coupling)), work, len(joins)), effort)
             fill = _rows(coupling, joins[stage]) @ inverse
             work = np.bincount(inverse.indices) * _lengths(fill)
@@ -200,7 +187,8 @@ def _merge(L: sp.coo_array, level: np.ndarray, kept: np.ndarray) -> tuple[np.nda
 
             inverse = inverse - _rows(fill, joins[stage])
             budget -= added[joins].sum()
-            undecided[cuts[tried]], remains[cuts[joins[1:]]] = False, False
+            undecided[cuts[tried]] = False
+            remains[cuts[joins[1:]]] = False
     return remains, inverse
 
 
@@ -214,7 +202,8 @@ def _cheapest(wanted: np.ndarray, cost: np.ndarray, total: float, most: int | No
 
 def _backward_error(blocks: Compressed, inverse: Compressed) -> np.ndarray:
     """Each row's relative residual after multiplying by `inverse`, on a solution with much cancellation."""
-    rng, n = np.random.default_rng(0), blocks.shape[0]
+    n = blocks.shape[0]
+    rng = np.random.default_rng(0)
     b = (blocks @ (rng.choice([-1, 1], n) * rng.uniform(1, 2, n))).astype(inverse.dtype)
     x = (inverse @ b).astype(np.float64)
     return np.abs(blocks @ x - b) / (abs(blocks) @ np.abs(x))
@@ -232,8 +221,9 @@ def _part(A: sp.coo_array, chosen: np.ndarray) -> sp.csr_array:
 
 
 def _rows(A: sp.csr_array, chosen: np.ndarray) -> sp.csr_array:
-    """A with its other rows emptied."""
+    """A with all but the `chosen` rows emptied."""
     if not _lengths(A)[~chosen].any():
         return A
-    entries, start = chosen.repeat(_lengths(A)), np.append(0, np.cumsum(_lengths(A) * chosen))
+    entries = chosen.repeat(_lengths(A))
+    start = np.append(0, np.cumsum(_lengths(A) * chosen))
     return sp.csr_array((A.data[entries], A.indices[entries], start.astype(A.indptr.dtype)), A.shape)

@@ -43,7 +43,8 @@ def spsolve(A: BCOO | BCSR | sp.sparray, b: ArrayLike, *, throw: bool = True) ->
         [1.0, 1.0]
     """
     matrix = _unbatched(A)
-    n, b = matrix.shape[0], jnp.asarray(b)
+    n = matrix.shape[0]
+    b = jnp.asarray(b)
     if b.ndim not in (1, 2) or len(b) != n:
         raise InputError(f"expected an array of shape ({n},) or ({n}, k), not {b.shape}")
     native.require_cpu_platform("spsolve")
@@ -55,6 +56,7 @@ def spsolve(A: BCOO | BCSR | sp.sparray, b: ArrayLike, *, throw: bool = True) ->
 
 
 def _unbatched(A: BCOO | BCSR | sp.sparray) -> BCOO | BCSR:
+    """A as one of JAX's sparse matrices, with no batch or dense dimensions."""
     if not (isinstance(A, BCOO | BCSR) or sp.issparse(A)):
         raise InputError(f"spsolve takes a BCOO, a BCSR or a SciPy sparse matrix, not {type(A).__name__}")
     if len(A.shape) != 2 or not A.shape[0] == A.shape[1] > 0:

@@ -63,12 +63,14 @@ def varying_alike(tree: Tree) -> Tree:
     `custom_linear_solve` would mark them itself, but only after tracing its functions on the unmarked ones.
     """
     leaves, structure = jax.tree.flatten(tree)
-    local = [jax.typeof(leaf).manual_axis_type.varying for leaf in leaves]
-    if not (axes := frozenset().union(*local)):
+    axes_of_leaves = [jax.typeof(leaf).manual_axis_type.varying for leaf in leaves]
+    all_axes = frozenset().union(*axes_of_leaves)
+    if not all_axes:
         return tree
-    marked = (
-        jax.lax.pcast(leaf, tuple(axes - its), to="varying") for leaf, its in zip(leaves, local, strict=True)
-    )
+    marked = [
+        jax.lax.pcast(leaf, tuple(all_axes - axes), to="varying")
+        for leaf, axes in zip(leaves, axes_of_leaves, strict=True)
+    ]
     return jax.tree.unflatten(structure, marked)
 
 
@@ -85,9 +87,8 @@ def _apply_to_batch(size: int, batched: list[PyTree], plan: Plan, b: jax.Array) 
         return jnp.zeros((0, *b.shape[-2:]), b.dtype), True
     if not any(jax.tree.leaves(batched[0])):
         columns = jnp.moveaxis(b, 0, 1)
-        return jnp.moveaxis(
-            applied(plan, columns.reshape(len(columns), -1)).reshape(columns.shape), 1, 0
-        ), True
+        x = applied(plan, columns.reshape(len(columns), -1))
+        return jnp.moveaxis(x.reshape(columns.shape), 1, 0), True
 
     def member(i: jax.Array) -> jax.Array:
         return applied(*jax.tree.map(lambda a, mapped: a[i] if mapped else a, [plan, b], list(batched)))

@@ -26,9 +26,9 @@ class Triangular(Factored):
     """A sparse triangular matrix. Change its entries only through `with_values`."""
 
     values: jax.Array  # in the order that the caller's matrix stored them
-    row: jax.Array  # of each value; n for one that is ignored
+    row: jax.Array  # each value's row; n for one that is ignored
     column: jax.Array
-    number: jax.Array  # of the entry that each value adds to, from 1; 0 for one that is ignored
+    number: jax.Array  # the number of the entry that each value adds to, from 1; 0 for one that is ignored
     diagonal: jax.Array  # (n,) the numbers of the diagonal entries
     is_beyond: jax.Array  # whether each value is on the other side, and must stay zero
     symbolic: tuple[SymbolicPlan, SymbolicPlan]
@@ -62,18 +62,23 @@ class Triangular(Factored):
                 f"not {values.dtype} of shape {values.shape}"
             )
         if not is_traced((self, values)):
-            used = np.asarray(self.number) > 0
-            number, given = np.asarray(self.number)[used], np.asarray(values)[used]
-            if not np.isfinite(given).all():
-                raise InputError(f"value {np.flatnonzero(used)[np.argmin(np.isfinite(given))]} is NaN or inf")
-            if np.asarray(values)[np.asarray(self.is_beyond)].any():
-                raise InputError("a value is not zero where the matrix stored a zero on the other side")
-            if not self.unit_diagonal:
-                _check_diagonal(np.bincount(number, given, 1 + self.entries)[np.asarray(self.diagonal)])
+            self._check_values(np.asarray(values))
         values = values.astype(jax.dtypes.canonicalize_dtype(self.values.dtype))
         values = values + jnp.where((self.is_beyond & (values != 0)).any(), np.nan, 0).astype(values.dtype)
         forward, backward = _fill(self, jax.lax.stop_gradient(values))
         return dataclasses.replace(self, values=values, forward=forward, backward=backward)
+
+    def _check_values(self, values: np.ndarray) -> None:
+        number = np.asarray(self.number)
+        is_used = number > 0
+        is_bad = is_used & ~np.isfinite(values)
+        if is_bad.any():
+            raise InputError(f"value {np.argmax(is_bad)} is NaN or inf")
+        if values[np.asarray(self.is_beyond)].any():
+            raise InputError("a value is not zero where the matrix stored a zero on the other side")
+        if not self.unit_diagonal:
+            entries = np.bincount(number[is_used], values[is_used], 1 + self.entries)
+            _check_diagonal(entries[np.asarray(self.diagonal)])
 
 
 @jax.tree_util.register_dataclass
@@ -83,7 +88,7 @@ class ComplexTriangular(ComplexFactored):
 
     unit: Triangular
     values: jax.Array
-    row: jax.Array  # of each value, as it was given; n in padding
+    row: jax.Array  # each value's row, as it was given; n in padding
     column: jax.Array
     unit_diagonal: bool = dataclasses.field(metadata={"static": True})
 
@@ -98,16 +103,18 @@ class ComplexTriangular(ComplexFactored):
         backend: str,
         dtype: np.dtype,
     ) -> Self:
-        n, (row, column) = matrix.shape[0], where.T
+        """The triangle `matrix`, which the caller stored as `values` (m,) at the places `where` (m, 2)."""
+        n = matrix.shape[0]
+        row, column = where.T
         pivots = np.ones(n) if unit_diagonal else matrix.diagonal()
         values = np.where(row < n, values, 0)
         ratios = np.where(row == column, 0, values / pivots[column.clip(max=n - 1)])
-        real = sp.coo_array(
-            (pairs.blocks(ratios), pairs.coordinates(where * (row < n)[:, None]).T), (2 * n,) * 2
-        )
+        coordinates = pairs.coordinates(where * (row < n)[:, None])  # padding adds zeros to the first block
+        real = sp.coo_array((pairs.blocks(ratios), coordinates.T), (2 * n, 2 * n))
         unit = triangular(real, lower, unit_diagonal=True, backend=backend, dtype=dtype)
         assert isinstance(unit, Triangular)
-        pivots, values = (rounded(own, complex_type(dtype)) for own in (pivots, values))
+        pivots = rounded(pivots, complex_type(dtype))
+        values = rounded(values, complex_type(dtype))
         given = on_device({"values": values, "row": row.astype(np.int32), "column": column.astype(np.int32)})
         statistics = pack_statistics(matrix.nnz)
         return cls(statistics, unit, on_device(pivots), False, **given, unit_diagonal=bool(unit_diagonal))
@@ -122,7 +129,8 @@ class ComplexTriangular(ComplexFactored):
             raise InputError(
                 f"expected {len(self.values)} values, in the order of T.values, not {values.shape}"
             )
-        is_diagonal, pivots = self.row == self.column, self.pivots
+        is_diagonal = self.row == self.column
+        pivots = self.pivots
         if not self.unit_diagonal:
             pivots = jax.ops.segment_sum(jnp.where(is_diagonal, values, 0), self.row, len(pivots))
         if not is_traced(pivots):
@@ -145,6 +153,7 @@ def _solve(T: Triangular, b: jax.Array) -> jax.Array:
 
 @jax.jit
 def _fill(T: Triangular, values: jax.Array) -> list[Plan]:
+    """The forward and backward plans of T with these `values`."""
     entries = jax.ops.segment_sum(values, T.number, 1 + T.entries).at[0].set(0)
     coefficients = (-entries).at[T.diagonal].set(1 if T.unit_diagonal else 1 / entries[T.diagonal])
     return [plan.filled(coefficients) for plan in T.symbolic]
@@ -179,15 +188,10 @@ def triangular(
         >>> jax.grad(lambda v: T.with_values(v).solve(np.array([2.0, 1.0]))[0])(T.values).tolist()[0]
         -0.5
     """
-    chosen, matrix = backends.choose(backend), to_scipy(L, may_be_complex=True)
+    module = backends.choose(backend)
+    matrix = to_scipy(L, may_be_complex=True)
     dtype = precision(dtype, np.iscomplexobj(matrix))
-    n, side = matrix.shape[0], 1 if lower else -1
-    if (wrong := (side * (entry_rows(matrix) - matrix.indices) < 0) & (matrix.data != 0)).any():
-        entry = np.argmax(wrong)
-        raise InputError(
-            f"the matrix is not {'lower' if lower else 'upper'} triangular: it has an entry in row "
-            f"{entry_rows(matrix)[entry]}, column {matrix.indices[entry]}"
-        )
+    _check_triangular(matrix, lower)
     if not unit_diagonal:
         _check_diagonal(matrix.diagonal())
         check_pivots(matrix.diagonal(), dtype)
@@ -196,21 +200,48 @@ def triangular(
     if np.iscomplexobj(matrix):
         entries = np.stack([row, column], axis=1)
         return ComplexTriangular.of(matrix, entries, values, lower, unit_diagonal, backend, dtype)
-    used = (row < n) & (side * (row - column) >= unit_diagonal)
-    ones = np.arange(n if unit_diagonal else 0)
-    where = np.append(row[used], ones), np.append(column[used], ones)
-    matrix = sp.csr_array((np.append(values[used], np.ones(len(ones))), where), matrix.shape)
+
+    n = matrix.shape[0]
+    depth = row - column if lower else column - row  # how far inside the triangle each value is
+    is_stored = row < n  # and not padding
+    used = is_stored & (depth > 0 if unit_diagonal else depth >= 0)
+    unit_rows = np.arange(n if unit_diagonal else 0)
+    where = np.append(row[used], unit_rows), np.append(column[used], unit_rows)
+    matrix = sp.csr_array((np.append(values[used], np.ones(len(unit_rows))), where), matrix.shape)
     keys = entry_rows(matrix) * np.int64(n) + matrix.indices
     number = np.where(used, 1 + np.searchsorted(keys, row * np.int64(n) + column), 0)
 
-    factors = Factors((matrix,), (bool(lower),), np.arange(n), np.arange(n))
-    forward, backward = chosen.solves(factors, dtype)
-    indices = np.where(used, row, n), np.where(used, column, n), number, numbered(matrix).diagonal()
-    is_beyond = (row < n) & (side * (row - column) < 0)
-    stored = rounded(np.where(row < n, values, 0), dtype)
-    arrays = on_device([stored, *(i.astype(np.int32) for i in indices), is_beyond])
-    rest = {"symbolic": chosen.symbolic(factors), "entries": matrix.nnz, "unit_diagonal": bool(unit_diagonal)}
-    return Triangular(pack_statistics(matrix.nnz), forward, backward, *arrays, **rest)
+    factors = Factors.of_triangle(matrix, bool(lower))
+    forward, backward = module.solves(factors, dtype)
+    arrays = {
+        "values": rounded(np.where(is_stored, values, 0), dtype),
+        "row": np.where(used, row, n).astype(np.int32),
+        "column": np.where(used, column, n).astype(np.int32),
+        "number": number.astype(np.int32),
+        "diagonal": numbered(matrix).diagonal().astype(np.int32),
+        "is_beyond": is_stored & (depth < 0),
+    }
+    return Triangular(
+        pack_statistics(matrix.nnz),
+        forward,
+        backward,
+        **on_device(arrays),
+        symbolic=module.symbolic(factors),
+        entries=matrix.nnz,
+        unit_diagonal=bool(unit_diagonal),
+    )
+
+
+def _check_triangular(matrix: sp.csr_array, lower: bool) -> None:
+    rows, columns = entry_rows(matrix), matrix.indices
+    is_beyond = rows < columns if lower else rows > columns
+    is_wrong = is_beyond & (matrix.data != 0)
+    if is_wrong.any():
+        entry = np.argmax(is_wrong)
+        raise InputError(
+            f"the matrix is not {'lower' if lower else 'upper'} triangular: it has an entry in row "
+            f"{rows[entry]}, column {columns[entry]}"
+        )
 
 
 def _check_diagonal(diagonal: np.ndarray) -> None:

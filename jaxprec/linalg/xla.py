@@ -14,8 +14,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec.linalg import stages
-from jaxprec.linalg.arrays import capacity, on_device, rounded, untouched
+from jaxprec.linalg.allocation import capacity, lazy_zeros
+from jaxprec.linalg.arrays import on_device, rounded
 from jaxprec.linalg.factors import Factors, with_data
+from jaxprec.linalg.levels import ranges
 from jaxprec.mapping import default_platform
 
 WIDTH = 8  # entries in a segment
@@ -65,7 +67,8 @@ class Chunks:
     def by_panels(self, apply: Callable[[jax.Array], jax.Array], b: jax.Array) -> jax.Array:
         """`apply(b)`, on no more columns at a time than `add` runs fast with."""
         k = b.shape[1]
-        if not self.is_serial or (count := -(-k * b.dtype.itemsize // PANEL)) == 1:
+        count = -(-k * b.dtype.itemsize // PANEL)
+        if not self.is_serial or count == 1:
             return apply(b)
         panels = jnp.pad(b, ((0, 0), (0, -k % count))).reshape(len(b), count, -1)
         x = jax.lax.map(apply, panels.swapaxes(0, 1)).swapaxes(0, 1)
@@ -75,7 +78,7 @@ class Chunks:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Staged:
-    """Triangle t multiplies the rows by scale[t], then adds run t of the chunks.
+    """A solve with some triangles: triangle t multiplies the rows by scale[t], then adds run t of the chunks.
 
     The scaling gives it a unit diagonal, so it works in place and a row that waits for nothing is free.
     """
@@ -108,14 +111,17 @@ class Staged:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Product:
+    """The product with a sparse matrix of n rows."""
+
     chunks: Chunks
     n: int = dataclasses.field(metadata={"static": True})
     backend: ClassVar[str] = "xla"
 
     def apply(self, b: jax.Array) -> jax.Array:
-        return self.chunks.by_panels(
-            lambda x: self.chunks.add(0, jnp.zeros_like(x, shape=(self.n, x.shape[1])), x), b
-        )
+        return self.chunks.by_panels(self._multiply, b)
+
+    def _multiply(self, x: jax.Array) -> jax.Array:
+        return self.chunks.add(0, jnp.zeros_like(x, shape=(self.n, x.shape[1])), x)
 
 
 _item = functools.partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
@@ -123,7 +129,7 @@ _stored = functools.partial(jax.lax.dynamic_update_index_in_dim, axis=0, allow_n
 
 
 def _sum(terms: list[jax.Array]) -> jax.Array:
-    """In pairs, so that few additions wait for one another."""
+    """The sum of the `terms`, taken in pairs so that few additions wait for one another."""
     half = len(terms) // 2
     return _sum(terms[:half]) + _sum(terms[half:]) if half else terms[0]
 
@@ -138,13 +144,15 @@ def product(A: sp.csr_array, dtype: np.dtype) -> Product:
 
 def products(A: sp.csr_array, dtype: np.dtype) -> tuple[Product, ...]:
     """The plans of A and of its transpose."""
-    ways = [[_Run(M, np.arange(M.shape[0]), np.zeros(M.shape[0], int))] for M in (A, A.T.tocsr())]
-    return tuple(map(Product, _chunks(ways, A.shape, dtype), A.shape))
+    directions = [[_Run(M, np.arange(M.shape[0]), np.zeros(M.shape[0], int))] for M in (A, A.T.tocsr())]
+    forward, backward = _chunks(directions, A.shape, dtype)
+    return Product(forward, A.shape[0]), Product(backward, A.shape[1])
 
 
 def solves(factors: Factors, dtype: np.dtype) -> tuple[Staged, ...]:
     """The plans of P⁻¹ and of its transpose."""
-    return _plans(stages.serial(factors) if is_serial() else stages.merged(factors, dtype), factors, dtype)
+    triangles = stages.serial(factors) if is_serial() else stages.merged(factors, dtype)
+    return _plans(triangles, factors, dtype)
 
 
 def symbolic(factors: Factors) -> tuple[Staged, ...]:
@@ -158,16 +166,27 @@ def is_serial() -> bool:
 
 
 class _Run(NamedTuple):
+    """Some sparse products that one loop runs, before they are cut into chunks."""
+
     matrix: sp.csr_array  # its row r adds to r % n, for a result of n rows
     rows: np.ndarray  # in the order they run
-    product: np.ndarray  # of each of them, ascending
+    product: np.ndarray  # the product that each of those rows belongs to, ascending
 
 
-def _plans(chain: list[stages.Stages], factors: Factors, dtype: np.dtype) -> tuple[Staged, ...]:
-    chains = chain, [triangle.T for triangle in chain[::-1]]
-    ways = [[_in_place(triangle) for triangle in way] for way in chains]
-    scales = [rounded(np.array([triangle.inverse.diagonal() for triangle in way]), dtype) for way in chains]
-    parts = zip(factors.orders(), scales, _chunks(ways, (factors.n,) * 2, dtype), strict=True)
+class _Segments(NamedTuple):
+    """How a run's rows are cut into segments."""
+
+    first: np.ndarray  # each row's first segment
+    counts: np.ndarray  # each row's number of segments
+    chunks: int  # how many they fill
+
+
+def _plans(triangles: list[stages.Stages], factors: Factors, dtype: np.dtype) -> tuple[Staged, ...]:
+    """The plans of the solve with these `triangles` in turn, and of its transpose."""
+    chains = stages.both_ways(triangles)
+    directions = [[_in_place(triangle) for triangle in chain] for chain in chains]
+    scales = [rounded(np.array([T.inverse.diagonal() for T in chain]), dtype) for chain in chains]
+    parts = zip(factors.orders(), scales, _chunks(directions, (factors.n, factors.n), dtype), strict=True)
     return tuple(
         Staged(*on_device((gather, scatter, scale, chunks))) for (gather, scatter), scale, chunks in parts
     )
@@ -175,7 +194,9 @@ def _plans(chain: list[stages.Stages], factors: Factors, dtype: np.dtype) -> tup
 
 def _in_place(triangle: stages.Stages) -> _Run:
     """Each stage's coupling, then its inverse without the diagonal, for rows scaled to a unit diagonal."""
-    n, matrix, inverse = len(triangle.stage), triangle.coupling.tocsr(), triangle.inverse.tocsr()
+    n = len(triangle.stage)
+    matrix = triangle.coupling.tocsr()
+    inverse = triangle.inverse.tocsr()
     if np.issubdtype(matrix.dtype, np.floating):  # numbered entries are scaled when they are filled in
         scale = inverse.diagonal()
         matrix = with_data(matrix, matrix.data * scale.repeat(np.diff(matrix.indptr)))
@@ -189,8 +210,8 @@ def _in_place(triangle: stages.Stages) -> _Run:
     return _Run(matrix, rows[order], product[order])
 
 
-def _size(runs: list[_Run]) -> int:
-    """The segments of a chunk. Each pass of the loop costs much, but a product pads its last chunk."""
+def _chunk_size(runs: list[_Run]) -> int:
+    """How many segments a chunk has. Each pass of the loop costs much, but a product pads its last chunk."""
     if is_serial():
         return 1
     segments = sum(run.matrix.nnz // WIDTH + len(run.rows) for run in runs)
@@ -201,33 +222,43 @@ def _size(runs: list[_Run]) -> int:
     return size
 
 
-def _chunks(ways: list[list[_Run]], heights: tuple[int, ...], dtype: np.dtype) -> list[Chunks]:
-    """One `Chunks` for each list of runs and its result's number of rows n, all of the same shapes.
+def _chunks(directions: list[list[_Run]], heights: tuple[int, ...], dtype: np.dtype) -> list[Chunks]:
+    """One `Chunks` for each list of runs and its result's number of rows, all of the same shapes."""
+    size = _chunk_size(directions[0])
+    cuts = [[_cut(run, size) for run in runs] for runs in directions]
+    most_chunks = max(sum(segments.chunks for segments in cut) for cut in cuts)
+    shape = capacity(most_chunks, max(32, 2**13 // size)), size
+    return [_packed(*direction, shape, dtype) for direction in zip(directions, cuts, heights, strict=True)]
+
+
+def _packed(
+    runs: list[_Run], cut: list[_Segments], n: int, shape: tuple[int, int], dtype: np.dtype
+) -> Chunks:
+    """The `runs`, for a result of n rows, in an array of segments whose `shape` is (chunks, size).
 
     Padding has the value 0, and a segment of nothing else the target n.
     """
-    size, result = _size(ways[0]), []
-    cuts = [[_cut(run, size) for run in way] for way in ways]
-    count = capacity(max(sum(chunks for *_, chunks in cut) for cut in cuts), max(32, 2**13 // size))
-    for way, cut, n in zip(ways, cuts, heights, strict=True):
-        bounds = np.cumsum([0] + [chunks for *_, chunks in cut], dtype=np.uint32)
-        target = untouched(count * size, np.uint32)
-        column, value = (untouched(count * size * WIDTH, kind) for kind in (np.uint32, dtype))
-        target[: bounds[-1] * size] = n
-        for (matrix, rows, _), (first, counts, _), begin in zip(way, cut, bounds.tolist(), strict=False):
-            target[stages.ranges(begin * size + first, counts)] = (rows % n).repeat(counts)
-            slot = np.zeros(matrix.shape[0], int)
-            slot[rows] = WIDTH * (begin * size + first)
-            place = stages.ranges(slot, np.diff(matrix.indptr))
-            column[place], value[place] = matrix.indices.astype(np.uint32), rounded(matrix.data, dtype)
-        entries = (a.reshape(count, size, WIDTH) for a in (column, value))
-        result.append(Chunks(*on_device((bounds, target.reshape(count, size), *entries))))
-    return result
+    count, size = shape
+    bounds = np.cumsum([0] + [segments.chunks for segments in cut], dtype=np.uint32)
+    target = lazy_zeros(count * size, np.uint32)
+    column = lazy_zeros(count * size * WIDTH, np.uint32)
+    value = lazy_zeros(count * size * WIDTH, dtype)
+    target[: bounds[-1] * size] = n
+    for run, segments, first_chunk in zip(runs, cut, bounds[:-1].tolist(), strict=True):
+        first = first_chunk * size + segments.first
+        target[ranges(first, segments.counts)] = (run.rows % n).repeat(segments.counts)
+        row_starts = np.zeros(run.matrix.shape[0], int)
+        row_starts[run.rows] = WIDTH * first
+        places = ranges(row_starts, np.diff(run.matrix.indptr))
+        column[places] = run.matrix.indices.astype(np.uint32)
+        value[places] = rounded(run.matrix.data, dtype)
+    arrays = bounds, target.reshape(shape), column.reshape(*shape, WIDTH), value.reshape(*shape, WIDTH)
+    return Chunks(*on_device(arrays))
 
 
-def _cut(run: _Run, size: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """Each row's first segment and its number of them, and the number of chunks."""
+def _cut(run: _Run, size: int) -> _Segments:
+    """The segments of a run, in chunks of `size`. Each product starts a new chunk."""
     counts = -(-np.diff(run.matrix.indptr)[run.rows] // WIDTH)
     padding = -np.bincount(run.product, counts).astype(int) % size
     first = np.cumsum(counts) - counts + (np.cumsum(padding) - padding)[run.product]
-    return first, counts, int(counts.sum() + padding.sum()) // size
+    return _Segments(first, counts, int(counts.sum() + padding.sum()) // size)

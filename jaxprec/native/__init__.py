@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from jaxprec.errors import BackendError
 from jaxprec.typing import Numbers
 
-FORMAT = 6  # as in format.h
+FORMAT = 6  # the version of the kernels' interface, as in format.h
 HANDLERS = {
     "cpu": ("jaxprec_sweeps", "jaxprec_multiply", "jaxprec_spsolve", "jaxprec_require"),
     "cuda": ("jaxprec_products",),
@@ -48,7 +48,7 @@ def library(backend: str) -> ctypes.CDLL:
 
 
 def require_cpu_platform(user: str) -> None:
-    """JAX needs that platform for the CPU's kernels, and for any callback."""
+    """Refuse the feature `user` if JAX lacks the CPU platform, which the CPU's kernels and callbacks need."""
     try:
         jax.local_devices(backend="cpu")
     except RuntimeError:
@@ -79,7 +79,8 @@ def routine(name: str, *arguments: int | Numbers) -> int:
     """Call a host routine of the CPU library on 32-bit integers and contiguous arrays."""
     held = [a if isinstance(a, int) else np.asarray(a) for a in arguments]
     passed = [a if isinstance(a, int) else pointer(a) for a in held]
-    if (result := getattr(library("cpu"), name)(*passed)) < 0:
+    result = getattr(library("cpu"), name)(*passed)
+    if result < 0:
         raise MemoryError(f"out of memory in {name}")
     return int(result)
 
@@ -97,21 +98,19 @@ def call(
     `work` is the shape of its scratch array, if it has one. The kernel exists on one platform, its `home`:
     "cpu" or "gpu". A program that is compiled for another sends the operands there through a callback.
     """
-
-    shape = rows or len(operands[-1]), operands[-1].shape[1]
+    shape = (rows or len(operands[-1]), operands[-1].shape[1])
 
     def at_home(*operands: jax.Array) -> jax.Array:
-        shapes = [jax.typeof(operands[-1]).update(shape=own) for own in (shape, work) if own]
-        return jax.ffi.ffi_call(handler, shapes)(*operands, **attributes)[0]
+        outputs = [jax.typeof(operands[-1]).update(shape=output) for output in (shape, work) if output]
+        return jax.ffi.ffi_call(handler, outputs)(*operands, **attributes)[0]
 
     def sent_home(*operands: jax.Array) -> np.ndarray:
         with jax.enable_x64(True):
             return np.asarray(at_home(*jax.device_put(operands, jax.local_devices(backend=home)[0])))
 
     def abroad(*operands: jax.Array) -> jax.Array:
-        b = operands[-1]  # adding to its zeros keeps its type, which in shard_map names mesh axes
-        return jnp.zeros_like(b, shape=shape) + jax.pure_callback(
-            sent_home, jax.ShapeDtypeStruct(shape, b.dtype), *operands
-        )
+        b = operands[-1]
+        zeros = jnp.zeros_like(b, shape=shape)  # for b's type, which in shard_map names mesh axes
+        return zeros + jax.pure_callback(sent_home, jax.ShapeDtypeStruct(shape, b.dtype), *operands)
 
     return jax.lax.platform_dependent(*operands, **{LOWERINGS[home]: at_home}, default=abroad)

@@ -33,32 +33,36 @@ def nvcc() -> str | None:
 
 def wanted() -> list[str]:
     """The kernels that this machine may be able to build. They use POSIX, so on Windows there are none."""
-    return [] if os.name == "nt" else ["cpu", "cuda"] if nvcc() else ["cpu"]
+    if os.name == "nt":
+        return []
+    return ["cpu", "cuda"] if nvcc() else ["cpu"]
 
 
 def build(backend: str) -> Path:
     """Compile one kernel against the installed jaxlib's headers, which XLA supports for a year or more."""
-    if backend == "cuda":
-        compiler = nvcc() or "nvcc"
-        known = subprocess.check_output([compiler, "--list-gpu-code"], text=True).split()
-        codes = [code for code in GPUS if code in known]  # the PTX serves later GPUs
-        command = [compiler, "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden", "-w", "-arch=compute_75"]
-        command += ["-code=" + ",".join(["compute_75", *codes]), f"-L{Path(compiler).parent.parent / 'lib'}"]
-    else:
-        command = [*shlex.split(os.environ.get("CXX", "c++")), "-O2", "-fPIC", "-fvisibility=hidden"]
-        command += [
-            "-pthread",
-            "-ffp-contract=fast",
-            "-Wno-psabi",
-            *shlex.split(os.environ.get("JAXPREC_CXXFLAGS", "")),
-        ]
+    command = _cuda_command() if backend == "cuda" else _cpu_command()
     jaxlib = importlib.util.find_spec("jaxlib")
     if jaxlib is None or jaxlib.origin is None:
         raise FileNotFoundError("jaxlib, whose headers the kernels need, is not installed")
     command += ["-std=c++17", "-shared", "-isystem", str(Path(jaxlib.origin).with_name("include"))]
-    target, partial = (HERE / f"libjaxprec_{backend}{suffix}.so" for suffix in ("", "_partial"))
+    target = HERE / f"libjaxprec_{backend}.so"
+    partial = HERE / f"libjaxprec_{backend}_partial.so"
     subprocess.run([*command, *(HERE / name for name in SOURCES[backend]), "-o", partial], check=True)
     return partial.replace(target)  # a running process keeps the file that it has mapped
+
+
+def _cpu_command() -> list[str]:
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    flags = ["-O2", "-fPIC", "-fvisibility=hidden", "-pthread", "-ffp-contract=fast", "-Wno-psabi"]
+    return [*compiler, *flags, *shlex.split(os.environ.get("JAXPREC_CXXFLAGS", ""))]
+
+
+def _cuda_command() -> list[str]:
+    compiler = nvcc() or "nvcc"
+    known = subprocess.check_output([compiler, "--list-gpu-code"], text=True).split()
+    codes = ["compute_75", *(code for code in GPUS if code in known)]  # the PTX serves later GPUs
+    flags = ["-O3", "-Xcompiler=-fPIC,-fvisibility=hidden", "-w", "-arch=compute_75"]
+    return [compiler, *flags, "-code=" + ",".join(codes), f"-L{Path(compiler).parent.parent / 'lib'}"]
 
 
 if __name__ == "__main__":

@@ -22,25 +22,11 @@ def compile_cuda(tmp_path_factory):
         pytest.skip("no C++ compiler")
 
     def compiled(name, *flags):
-        folder, path = (
-            Path(__file__).with_name("cuda_on_cpu"),
-            tmp_path_factory.mktemp("emulator") / "compiled",
-        )
+        folder = Path(__file__).with_name("cuda_on_cpu")
+        path = tmp_path_factory.mktemp("emulator") / "compiled"
         headers = ["-I", folder, "-I", Path(native.__file__).parent, "-isystem", jax.ffi.include_dir()]
-        subprocess.run(
-            [
-                *COMPILER,
-                "-std=c++17",
-                "-pthread",
-                "-Wno-unknown-pragmas",
-                *flags,
-                *headers,
-                folder / name,
-                "-o",
-                path,
-            ],
-            check=True,
-        )
+        command = [*COMPILER, "-std=c++17", "-pthread", "-Wno-unknown-pragmas", *flags, *headers]
+        subprocess.run([*command, folder / name, "-o", path], check=True)
         return path
 
     return compiled
@@ -94,7 +80,7 @@ def x64():
 
 @pytest.fixture
 def random_matrix():
-    """Nonsymmetric and well conditioned, with its dominant entries off the diagonal: it needs pivots."""
+    """Makes a nonsymmetric, well-conditioned matrix that needs pivots: its large entries are shuffled."""
 
     def make(seed, n=60):
         rng = np.random.default_rng(seed)
@@ -109,7 +95,7 @@ def random_matrix():
 
 @pytest.fixture
 def random_triangle():
-    """Lower triangular and well conditioned, with empty, sparse and full stretches."""
+    """Makes a well-conditioned lower triangle, with empty, sparse and full stretches."""
 
     def make(seed, n=60):
         rng = np.random.default_rng(seed)
@@ -133,13 +119,12 @@ def laplacian():
 
 @pytest.fixture
 def assert_close():
-    """Each column agrees to `units` roundings in the result's precision, relative to its largest entry."""
+    """Asserts that columns agree to `units` roundings in their precision, relative to their largest entry."""
 
     def check(actual, expected, units=200):
         actual, expected = np.asarray(actual), np.asarray(expected)
         assert actual.shape == expected.shape
-        assert np.all(
-            np.abs(actual - expected) <= units * np.finfo(actual.dtype).eps * np.abs(expected).max(axis=0)
-        )
+        allowed = units * np.finfo(actual.dtype).eps * np.abs(expected).max(axis=0)
+        assert np.all(np.abs(actual - expected) <= allowed)
 
     return check

@@ -3,6 +3,7 @@
 import os
 import subprocess
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from scipy.sparse.linalg import spilu, spsolve
 import jaxprec as jp
 from jaxprec import linalg, memory, native
 from jaxprec.linalg import backends, cuda, krylov, solver, stages
+from jaxprec.linalg.factors import Factors
 from jaxprec.linalg.gmres import device_gmres
 from jaxprec.neural import train
 
@@ -30,26 +32,14 @@ def test_the_kernel_on_any_grid(k, emulator, laplacian, assert_close):
 def test_the_thread_sanitiser_finds_no_race_but_without_the_barrier(
     emulator, compile_cuda, laplacian, tmp_path, assert_close
 ):
-    program, factors = (
-        compile_cuda("program.cc", "-fsanitize=thread", "-DJAXPREC_BLOCK=256"),
-        spilu(laplacian(9), 1e-4),
-    )
+    program = compile_cuda("program.cc", "-fsanitize=thread", "-DJAXPREC_BLOCK=256")
+    factors = spilu(laplacian(9), 1e-4)
     plan = jp.ilu(factors, backend="cuda").forward
 
     def run(k, has_barrier):
         b = np.random.default_rng(k).standard_normal((81, k), np.float32)
-        arrays = (
-            plan.gather,
-            plan.scatter,
-            plan.bounds,
-            plan.bundle,
-            plan.target,
-            plan.start,
-            plan.column,
-            plan.value,
-            b,
-        )
-        for number, array in enumerate(arrays):
+        indices = plan.gather, plan.scatter, plan.bounds, plan.bundle, plan.target, plan.start, plan.column
+        for number, array in enumerate([*indices, plan.value, b]):
             np.asarray(array).tofile(tmp_path / str(number))
         at_fixed_addresses = ["setarch", "-R"]  # which the sanitiser needs
         command = [*at_fixed_addresses, program, str(plan.slots), str(int(has_barrier))]
@@ -75,15 +65,16 @@ def test_an_update_keeps_its_stages_unless_they_have_become_inexact(emulator, cp
     def chain(ratio):
         return sp.diags_array([-ratio, 1.0], offsets=[-1, 0], shape=(60, 60), format="csr")
 
-    P, planned, plan = jp.ilu(chain(0.5), 0, backend="cuda", permc_spec="NATURAL"), [], stages._accurate
-    monkeypatch.setattr(stages, "_accurate", lambda *own: planned.append(own) or plan(*own))
+    P = jp.ilu(chain(0.5), 0, backend="cuda", permc_spec="NATURAL")
+    planner = Mock(wraps=stages._accurate)
+    monkeypatch.setattr(stages, "_accurate", planner)
     b = np.ones(60, np.float32)
     assert_close(P.update(chain(0.7)).solve(b), spsolve(chain(0.7), b))
     assert_close(P.update(chain(0.7)).T.solve(b), spsolve(chain(0.7).T, b))
-    assert not planned
-    factors = linalg.factors.Factors((chain(9.0),), (True,), np.arange(60), np.arange(60))
-    (made,) = stages.merged(factors, np.dtype(np.float32), [np.asarray(P.forward.stages[0])])
-    assert planned and made.stage.max() > P.forward.stages[0].max()
+    assert not planner.called
+    factors = Factors.of_triangle(chain(9.0), lower=True)
+    (merged,) = stages.merged(factors, np.dtype(np.float32), [np.asarray(P.forward.stages[0])])
+    assert planner.called and merged.stage.max() > P.forward.stages[0].max()
 
 
 def lowered_for_cuda(function, *arguments):
@@ -97,7 +88,12 @@ def as_on_a_gpu(emulator, monkeypatch):
     """Plans are made for the CUDA kernel. Calling the result makes its home the GPU again, for lowering."""
     monkeypatch.setattr(backends, "automatic", lambda platform: "cuda")
     monkeypatch.setattr(solver, "default_platform", lambda: "gpu")
-    yield lambda: (monkeypatch.setattr(cuda, "PLATFORM", "gpu"), jax.clear_caches())
+
+    def prepare_lowering():
+        monkeypatch.setattr(cuda, "PLATFORM", "gpu")
+        jax.clear_caches()
+
+    yield prepare_lowering
     jax.clear_caches()
 
 
@@ -109,18 +105,21 @@ def poisson(cells):
 @pytest.mark.parametrize("make", [jp.ilu, jp.amg])
 def test_a_krylov_loop_for_cuda_holds_no_callback(make, as_on_a_gpu, laplacian):
     A, b = laplacian(30), np.ones(900, np.float32)
-    S, P, host = linalg.sparse(A), make(A), jp.ilu(A, backend="cpu")
+    S = linalg.sparse(A)
+    P = make(A)
+    on_host = jp.ilu(A, backend="cpu")
     as_on_a_gpu()
     text = lowered_for_cuda(device_gmres, S, P, b, 0 * b, 1e-5)
     assert "jaxprec_products" in text and "callback" not in text
     assert text.count("stablehlo.while") == 1  # so no product of a cycle is XLA's loop
     # A callback cannot even be lowered from here.
     with pytest.raises(ValueError, match="lowering platform"):
-        lowered_for_cuda(device_gmres, S, host, b, 0 * b, 1e-5)
+        lowered_for_cuda(device_gmres, S, on_host, b, 0 * b, 1e-5)
 
 
 def test_a_training_loop_for_cuda_holds_no_callback(as_on_a_gpu, monkeypatch):
-    calls, take_steps = [], train.take_steps
+    calls = []
+    take_steps = train.take_steps
 
     def record(*arguments):
         calls.append(arguments)
@@ -144,19 +143,21 @@ def test_an_iterated_solve_stays_on_the_device(as_on_a_gpu, monkeypatch):
     np.testing.assert_allclose(solution.values, expected, atol=1e-11)
 
 
-def test_gmres_restarts_and_takes_a_transpose_and_a_borrowed_cycle(x64, laplacian, monkeypatch):
+def test_gmres_restarts_and_takes_a_transpose_and_a_rescaled_cycle(x64, laplacian, monkeypatch):
     monkeypatch.setattr(solver, "default_platform", lambda: "gpu")
     monkeypatch.setattr(krylov, "_on_host", None)
     A, b = sp.csr_array(laplacian(30) + 0.1 * sp.eye_array(900, k=1)), np.ones(900)
-    cycle, scaled = solver.Cycle.of(jp.jacobi(A)), sp.csr_array(sp.diags_array(np.linspace(1, 2, 900)) @ A)
+    cycle = solver.Cycle.of(jp.jacobi(A))
+    scaled = sp.csr_array(sp.diags_array(np.linspace(1, 2, 900)) @ A)
     np.testing.assert_allclose(cycle.solve(A, b, True, 1e-11), spsolve(A.T, b), rtol=1e-8)
     assert cycle.taken > 60
-    borrowed = solver.LinearSolver(np.zeros((900, 1)), np.zeros(900, int))._borrowed(cycle, A, scaled)
-    np.testing.assert_allclose(borrowed.solve(scaled, b, False, 1e-11), spsolve(scaled, b), rtol=1e-8)
+    rescaled = solver.LinearSolver(np.zeros((900, 1)), np.zeros(900, int))._rescaled(cycle, A, scaled)
+    np.testing.assert_allclose(rescaled.solve(scaled, b, False, 1e-11), spsolve(scaled, b), rtol=1e-8)
 
 
 def test_without_the_cpu_platform_the_routines_work_and_a_callback_is_refused(cpu, monkeypatch):
-    system, devices = poisson(2), jax.local_devices
+    system = poisson(2)
+    devices = jax.local_devices
 
     def only_by_default(backend=None):
         if backend == "cpu":

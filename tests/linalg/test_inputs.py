@@ -53,7 +53,8 @@ def test_the_callers_matrix_is_unchanged(make):
 def test_adopted_factors_are_unchanged(random_matrix):
     factors = splu(random_matrix(0))
     before = [array.copy() for T in (factors.L, factors.U) for array in (T.data, T.indices)]
-    jp.ilu(factors), jp.ilu(factors, backend="xla")
+    jp.ilu(factors)
+    jp.ilu(factors, backend="xla")
     after = [array for T in (factors.L, factors.U) for array in (T.data, T.indices)]
     assert all(map(np.array_equal, before, after))
 
@@ -135,7 +136,7 @@ def test_superlu_out_of_memory_is_not_a_singular_matrix(failure, monkeypatch):
             raise failure
 
     monkeypatch.setattr("jaxprec.linalg.exact.splu", fail)
-    monkeypatch.setattr("jaxprec.linalg.incomplete.spilu", fail)
+    monkeypatch.setattr("jaxprec.linalg.superlu_ilu.spilu", fail)
     monkeypatch.setattr("jaxprec.native.has_routines", lambda: False)
     for make in (linalg.lu, partial(jp.ilu, backend="dense")):
         with pytest.raises(jp.TooLargeError, match=r"out of memory.* 4 unknowns.*coarser mesh"):
@@ -154,7 +155,8 @@ def test_options_for_adopted_factors_are_not_dropped_silently():
 
 def test_rows_scaled_over_twelve_decades(backend, laplacian):
     rng = np.random.default_rng(0)
-    A, x = sp.diags_array(10 ** rng.uniform(-6, 6, 400)) @ laplacian(20), rng.uniform(1, 2, 400)
+    A = sp.diags_array(10 ** rng.uniform(-6, 6, 400)) @ laplacian(20)
+    x = rng.uniform(1, 2, 400)
     np.testing.assert_allclose(jp.ilu(A, 1e-8, backend=backend).solve(A @ x), x, rtol=1e-4)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import jax
 import numpy as np
@@ -21,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("cpu", "x64")
 
 @pytest.fixture
 def limit_memory():
+    """Sets the bytes that the native solver may take, until the test ends."""
     yield lambda size: multifrontal.library().jaxprec_configure(ordering.callback, ctypes.c_double(size))
     multifrontal.library.__wrapped__()
 
@@ -81,9 +83,8 @@ def test_threads_give_the_same_bits_in_large_fronts(skew, cpu, laplacian):
         patch.setattr(multifrontal, "cores", lambda: 1)
         first = linalg.lu(A).factors.solve(b)
         patch.setattr(multifrontal, "cores", lambda: 4)
-        assert all(
-            np.array_equal(x, first) for x in pool.map(lambda _: linalg.lu(A).factors.solve(b), range(4))
-        )
+        repeats = pool.map(lambda _: linalg.lu(A).factors.solve(b), range(4))
+        assert all(np.array_equal(x, first) for x in repeats)
         scaled = pool.map(scaled_solve, [1, 2, 4, 1, 2, 4])
         np.testing.assert_allclose(list(scaled), [first] * 6, atol=1e-13)
     np.testing.assert_allclose(A @ first, b, atol=1e-13)
@@ -103,10 +104,8 @@ def test_symmetry_halves_the_factors_and_their_pivots_tell_definiteness(laplacia
     assert 2 * linalg.lu(A).nnz == linalg.lu(A + 0.1 * sp.triu(A, 1)).nnz
     assert 2 * linalg.lu(held).nnz == linalg.lu(held + 0.1 * sp.triu(held, 1)).nnz
     lowest = 8 * np.sin(np.pi / 42) ** 2
-    assert [linalg.lu(A - k * lowest * eye).factors.has_positive_pivots for k in (0.99, 1.01)] == [
-        True,
-        False,
-    ]
+    assert linalg.lu(A - 0.99 * lowest * eye).factors.has_positive_pivots is True
+    assert linalg.lu(A - 1.01 * lowest * eye).factors.has_positive_pivots is False
 
 
 @pytest.mark.parametrize("tiny", [1e-15, 1e-10, 1e-3])
@@ -141,7 +140,8 @@ def test_a_singular_indefinite_matrix_is_not_judged_by_unpivoted_factors(laplaci
 
 def test_in_single_precision_a_small_shift_is_told_from_rounding():
     D = sp.diags_array([-1.0, 1.0], offsets=[0, 1], shape=(1999, 2000))
-    b, k = np.ones(2000, np.float32), sp.diags_array(np.random.default_rng(0).uniform(1, 2, 1999))
+    b = np.ones(2000, np.float32)
+    k = sp.diags_array(np.random.default_rng(0).uniform(1, 2, 1999))
     np.testing.assert_allclose(jp.spsolve((2000**2 * D.T @ D + sp.eye_array(2000)).astype(np.float32), b), 1)
     with pytest.raises(jp.SingularError):
         jp.spsolve((D.T @ k @ D).astype(np.float32), b)
@@ -184,8 +184,8 @@ def test_factors_that_a_second_attempt_has_lost_are_not_used(laplacian, limit_me
 
 
 def test_a_pattern_is_analysed_once_and_repeats_and_padding_are_understood(laplacian, monkeypatch):
-    asked, order = [], ordering.minimum_degree
-    monkeypatch.setattr(ordering, "minimum_degree", lambda *own: asked.append(own) or order(*own))
+    minimum_degree = Mock(wraps=ordering.minimum_degree)
+    monkeypatch.setattr(ordering, "minimum_degree", minimum_degree)
     A, b = laplacian(7).tocoo(), np.arange(49.0)
     indices = np.vstack([np.stack(A.coords, axis=1)[::-1], [[-1, -1], [49, 0], [3, 2**40], [48, 48]]])
     for k in 1.0, 2, 3:
@@ -193,17 +193,19 @@ def test_a_pattern_is_analysed_once_and_repeats_and_padding_are_understood(lapla
         np.testing.assert_allclose(
             k * A @ jp.spsolve(BCOO((values, indices), shape=A.shape), b), b, atol=1e-12
         )
-    assert len(asked) == 1
+    assert minimum_degree.call_count == 1
 
 
 def test_damaged_indices_stay_in_bounds(laplacian):
     """A wrong answer or an error is allowed, a crash is not. The sanitisers see the silent accesses."""
-    A, rng = sp.csr_array(laplacian(5)), np.random.default_rng(0)
+    A = sp.csr_array(laplacian(5))
+    rng = np.random.default_rng(0)
+
+    def damaged(indices):
+        return np.where(rng.random(len(indices)) < 0.05, rng.integers(-200, 200, len(indices)), indices)
+
     for _ in range(100):
-        columns, starts = (
-            np.where(rng.random(len(own)) < 0.05, rng.integers(-200, 200, len(own)), own)
-            for own in (A.indices, A.indptr)
-        )
+        columns, starts = damaged(A.indices), damaged(A.indptr)
         with contextlib.suppress(jp.SingularError):
             jp.spsolve(BCSR((A.data, columns, starts), shape=A.shape), np.ones(25))
     np.testing.assert_allclose(A @ jp.spsolve(A, np.ones(25)), 1)

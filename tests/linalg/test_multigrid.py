@@ -1,3 +1,5 @@
+"""Algebraic multigrid: against PyAMG, its rate of convergence, and where a solve chooses it."""
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,29 +12,24 @@ from scipy.sparse.linalg import LinearOperator, gmres, spsolve
 import jaxprec as jp
 from jaxprec import fem, linalg
 from jaxprec.linalg import aggregation, cheapest
-from jaxprec.linalg.multigrid import Reduced
+from jaxprec.linalg.reduced import Reduced
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 
 def iterations(A, P):
-    """Of GMRES, to within 1e-6 of a known solution."""
-    x, seen = np.random.default_rng(0).standard_normal(A.shape[0]), []
+    """The steps that GMRES takes to come within 1e-6 of a known solution."""
+    expected = np.random.default_rng(0).standard_normal(A.shape[0])
     operator = LinearOperator(A.shape, lambda x: linalg.solve_on_host(P, A @ x), dtype=float)
-    found, _ = gmres(
-        operator,
-        operator @ x,
-        rtol=1e-9,
-        restart=200,
-        maxiter=1,
-        callback=seen.append,
-        callback_type="pr_norm",
-    )
-    assert np.linalg.norm(found - x) < 1e-6 * np.linalg.norm(x)
-    return len(seen)
+    residuals = []
+    recording = {"callback": residuals.append, "callback_type": "pr_norm"}
+    x, _ = gmres(operator, operator @ expected, rtol=1e-9, restart=200, maxiter=1, **recording)
+    assert np.linalg.norm(x - expected) < 1e-6 * np.linalg.norm(expected)
+    return len(residuals)
 
 
 def drifting(laplacian, m):
+    """A Laplacian with upwind convection, which makes it nonsymmetric."""
     return sp.csr_array(laplacian(m) + sp.diags_array([0.3, -0.3], offsets=[0, -1], shape=(m * m, m * m)))
 
 
@@ -44,11 +41,15 @@ def beam(held):
 
 
 def test_the_cycle_is_pyamgs_on_the_same_hierarchy(backend, laplacian, assert_close):
-    reduced = Reduced.of(A := drifting(laplacian, 24))
+    A = drifting(laplacian, 24)
+    reduced = Reduced.of(A)
     levels = []
     for matrix, P in aggregation.levels(reduced.matrix, aggregation.Unknowns.of(A, None, np.zeros(576))):
-        levels.append(MultilevelSolver.Level())
-        levels[-1].A, levels[-1].P, levels[-1].R = matrix, P, None if P is None else P.T
+        level = MultilevelSolver.Level()
+        level.A = matrix
+        level.P = P
+        level.R = None if P is None else P.T
+        levels.append(level)
     theirs = MultilevelSolver(levels)
     change_smoothers(theirs, *(("gauss_seidel", {"sweep": way}) for way in ("forward", "backward")))
     b = np.random.default_rng(0).standard_normal(576)
@@ -58,8 +59,10 @@ def test_the_cycle_is_pyamgs_on_the_same_hierarchy(backend, laplacian, assert_cl
     )
 
 
-def test_it_transposes_batches_and_updates(laplacian, assert_close):
-    P, (b, c) = jp.amg(A := drifting(laplacian, 24)), np.random.default_rng(0).standard_normal((2, 576, 3))
+def test_multigrid_transposes_batches_and_updates(laplacian, assert_close):
+    A = drifting(laplacian, 24)
+    P = jp.amg(A)
+    b, c = np.random.default_rng(0).standard_normal((2, 576, 3))
     assert np.vdot(c, P.solve(b)) == pytest.approx(np.vdot(P.T.solve(c), b), rel=1e-12)
     assert_close(jax.grad(lambda b: jnp.vdot(c, P.solve(b)))(b), P.T.solve(c))
     assert_close(jax.jit(jax.vmap(type(P).solve, (None, 1), 1))(P, b), P.solve(b))
@@ -67,12 +70,13 @@ def test_it_transposes_batches_and_updates(laplacian, assert_close):
 
 
 def test_the_iterations_hardly_grow_with_the_mesh(laplacian):
-    coarse, fine = (iterations(A := laplacian(m, 3), jp.amg(A)) for m in (10, 30))
+    coarse, fine = (iterations(A, jp.amg(A)) for A in (laplacian(10, 3), laplacian(30, 3)))
     assert fine <= min(coarse + 6, 20)
 
 
 def test_rotations_make_a_beam_converge():
-    A = linalg.to_scipy((system := beam(0.0)).matrix)
+    system = beam(0.0)
+    A = linalg.to_scipy(system.matrix)
     count = iterations(A, jp.amg(A, points=system.points, components=system.components))
     assert count < 25 and 1.5 * count < iterations(A, jp.amg(A, components=system.components))
 
@@ -116,20 +120,22 @@ def cube(square):
 
 @pytest.mark.parametrize(("square", "chosen"), [(0, "AMG"), (900, None)], ids=["Laplace", "Helmholtz"])
 def test_direct_iterates_where_multigrid_converges_and_says_so(square, chosen, all_is_large):
-    solution = jp.solve(system := cube(square), jp.Direct())
+    system = cube(square)
+    solution = jp.solve(system, jp.Direct())
     assert solution.report.preconditioner == chosen and ("AMG" in str(solution)) == bool(chosen)
     np.testing.assert_allclose(
         solution.values, spsolve(linalg.to_scipy(system.matrix), system.rhs), atol=1e-8
     )
 
 
-def test_the_default_outdoes_the_mesh_with_it(all_is_large):
-    solution, x = jp.solve(cube(0)), np.random.default_rng(0).uniform(size=(200, 3))
+def test_the_default_outdoes_the_mesh_with_multigrid(all_is_large):
+    solution = jp.solve(cube(0))
+    x = np.random.default_rng(0).uniform(size=(200, 3))
     error = np.std(solution(x)[:, 0] - np.exp(x[:, 0]) * np.sin(x[:, 1]))
     assert solution.report.preconditioner == "AMG" and error < 1e-6 and solution.report.error < 1e-5
 
 
-def test_a_runge_kutta_march_takes_it_by_name():
+def test_a_runge_kutta_march_takes_multigrid_by_name():
     u = fem.Field("u", initial=lambda at: jnp.sin(jnp.pi * at.x).prod(), dirichlet={"boundary": 0.0})
     heat = fem.system(jp.Mesh.box([0, 0], 1, 16), u, lambda u, v, at: u.dt * v.val + 0.1 * u.grad @ v.grad)
     solution = jp.solve(heat, jp.March([0, 0.5], jp.Auto(preconditioner=jp.amg), scheme=jp.RadauIIA(4)))

@@ -35,7 +35,7 @@ def test_every_instruction_set_and_panel_width(vector_bytes, dtype, cpu, x64, ra
 
 
 def large_triangle(seed):
-    """Shapes that small ones lack: a dense top, columns beyond 16 bits away, and a row longer than that."""
+    """A triangle with what small ones lack: a dense top, columns over 16 bits away, and a row that long."""
     rng = np.random.default_rng(seed)
     n, top = [(900, 900), (4000, 600), (90_000, 300), (140_000, 1)][seed % 4]
     rows = rng.integers(1, n, 2 * n)
@@ -65,7 +65,7 @@ def test_a_library_from_other_sources_is_to_be_rebuilt(cpu, monkeypatch):
 
 
 def test_threads_give_the_same_bits_every_time(cpu, laplacian, assert_close):
-    """Large enough to be shared among threads, and called from several at once."""
+    """The solves are large enough to be shared among threads, and are called from several at once."""
     factors = spilu(laplacian(150), 1e-4, drop_rule="basic", permc_spec="MMD_AT_PLUS_A", relax=1)
     P = jp.ilu(factors, backend="cpu")
     assert len(np.unique(P.forward.tasks[:, 0])) > 8  # phases
@@ -93,7 +93,9 @@ def test_tasks_of_one_phase_are_independent(cpu, laplacian, x64):
 @pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 def test_damaged_indices_stay_in_bounds(backend, random_matrix, assert_close):
     """A wrong answer or an error is allowed, a crash is not. The sanitisers see the silent accesses."""
-    A, rng, b = random_matrix(0), np.random.default_rng(0), np.ones((60, 9), np.float32)
+    A = random_matrix(0)
+    b = np.ones((60, 9), np.float32)
+    rng = np.random.default_rng(0)
 
     def damage(leaf):
         if leaf.dtype != np.uint32 or rng.random() < 0.5:
@@ -105,7 +107,8 @@ def test_damaged_indices_stay_in_bounds(backend, random_matrix, assert_close):
     for _ in range(100):
         for x in (b, b[:, 0]):
             with contextlib.suppress(jax.errors.JaxRuntimeError, ValueError):
-                np.asarray(jax.tree.map(damage, S) @ x), np.asarray(jax.tree.map(damage, P).solve(x))
+                np.asarray(jax.tree.map(damage, S) @ x)
+                np.asarray(jax.tree.map(damage, P).solve(x))
     assert_close(P.solve(S @ b), b)
     name = "orders" if backend == "cpu" else "gather"
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="does not fit"):
@@ -127,7 +130,8 @@ def test_auto_takes_the_native_kernel_even_first_used_under_jit(cpu, first_use, 
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
 def test_auto_takes_the_cuda_kernel_and_runs_in_a_graph(first_use, laplacian, assert_close):
     factors, b = spilu(laplacian(50), 1e-3), np.ones(2500, np.float32)
-    P, options = jp.ilu(factors), {"xla_gpu_graph_min_graph_size": 1}
+    P = jp.ilu(factors)
+    options = {"xla_gpu_graph_min_graph_size": 1}
     twice = jax.jit(lambda P, b: P.solve(P.solve(b) + b), compiler_options=options)
     assert P.backend == "cuda"
     for scale in (1, 2, 3):
@@ -164,11 +168,13 @@ def test_a_kernel_that_xla_has_outgrown_is_to_be_rebuilt(cpu, monkeypatch):
 
 
 def test_the_nvcc_that_pip_installs_is_found(tmp_path, monkeypatch):
-    (nvcc := tmp_path / "nvidia/cu13/bin/nvcc").parent.mkdir(parents=True)
+    nvcc = tmp_path / "nvidia/cu13/bin/nvcc"
+    nvcc.parent.mkdir(parents=True)
     nvcc.touch(0o755)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     monkeypatch.delenv("JAXPREC_CUDA", raising=False)
-    monkeypatch.setenv("PATH", ""), monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     assert build.nvcc() == str(nvcc) and build.wanted() == ["cpu", "cuda"]
 
 

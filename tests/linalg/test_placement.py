@@ -53,7 +53,8 @@ def on_two_devices(backend):
         x = pool.submit(P.solve, jax.device_put(B, first)).result()
     assert x.devices() == {first} and np.allclose(x, X, atol=1e-5)
 
-    columns, mesh = PartitionSpec(None, "d"), jax.sharding.Mesh(np.array([first, second]), ("d",))
+    columns = PartitionSpec(None, "d")
+    mesh = jax.sharding.Mesh(np.array([first, second]), ("d",))
 
     def exact(values, b):
         indices = np.stack(sp.tril(A).coords, axis=1)
@@ -64,15 +65,17 @@ def on_two_devices(backend):
             P.solve(b) + jax.vmap(P.T.solve, 1, 1)(S @ b) + T.with_values(values).solve(b) + exact(values, b)
         )
 
-    def both(function):
-        return jax.jit(jax.value_and_grad(lambda *a: (function(*a) ** 2).sum(), (0, 1)))(T.values, B)
+    def value_and_gradients(function):
+        compiled = jax.jit(jax.value_and_grad(lambda values, b: (function(values, b) ** 2).sum(), (0, 1)))
+        return jax.tree.leaves(compiled(T.values, B))
 
     sharded = jax.shard_map(solves, mesh=mesh, in_specs=(PartitionSpec(), columns), out_specs=columns)
-    for found, expected in zip(*map(jax.tree.leaves, (both(sharded), both(solves))), strict=True):
-        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+    for actual, expected in zip(value_and_gradients(sharded), value_and_gradients(solves), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
 
 
 if __name__ == "__main__":
-    jax.config.update("jax_platforms", "cpu"), jax.config.update("jax_num_cpu_devices", 2)
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", 2)
     for backend in {"xla", "dense", jp.ilu(A).backend}:
         on_two_devices(backend)

@@ -52,7 +52,8 @@ def test_triangles_match_scipy(backend, lower, random_triangle, assert_close):
 
 def test_nested_transformations(backend, random_matrix, assert_close):
     A = random_matrix(0, 20)
-    inverse, P = np.linalg.inv(A.toarray()), jp.ilu(splu(A), backend=backend)
+    inverse = np.linalg.inv(A.toarray())
+    P = jp.ilu(splu(A), backend=backend)
     b = np.random.default_rng(0).standard_normal((2, 20, 3, 4), np.float32)
     nested = jax.jit(jax.vmap(jax.vmap(P.solve, 1, 1)))
     hessian = jax.jit(jax.hessian(lambda b: jnp.sum(P.solve(b) ** 2) / 2))
@@ -71,17 +72,18 @@ def test_vmap_is_one_call_on_unbatched_factors(cpu, random_matrix):
 
 
 def test_vmap_over_preconditioners(backend, random_matrix, assert_close):
-    matrices, b = [random_matrix(seed, 12) for seed in range(3)], np.arange(12.0)
+    matrices = [random_matrix(seed, 12) for seed in range(3)]
+    b = np.arange(12.0)
     stacked = jax.tree.map(lambda *a: jnp.stack(a), *(jp.ilu(splu(A), backend=backend) for A in matrices))
-    assert_close(
-        jax.vmap(lambda P: P.solve(b), out_axes=1)(stacked), np.array([splu(A).solve(b) for A in matrices]).T
-    )
+    expected = np.array([splu(A).solve(b) for A in matrices]).T
+    assert_close(jax.vmap(lambda P: P.solve(b), out_axes=1)(stacked), expected)
 
 
 def test_products(backend, assert_close):
     rng = np.random.default_rng(0)
     A = sp.vstack([sp.random_array((49, 50), density=0.03, rng=rng), np.ones((1, 50))])  # empty and full rows
-    S, (x, w) = linalg.sparse(A, backend=backend), rng.standard_normal((2, 50, 45), np.float32)
+    S = linalg.sparse(A, backend=backend)
+    x, w = rng.standard_normal((2, 50, 45), np.float32)
     assert_close(S @ x[:, 0], A @ x[:, 0])
     assert_close(jax.vmap(S.T.__matmul__, 1, 1)(x), A.T @ x)
     assert_close(jax.grad(lambda x: jnp.vdot(w, S @ x))(x), A.T @ w)
@@ -97,7 +99,8 @@ def test_a_tight_ilu_of_a_pde(backend, laplacian, assert_close):
 
 
 def test_refactorising_does_not_recompile(backend, laplacian):
-    A, traces = laplacian(24), []
+    A = laplacian(24)
+    traces = []
 
     @jax.jit
     def step(P, S, b):

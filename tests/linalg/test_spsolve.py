@@ -50,15 +50,16 @@ def test_a_hessian_and_vmap_match_dense_algebra():
         return jax.hessian(energy)(values, B), both(batch, B), jax.vmap(solve)(batch, batch[:, :4])
 
     expected = jax.jit(lambda: transformed(lambda values, b: jnp.linalg.solve(dense(values), b)))()
-    for found, known in zip(jax.jit(lambda: transformed(solve))(), expected, strict=True):
-        np.testing.assert_allclose(found, known, atol=1e-12)
+    for actual, known in zip(jax.jit(lambda: transformed(solve))(), expected, strict=True):
+        np.testing.assert_allclose(actual, known, atol=1e-12)
 
 
 def test_traced_indices_are_solved_natively_and_a_second_call_compiles_nothing(caplog):
-    compiled, other = jax.jit(jp.spsolve), BCOO.fromdense(DENSE.T)
-    first = BCOO.fromdense(DENSE)
+    compiled = jax.jit(jp.spsolve)
+    first, other = BCOO.fromdense(DENSE), BCOO.fromdense(DENSE.T)
     assert "callback" not in compiled.lower(first, B).as_text()
-    compiled(first, B), jp.spsolve(first, B)
+    compiled(first, B)
+    jp.spsolve(first, B)
     with jax.log_compiles():
         np.testing.assert_allclose(DENSE.T @ np.asarray(compiled(other, B)), B, atol=1e-14)
         np.testing.assert_allclose(DENSE.T @ np.asarray(jp.spsolve(other, B)), B, atol=1e-14)

@@ -73,9 +73,8 @@ def test_an_arrow_is_not_filled_in():
 
 def test_an_ill_conditioned_triangle_gets_more_stages(staged, monkeypatch):
     rng = np.random.default_rng(0)
-    L = sp.csr_array(
-        np.tril(rng.standard_normal((48, 48)), -1) + np.eye(48)
-    )  # full, so merging adds no entries
+    full = np.tril(rng.standard_normal((48, 48)), -1) + np.eye(48)  # so that merging adds no entries
+    L = sp.csr_array(full)
     b = L @ rng.standard_normal(48)
 
     def residual():
@@ -88,10 +87,14 @@ def test_an_ill_conditioned_triangle_gets_more_stages(staged, monkeypatch):
 
 
 def test_xla_in_stages_matches_superlu(staged, laplacian, random_triangle, assert_close):
-    factors, b = spilu(A := laplacian(14), 1e-4), np.random.default_rng(0).standard_normal((196, 3))
-    P, L = jp.ilu(factors, backend="xla"), random_triangle(0, 196)
+    A = laplacian(14)
+    L = random_triangle(0, 196)
+    b = np.random.default_rng(0).standard_normal((196, 3))
+    factors = spilu(A, 1e-4)
+    P = jp.ilu(factors, backend="xla")
     assert not P.forward.chunks.is_serial
-    assert_close(P.solve(b), factors.solve(b)), assert_close(P.T.solve(b), factors.solve(b, "T"))
+    assert_close(P.solve(b), factors.solve(b))
+    assert_close(P.T.solve(b), factors.solve(b, "T"))
     assert_close(linalg.sparse(A @ L, backend="xla").T @ b, (A @ L).T @ b)
     T = jp.triangular(L, backend="xla")
     assert_close(T.with_values(2 * T.values).solve(b), spsolve_triangular(2 * L, b))

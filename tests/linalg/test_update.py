@@ -10,7 +10,7 @@ from scipy.sparse.linalg import spilu, splu
 
 import jaxprec as jp
 from jaxprec import linalg, native
-from jaxprec.linalg import incomplete, refactor
+from jaxprec.linalg import exact, refactor
 from jaxprec.linalg.factors import with_data
 from jaxprec.linalg.lineage import Lineage
 from jaxprec.linalg.refactor import Pattern, Refactored
@@ -23,7 +23,7 @@ def jittered(A, seed, share=0.2):
 
 
 def by_definition(A, *patterns):
-    """Each column is eliminated in full by those before it, and then cut to the pattern."""
+    """L and U on the `patterns`: each column is eliminated in full by those before it, and then cut."""
     in_L, in_U = (with_data(T, np.ones(T.nnz)).toarray() for T in patterns)
     L, U = np.eye(len(A)), 0 * A
     for j in range(len(A)):
@@ -33,11 +33,17 @@ def by_definition(A, *patterns):
 
 
 @pytest.fixture
-def fresh(cpu, monkeypatch):
-    """The matrices that SuperLU is given."""
-    seen, factor = [], incomplete.exact.factor
-    monkeypatch.setattr(incomplete.exact, "factor", lambda f, A, **k: (seen.append(A), factor(f, A, **k))[1])
-    return seen
+def superlu_calls(cpu, monkeypatch):
+    """A list that collects the matrices which SuperLU is given."""
+    matrices = []
+    factor = exact.factor
+
+    def recording(routine, A, **options):
+        matrices.append(A)
+        return factor(routine, A, **options)
+
+    monkeypatch.setattr(exact, "factor", recording)
+    return matrices
 
 
 @pytest.mark.parametrize("vector_bytes", [16, 32, 64])
@@ -50,12 +56,12 @@ def test_every_instruction_set_refactors_on_a_pattern(
     for seed, n in enumerate([1, 2, 7, 8, 9, 16, *range(21, 120, 7)]):
         A, b = random_matrix(seed, n), np.random.default_rng(seed).standard_normal((n, 2))
         B = jittered(A, seed)
-        exact = Refactored.of(Pattern.of(splu(A)), B)
-        assert_close(exact.solve(b), splu(B.tocsc()).solve(b), 2000)
-        assert_close(exact.solve(b[:, 0], True), splu(B.tocsc()).solve(b[:, 0], "T"), 2000)
-        made = Refactored.of(Pattern.of(spilu(A, 0.03, drop_rule="basic")), B).factors
-        expected = by_definition(B[made.rows][:, made.columns].toarray(), *made.triangles)
-        for T, dense in zip(made.triangles, expected, strict=True):
+        complete = Refactored.of(Pattern.of(splu(A)), B)
+        assert_close(complete.solve(b), splu(B.tocsc()).solve(b), 2000)
+        assert_close(complete.solve(b[:, 0], True), splu(B.tocsc()).solve(b[:, 0], "T"), 2000)
+        factors = Refactored.of(Pattern.of(spilu(A, 0.03, drop_rule="basic")), B).factors
+        expected = by_definition(B[factors.rows][:, factors.columns].toarray(), *factors.triangles)
+        for T, dense in zip(factors.triangles, expected, strict=True):
             np.testing.assert_allclose(T.toarray(), dense, atol=1e-12)
 
 
@@ -66,14 +72,14 @@ def test_truncated_factors_are_the_complete_ones_on_the_pattern(cpu, random_matr
         A = random_matrix(seed, n)
         pattern = Pattern.of(spilu(A + A.T, 1e-5, drop_rule="basic", permc_spec="MMD_AT_PLUS_A"))
         for B in jittered(A + A.T, seed), sp.csr_array(A + A.T).multiply(abs(A + A.T) > 0.5):
-            made = Refactored.of(pattern, sp.csr_array(B)).factors
+            factors = Refactored.of(pattern, sp.csr_array(B)).factors
             full = sp.csr_array(np.ones((n, n)))
             expected = by_definition(
-                B.toarray()[made.rows][:, made.columns],
+                B.toarray()[factors.rows][:, factors.columns],
                 sp.tril(full, format="csr"),
                 sp.triu(full, format="csr"),
             )
-            for T, dense in zip(made.triangles, expected, strict=True):
+            for T, dense in zip(factors.triangles, expected, strict=True):
                 np.testing.assert_allclose(
                     T.toarray(), dense * with_data(T, np.ones(T.nnz)).toarray(), atol=1e-10
                 )
@@ -81,7 +87,8 @@ def test_truncated_factors_are_the_complete_ones_on_the_pattern(cpu, random_matr
 
 def test_the_same_matrix_gets_superlus_error_or_by_truncation_less(cpu, laplacian, monkeypatch):
     """Dropping U's entries before they are used would make it five times larger."""
-    P = jp.ilu(A := sp.csr_array(laplacian(40)), 1e-4)
+    A = sp.csr_array(laplacian(40))
+    P = jp.ilu(A, 1e-4)
     assert P.refactored(A).error < P.error
     monkeypatch.setattr(refactor, "FILLED", np.inf)
     assert P.refactored(A).error == pytest.approx(P.error, rel=0.15)
@@ -89,7 +96,7 @@ def test_the_same_matrix_gets_superlus_error_or_by_truncation_less(cpu, laplacia
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_an_update_solves_the_new_matrix_in_the_old_program(
-    backend, dtype, fresh, x64, random_matrix, assert_close
+    backend, dtype, superlu_calls, x64, random_matrix, assert_close
 ):
     traces = []
 
@@ -101,23 +108,26 @@ def test_an_update_solves_the_new_matrix_in_the_old_program(
     for seed in range(4):
         A, b = random_matrix(seed, 90), np.random.default_rng(seed).standard_normal((90, 3), dtype)
         P, B = jp.ilu(A, 0, backend=backend, dtype=dtype), jittered(A, seed)
-        fresh.clear()
+        superlu_calls.clear()
         for Q, M in [(jax.device_put(P).update(B), B), (P.T.update(B.T).update(2 * B.T).T, 2 * B), (P, A)]:
-            (x, y), reference = both(Q, b), splu(M.tocsc())
-            assert_close(x, reference.solve(b), 2000), assert_close(y, reference.solve(b, "T"), 2000)
+            x, y = both(Q, b)
+            reference = splu(M.tocsc())
+            assert_close(x, reference.solve(b), 2000)
+            assert_close(y, reference.solve(b, "T"), 2000)
             assert (Q.backend, Q.nnz, Q.drop_tol) == (backend, P.nnz, 0) and Q.error < 1e-13
-        assert not fresh
+        assert not superlu_calls
     assert len(traces) == 1
 
 
-def test_it_starts_afresh_with_the_same_settings_when_the_error_has_doubled(fresh, laplacian):
+def test_an_update_starts_afresh_with_the_same_settings_when_the_error_has_doubled(superlu_calls, laplacian):
     K, eye = laplacian(30), sp.eye_array(900)
     make = partial(jp.ilu, drop_tol=np.float32(1e-3), permc_spec="COLAMD")
-    P, counts = make(K + eye), []
+    P = make(K + eye)
+    counts = []
     for shift in 0.9 ** np.arange(1, 30):
-        fresh.clear()
+        superlu_calls.clear()
         P = P.update(K + shift * eye)
-        counts.append(len(fresh))
+        counts.append(len(superlu_calls))
         new = make(K + shift * eye)
         assert P.error < 2.5 * new.error and (not counts[-1] or (P.nnz, P.error) == (new.nnz, new.error))
     assert 1 < sum(counts) < 12
@@ -153,13 +163,13 @@ def test_what_cannot_be_updated_is_refused(laplacian):
     assert jp.jacobi(A).update(2 * A).solve(np.ones(144))[0] == 1 / 8
 
 
-def test_without_the_kernel_it_factors_afresh(laplacian, monkeypatch):
+def test_without_the_kernel_an_update_factors_afresh(laplacian, monkeypatch):
     monkeypatch.setattr(native, "has_routines", lambda: False)
     A = laplacian(8)
     assert jp.ilu(A, backend="dense").update(2 * A).error == jp.ilu(2 * A, backend="dense").error
 
 
-def test_a_resumed_lineage_makes_the_same_factors(fresh, laplacian, x64):
+def test_a_resumed_lineage_makes_the_same_factors(superlu_calls, laplacian, x64):
     matrices = [sp.csr_array(laplacian(12) + 0.8**k * sp.eye_array(144)) for k in range(12)]
 
     def run(lineage, matrices):
@@ -167,14 +177,14 @@ def test_a_resumed_lineage_makes_the_same_factors(fresh, laplacian, x64):
         return [(np.asarray(build(A).solve(np.ones(144))), lineage.snapshot()) for A in matrices]
 
     unbroken = run(Lineage(), matrices)
-    assert 1 < len(fresh) < 6
+    assert 1 < len(superlu_calls) < 6
     for k, (_, resumed) in enumerate(unbroken[1:]):
         for (x, _), (expected, _) in zip(run(resumed, matrices[k:]), unbroken[k:], strict=True):
             np.testing.assert_array_equal(x, expected)
 
 
-def test_a_function_of_the_users_is_called_for_every_matrix(fresh, laplacian):
+def test_a_function_of_the_users_is_called_for_every_matrix(superlu_calls, laplacian):
     factory = linalg.as_factory(lambda A: jp.ilu(A + sp.eye_array(64), 1e-3), Lineage())
     for scale in (1, 1.01):
         factory.build(sp.csr_array(scale * laplacian(8)))
-    assert len(fresh) == 2
+    assert len(superlu_calls) == 2

@@ -23,7 +23,8 @@ def test_derivatives_match_finite_differences(backend, lower, unit, random_trian
     L = random_triangle(3, 30) if lower else random_triangle(3, 30).T  # CSR or CSC
     rng = np.random.default_rng(0)
     values, direction = L.data * rng.uniform(0.5, 1.5, L.nnz), rng.standard_normal(L.nnz)
-    b, T = rng.standard_normal((30, 2)), jp.triangular(L, lower, unit_diagonal=unit, backend=backend)
+    b = rng.standard_normal((30, 2))
+    T = jp.triangular(L, lower, unit_diagonal=unit, backend=backend)
     np.testing.assert_array_equal(T.values, L.data)
 
     def ours(values):
@@ -34,9 +35,8 @@ def test_derivatives_match_finite_differences(backend, lower, unit, random_trian
         M = in_full(L, values, unit)
         return np.sum(np.sin(np.linalg.solve(M, b) / 50)) + np.linalg.solve(M.T, b[:, 0]) @ b[:, 1]
 
-    differences = (
-        np.array([reference(values + h) - reference(values - h) for h in 1e-6 * np.eye(L.nnz)]) / 2e-6
-    )
+    steps = 1e-6 * np.eye(L.nnz)
+    differences = np.array([reference(values + h) - reference(values - h) for h in steps]) / 2e-6
     value, gradient = jax.jit(jax.value_and_grad(ours))(values)
     np.testing.assert_allclose(value, reference(values), rtol=1e-10)
     np.testing.assert_allclose(gradient, differences, atol=1e-5 * np.abs(differences).max())

@@ -16,11 +16,12 @@ def test_classical_solves_agree_and_bad_problems_fail_in_both(tmp_path):
     for name, values in expected.items():
         assert first[name] == second[name] and first[name][1] == "Schwarz", name
         np.testing.assert_allclose(first[name][0], values, atol=1e-8 * abs(values).max(), err_msg=name)
-    for own in first, second:
-        assert own["singular"].startswith("SingularError") and own["loose part"].startswith("SingularError")
-        assert own["skew"] < 1e-8
-        assert own["NaN"].startswith("InputError: A coefficient is NaN")
-        assert 0.5 < own["share"] < 0.6
+    for result in first, second:
+        assert result["singular"].startswith("SingularError")
+        assert result["loose part"].startswith("SingularError")
+        assert result["skew"] < 1e-8
+        assert result["NaN"].startswith("InputError: A coefficient is NaN")
+        assert 0.5 < result["share"] < 0.6
 
 
 def test_networks_meet_their_tolerance_and_know_their_error(tmp_path):
