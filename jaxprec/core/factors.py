@@ -26,7 +26,7 @@ from jaxprec.linalg import (
 )
 from jaxprec.linalg.cheapest import CHEAPEST, multigrid_if_cheaper
 from jaxprec.linalg.lineage import Lineage
-from jaxprec.linalg.partition import splits, whole
+from jaxprec.linalg.partition import splits
 from jaxprec.linalg.quality import defect, tightened
 from jaxprec.linalg.schwarz import Schwarz
 from jaxprec.linalg.shared import SharedFactory
@@ -179,7 +179,7 @@ class Factors:
         try:
             return schwarz(A, drop_tol, **self._layout(A), devices=self.devices)
         except SingularError:
-            return ilu(whole(A), drop_tol)
+            return as_factory(ilu, self.lineage).build(A, drop_tol)
 
     def _cheaper_than_ilu(self, row: Jacobians) -> Preconditioner | None:
         """The Schwarz method of a split solve, or multigrid where factors would be costly, or else None."""
