@@ -134,7 +134,7 @@ def _discretise(
 
 
 def _refuse_unused(discretisation: Discretisation, dofs: DofMap) -> None:
-    unused = np.setdiff1d(np.arange(len(dofs)), discretisation.constraints.indices[:, 1])
+    unused = np.flatnonzero(np.bincount(discretisation.constraints.indices[:, 1], minlength=len(dofs)) == 0)
     if len(unused) and len(dofs.fields) > 1:
         raise InputError(
             f"No equation involves {dofs.describe(unused[0])}. That befalls a flow's pressure on a grid: "

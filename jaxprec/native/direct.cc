@@ -1,5 +1,6 @@
 // The direct solver's entry points: FFI handlers for compiled programs, and plain routines for the host.
 #include <cstdio>
+#include <system_error>
 
 #include "cache.h"
 #include "matching.h"
@@ -27,6 +28,8 @@ std::string Attempt(const Run& run) try {
   return failure.what();
 } catch (const std::bad_alloc&) {
   return "TooLargeError: the factorisation ran out of memory. Use a coarser mesh, jp.amg or jp.ilu.";
+} catch (const std::system_error&) {
+  return "TooLargeError: the factorisation could not start a thread. Raise the limit on processes.";
 }
 
 // Solves for b and x of shape (n, k), kColumns at a time. If it `is_checked`, each solution is refined.

@@ -143,7 +143,7 @@ def replaced(args: Args, changes: Args, interpolant: Interpolant | None) -> dict
 
 def in_space(args: Args, interpolant: Interpolant | None) -> dict[str, Arg]:
     """The args, with their data bound to the interpolant's mesh, and their functions taking its points."""
-    mesh = interpolant.mesh if interpolant else None
+    mesh = interpolant.mesh if interpolant and args else None  # which a grid makes only on demand
     result = on_mesh(args, mesh)
     for name, arg in result.items():
         if callable(arg) and not isinstance(arg, Recovered):
