@@ -20,9 +20,9 @@ from jaxprec.nonlinear.chord import Root, chord
 from jaxprec.nonlinear.continuation import continued, converged
 from jaxprec.nonlinear.newton import Newton
 
-TOLERANCE = 1e-10
-ITERATIONS = 100
-STALE = 10  # chord steps, after which the next time step takes a new Jacobian
+TOLERANCE = 1e-10  # of Newton's method
+ITERATIONS = 100  # of Newton's method, at most
+STALE_ITERATIONS = 10  # chord steps, after which the next time step takes a new Jacobian
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,18 @@ class Direct(Method):
     drop_tol: float | None = None
 
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
-        if not (equations := problem.equations).is_linear:
+        equations = problem.equations
+        if not equations.is_linear:
             return (yield from self._nonlinear(problem, iterate, state))
-        inverse, dofs = ForwardSubstitution(equations.linear_part, self.solver(problem)), equations.dofs
+        dofs = equations.dofs
+        inverse = ForwardSubstitution(equations.linear_part, self.solver(problem))
         if "values" not in state:
             with problem.clock.phase("solving"), np.errstate(all="ignore"):
                 values = inverse(-equations.residuals(0 * iterate.values))
-                if (self.drop_tol or problem.factors.report) and dofs.offsets(
-                    values, 100 * dofs.spreads(values)
-                ).any():
-                    values -= inverse(equations.residuals(values))  # or the tolerance would be the offset's
+                # An iteration's tolerance is relative to a field's offset, so a large one needs a correction.
+                is_iterated = self.drop_tol or problem.factors.report
+                if is_iterated and dofs.offsets(values, 100 * dofs.spreads(values)).any():
+                    values -= inverse(equations.residuals(values))
             if not np.isfinite(values).all():
                 raise DivergenceError("The solution has grown to infinity. Check the signs in the equations.")
             state["values"] = values
@@ -63,19 +65,22 @@ class Direct(Method):
         factors = problem.factors
         if not self.drop_tol:
             return factors.exact
-        build = partial(linalg.as_factory(linalg.ilu, factors.lineage).build, drop_tol=self.drop_tol)
+        factory = linalg.as_factory(linalg.ilu, factors.lineage)
+        build = partial(factory.build, drop_tol=self.drop_tol)
         if splits(problem.system.size, factors.devices):
             build = partial(factors.schwarz, drop_tol=self.drop_tol)
         return _iterating(problem, lambda row: factors.cached(self, row, build))
 
     def _nonlinear(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
-        cache, key = problem.context.cache, ("chord", problem.equations.history.shape, iterate.values.shape)
+        """Try chord steps with the last solve's factors, then Newton's method, and then continuation."""
+        cache = problem.context.cache
+        key = "chord", problem.equations.history.shape, iterate.values.shape
         if key in cache and not state:
             inverse = cache.pop(key)
             with problem.clock.phase("solving"):
                 root = _by_chord(problem.equations, iterate.values, inverse)
             if root:
-                if root.iterations <= STALE:
+                if root.iterations <= STALE_ITERATIONS:
                     cache[key] = inverse
                 return _solved(problem, iterate, root.values, inverse)
         newton = Newton(ITERATIONS, self, damping=None, tol=TOLERANCE)
@@ -98,19 +103,19 @@ class Iterated(Direct):
 
 
 def has_direct(method: Method) -> bool:
-    """Whether it finds nodal values, and fits no function."""
+    """Whether a method is or holds `Direct`, which finds nodal values and fits no function."""
     return any(isinstance(part, Direct) for part in nested(method))
 
 
 def _solved(problem: Problem, start: Iterate, values: np.ndarray, inverse: ForwardSubstitution) -> Iterate:
     function = Interpolated(values, problem.system.interpolant)
-    return Iterate(values, function, "direct", start.steps, inverse=inverse).reporting(
-        **problem.factors.report
-    )
+    iterate = Iterate(values, function, "direct", start.steps, inverse=inverse)
+    return iterate.reporting(**problem.factors.report)
 
 
 def _by_chord(equations: Equations, guess: np.ndarray, inverse: ForwardSubstitution) -> Root | None:
-    norm, dofs = inverse.scaled_norm(guess), equations.dofs
+    norm = inverse.scaled_norm(guess)
+    dofs = equations.dofs
     return chord(
         lambda values: inverse(equations.residuals(values)),
         guess,

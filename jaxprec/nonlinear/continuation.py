@@ -12,12 +12,12 @@ from jaxprec.errors import NEWTON_REMEDY, DivergenceError, InputError, SingularE
 from jaxprec.nonlinear.newton import Newton
 
 ITERATIONS = 12  # of Newton's method, for one increment
-SMALLEST = 2.0**-10  # increment of λ
-INCREMENTS = 100  # that are tried, at most
+SMALLEST_INCREMENT = 2.0**-10  # of λ
+MOST_INCREMENTS = 100  # that are tried
 
 
 def converged(newton: Newton, problem: Problem, iterate: Iterate, state: State) -> Steps:
-    """Newton's method with exact linear solves, or a `DivergenceError`."""
+    """Run Newton's method with exact linear solves, and raise `DivergenceError` unless it converges."""
     iterate = yield from newton.run(problem, iterate, state)
     if iterate.stopped != "direct":
         raise DivergenceError(
@@ -30,22 +30,28 @@ def continued(newton: Newton, problem: Problem, start: Iterate, failure: Diverge
     """The solution by increments, which halve after a failure and double after two successes."""
     equations = problem.equations
     assert isinstance(equations, NonlinearEquations)
-    first = equations.residuals(start.values)
+    first_residuals = equations.residuals(start.values)
     corrector = replace(newton, iterations=ITERATIONS)
-    iterate, reached, increment, growth = start, 0.0, 0.25, 1
-    for _ in range(INCREMENTS):
-        share = min(reached + increment, 1.0)
-        partial = problem.on(replace(equations, offset=(1 - share) * first))
+    iterate = start
+    reached = 0.0
+    increment = 0.25
+    has_succeeded = False  # with the last increment
+    for _ in range(MOST_INCREMENTS):
+        load = min(reached + increment, 1.0)
+        partly_loaded = problem.on(replace(equations, offset=(1 - load) * first_residuals))
+        guess = Iterate(iterate.values, steps=start.steps)
         try:
-            iterate = finish(
-                converged(corrector, partial, Iterate(iterate.values, steps=start.steps), State())
-            )
+            iterate = finish(converged(corrector, partly_loaded, guess, State()))
         except (DivergenceError, SingularError, InputError):  # the last is for a NaN
-            increment, growth = (share - reached) / 2, 1
-            if increment < SMALLEST:
+            increment = (load - reached) / 2
+            has_succeeded = False
+            if increment < SMALLEST_INCREMENT:
                 break
             continue
-        if share == 1:
+        if load == 1:
             return iterate
-        reached, increment, growth = share, growth * increment, 2
+        reached = load
+        if has_succeeded:
+            increment *= 2
+        has_succeeded = True
     raise DivergenceError(f"{failure} In small increments, it reached {reached:.1%} of the load.") from None

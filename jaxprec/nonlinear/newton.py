@@ -12,9 +12,12 @@ from jaxprec.equations import Equations, ForwardSubstitution, LinearEquations, S
 from jaxprec.errors import NEWTON_REMEDY, DivergenceError, InputError, SingularError
 from jaxprec.typing import Header
 
-HALVINGS = 10
-UNCONVERGED = 1e-3  # the error that the last linearisation may leave, relative to each field's spread,
-UNCONVERGED_STEP = 0.1  # and in a time step, where a single iteration is a scheme of its own
+HALVINGS = 10  # of the damping factor, at most
+
+# The error that the last linearisation may leave, relative to each field's spread, before a run counts as
+# unconverged. It is larger in a time step, where a single iteration is a scheme of its own.
+UNCONVERGED = 1e-3
+UNCONVERGED_IN_TIME_STEP = 0.1
 
 logger = logging.getLogger("jaxprec")
 
@@ -53,26 +56,21 @@ class Newton(Method):
             )
 
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
-        if (equations := problem.equations).is_linear:
+        equations = problem.equations
+        if equations.is_linear:
             return (yield from self._inner.run(problem, iterate, state))
-        advice = f"{NEWTON_REMEDY} Or try damping=None." if self.damping else NEWTON_REMEDY
-        iterate, lengths = state.get("iterate", iterate), state.get("lengths", [])
+        iterate = state.get("iterate", iterate)
+        lengths = state.get("lengths", [])  # of the steps so far, before damping
         while True:
-            iteration, before = len(lengths) + 1, iterate.values
+            iteration = len(lengths) + 1
+            before = iterate.values
             try:
                 tangent = self._damped_tangent(problem, before, state)
                 iterate = yield from self._inner.run(
                     problem.on(tangent), iterate.unmeasured(), state.child("inner")
                 )
             except SingularError as cause:
-                if iteration == 1:
-                    raise SingularError(
-                        f"The Jacobian is singular where Newton's method starts, which Field(initial=...) "
-                        f"can change. If it is so everywhere: {cause}"
-                    ) from cause
-                raise DivergenceError(
-                    f"Newton's method met a singular Jacobian in step {iteration}. {advice}"
-                ) from cause
+                raise self._singular_jacobian(iteration, cause) from cause
             if iterate.stopped == "diverged":
                 return iterate
             with problem.clock.phase("assembly"):
@@ -81,7 +79,7 @@ class Newton(Method):
             if not np.isfinite(residuals).all() or lengths[-1] > 1e8 * lengths[0]:
                 raise DivergenceError(
                     f"Newton's method diverged: step {iteration} had length {lengths[-1]:.1e}, and left a "
-                    f"residual of {np.linalg.norm(residuals):.1e}. {advice}"
+                    f"residual of {np.linalg.norm(residuals):.1e}. {self._remedy}"
                 )
             inverse = iterate.inverse or ForwardSubstitution(tangent, self.solver(problem))
             iterate = iterate.measured(equations.dofs, inverse(residuals))
@@ -96,19 +94,20 @@ class Newton(Method):
         if len(lengths) > 5 and lengths[-1] > max(min(lengths), 0.1 * np.linalg.norm(iterate.values)):
             raise DivergenceError(
                 f"Newton's method does not converge: step {self.iterations} has length {lengths[-1]:.1e}, "
-                f"and the first had {lengths[0]:.1e}. {advice}"
+                f"and the first had {lengths[0]:.1e}. {self._remedy}"
             )
-        allowed = max(self.tol, UNCONVERGED if equations.is_steady else UNCONVERGED_STEP)
+        allowed = max(self.tol, UNCONVERGED if equations.is_steady else UNCONVERGED_IN_TIME_STEP)
         return replace(iterate, stopped="steps" if remainder <= allowed else "unconverged")
 
     def _damped_tangent(self, problem: Problem, values: np.ndarray, state: State) -> LinearEquations:
+        """The linear equations whose solution is a damped step from `values`."""
         with problem.clock.phase("assembly"):
             tangent = problem.equations.linearise(values)
         if "damping" not in state:
             damping = 1.0 if state.get("is_undamped") else self.damping
-            damping = damping or _damping(
-                problem.equations, values, ForwardSubstitution(tangent, self.solver(problem))
-            )
+            if damping is None:
+                inverse = ForwardSubstitution(tangent, self.solver(problem))
+                damping = _damping(problem.equations, values, inverse)
             # If no damping factor passes, ‖F‖ is near a local minimum: take full steps.
             state.update(damping=damping or 1.0, is_undamped=state.get("is_undamped") or not damping)
         return tangent.through(values, state["damping"] * tangent.residuals(values))
@@ -116,14 +115,28 @@ class Newton(Method):
     def _remainder(
         self, tangent: LinearEquations, inverse: ForwardSubstitution, iterate: Iterate, residuals: np.ndarray
     ) -> float:
-        """The error that the linearisation leaves, however well `inner` solved it."""
+        """The relative error that the linearisation leaves, however well `inner` solved it."""
         values = iterate.values
-        norm, left = inverse.scaled_norm(values, iterate.scales), residuals - tangent.residuals(values)
-        remainder = norm(inverse(left))
+        norm = inverse.scaled_norm(values, iterate.scales)
+        nonlinear_part = residuals - tangent.residuals(values)
+        remainder = norm(inverse(nonlinear_part))
         if remainder <= self.tol and iterate.preconditioner and not iterate.is_accurate:
-            error = discrete_error(tangent.through(values, left), values, inverse.solve)
+            # With an inaccurate P, a Krylov solve confirms convergence.
+            error = discrete_error(tangent.through(values, nonlinear_part), values, inverse.solve)
             return remainder + self.tol if error is None else norm(error)
         return remainder
+
+    def _singular_jacobian(self, iteration: int, cause: SingularError) -> Exception:
+        if iteration == 1:
+            return SingularError(
+                "The Jacobian is singular where Newton's method starts, which Field(initial=...) "
+                f"can change. If it is so everywhere: {cause}"
+            )
+        return DivergenceError(f"Newton's method met a singular Jacobian in step {iteration}. {self._remedy}")
+
+    @property
+    def _remedy(self) -> str:
+        return f"{NEWTON_REMEDY} Or try damping=None." if self.damping else NEWTON_REMEDY
 
     @cached_property
     def _inner(self) -> Method:
