@@ -91,4 +91,4 @@ class Refine(Settings, Method):
     def _answer(self, rounds: Rounds) -> Steps:
         answer, stopped, limit = yield from rounds.run()
         answer = self.judged(answer, limit or rounds.limit(answer), stopped)
-        return runge_kutta.judged(answer, self.march.tol if self.march else None)
+        return runge_kutta.with_time_verdict(answer, self.march.tol if self.march else None)

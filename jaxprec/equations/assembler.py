@@ -17,7 +17,7 @@ from jaxprec.system.residual import finite
 
 @dataclass(frozen=True, eq=False)
 class NonlinearEquations(Equations):
-    """They are assembled anew at each evaluation. A continuation takes an `offset` from their residuals."""
+    """Equations that are assembled anew at each evaluation. Continuation subtracts an `offset` from them."""
 
     assembler: Assembler
     offset: np.ndarray | float = 0.0
@@ -33,7 +33,8 @@ class NonlinearEquations(Equations):
 
     def linearise(self, values: np.ndarray) -> LinearEquations:
         steps = zip(self.steps, self.levels(values), strict=True)
-        jacobians, residuals = zip(*(self.assembler.linearise(*step) for step in steps), strict=True)
+        by_step = [self.assembler.linearise(step, levels) for step, levels in steps]
+        jacobians, residuals = zip(*by_step, strict=True)
         tangent = LinearEquations(self.system, self.history, self.steps, jacobians, 0 * values, values)
         return tangent.through(values, np.stack(residuals) - self.offset)
 
@@ -46,12 +47,14 @@ class Assembler:
     """
 
     def __init__(self, system: System, initial: np.ndarray | None = None) -> None:
-        self.system, self._origin = system, np.zeros(system.size)
+        self.system = system
+        self._origin = np.zeros(system.size)
         self._last: tuple[Step, Jacobians] | None = None
         if initial is not None and not system.is_linear:
             self._origin = system.dofs.offsets(initial, system.dofs.spreads(initial))
 
     def slab(self, history: np.ndarray, steps: Sequence[Step]) -> Equations:
+        """The equations of some `steps`, which follow the levels in `history`."""
         if self.system.is_linear:
             return self.linear_part(history, steps)
         return NonlinearEquations(self.system, history, steps, self)
@@ -61,12 +64,14 @@ class Assembler:
         return self.slab(np.empty((0, self.system.size)), [Step.steady()])
 
     def linear_part(self, history: np.ndarray, steps: Sequence[Step]) -> LinearEquations:
+        """A slab's equations, linearised at the origin if they are not linear."""
         system = self.system
         if not system.is_time_dependent:
             matrix, rhs = system.host_equations()
             return LinearEquations(system, history, steps, [Jacobians(matrix)], rhs[None])
         levels = np.tile(self._origin, (len(history) + 1, 1))
-        rows, residuals = zip(*(self._at_origin(step, levels) for step in steps), strict=True)
+        by_step = [self._at_origin(step, levels) for step in steps]
+        rows, residuals = zip(*by_step, strict=True)
         offsets = [row.apply(levels[:-1], levels[-1]) for row in rows] if levels.any() else 0
         return LinearEquations(system, history, steps, rows, offsets - np.stack(residuals))
 
@@ -77,6 +82,7 @@ class Assembler:
         return Jacobians(matrix, earlier), residual
 
     def _at_origin(self, step: Step, levels: np.ndarray) -> tuple[Jacobians, np.ndarray]:
+        """As `linearise`, but with the last step's `Jacobians` if the matrices are the same."""
         inputs = step.inputs(levels)
         last = self._last[1] if self._last and np.array_equal(self._last[0].table, step.table) else None
         if last and self.system.has_fixed_tangent:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -31,7 +32,7 @@ class Jacobians:
     Attributes:
         matrix: the Jacobian with respect to the new level, (N, N).
         earlier: those with respect to the levels before it, oldest first.
-        cache: its factors and the like, which go when it goes.
+        cache: the matrix's factors and the like, which are freed with it.
     """
 
     matrix: sp.csr_array
@@ -40,19 +41,25 @@ class Jacobians:
 
     def apply(self, past: Iterable[X], new: X) -> X:
         """The block row times the step's levels."""
-        return self.matrix @ new + self._of_past(past)
+        return self.matrix @ new + self._apply_earlier(past)
 
     def substitute(self, solve: Callable[[X], X], past: list[X], b: X) -> tuple[list[X], X]:
         """One step of forward substitution, as `lax.scan` takes it: the latest levels, and the new one."""
-        new = solve(b - self._of_past(past))
+        new = solve(b - self._apply_earlier(past))
         return (past + [new])[1:], new  # noqa: RUF005
 
-    def _of_past(self, past: Iterable[X]) -> X | float:
+    def _apply_earlier(self, past: Iterable[X]) -> X | float:
         return sum(matrix @ level for matrix, level in zip(self.earlier, past, strict=True))
 
 
 Solver = Callable[[Jacobians, np.ndarray], np.ndarray]
 """Applies the inverse of a step's `matrix`, or of its preconditioner, to (N,) or (N, k)."""
+
+
+def rounding_error(solve: Solver, row: Jacobians, values: np.ndarray) -> np.ndarray:
+    """A sample (N,) of the error that rounding leaves in a solve whose solution is like `values` (N,)."""
+    signs = np.random.default_rng(0).choice([-1, 1], len(values))
+    return np.finfo(float).eps * solve(row, signs * (abs(row.matrix) @ abs(values)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +110,7 @@ class LinearEquations(Equations):
     """Step k reads: `jacobians[k]` applied to its levels = `rhs[k]`.
 
     Attributes:
-        point: (n, N) where they are the tangent of the system's own, nonlinear equations. Otherwise None.
+        point: (n, N) the values at which these are the tangent of nonlinear equations. Otherwise None.
     """
 
     jacobians: Sequence[Jacobians]
@@ -114,7 +121,7 @@ class LinearEquations(Equations):
 
     @classmethod
     def interpolating(cls, system: System, values: np.ndarray) -> LinearEquations:
-        """U = values, (1, N)."""
+        """The equations U = `values`, for one level (1, N)."""
         return cls(system, values[:0], (), [Jacobians(sp.eye_array(system.size, format="csr"))], values)
 
     def residuals(self, values: np.ndarray) -> np.ndarray:
@@ -142,14 +149,15 @@ class ForwardSubstitution:
 
     def __call__(self, residuals: np.ndarray, history: np.ndarray | None = None) -> np.ndarray:
         """The errors (n, N) that leave these residuals, given the error of the `history`, or none."""
-        past, errors = list(np.zeros_like(self.equations.history) if history is None else history), []
+        past = list(np.zeros_like(self.equations.history) if history is None else history)
+        errors = []
         for row, residual in zip(self.equations.jacobians, residuals, strict=True):
-            past, error = row.substitute(lambda b, row=row: self.solve(row, b), past, residual)  # type: ignore[misc]
+            past, error = row.substitute(partial(self.solve, row), past, residual)
             errors.append(error)
         return np.stack(errors)
 
     def iterated(self, tol: float = 1e-5, rough: bool = False) -> ForwardSubstitution:
-        """With each solve iterated to `tol`. It raises `DivergenceError` if `solve` is too weak for that."""
+        """The inverse with each solve iterated to `tol`. A `solve` too weak for that raises an error."""
         return replace(self, solve=self.iterating(self.solve, tol, rough))
 
     @staticmethod
@@ -165,7 +173,10 @@ class ForwardSubstitution:
 
     @classmethod
     def refining(cls, inverse: Solver, tol: float) -> Solver:
-        """For use inside another iteration: one step of iterative refinement if that leaves about `tol`."""
+        """A solver for use inside another iteration, which may leave a relative error of about `tol`.
+
+        It takes one step of iterative refinement, or a Krylov iteration if that is not enough.
+        """
         iterate = cls.iterating(inverse, tol**2)
 
         def solve(row: Jacobians, b: np.ndarray) -> np.ndarray:
@@ -178,13 +189,12 @@ class ForwardSubstitution:
 
     def noise(self, values: np.ndarray) -> np.ndarray:
         """A sample (N,) of the rounding error in a solution of this size."""
-        last, signs = self.equations.jacobians[-1], np.random.default_rng(0).choice([-1, 1], values.shape[1])
-        return np.finfo(float).eps * self.solve(last, signs * (abs(last.matrix) @ abs(values[-1])))
+        return rounding_error(self.solve, self.equations.jacobians[-1], values[-1])
 
     def scaled_norm(
         self, values: np.ndarray, scales: np.ndarray | None = None
     ) -> Callable[[np.ndarray], float]:
-        """Measures a change of `values` beyond rounding, in the field that it changes most.
+        """A norm for changes of `values`: the change beyond rounding, in the field that changes most.
 
         It is relative to that field's scale: by default its spread, or its size if it is constant.
         Rounding excuses only a small change: a matrix that makes it larger is all but singular.

@@ -19,12 +19,17 @@ from numpy.typing import ArrayLike
 from jaxprec.errors import InputError
 from jaxprec.functions.pieces import lagrange
 
-MOST_STAGES = 9  # beyond which the eigenvectors that decouple them cost too many digits
+MOST_STAGES = 9  # beyond which the eigenvectors that decouple the stages cost too many digits
 
 
 @dataclass(frozen=True)
 class RungeKutta(ABC):
-    """Times are fractions of the step. A table's columns are v and u at its start, then the levels."""
+    """A collocation scheme. Its times are fractions of the step.
+
+    Attributes:
+        stages: s, the number of nodes.
+        damps: whether the scheme is L-stable, with its last node at the step's end.
+    """
 
     stages: int = 5
     damps: ClassVar[bool]
@@ -48,30 +53,36 @@ class RungeKutta(ABC):
         return 2 * self.stages - self.damps
 
     def table(self, length: float, at: ArrayLike) -> np.ndarray:
-        """u, u_t, v_t and v at some times, (4, len(at), 2 + s)."""
-        u, slope = np.pad(lagrange(self.knots, np.asarray(at))[:2], ((0, 0), (0, 0), (1, 0)))
-        v, curvature = lagrange(np.r_[0, self.nodes], np.asarray(at))[:2] @ np.vstack(
-            [np.eye(1, self.stages + 2), np.pad(self._slopes / length, ((0, 0), (1, 0)))]
-        )
+        """The weights that give u, u_t, v_t and v at some times, (4, len(at), 2 + s).
+
+        The last axis is over v and u at the step's start, and then the levels.
+        """
+        at = np.asarray(at)
+        u, slope = np.pad(lagrange(self.knots, at)[:2], ((0, 0), (0, 0), (1, 0)))
+        v_at_start = np.eye(1, self.stages + 2)
+        v_at_nodes = np.pad(self._slopes / length, ((0, 0), (1, 0)))
+        v, curvature = lagrange(np.r_[0, self.nodes], at)[:2] @ np.vstack([v_at_start, v_at_nodes])
         return np.stack([u, slope / length, curvature / length, v])
 
     @cached_property
     def eigensystem(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of the inverse of Butcher's matrix: the eigenvalues (s,), ascending in angle, and their vectors."""
+        """The eigenvalues (s,) of the inverse of Butcher's matrix, ascending in angle, and their vectors."""
         values, vectors = np.linalg.eig(lagrange(np.r_[0, self.nodes], self.nodes)[1, :, 1:])
         order = np.argsort(np.angle(values))
         return values[order].astype(complex), vectors[:, order].astype(complex)
 
     @cached_property
-    def inside(self) -> float:
+    def error_constant(self) -> float:
         """The relative error inside a step of u' = iωu, over (ωh)^(s + 1)."""
-        return float(abs(Polynomial.fromroots(self.nodes).integ()(self.nodes)).max() / factorial(self.stages))
+        error = Polynomial.fromroots(self.nodes).integ()
+        return float(abs(error(self.nodes)).max() / factorial(self.stages))
 
     def drift(self, error: float) -> float:
         """The error at a step's end that goes with this relative error inside it, in u' = iωu."""
-        s, k = self.stages, self.stages - self.damps
+        s = self.stages
+        k = s - self.damps  # the stability function is the (k, s) Padé approximant of exp
         pade = factorial(k) * factorial(s) / (factorial(k + s) * factorial(k + s + 1))
-        return float(pade * (error / self.inside) ** ((self.order + 1) / (s + 1)))
+        return float(pade * (error / self.error_constant) ** ((self.order + 1) / (s + 1)))
 
     @cached_property
     def _slopes(self) -> np.ndarray:
@@ -113,7 +124,7 @@ class GaussLegendre(RungeKutta):
 
     @cached_property
     def knots(self) -> np.ndarray:
-        """Lobatto's, as boundary values that held at the nodes would drift at the ends of the steps."""
+        """Lobatto's points, as boundary values that held at the nodes would drift at the steps' ends."""
         return np.r_[0, _legendre(self.stages).deriv().roots().real, 1]
 
 

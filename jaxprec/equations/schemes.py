@@ -46,7 +46,7 @@ class Step:
 
 
 def just_before(time: PyTree) -> PyTree:
-    """Where a step reads its data, so that what switches on at its end belongs to the next step."""
+    """A time just before `time`. Data are read there, so what switches on at a step's end is the next's."""
     xp = time.__array_namespace__()
     return xp.asarray(time - 8 * np.finfo(time.dtype).eps * abs(time))
 
@@ -86,12 +86,16 @@ class Scheme(ABC):
 
     def steps(self, times: np.ndarray) -> Iterator[Step]:
         """The steps between `times`. Those that differ by rounding alone share a table, and so factors."""
+        rounding = 4 * np.spacing(abs(times[[0, -1]]).max())
         lengths: list[float] = []
         for start, end in pairwise(times):
-            is_same = lengths and abs(end - start - lengths[-1]) <= 4 * np.spacing(abs(times[[0, -1]]).max())
-            lengths = [*lengths, lengths[-1] if is_same else end - start][-self.depth :]
+            length = end - start
+            if lengths and abs(length - lengths[-1]) <= rounding:
+                length = lengths[-1]
+            lengths = [*lengths, length][-self.depth :]
             rows, offset = self.coefficients(lengths)
-            if (table := np.array(rows, float)).shape != (3, self.depth + 1):
+            table = np.array(rows, float)
+            if table.shape != (3, self.depth + 1):
                 raise InputError(f"A scheme of depth {self.depth} needs a table (3, {self.depth + 1}).")
             yield Step(table, np.array(start + offset), np.array(end))
 
@@ -99,7 +103,10 @@ class Scheme(ABC):
 # Each formula takes this step's length h and the last one's g, or None in the first step. It returns the
 # rows of the table over (u_{n-1}, u_n, u_{n+1}), and the time from t_n to the evaluation.
 Table = tuple[list[np.ndarray], float]
-NEW, MEAN, CHANGE, NONE = np.array([[0, 0, 1], [0, 0.5, 0.5], [0, -1, 1], [0, 0, 0]])
+NEW = np.array([0.0, 0.0, 1.0])
+MEAN = np.array([0.0, 0.5, 0.5])
+CHANGE = np.array([0.0, -1.0, 1.0])
+NONE = np.zeros(3)
 
 
 @dataclass(frozen=True)
@@ -110,7 +117,8 @@ class _Formula(Scheme):
     averages: bool = False
 
     def coefficients(self, lengths: Sequence[float]) -> tuple[np.ndarray, float]:
-        rows, offset = self.formula(lengths[-1], lengths[0] if lengths[1:] else None)
+        previous = lengths[0] if len(lengths) > 1 else None
+        rows, offset = self.formula(lengths[-1], previous)
         return np.array(rows)[:, 2 - self.depth :], offset
 
 
@@ -127,6 +135,7 @@ def _newmark(h: float, g: float | None) -> Table:
 
 
 def _curvature(h: float, g: float | None) -> np.ndarray:
+    """The row of the second difference. In the first step, the first column is the initial rate's."""
     if g is None:
         return 2 * (CHANGE / h - [1, 0, 0]) / h
     return 2 * (CHANGE / h - np.array([-1, 1, 0]) / g) / (h + g)

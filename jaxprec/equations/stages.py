@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 import scipy.sparse as sp
 
-from jaxprec.equations.linear import Jacobians, Solver
+from jaxprec.equations.linear import Jacobians, Solver, rounding_error
 from jaxprec.equations.runge_kutta import RungeKutta
 from jaxprec.equations.schemes import just_before
 from jaxprec.linalg.partition import SplitMatrix, local_rows
@@ -24,7 +24,7 @@ LENGTHS_KEPT = 3  # the step lengths whose factors are kept
 
 @dataclass(frozen=True)
 class Stages:
-    """One step."""
+    """The stages of one step of a `scheme`, from the time `start` to `start + length`."""
 
     scheme: RungeKutta
     start: float
@@ -32,63 +32,77 @@ class Stages:
 
     @cached_property
     def table(self) -> np.ndarray:
-        """From the levels to u, u_t and u_tt at the nodes, (3, s, 2 + s)."""
+        """The weights of the levels in u, u_t and u_tt at the nodes, (3, s, 2 + s)."""
         return self.scheme.table(self.length, self.scheme.nodes)[:3]
 
     @property
     def times(self) -> np.ndarray:
-        """At which the equations hold."""
+        """The times at which the equations hold, (s,)."""
         return self.start + self.length * self.scheme.nodes
 
     @property
     def ends(self) -> np.ndarray:
-        """Of the unknown levels, at which the constraints hold."""
+        """The times of the unknown levels, at which the constraints hold, (s,)."""
         return self.start + self.length * self.scheme.knots[1:]
 
     @property
     def last_rate(self) -> np.ndarray:
-        """From the levels to the rate at the step's end."""
+        """The weights (2 + s,) of the levels in the rate at the step's end."""
         return self.scheme.table(self.length, [1.0])[3, 0]
 
 
 class Semidiscrete:
-    """A system's equations at any states and times, on the host."""
+    """A system's equations at any states and times, on the host.
+
+    Attributes:
+        orders: how many of u, u_t and u_tt the equations take.
+        reads_time: whether the data depend on time.
+        fixed_tangent: the tangent, if the system is linear and its matrices are constant. Otherwise None.
+    """
 
     def __init__(self, system: System, time: float) -> None:
-        self.system, self.orders = system, 1 + max(system.evolution.orders)
+        """What does not depend on time is evaluated at `time`."""
         assert system.discretisation is not None
+        self.system = system
+        self.orders = 1 + max(system.evolution.orders)
         self.reads_time = system.discretisation.reads_time
-        self._zeros, self._time = np.zeros((3, system.size)), time
-        self._load = lru_cache(32)(self._at_zero)
+        self._time = time
+        self._zeros = np.zeros((3, system.size))
+        self._load = lru_cache(32)(self._residual_at_zero)
         is_fixed = system.is_linear and system.has_fixed_tangent
-        self.fixed = self.tangent(self._zeros, time) if is_fixed else None
+        self.fixed_tangent = self.tangent(self._zeros, time) if is_fixed else None
 
     def residuals(
         self, states: np.ndarray, new: np.ndarray, times: np.ndarray, ends: np.ndarray
     ) -> np.ndarray:
-        """(n, N), from the `states` (3, n, N) at `times`, and the values that are constrained at `ends`."""
-        if self.fixed is None:
+        """The residuals (n, N) of `states` (3, n, N) at `times`, with the constraints on `new` at `ends`."""
+        tangent = self.fixed_tangent
+        if tangent is None:
             rows = zip(states.swapaxes(0, 1), new, times, ends, strict=True)
             return np.stack([self.system.host_residual(_inputs(*row)) for row in rows])
-        times, ends = (times, ends) if self.reads_time else np.full((2, len(new)), self._time)
+        if not self.reads_time:
+            times = ends = np.full(len(new), self._time)
         loads = np.stack(list(map(self._load, times.tolist(), ends.tolist())))
-        parts = zip((self.fixed.constraints, *self.fixed.matrices), (new, *states), strict=False)
-        return loads + sum((matrix @ x.T).T for matrix, x in parts)
+        products = zip((tangent.constraints, *tangent.matrices), (new, *states), strict=False)
+        return loads + sum((matrix @ x.T).T for matrix, x in products)
 
-    def of_stages(self, stages: Stages, levels: np.ndarray) -> np.ndarray:
-        """(s, N)."""
+    def stage_residuals(self, stages: Stages, levels: np.ndarray) -> np.ndarray:
+        """The residuals (s, N) of one step's equations."""
         return self.residuals(stages.table @ levels, levels[2:], stages.times, stages.ends)
 
     def tangent(self, states: np.ndarray, time: float) -> Tangent:
-        """At u, u_t and u_tt, (3, N)."""
-        *matrices, constraints = (
-            self.system.host_tangent(_inputs(states, states[0], time, time, unit))[1]
-            for unit in np.eye(4)[[*range(self.orders), 3]]
-        )
+        """The tangent at the `states` (3, N), which are u, u_t and u_tt."""
+
+        def derivative(variable: int) -> sp.csr_array:
+            inputs = _inputs(states, states[0], time, time, np.eye(4)[variable])
+            return self.system.host_tangent(inputs)[1]
+
+        matrices = [derivative(order) for order in range(self.orders)]
+        constraints = derivative(3)
         local_rows(constraints).eliminate_zeros()
         return Tangent(matrices, constraints)
 
-    def _at_zero(self, time: float, end: float) -> np.ndarray:
+    def _residual_at_zero(self, time: float, end: float) -> np.ndarray:
         inputs = _inputs(self._zeros, self._zeros[0], time, end)
         return finite(self.system.host_residual(inputs), inputs, self.system.dofs)
 
@@ -102,46 +116,52 @@ class Tangent:
     _shifted: dict[float, dict[complex, Shifted]] = field(default_factory=dict)
 
     @property
-    def is_held(self) -> np.ndarray:
-        """Which rows are constraints."""
+    def is_constraint(self) -> np.ndarray:
+        """For each row, whether it is a constraint."""
         return np.diff(local_rows(self.constraints).indptr) > 0
 
     def shifted(self, shift: complex, length: float) -> Shifted:
         """K + λC + λ²M, for λ = `shift` / `length`."""
         length = float(f"{length:.9e}")  # steps that differ by rounding share factors
-        self._shifted[length] = kept = self._shifted.pop(length, {})
+        by_shift = self._shifted.pop(length, {})
+        self._shifted[length] = by_shift  # last, as the most recently used
         if len(self._shifted) > LENGTHS_KEPT:
             del self._shifted[next(iter(self._shifted))]
-        if shift not in kept:
+        if shift not in by_shift:
             rate = (shift if shift.imag else shift.real) / length
-            kept[shift] = Shifted.of(
-                sum((A * rate**k for k, A in enumerate(self.matrices)), self.constraints)
-            )
-        return kept[shift]
+            terms = (A * rate**k for k, A in enumerate(self.matrices))
+            by_shift[shift] = Shifted.of(sum(terms, self.constraints))
+        return by_shift[shift]
 
 
 @dataclass(frozen=True)
 class Shifted:
-    """A matrix for a real solver. A complex one has its rows `turned` to a real diagonal, and is doubled."""
+    """A real or complex matrix, in the form that a real solver takes.
+
+    Attributes:
+        row: the real matrix. A complex entry becomes a 2 × 2 block.
+        phases: of a complex matrix, the factors of its rows that first make its diagonal real.
+    """
 
     row: Jacobians
-    turned: np.ndarray | None = None
+    phases: np.ndarray | None = None
 
     @classmethod
     def of(cls, matrix: sp.csr_array) -> Shifted:
         if not np.iscomplexobj(local_rows(matrix)):
             return cls(Jacobians(matrix))
-        turned = np.exp(-1j * np.angle(matrix.diagonal()))
-        A = sp.diags_array(turned) @ local_rows(matrix)
+        phases = np.exp(-1j * np.angle(matrix.diagonal()))
+        A = sp.diags_array(phases) @ local_rows(matrix)
         doubled = sp.kron(A.real, np.eye(2)) + sp.kron(A.imag, np.array([[0.0, -1], [1, 0]]))
         if isinstance(matrix, SplitMatrix):
-            return cls(Jacobians(SplitMatrix(doubled.tocsr(), matrix.partition.doubled())), turned)
-        return cls(Jacobians(doubled.tocsr()), turned)
+            return cls(Jacobians(SplitMatrix(doubled.tocsr(), matrix.partition.doubled())), phases)
+        return cls(Jacobians(doubled.tocsr()), phases)
 
     def solve(self, solver: Solver, b: np.ndarray) -> np.ndarray:
-        if self.turned is None:
+        if self.phases is None:
             return solver(self.row, b.real)
-        return np.ascontiguousarray(solver(self.row, (self.turned * b).view(float))).view(complex)
+        interleaved = solver(self.row, (self.phases * b).view(float))
+        return np.ascontiguousarray(interleaved).view(complex)
 
 
 @dataclass(frozen=True)
@@ -154,13 +174,15 @@ class StageInverse:
 
     def __call__(self, residuals: np.ndarray) -> np.ndarray:
         """The errors (s, N) of the levels that leave these residuals."""
-        (shifts, vectors), to_nodes = self.stages.scheme.eigensystem, self.stages.table[0, :, 2:]
-        parts = np.linalg.inv(vectors) @ np.where(self.tangent.is_held, to_nodes @ residuals, residuals)
-        half = len(shifts) // 2  # the first are the conjugates of the last
-        errors = [
-            (1 + bool(shift.imag)) * self.tangent.shifted(shift, self.stages.length).solve(self.solver, b)
-            for shift, b in zip(shifts[half:], parts[half:], strict=True)
-        ]
+        shifts, vectors = self.stages.scheme.eigensystem
+        to_nodes = self.stages.table[0, :, 2:]
+        at_nodes = np.where(self.tangent.is_constraint, to_nodes @ residuals, residuals)
+        decoupled = np.linalg.inv(vectors) @ at_nodes
+        half = len(shifts) // 2  # the first are the conjugates of the last, so those count twice
+        errors = []
+        for shift, b in zip(shifts[half:], decoupled[half:], strict=True):
+            error = self.tangent.shifted(shift, self.stages.length).solve(self.solver, b)
+            errors.append(2 * error if shift.imag else error)
         return (np.linalg.solve(to_nodes, vectors[:, half:]) @ np.stack(errors)).real
 
     @property
@@ -170,17 +192,20 @@ class StageInverse:
 
     @property
     def real(self) -> Jacobians:
+        """The matrix of the real `shift`, whose factors also turn residuals into errors."""
         return self.tangent.shifted(complex(self.shift), self.stages.length).row
 
     def noise(self, values: np.ndarray) -> np.ndarray:
         """A sample (N,) of the rounding error in a level of this size."""
-        signs = np.random.default_rng(0).choice([-1, 1], len(values))
-        return np.finfo(float).eps * self.solver(self.real, signs * (abs(self.real.matrix) @ abs(values)))
+        return rounding_error(self.solver, self.real, values)
 
 
 def _inputs(
     states: np.ndarray, new: np.ndarray, time: float, end: float, derivatives: np.ndarray | None = None
 ) -> ResidualArgs:
-    *slopes, slope = map(np.array, np.zeros(4) if derivatives is None else derivatives)
+    """The residual's arguments. `derivatives` are those of u, u_t, u_tt and `new` in the variable, (4,)."""
+    if derivatives is None:
+        derivatives = np.zeros(4)
+    *of_states, of_new = map(np.array, derivatives)
     times = just_before(np.array([time, end], float))
-    return ResidualArgs(tuple(states), tuple(slopes), times[0, ...], new, times[1, ...], slope)
+    return ResidualArgs(tuple(states), tuple(of_states), times[0, ...], new, times[1, ...], of_new)

@@ -1,1 +1,1 @@
-"""Through time: Runge-Kutta steps and their control, and the windows of Algorithms 2 and 3."""
+"""Through time by Runge-Kutta steps: their solves, their errors, their lengths, and the scan of the data."""

@@ -24,8 +24,8 @@ from jaxprec.system.data import PointArgs
 from jaxprec.tracing import evaluated, parts_of
 from jaxprec.typing import PyTree
 
-POINTS = 8  # in the domain
-TIMES = 512  # in one call
+POINTS = 8  # in the domain, at which the signals are sampled
+TIMES_PER_CALL = 512  # of the compiled sampler
 
 ARITHMETIC = (PRODUCTS | SUMS | LINEAR_IN_FIRST | {"select_n", "convert_element_type"}) - {"div"}
 CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
@@ -36,7 +36,7 @@ class Samples(NamedTuple):
 
     Attributes:
         switches: a number that changes only where a comparison, a rounding or an index does.
-        signs: one that changes only where a difference such as t − t₀ does its sign, as amid a pulse.
+        signs: a number that changes only where a difference such as t − t₀ changes its sign, as amid a pulse.
         curves: (times, points, k) the results of the other nonlinear operations.
     """
 
@@ -48,13 +48,22 @@ class Samples(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Signals:
-    """Those of a system's forms and Dirichlet values. An arg that is `varied` takes the part of the time."""
+    """The intermediate results of a system's functions, as functions of the time.
+
+    Attributes:
+        forms: the traced forms.
+        values: the traced Dirichlet values.
+        points: (POINTS, d) where they are evaluated.
+        args: the system's args.
+        data: the values at the points of the args that live on the mesh.
+        varied: the name of an arg that takes the part of the time, or None.
+    """
 
     forms: list[Frozen]
     values: list[Frozen]
     points: np.ndarray
     args: PointArgs
-    data: PyTree  # the args' on the mesh, at the points
+    data: PyTree
     varied: str | None = field(metadata={"static": True})
 
     @classmethod
@@ -62,15 +71,16 @@ class Signals:
         discretisation, interpolant = system.discretisation, system.interpolant
         assert discretisation is not None and interpolant is not None
         forms = [form.frozen for form in discretisation.forms if varied or form.depends_on_time()]
-        given = [condition.value for condition in discretisation.constraints.prescribed]
-        values: PyTree = [own.value for own in given if isinstance(own.value, Frozen)]
+        prescribed = [condition.value for condition in discretisation.constraints.prescribed]
+        values: PyTree = [given.value for given in prescribed if isinstance(given.value, Frozen)]
         mesh = interpolant.mesh
-        points = mesh.geometry[np.random.default_rng(0).integers(len(mesh.cells), size=POINTS)].mean(axis=1)
+        cells = np.random.default_rng(0).integers(len(mesh.cells), size=POINTS)
+        points = mesh.geometry[cells].mean(axis=1)
         args, data = PointArgs.split(current(system.args), lambda: nearest(mesh, points))
         return cls(forms, values, points, args, data, varied)
 
     def at(self, times: np.ndarray) -> Samples:
-        return Samples(*map(np.nan_to_num, over_rows(self, [times], TIMES)))
+        return Samples(*map(np.nan_to_num, over_rows(self, [times], TIMES_PER_CALL)))
 
     def __call__(self, time: jax.Array) -> tuple[jax.Array, ...]:
         return jax.vmap(self._at_point, (None, 0, 0))(time, self.points, self.data)
@@ -83,15 +93,15 @@ class Signals:
             *fields, at = form.example
             assert isinstance(at, At)
             calls.append((form, (*fields, replace(at, x=x, t=time, _args=args))))
-        found: dict[str, list[jax.Array]] = {name: [] for name in Samples._fields}
+        by_kind: dict[str, list[jax.Array]] = {kind: [] for kind in Samples._fields}
         for function, arguments in calls:
             leaves = jax.tree.leaves(arguments)
             program = function.promoted(*arguments)
             origins = [_Origin(is_timed=leaf is variable) for leaf in leaves]
-            for name, signal in _signals(program.program, program.constants, program.cast(leaves), origins):
-                found[name].append(signal.ravel().astype(float))
-        curves = jnp.array([_mixed([curve]) for curve in found["curves"]])
-        return _mixed(found["switches"]), _mixed(found["signs"]), curves
+            for kind, signal in _signals(program.program, program.constants, program.cast(leaves), origins):
+                by_kind[kind].append(signal.ravel().astype(float))
+        curves = jnp.array([_projected([curve]) for curve in by_kind["curves"]])
+        return _projected(by_kind["switches"]), _projected(by_kind["signs"]), curves
 
 
 class _Origin(NamedTuple):
@@ -104,30 +114,32 @@ class _Origin(NamedTuple):
 def _signals(
     program: Jaxpr, constants: Sequence[Any], inputs: Sequence[Any], origins: Sequence[_Origin]
 ) -> Iterator[tuple[str, jax.Array]]:
-    """Each with the name of its kind in `Samples`."""
+    """A traced program's signals, each with the name of its kind in `Samples`. `origins` are the inputs'."""
     variables = [*program.constvars, *program.invars, *(v for e in program.eqns for v in e.outvars)]
-    values = dict(
-        zip(variables, evaluated(program.replace(outvars=variables), constants, inputs), strict=True)
-    )
+    results = evaluated(program.replace(outvars=variables), constants, inputs)
+    values = dict(zip(variables, results, strict=True))
     known = dict(zip(program.invars, origins, strict=True))
     for equation in program.eqns:
         sources = [_Origin() if isinstance(v, Literal) else known.get(v, _Origin()) for v in equation.invars]
         if not any(source.is_timed for source in sources):
             continue
-        name, is_curved = equation.primitive.name, any(source.is_curved for source in sources)
+        name = equation.primitive.name
+        is_curved = any(source.is_curved for source in sources)
         operands = [jnp.asarray(v.val) if isinstance(v, Literal) else values[v] for v in equation.invars]
+        signals: list[tuple[str, jax.Array]] = []
         if name in CALLS:
-            found = list(_signals(*parts_of(equation.params[CALLS[name]]), operands, sources))
-        elif name == "div" and not sources[1].is_timed:
-            found = []
-        else:
-            found = [own for v in equation.outvars for own in _of_operation(name, operands, values[v])]
-        yield from (own for own in found if not (is_curved and own[0] == "signs"))
-        is_curved = is_curved or any(kind == "curves" for kind, _ in found)
+            signals += _signals(*parts_of(equation.params[CALLS[name]]), operands, sources)
+        elif name != "div" or sources[1].is_timed:
+            for variable in equation.outvars:
+                signals += _operation_signals(name, operands, values[variable])
+        yield from ((kind, signal) for kind, signal in signals if not (is_curved and kind == "signs"))
+        is_curved = is_curved or any(kind == "curves" for kind, _ in signals)
         known.update(dict.fromkeys(equation.outvars, _Origin(True, is_curved)))
 
 
-def _of_operation(name: str, operands: list[jax.Array], result: jax.Array) -> list[tuple[str, jax.Array]]:
+def _operation_signals(
+    name: str, operands: list[jax.Array], result: jax.Array
+) -> list[tuple[str, jax.Array]]:
     if jnp.iscomplexobj(result):
         return [] if name in ARITHMETIC else [("curves", result.real + result.imag)]
     if name in ("sign", "floor", "ceil", "round") or not jnp.issubdtype(result.dtype, jnp.floating):
@@ -141,7 +153,7 @@ def _of_operation(name: str, operands: list[jax.Array], result: jax.Array) -> li
     return [] if name in ARITHMETIC else [("curves", result)]
 
 
-def _mixed(signals: list[jax.Array]) -> jax.Array:
-    """One number that changes with any of theirs."""
+def _projected(signals: list[jax.Array]) -> jax.Array:
+    """A random projection of the `signals`: one number that changes when any of their entries does."""
     entries = jnp.concatenate([jnp.zeros(1), *signals])
     return (entries * np.random.default_rng(0).uniform(1, 2, len(entries))).sum()
