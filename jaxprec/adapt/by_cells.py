@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxprec.adapt import advice, indicators
+from jaxprec.adapt import advice, hp, indicators
+from jaxprec.adapt.cell_errors import CellErrors
 from jaxprec.adapt.degrees import Solved
-from jaxprec.adapt.hp import TRIAL, History, Terms
 from jaxprec.adapt.layout import RATIO, Layout
-from jaxprec.adapt.rounds import Outcome, Rounds, Settings
+from jaxprec.adapt.rounds import Outcome, Rounds
+from jaxprec.adapt.settings import Settings
+from jaxprec.adapt.singularities import Singularities, VertexHistory
 from jaxprec.core import Iterate, Problem, State, Stop
 from jaxprec.equations.stages import Semidiscrete
 from jaxprec.errors import JaxprecError
@@ -21,44 +23,67 @@ from jaxprec.linalg.saddle import zero_diagonal
 from jaxprec.linalg.solver import Inverse, LinearSolver
 from jaxprec.typing import PyTree
 
-SMALL = 1e5  # the work below which a round costs no more than its overhead
-UNRESOLVED = 0.03  # an error above which no prediction goes far
-LOST = 0.2  # and one above which the errors by cell may say nothing
-STEEP = 10  # a boundary layer's slope, in the field's sizes for each cell
-TRANSPORT = 0.7  # the share of zeros on the diagonal, above which uneven cells reflect waves undamped
-ADJOINTS = 4  # the times at which a march's error is traced to its cells
+SMALL_WORK = 1e5  # below which a round costs no more than its overhead
+UNRESOLVED_ERROR = 0.03  # above which no prediction goes far
+OSCILLATING_ERROR = 0.2  # above which the errors by cell may say nothing
+LAYER_SLOPE = 10  # the least slope of a boundary layer, in the field's sizes for each cell
+TRANSPORT_ZEROS = 0.7  # the fraction of zeros on the diagonal, above which uneven cells reflect waves
+ADJOINT_TIMES = 4  # at which a march's error is traced to its cells
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """What a round solves on, and what is known before it does.
+
+    Attributes:
+        layout: the mesh.
+        degree: the higher of the round's two degrees.
+        history: of the layout's vertices.
+        suspects: vertices with a hidden load, which have yet to get layers.
+        expected: about the error that the round will leave.
+    """
+
+    layout: Layout
+    degree: int
+    history: VertexHistory
+    suspects: np.ndarray
+    expected: float
 
 
 class Estimate(NamedTuple):
-    """A round's terms by cell, the error that the tolerance is for, and that error at its worst."""
+    """A round's errors by cell, the error that the tolerance is for, and that error at its worst."""
 
-    terms: Terms
+    cells: CellErrors
     error: float
     cautious: float
 
 
 @dataclass
 class Progress:
-    """The last round that halved the error: that error, its work, and the rounds since."""
+    """The last round that halved the error: that error, its work, and the count of idle rounds since."""
 
     error: float = np.inf
     work: float = 0.0
     idle: int = 0
 
-    def has_stalled(self, error: float, work: float) -> bool:
-        """Count one more round."""
+    def record(self, error: float, work: float) -> None:
         self.idle += 1
         if error < self.error / 2:
-            self.error, self.work, self.idle = error, work, 0
-        return self.idle > 7 or (self.idle > 2 and work > max(30 * self.work, 300 * SMALL))
+            self.error = error
+            self.work = work
+            self.idle = 0
+
+    def has_stalled(self, work: float) -> bool:
+        """Whether many rounds have been idle, or a few and the last one's `work` has grown large."""
+        return self.idle > 7 or (self.idle > 2 and work > max(30 * self.work, 300 * SMALL_WORK))
 
 
 class ByCells(Rounds):
-    """The tolerance is for the fields' norm, and the answer is the solution of the higher degree.
+    """hp-refinement to a tolerance in the fields' norm. The answer is the solution of the higher degree.
 
     Attributes:
-        layout: that of the last round.
-        doubt: the factor by which the errors of rough cells have proved larger than they seemed, or NaN.
+        layout: the mesh of the last round.
+        rough_factor: by which the errors of rough cells have proved larger than they seemed, or NaN.
     """
 
     def __init__(
@@ -67,86 +92,60 @@ class ByCells(Rounds):
         """The rounds only add to a layout that they `start` from."""
         super().__init__(settings, problem, state)
         assert self.system.interpolant is not None
-        self.layout = self.resolving if settings.resolves and start is None else Layout.of(self.system)
-        self.doubt = np.nan
+        self.layout = self.resolved_layout if settings.resolves and start is None else Layout.of(self.system)
+        self.rough_factor = np.nan
         self._stated_degree = max(self.system.interpolant.degrees)
         self._start = start and replace(start, system=self.system)
-        self._undoubted = np.nan  # the last round's error, before any doubt
+        self._last_raw_error = np.nan  # the last round's estimate, with no `rough_factor`
+        self._progress = Progress()
+        self._has_tried_layers = False
+        self._coarser: tuple[Round, float] | None = None  # the last round before refining, and its error
 
     def run(self) -> Generator[Iterate, None, Outcome]:
-        yield from self.begin()
-        layout, degree = self._start or self.layout, self._opening()
-        history = History.empty(len(layout.depths))
-        suspects = self.hidden_loads
-        suspects = suspects[suspects < len(layout.depths)]
-        progress = Progress()
-        aim = 1e-3
-        may_guess = True
-        before: tuple[Layout, History, float] | None = None  # the last refinement of the mesh
+        yield from self.solve_as_stated()
+        current = self._first_round()
         while True:
             try:
-                lower, upper = yield from self._pair(layout, degree - self._stated_degree, aim)
+                lower, upper = yield from self._solve_pair(current)
             except JaxprecError as cause:
                 return self.best(), "stalled", f"A further round could not be solved: {cause}"
             with self.problem.clock.phase("estimating"):
-                terms, error, cautious = self.estimated(layout, history, suspects, lower, upper)
-            self.layout, self.lower, self.last = layout, lower, upper
-            self.by_cell = terms.errors()
+                estimate = self.estimated(current, lower, upper)
+            self.layout = current.layout
+            self.lower, self.last = lower, upper
+            self.by_cell = estimate.cells.errors()
             self.count += 1
-            self.measure_shape()
-            stopped = None if len(suspects) else self.verdict_on(cautious)
-            if stopped or progress.has_stalled(error, self._work(layout, degree)):
-                return self.best(), stopped or "stalled", advice.STEPS if stopped == "steps" else None
+            self.measure_geometry()
+
+            stopped = None if len(current.suspects) else self.verdict_on(estimate.cautious)
+            if stopped:
+                return self.best(), stopped, advice.STEPS if stopped == "steps" else None
+            work = self._work(current.layout, current.degree)
+            self._progress.record(estimate.error, work)
+            if self._progress.has_stalled(work):
+                return self.best(), "stalled", None
             yield self.best()
-
             with self.problem.clock.phase("refining"):
-                final = min(max(self.settings.target / self.settings.margin, self.floor), error) / 2
-                gain = 10 if self.system.dofs.dim == 3 else 30 if error > UNRESOLVED else 3000
-                aim = max(final, error / gain)
-                if may_guess and self._is_lost(terms):
-                    may_guess = False
-                    layered = yield from self._with_boundary_layers(layout)
-                    if layered:
-                        layout, history = layered, History.empty(len(layered.depths))
-                        continue
-                # An enclosed flow's pin takes the net inflow that interpolated boundary values leave. Small
-                # cells make that sink the sharper, while a higher degree removes it.
-                has_backfired = before and error > before[2] and self._has_pinned_pressure(upper)
-                may_rise = degree < self._stated_degree + self.settings.most[1]
-                if may_rise and (has_backfired or _zero_diagonal(upper).mean() > TRANSPORT):
-                    layout, history = before[:2] if before and has_backfired else (layout, history)
-                    degree, suspects, before = degree + 1, suspects[:0], None
-                    continue
-                total = terms.errors().sum() * (final / error) ** terms.power
-                degree = self._next_degree(terms, total, must_rise=progress.idle > 1)
-                if terms.degree < min(degree, 4):
-                    continue  # as a prediction from so low a degree would refine far too much
-                before = layout, history, error
-                layout, history = terms.refined(total, gain**terms.power, degree)
-                suspects = suspects[:0]
-                if self._start:
-                    kept = np.s_[: len(self._start.depths)]
-                    layout.depths[kept] = np.minimum(layout.depths[kept], self._start.depths)
+                current = yield from self._next_round(current, estimate)
 
-    def estimated(
-        self, layout: Layout, history: History, suspects: np.ndarray, lower: Solved, upper: Solved
-    ) -> Estimate:
-        """The errors that the `upper` solution is left with. It also sets each field's."""
-        changes = upper.snapshots - lower.on(upper.system, lower.snapshots)
+    def estimated(self, current: Round, lower: Solved, upper: Solved) -> Estimate:
+        """The error that the `upper` solution is left with. This also sets each field's `errors`."""
         norm = upper.norm
+        changes = upper.change_from(lower)
         by_field = norm.relative(changes, upper.snapshots)
-        changes = changes[np.argsort(np.abs(changes) @ norm.volumes)[-ADJOINTS:]]
+        largest = np.argsort(np.abs(changes) @ norm.volumes)[-ADJOINT_TIMES:]
+        changes = changes[largest]
         sizes = norm.sizes(upper.snapshots)
         sizes = np.where(sizes > 0, sizes, 1)[upper.system.dofs.field_of_unknown]
-        functionals = changes / sizes * norm.weights / sizes
-        terms = self.terms(layout, history, suspects, lower, upper, changes, functionals, power=2)
-        terms = replace(terms, changes=terms.changes * (by_field @ by_field) / (terms.sizes.sum() or 1))
-        self._measure_doubt(terms, upper)
-        terms, worst = self.doubted(terms)
-        shares = by_field / (np.linalg.norm(by_field) or 1)
-        self.errors = shares * np.sqrt(terms.errors().sum())
-        cautious = shares.max() * np.sqrt(worst.errors(is_cautious=True).sum())
-        return Estimate(terms, float(self.errors.max()), float(cautious))
+        functionals = changes / sizes * norm.weights / sizes  # times a change, its squared relative norm
+        cells = cell_errors(current, lower, upper, changes, functionals, power=2)
+        cells = replace(cells, changes=cells.changes * (by_field @ by_field) / (cells.magnitudes.sum() or 1))
+        self._measure_rough_factor(cells, upper)
+        likely, worst = self.calibrated(cells)
+        fractions = by_field / (np.linalg.norm(by_field) or 1)
+        self.errors = fractions * np.sqrt(likely.errors().sum())
+        cautious = fractions.max() * np.sqrt(worst.errors(is_cautious=True).sum())
+        return Estimate(likely, float(self.errors.max()), float(cautious))
 
     def verdict_on(self, cautious: float) -> Stop | None:
         """Why the rounds should end, given the last one's error at its worst, or None."""
@@ -157,124 +156,174 @@ class ByCells(Rounds):
         """The answer so far."""
         return self.answer(self.last)
 
-    def terms(
-        self,
-        layout: Layout,
-        history: History,
-        suspects: np.ndarray,
-        lower: Solved,
-        upper: Solved,
-        changes: np.ndarray,
-        functionals: np.ndarray,
-        power: int,
-    ) -> Terms:
-        """Each cell's part in Σ functional · change, and how smooth the solution is there."""
-        system = upper.system
-        assert system.interpolant is not None and system.discretisation is not None
-        shares, of_data = indicators.contributions(
-            system, lower.system, _inverse(upper), changes, functionals, upper.values[0]
-        )
-        surpluses, rates = indicators.decay(system, upper.snapshots, upper.norm.sizes(upper.snapshots))
-        forms: PyTree = system.discretisation.forms
-        return Terms(
-            layout=layout,
-            degree=max(system.interpolant.degrees),
-            changes=shares,
-            power=power,
-            surpluses=surpluses,
-            rates=rates,
-            data_rates=abs(of_data) / (abs(shares) + 0.1 * abs(shares).mean() + 1e-300),
-            history=history,
-            suspects=suspects,
-            is_isotropic=any(form.reads_size for form in forms),
-        )
+    def calibrated(self, cells: CellErrors) -> tuple[CellErrors, CellErrors]:
+        """The errors with the likely `rough_factor`, and with the worst. They differ until it is measured."""
+        if np.isnan(self.rough_factor):
+            return cells, replace(cells, rough_factor=cells.degree)
+        cells = replace(cells, rough_factor=self.rough_factor)
+        return cells, cells
 
-    def doubted(self, terms: Terms) -> tuple[Terms, Terms]:
-        """The terms with the doubt that is likely, and with the worst. They differ until it is measured."""
-        if np.isnan(self.doubt):
-            return terms, replace(terms, doubt=terms.degree)
-        terms = replace(terms, doubt=self.doubt)
-        return terms, terms
+    def _measure_rough_factor(self, cells: CellErrors, upper: Solved) -> None:
+        """If a round has cut the error well, its distance from the last one is that one's true error."""
+        error = float(np.sqrt(cells.errors().sum()))
+        if cells.rough_fraction > 0.01 and error < self._last_raw_error / 2:
+            distance = np.linalg.norm(upper.distance(self.last))
+            self.rough_factor = float(np.clip(distance / (self._last_raw_error - error / 2), 0.5, 10))
+        self._last_raw_error = error
+
+    def _solve_pair(self, current: Round) -> Generator[Iterate, None, tuple[Solved, Solved]]:
+        """The solutions with one degree less than the round's, and with the round's.
+
+        A steady solid is solved at every lower degree too, as each preconditions the next.
+        """
+        with self.problem.clock.phase("refining"):
+            base = current.layout.refined
+        extra = current.degree - self._stated_degree
+        is_steady_solid = self.system.dofs.dim == 3 and self.settings.march is None
+        lowest = 0 if is_steady_solid else max(extra - 1, 0)
+        lower = upper = self.last
+        if upper.stated is base and upper.extra < extra:  # the degrees up to that one are solved already
+            lowest = max(lowest, upper.extra + 1)
+        for added in range(lowest, extra + 1):
+            lower = upper
+            upper = yield from self.solved(base, added, lower, current.expected)
+        return lower, upper
+
+    def _first_round(self) -> Round:
+        """The first round has the highest useful degree that costs next to nothing."""
+        layout = self._start or self.layout
+        degrees = range(self._ideal_degree + 1)
+        cheap = [degree for degree in degrees if self._work(layout, degree) < SMALL_WORK]
+        degree = max([2, self._stated_degree + 1, *cheap])
+        suspects = self.hidden_loads[self.hidden_loads < len(layout.depths)]
+        return Round(layout, degree, VertexHistory.empty(layout), suspects, expected=1e-3)
+
+    def _next_round(self, current: Round, estimate: Estimate) -> Generator[Iterate, None, Round]:
+        cells, error, _ = estimate
+        needed = max(self.settings.target / self.settings.margin, self.floor)
+        wanted = min(needed, error) / 2
+        gain = self._largest_gain(error)
+        following = replace(current, expected=max(wanted, error / gain))
+
+        if not self._has_tried_layers and self._oscillates(cells):
+            self._has_tried_layers = True
+            layered = yield from self._with_boundary_layers(current.layout)
+            if layered:
+                return replace(following, layout=layered, history=VertexHistory.empty(layered))
+        raised = self._with_higher_degree_only(following, error)
+        if raised:
+            self._coarser = None
+            return raised
+
+        target = cells.errors().sum() * (wanted / error) ** cells.power
+        degree = self._next_degree(cells, target)
+        if cells.degree < min(degree, 4):  # a prediction from so low a degree would refine far too much
+            return replace(following, degree=degree)
+        self._coarser = current, error
+        layout, history = hp.layout_for(cells, target, gain**cells.power, degree)
+        if self._start:
+            count = len(self._start.depths)
+            layout.depths[:count] = np.minimum(layout.depths[:count], self._start.depths)
+        return Round(layout, degree, history, current.suspects[:0], following.expected)
+
+    def _with_higher_degree_only(self, current: Round, error: float) -> Round | None:
+        """The round with one degree more, if a finer mesh would do harm. Otherwise None.
+
+        In pure transport, uneven cells reflect waves undamped. An enclosed flow's pin takes the net inflow
+        that interpolated boundary values leave. Small cells make that sink the sharper, while a higher degree
+        removes it, so such a flow goes back to the coarser mesh.
+        """
+        if current.degree >= self._stated_degree + self.settings.most_extra_uniform:
+            return None
+        raised = replace(current, degree=current.degree + 1, suspects=current.suspects[:0])
+        if self._coarser:
+            coarser, coarser_error = self._coarser
+            if error > coarser_error and self._has_pinned_pressure():
+                return replace(raised, layout=coarser.layout, history=coarser.history)
+        return raised if _zero_diagonal(self.last).mean() > TRANSPORT_ZEROS else None
+
+    def _largest_gain(self, error: float) -> int:
+        """The largest factor by which one round may set out to cut this error."""
+        if self.system.dofs.dim == 3:
+            return 10
+        return 30 if error > UNRESOLVED_ERROR else 3000
 
     @property
-    def _ideal(self) -> int:
+    def _ideal_degree(self) -> int:
         """The degree that reaches the tolerance at about the least cost, if the mesh is free."""
         digits = -np.log10(max(self.settings.target, 1e-12))
-        return round(2 + digits * (1, 0.8, 0.65)[self.system.dofs.dim - 1])
+        degrees_per_digit = (1, 0.8, 0.65)[self.system.dofs.dim - 1]
+        return round(2 + digits * degrees_per_digit)
 
-    def _opening(self) -> int:
-        """The first round's degree."""
-        layout = self._start or self.layout
-        cheap = [degree for degree in range(self._ideal + 1) if self._work(layout, degree) < SMALL]
-        return max([2, self._stated_degree + 1, *cheap])
-
-    def _next_degree(self, terms: Terms, total: float, must_rise: bool) -> int:
-        degree = (
-            3 if terms.degree == 2 else max(terms.degree_for(total, self._ideal), terms.degree + must_rise)
-        )
-        return min(degree, self._stated_degree + self.settings.most[0])
+    def _next_degree(self, cells: CellErrors, target: float) -> int:
+        if cells.degree == 2:
+            degree = 3
+        else:
+            must_rise = self._progress.idle > 1
+            degree = max(hp.degree_for(cells, target, self._ideal_degree), cells.degree + must_rise)
+        return min(degree, self._stated_degree + self.settings.most_extra)
 
     def _work(self, layout: Layout, degree: int) -> float:
         system = layout.refined
         assert system.discretisation is not None
         return system.discretisation.work(system.interpolant, max(degree - self._stated_degree, 0))
 
-    def _pair(
-        self, layout: Layout, extra: int, aim: float
-    ) -> Generator[Iterate, None, tuple[Solved, Solved]]:
-        """The solutions with `extra` degrees and with one less.
-
-        In a solid every lower degree is solved too, as each preconditions the next.
-        """
-        with self.problem.clock.phase("refining"):
-            base = layout.refined
-        lower = upper = self.last
-        is_same = upper.stated is base and upper.extra < extra
-        is_ladder = self.system.dofs.dim == 3 and self.settings.march is None
-        start = max(upper.extra + 1 if is_same else 0, 0 if is_ladder else extra - 1)
-        for added in range(start, extra + 1):
-            lower = upper
-            upper = yield from self.solved(base, added, lower, aim)
-        return lower, upper
-
-    def _has_pinned_pressure(self, solved: Solved) -> bool:
-        fields = solved.system.dofs.field_of_unknown[_zero_diagonal(solved)]
+    def _has_pinned_pressure(self) -> bool:
+        fields = self.last.system.dofs.field_of_unknown[_zero_diagonal(self.last)]
         return any(self.system.evolution.fields[k].pins for k in np.unique(fields))
 
-    def _is_lost(self, terms: Terms) -> bool:
+    def _oscillates(self, cells: CellErrors) -> bool:
         """Whether the last solution oscillates everywhere, and has a transport that could be the cause."""
-        upper, lower = self.last, self.lower
-        if terms.is_isotropic or np.median(terms.rates) <= 0.5:
+        last = self.last
+        if cells.singularities.is_isotropic or np.median(cells.singularities.rates) <= 0.5:
             return False
-        changes = upper.snapshots - lower.on(upper.system, lower.snapshots)
-        if upper.norm.relative(changes, upper.snapshots).max() <= LOST:
+        if last.norm.relative(last.change_from(self.lower), last.snapshots).max() <= OSCILLATING_ERROR:
             return False
-        assert upper.system.discretisation is not None
-        is_free = upper.system.discretisation.constraints.row_of == np.arange(upper.system.size)
-        A = whole(_inverse(upper).matrix)[is_free][:, is_free]
+        assert last.system.discretisation is not None
+        is_free = last.system.discretisation.constraints.row_of == np.arange(last.system.size)
+        A = whole(_inverse(last).matrix)[is_free][:, is_free]
         return bool(abs(A - A.T).max() > 0.1 * abs(A).max())
 
     def _with_boundary_layers(self, layout: Layout) -> Generator[Iterate, None, Layout | None]:
-        """A layer at an outflow makes every cell oscillate. Try layers all round, and keep the steep."""
-        trial, _ = layout.changed(np.where(layout.is_outer, layout.sizes * RATIO**TRIAL, np.inf))
+        """The layout with layers where a trial with layers all round is steep, or None if it is nowhere.
+
+        An unresolved layer at an outflow makes every cell oscillate, so the errors by cell cannot find it.
+        """
+        trial_depths = np.where(layout.is_on_boundary, layout.sizes * RATIO**hp.TRIAL_LAYERS, np.inf)
+        trial, _ = layout.adapted(trial_depths)
+        extra = max(3 - self._stated_degree, 0)
         try:
-            solved = yield from self.solved(
-                trial.refined, max(3 - self._stated_degree, 0), self.last, UNRESOLVED
-            )
+            solved = yield from self.solved(trial.refined, extra, self.last, UNRESOLVED_ERROR)
         except JaxprecError:
             return None
+        count = len(layout.depths)
         slopes = indicators.slopes(solved.system, solved.snapshots, solved.norm.sizes(solved.snapshots))
-        is_steep = layout.with_gaps_closed(slopes[: len(layout.depths)] * layout.sizes > STEEP)
-        depths = np.where(is_steep, trial.depths[: len(is_steep)], np.inf)
-        return layout.changed(depths)[0] if np.isfinite(depths).sum() > 1 else None
+        is_steep = layout.with_gaps_closed(slopes[:count] * layout.sizes > LAYER_SLOPE)
+        depths = np.where(is_steep, trial.depths[:count], np.inf)
+        return layout.adapted(depths)[0] if np.isfinite(depths).sum() > 1 else None
 
-    def _measure_doubt(self, terms: Terms, upper: Solved) -> None:
-        """If a round has cut the error well, its distance from the last one is that one's true error."""
-        error = float(np.sqrt(terms.errors().sum()))
-        if terms.rough_share > 0.01 and error < self._undoubted / 2:
-            distance = np.linalg.norm(upper.distance(self.last))
-            self.doubt = float(np.clip(distance / (self._undoubted - error / 2), 0.5, 10))
-        self._undoubted = error
+
+def cell_errors(
+    current: Round, lower: Solved, upper: Solved, changes: np.ndarray, functionals: np.ndarray, power: int
+) -> CellErrors:
+    """Each cell's part in Σ functional · change, and how smooth the `upper` solution is there."""
+    system = upper.system
+    assert system.interpolant is not None and system.discretisation is not None
+    terms, quadrature_terms = indicators.contributions(
+        system, lower.system, _inverse(upper), changes, functionals, upper.values[0]
+    )
+    data_rates = abs(quadrature_terms) / (abs(terms) + 0.1 * abs(terms).mean() + 1e-300)
+    surpluses, rates = indicators.decay(system, upper.snapshots, upper.norm.sizes(upper.snapshots))
+    forms: PyTree = system.discretisation.forms
+    singularities = Singularities(
+        layout=current.layout,
+        degree=max(system.interpolant.degrees),
+        surpluses=surpluses,
+        rates=rates,
+        suspects=current.suspects,
+        is_isotropic=any(form.reads_size for form in forms),
+    )
+    return CellErrors(singularities, terms, power, data_rates, current.history)
 
 
 def _zero_diagonal(solved: Solved) -> np.ndarray:
@@ -289,7 +338,8 @@ def _inverse(solved: Solved) -> Inverse:
     if solved.inverse:
         return solved.inverse
     assert solved.times is not None
-    system, time = solved.system, float(solved.times.mean())
+    system = solved.system
+    time = float(solved.times.mean())
     states = np.r_[solved.snapshots.mean(axis=0, keepdims=True), np.zeros((2, system.size))]
     tangent = Semidiscrete(system, time).tangent(states, time)
     matrix = whole(tangent.shifted(1, np.ptp(solved.times) / 4).row.matrix)

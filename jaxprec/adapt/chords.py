@@ -7,7 +7,7 @@ from jaxprec.mesh.cell_points import CellPoints
 from jaxprec.mesh.division import Division
 from jaxprec.mesh.refined import RefinedMesh
 
-SHARP = np.cos(np.radians(35))  # facets that meet at a larger angle make a corner
+CORNER_COSINE = np.cos(np.radians(35))  # facets that meet at a larger angle make a corner
 
 
 def rounded(mesh: Mesh) -> RefinedMesh | None:
@@ -15,45 +15,65 @@ def rounded(mesh: Mesh) -> RefinedMesh | None:
     if mesh.degree > 1 or mesh.dim == 1 or mesh.is_polygon or isinstance(mesh, SpaceTimeMesh):
         return None
     cell = mesh.reference_cell
+    assert cell.facet_cell is not None
+    facets, normals = _boundary_facets(mesh)
+    local_edges = cell.facet_cell.entities[1]
+    edges = facets[:, local_edges]
+    vectors = np.diff(mesh.points[edges], axis=2)
+
+    # An edge bulges if the normals at both its ends lean the same way, as a parabola with the lesser lean.
+    leans = (_vertex_normals(facets, normals)[:, local_edges] * vectors).sum(axis=-1) * [-1, 1]
+    heights = np.sign(leans[..., 0]) * abs(leans).min(axis=-1) / 4
+    heights = np.where(leans.prod(axis=-1) > 0, heights, 0)
+    lengths = np.linalg.norm(vectors[:, :, 0], axis=-1)
+    if not (abs(heights) > 1e-7 * lengths).any():
+        return None
+
+    corners = mesh.points[mesh.cells]
+    on_edges = corners[:, cell.entities[1]].mean(axis=2) + _bulges(mesh, edges, heights, normals)
+    division = Division.whole(mesh.points, mesh.cells)
+    return RefinedMesh.of(mesh, division, midpoints=curved.completed(corners, on_edges))
+
+
+def _boundary_facets(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
+    """The vertices (k, j) and the outward normals (k, d) of the facets on the boundary."""
+    cell = mesh.reference_cell
     cells, sides = topology.find(mesh.cells, cell.facets, topology.outer_facets(cell, mesh.cells))[0].T
     normals = np.empty((len(cells), mesh.dim))
     for side in np.unique(sides):
         middle = cell.vertices[cell.facets[side]].mean(axis=0, keepdims=True)
-        normals[sides == side] = CellPoints(mesh, cells[sides == side], middle, np.ones(1), side).normal[:, 0]  # type: ignore[index]
-    facets = mesh.cells[cells[:, None], cell.facets[sides]]
-    smooth = _vertex_normals(facets, normals)
-    assert cell.facet_cell is not None
-    edges = cell.facet_cell.entities[1]
-    vectors = np.diff(mesh.points[facets[:, edges]], axis=2)
-    turns = (smooth[:, edges] * vectors).sum(axis=-1) * [-1, 1]
-    heights = np.where(turns.prod(axis=-1) > 0, np.sign(turns[..., 0]) * abs(turns).min(axis=-1) / 4, 0)
-    if not (abs(heights) > 1e-7 * np.linalg.norm(vectors[:, :, 0], axis=-1)).any():
-        return None
-    numbers = topology.number(
-        np.r_[facets[:, edges].reshape(-1, 2), mesh.cells[:, cell.entities[1]].reshape(-1, 2)]
-    )
-    order = abs(heights).ravel().argsort()  # an edge takes the larger bulge of its two facets
-    bulges = np.zeros((numbers.max() + 1, mesh.dim))
-    bulges[numbers[order]] = (heights[..., None] * normals[:, None]).reshape(-1, mesh.dim)[order]
-    corners = mesh.points[mesh.cells]
-    on_edges = corners[:, cell.entities[1]].mean(axis=2) + bulges[numbers[heights.size :]].reshape(
-        len(corners), -1, mesh.dim
-    )
-    return RefinedMesh.of(
-        mesh, Division.whole(mesh.points, mesh.cells), midpoints=curved.completed(corners, on_edges)
-    )
+        points = CellPoints(mesh, cells[sides == side], middle, np.ones(1), side)
+        normals[sides == side] = points.normal[:, 0]  # type: ignore[index]
+    return mesh.cells[cells[:, None], cell.facets[sides]], normals
 
 
 def _vertex_normals(facets: np.ndarray, normals: np.ndarray) -> np.ndarray:
     """At each vertex of each facet (k, j), the mean normal of the facets that meet it smoothly there."""
     order = np.argsort(facets.ravel(), kind="stable")
-    vertices, own = facets.ravel()[order], normals.repeat(facets.shape[1], axis=0)[order]
-    sums = own.copy()
-    for shift in range(1, np.bincount(vertices).max()):
-        is_smooth = (vertices[shift:] == vertices[:-shift]) & (
-            (own[shift:] * own[:-shift]).sum(axis=1) > SHARP
-        )
-        sums[shift:] += is_smooth[:, None] * own[:-shift]
-        sums[:-shift] += is_smooth[:, None] * own[shift:]
+    vertices = facets.ravel()[order]
+    normals = normals.repeat(facets.shape[1], axis=0)[order]
+    sums = normals.copy()
+    for shift in range(1, np.bincount(vertices).max()):  # over all pairs of facets at one vertex
+        cosines = (normals[shift:] * normals[:-shift]).sum(axis=1)
+        is_smooth = (vertices[shift:] == vertices[:-shift]) & (cosines > CORNER_COSINE)
+        sums[shift:] += is_smooth[:, None] * normals[:-shift]
+        sums[:-shift] += is_smooth[:, None] * normals[shift:]
     sums[order] = sums / np.linalg.norm(sums, axis=1, keepdims=True)
     return sums.reshape(*facets.shape, -1)
+
+
+def _bulges(mesh: Mesh, edges: np.ndarray, heights: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """How far the middle of each edge of each cell moves, (cells, edges, d).
+
+    Args:
+        mesh: with straight cells.
+        edges: (k, e, 2) the vertices of each edge of each boundary facet.
+        heights: (k, e) how far the middles of those edges move along their facets' normals.
+        normals: (k, d) of the facets.
+    """
+    cell_edges = mesh.cells[:, mesh.reference_cell.entities[1]]
+    numbers = topology.number(np.r_[edges.reshape(-1, 2), cell_edges.reshape(-1, 2)])
+    order = abs(heights).ravel().argsort()  # an edge takes the larger bulge of its two facets
+    bulges = np.zeros((numbers.max() + 1, mesh.dim))
+    bulges[numbers[order]] = (heights[..., None] * normals[:, None]).reshape(-1, mesh.dim)[order]
+    return bulges[numbers[heights.size :]].reshape(len(mesh.cells), -1, mesh.dim)

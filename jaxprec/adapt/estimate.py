@@ -10,10 +10,10 @@ import numpy as np
 from jaxprec.core.iterate import ratio
 from jaxprec.system import DofMap, System
 
-OFFSET = 2.0  # a field's norm counts as at most this many times its spread
-ROUNDING = 1e-11  # of a field's norm, which a solve may leave
-SLOWING = 1.5  # the next ratio of two changes is often larger than the last
-SLOWEST = 0.75  # the largest ratio of two successive changes that is believed
+MOST_SPREADS = 2.0  # a field's norm counts as at most this many times its spread
+ROUNDING = 1e-11  # the error that a solve may leave, relative to a field's norm
+SAFETY = 1.5  # on the estimate, as the next ratio of two changes is often larger than the last
+SLOWEST_RATE = 0.75  # the largest ratio of two successive changes that is believed
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,14 @@ class Norm:
 
     @property
     def weights(self) -> np.ndarray:
-        """(N,) each unknown's in the mean square of its field."""
+        """(N,) each unknown's weight in the mean square of its field."""
         dofs = self.dofs
-        sizes = np.array(list(dofs.fields.values()))[dofs.field_of_unknown]
-        return self.volumes / np.bincount(dofs.components, self.volumes)[dofs.components] / sizes
+        components_in_field = np.array(list(dofs.fields.values()))[dofs.field_of_unknown]
+        total_volumes = np.bincount(dofs.components, self.volumes)[dofs.components]
+        return self.volumes / total_volumes / components_in_field
 
     def sizes(self, values: np.ndarray, errors: np.ndarray | float = np.inf) -> np.ndarray:
-        """What errors are relative to: the norm, limited so that an offset such as 300 K cannot flatter.
+        """Each field's scale for relative errors: its norm, limited so that an offset cannot flatter them.
 
         A tiny spread is taken for rounding, unless it is well above the fields' `errors`. An unknown that
         is one number may well be zero, and so is held against the largest field.
@@ -56,34 +57,31 @@ class Norm:
         norms = self(values)
         spreads = self(values - self._means(values)[self.dofs.components])
         is_constant = (spreads < 100 * ROUNDING * norms) & (spreads <= 5 * errors)
-        sizes = np.where(is_constant, norms, np.minimum(norms, OFFSET * spreads))
+        sizes = np.where(is_constant, norms, np.minimum(norms, MOST_SPREADS * spreads))
         is_number = self.dofs.by_field(np.bincount(self.dofs.components, self.volumes > 0)) == 1
         is_rounding = norms < ROUNDING * norms.max()
         return np.where(is_number | is_rounding, norms.max(), sizes)
 
     def relative(self, errors: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Each field's relative error at the worst time, where it counts as no smaller than on average."""
+        """Each field's relative error at the worst time. A field counts as no smaller than on average."""
         sizes = self.sizes(values, self(errors))
         if len(values) == 1:
             return ratio(self(errors), sizes)
         mean = self._means(values)[self.dofs.components]
-        pairs = zip(errors[:, None], values[:, None], strict=True)
-        return np.max(
-            [
-                ratio(self(error), np.maximum(np.minimum(self(row), OFFSET * self(row - mean)), sizes))
-                for error, row in pairs
-            ],
-            axis=0,
-        )
+        by_time = []
+        for error, row in zip(errors[:, None], values[:, None], strict=True):
+            sizes_now = np.minimum(self(row), MOST_SPREADS * self(row - mean))
+            by_time.append(ratio(self(error), np.maximum(sizes_now, sizes)))
+        return np.max(by_time, axis=0)
 
     def _means(self, values: np.ndarray) -> np.ndarray:
+        """Each component's mean over the domain and the times."""
         components = self.dofs.components
-        return np.bincount(components, self.volumes * values.mean(axis=0)) / np.bincount(
-            components, self.volumes
-        )
+        integrals = np.bincount(components, self.volumes * values.mean(axis=0))
+        return integrals / np.bincount(components, self.volumes)
 
 
-def sampled(system: System, count: int) -> tuple[np.ndarray, Norm]:
+def random_sample(system: System, count: int) -> tuple[np.ndarray, Norm]:
     """About `count` random points of the domain, and the norm of rows of all the components at each."""
     interpolant = system.interpolant
     assert interpolant is not None
@@ -97,10 +95,10 @@ def contraction(changes: Sequence[np.ndarray]) -> np.ndarray:
     """Each field's ratio of the last change to the one before. With only one, a half is assumed."""
     if len(changes) < 2:
         return np.full(len(changes[-1]), 0.5)
-    return np.minimum(ratio(changes[-1], changes[-2]), SLOWEST)
+    return np.minimum(ratio(changes[-1], changes[-2]), SLOWEST_RATE)
 
 
-def remaining(changes: Sequence[np.ndarray]) -> np.ndarray:
+def remaining_error(changes: Sequence[np.ndarray]) -> np.ndarray:
     """Each field's error after the last of the `changes` from degree to degree: the sum of those to come.
 
     They are taken to shrink geometrically, with two reservations. By a symmetry one degree may add nothing,
@@ -111,11 +109,11 @@ def remaining(changes: Sequence[np.ndarray]) -> np.ndarray:
     errors = changes[-1] * rate / (1 - rate)
     if len(changes) < 2:
         return errors
-    errors = SLOWING * errors
+    errors = SAFETY * errors
     if len(changes) < 3:
         return errors
-    predicted = changes[-2] * np.minimum(contraction(changes[:-1]) ** 2, rate**0.5)
+    from_earlier = changes[-2] * np.minimum(contraction(changes[:-1]) ** 2, rate**0.5)
     recent = np.array(changes[-4:])
-    has_stalled = np.maximum.accumulate(ratio(recent[1:], recent[:-1]) > SLOWEST)
-    wandering = (has_stalled * recent[1:]).sum(axis=0) * (rate > SLOWEST / 2)
-    return np.max([errors, predicted, wandering], axis=0)
+    has_stalled = np.maximum.accumulate(ratio(recent[1:], recent[:-1]) > SLOWEST_RATE)
+    since_stalling = (has_stalled * recent[1:]).sum(axis=0) * (rate > SLOWEST_RATE / 2)
+    return np.max([errors, from_earlier, since_stalling], axis=0)

@@ -10,7 +10,7 @@ from jaxprec.linalg.solver import Cycle, Inverse
 from jaxprec.system import System
 
 LARGE = {1: np.inf, 2: 1e6, 3: 1e5}  # by dimension, the entries from which a cycle is cheaper than factors
-ITERATIONS = 60
+ITERATIONS = 60  # that a cycle is allowed, or ten times as many in a large solid
 
 
 def cycle(A: sp.csr_array, fine: System, coarse: System, inverse: Inverse) -> Cycle | None:
@@ -30,7 +30,7 @@ def cycle(A: sp.csr_array, fine: System, coarse: System, inverse: Inverse) -> Cy
 
     transposed = cache(lambda: A.T.tocsr())
 
-    def forward(b: np.ndarray) -> np.ndarray:
+    def solve(b: np.ndarray) -> np.ndarray:
         x = np.zeros_like(b)
         gauss_seidel(A, x, b, sweep="forward")
         restricted = (is_free * (b - A @ x)) @ prolongation
@@ -38,7 +38,7 @@ def cycle(A: sp.csr_array, fine: System, coarse: System, inverse: Inverse) -> Cy
         gauss_seidel(A, x, b, sweep="backward")
         return x
 
-    def backward(b: np.ndarray) -> np.ndarray:
+    def solve_transposed(b: np.ndarray) -> np.ndarray:
         x = np.zeros_like(b)
         gauss_seidel(transposed(), x, b, sweep="forward")
         solved = inverse.rough((b - transposed() @ x) @ prolongation, transposed=True)
@@ -46,4 +46,5 @@ def cycle(A: sp.csr_array, fine: System, coarse: System, inverse: Inverse) -> Cy
         gauss_seidel(transposed(), x, b, sweep="backward")
         return x
 
-    return Cycle(forward, backward, ITERATIONS * (10 if fine.dofs.dim == 3 and A.shape[0] > 20_000 else 1))
+    is_large_solid = fine.dofs.dim == 3 and A.shape[0] > 20_000
+    return Cycle(solve, solve_transposed, 10 * ITERATIONS if is_large_solid else ITERATIONS)

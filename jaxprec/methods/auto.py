@@ -65,7 +65,7 @@ class Auto(Method):
             )
 
     def trainer(self, aim: float = 5e-4, most: int = 60_500) -> Trainer:
-        """What it is for a network. `aim` and `most` stand in for a `tol` and `steps` of None."""
+        """The method that trains a network. `aim` and `most` stand in for a `tol` and `steps` of None."""
         from jaxprec.neural.trainer import Trainer  # Flax and optax are imported only by those who need them
 
         if self.goal:

@@ -17,8 +17,8 @@ from jaxprec.typing import PyTree
 
 
 @dataclass(frozen=True, eq=False)
-class Differentiated:
-    """A `Goal` of the rounds, from a function of a Solution of the `system`."""
+class DifferentiatedGoal:
+    """The user's `function` of a Solution of the `system`, as the `Goal` that the rounds call."""
 
     function: Callable[[Solution], PyTree]
     system: System
@@ -30,12 +30,11 @@ class Differentiated:
 
         def goal(values: jax.Array) -> jax.Array:
             function = Differentiable(values[None], solution.interpolant, extra=solution.extra)
-            nodal: PyTree = jax.ops.segment_sum(
-                transfer.data * values[transfer.col], transfer.row, system.size
-            )
+            products = transfer.data * values[transfer.col]
+            nodal: PyTree = jax.ops.segment_sum(products, transfer.row, system.size)
             report = Report.direct(system.size)
             traced = Solution(report, None, function, system.dofs, system.interpolant, system.args, {}, nodal)
-            return _checked(self.function(presented(traced)))
+            return _as_number(self.function(presented(traced)))
 
         try:
             compiled = jax.jit(jax.value_and_grad(goal), compiler_options=QUICKLY)
@@ -51,7 +50,7 @@ class Differentiated:
         return np.array([value, compiled(other)[0]]), gradient
 
 
-def _checked(result: PyTree) -> jax.Array:
+def _as_number(result: PyTree) -> jax.Array:
     value = None if result is None else jnp.asarray(result)
     if value is None or value.size != 1 or jnp.iscomplexobj(value):
         got = "None" if value is None else f"{value.dtype} of shape {value.shape}"

@@ -29,13 +29,14 @@ def seeded(net: nnx.Module, seed: int, method: Method, system: System, is_nodal:
     if type(net) is MLP and (net.is_drawn_from(0) or net.is_drawn_from(seed)):
         return net.redrawn(seed)
     is_second_order = is_nodal and (isinstance(net, LocalMLPs) or not system.is_time_dependent)
-    is_used = any(_samples(part, is_second_order) for part in nested(method))
-    if not is_used and not (isinstance(net, LocalMLPs) and not net.outputs):
+    draws_samples = any(_draws_samples(part, is_second_order) for part in nested(method))
+    draws_weights = isinstance(net, LocalMLPs) and not net.outputs
+    if not (draws_samples or draws_weights):
         warnings.warn(UNUSED.format(seed), RuntimeWarning, stacklevel=4)
     return net
 
 
-def _samples(method: Method, is_second_order: bool) -> bool:
+def _draws_samples(method: Method, is_second_order: bool) -> bool:
     """Whether the method itself may draw random numbers. `is_second_order` says whether `Auto` does."""
     if isinstance(method, ByCollocation) or (isinstance(method, March) and method.has_stages):
         return True
