@@ -27,33 +27,38 @@ from jaxprec.tracing import parts_of
 
 PLAIN = bool | int | str | np.integer | np.bool_ | np.dtype | None
 NUMBERS = float | complex | np.inexact | np.ndarray | jax.Array
+LIBRARIES = "jax", "jaxprec", "flax", "optax", "numpy"  # whose functions are known by their names alone
+LARGE = 100  # entries, from which an array is hashed and not listed
 
 
 def environment() -> str:
+    """The versions of Python and of the libraries on which a digest depends."""
     return f"{platform.python_version_tuple()[:2]} {jax.__version__} {version('flax')} {version('jaxprec')}"
 
 
 def of_system(system: System) -> str:
-    return _hashed(_parts(system))
+    """The digest of a system's traced functions, its indices, its data and its mesh."""
+    return _hashed(_system_parts(system))
 
 
 def of_functions(method: object, problem: Problem) -> str:
-    """Of the network's code and settings, the ansatz, and the functions among a method's settings."""
+    """The digest of the network's code and settings, the ansatz, and the functions in a method's settings."""
     return _hashed([problem.net, problem.ansatz, list(_functions(method))])
 
 
 def constants(system: System) -> list[float]:
     """The numbers written in a system's functions. Small whole ones are left out, as JAX adds its own."""
-    found = {word for word in _words(_programs(system), set()) if isinstance(word, float)}
-    return sorted(x for x in found if np.isfinite(x) and abs(x) > 1e-14 and (abs(x) > 4 or x % 0.5))
+    numbers = {token for token in _tokens(_programs(system), set()) if isinstance(token, float)}
+    return sorted(x for x in numbers if np.isfinite(x) and abs(x) > 1e-14 and (abs(x) > 4 or x % 0.5))
 
 
 def _hashed(value: object) -> str:
-    return hashlib.sha256(repr(list(_words(value, set()))).encode()).hexdigest()
+    tokens = list(_tokens(value, set()))
+    return hashlib.sha256(repr(tokens).encode()).hexdigest()
 
 
 def _programs(system: System) -> list[object]:
-    """Its forms, its given values, its geometry and the args that are functions."""
+    """A system's traced functions: its forms, boundary and initial values, geometry and callable args."""
     if system.discretisation is None:
         return []
     example = np.zeros(system.dofs.dim)
@@ -67,7 +72,7 @@ def _programs(system: System) -> list[object]:
     ]
 
 
-def _parts(system: System) -> list[object]:
+def _system_parts(system: System) -> list[object]:
     if system.discretisation is None or system.interpolant is None:
         return [system.matrix.data, system.matrix.indices, system.rhs]
     mesh = system.interpolant.mesh
@@ -79,8 +84,9 @@ def _parts(system: System) -> list[object]:
 
 
 def _functions(setting: Any) -> Iterator[object]:
+    """The plain functions in a setting, and in the settings of the methods that it holds."""
     if isinstance(setting, Method) and is_dataclass(setting):
-        yield from _functions([getattr(setting, own.name) for own in fields(setting) if own.compare])
+        yield from _functions(_compared_fields(setting))
     elif isinstance(setting, list | tuple) and not isinstance(setting, optax.GradientTransformation):
         for item in setting:
             yield from _functions(item)
@@ -88,19 +94,27 @@ def _functions(setting: Any) -> Iterator[object]:
         yield setting
 
 
-def _words(value: Any, seen: set[int]) -> Iterator[object]:
-    """What cannot be looked into stands as its type. What it lies in, which is `seen`, is skipped."""
+def _compared_fields(instance: Any) -> list[Any]:
+    return [getattr(instance, f.name) for f in fields(instance) if f.compare]
+
+
+def _tokens(value: Any, enclosing: set[int]) -> Iterator[object]:
+    """A value, flattened to strings and numbers. An object that cannot be looked into gives only its type.
+
+    `enclosing` has the ids of the objects that the value lies in, which are skipped if it refers to them.
+    """
     if isinstance(value, PLAIN):
         yield str(value)
     elif isinstance(value, NUMBERS):
-        yield from _numbers(np.asarray(value))
-    elif id(value) not in seen:
+        yield from _array_tokens(np.asarray(value))
+    elif id(value) not in enclosing:
         yield type(value).__name__
-        for part in _members(value):
-            yield from _words(part, seen | {id(value)})
+        for child in _children(value):
+            yield from _tokens(child, enclosing | {id(value)})
 
 
-def _members(value: Any) -> list[Any]:
+def _children(value: Any) -> list[Any]:
+    """The parts of an object that decide what it computes."""
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, Mapping):
@@ -108,67 +122,71 @@ def _members(value: Any) -> list[Any]:
     if isinstance(value, Frozen):
         return [value.program, value.constants]
     if isinstance(value, ClosedJaxpr | Jaxpr):
-        return _statements(*parts_of(value))
+        return _jaxpr_children(*parts_of(value))
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, CodeType):
         return [value.co_code.hex(), value.co_names, value.co_consts]
     if isinstance(value, FunctionType):
-        return _of_function(value)
+        return _function_children(value)
     if isinstance(value, nnx.Module):
-        settings = {name: own for name, own in vars(value).items() if not name.startswith("_")}
+        settings = {name: setting for name, setting in vars(value).items() if not name.startswith("_")}
         return [getattr(type(value), "__call__", None), settings]  # noqa: B004
     if isinstance(value, MeshData):
         return [value.values]
     if is_dataclass(value) and not isinstance(value, type):
-        return [getattr(value, own.name) for own in fields(value) if own.compare]
-    return [name] if isinstance(name := getattr(value, "__name__", None), str) else []
+        return _compared_fields(value)
+    name = getattr(value, "__name__", None)
+    return [name] if isinstance(name, str) else []
 
 
-def _of_function(function: FunctionType) -> list[Any]:
-    """A library's by its name. A user's by its code, and the numbers and functions that it refers to."""
-    if (function.__module__ or "").partition(".")[0] in ("jax", "jaxprec", "flax", "optax", "numpy"):
+def _function_children(function: FunctionType) -> list[Any]:
+    """A library function's name. A user's function's code, and the numbers and functions it refers to."""
+    package = (function.__module__ or "").partition(".")[0]
+    if package in LIBRARIES:
         return [function.__qualname__]
     code = function.__code__
     referred = [function.__globals__.get(name) for name in code.co_names]
     referred += [cell.cell_contents for cell in function.__closure__ or ()]
     referred += function.__defaults__ or ()
-    return [code, [own for own in referred if isinstance(own, PLAIN | NUMBERS | FunctionType)]]
+    return [code, [value for value in referred if isinstance(value, PLAIN | NUMBERS | FunctionType)]]
 
 
-def _statements(program: Jaxpr, given: list[Any]) -> list[Any]:
+def _jaxpr_children(program: Jaxpr, constants: list[Any]) -> list[Any]:
+    """A trace's constants, inputs, equations and outputs, with its variables numbered as they appear."""
     numbers: dict[object, int] = {}
 
     def operand(variable: Any) -> object:
-        return (
-            [np.asarray(variable.val)]
-            if isinstance(variable, Literal)
-            else numbers.setdefault(variable, len(numbers))
-        )
+        if isinstance(variable, Literal):
+            return [np.asarray(variable.val)]
+        return numbers.setdefault(variable, len(numbers))
 
     def settings(equation: Any) -> list[object]:
         kinds = PLAIN | NUMBERS | tuple | ClosedJaxpr | Jaxpr
-        return [
-            item
-            for item in sorted(equation.params.items())
-            if item[0] != "name" and isinstance(item[1], kinds)
-        ]
+        params = sorted(equation.params.items())
+        return [(key, value) for key, value in params if key != "name" and isinstance(value, kinds)]
 
     inputs = list(map(operand, [*program.constvars, *program.invars]))
-    equations = [
-        [e.primitive.name, settings(e), *map(operand, [*e.invars, *e.outvars])] for e in program.eqns
-    ]
-    return [given, inputs, equations, list(map(operand, program.outvars))]
+    equations = []
+    for equation in program.eqns:
+        operands = map(operand, [*equation.invars, *equation.outvars])
+        equations.append([equation.primitive.name, settings(equation), *operands])
+    outputs = list(map(operand, program.outvars))
+    return [constants, inputs, equations, outputs]
 
 
-def _numbers(array: np.ndarray) -> Iterator[object]:
-    """Rounded, as another processor may have computed them with other last digits."""
+def _array_tokens(array: np.ndarray) -> Iterator[object]:
+    """An array's shape and entries. Floats are rounded, as another processor's last digits may differ."""
     if array.dtype.kind == "c":
         array = np.stack([array.real, array.imag])
     if array.dtype.kind == "f":
         largest = abs(array[np.isfinite(array)]).max(initial=0)
-        fraction, exponent = np.frexp(np.where(abs(array) < 1e-15 * largest, 0, array).astype(float))
-        bits = 40 if array.size < 100 else 28
-        array = np.ldexp(np.round(np.ldexp(fraction, bits)), exponent - bits) + 0.0
+        array = np.where(abs(array) < 1e-15 * largest, 0, array).astype(float)
+        fraction, exponent = np.frexp(array)
+        bits = 40 if array.size < LARGE else 28
+        array = np.ldexp(np.round(np.ldexp(fraction, bits)), exponent - bits) + 0.0  # the sum makes -0 into 0
     yield array.shape
-    yield from array.ravel().tolist() if array.size < 100 else [hashlib.sha256(array.tobytes()).hexdigest()]
+    if array.size < LARGE:
+        yield from array.ravel().tolist()
+    else:
+        yield hashlib.sha256(array.tobytes()).hexdigest()

@@ -37,6 +37,7 @@ def drive(plan: Plan, problem: Problem, monitor: Monitor, checkpoints: Checkpoin
 
 
 def _assessed(method: Method, problem: Problem, start: Iterate, state: State) -> Steps:
+    """The method's steps. The last iterate comes with its error estimate."""
     iterate = yield from method.run(problem, start, state)
     if method.handles:  # it has changed the problem, and assessed its answer to that
         return iterate
