@@ -11,21 +11,22 @@ from jaxprec.adapt import two_level
 
 PI = np.pi
 
-
-@pytest.fixture(autouse=True)
-def _double_precision():
-    with jax.enable_x64(True):
-        yield
+pytestmark = pytest.mark.usefixtures("double_precision")
 
 
 def inside(dim, count=3000):
     return np.random.default_rng(0).uniform(0, 1, (count, dim))
 
 
-def error(found, true):
-    """As the report defines it."""
-    found, true = np.reshape(found, (len(true), -1)), np.reshape(true, (len(true), -1))
-    return np.linalg.norm(found - true) / min(np.linalg.norm(true), 2 * np.linalg.norm(true - true.mean(0)))
+def rms(x):
+    return np.sqrt(np.mean(x**2))
+
+
+def error(values, true):
+    """The relative error, as the report defines it."""
+    values = np.reshape(values, (len(true), -1))
+    true = np.reshape(true, (len(true), -1))
+    return np.linalg.norm(values - true) / min(np.linalg.norm(true), 2 * np.linalg.norm(true - true.mean(0)))
 
 
 def gains(system, exact, x, weight=1.0):
@@ -34,8 +35,9 @@ def gains(system, exact, x, weight=1.0):
     values, gradients = jax.jit(jax.vmap(jax.value_and_grad(exact)))(x)
     slopes = np.hstack([(direct(x + 1e-7 * axis) - direct(x)) / 1e-7 for axis in np.eye(x.shape[1])])
     assert 1 / 4 < ours.report.error / error(ours(x), values) < 10
-    theirs, own = (np.linalg.norm(weight * (g - gradients)) for g in (slopes, ours.grad(x)[:, 0]))
-    return ours, error(direct(x), values) / error(ours(x), values), theirs / own
+    in_values = error(direct(x), values) / error(ours(x), values)
+    in_gradients = rms(weight * (slopes - gradients)) / rms(weight * (ours.grad(x)[:, 0] - gradients))
+    return ours, in_values, in_gradients
 
 
 def wave(x):
@@ -50,7 +52,8 @@ def mixed():
         return at.args["offset"] + at.args["unit"] * wave(at.x)
 
     def form(u, v, at):
-        slope, wind = at.args["unit"] * jax.grad(wave)(at.x), at.args["wind"] * jnp.array([1, 0.4])
+        slope = at.args["unit"] * jax.grad(wave)(at.x)
+        wind = at.args["wind"] * jnp.array([1, 0.4])
         source = (4 * PI**2 + 9) * at.args["unit"] * wave(at.x) + wind @ slope
         return u.grad @ v.grad + (wind @ u.grad - source) * v.val
 
@@ -70,13 +73,14 @@ def test_a_smooth_solution_is_far_beyond_the_mesh(mixed):
     np.testing.assert_allclose(ours.values, jax.vmap(wave)(mixed.points), atol=1e-6)
     assert ours.report.stopped == "tolerance"
     direct = jp.solve(mixed, jp.Direct()).values
-    assert ours.report.distance == pytest.approx(np.std(direct) ** -1 * _rms(ours.values - direct), rel=0.05)
+    assert ours.report.distance == pytest.approx(rms(ours.values - direct) / np.std(direct), rel=0.05)
     edge = inside(2, 50) * [1, 0]
     np.testing.assert_allclose(ours(edge)[:, 0], jax.vmap(wave)(edge), atol=1e-5)
 
 
 def test_a_loose_tolerance_stops_early_and_a_tight_one_goes_on(mixed):
-    x, degrees = inside(2), []
+    x = inside(2)
+    degrees = []
     for tol in (1e-1, 1e-4, 1e-9):
         solution = jp.solve(mixed, jp.Auto(tol, refine=False))
         assert solution.report.stopped == "tolerance" and error(solution(x), jax.vmap(wave)(x)) < tol
@@ -106,13 +110,11 @@ def test_a_penalty_on_the_cells_size_stays_stable_at_a_high_degree():
     assert error(jp.solve(system, jp.Auto(1e-7))(inside(2)), jax.vmap(wave)(inside(2))) < 1e-7
 
 
-def _rms(x):
-    return np.sqrt(np.mean(x**2))
-
-
 @pytest.mark.parametrize(("offset", "unit"), [(300, 0.01), (1e5, 1), (0, 1e-9), (0, 1e9)])
 def test_an_offset_or_a_unit_changes_no_error(mixed, offset, unit):
-    x, plain, moved = inside(2), jp.solve(mixed), jp.solve(mixed.at(offset=offset, unit=unit))
+    plain = jp.solve(mixed)
+    moved = jp.solve(mixed.at(offset=offset, unit=unit))
+    x = inside(2)
     true = jax.vmap(wave)(x)
     assert 1 / 2 < error((moved(x) - offset) / unit, true) / error(plain(x), true) < 2
     assert 1 / 3 < moved.report.error / plain.report.error < 2
@@ -123,7 +125,8 @@ def test_convection_costs_no_accuracy(mixed):
 
 
 def test_a_weak_preconditioner_costs_no_accuracy(mixed):
-    weak, x = jp.solve(mixed, jp.Auto(preconditioner=jp.jacobi)), inside(2)
+    weak = jp.solve(mixed, jp.Auto(preconditioner=jp.jacobi))
+    x = inside(2)
     assert weak.report.preconditioner == "Jacobi"
     assert error(weak(x), jax.vmap(wave)(x)) < 1e-6
 
@@ -151,7 +154,8 @@ def layered():
         return jnp.sin(3 * (x[0] - place)) * jnp.cos(2 * x[1]) / conductivity(x, place)
 
     def form(u, v, at):
-        k, place = conductivity(at.x, at.args["place"]), at.args["place"]
+        place = at.args["place"]
+        k = conductivity(at.x, place)
         return k * (u.grad @ v.grad - 13 * exact(at.x, place) * v.val)
 
     u = fem.Field("u", dirichlet={"boundary": lambda at: exact(at.x, at.args["place"])})
@@ -161,7 +165,8 @@ def layered():
 @pytest.mark.parametrize(("place", "least"), [(0.5, 3000), (0.53, 1 / 1.2), (0.56, 1 / 1.2)])
 def test_a_jump_that_nobody_named(layered, place, least):
     """Along facets it does no harm. Inside cells no degree helps much, and the estimate shows that."""
-    (system, exact), x = layered, inside(2)
+    system, exact = layered
+    x = inside(2)
     k = np.where(x[:, :1] > place, 1e3, 1)
     assert min(gains(system.at(place=place), lambda x: exact(x, place), x, k)[1:]) > least
 
@@ -181,9 +186,15 @@ def test_a_corner_that_the_mesh_misses_is_pointed_out():
 
 @pytest.mark.parametrize(("cell", "cells", "degree"), [(None, 5, 1), ("hex", 3, 2)])
 def test_three_dimensions_with_each_degree_preconditioned_by_the_last(cell, cells, degree, monkeypatch):
-    cycle, cycles = two_level.cycle, []
+    make_cycle = two_level.cycle
+    cycles = []
+
+    def recording(*arguments):
+        cycles.append(make_cycle(*arguments))
+        return cycles[-1]
+
     monkeypatch.setitem(two_level.LARGE, 3, 0)
-    monkeypatch.setattr(two_level, "cycle", lambda *given: cycles.append(cycle(*given)) or cycles[-1])
+    monkeypatch.setattr(two_level, "cycle", recording)
 
     def exact(x):
         return jnp.sin(2 * x[0] + x[1]) * jnp.cos(2 * x[2])
@@ -192,14 +203,15 @@ def test_three_dimensions_with_each_degree_preconditioned_by_the_last(cell, cell
     mesh = jp.Mesh.box([0, 0, 0], [1, 1, 1], cells, cell=cell)
     system = fem.system(mesh, u, lambda u, v, at: u.grad @ v.grad - 9 * exact(at.x) * v.val)
     assert min(gains(system, exact, inside(3))[1:]) > 100
-    assert len(cycles) > 1 and all(0 < own.taken < own.allowed for own in cycles)
+    assert len(cycles) > 1 and all(0 < cycle.taken < cycle.allowed for cycle in cycles)
 
 
 def test_kovasznays_flow_at_atmospheric_pressure():
     rate = 20 - np.sqrt(400 + 4 * PI**2)
 
     def exact(x):
-        decay, angle = jnp.exp(rate * x[0]), 2 * PI * x[1]
+        decay = jnp.exp(rate * x[0])
+        angle = 2 * PI * x[1]
         return jnp.array(
             [1 - decay * jnp.cos(angle), rate / 2 / PI * decay * jnp.sin(angle), 101325 - decay**2 / 2]
         )
@@ -207,7 +219,8 @@ def test_kovasznays_flow_at_atmospheric_pressure():
     velocity = fem.Field("u", shape=(2,), degree=2, dirichlet={"boundary": lambda at: exact(at.x)[:2]})
     fields = [velocity, fem.Field("p", pin=((0, 0), 101324.5))]
     system = fem.system(jp.Mesh.box([0, 0], [1, 1], 6), fields, fem.navier_stokes(1 / 40))
-    ours, direct, x = jp.solve(system), jp.solve(system, jp.Direct()), inside(2)
+    ours, direct = jp.solve(system), jp.solve(system, jp.Direct())
+    x = inside(2)
     for name, part in (("u", np.s_[:, :2]), ("p", np.s_[:, 2:])):
         true = jax.vmap(exact)(x)[part]
         assert error(direct(x)[part], true) > 3000 * error(ours(x)[part], true)

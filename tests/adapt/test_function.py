@@ -71,7 +71,8 @@ def test_a_march_is_linear_between_levels_and_traceable(marched):
 def test_it_is_saved_whole(name, request, tmp_path):
     solution = request.getfixturevalue(name)
     solution.save(tmp_path / "file")
-    loaded, x = jp.load(tmp_path / "file"), POINTS * [1, 0.5]
+    loaded = jp.load(tmp_path / "file")
+    x = POINTS * [1, 0.5]
     np.testing.assert_array_equal(loaded(x), solution(x))
     np.testing.assert_array_equal(loaded.grad(x), solution.grad(x))
     np.testing.assert_array_equal(loaded.values, solution.values)

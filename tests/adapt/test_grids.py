@@ -9,16 +9,19 @@ import jaxprec as jp
 from jaxprec import fdm
 
 
-def errors(system, exact, times=None, **options):
+def errors(system, exact, times=None):
     """The default's solution, its relative error, and that of Direct()."""
     rng = np.random.default_rng(0)
     x = rng.uniform(size=(4000, system.dofs.dim))
-    x = x if times is None else np.c_[x, rng.choice(times[1:], len(x))]
-    methods = (None, jp.Direct()) if times is None else (jp.March(times), jp.March(times, jp.Direct()))
+    methods = None, jp.Direct()
+    if times is not None:
+        x = np.c_[x, rng.choice(times[1:], len(x))]
+        methods = jp.March(times), jp.March(times, jp.Direct())
     with jax.enable_x64(True):
-        wanted, solutions = exact(np, x.T), [jp.solve(system, method, **options) for method in methods]
-        found = [np.linalg.norm(np.ravel(sol(x)) - wanted) / np.linalg.norm(wanted) for sol in solutions]
-    return solutions[0], *found
+        wanted = exact(np, x.T)
+        solutions = [jp.solve(system, method) for method in methods]
+        relative = [np.linalg.norm(np.ravel(sol(x)) - wanted) / np.linalg.norm(wanted) for sol in solutions]
+    return solutions[0], *relative
 
 
 def test_a_nonlinear_periodic_problem_with_a_flux_is_far_more_accurate_than_its_stencils():
@@ -37,7 +40,7 @@ def test_a_nonlinear_periodic_problem_with_a_flux_is_far_more_accurate_than_its_
     assert jp.solve(system, jp.Auto(1e-6)).report.stopped == "tolerance"
 
 
-def test_a_beam_is_too():
+def test_a_beam_is_far_more_accurate_than_its_stencils():
     def exact(xp, x):
         return xp.sin(5 * x[0])
 
@@ -50,7 +53,7 @@ def test_a_beam_is_too():
     assert error < direct / 1000 and error / 3 < sol.report.error < 3 * error
 
 
-def test_a_march_is_too():
+def test_a_march_is_far_more_accurate_than_its_stencils():
     def exact(xp, x):
         return xp.sin(9 * x[0]) * xp.exp(-0.81 * x[1])
 
@@ -76,7 +79,8 @@ def test_a_front_that_the_grid_hardly_resolves_has_its_error_estimated(tmp_path)
     assert error < direct and error / 3 < sol.report.error < 3 * error
     assert sol.report.stopped == "stalled"
     sol.save(tmp_path / "front")
-    point, loaded = jnp.array([0.403, 0.05]), jp.load(tmp_path / "front")
+    loaded = jp.load(tmp_path / "front")
+    point = jnp.array([0.403, 0.05])
     np.testing.assert_allclose(jax.jit(loaded)(point), sol(np.array(point)), rtol=1e-3)
     assert float(jax.grad(lambda x: loaded(x).sum())(point)[0]) == pytest.approx(-49, rel=0.2)
 

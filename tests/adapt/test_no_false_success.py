@@ -13,11 +13,7 @@ from jaxprec.linalg import cheapest
 X = np.random.default_rng(0).uniform(size=(2000, 2))
 SQUARE = jp.Mesh.box([0, 0], [1, 1], 4)
 
-
-@pytest.fixture(autouse=True)
-def _float64():
-    with jax.enable_x64(True):
-        yield
+pytestmark = pytest.mark.usefixtures("double_precision")
 
 
 def error(solution, exact, x=X):
@@ -41,7 +37,8 @@ def test_a_layer_a_tenth_of_a_cell_thick_is_resolved(start, method):
         return jnp.where(abs(at.x[0] - start - 0.0025) < 0.0025, 0.005, 1.0) * u.grad @ v.grad
 
     u = fem.Field("u", dirichlet={"left": 0.0, "right": 1.0})
-    solution, x = jp.solve(fem.system(jp.Mesh.box(0, 1, 20), u, form), method), X[:, :1]
+    solution = jp.solve(fem.system(jp.Mesh.box(0, 1, 20), u, form), method)
+    x = X[:, :1]
     assert error(solution, (x[:, 0] + 199 * np.clip(x[:, 0] - start, 0, 0.005)) / 1.995, x) < 1e-6
 
 
@@ -55,10 +52,8 @@ def test_a_variation_that_drowns_in_its_offset_is_a_failure():
     with pytest.raises(jp.DivergenceError, match="beside its offset") as caught:
         jp.solve(scaled(1, 1e-12), jp.Auto(1e-6))
     solution = caught.value.solution
-    assert (
-        solution.report.stopped == "stalled"
-        and solution.report.error > error(solution, 1 + 1e-12 * wave(X)) / 3
-    )
+    assert solution.report.stopped == "stalled"
+    assert solution.report.error > error(solution, 1 + 1e-12 * wave(X)) / 3
     with pytest.warns(RuntimeWarning, match="beside its offset"):
         jp.solve(scaled(1, 1e-12), jp.Auto(1e-6), throw=False)
     assert jp.solve(scaled(300, 0), jp.Auto(1e-6)).report.stopped == "tolerance"
@@ -89,10 +84,10 @@ def test_every_route_solves_a_topology_design(contrast, monkeypatch):
     system = fem.system(mesh, u, form, args={"E": jp.PerCell(moduli)})
     A = linalg.to_scipy(system.matrix)
     scales = 1 / A.diagonal()
-    right = spsolve((A * scales[:, None]).tocsc(), scales * system.rhs)
-    found = [jp.solve(system, method).values for method in (jp.Direct(), jp.Direct(1e-2), jp.Direct(0.5))]
-    for values in (*found, jp.differentiable(system)().values):
-        assert abs(values - right).max() < 1e-8 * abs(right).max()
+    expected = spsolve((A * scales[:, None]).tocsc(), scales * system.rhs)
+    solutions = [jp.solve(system, method) for method in (jp.Direct(), jp.Direct(1e-2), jp.Direct(0.5))]
+    for solution in (*solutions, jp.differentiable(system)()):
+        assert abs(solution.values - expected).max() < 1e-8 * abs(expected).max()
 
 
 def test_a_family_knows_the_end_of_its_range_and_a_narrow_bump_in_it(tmp_path):
@@ -120,8 +115,10 @@ def test_an_inversions_error_bars_hold_the_error_of_the_mesh():
 
 
 def test_a_field_says_where_its_prior_decided():
+    def form(u, v, at):
+        return at.args["k"] * u.grad @ v.grad - v.val
+
     u = fem.Field("u", degree=2, dirichlet={"left": 0.0})
-    form = lambda u, v, at: at.args["k"] * u.grad @ v.grad - v.val  # noqa: E731
     system = fem.system(jp.Mesh.box(0, 1, 12), u, form, args={"k": jp.UnknownField(1.0, positive=True)})
     x = np.linspace(0.01, 0.4, 40)
     data = jp.Observations(x, (1 - (1 - x) ** 2) / 2, noise=1e-4)

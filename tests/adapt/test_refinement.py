@@ -13,16 +13,12 @@ from jaxprec import fdm, fem, memory
 
 PI = np.pi
 
-
-@pytest.fixture(autouse=True)
-def _double_precision():
-    with jax.enable_x64(True):
-        yield
+pytestmark = pytest.mark.usefixtures("double_precision")
 
 
-def met(system, exact, tol, method=None, **options):
+def solved_to_tolerance(system, exact, tol):
     """The solution, which must meet `tol`, say so, and estimate its error within a factor of five."""
-    solution = jp.solve(system, method or jp.Auto(tol), **options)
+    solution = jp.solve(system, jp.Auto(tol))
     error = true_error(exact, solution)
     assert solution.report.stopped == "tolerance" and error < tol
     assert 1 / 5 < solution.report.error / error < 5
@@ -56,12 +52,12 @@ def cracked(mesh, form=None, **options):
     ("name", "tol"), [("Slit", 1e-6), ("Kellogg", 1e-3), ("Peak", 1e-3), ("Layer, 0.001", 1e-3)]
 )
 def test_nists_benchmarks(name, tol):
-    met(NIST[name].system(), NIST[name].exact, tol)
+    solved_to_tolerance(NIST[name].system(), NIST[name].exact, tol)
 
 
 def test_the_answer_keeps_the_systems_nodes_and_shows_its_own_mesh(tmp_path):
     system = cracked(jp.Mesh.box([0, 0], [1, 1], 4))
-    solution = met(system, crack, 1e-5)
+    solution = solved_to_tolerance(system, crack, 1e-5)
     np.testing.assert_allclose(solution.values, jax.vmap(crack)(system.points), atol=1e-4)
     mesh, errors = solution.mesh, solution.errors_by_cell
     assert len(errors) == len(mesh.cells) == solution.report.cells > 32
@@ -79,20 +75,20 @@ def test_an_interval():
     def front(x):
         return jnp.tanh(300 * (x[0] - 0.37))
 
-    met(manufactured(jp.Mesh.box(0, 1, 4), front), front, 1e-7)
+    solved_to_tolerance(manufactured(jp.Mesh.box(0, 1, 4), front), front, 1e-7)
 
 
 def test_quadrilaterals():
-    met(cracked(jp.Mesh.box([0, 0], [1, 1], 4, cell="quad")), crack, 1e-5)
+    solved_to_tolerance(cracked(jp.Mesh.box([0, 0], [1, 1], 4, cell="quad")), crack, 1e-5)
 
 
 @pytest.mark.parametrize("cell", [None, "hex"])
 def test_a_solid_with_a_singular_edge(cell):
-    met(cracked(jp.Mesh.box([0, 0, 0], [1, 1, 0.5], [2, 2, 1], cell=cell)), crack, 2e-3)
+    solved_to_tolerance(cracked(jp.Mesh.box([0, 0, 0], [1, 1, 0.5], [2, 2, 1], cell=cell)), crack, 2e-3)
 
 
 def test_a_nonlinear_problem():
-    met(manufactured(jp.Mesh.box([0, 0], [1, 1], 4), bump, lambda u: 10 * u**3), bump, 1e-4)
+    solved_to_tolerance(manufactured(jp.Mesh.box([0, 0], [1, 1], 4), bump, lambda u: 10 * u**3), bump, 1e-4)
 
 
 def test_periodic_sides():
@@ -101,7 +97,7 @@ def test_periodic_sides():
 
     held = {side: lambda at: ridge(at.x) for side in ("top", "bottom")}
     system = manufactured(jp.Mesh.box([0, 0], [1, 1], 4), ridge, dirichlet=held, periodic=[("left", "right")])
-    assert met(system, ridge, 1e-5).report.cells > 32
+    assert solved_to_tolerance(system, ridge, 1e-5).report.cells > 32
 
 
 def test_values_for_each_cell_and_node_follow():
@@ -109,16 +105,14 @@ def test_values_for_each_cell_and_node_follow():
     args = {"k": jp.PerCell(np.arange(32.0) + 1), "g": jp.PerNode(mesh.points[:, 0])}
 
     def form(u, v, at):
-        """The second factor vanishes if both args are read in the right place."""
+        """The load vanishes if both args are read in the right place."""
         row, column = jnp.floor(4 * at.x[::-1])
-        wrong = (
-            at.args["g"]
-            - at.x[0]
-            + (abs(at.args["k"] - 1.5 - 2 * jnp.array([4 * row + column, 4 * column + row])).min() > 1)
-        )
+        square = jnp.array([4 * row + column, 4 * column + row])  # in either order of numbering
+        is_other_cell = abs(at.args["k"] - 1.5 - 2 * square).min() > 1
+        wrong = at.args["g"] - at.x[0] + is_other_cell
         return u.grad @ v.grad - 100 * wrong * v.val
 
-    met(cracked(mesh, form, args=args), crack, 1e-5)
+    solved_to_tolerance(cracked(mesh, form, args=args), crack, 1e-5)
 
 
 def test_a_complex_problem():
@@ -154,13 +148,12 @@ def test_a_march():
     exact = jax.vmap(jax.vmap(plume))(points).reshape(200, -1)
     misses = solution(points.reshape(-1, 2)).reshape(200, -1) - exact
     error = (np.linalg.norm(misses, axis=1) / np.linalg.norm(exact, axis=1)).max()
-    assert (
-        solution.report.stopped == "tolerance" and error < 1e-4 and 1 / 3 < solution.report.error / error < 3
-    )
+    assert solution.report.stopped == "tolerance" and error < 1e-4
+    assert 1 / 3 < solution.report.error / error < 3
 
 
 def test_a_space_time_mesh():
-    met(drifting(jp.Mesh.box(-0.5, 1, 6).extrude([0, 0.25, 0.5])), plume, 1e-3)
+    solved_to_tolerance(drifting(jp.Mesh.box(-0.5, 1, 6).extrude([0, 0.25, 0.5])), plume, 1e-3)
 
 
 def test_a_grid_is_halved():
@@ -168,7 +161,8 @@ def test_a_grid_is_halved():
     system = fdm.system(
         jp.Grid.box([0, 0], [1, 1], 12), u, lambda u, at: u.laplacian - jnp.trace(jax.hessian(bump)(at.x))
     )
-    solution, x = jp.solve(system, jp.Auto(1e-4)), np.random.default_rng(0).uniform(size=(3000, 2))
+    solution = jp.solve(system, jp.Auto(1e-4))
+    x = np.random.default_rng(0).uniform(size=(3000, 2))
     error = np.linalg.norm(solution(x)[:, 0] - jax.vmap(bump)(x)) / np.linalg.norm(jax.vmap(bump)(x))
     assert error < 1e-4 and solution.report.stopped == "tolerance" and solution.values.shape == (169,)
 
@@ -190,7 +184,8 @@ def test_a_network_trains_on_a_discretisation_that_is_fine_enough():
 
 
 def test_a_checkpoint_keeps_the_refined_answer(tmp_path):
-    system, x = cracked(jp.Mesh.box([0, 0], [1, 1], 4)), np.random.default_rng(0).uniform(size=(20, 2))
+    system = cracked(jp.Mesh.box([0, 0], [1, 1], 4))
+    x = np.random.default_rng(0).uniform(size=(20, 2))
     first, again = (jp.solve(system, jp.Auto(1e-4), checkpoint=tmp_path) for _ in range(2))
     np.testing.assert_array_equal(first(x), again(x))
     assert again.report.cells == first.report.cells and "assembly" in again.report.seconds

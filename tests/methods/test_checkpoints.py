@@ -1,7 +1,6 @@
 """Runs that are killed, interrupted or too large."""
 
 import logging
-import shutil
 from functools import reduce
 from types import SimpleNamespace
 
@@ -16,7 +15,6 @@ import scipy.sparse as sp
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.linalg import lu
-from jaxprec.runtime import Checkpoints
 
 pytestmark = pytest.mark.filterwarnings("ignore:The march has drifted")  # most train for a few steps only
 NET = jp.MLP(1, 1, width=8, depth=2, frequency=2.0)
@@ -41,25 +39,18 @@ def reacting():
         (reacting, jp.March(np.linspace(0, 0.2, 5), jp.Newton(2, jp.Train(70, ADAM)), window=2)),
     ],
 )
-def test_a_run_resumes_from_every_checkpoint_to_the_same_result(system, method, tmp_path, monkeypatch):
-    system, folder, save, kills = system(), tmp_path / "run", Checkpoints.save, []
-
-    def copy_after(checkpoints):
-        save(checkpoints)
-        kills.append(shutil.copytree(folder, tmp_path / str(len(kills))))
-
+def test_a_run_resumes_from_every_checkpoint_to_the_same_result(system, method, solve_keeping_checkpoints):
+    system = system()
     unbroken = jp.solve(system, method, net=NET)
-    with monkeypatch.context() as patch:
-        patch.setattr(Checkpoints, "save", copy_after)
-        jp.solve(system, method, net=NET, checkpoint=folder, checkpoint_seconds=0)
+    _, checkpoints = solve_keeping_checkpoints(system, method, net=NET)
     calls = []
-    for kill in kills:
+    for checkpoint in checkpoints:
         seen = []
-        resumed = jp.solve(system, method, net=NET, checkpoint=kill, callback=seen.append)
+        resumed = jp.solve(system, method, net=NET, checkpoint=checkpoint, callback=seen.append)
         np.testing.assert_array_equal(resumed.values, unbroken.values)
         assert [step for step, *_ in resumed.report.history] == [step for step, *_ in unbroken.report.history]
         calls.append(len(seen))
-    assert len(kills) > 5
+    assert len(checkpoints) > 5
     assert calls == sorted(calls, reverse=True)
     assert calls[0] > calls[-1]
 
@@ -91,7 +82,8 @@ def interrupt_after(calls, seen):
 
 
 def test_ctrl_c_keeps_the_best_state():
-    seen, method = [], [jp.Train(100, ADAM), jp.Train(100, optax.adam(3.0))]
+    method = [jp.Train(100, ADAM), jp.Train(100, optax.adam(3.0))]
+    seen = []
     with pytest.warns(RuntimeWarning, match="interrupted"):
         solution = jp.solve(steady(), method, net=NET, callback=interrupt_after(3, seen))
     assert solution.report.stopped == "interrupted"

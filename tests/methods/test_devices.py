@@ -33,8 +33,8 @@ def test_two_processes_of_two_devices_match_one_device():
     try:
         expected = after_a_step(None)
         for process in processes:
-            found = json.loads(process.communicate(timeout=200)[0].splitlines()[-1])
-            np.testing.assert_allclose(found, expected, rtol=1e-11, atol=1e-13)
+            output, _ = process.communicate(timeout=200)
+            np.testing.assert_allclose(json.loads(output.splitlines()[-1]), expected, rtol=1e-11, atol=1e-13)
     finally:
         for process in processes:
             process.kill()

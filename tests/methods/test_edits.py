@@ -20,6 +20,7 @@ MARCH = jp.March(np.linspace(0, 3600, 4), jp.Direct(), scheme="euler")
 def heater(
     off=1200.0, slope=0.001, law=jnp.maximum, wall=2e7, dent=0.0, void=1e-9, table=3.0, gain=1.0, cells=4
 ):
+    """A system with many details to edit, most of which no fixed input would reach."""
     moduli = np.r_[np.ones(cells - 1), void]
 
     def form(u, v, at):
@@ -38,7 +39,8 @@ def heater(
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    jp.solve(heater(), MARCH, checkpoint=(path := tmp_path_factory.mktemp("run")))
+    path = tmp_path_factory.mktemp("run")
+    jp.solve(heater(), MARCH, checkpoint=path)
     return path
 
 
@@ -70,13 +72,13 @@ def test_an_edit_of_a_goal_or_of_a_networks_code_is_refused(poisson, tmp_path):
     jp.solve(poisson, goal(0.3), checkpoint=tmp_path / "goal")
     with pytest.raises(jp.InputError, match="function in its method"):
         jp.solve(poisson, goal(0.4), checkpoint=tmp_path / "goal")
-    jp.solve(
-        poisson, jp.Train(1), net=jp.MLP(2, 1, width=4), ansatz=lambda x, y: x[0] * y, checkpoint=tmp_path
-    )
+
+    def train(ansatz):
+        jp.solve(poisson, jp.Train(1), net=jp.MLP(2, 1, width=4), ansatz=ansatz, checkpoint=tmp_path)
+
+    train(lambda x, y: x[0] * y)
     with pytest.raises(jp.InputError, match="ansatz"):
-        jp.solve(
-            poisson, jp.Train(1), net=jp.MLP(2, 1, width=4), ansatz=lambda x, y: x[1] * y, checkpoint=tmp_path
-        )
+        train(lambda x, y: x[1] * y)
 
 
 def test_after_an_upgrade_it_resumes_and_still_sees_other_numbers(folder, monkeypatch):

@@ -47,7 +47,8 @@ def relative(solution, direct):
 
 
 def test_windows_of_one_step_are_algorithm_2():
-    system, times = diffusion(lambda t: 0.1), np.array([0, 0.1, 0.2, 0.35])
+    system = diffusion(lambda t: 0.1)
+    times = np.array([0, 0.1, 0.2, 0.35])
     method = jp.March(
         times, jp.Train(5, ADAM, EXACT), first=jp.Train(20, ADAM, EXACT), scheme="euler", window=1
     )
@@ -56,8 +57,10 @@ def test_windows_of_one_step_are_algorithm_2():
         system, jp.March(times[:2], jp.Train(0, ADAM, EXACT), scheme="euler"), net=NET, dtype=np.float64
     )
     with jax.enable_x64(True):
-        model, previous = untrained.function.level(1), START
-        params, gradient = model.params, jax.jit(jax.grad(partial(by_hand, model), has_aux=True))
+        model = untrained.function.level(1)
+        gradient = jax.jit(jax.grad(partial(by_hand, model), has_aux=True))
+        params = model.params
+        previous = START
         for k, dt in enumerate(np.diff(times)):
             memory = ADAM.init(params)
             for _ in range(5 if k else 20):
@@ -69,9 +72,11 @@ def test_windows_of_one_step_are_algorithm_2():
 
 @pytest.mark.parametrize(("coefficient", "solves"), [(lambda t: 0.1, 1), (lambda t: 0.1 + t, 4)])
 def test_vmapped_heads_equal_a_loop_over_them(coefficient, solves):
-    times, rng = np.linspace(0, 0.4, 5), np.random.default_rng(0)
+    times = np.linspace(0, 0.4, 5)
+    rng = np.random.default_rng(0)
     with jax.enable_x64(True):
-        system, clock = diffusion(coefficient), Clock({})
+        system = diffusion(coefficient)
+        clock = Clock({})
         slab = Assembler(system).slab(START[None], list(SCHEMES["euler"].steps(times)))
         context = Context(clock, dtype=np.float64)
         problem = Problem(system, context, Factors(clock, system.dofs), Nodal.build, NET, slab, causality=0.7)
@@ -80,11 +85,12 @@ def test_vmapped_heads_equal_a_loop_over_them(coefficient, solves):
         params = jax.tree.map(lambda w: w + 0.1 * rng.standard_normal(w.shape), model.params)
 
         def looped(params):
-            previous, losses = START, []
+            previous = START
+            losses = []
             for k, t in enumerate(times[1:]):
-                own = model.with_head(params, [w[..., k] for w in model.head(params)])
-                value, u = by_hand(model.level(0), own, previous, 0.1, coefficient(t))
-                previous, losses = u, [*losses, value]
+                step_params = model.with_head(params, [w[..., k] for w in model.head(params)])
+                value, previous = by_hand(model.level(0), step_params, previous, 0.1, coefficient(t))
+                losses.append(value)
             weights = jnp.array([jnp.exp(-0.7 * sum(losses[:k])) for k in range(4)])
             return jax.lax.stop_gradient(weights / weights.sum()) @ jnp.array(losses)
 
@@ -130,11 +136,12 @@ def test_compilations_and_weights_with_more_windows_and_newton_steps(caplog):
         with jax.log_compiles(), caplog.at_level(logging.WARNING):
             return solve(*arguments), caplog.text.count("XLA compilation")
 
-    (_, cold), (short, few), (long, many) = counted(2, 2), counted(3, 2), counted(8, 5)
+    _, cold = counted(2, 2)
+    short, few = counted(3, 2)
+    long, many = counted(8, 5)
     assert cold > few == many
-    assert long.report.parameters - short.report.parameters == 5 * (
-        24 + 156 + 2 * 13
-    )  # a trunk and two heads
+    per_window = 24 + 156 + 2 * 13  # a trunk and two heads
+    assert long.report.parameters - short.report.parameters == 5 * per_window
 
 
 def test_the_defaults_reach_the_direct_solution_and_know_it(heat):
@@ -148,7 +155,8 @@ def test_the_defaults_reach_the_direct_solution_and_know_it(heat):
 
 def test_the_network_carries_the_state_to_another_mesh():
     coarse, fine = (diffusion(lambda t: 0.1, jp.Mesh.box(0, 1, cells)) for cells in (40, 55))
-    times, asked = np.linspace(0, 1, 11), []
+    times = np.linspace(0, 1, 11)
+    asked = []
 
     def remesh(t):
         asked.append(t)

@@ -13,7 +13,8 @@ from flax import nnx
 import jaxprec as jp
 from jaxprec import fem, files
 
-X, ADAM = np.linspace(0, 1, 30), optax.adam(1e-2)
+X = np.linspace(0, 1, 30)
+ADAM = optax.adam(1e-2)
 NET = jp.MLP(1, 1, width=6, depth=1, frequency=2.0)
 
 
@@ -36,7 +37,7 @@ LIST = (
     [jp.Train(50, ADAM), jp.Train(200)],
     jp.MLP(1, 1, width=8, depth=2, frequency=2.0),
 )
-RUNS = {  # the system, the method and the network; the steps at the first news; the last u(1/2)
+RUNS = {  # the system, the method and the network; the steps at the first callback; the last u(1/2)
     "format-1-list": (*LIST, 150, 0.125),
     "format-2-list": (*LIST, 150, 0.125),
     "format-2-default": (rod, None, None, 500, 0.25),
@@ -64,9 +65,11 @@ def copied(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_it_resumes_and_is_saved_in_the_new_format(name, tmp_path):
-    (system, method, net, first, middle), folder, seen = RUNS[name], copied(name, tmp_path), []
-    system = system()
+def test_an_old_checkpoint_resumes_and_is_saved_in_the_new_format(name, tmp_path):
+    make_system, method, net, first, middle = RUNS[name]
+    system = make_system()
+    folder = copied(name, tmp_path)
+    seen = []
     resumed = jp.solve(system, method, net=net, checkpoint=folder, callback=seen.append)
     assert [*seen, resumed][0].report.steps == first
     assert type(resumed.net) is jp.MLP
@@ -78,8 +81,9 @@ def test_it_resumes_and_is_saved_in_the_new_format(name, tmp_path):
         assert values[len(values) // 2] == pytest.approx(middle, rel=2e-2 if "list" in name else 1e-3)
 
 
-def test_one_of_another_run_is_refused_and_left_alone(tmp_path):
-    folder, (system, method, net) = copied("format-2-list", tmp_path), LIST
+def test_an_old_checkpoint_of_another_run_is_refused_and_left_alone(tmp_path):
+    system, method, net = LIST
+    folder = copied("format-2-list", tmp_path)
     before = {path: path.read_bytes() for path in folder.iterdir()}
     for other, methods, message in [
         (system().at(k=2.2), method, "another system"),

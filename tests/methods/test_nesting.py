@@ -28,7 +28,9 @@ def example(name):
     return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"own_{name}.py"))
 
 
-X, TIMES, ADAM = np.linspace(0, 1, 9), np.linspace(0, 0.1, 4), optax.adam(2e-2)
+X = np.linspace(0, 1, 9)
+TIMES = np.linspace(0, 0.1, 4)
+ADAM = optax.adam(2e-2)
 NET = jp.MLP(1, 1, width=8, depth=1, frequency=1.5)
 DATA = jp.Observations(X, X * (1 - X) / 1.5, noise=1e-2)
 SERIES = jp.Observations(np.c_[X, 0 * X + 0.1], DATA.values, noise=1e-2)
@@ -42,7 +44,11 @@ def system(kind):
         return at.x[0] * (1 - at.x[0]) / at.args["k"]
 
     def form(u, at):
-        extra = u.dt if kind == "march" else 20 * (u.val - exact(at)) ** 3 if kind == "nonlinear" else 0
+        extra = 0
+        if kind == "march":
+            extra = u.dt
+        elif kind == "nonlinear":
+            extra = 20 * (u.val - exact(at)) ** 3
         return extra - at.args["k"] * u.d(0, 0) - 2
 
     u = fdm.Field("u", dirichlet={"boundary": 0.0}, initial=exact if kind == "march" else None)
@@ -52,9 +58,10 @@ def system(kind):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Polynomial(FieldFunction):
-    """Of the first coordinate."""
+    """A quadratic in the first coordinate."""
 
-    kind, size = "polynomial", 3
+    kind = "polynomial"
+    size = 3
     coefficients: np.ndarray
 
     def __call__(self, points, shift=0.0):
@@ -73,7 +80,8 @@ class Parabola(Method):
     """A method with its own kind of function, for one level at a time."""
 
     def run(self, problem, iterate, state):
-        equations, values = problem.equations, iterate.values
+        equations = problem.equations
+        values = iterate.values
         if "function" not in state:
             row = equations.linearise(values).jacobians[0]
             target = values[0] - self.solver(problem)(row, equations.residuals(values)[0])
@@ -115,19 +123,23 @@ REFUSED = {
 
 def check_resuming(system, method, tmp_path, monkeypatch):
     """The run is killed in its second half. It must end as the whole one does, in fewer steps."""
-    folder, keep, kept = tmp_path / "whole", Checkpoints.keep, []
+    folder = tmp_path / "whole"
+    keep = Checkpoints.keep
+    kept = []
 
     def copying(checkpoints, *progress):
         keep(checkpoints, *progress)
         kept.append(None)
-        if len(kept).bit_count() == 1 and not (tmp_path / "done").exists():
+        is_power_of_two = len(kept).bit_count() == 1
+        if is_power_of_two and not (tmp_path / "done").exists():
             checkpoints.save()
             shutil.rmtree(tmp_path / "killed", ignore_errors=True)
             shutil.copytree(folder, tmp_path / "killed")
 
     monkeypatch.setattr(Checkpoints, "keep", copying)
     net = jp.MLP(2, 1, width=16, depth=1, frequency=1.0) if system.ranges else NET
-    whole, count = jp.solve(system, method, net=net, checkpoint=folder), len(kept)
+    whole = jp.solve(system, method, net=net, checkpoint=folder)
+    count = len(kept)
     (tmp_path / "done").touch()
     resumed = jp.solve(system, method, net=net, checkpoint=tmp_path / "killed")
     assert len(kept) - count < count / 2
@@ -144,8 +156,8 @@ def test_a_method_in_a_wrapper(name, wrapper, tmp_path, monkeypatch):
     kind, k, wrap = WRAPPERS[wrapper]
     if (name, wrapper) == ("March", "Invert"):
         check_resuming(system("march").at(k=k), jp.Invert(SERIES, METHODS[name]()), tmp_path, monkeypatch)
-    elif reason := REFUSED.get((name, wrapper)):
-        with pytest.raises(jp.InputError, match=reason):
+    elif (name, wrapper) in REFUSED:
+        with pytest.raises(jp.InputError, match=REFUSED[name, wrapper]):
             jp.solve(system(kind).at(k=k), wrap(METHODS[name]()), checkpoint=tmp_path)
     else:
         check_resuming(system(kind).at(k=k), wrap(METHODS[name]()), tmp_path, monkeypatch)
@@ -166,7 +178,8 @@ def test_an_own_scheme_in_a_march_and_in_an_inversion(is_inverse, settings, tmp_
 
 
 def test_an_own_scheme_has_its_order():
-    error, scheme = example("scheme")["error"], example("scheme")["BDF"](3)
+    error = example("scheme")["error"]
+    scheme = example("scheme")["BDF"](3)
     assert np.log2(error(scheme, 20) / error(scheme, 40)) == pytest.approx(3, abs=0.2)
 
 
@@ -179,7 +192,8 @@ def test_an_own_function_is_marched_differentiated_and_stored(tmp_path, monkeypa
             return super().run(problem, iterate, state)
 
     check_resuming(system("march"), jp.March(TIMES, Watching()), tmp_path, monkeypatch).save(tmp_path / "run")
-    solution, point = jp.load(tmp_path / "run"), np.array([0.2, 0.05])
+    solution = jp.load(tmp_path / "run")
+    point = np.array([0.2, 0.05])
     np.testing.assert_allclose(jax.jit(solution)(point), [0.16 / 1.5], atol=1e-5)
     np.testing.assert_allclose(solution.grad(point), [[0.6 / 1.5, 0]], atol=1e-4)
     assert earlier[:4] == [[None, None], [], [None, "polynomial"], ["polynomial"] * 2]
@@ -210,9 +224,8 @@ def test_an_inversion_heeds_the_settings_of_its_march():
     ]:
         seen.clear()
         method = jp.Invert(SERIES, jp.March(TIMES, Watching(), **settings))
-        assert jp.solve(system("march").at(k=jp.Unknown(1.0)), method).args["k"] == pytest.approx(
-            1.5, rel=0.02
-        )
+        solution = jp.solve(system("march").at(k=jp.Unknown(1.0)), method)
+        assert solution.args["k"] == pytest.approx(1.5, rel=0.02)
         assert seen == {expected}
 
 

@@ -1,3 +1,5 @@
+"""Newton's method: its rate, its damping, its stopping test and its failures."""
+
 import jax
 import jax.numpy as jnp
 import numpy as np

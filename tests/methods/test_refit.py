@@ -1,3 +1,5 @@
+"""`Refit`, which keeps a network's trunk and fits its last layer."""
+
 from functools import partial
 
 import jax.numpy as jnp
@@ -33,8 +35,14 @@ def pair():
 
 @pytest.mark.parametrize("window", [1, 4])
 def test_a_march_factors_and_stores_its_trunk_once(pair, window, monkeypatch):
-    made, of = [], Basis.of
-    monkeypatch.setattr(Basis, "of", lambda *given: made.append(1) or of(*given))
+    make_basis = Basis.of
+    made = []
+
+    def counting(*arguments):
+        made.append(None)
+        return make_basis(*arguments)
+
+    monkeypatch.setattr(Basis, "of", counting)
     solution = jp.solve(pair, jp.March(TIMES, jp.Refit(), window=window, coupled=True), net=WIDE(2))
     u, v = np.transpose(solution(np.c_[X, 0 * X + 0.5]))
     np.testing.assert_allclose(u, np.exp(-0.5) * np.sin(np.pi * X[:, 0]), atol=2e-3)
@@ -53,15 +61,14 @@ def test_a_trunk_that_was_trained_is_factored_anew(poisson):
 def test_a_field_that_starts_at_zero_is_scaled_once_it_grows():
     u = fdm.Field("u", initial=0.0, dirichlet={"boundary": 0.0})
     late = fdm.system(jp.Grid.box(0, 1, 20), u, lambda u, at: u.dt - u.d(0, 0) - jnp.where(at.t > 0.2, 1, 0))
-    ours, direct = (
-        jp.solve(late, jp.March(TIMES, jp.Refit()), net=WIDE(1)),
-        jp.solve(late, jp.March(TIMES, jp.Direct())),
-    )
+    ours = jp.solve(late, jp.March(TIMES, jp.Refit()), net=WIDE(1))
+    direct = jp.solve(late, jp.March(TIMES, jp.Direct()))
     np.testing.assert_allclose(ours.values, direct.values, atol=1e-4)
 
 
 def test_a_resumed_run_repeats_no_record(poisson, tmp_path):
-    method, net = [jp.Train(2, optax.sgd(1e-3)), jp.Refit(), jp.Refit()], jp.MLP(2, 1, width=8, depth=1)
+    method = [jp.Train(2, optax.sgd(1e-3)), jp.Refit(), jp.Refit()]
+    net = jp.MLP(2, 1, width=8, depth=1)
     whole, resumed = (jp.solve(poisson, method, net=net, checkpoint=tmp_path) for _ in range(2))
     assert [entry[::2] for entry in resumed.report.history] == [entry[::2] for entry in whole.report.history]
 

@@ -14,7 +14,10 @@ TENTHS = np.linspace(0, 1, 11)
 
 def driven(source, **args):
     """u is the integral of the source, everywhere."""
-    form = lambda u, v, at: (u.dt - source(at)) * v.val + u.grad @ v.grad  # noqa: E731
+
+    def form(u, v, at):
+        return (u.dt - source(at)) * v.val + u.grad @ v.grad
+
     return fem.system(LINE, fem.Field("u", initial=0.0), form, args=args)
 
 
@@ -57,8 +60,9 @@ def test_fixed_steps_switch_a_source_on_time(scheme, on):
 
 def test_smooth_data_keep_the_steps_of_direct_fixed():
     system = driven(lambda at: jnp.sin(5 * at.t) + jnp.minimum(at.t, 0.5))
-    own, named = (jp.solve(system, jp.March(TENTHS, jp.Direct(), scheme=scheme)) for scheme in (None, "bdf2"))
-    np.testing.assert_array_equal(own.values, named.values)
+    default = jp.solve(system, jp.March(TENTHS, jp.Direct()))
+    named = jp.solve(system, jp.March(TENTHS, jp.Direct(), scheme="bdf2"))
+    np.testing.assert_array_equal(default.values, named.values)
 
 
 def test_a_boundary_value_and_a_field_with_no_rate_jump_with_the_data():
@@ -85,8 +89,10 @@ def test_early_values_do_not_depend_on_the_span():
 def test_the_estimate_covers_early_times_and_a_march_that_comes_to_rest():
     u = fem.Field("u", initial=1.0, dirichlet={"boundary": 0.0})
     rod = fem.system(jp.Mesh.box(0, 1, 10), u, fem.heat(1.0, capacity=1.0))
-    times, x, k = [0, 1e-4, 1e-2, 1, 1e3], np.linspace(0, 1, 401), np.arange(1, 999, 2) * np.pi
+    times = [0, 1e-4, 1e-2, 1, 1e3]
     solution = jp.solve(rod, jp.March(times, tol=1e-4))
+    x = np.linspace(0, 1, 401)
+    k = np.arange(1, 999, 2) * np.pi
     exact = 4 / k * np.sin(k * x[:, None]) @ np.exp(-(k**2) * times[1])
     error = np.linalg.norm(solution(np.c_[x, 0 * x + times[1]])[:, 0] - exact) / np.linalg.norm(exact)
     assert error / 3 < solution.report.error < 1e-3

@@ -1,7 +1,5 @@
 """Runge-Kutta marches, against closed forms that the mesh holds exactly, so that all error is the steps'."""
 
-import shutil
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +7,6 @@ import pytest
 
 import jaxprec as jp
 from jaxprec import fdm, fem
-from jaxprec.runtime import Checkpoints
 
 LINE = jp.Mesh.box(0, 1, 4)
 POINTS = np.random.default_rng(0).uniform(size=(300, 2))
@@ -60,7 +57,8 @@ def cooled():
 
 @pytest.mark.parametrize("name", CLOSED_FORMS)
 def test_the_tolerance_holds_between_the_kept_times(name):
-    (system, exact), steps = CLOSED_FORMS[name], []
+    system, exact = CLOSED_FORMS[name]
+    steps = []
     for tol in (1e-3, 1e-6, 1e-8):
         solution = jp.solve(system, jp.March(TIMES, jp.Direct(), tol=tol))
         assert error(solution, exact) < tol
@@ -79,7 +77,8 @@ def test_the_tolerance_holds_between_the_kept_times(name):
     ],
 )
 def test_a_scheme_has_its_order_at_the_steps_and_one_more_than_its_stages_between(name, scheme, steps):
-    (system, exact), errors = CLOSED_FORMS[name], []
+    system, exact = CLOSED_FORMS[name]
+    errors = []
     for count in (steps, 2 * steps):
         solution = jp.solve(system, jp.March(np.linspace(0, 1, count + 1), jp.Direct(), scheme=scheme))
         ends = np.c_[np.zeros(steps + 1), np.linspace(0, 1, steps + 1)]
@@ -154,7 +153,8 @@ def test_the_weights_do_not_grow_with_the_kept_times(cooled):
 
 
 def test_the_solution_is_read_like_any_other(cooled, tmp_path):
-    point, decay = np.array([0.3, 0.4]), 0.2 * np.pi**2
+    point = np.array([0.3, 0.4])
+    decay = 0.2 * np.pi**2
     slopes = cooling(*point) * np.array([np.pi / np.tan(0.3 * np.pi), -decay])
     np.testing.assert_allclose(np.ravel(cooled.grad(point[None])), slopes, rtol=1e-4)
     np.testing.assert_allclose(jax.jit(jax.grad(lambda x: cooled(x[None]).sum()))(point), slopes, rtol=1e-3)
@@ -170,17 +170,11 @@ def test_the_solution_is_read_like_any_other(cooled, tmp_path):
 
 
 @pytest.mark.parametrize(("system", "inner"), [(LOGISTIC, jp.Direct()), (HEAT, None)])
-def test_a_march_resumes_to_the_same_result(system, inner, tmp_path, monkeypatch):
-    march, save, kills, seen = jp.March(TIMES, inner, tol=1e-5), Checkpoints.save, [], []
-
-    def copy_after(checkpoints):
-        save(checkpoints)
-        kills.append(shutil.copytree(tmp_path / "run", tmp_path / str(len(kills))))
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Checkpoints, "save", copy_after)
-        unbroken = jp.solve(system, march, checkpoint=tmp_path / "run", checkpoint_seconds=0)
-    resumed = jp.solve(system, march, checkpoint=kills[2], callback=seen.append)
+def test_a_march_resumes_to_the_same_result(system, inner, solve_keeping_checkpoints):
+    march = jp.March(TIMES, inner, tol=1e-5)
+    unbroken, checkpoints = solve_keeping_checkpoints(system, march)
+    seen = []
+    resumed = jp.solve(system, march, checkpoint=checkpoints[2], callback=seen.append)
     np.testing.assert_allclose(resumed.values, unbroken.values, rtol=0, atol=1e-12)
     assert seen[0].report.time_steps == 4
 

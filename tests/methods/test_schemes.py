@@ -49,10 +49,9 @@ def observed_order(system, scheme, uneven):
         s[1:-1:2] += uneven * 0.3 / steps
         solution = jp.solve(system, jp.March(0.5 + s, jp.Direct(), scheme=scheme))
         with jax.enable_x64(True):
-            truth = np.asarray(exact(*points.T)), np.asarray(exact(solution.points[:, 0], 1.5))
-        return np.linalg.norm(solution(points)[:, 0] - truth[0]), np.linalg.norm(
-            solution.values[-1] - truth[1]
-        )
+            between = np.asarray(exact(*points.T))
+            at_end = np.asarray(exact(solution.points[:, 0], 1.5))
+        return np.linalg.norm(solution(points)[:, 0] - between), np.linalg.norm(solution.values[-1] - at_end)
 
     return np.log2(np.divide(error(80), error(160)))
 

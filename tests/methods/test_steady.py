@@ -1,3 +1,5 @@
+"""Training a network on a steady linear system, by each method."""
+
 import subprocess
 import sys
 import time
@@ -50,7 +52,8 @@ def test_a_weak_preconditioner_claims_no_distance(poisson):
 def test_the_default_on_a_nonsymmetric_matrix():
     n = 20
     along = sp.diags_array([-1.5, 2, -0.5], offsets=[-1, 0, 1], shape=(n, n))
-    A, points = sp.kronsum(along, along.T), np.indices((n, n)).reshape(2, -1).T
+    A = sp.kronsum(along, along.T)
+    points = np.indices((n, n)).reshape(2, -1).T
     solution = jp.solve(jp.System.from_matrix(A, np.ones(n * n), points))
     expected = sp.linalg.spsolve(A.tocsc(), np.ones(n * n))
     assert np.linalg.norm(solution.values - expected) < 1e-3 * np.linalg.norm(expected)
@@ -80,10 +83,9 @@ def test_fields_of_very_different_sizes_are_equally_accurate():
 
     system = fem.system(jp.Mesh.box(0, 1, 30), fields, form)
     ours = jp.solve(system, jp.GaussNewton(60), net=jp.MLP(1, 2, width=8, depth=2, frequency=1.0)).values
-    for own, direct in zip(
-        ours.reshape(2, -1), jp.solve(system, jp.Direct()).values.reshape(2, -1), strict=True
-    ):
-        assert np.linalg.norm(own - direct) < 1e-3 * np.linalg.norm(direct)
+    direct = jp.solve(system, jp.Direct()).values
+    for values, expected in zip(ours.reshape(2, -1), direct.reshape(2, -1), strict=True):
+        assert np.linalg.norm(values - expected) < 1e-3 * np.linalg.norm(expected)
 
 
 def test_a_zero_right_hand_side_gives_zero(poisson):

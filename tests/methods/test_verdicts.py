@@ -11,7 +11,8 @@ import scipy.sparse as sp
 import jaxprec as jp
 from jaxprec import fdm, fem
 
-GRID, TIMES = jp.Grid.box([0, 0], [1, 1], 10), np.linspace(0, 0.2, 3)
+GRID = jp.Grid.box([0, 0], [1, 1], 10)
+TIMES = np.linspace(0, 0.2, 3)
 NET = jp.MLP(2, 1, width=16, depth=1, frequency=2.0)
 LOOSE = partial(jp.ilu, drop_tol=3e-3)  # as inexact as the default is on a large mesh
 AUTO = jp.Auto(3e-2, steps=500, preconditioner=LOOSE, refine=False)
@@ -35,8 +36,12 @@ def heated(kind):
 
 def errors(system, method, net=NET):
     """The report, and each field's true error relative to its spread."""
-    wrap = partial(jp.March, TIMES, window=1) if system.is_time_dependent else lambda method: method
-    solution, direct = jp.solve(system, wrap(method), net=net), jp.solve(system, wrap(jp.Direct()))
+    classical = jp.Direct()
+    if system.is_time_dependent:
+        method = jp.March(TIMES, method, window=1)
+        classical = jp.March(TIMES, classical, window=1)
+    solution = jp.solve(system, method, net=net)
+    direct = jp.solve(system, classical)
     ours, exact = (np.atleast_2d(s.values)[-2:] for s in (solution, direct))
     return solution.report, system.dofs.rms(ours - exact) / system.dofs.spreads(exact)
 
@@ -81,13 +86,12 @@ def test_an_atmosphere_of_pressure_costs_a_flow_nothing():
         return jnp.sum(u.grad * v.grad) - p.val * jnp.trace(v.grad) - q.val * jnp.trace(u.grad)
 
     system = fem.system(jp.Mesh.box([0, 0], 1, 4), fields, stokes, args={"p": 0.0})
-    method, net = (
-        jp.Train(200, preconditioner=partial(jp.ilu, drop_tol=1e-3)),
-        jp.MLP(2, 3, width=12, depth=1, frequency=1.0),
-    )
-    (_, plain), (report, found) = (errors(system.at(p=p), method, net) for p in (0.0, 101325.0))
-    np.testing.assert_allclose(found, plain, rtol=0.5)
-    assert report.distance == pytest.approx(found.max(), rel=0.3)
+    method = jp.Train(200, preconditioner=partial(jp.ilu, drop_tol=1e-3))
+    net = jp.MLP(2, 3, width=12, depth=1, frequency=1.0)
+    _, plain = errors(system.at(p=0.0), method, net)
+    report, with_offset = errors(system.at(p=101325.0), method, net)
+    np.testing.assert_allclose(with_offset, plain, rtol=0.5)
+    assert report.distance == pytest.approx(with_offset.max(), rel=0.3)
     assert "by field" in repr(report)
 
 
