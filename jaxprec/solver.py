@@ -229,6 +229,8 @@ def _on_chosen(problem: Problem, chooser: Refine, monitor: Monitor) -> Problem:
             restated(replace(problem, context=replace(problem.context, clock=Clock({}))), problem.system)
         )
     monitor.judge.use(reference, 2 * chooser.target)
+    assert system.interpolant is not None
+    monitor.degrees = dict(zip(system.dofs.fields, system.interpolant.degrees, strict=True))
     return split(problem, system, problem.factors.devices)
 
 

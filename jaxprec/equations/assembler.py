@@ -49,7 +49,7 @@ class Assembler:
     def __init__(self, system: System, initial: np.ndarray | None = None) -> None:
         self.system = system
         self._origin = np.zeros(system.size)
-        self._last: tuple[Step, Jacobians] | None = None
+        self._last: tuple[Step, Jacobians, np.ndarray] | None = None
         if initial is not None and not system.is_linear:
             self._origin = system.dofs.offsets(initial, system.dofs.spreads(initial))
 
@@ -85,10 +85,16 @@ class Assembler:
         """As `linearise`, but with the last step's `Jacobians` if the matrices are the same."""
         inputs = step.inputs(levels)
         last = self._last[1] if self._last and np.array_equal(self._last[0].table, step.table) else None
+        if last and self._last and not self._reads_time:
+            return last, self._last[2]
         if last and self.system.has_fixed_tangent:
             return last, finite(self.system.host_residual(inputs), inputs, self.system.dofs)
         row, residual = self.linearise(step, levels)
         if last and all(map(are_equal, [row.matrix, *row.earlier], [last.matrix, *last.earlier])):
             row = last
-        self._last = step, row
+        self._last = step, row, residual
         return row, residual
+
+    @cached_property
+    def _reads_time(self) -> bool:
+        return self.system.discretisation is None or self.system.discretisation.reads_time

@@ -189,6 +189,10 @@ class March(Method):
         """Its state is that of the last window that is `done`, and its children's in the next."""
         system, times = problem.system, self.times
         inner = as_method(self.inner or Auto().trainer(AIM, 2000))
+        if has_direct(inner):
+            memory.require(
+                16 * len(times) * system.size, "A direct solution at every time", "Take fewer steps."
+            )
         steps, history = list(self.multistep(system).steps(times)), self._history(system)
         most, coupled = inner.preferred_window(problem)
         length = self.window or -(-len(steps) // -(-len(steps) // most))
@@ -200,10 +204,6 @@ class March(Method):
             causality=causality,
             coupled=coupled if self.coupled is None else self.coupled,
         )
-        if has_direct(inner):
-            memory.require(
-                16 * len(times) * system.size, "A direct solution at every time", "Take fewer steps."
-            )
         assembler = Assembler(system, history[-1])
         if not state:
             state.update(done=0, history=history, iterate=iterate, segments=(), carried={}, first=None)

@@ -33,6 +33,7 @@ class Monitor:
         best: the iterate with the least loss on the latest equations.
         time_label: the time that a march has reached, as the bar shows it.
         called_at: the steps at the last call of the callback.
+        degrees: of each field, if `Auto` has chosen the discretisation that a network trains on.
     """
 
     problem: Problem
@@ -45,6 +46,7 @@ class Monitor:
     best: Iterate | None = None
     time_label: str = ""
     called_at: int = 0
+    degrees: dict[str, int] | None = None
 
     def __post_init__(self) -> None:
         self.system = self.problem.system
@@ -102,7 +104,9 @@ class Monitor:
         if not isinstance(solution.function, Interpolated | Expansion | OnMesh):
             with self.clock.phase(None):
                 report = self.judge.report(solution)
-            solution = replace(solution, report=replace(report, network=self.plan.network))
+            solution = replace(
+                solution, report=replace(report, network=self.plan.network, degrees=self.degrees)
+            )
         return presented(solution)
 
     def _as_solution(self, iterate: Iterate, system: System) -> Solution:

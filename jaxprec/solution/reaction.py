@@ -243,14 +243,17 @@ def _raised(system: System, solution: Contents) -> tuple[System, Contents]:
     """Both on the mesh and at the degree that the solve reached."""
     interpolant = solution.on_final_mesh().interpolant
     assert interpolant is not None and system.interpolant is not None
+    extra = solution.raised_by
+    if not extra and solution.report.degrees:  # a network's, which holds no elements
+        extra = max(solution.report.degrees.values()) - max(system.interpolant.degrees)
     if isinstance(interpolant.mesh, RefinedMesh):
         mesh = interpolant.mesh
         system = restate.refined(
             system, RefinedMesh.of(system.interpolant.mesh, mesh.division, midpoints=mesh.midpoints)
         )
-    elif not solution.raised_by:
+    elif not extra:
         return system, solution
-    system, function = system.raised(solution.raised_by), solution.function
+    system, function = system.raised(extra), solution.function
     if isinstance(function, Raised):
         function = Interpolated(function.values, system.interpolant)
     return system, replace(solution, function=function, dofs=system.dofs, nodal=None)

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxprec import memory
 from jaxprec.errors import InputError
 from jaxprec.functions import Differentiable, Member, Places, Trajectory, differentiated
 from jaxprec.kernels import is_tracing
@@ -61,6 +62,8 @@ class Solution(Contents, Source):
         if members.is_traced_member(self):
             return members.at_nodes(self)[1]
         if self.pieces is not None and self.times is not None:
+            remedy = "Keep fewer times, or call the solution at the points that you need."
+            memory.require(16 * len(self.times) * len(self.dofs), "The values at every time", remedy)
             return self.pieces.combined(self.level_values, self.times)
         return self.level_values[..., 0, :] if self.times is None else self.level_values
 

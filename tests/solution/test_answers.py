@@ -190,3 +190,20 @@ def test_bad_input(harmonic, plucked, attempt, message):
 def test_a_start_that_cannot_matter_draws_a_warning(harmonic, plucked):
     with pytest.warns(RuntimeWarning, match="does not depend on start="):
         jp.solve(harmonic, jp.Direct(), start=plucked)
+
+
+def test_a_networks_reaction_is_of_the_degree_that_it_trained_on():
+    """For u = sin(πx) sin(πy), the heat that enters through one side is −2."""
+    u = fem.Field("u", dirichlet={"boundary": 0.0})
+    source = fem.heat(1.0, source=lambda at: 2 * np.pi**2 * jnp.sin(np.pi * at.x).prod())
+    system = fem.system(jp.Mesh.box([0, 0], [1, 1], [3, 4]), u, source)
+    solution = jp.solve(system, jp.Auto(tol=1e-3), net=jp.LocalMLPs())
+    assert abs(system.reaction(jp.solve(system, jp.Direct()), "left")[0] + 2) > 2e-2
+    assert system.reaction(solution, "left")[0] == pytest.approx(-2, abs=4e-3)
+
+
+def test_the_values_at_too_many_times_are_refused(heat, monkeypatch):
+    solution = jp.solve(heat, jp.March(np.linspace(0, 1, 10**4), jp.Direct(), tol=1e-2))
+    monkeypatch.setattr("jaxprec.memory.limit", lambda: 1e6)
+    with pytest.raises(jp.TooLargeError, match="Keep fewer times"):
+        _ = solution.values
