@@ -41,7 +41,7 @@ class BackendError(JaxprecError, RuntimeError):
     """A backend that was asked for by name cannot run here."""
 
 
-def described(text: str) -> JaxprecError | None:
+def parse_error(text: str) -> JaxprecError | None:
     """The error that native code has written into `text` as "ClassName: message", or None."""
     classes = {cls.__name__: cls for cls in JaxprecError.__subclasses__()}
     match = re.search(rf"\b({'|'.join(classes)}): (.*)", text)
@@ -57,7 +57,7 @@ def recovered() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
-        quoted = None if isinstance(error, JaxprecError) else described(str(error))
+        quoted = None if isinstance(error, JaxprecError) else parse_error(str(error))
         if quoted is None:
             raise
         raise quoted from None

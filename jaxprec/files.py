@@ -68,7 +68,7 @@ def write_archive(path: Path, header: Header, arrays: Mapping[str, Numbers]) -> 
 
 def read_archive(path: Path, kind: str, version: int) -> tuple[Header, Arrays]:
     """Read what `write_archive` wrote. Its format must be `kind`, in this `version` or an earlier one."""
-    with path.open("rb") as file, understanding(path, kind), zipfile.ZipFile(file) as archive:
+    with path.open("rb") as file, parsing(path, kind), zipfile.ZipFile(file) as archive:
         arrays = {
             entry.filename.removesuffix(".npy"): _read_array(archive, entry) for entry in archive.infolist()
         }
@@ -85,7 +85,7 @@ def read_archive(path: Path, kind: str, version: int) -> tuple[Header, Arrays]:
 
 
 @contextmanager
-def understanding(path: Path, kind: str) -> Iterator[None]:
+def parsing(path: Path, kind: str) -> Iterator[None]:
     """A scope for parsing a file, in which any unexpected error is reported as damage to the file."""
     try:
         yield

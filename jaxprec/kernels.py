@@ -23,13 +23,13 @@ PROGRAMS = 24  # the most compiled programs, for different forms, that one kerne
 POINTS = 2**12  # the points in one call of a kernel
 BOUNDARY_POINTS = 2**9  # the points in one call on a boundary, which has fewer
 
-QUICKLY: dict[str, Any] = {
+FAST_COMPILATION: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_parallel_codegen_split_count": 2,
 }
 """`compiler_options` that halve a CPU's time to compile. JAX refuses them inside another transformation."""
 if jax.__version_info__ < (0, 11):
-    QUICKLY["xla_cpu_use_fusion_emitters"] = False
+    FAST_COMPILATION["xla_cpu_use_fusion_emitters"] = False
 
 with jax.ensure_compile_time_eval():
     _UNTRACED = get_opaque_trace_state()
@@ -60,7 +60,7 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
             return function(*arguments, **named)
 
         flat.__name__ = function.__name__
-        return jax.jit(flat, compiler_options=QUICKLY)
+        return jax.jit(flat, compiler_options=FAST_COMPILATION)
 
     @wraps(function)
     def call(*arguments: P.args, **named: P.kwargs) -> T:
@@ -88,7 +88,7 @@ def over_rows(function: Callable[..., T], rows: PyTree, length: int) -> T:
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)
 
 
-def scattered(total: Any, places: Numbers, terms: Numbers) -> Any:
+def scatter_add(total: Any, places: Numbers, terms: Numbers) -> Any:
     """Add the `terms` to `total` at the indices `places`. On the host, `total` itself is changed."""
     if is_tracing():
         return jnp.asarray(total).at[places].add(jnp.reshape(terms, places.shape).astype(total.dtype))

@@ -86,7 +86,7 @@ def pointwise(function: Callable[..., T], *rows: Any) -> T:
     return jax.vmap(function)(*rows)
 
 
-def side_by_side(function: Callable[..., T], jobs: Sequence[Callable[[], Any]], devices: Devices) -> list[T]:
+def parallel_map(function: Callable[..., T], jobs: Sequence[Callable[[], Any]], devices: Devices) -> list[T]:
     """Call a compiled `function` for all the jobs in parallel, and return the results as NumPy arrays.
 
     A job runs on the host, and returns the arguments of one call.

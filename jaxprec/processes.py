@@ -100,7 +100,7 @@ class Processes:
             self.gathered(np.frombuffer(f"{type(error).__name__}: {error}".encode(), np.uint8))
             raise
         for text in self.gathered(np.zeros(0, np.uint8)):
-            failure = errors.described(text.tobytes().decode())
+            failure = errors.parse_error(text.tobytes().decode())
             if failure:
                 raise failure
 

@@ -169,7 +169,7 @@ def solve(
             solution = monitor.solution(iterate)
     logger.info("Finished\n%s", solution.report)
     failure = FAILURES.get(iterate.stopped, "").format(iterate.steps) or iterate.failure
-    failure = failure or (None if iterate.stopped == "steps" else monitor.judge.failure)
+    failure = failure or (None if iterate.stopped == "steps" else monitor.error_estimator.failure)
     if failure and throw and iterate.stopped != "interrupted":
         error = DivergenceError(f"{failure} The error's `solution`, or throw=False, gives what it reached.")
         error.solution = solution
@@ -179,7 +179,7 @@ def solve(
         INTERRUPTED.format(iterate.steps) if iterate.stopped == "interrupted" else None,
         *checkpoints.warnings,
         *iterate.warnings,
-        *monitor.judge.warnings,
+        *monitor.error_estimator.warnings,
     ]
     if isinstance(solution.function, Interpolated | Expansion):
         unused = {"net": net, "ansatz": ansatz, "devices": None if problem.factors.devices else devices}
@@ -228,7 +228,7 @@ def _on_chosen(problem: Problem, chooser: Refine, monitor: Monitor) -> Problem:
         system, reference = chooser.chosen(
             restated(replace(problem, context=replace(problem.context, clock=Clock({}))), problem.system)
         )
-    monitor.judge.use(reference, 2 * chooser.target)
+    monitor.error_estimator.use(reference, 2 * chooser.target)
     assert system.interpolant is not None
     monitor.degrees = dict(zip(system.dofs.fields, system.interpolant.degrees, strict=True))
     return split(problem, system, problem.factors.devices)

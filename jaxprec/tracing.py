@@ -85,7 +85,7 @@ def _reaches_switch(program: Any, is_varying: list[bool]) -> bool:
     return False
 
 
-def unshared(tree: T) -> T:
+def fresh_views(tree: T) -> T:
     """The tree with a new view of each NumPy array.
 
     While a trace holds a NumPy array, JAX takes that very object to have the trace's precision.

@@ -118,7 +118,7 @@ def one_mlp() -> Row:
 
 def step_rate() -> Row:
     """The useful rate of the boxes' steps on all cores, beside that of a large product, in GFLOP/s."""
-    from jaxprec.mapping import side_by_side
+    from jaxprec.mapping import parallel_map
     from jaxprec.neural.fits import box  # which an older release lacks
     from jaxprec.neural.nets.local_mlps import random_layers
 
@@ -136,7 +136,7 @@ def step_rate() -> Row:
         return perf_counter() - start
 
     with jax.enable_x64(True), threadpool_limits(1, "blas"):
-        step = timed(lambda: side_by_side(box.train, [lambda: (*arguments, steps)] * boxes, ())) / (
+        step = timed(lambda: parallel_map(box.train, [lambda: (*arguments, steps)] * boxes, ())) / (
             steps * boxes
         )
         matrix = jax.device_put(rng.random((2000, 2000)))

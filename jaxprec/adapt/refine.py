@@ -57,7 +57,7 @@ class Refine(Settings, Method):
             system = system.raised(min(extra, self.most_extra))
         return system, answer
 
-    def judged(self, iterate: Iterate, limit: str, stopped: Stop = "stalled") -> Iterate:
+    def with_verdict(self, iterate: Iterate, limit: str, stopped: Stop = "stalled") -> Iterate:
         """The iterate with its verdict: why it stopped, and after a miss a warning with the advice `limit`.
 
         A march's own `tol` is for its time steps, so the mesh's error is not held to that.
@@ -89,7 +89,7 @@ class Refine(Settings, Method):
 
     def _answer(self, rounds: Rounds) -> Steps:
         answer, stopped, limit = yield from rounds.run()
-        answer = self.judged(answer, limit or rounds.limit(answer), stopped)
+        answer = self.with_verdict(answer, limit or rounds.limit(answer), stopped)
         return with_time_verdict(answer, self.march.tol if self.march else None)
 
 

@@ -184,7 +184,7 @@ class Rounds(ABC):
     def floor(self) -> float:
         """The error from the mesh below which nothing is gained, as other errors remain."""
         settings = self.settings
-        are_steps_given = settings.march is not None and settings.steps_of(1.0) is settings.march
+        are_steps_given = settings.march is not None and settings.march_for(1.0) is settings.march
         others = self.time_errors * are_steps_given + 3 * self.rounding_errors
         remaining = np.hypot(self.geometry_errors, others).max()
         return max(float(remaining) / 3, estimate.ROUNDING)
@@ -275,7 +275,7 @@ class Rounds(ABC):
         return self.state.child(f"solve {self._solves}")
 
     def _marched(self, problem: Problem, direct: Direct, expected: float) -> Solving:
-        march = self.settings.steps_of(expected)
+        march = self.settings.march_for(expected)
         state = self._next_state()
         if "begun" in self.state and not state:  # by a run whose checkpoint is of format 3 or 4
             state.update(degrees.nodal_march_state(self.state["begun"], problem.system, march.times[0]))

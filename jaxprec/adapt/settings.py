@@ -87,7 +87,7 @@ class Settings:
         """The method for the system as it is stated."""
         return Direct() if self.preconditioner is CHEAPEST else Iterated(preconditioner=self.preconditioner)
 
-    def steps_of(self, expected: float) -> PyTree:
+    def march_for(self, expected: float) -> PyTree:
         """The march for a solve whose error from the mesh is `expected`.
 
         Unless the user has fixed its steps or their tolerance, it keeps their error well below that.

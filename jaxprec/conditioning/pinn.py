@@ -14,8 +14,8 @@ from jax.tree_util import Partial
 from jaxprec.errors import InputError
 from jaxprec.neural.collocation.term import Function, Points, Term, function_of
 from jaxprec.neural.nets import Model, Scaling
-from jaxprec.neural.optimisers import first_memory, take_steps
-from jaxprec.system.field import Values
+from jaxprec.neural.optimisers import initial_state, take_steps
+from jaxprec.system.at import Values
 from jaxprec.typing import Numbers
 
 ADAM = optax.adam(1e-3, b1=0.99, b2=0.99)  # appendix C.1
@@ -157,7 +157,7 @@ class PINN:
         """The steps taken and the model, at the start and after each chunk."""
         objective = Partial(lambda params: loss(function_of(model, params)))
         params = model.params
-        memory = first_memory(optimizer, params)
+        memory = initial_state(optimizer, params)
         yield 0, model
         for done in range(0, steps, CHUNK):
             count = min(CHUNK, steps - done)

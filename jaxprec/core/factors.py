@@ -25,7 +25,7 @@ from jaxprec.linalg import (
     solve_on_host,
 )
 from jaxprec.linalg.cheapest import CHEAPEST, multigrid_if_cheaper
-from jaxprec.linalg.lineage import Lineage
+from jaxprec.linalg.lineage import PatternHistory
 from jaxprec.linalg.partition import splits
 from jaxprec.linalg.quality import defect, tightened
 from jaxprec.linalg.schwarz import Schwarz
@@ -71,7 +71,7 @@ class Factors:
     dofs: DofMap
     tolerances: dict[str, float] = field(default_factory=dict)
     sharing: tuple[int, int] | None = None
-    lineage: Lineage = field(default_factory=Lineage)
+    lineage: PatternHistory = field(default_factory=PatternHistory)
     applications: Counter[str] = field(default_factory=Counter)
     report: Header = field(default_factory=dict)
     latest: Header = field(default_factory=dict)
@@ -166,7 +166,7 @@ class Factors:
         is_accurate = self.cached(("defect", id(choice)), row, tune) < ACCURATE
         return self.preconditioner(choice, row), is_accurate
 
-    def hand_on(self, old: Jacobians, new: Jacobians) -> None:
+    def reuse_preconditioners(self, old: Jacobians, new: Jacobians) -> None:
         """Let a matrix take each of an earlier one's preconditioners that still suits it."""
         for key, entry in old.cache.items():
             if not isinstance(entry, _CachedPreconditioner):

@@ -13,7 +13,7 @@ from jaxprec.equations import ForwardSubstitution
 from jaxprec.functions import FieldFunction, Pieces
 from jaxprec.linalg import Preconditioner
 from jaxprec.system import DofMap, System
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.typing import Header, PyTree
 
 Stop = Literal[

@@ -11,9 +11,9 @@ from jax.tree_util import Partial
 from jaxprec import memory
 from jaxprec.kernels import kernel
 from jaxprec.system.args import current
+from jaxprec.system.at import Values
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.evolution import Evolution
-from jaxprec.system.field import Values
 from jaxprec.system.ranges import values_at
 from jaxprec.system.residual import ResidualArgs, with_args
 from jaxprec.system.system import System

@@ -95,7 +95,7 @@ def halved(coarse: System) -> System:
     axes = interpolant.grid.axes
     grid = Grid(*(np.insert(x, range(1, len(x)), (x[:-1] + x[1:]) / 2) for x in axes))
     equation = given.forms[0]
-    fields = given.constraints.as_given(equation.fields)
+    fields = given.constraints.frozen_fields(equation.fields)
     layout = Layout(grid, tuple(fields), equation.example)
     fine = _on_grid(layout, equation, given.conditions, interpolant.accuracy)
     return coarse.restated(fine, [grid.points] * len(fields), replace(interpolant, grid=grid))

@@ -13,7 +13,7 @@ from jaxprec import memory, system
 from jaxprec.fdm.equations import Equations, couplings
 from jaxprec.fdm.form import Form
 from jaxprec.fdm.layout import Layout
-from jaxprec.kernels import array_module, scattered
+from jaxprec.kernels import array_module, scatter_add
 from jaxprec.mesh import Grid, Where
 from jaxprec.typing import Numbers, PyTree
 
@@ -43,10 +43,12 @@ class Discretisation(system.Discretisation):
         constraints = self.constraints
         residuals, entries = zip(*(part.linearise(inputs) for part in self.equations), strict=True)
         rows = xp.concatenate([part.rows for part in self.equations])
-        free = scattered(xp.zeros(len(constraints.row_of) + 1), rows, xp.concatenate(residuals))
+        free = scatter_add(xp.zeros(len(constraints.row_of) + 1), rows, xp.concatenate(residuals))
         if not inputs.derivatives:
             return constraints.residual(inputs, free), None
-        data = scattered(constraints.own_entries(inputs), constraints.slot_of, xp.concatenate(entries))
+        data = scatter_add(
+            constraints.constraint_entries(inputs), constraints.slot_of, xp.concatenate(entries)
+        )
         return constraints.residual(inputs, free), constraints.matrix(inputs, data)
 
     def work(self, interpolant: PyTree, extra: int) -> float:

@@ -14,7 +14,7 @@ from jaxprec.fdm.layout import Layout
 from jaxprec.fdm.placement import Placement
 from jaxprec.fdm.stencils import derivative
 from jaxprec.frozen import Frozen
-from jaxprec.kernels import BOUNDARY_POINTS, POINTS, array_module, is_tracing, over_rows, scattered
+from jaxprec.kernels import BOUNDARY_POINTS, POINTS, array_module, is_tracing, over_rows, scatter_add
 from jaxprec.system import At, ResidualArgs
 from jaxprec.system.at import Values
 from jaxprec.system.data import args_at, without_functions
@@ -103,7 +103,7 @@ class Equations:
             inputs = inputs.at_end()
         shape = len(self.points), self.form.size
         values = xp.stack(inputs.states[: 1 + order])[self.time_orders, self.unknowns]
-        z = scattered(xp.zeros(math.prod(shape)), self.z_indices, self.weights * values).reshape(shape)
+        z = scatter_add(xp.zeros(math.prod(shape)), self.z_indices, self.weights * values).reshape(shape)
 
         function = self.form.frozen
         args = self.form.read_args(inputs.args)

@@ -23,7 +23,7 @@ from jaxprec.mesh import Grid, Mesh
 from jaxprec.mesh.sampling import grid_points
 from jaxprec.system.data import locators
 from jaxprec.system.dofmap import components_of
-from jaxprec.tracing import unshared
+from jaxprec.tracing import fresh_views
 from jaxprec.typing import Numbers, PyTree
 
 REACH = 1e-6  # how far outside the grid, relative to its extent, a rounded point may lie
@@ -102,7 +102,7 @@ class Interpolant(system.Interpolant):
         return self._traced(points, (None, *range(self.grid.dim)))[0]
 
     def _traced(self, points: Numbers, derivatives: tuple[int | None, ...]) -> tuple[Stencils, jax.Array]:
-        axes = unshared(list(self.grid.axes))
+        axes = fresh_views(list(self.grid.axes))
         nodes, shares, is_inside = _located(axes, self.accuracy, derivatives, points)
         return [(jnp.array(numbers)[nodes], shares) for numbers in self._numbers.T], is_inside
 

@@ -18,7 +18,7 @@ from jaxprec.fem.integral import Integral
 from jaxprec.fem.space import Space, cell_unknowns, local_size
 from jaxprec.kernels import array_module
 from jaxprec.mesh import Mesh
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.typing import Numbers, PyTree
 
 BYTES_PER_ENTRY = 15  # of the element matrices: its place in the matrix, and its share of that
@@ -74,7 +74,7 @@ class Discretisation(system.Discretisation):
     def linearise(self, inputs: system.ResidualArgs) -> tuple[Numbers, BCOO | None]:
         constraints = self.constraints
         residual = array_module().zeros(len(constraints.row_of) + 1)
-        data = constraints.own_entries(inputs) if inputs.derivatives else None
+        data = constraints.constraint_entries(inputs) if inputs.derivatives else None
         ends = np.cumsum([0, *(integral.entries for integral in self.integrals)]).tolist()
         for integral, (start, stop) in zip(self.integrals, pairwise(ends), strict=True):
             slots = None if data is None else constraints.slot_of[start:stop]
@@ -133,7 +133,7 @@ class Discretisation(system.Discretisation):
 
         discretisation = self.of(
             list(map(raised, self.integrals)),
-            self.constraints.as_given(fields),
+            self.constraints.frozen_fields(fields),
             spaces,
             self.forms[0].example,
             self.is_strong,

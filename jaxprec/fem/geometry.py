@@ -21,8 +21,8 @@ from jaxprec.mapping import pointwise, with_cofactors
 from jaxprec.mesh import Mesh, SpaceTimeMesh, curved
 from jaxprec.system import System, example_of
 from jaxprec.system.args import Args, current, on_mesh
+from jaxprec.system.at import Named, Values
 from jaxprec.system.data import Place, args_at, read_args
-from jaxprec.system.field import Named, Values
 from jaxprec.typing import Numbers, PyTree
 
 Map = Callable[[jax.Array, Values], PyTree]
@@ -107,7 +107,7 @@ class Geometry(system.Geometry):
         mesh = self.moved_mesh(given.args)
         if np.array_equal(mesh.geometry, old.mesh.geometry):
             return given
-        discretisation = Followers.of(discretisation, old).moved(discretisation, mesh.geometry)
+        discretisation = MovingPoints.of(discretisation, old).moved(discretisation, mesh.geometry)
         interpolant = replace(old, mesh=mesh)
         points = np.concatenate([space.points.repeat(size, axis=0) for space, size in interpolant.spaces])
         return replace(
@@ -122,14 +122,14 @@ class Geometry(system.Geometry):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Followers:
+class MovingPoints:
     """The points that move with the cells. Each set has its cells (k,) and their nodes' shares."""
 
     held: list[tuple[Numbers, Numbers]]  # those of each Dirichlet condition
     fields: list[tuple[Numbers, Numbers]]  # the nodes of each field
 
     @classmethod
-    def of(cls, discretisation: Discretisation, interpolant: Interpolant) -> Followers:
+    def of(cls, discretisation: Discretisation, interpolant: Interpolant) -> MovingPoints:
         def shares(place: PyTree) -> tuple[Numbers, Numbers]:
             return place[0], interpolant.cells.element.tabulate(place[1])[0]
 

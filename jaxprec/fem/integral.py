@@ -24,7 +24,7 @@ from jaxprec.fem.facets import Between
 from jaxprec.fem.form import Form
 from jaxprec.fem.integrand import Integrand, Z
 from jaxprec.fem.pointwise import Pointwise, fluxes
-from jaxprec.kernels import BOUNDARY_POINTS, POINTS, array_module, is_tracing, scattered
+from jaxprec.kernels import BOUNDARY_POINTS, POINTS, array_module, is_tracing, scatter_add
 from jaxprec.mapping import LAPACK_BATCH, default_platform
 from jaxprec.mesh import Mesh
 from jaxprec.system import At, ResidualArgs
@@ -277,7 +277,7 @@ def _with_batch(sums: PyTree, batch: PyTree, terms: PyTree, is_new: Numbers) -> 
             return total
         if not (isinstance(is_new, np.ndarray) and is_new.all()):
             indices = array_module().where(is_new[:, None], indices, len(total) - 1)
-        return scattered(total, indices, values)
+        return scatter_add(total, indices, values)
 
     residual, data = sums
     cells, slots = batch

@@ -30,7 +30,7 @@ from jaxprec.mesh.locate import REACH, locate, locator_of, nearest, tree_of
 from jaxprec.mesh.refined import RefinedMesh
 from jaxprec.mesh.sampling import CellSampler
 from jaxprec.system.dofmap import components_of
-from jaxprec.tracing import unshared
+from jaxprec.tracing import fresh_views
 from jaxprec.typing import Numbers, PyTree
 
 TOUCHING = 1e-9  # the distance from a cell, in its reference coordinates, that is put down to rounding
@@ -178,7 +178,7 @@ class Interpolant(system.Interpolant):
         cell = self.mesh.reference_cell
         geometry = None if nodes is None else nodes[:, : len(self.cells.element.nodes)]
         cells, xi = locator_of(self.cells).traced(points, geometry)
-        tables = _tabulated(unshared([_basis(space.element) for space, _ in self.spaces]), cell, xi)
+        tables = _tabulated(fresh_views([_basis(space.element) for space, _ in self.spaces]), cell, xi)
         return self._by_component([(cells, table) for table in tables]), cell.depth(xi) >= -REACH
 
     def _in_cells(self, points: np.ndarray, places: Places | None) -> tuple[np.ndarray, np.ndarray]:

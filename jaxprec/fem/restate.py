@@ -21,7 +21,7 @@ def refined(system: System, mesh: RefinedMesh) -> System:
     given = system.discretisation
     assert isinstance(given, Discretisation) and isinstance(system.interpolant, Interpolant)
     interpolant = system.interpolant.on(mesh)
-    fields = given.constraints.as_given(given.forms[0].fields)
+    fields = given.constraints.frozen_fields(given.forms[0].fields)
     require_memory(mesh, fields)
     spaces = [space for space, _ in interpolant.spaces]
     unknowns = cell_unknowns([field.size for field in fields], spaces)

@@ -170,7 +170,7 @@ def local_size(cell: ReferenceCell, fields: Sequence[Field], extra: int = 0) -> 
     return sum(field.size * nodes(field.raised(extra) if extra else field) for field in fields)
 
 
-def held_parts(mesh: Mesh, where: Where) -> list[tuple[np.ndarray, np.ndarray | None]]:
+def cells_and_facets(mesh: Mesh, where: Where) -> list[tuple[np.ndarray, np.ndarray | None]]:
     """A part of the mesh to integrate over: `(cells, None)` for a region, and `(cells, sides)` for facets.
 
     Edges and points are left out.

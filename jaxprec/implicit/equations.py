@@ -12,7 +12,7 @@ import numpy as np
 from jaxprec.equations import Step
 from jaxprec.implicit.host import Host
 from jaxprec.system import Discretisation, ResidualArgs
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 
 Levels = Sequence[jax.Array]
 """The time levels that a step reads, each (N,), with the new one last."""

@@ -23,7 +23,7 @@ from jaxprec.solution import Report, Solution
 from jaxprec.solution.traced import traced
 from jaxprec.system import Args, System
 from jaxprec.system.args import current
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.system.source import Source
 from jaxprec.typing import PyTree
 
@@ -143,12 +143,14 @@ class Solve:
         """The values (levels, N), and with a geometry the cells' nodes and the unknowns' points."""
         with jax.default_matmul_precision("highest"):
             values = jnp.atleast_2d(self._values(arrays, changes, guess))
-        if not (arrays.geometry and arrays.followers):
+        if not (arrays.geometry and arrays.moving_points):
             return values, None
         arrays = jax.lax.optimization_barrier(arrays)
-        assert arrays.geometry and arrays.followers
+        assert arrays.geometry and arrays.moving_points
         nodes = arrays.geometry.nodes(arrays.args | changes)
-        fields = zip(arrays.followers.points(nodes), self._traced.system.dofs.fields.values(), strict=True)
+        fields = zip(
+            arrays.moving_points.points(nodes), self._traced.system.dofs.fields.values(), strict=True
+        )
         points = jnp.vstack([x.repeat(size, axis=0) for x, size in fields])
         return values, (nodes, points)
 

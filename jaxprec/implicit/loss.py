@@ -26,8 +26,8 @@ from jaxprec.mesh.extrude import as_times
 from jaxprec.methods import March
 from jaxprec.neural.objectives.blocks import Block, Blocks, on_device
 from jaxprec.system import Args, System
+from jaxprec.system.at import Values
 from jaxprec.system.complex_valued import ComplexSystem
-from jaxprec.system.field import Values
 
 NAME = "jp.preconditioned_loss"
 

@@ -15,14 +15,14 @@ from jax.tree_util import Partial
 
 from jaxprec import fem
 from jaxprec.errors import InputError
-from jaxprec.fem.geometry import Followers, Geometry, folding
+from jaxprec.fem.geometry import Geometry, MovingPoints, folding
 from jaxprec.implicit.host import Host
 from jaxprec.linalg.arrays import placed
 from jaxprec.mesh import SpaceTimeMesh
 from jaxprec.system import Args, Discretisation, Parameter, System, Unknown, example_of
 from jaxprec.system.args import current, replaced
+from jaxprec.system.at import Values
 from jaxprec.system.complex_valued import ComplexSystem
-from jaxprec.system.field import Values
 from jaxprec.tracing import evaluated, parts_of
 from jaxprec.typing import Numbers, PyTree
 
@@ -33,7 +33,7 @@ class SystemArrays(NamedTuple):
     discretisation: Discretisation
     args: Values
     geometry: Geometry | None
-    followers: Followers | None
+    moving_points: MovingPoints | None
 
 
 def require_digits(what: str, positions: np.ndarray, sizes: np.ndarray) -> None:
@@ -62,10 +62,10 @@ class TracedSystem:
         self.system = system.parts if isinstance(system, ComplexSystem) else system
         self._interpolant: PyTree = system.interpolant
         geometry: PyTree = system.geometry
-        followers = None
+        moving_points = None
         if isinstance(system.discretisation, fem.Discretisation) and geometry:
-            followers = Followers.of(system.discretisation, cast(fem.Interpolant, system.interpolant))
-        self._arrays = SystemArrays(system.discretisation, current(system.args), geometry, followers)
+            moving_points = MovingPoints.of(system.discretisation, cast(fem.Interpolant, system.interpolant))
+        self._arrays = SystemArrays(system.discretisation, current(system.args), geometry, moving_points)
         self._by_precision: dict[np.dtype, SystemArrays] = {}
 
     @property
@@ -109,13 +109,13 @@ class TracedSystem:
     ) -> tuple[Discretisation, Values, list[Numbers]]:
         """The discretisation at the changed args, all the args, and with a geometry each field's nodes."""
         # Under the caller's jit the arrays are constants, and XLA would spend long on folding them.
-        discretisation, args, geometry, followers = jax.lax.optimization_barrier(arrays)
+        discretisation, args, geometry, moving_points = jax.lax.optimization_barrier(arrays)
         args = args | changes
         if geometry is None:
             return discretisation, args, []
-        assert followers is not None
+        assert moving_points is not None
         nodes = _moved_nodes(geometry, args, host)
-        return followers.moved(discretisation, nodes), args, followers.points(nodes)
+        return moving_points.moved(discretisation, nodes), args, moving_points.points(nodes)
 
     def _function_arg(self, name: str, function: PyTree, example: PyTree) -> _FunctionArg:
         """A caller's function of the point, checked, as a pytree that compiled code can take."""

@@ -126,6 +126,7 @@ def _fit(family: Solution, ranges: dict[str, Parameter], observations: Observati
         )
 
     rms_values = np.sqrt(np.bincount(group, given**2) / np.bincount(group)) + 1e-150
+    noise: np.ndarray
     if observations.noise is None:
         noise = rms_values / 100
     else:

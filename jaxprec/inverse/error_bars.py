@@ -7,7 +7,7 @@ import numpy as np
 from jaxprec.inverse.forward import ForwardModel, Trial
 from jaxprec.inverse.parameters import FittedNumber, Parameters, split_by_unknown, with_weights
 from jaxprec.inverse.prior import Prior
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 
 
 def covariance_root(forward: ForwardModel, trial: Trial, prior: Prior, deviations: np.ndarray) -> np.ndarray:

@@ -94,7 +94,7 @@ class ForwardModel:
         else:
             if last and equations.is_steady and equations.is_linear:
                 old = last.problem.equations.linear_part.jacobians[0]
-                problem.factors.hand_on(old, equations.linear_part.jacobians[0])
+                problem.factors.reuse_preconditioners(old, equations.linear_part.jacobians[0])
             start = last.iterate.unmeasured() if last else Iterate(guess)
             iterate = yield from interim(method.run(problem, start, state))
         if iterate.stopped == "diverged":

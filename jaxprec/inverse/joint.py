@@ -23,7 +23,7 @@ from jaxprec.neural.objectives.scaling import OUTGROWN
 from jaxprec.neural.train import Train
 from jaxprec.system import DofMap, ResidualArgs
 from jaxprec.system.args import current
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.system.residual import with_args
 from jaxprec.typing import Numbers, PyTree
 

@@ -17,7 +17,7 @@ from jaxprec.mesh import Mesh, SpaceTimeMesh
 from jaxprec.neural.nets import MLP, Coefficient, Model, Scaling
 from jaxprec.system import At, Field, System
 from jaxprec.system.args import Unknown, UnknownField
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.typing import Numbers, PyTree
 
 # For the default network of a field in each dimension: its number of wave vectors, and their greatest length.

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from jaxprec.errors import InputError
 from jaxprec.linalg.diagonal import identity
 from jaxprec.linalg.incomplete import ILU, ilu
-from jaxprec.linalg.lineage import Lineage
+from jaxprec.linalg.lineage import PatternHistory
 from jaxprec.linalg.partition import whole
 from jaxprec.linalg.preconditioner import Preconditioner
 
@@ -61,7 +61,7 @@ class _Checked(PreconditionerFactory):
         return P
 
 
-def as_factory(given: Preconditioning, lineage: Lineage | None = None) -> PreconditionerFactory:
+def as_factory(given: Preconditioning, lineage: PatternHistory | None = None) -> PreconditionerFactory:
     """The factory for whatever a user has `given` as a preconditioner.
 
     A function is adjustable if it leaves a parameter `drop_tol` at None, as `ilu` and its partials do.
@@ -81,6 +81,6 @@ def as_factory(given: Preconditioning, lineage: Lineage | None = None) -> Precon
     return _Checked(given, adjustable)
 
 
-def _ilu_along(lineage: Lineage, A: sp.csr_array, **options: Any) -> ILU:
+def _ilu_along(lineage: PatternHistory, A: sp.csr_array, **options: Any) -> ILU:
     real_ilu = cast(Callable[[sp.csr_array], ILU], partial(ilu, **options))
     return lineage.factored(f"ilu {sorted(options.items())}", real_ilu, A)

@@ -43,7 +43,7 @@ class Base(NamedTuple):
 
 
 @dataclass
-class Lineage:
+class PatternHistory:
     """A record of whose pattern each matrix's factors took, so that a resumed run repeats them to the bit.
 
     Attributes:
@@ -75,8 +75,8 @@ class Lineage:
         self._forget_oldest()
         return factors
 
-    def snapshot(self) -> "Lineage":
-        return Lineage(dict(self.bases), dict(self.parents))
+    def snapshot(self) -> "PatternHistory":
+        return PatternHistory(dict(self.bases), dict(self.parents))
 
     def _latest_like(self, kind: str, A: sp.csr_array) -> str:
         """The digest of the latest base of this kind with A's shape and about as many nonzeros, if any."""

@@ -82,6 +82,6 @@ class Exact:
 
 def _raise(text: bytes) -> None:
     """Raise the error that a native routine's result describes, if any."""
-    error = errors.described(text.decode())
+    error = errors.parse_error(text.decode())
     if error:
         raise error

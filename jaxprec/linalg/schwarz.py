@@ -18,7 +18,7 @@ from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
 from jaxprec.errors import InputError
-from jaxprec.kernels import QUICKLY
+from jaxprec.kernels import FAST_COMPILATION
 from jaxprec.lazy import Lazy
 from jaxprec.linalg import backends, gmres, krylov
 from jaxprec.linalg.aggregation import Level
@@ -78,7 +78,7 @@ class Schwarz(Factored):
         return dataclasses.replace(self, statistics=pack_statistics(self.nnz, self.drop_tol, error))
 
 
-@partial(jax.jit, compiler_options=QUICKLY)
+@partial(jax.jit, compiler_options=FAST_COMPILATION)
 def sharded_gmres(P: ShardedPlan, b: jax.Array, x: jax.Array, tol: float) -> gmres.CycleResult:
     """`gmres.cycle` on split vectors."""
 

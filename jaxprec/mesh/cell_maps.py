@@ -57,8 +57,8 @@ class CellMaps:
         for exponent, term in zip(exponents[1 + cell.dim :], coefficients[1 + cell.dim :], strict=True):
             largest = np.prod((1 - cell.centre) ** exponent)
             slack = slack + float(largest) * abs((inverses * term).sum(axis=1)).sum(axis=0)
-        by_cell = (xp.moveaxis(x, -1, 0).copy() for x in (nodes[0], coefficients[0], coefficients, inverses))
-        return cls(element, *by_cell, slack)
+        coefficients, inverses = (xp.moveaxis(x, -1, 0).copy() for x in (coefficients, inverses))
+        return cls(element, geometry[:, 0].copy(), coefficients[:, 0].copy(), coefficients, inverses, slack)
 
     @property
     def is_affine(self) -> bool:
@@ -189,7 +189,7 @@ def _solved(columns: Sequence[PyTree], b: PyTree) -> PyTree:
     return volume.__array_namespace__().stack([numerator / volume for numerator in numerators])
 
 
-def determinant(matrices: Sequence[PyTree]) -> PyTree:
+def determinant(matrices: PyTree) -> PyTree:
     """The determinants of (d, d, ...), written out, since LAPACK is slow on many small matrices."""
     if len(matrices) == 3:
         (a, b, c), (d, e, f), (g, h, i) = matrices

@@ -16,7 +16,7 @@ from jaxprec.mesh.cell_maps import CellMaps
 from jaxprec.mesh.cell_tree import CellTree, leaves_of
 from jaxprec.mesh.mesh import Mesh
 from jaxprec.mesh.walk import ROUNDING, Walk, neighbours_of
-from jaxprec.tracing import unshared
+from jaxprec.tracing import fresh_views
 from jaxprec.typing import Numbers, PyTree
 
 # A point of the true domain can lie just outside a mesh that approximates a curved boundary. Up to this
@@ -53,7 +53,7 @@ class Locator:
 
     def traced(self, points: Numbers, geometry: PyTree = None) -> tuple[jax.Array, jax.Array]:
         """The nearest cell (n,) to each point, and its coordinates (d, n) there, in cells that may move."""
-        return _traced(*unshared((self.walk, self.tree)), geometry, points)
+        return _traced(*fresh_views((self.walk, self.tree)), geometry, points)
 
     def _search(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         x = points.T.copy()

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxprec.errors import InputError
 from jaxprec.functions import Differentiable, Raised
-from jaxprec.kernels import QUICKLY
+from jaxprec.kernels import FAST_COMPILATION
 from jaxprec.solution import Report, Solution
 from jaxprec.solution.complex_valued import presented
 from jaxprec.system import System
@@ -37,7 +37,7 @@ class DifferentiatedGoal:
             return _as_number(self.function(presented(traced)))
 
         try:
-            compiled = jax.jit(jax.value_and_grad(goal), compiler_options=QUICKLY)
+            compiled = jax.jit(jax.value_and_grad(goal), compiler_options=FAST_COMPILATION)
             value, gradient = jax.device_get(compiled(solution.values[0]))
         except jax.errors.JAXTypeError as error:
             raise InputError(

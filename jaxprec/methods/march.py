@@ -157,7 +157,7 @@ class March(Method):
         assert method is not None
         solver = ForwardSubstitution.refining(trainer.solver(march.problem), 1e-3)
         answer = yield from WholeMarch(replace(march, aim=self.tol or method.tol), method, solver).run(state)
-        return trainer.judged(answer)
+        return trainer.with_verdict(answer)
 
     def _misses_data(self, problem: Problem) -> bool:
         """Whether steps that the user has not insisted on would pass over a jump or a pulse."""

@@ -20,7 +20,7 @@ from jaxprec.neural.objectives import Nodal
 from jaxprec.neural.objectives.minibatch import Minibatches
 from jaxprec.neural.objectives.scaling import scaled_model
 from jaxprec.neural.objectives.target import Target
-from jaxprec.neural.optimisers import first_memory, take_steps
+from jaxprec.neural.optimisers import initial_state, take_steps
 from jaxprec.typing import Header, PyTree
 
 PEAK_RATE = 0.02  # the highest learning rate of the default optimiser
@@ -122,7 +122,7 @@ class Train(Method):
             ram.require(cache["step size"], "A training step", remedy)
 
         def init(objective: Objective) -> PyTree:
-            memory = first_memory(optimizer, objective.params, schedule)
+            memory = initial_state(optimizer, objective.params, schedule)
             if "step size" not in cache and default_platform() == "cpu":  # a GPU refuses by itself
                 require_room(objective, memory)
             _, memory = update(objective, objective.params, memory, 0, 0)  # takes no step, but compiles

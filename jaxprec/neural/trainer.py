@@ -58,10 +58,10 @@ class Trainer(Method):
             return super().assess(problem, iterate, carried)
         iterate, carried = second_order.assess(problem, iterate, carried)
         if problem.equations.is_steady:
-            return self.judged(iterate), carried
+            return self.with_verdict(iterate), carried
         return self._with_march_verdict(iterate), carried
 
-    def judged(self, iterate: Iterate) -> Iterate:
+    def with_verdict(self, iterate: Iterate) -> Iterate:
         """The iterate with a failure if it has missed the user's `tol`, unless the user's `steps` ran out."""
         is_short = iterate.stopped == "stalled" or (iterate.stopped == "steps" and self.steps is None)
         if not (is_short and (self.tol or iterate.report["error"] is None)):

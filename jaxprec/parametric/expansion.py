@@ -18,7 +18,7 @@ from jaxprec.linalg.matrices import is_traced
 from jaxprec.mesh import Mesh, curved
 from jaxprec.parametric.leja import Polynomial
 from jaxprec.parametric.shape import Shape, moved_to
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.typing import Arrays, Header, Numbers, PyTree
 
 REACH = 0.05  # in [-1, 1]: the distance over which a check's error fades from the estimate by a factor of e
@@ -168,8 +168,9 @@ class Expansion(Levels):
         if self.shape is None:
             return member.at_levels(points, levels, shift)
         places = self.shape.places(np.nan_to_num(points), np.asarray(self._place))
-        values = member.at_places(self.shape.unmoved(places), np.asarray(levels), places)
-        return jnp.asarray(np.where(np.isfinite(points).all(axis=1)[:, None, None], values, np.nan))
+        at_points = member.at_places(self.shape.unmoved(places), np.asarray(levels), places)
+        at_points[~np.isfinite(points).all(axis=1)] = np.nan
+        return jnp.asarray(at_points)
 
     def _jets_of_modes(self, points: np.ndarray, places: Places | None = None) -> np.ndarray:
         """(n, R, components, 1 + d), at points of the member's mesh."""

@@ -18,7 +18,7 @@ from jaxprec.direct import Direct
 from jaxprec.errors import DivergenceError, InputError, SingularError
 from jaxprec.functions import Pieces, Raised
 from jaxprec.system import System
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.system.ranges import Range, values_at
 
 
@@ -63,7 +63,7 @@ class Members:
                 system = problem.system.at(**args)
             problem = replace(problem, system=system, context=replace(problem.context, cache={}))
             if self.method.march is not None:
-                solved = finish(degrees.marched(problem, self.method.steps_of(0.0), direct, State()))
+                solved = finish(degrees.marched(problem, self.method.march_for(0.0), direct, State()))
                 return self._on_common_steps(solved.values, solved.pieces)
             try:
                 return finish(direct.run(problem, Iterate(guess), State())).values
@@ -73,7 +73,7 @@ class Members:
     def assessed(self, args: Values) -> tuple[Iterate, np.ndarray]:
         """A member with the estimate of its own error, and its values."""
         method = replace(
-            self.method, tol=0.0, steps=self.extra, march=self.method.march and self.method.steps_of(0.0)
+            self.method, tol=0.0, steps=self.extra, march=self.method.march and self.method.march_for(0.0)
         )
         run = _alone(method, self.problem, args)
         return run, self.values_of(run)

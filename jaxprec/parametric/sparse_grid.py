@@ -26,7 +26,7 @@ from jaxprec.parametric.low_rank import low_rank
 from jaxprec.parametric.members import Members, naming, on_common_mesh, worst_of
 from jaxprec.parametric.shape import Shape
 from jaxprec.system import System
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.system.ranges import RandomField, Range, deviations_of, place_of, values_at
 
 MISSED = 3  # times the goal, by which the worst check may miss
@@ -203,7 +203,7 @@ class _Growth:
             elif miss > 2 * MISSED:
                 limit = VARIED
         judge = replace(self.method, aim=MISSED * self.method.aim, refines=limit is VARIED)
-        return self._answer(judge.judged(worst, limit, "tolerance"), function)
+        return self._answer(judge.with_verdict(worst, limit, "tolerance"), function)
 
     def _answer(self, iterate: Iterate, function: Expansion) -> Iterate:
         pieces, march, count = self.members.pieces, self.method.march, len(function.factors.degrees)

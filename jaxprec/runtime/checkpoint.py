@@ -20,7 +20,7 @@ from jaxprec.core import Iterate, Problem, State
 from jaxprec.core.problem import DEFAULTS
 from jaxprec.errors import InputError
 from jaxprec.functions import FieldFunction, Loader
-from jaxprec.linalg.lineage import Base, Lineage
+from jaxprec.linalg.lineage import Base, PatternHistory
 from jaxprec.methods.plan import Plan
 from jaxprec.processes import Processes
 from jaxprec.runtime.encoding import Decoder, Encoder, FunctionsById
@@ -39,7 +39,7 @@ class _Snapshot(NamedTuple):
     state: State
     history: History
     tolerances: dict[str, float]
-    lineage: Lineage
+    lineage: PatternHistory
 
 
 class Checkpoints:
@@ -66,7 +66,7 @@ class Checkpoints:
         if (folder / LATEST).exists():
             self._stored = _read(folder / LATEST)
             header = self._stored[0]
-            self.defaults = header.get("defaults", header["version"])
+            self.defaults = header["defaults" if "defaults" in header else "version"]
 
     def resume(self, plan: Plan, problem: Problem, start: Iterate, history: History) -> State:
         """The stored state, or an empty one. The run's clock, tolerances and `history` go on from there."""
@@ -145,7 +145,7 @@ class Checkpoints:
         self._next_part = header["parts"]
         loader = Loader(self._folder, problem.net, problem.system.interpolant, problem.ansatz)
         decoder = Decoder(arrays, lambda part: self._read_part(part, loader))
-        with files.understanding(self._folder, "checkpoint"):
+        with files.parsing(self._folder, "checkpoint"):
             state = decoder.decode(header["state"])
         self._written = decoder.functions
         return formats_3_and_4.migrated(state, plan.method) if is_older else state
@@ -195,7 +195,7 @@ class Checkpoints:
         self._remove_unused("*.matrix", {self._matrix_path(name) for name in lineage.bases})
         self._written = encoder.functions
 
-    def _write_new_matrices(self, lineage: Lineage) -> None:
+    def _write_new_matrices(self, lineage: PatternHistory) -> None:
         for name, base in lineage.bases.items():
             path = self._matrix_path(name)
             if not path.exists():

@@ -15,7 +15,7 @@ from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioner, solve_on_host
 from jaxprec.neural.nets import LocalMLPs
 from jaxprec.neural.nets.variables import by_name
-from jaxprec.neural.optimisers import first_memory
+from jaxprec.neural.optimisers import initial_state
 from jaxprec.runtime import digest
 from jaxprec.system import ResidualArgs, System
 from jaxprec.system.args import current
@@ -150,5 +150,5 @@ def _probe(optimizer: optax.GradientTransformation) -> np.ndarray:
         change, memory = update(g, memory, w, value=jnp.vdot(g, w), grad=g, value_fn=partial(jnp.vdot, g))
         return memory, change
 
-    _, changes = jax.lax.scan(step, first_memory(optimizer, w), jnp.arange(PROBE_STEPS))
+    _, changes = jax.lax.scan(step, initial_state(optimizer, w), jnp.arange(PROBE_STEPS))
     return np.asarray(changes)

@@ -51,7 +51,7 @@ class Monitor:
     def __post_init__(self) -> None:
         self.system = self.problem.system
         self.clock = self.problem.clock
-        self.judge = NetworkErrorEstimator(self.problem, self.plan.march, self._as_solution)
+        self.error_estimator = NetworkErrorEstimator(self.problem, self.plan.march, self._as_solution)
 
     def record(self, iterate: Iterate, is_final: bool = False) -> bool:
         """Note an iterate, and tell whether the callback is due."""
@@ -103,9 +103,9 @@ class Monitor:
         solution = self._as_solution(iterate, system)
         if not isinstance(solution.function, Interpolated | Expansion | OnMesh):
             with self.clock.phase(None):
-                report = self.judge.report(solution)
+                report = self.error_estimator.report(solution)
             solution = replace(
-                solution, report=replace(report, network=self.plan.network, degrees=self.degrees)
+                solution, report=replace(report, network=self.plan.network, trained_degrees=self.degrees)
             )
         return presented(solution)
 

@@ -18,7 +18,7 @@ from jaxprec.functions import SpaceTime
 from jaxprec.methods import March
 from jaxprec.solution import Report, Solution
 from jaxprec.system import System
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.system.ranges import values_at
 
 POINTS = 2**13  # the fewest at which a network is compared with its reference

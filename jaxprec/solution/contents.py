@@ -14,8 +14,8 @@ from jaxprec.mesh.refined import RefinedMesh
 from jaxprec.parametric.expansion import Expansion
 from jaxprec.solution.report import Report
 from jaxprec.system import DofMap, Parameter
+from jaxprec.system.at import Values
 from jaxprec.system.data import mesh_data, on_refined
-from jaxprec.system.field import Values
 from jaxprec.typing import Numbers, Points
 
 

@@ -18,7 +18,7 @@ from jaxprec.fem import restate
 from jaxprec.fem.integral import Integral
 from jaxprec.fem.space import Space
 from jaxprec.functions import Differentiable, Interpolated, Raised
-from jaxprec.kernels import array_module, kernel, scattered
+from jaxprec.kernels import array_module, kernel, scatter_add
 from jaxprec.linalg.arrays import placed
 from jaxprec.linalg.solver import LinearSolver
 from jaxprec.mapping import pointwise
@@ -226,7 +226,7 @@ def _jacobians(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tupl
     ]
     entries = np.concatenate(parts)
     return entries, constraints.matrix(
-        inputs, scattered(constraints.own_entries(inputs), constraints.slot_of, entries)
+        inputs, scatter_add(constraints.constraint_entries(inputs), constraints.slot_of, entries)
     )
 
 
@@ -244,8 +244,8 @@ def _raised(system: System, solution: Contents) -> tuple[System, Contents]:
     interpolant = solution.on_final_mesh().interpolant
     assert interpolant is not None and system.interpolant is not None
     extra = solution.raised_by
-    if not extra and solution.report.degrees:  # a network's, which holds no elements
-        extra = max(solution.report.degrees.values()) - max(system.interpolant.degrees)
+    if solution.report.trained_degrees:
+        extra = max(solution.report.trained_degrees.values()) - max(system.interpolant.degrees)
     if isinstance(interpolant.mesh, RefinedMesh):
         mesh = interpolant.mesh
         system = restate.refined(

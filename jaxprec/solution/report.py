@@ -59,6 +59,7 @@ class Report:
         cells: of the mesh that a solve with no network ended on.
         time_steps: how many a Runge-Kutta march took.
         degrees: by field, the degree or a grid's accuracy that a solve with no network reached.
+        trained_degrees: the same, of the discretisation that `Auto` chose for a network to train on.
         advice: on how to get a better answer.
         members: of a family, how many were trained on.
         observations: of an inverse problem, how many values were used,
@@ -92,6 +93,7 @@ class Report:
     cells: int | None = None
     time_steps: int | None = None
     degrees: dict[str, int] | None = None
+    trained_degrees: dict[str, int] | None = None
     advice: str | None = None
     members: int | None = None
     observations: int | None = None

@@ -28,8 +28,8 @@ from jaxprec.solution import integrals, laws, members, reaction, transfer
 from jaxprec.solution.contents import Contents
 from jaxprec.solution.laws import Law
 from jaxprec.system import System
+from jaxprec.system.at import REGIONS
 from jaxprec.system.data import mesh_data
-from jaxprec.system.field import REGIONS
 from jaxprec.system.source import Source
 from jaxprec.typing import Numbers, Points, PyTree
 

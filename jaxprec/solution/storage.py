@@ -55,14 +55,14 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
         elif isinstance(arg, Parameter | Real) or isinstance(contents.ranges.get(name), Range):
             header["args"][name] = None if isinstance(arg, Parameter) else float(arg)
         else:
-            header["args"][name] = trees.described(arg, f"arg{k}", arrays)
+            header["args"][name] = trees.parse_error(arg, f"arg{k}", arrays)
     with files.writing(path, overwrite) as draft:
         files.write_archive(draft, header, arrays)
 
 
 def read(cls: type[C], path: Path, net: nnx.Module | None, ansatz: Ansatz | None) -> C:
     header, arrays = files.read_archive(path, "solution", VERSION)
-    with files.understanding(path, "solution"):
+    with files.parsing(path, "solution"):
         return _restored(cls, path, header, arrays, net, ansatz)
 
 

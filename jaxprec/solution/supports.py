@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxprec.errors import InputError
-from jaxprec.fem.space import Space, held_parts
+from jaxprec.fem.space import Space, cells_and_facets
 from jaxprec.mesh import Mesh, Where
 from jaxprec.system import System
 from jaxprec.typing import PyTree
@@ -89,7 +89,7 @@ def _shared_out(held: Seam, space: Space, is_apart: np.ndarray) -> list[Seam]:
 
 def _facets(mesh: Mesh, where: Where) -> np.ndarray:
     count = len(mesh.reference_cell.facets)
-    parts = [cells * count + sides for cells, sides in held_parts(mesh, where) if sides is not None]
+    parts = [cells * count + sides for cells, sides in cells_and_facets(mesh, where) if sides is not None]
     return np.concatenate([NONE, *parts])
 
 

@@ -10,8 +10,8 @@ import jax
 from jaxprec.functions import Differentiable
 from jaxprec.solution.complex_valued import ComplexSolution
 from jaxprec.solution.solution import Solution
+from jaxprec.system.at import Values
 from jaxprec.system.complex_valued import recast
-from jaxprec.system.field import Values
 from jaxprec.typing import PyTree
 
 

@@ -127,7 +127,7 @@ class FieldConditions:
     def _pinned_node(self, given: Any, value: Value) -> np.ndarray:
         """The node (1,) that is nearest to the `given` point."""
         point = np.atleast_1d(np.asarray(given, float))
-        # A pin from `Constraints.as_given` is at a node that has already moved.
+        # A pin from `Constraints.frozen_fields` is at a node that has already moved.
         points = self.space.points if isinstance(value, Given) else self._unmoved
         low, high = points.min(axis=0), points.max(axis=0)
         if point.shape != low.shape or not (abs(2 * point - low - high) <= 1.02 * (high - low)).all():

@@ -20,7 +20,7 @@ from scipy.sparse import coo_array, csr_array, eye_array
 from scipy.sparse.csgraph import connected_components
 
 from jaxprec.errors import InputError
-from jaxprec.kernels import array_module, is_tracing, scattered
+from jaxprec.kernels import array_module, is_tracing, scatter_add
 from jaxprec.lazy import Lazy
 from jaxprec.system.at import Values
 from jaxprec.system.conditions import FieldConditions, Prescribed, Space
@@ -118,15 +118,15 @@ class Constraints:
         pattern = partial(constrained_pattern, self.row_of, self.images, self.originals, couplings, is_kept)
         return replace(self, pattern=Lazy(pattern))
 
-    def as_given(self, fields: Sequence[F]) -> list[F]:
+    def frozen_fields(self, fields: Sequence[F]) -> list[F]:
         """The fields with their Dirichlet values as they were built, and with pins at their nodes."""
         conditions = iter(self.prescribed)
-        frozen_fields = []
+        restated = []
         for field in fields:
             dirichlet = {where: next(conditions).value for where in field.dirichlet}
             pins = [(tuple(pin.points[0]), pin.value) for pin in islice(conditions, len(field.pins))]
-            frozen_fields.append(replace(field, dirichlet=dirichlet, pin=pins or None))
-        return frozen_fields
+            restated.append(replace(field, dirichlet=dirichlet, pin=pins or None))
+        return restated
 
     def depend_on_time(self) -> bool:
         return any(condition.value.depends_on_time for condition in self.prescribed)
@@ -136,21 +136,21 @@ class Constraints:
         xp = array_module()
         size = len(self.row_of)
         u = xp.asarray(inputs.new)
-        total = scattered(xp.zeros(size + 1, free.dtype), self.row_of, free[:size])
-        total = scattered(total, self.images, u[self.images] - u[self.originals])
+        total = scatter_add(xp.zeros(size + 1, free.dtype), self.row_of, free[:size])
+        total = scatter_add(total, self.images, u[self.images] - u[self.originals])
         for condition in self.prescribed:
             errors = u[condition.unknowns.clip(max=size - 1)] - condition.at(inputs)
-            total = scattered(total, condition.unknowns, errors)
+            total = scatter_add(total, condition.unknowns, errors)
         if self.twist:
             total = self.twist.residual(total, u)
         return total[:size]
 
-    def own_entries(self, inputs: ResidualArgs) -> Numbers:
+    def constraint_entries(self, inputs: ResidualArgs) -> Numbers:
         """The Jacobian's stored entries before any contribution, with only the constraints' rows filled."""
         return array_module().asarray(inputs.new_derivative, float) * self.pattern.value.constant
 
     def matrix(self, inputs: ResidualArgs, data: Any) -> BCOO:
-        """The constrained Jacobian, from `data`: the `own_entries` with the contributions added."""
+        """The constrained Jacobian, from `data`: the `constraint_entries` with the contributions added."""
         if self.twist:
             data = self.twist.entries(data, inputs.new_derivative)
         size = len(self.row_of)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.mesh import Where
-from jaxprec.system.at import REGIONS, At, Named, Values  # noqa: F401 (other packages import them from here)
+from jaxprec.system.at import At
 from jaxprec.system.missing import STAYS_REAL, MissingFeature
 from jaxprec.system.periodic import Periodic
 from jaxprec.system.source import Source

@@ -11,7 +11,7 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from jaxprec.errors import InputError
-from jaxprec.kernels import scattered
+from jaxprec.kernels import scatter_add
 from jaxprec.system.pattern import Pattern, merged_entries
 from jaxprec.typing import Numbers
 
@@ -33,7 +33,7 @@ class Entries(NamedTuple):
 
     def added(self, total: Numbers, x: Numbers) -> Any:
         """`total` plus the matrix times `x`."""
-        return scattered(total, self.rows, self.values * x[self.columns])
+        return scatter_add(total, self.rows, self.values * x[self.columns])
 
 
 class Twist(NamedTuple):
@@ -50,7 +50,7 @@ class Twist(NamedTuple):
     def entries(self, data: Numbers, derivative: Numbers) -> Any:
         """The Jacobian's stored entries. `derivative` is that of u in the Jacobian's variable."""
         data = self.on_entries.added(data, data)
-        return scattered(data, self.constraint_slots, derivative * self.constraint.values)
+        return scatter_add(data, self.constraint_slots, derivative * self.constraint.values)
 
 
 def constraint_matrix(all_sides: Sequence[TwistedSides], is_fixed: np.ndarray) -> sp.coo_array:

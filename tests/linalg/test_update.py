@@ -12,7 +12,7 @@ import jaxprec as jp
 from jaxprec import linalg, native
 from jaxprec.linalg import exact, refactor
 from jaxprec.linalg.factors import with_data
-from jaxprec.linalg.lineage import Lineage
+from jaxprec.linalg.lineage import PatternHistory
 from jaxprec.linalg.refactor import Pattern, Refactored
 
 
@@ -176,7 +176,7 @@ def test_a_resumed_lineage_makes_the_same_factors(superlu_calls, laplacian, x64)
         build = linalg.as_factory(partial(jp.ilu, drop_tol=1e-2), lineage).build
         return [(np.asarray(build(A).solve(np.ones(144))), lineage.snapshot()) for A in matrices]
 
-    unbroken = run(Lineage(), matrices)
+    unbroken = run(PatternHistory(), matrices)
     assert 1 < len(superlu_calls) < 6
     for k, (_, resumed) in enumerate(unbroken[1:]):
         for (x, _), (expected, _) in zip(run(resumed, matrices[k:]), unbroken[k:], strict=True):
@@ -184,7 +184,7 @@ def test_a_resumed_lineage_makes_the_same_factors(superlu_calls, laplacian, x64)
 
 
 def test_a_function_of_the_users_is_called_for_every_matrix(superlu_calls, laplacian):
-    factory = linalg.as_factory(lambda A: jp.ilu(A + sp.eye_array(64), 1e-3), Lineage())
+    factory = linalg.as_factory(lambda A: jp.ilu(A + sp.eye_array(64), 1e-3), PatternHistory())
     for scale in (1, 1.01):
         factory.build(sp.csr_array(scale * laplacian(8)))
     assert len(superlu_calls) == 2

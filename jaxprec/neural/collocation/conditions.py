@@ -18,8 +18,8 @@ from jaxprec.neural.collocation.term import Function, Points, Term
 from jaxprec.neural.objectives.jets import jet
 from jaxprec.system import Periodic, System
 from jaxprec.system.args import current
+from jaxprec.system.at import Values
 from jaxprec.system.data import args_at, read_args
-from jaxprec.system.field import Values
 from jaxprec.system.given import Given
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxprec.elements import quadrature
-from jaxprec.fem.space import held_parts
+from jaxprec.fem.space import cells_and_facets
 from jaxprec.mesh import Mesh, Where, topology
 from jaxprec.mesh.cell_points import CellPoints
 from jaxprec.mesh.sampling import CellSampler
@@ -71,7 +71,7 @@ class Domain:
     def is_on(self, where: Where) -> np.ndarray:
         """Whether each of the outer points lies on a part of the boundary, or on a region's."""
         is_on = np.zeros(len(self.outer), bool)
-        for cells, sides in held_parts(self.mesh, where):
+        for cells, sides in cells_and_facets(self.mesh, where):
             if sides is None:
                 is_on |= np.isin(self.outer_cells, cells)
             else:

@@ -19,7 +19,7 @@ from jaxprec.neural.collocation.term import KINDS, Term, function_of
 from jaxprec.neural.nets import Model
 from jaxprec.system import DofMap
 from jaxprec.system.args import current
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.typing import Numbers
 
 SMALLEST_POOL = 2**15  # the points, at least, from which each sample is drawn

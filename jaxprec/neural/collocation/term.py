@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxprec.mapping import pointwise
 from jaxprec.neural.nets import Model
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.typing import PyTree
 
 Function = Callable[[jax.Array], jax.Array]

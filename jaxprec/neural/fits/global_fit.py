@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxprec import memory as ram
 from jaxprec.core import Problem
-from jaxprec.kernels import QUICKLY
+from jaxprec.kernels import FAST_COMPILATION
 from jaxprec.mapping import Devices, sharded
 from jaxprec.neural.fits.fit import Fit, Memory
 from jaxprec.neural.nets import MLP, Model
@@ -83,7 +83,7 @@ class GlobalFit(Fit):
         return {"optimiser": optimiser, "rows": min(FEWEST_ROWS, self.most_rows), "errors": []}
 
 
-@partial(jax.jit, static_argnums=4, compiler_options=QUICKLY)
+@partial(jax.jit, static_argnums=4, compiler_options=FAST_COMPILATION)
 def _step(model: Model, state: PyTree, rows: Rows, annealing: float, devices: Devices) -> PyTree:
     """The next `state`: the averaged weights, the latest ones, their last change and the damping."""
     params, theta, change, damping = state

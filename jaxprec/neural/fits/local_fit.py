@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxprec.core import Problem
-from jaxprec.mapping import side_by_side
+from jaxprec.mapping import parallel_map
 from jaxprec.neural.fits import box as one_box
 from jaxprec.neural.fits.box import NO_CUT, Cut
 from jaxprec.neural.fits.box_errors import GROSS_ERROR, BoxErrors
@@ -88,7 +88,7 @@ class LocalFit(Fit):
         jobs = [partial(self._job, boxes, k, layers[k], is_new[k], goal, steps) for k in active]
         devices = self.problem.context.devices
         trained = self.processes.shared(
-            lambda part: side_by_side(one_box.train, [jobs[j] for j in part], devices), len(jobs), layers[0]
+            lambda part: parallel_map(one_box.train, [jobs[j] for j in part], devices), len(jobs), layers[0]
         )
         for k, box_layers in zip(active, trained, strict=True):
             layers[k] = box_layers

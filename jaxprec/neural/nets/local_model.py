@@ -20,7 +20,7 @@ from jaxprec.neural.nets.boxes import Boxes
 from jaxprec.neural.nets.local_mlps import Layers, LocalMLPs, blend, forward, of_box, stacked
 from jaxprec.neural.nets.model import PRECISION, Model, Scaling
 from jaxprec.neural.nets.stack import between_levels
-from jaxprec.tracing import unshared
+from jaxprec.tracing import fresh_views
 from jaxprec.typing import Arrays, Header, Numbers
 
 
@@ -121,7 +121,7 @@ class LocalLevels(Stack):
     def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> Numbers:
         first = self.segments[0]
         if is_traced((points, step, share, shift)):
-            model, padded = unshared((first, self._padded))
+            model, padded = fresh_views((first, self._padded))
             x = model.inputs.undo(points) + shift / model.inputs.factor
             overlap = max(level.module.overlap for level in self.segments)
             with jax.default_matmul_precision(PRECISION):

@@ -21,7 +21,7 @@ from jaxprec.neural.nets.ansatz import Ansatz
 from jaxprec.neural.nets.heads import last_layers, last_read
 from jaxprec.neural.nets.separable import Separable
 from jaxprec.neural.nets.variables import built_in, by_name, name_of, settings
-from jaxprec.tracing import depends_on_input, unshared
+from jaxprec.tracing import depends_on_input, fresh_views
 from jaxprec.typing import Arrays, Header, Numbers, PyTree
 
 X = TypeVar("X", bound=Numbers)
@@ -168,7 +168,7 @@ class Model(FieldFunction):
         leaves = jax.tree.leaves(self.params)
         return [w for w, in_head in zip(leaves, self.in_head, strict=True) if not in_head]
 
-    def with_head(self, params: nnx.State, head: list[Numbers]) -> nnx.State:
+    def with_head(self, params: nnx.State, head: Sequence[Numbers]) -> nnx.State:
         """`params` with other leaves in its head."""
         leaves, structure = jax.tree.flatten(params)
         replacements = iter(head)
@@ -221,7 +221,7 @@ class Model(FieldFunction):
         scaled_parameters = of_parameters.undo(parameters) if len(parameters) else None
         scaled = of_points.undo(points) + shift / of_points.factor
         with jax.default_matmul_precision(PRECISION):
-            return _evaluate(unshared(self), scaled, scaled_parameters, points + shift)
+            return _evaluate(fresh_views(self), scaled, scaled_parameters, points + shift)
 
     @classmethod
     def stack(cls, segments: Sequence[Model]) -> FieldFunction:

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxprec.functions import FieldFunction, Loader
 from jaxprec.neural.nets.model import PRECISION, Model, Scaling
-from jaxprec.tracing import unshared
+from jaxprec.tracing import fresh_views
 from jaxprec.typing import Arrays, Header, Numbers
 
 
@@ -62,9 +62,9 @@ class Networks(FieldFunction):
 
     def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> jax.Array:
         with jax.default_matmul_precision(PRECISION):
-            inputs = unshared(self.model.inputs)
+            inputs = fresh_views(self.model.inputs)
             scaled = inputs.undo(points) + shift / inputs.factor
-            return _evaluate(unshared(self), scaled, points + shift, step, share)
+            return _evaluate(fresh_views(self), scaled, points + shift, step, share)
 
     def at_dofs(self, points: np.ndarray, node: np.ndarray, component: np.ndarray) -> np.ndarray:
         """Each trunk runs once for all its levels."""

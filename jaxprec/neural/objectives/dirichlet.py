@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from jaxprec import fem
 from jaxprec.elements import quadrature
-from jaxprec.fem.space import Space, held_parts
+from jaxprec.fem.space import Space, cells_and_facets
 from jaxprec.mesh.cell_points import CellPoints
 from jaxprec.system import Constraints, ResidualArgs
 from jaxprec.system.constraints import Prescribed
@@ -55,7 +55,7 @@ def projections(
     for field, space in zip(fields, spaces, strict=True):
         conditions = list(islice(prescribed, len(field.dirichlet) + len(field.pins)))
         for where, condition in zip(field.dirichlet, conditions, strict=False):
-            for cells, sides in held_parts(mesh, where):
+            for cells, sides in cells_and_facets(mesh, where):
                 if sides is None:
                     continue
                 points, matrix = _projection(space, cells, sides, xi, weights)

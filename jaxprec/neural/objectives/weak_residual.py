@@ -18,7 +18,7 @@ from jaxprec.mapping import pointwise
 from jaxprec.neural.objectives.dirichlet import Projection, projections
 from jaxprec.system import At, Constraints, ResidualArgs, System
 from jaxprec.system.args import current
-from jaxprec.system.field import Values
+from jaxprec.system.at import Values
 from jaxprec.typing import Numbers
 
 EXTRA_DEGREE = {1: 7, 2: 3, 3: 1}  # by dimension, the quadrature's degree beyond that of a mass matrix

@@ -19,7 +19,7 @@ Optimizer: TypeAlias = optax.GradientTransformation | None
 
 
 @partial(jax.jit, static_argnums=0)
-def first_memory(optimizer: Optimizer, params: PyTree, schedule: tuple[int, float] = (1, 0.0)) -> PyTree:
+def initial_state(optimizer: Optimizer, params: PyTree, schedule: tuple[int, float] = (1, 0.0)) -> PyTree:
     """The optimiser's state before its first step."""
     memory = (optimizer or annealed_soap(*schedule)).init(params)
     # Weak types would turn strong in the first step, and so compile the loop twice.
