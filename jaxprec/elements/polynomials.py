@@ -30,9 +30,7 @@ class Polynomials:
     def of(cls, element: Element) -> Polynomials:
         lagrange = standard(element.cell, element.degree)
         weights = np.linalg.solve(lagrange.products(lagrange.nodes), element.tabulate(lagrange.nodes)[0])
-        return cls(
-            None if np.allclose(weights, np.eye(*weights.shape), 0, 1e-14) else weights.round(14), lagrange
-        )
+        return cls(None if np.allclose(weights, np.eye(*weights.shape), 0, 1e-14) else weights, lagrange)
 
     def __call__(self, xi: Numbers) -> Numbers:
         """From points (..., d) to values (..., nodes)."""

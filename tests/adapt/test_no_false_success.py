@@ -100,7 +100,8 @@ def test_a_family_knows_the_end_of_its_range_and_a_narrow_bump_in_it(tmp_path):
         family = jp.solve(system)
     family.save(tmp_path / "family")
     assert family.report.stopped == "stalled" and family.report.error > 0.2
-    assert family.estimate(a=0.337) == pytest.approx(0.5, rel=0.3) and family.estimate(a=0.3) < 1e-6
+    # Half of the parabola is missing. Over twice its spread, that is √(3/8).
+    assert family.estimate(a=0.337) == pytest.approx(0.375**0.5, rel=0.1) and family.estimate(a=0.3) < 1e-6
     assert jp.load(tmp_path / "family").estimate(a=0.337) > 0.2
 
 

@@ -238,4 +238,4 @@ def test_an_inversions_line_search_swallows_no_lack_of_memory():
 
     with pytest.raises(jp.TooLargeError, match="line search") as caught:
         jp.solve(system("steady").at(k=jp.Unknown(1.0)), jp.Invert(DATA, Hungry()))
-    assert any(entry.name == "_line_search" for entry in caught.traceback)
+    assert any(entry.name == "line_search" for entry in caught.traceback)
