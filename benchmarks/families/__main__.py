@@ -16,6 +16,8 @@ from benchmarks.families.cases import CASES, Case
 
 Query = dict[str, float]
 DIRECT = 6  # the members that are also solved directly
+SCORED = 40_000  # the points at which a member is scored
+QUERIED = 2000  # and at which it is timed
 
 
 def timed(function: Callable[[Query], Any], queries: Sequence[Query]) -> tuple[list[Any], float]:
@@ -37,10 +39,10 @@ def drawn(system: jp.System, count: int) -> list[Query]:
 
 
 def between_nodes(system: jp.System, case: Case) -> np.ndarray:
-    """About 2000 random points of a member's cells, in proportion to their areas, and at random times."""
+    """Random points of a member's cells, in proportion to their areas, and at random times."""
     mesh, random = system.interpolant.mesh, np.random.default_rng(2)
     areas = abs(np.linalg.det(mesh.geometry[:, 1:3] - mesh.geometry[:, :1]))
-    cells = random.choice(len(areas), 2000, p=areas / areas.sum())
+    cells = random.choice(len(areas), SCORED, p=areas / areas.sum())
     shares = mesh.element.tabulate(random.dirichlet(np.ones(3), len(cells))[:, 1:])[0]
     x = np.einsum("cv,cvi->ci", shares, mesh.geometry[cells])
     return np.c_[x, random.uniform(*case.march.times[[0, -1]], len(x))] if case.march else x
@@ -62,8 +64,11 @@ def solved(case: Case, system: jp.System, query: Query) -> jp.Solution:
 def truths(case: Case, system: jp.System, queries: Sequence[Query]) -> tuple[list[np.ndarray], list[Any]]:
     """The points at which each member is scored, and its values there."""
     points = [between_nodes(system.at(**query) if system.geometry else system, case) for query in queries]
-    exact = case.exact or partial(lambda fine, x, **query: solved(case, fine, query)(x), case.system(4))
-    return points, [exact(x, **query) for x, query in zip(points, queries, strict=True)]
+    if case.exact:
+        return points, [case.exact(x, **query) for x, query in zip(points, queries, strict=True)]
+    fine = case.system(3)
+    solutions = (jp.solve(fine.at(**query), jp.Auto(case.truth)) for query in queries)
+    return points, [solution(x) for x, solution in zip(points, solutions, strict=True)]
 
 
 def measure(case: Case) -> dict[str, Any]:
@@ -80,10 +85,11 @@ def measure(case: Case) -> dict[str, Any]:
         "worst errors": errors.max(axis=0).tolist(),
         "estimates within 3": np.mean(abs(np.log(ratios)) <= np.log(3)),
         "estimate over error": [ratios.min(), ratios.max()],
-        "query ms": timed(jax.jit(lambda query: family(points[0], **query)), queries)[1],
+        "query ms": timed(jax.jit(lambda query: family(points[0][:QUERIED], **query)), queries)[1],
+        "without jit ms": timed(lambda query: family(points[0][:QUERIED], **query), queries[:1] * 5)[1],
         "at the nodes ms": timed(jax.jit(lambda query: family.at(**query).values), queries)[1],
         "at new points ms": timed(
-            partial(jax.jit(lambda x, query: family(x, **query)), points[0]), queries[:DIRECT]
+            partial(jax.jit(lambda x, query: family(x, **query)), points[0][:QUERIED]), queries[:DIRECT]
         )[1],
     }
     if case.exact:
@@ -92,7 +98,7 @@ def measure(case: Case) -> dict[str, Any]:
         found["worst derivative"] = max(
             np.linalg.norm(a[k] - b[k]) / np.linalg.norm(b[k]) for a, b in pairs for k in a
         )
-    for degree in range(case.degree, 4):  # until it is as accurate
+    for degree in range(case.degree, 5):  # until it is as accurate
         answers, milliseconds = timed(partial(solved, case, case.system(degree)), queries[:DIRECT])
         own = np.max(
             [relative(a(x), u, a.fields) for a, (x, u, _) in zip(answers, scored, strict=False)], axis=0

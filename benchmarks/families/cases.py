@@ -15,13 +15,14 @@ from jaxprec import fem
 
 @dataclass(frozen=True)
 class Case:
-    """Without an `exact` solution, the truth of the `checked` members is the direct solve at degree 4."""
+    """Without an `exact` solution, each of the `checked` members is solved to the tolerance `truth`."""
 
     system: Callable[[int], jp.System]
     degree: int
     exact: Callable[..., Any] | None = None
     march: jp.March | None = None
-    checked: int = 40
+    checked: int = 20
+    truth: float = 1e-7
 
 
 def plate(degree: int) -> jp.System:
@@ -102,11 +103,9 @@ def blocks(degree: int) -> jp.System:
 
 
 CASES = {
-    "plate": Case(plate, 1),
-    "plate-2": Case(plate, 2),
-    "cavity": Case(cavity, 2, checked=4),
-    "cavity-graded": Case(lambda degree: cavity(degree, 30 if degree == 4 else 20, 0.95), 3, checked=4),
+    "plate": Case(plate, 1, checked=10),
+    "blocks": Case(blocks, 1, checked=10, truth=1e-6),
+    "cavity": Case(lambda degree: cavity(degree, 20, 0.95), 3, checked=4, truth=4e-4),
     "hole": Case(hole, 2, around_the_hole),
-    "transport": Case(transport, 1, plume, jp.March(np.linspace(0, 1, 5), tol=1e-4)),
-    "blocks": Case(blocks, 1),
+    "transport": Case(transport, 1, plume, jp.March(np.linspace(0, 1, 5), tol=1e-4), checked=10),
 }

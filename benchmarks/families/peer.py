@@ -23,7 +23,7 @@ from pymor.basic import (
 )
 
 import jaxprec as jp
-from benchmarks.families.__main__ import drawn, relative, timed, truths
+from benchmarks.families.__main__ import QUERIED, drawn, relative, timed, truths
 from benchmarks.families.cases import CASES
 from jaxprec.linalg import to_scipy
 
@@ -115,6 +115,7 @@ def main() -> None:
         case = CASES[name]
         queries = drawn(case.system(1), case.checked)
         points, values = truths(case, case.system(1), queries)
+        points, values = [points[0][:QUERIED]], [u[:QUERIED] for u in values]
         for degree in (1, 2):
             theirs = measure(case.system(degree), queries, points[0], values)
             print(name, "pyMOR, degree", degree, json.dumps(theirs), flush=True)
