@@ -120,30 +120,9 @@ def solve(
         >>> sol = jp.solve(system, jp.Auto(tol=1e-5), net=jp.LocalMLPs(), checkpoint="runs/plate")
         >>> values = sol(points)
     """
-    if not isinstance(system, System):
-        raise InputError(
-            f"Expected a System, not {type(system).__name__}. For a matrix, see System.from_matrix."
-        )
-    if callback_every is not None and not (
-        callback and isinstance(callback_every, int | np.integer) and callback_every > 0
-    ):
-        raise InputError(
-            f"callback_every={callback_every!r} must be a positive whole number, with a callback."
-        )
-    if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64):
-        raise InputError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
+    _check_arguments(system, callback, callback_every, dtype)
     chosen = checked_devices(() if devices is None else devices)
-    if system.geometry and (free := system.geometry.reads(system.inferred)):
-        raise InputError(
-            f"geometry= reads {free[0]!r}, but an inversion stays on one mesh. Give it a Range and "
-            "use jp.calibrate, or vary the shape through jp.differentiable."
-        )
-    if isinstance(system, ComplexSystem):
-        if system.inferred:
-            raise InputError(
-                "Unknowns are recovered in real problems only. State the two parts as real fields."
-            )
-        system = system.parts
+    system = _real_system(system)
     if start is not None:
         system = _started(system, start)
     logger.info("Solving %s", system)
@@ -169,7 +148,8 @@ def solve(
             solution = monitor.solution(iterate)
     logger.info("Finished\n%s", solution.report)
     failure = FAILURES.get(iterate.stopped, "").format(iterate.steps) or iterate.failure
-    failure = failure or (None if iterate.stopped == "steps" else monitor.error_estimator.failure)
+    if not failure and iterate.stopped != "steps":
+        failure = monitor.error_estimator.failure
     if failure and throw and iterate.stopped != "interrupted":
         error = DivergenceError(f"{failure} The error's `solution`, or throw=False, gives what it reached.")
         error.solution = solution
@@ -190,7 +170,34 @@ def solve(
     return solution
 
 
+def _check_arguments(system: object, callback: object, every: object, dtype: DTypeLike | None) -> None:
+    if not isinstance(system, System):
+        raise InputError(
+            f"Expected a System, not {type(system).__name__}. For a matrix, see System.from_matrix."
+        )
+    if every is not None and not (callback and isinstance(every, int | np.integer) and every > 0):
+        raise InputError(f"callback_every={every!r} must be a positive whole number, with a callback.")
+    if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64):
+        raise InputError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
+
+
+def _real_system(system: System) -> System:
+    """The system, or a complex one's real parts. It refuses unknowns that cannot be recovered."""
+    moving = system.geometry.reads(system.inferred) if system.geometry else []
+    if moving:
+        raise InputError(
+            f"geometry= reads {moving[0]!r}, but an inversion stays on one mesh. Give it a Range and "
+            "use jp.calibrate, or vary the shape through jp.differentiable."
+        )
+    if not isinstance(system, ComplexSystem):
+        return system
+    if system.inferred:
+        raise InputError("Unknowns are recovered in real problems only. State the two parts as real fields.")
+    return system.parts
+
+
 def _started(system: System, start: Solution) -> System:
+    """The system with the solution `start` in place of its initial values."""
     if not isinstance(start, Solution):
         raise InputError(
             f"start must be a Solution, not {type(start).__name__}. For a number or a function, see "
@@ -203,7 +210,7 @@ def _started(system: System, start: Solution) -> System:
 
 
 def _for_networks(problem: Problem, plan: Plan, dtype: DTypeLike | None) -> Problem:
-    """With the nodal objective, and the user's network and ansatz checked. Only this imports Flax."""
+    """The problem with the nodal objective, and its network and ansatz checked. Only this imports Flax."""
     from flax import nnx
 
     from jaxprec.methods.seeds import seeded
@@ -211,7 +218,9 @@ def _for_networks(problem: Problem, plan: Plan, dtype: DTypeLike | None) -> Prob
     from jaxprec.neural.nets.ansatz import checked
     from jaxprec.neural.objectives import Nodal
 
-    net, system, context = problem.net, problem.system, problem.context
+    net = problem.net
+    system = problem.system
+    context = problem.context
     if not isinstance(net, nnx.Module | None):
         raise InputError(f"net must be an instance of flax.nnx.Module, not {net!r}.")
     if dtype is None and isinstance(net, LocalMLPs):
@@ -225,9 +234,8 @@ def _for_networks(problem: Problem, plan: Plan, dtype: DTypeLike | None) -> Prob
 def _on_chosen(problem: Problem, chooser: Refine, monitor: Monitor) -> Problem:
     """The problem on a discretisation that is fine enough. Its classical solution only judges the network."""
     with problem.clock.phase("refining"), cpu_scope():
-        system, reference = chooser.chosen(
-            restated(replace(problem, context=replace(problem.context, clock=Clock({}))), problem.system)
-        )
+        untimed = replace(problem, context=replace(problem.context, clock=Clock({})))
+        system, reference = chooser.chosen(restated(untimed, problem.system))
     monitor.error_estimator.use(reference, 2 * chooser.target)
     assert system.interpolant is not None
     monitor.degrees = dict(zip(system.dofs.fields, system.interpolant.degrees, strict=True))
@@ -236,7 +244,6 @@ def _on_chosen(problem: Problem, chooser: Refine, monitor: Monitor) -> Problem:
 
 def _length(given: object) -> int | None:
     """The most steps, where the methods name them."""
-    lengths = [
-        getattr(method, "steps", 0) for method in (given if isinstance(given, list | tuple) else [given])
-    ]
+    methods = given if isinstance(given, list | tuple) else [given]
+    lengths = [getattr(method, "steps", 0) for method in methods]
     return sum(lengths) if all(lengths) else None

@@ -26,7 +26,8 @@ def energy(u: Any, at: Any) -> Any:
 
 def peer_integral(scale: int) -> Call:
     mesh = inputs.peer_mesh(inputs.mesh(scale))
-    u, form = inputs.peer_solution(inputs.peer_basis(mesh)), skfem.Functional(lambda w: dot(*[grad(w.u)] * 2))
+    u = inputs.peer_solution(inputs.peer_basis(mesh))
+    form = skfem.Functional(lambda w: dot(grad(w.u), grad(w.u)))
     return lambda: form.assemble(skfem.Basis(mesh, skfem.ElementTriP2(), intorder=9), u=u)
 
 
@@ -37,7 +38,8 @@ def reaction(scale: int) -> Call:
 
 def peer_reaction(scale: int) -> Call:
     basis = inputs.peer_basis(inputs.peer_mesh(inputs.mesh(scale)))
-    u, residual = inputs.peer_solution(basis), skfem.LinearForm(lambda v, w: dot(grad(w.u), grad(v)) - 5 * v)
+    u = inputs.peer_solution(basis)
+    residual = skfem.LinearForm(lambda v, w: dot(grad(w.u), grad(v)) - 5 * v)
     return lambda: residual.assemble(basis, u=u)[basis.get_dofs(lambda x: x[0] == 0).all()].sum()
 
 
@@ -60,12 +62,14 @@ def peer_plot(scale: int) -> Call:
 
 def peer_export(scale: int) -> Call:
     basis = inputs.peer_basis(inputs.peer_mesh(inputs.mesh(scale)))
-    points, cells = np.pad(basis.doflocs.T, ((0, 0), (0, 1))), [("triangle6", basis.element_dofs.T)]
+    points = np.pad(basis.doflocs.T, ((0, 0), (0, 1)))
+    cells = [("triangle6", basis.element_dofs.T)]
     return partial(meshio.write_points_cells, "peer.vtu", points, cells, {"u": inputs.peer_solution(basis)})
 
 
 def peer_save(scale: int) -> Call:
-    mesh, sol = inputs.mesh(scale), solution(scale)
+    mesh = inputs.mesh(scale)
+    sol = solution(scale)
     return partial(np.savez_compressed, "peer.npz", mesh.points, mesh.cells, sol.points, sol.values)
 
 

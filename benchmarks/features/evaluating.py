@@ -1,6 +1,6 @@
 """Each kind of solution at 25,000 and at 250,000 new points, and a family's members."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ from benchmarks.features.row import Call, Row
 from jaxprec import fem
 
 POINTS = 25_000
-ALLOWED = 0.05  # seconds for those
+ALLOWED = 0.05  # seconds for so many points
 TIMES = np.linspace(0, 1, 21)
 U = fem.Field("u", degree=2, dirichlet=inputs.HELD)
 
@@ -74,14 +74,12 @@ SOLUTIONS = {
         inputs.heat(inputs.mesh(0.2), 3), jp.March(TIMES, jp.Auto(3e-4, refine=False)), jp.LocalMLPs()
     ),
 }
-_solved: dict[Any, jp.Solution] = {}
 
 
+@cache
 def solved(make: Any) -> jp.Solution:
-    """Made once, for both scales."""
-    if make not in _solved:
-        _solved[make] = make()
-    return _solved[make]
+    """The solution that `make` returns, which is made once for both scales."""
+    return make()
 
 
 def at_points(function: Any, solution: jp.Solution, count: int) -> Call:
@@ -114,14 +112,16 @@ def peer_grid(scale: int) -> Call:
 
 
 def query(make: Any, is_compiled: bool, count: int, scale: int) -> Call:
-    family, random = solved(make), np.random.default_rng(0)
+    family = solved(make)
+    random = np.random.default_rng(0)
     call = at_points(jax.jit(family) if is_compiled else family, family, count * scale)
     return lambda: call(k=random.uniform(0.5, 1))
 
 
 def solve_again(state: Any, times: Any, scale: int) -> Call:
-    """At the degree of the family's members, and to its tolerance in time."""
-    system, random = state(), np.random.default_rng(0)
+    """A direct solve of one member, at the family's degree, and to its tolerance in time."""
+    system = state()
+    random = np.random.default_rng(0)
     method = jp.Direct() if times is None else jp.March(times, jp.Direct(), tol=1e-5)
     system = system.raised(jp.solve(system, None if times is None else jp.March(times)).raised_by)
     x = inputs.points(200 * scale, 2 + (times is not None))
@@ -140,6 +140,13 @@ def family_rows(name: str, state: Any, times: Any) -> list[Row]:
     ]
 
 
+def solution_rows(name: str, make: Any) -> list[Row]:
+    return [
+        Row(f"Evaluate {name}", partial(evaluate, make, False), "2 µs a point", ALLOWED),
+        Row(f"Evaluate {name}, under `jit`", partial(evaluate, make, True), "2 µs a point", ALLOWED),
+    ]
+
+
 ROWS = [
     Row(
         "Evaluate degree 1",
@@ -154,10 +161,6 @@ ROWS = [
         partial(peer_triangles, "gradient"),
     ),
     Row("Evaluate a grid", partial(evaluate, on_grid, False), "SciPy", peer_grid),
-    *(
-        Row(f"Evaluate {name}{suffix}", partial(evaluate, make, bool(suffix)), "2 µs a point", ALLOWED)
-        for name, make in SOLUTIONS.items()
-        for suffix in ("", ", under `jit`")
-    ),
+    *(row for name, make in SOLUTIONS.items() for row in solution_rows(name, make)),
     *(row for name, case in FAMILIES.items() for row in family_rows(name, *case)),
 ]

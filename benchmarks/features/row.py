@@ -9,7 +9,7 @@ import jax
 
 Call = Callable[[], Any]
 Setup = Callable[[int], Call]
-"""From the input's scale, 1 or 10, to the call that is timed. What it does before that is not."""
+"""From the input's scale, 1 or 10, to the call that is timed. The setup itself is not timed."""
 
 SCALES = 1, 10
 PATIENCE = 0.5  # seconds, after which no further warm call is started

@@ -28,7 +28,7 @@ def factored(matrix: Any) -> Any:
 
 
 def with_basis(function: Any, scale: float, dim: int = 2) -> Call:
-    """`function(basis, free unknowns)`, from scikit-fem's mesh on."""
+    """A call of `function(basis, free unknowns)`, which includes making scikit-fem's basis."""
 
     def call() -> object:
         basis = inputs.peer_basis(mesh)
@@ -54,7 +54,9 @@ def bratu(mesh: jp.Mesh) -> jp.System:
 def peer_newton(basis: skfem.Basis, free: np.ndarray) -> np.ndarray:
     source = skfem.LinearForm(lambda v, w: 5 * np.exp(w.u) * v)
     slope = skfem.BilinearForm(lambda u, v, w: 5 * np.exp(w.u) * u * v)
-    K, u, step = inputs.stiffness.assemble(basis), basis.zeros(), np.ones(1)
+    K = inputs.stiffness.assemble(basis)
+    u = basis.zeros()
+    step = np.ones(1)
     while abs(step).max() > 1e-10:
         at_points = basis.interpolate(u)
         jacobian = K - slope.assemble(basis, u=at_points)
@@ -74,7 +76,8 @@ def peer_bdf2(basis: skfem.Basis, free: np.ndarray) -> list[np.ndarray]:
 
 
 def chosen_steps(scale: int) -> Call:
-    grid, u = inputs.grid(scale), fdm.Field("u", initial=inputs.bump, dirichlet=inputs.HELD)
+    grid = inputs.grid(scale)
+    u = fdm.Field("u", initial=inputs.bump, dirichlet=inputs.HELD)
     march = jp.March(TIMES, jp.Direct(), tol=1e-6)
     return lambda: jp.solve(fdm.system(grid, u, lambda u, at: u.dt - 0.1 * u.laplacian), march).values
 
@@ -82,7 +85,8 @@ def chosen_steps(scale: int) -> Call:
 def peer_chosen_steps(scale: int) -> Call:
     x = inputs.grid(scale).axes[0][1:-1]
     line = sp.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(len(x), len(x))) * 0.1 / x[0] ** 2
-    A, start = sp.kronsum(line, line, "csc"), np.outer(*[np.sin(np.pi * x)] * 2).ravel()
+    A = sp.kronsum(line, line, "csc")
+    start = np.outer(*[np.sin(np.pi * x)] * 2).ravel()
     return partial(solve_ivp, lambda t, u: A @ u, (0, 1), start, "Radau", TIMES, jac=A, rtol=1e-6, atol=1e-8)
 
 
@@ -93,7 +97,8 @@ def at_final_degree(scale: float) -> Call:
 
 
 def eigenmodes(scale: int) -> Call:
-    mesh, forms = inputs.mesh(scale), (lambda u, v, at: u.grad @ v.grad, lambda u, v, at: u.val * v.val)
+    mesh = inputs.mesh(scale)
+    forms = lambda u, v, at: u.grad @ v.grad, lambda u, v, at: u.val * v.val
     return lambda: jp.eigenmodes(*(fem.system(mesh, U, form) for form in forms), 6)[0]
 
 
@@ -107,8 +112,10 @@ def conducting(mesh: jp.Mesh, k: Any) -> jp.System:
 
 
 def gradient(scale: int) -> Call:
-    k = np.ones(len((mesh := inputs.mesh(scale)).cells))
-    solved, random = jp.differentiable(conducting(mesh, jp.PerCell(k))), np.random.default_rng(0)
+    mesh = inputs.mesh(scale)
+    k = np.ones(len(mesh.cells))
+    solved = jp.differentiable(conducting(mesh, jp.PerCell(k)))
+    random = np.random.default_rng(0)
     slopes = jax.jit(jax.grad(lambda k: solved({"k": k}).values.sum()))
     return lambda: slopes(k * random.uniform(1, 2))
 
@@ -139,7 +146,8 @@ def torsion(scale: float) -> Any:
 
 
 def shape_hessian(transform: Any, scale: int) -> Call:
-    hessian, random = transform(jax.hessian(torsion(scale / 10))), np.random.default_rng(0)
+    hessian = transform(jax.hessian(torsion(scale / 10)))
+    random = np.random.default_rng(0)
     return lambda: hessian(random.uniform(0, 0.1, 2))
 
 
@@ -164,7 +172,8 @@ def peer_invert(scale: int) -> Call:
         return (inputs.direct(system.at(k=np.exp(logarithm[0])))(x) - values).ravel()
 
     mesh = inputs.mesh(scale)
-    system, (x, values) = conducting(mesh, 1.0), measurements(mesh)
+    system = conducting(mesh, 1.0)
+    x, values = measurements(mesh)
     return partial(least_squares, misfit, [0.0])
 
 

@@ -27,7 +27,8 @@ def train(method: Any, net: Any, scale: int, **options: Any) -> Call:
 def supervised(net: nnx.Module, scale: int) -> tuple[Any, Any]:
     """The network's misfit at the nodes as a function of its weights, and those weights."""
     solution = inputs.direct(inputs.poisson(inputs.mesh(scale / 5)))
-    x, y = np.float32(2 * solution.points - 1), np.float32(solution.values / solution.values.std())
+    x = np.float32(2 * solution.points - 1)
+    y = np.float32(solution.values / solution.values.std())
     graph, params, fixed = nnx.split(net, nnx.Param, ...)
     return lambda params: jax.vmap(nnx.merge(graph, params, fixed, copy=True))(x)[:, 0] - y, params
 
@@ -46,9 +47,8 @@ def adam(steps: int, scale: int) -> Call:
 def gauss_newton(steps: int, scale: int) -> Call:
     def step(_: int, weights: jax.Array) -> jax.Array:
         J = jax.jacfwd(lambda weights: misfit(unravel(weights)))(weights)
-        return weights - jax.numpy.linalg.solve(
-            J.T @ J + np.eye(len(weights)), J.T @ misfit(unravel(weights))
-        )
+        gradient = J.T @ misfit(unravel(weights))
+        return weights - jax.numpy.linalg.solve(J.T @ J + np.eye(len(weights)), gradient)
 
     misfit, params = supervised(SMALL(), scale)
     weights, unravel = ravel_pytree(params)

@@ -18,7 +18,7 @@ class Nearest:
     """The `Element` whose value at a point is that of the nearest node.
 
     Attributes:
-        cell: its reference cell.
+        cell: the reference cell.
         rule: the degree of the quadrature whose points are the nodes. With 0 it is a constant in the cell.
     """
 

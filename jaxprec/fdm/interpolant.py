@@ -27,7 +27,7 @@ from jaxprec.tracing import fresh_views
 from jaxprec.typing import Numbers, PyTree
 
 REACH = 1e-6  # how far outside the grid, relative to its extent, a rounded point may lie
-ROUNDING = 1e-5  # and a traced one, which may be in float32
+ROUNDING = 1e-5  # how far a traced point may, which can be in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,8 @@ class Interpolant(system.Interpolant):
 
     @cached_property
     def mesh(self) -> Mesh:
-        locators[mesh := Mesh.from_grid(self.grid)] = partial(_place, self.grid)
+        mesh = Mesh.from_grid(self.grid)
+        locators[mesh] = partial(_place, self.grid)
         return mesh
 
     @cached_property
@@ -69,10 +70,9 @@ class Interpolant(system.Interpolant):
         for axis, x in zip(self.grid.axes, other.grid.axes, strict=True):
             nodes, shares = Interpolant(Grid(axis), (1,), self.accuracy).stencils(x[:, None])[0]
             starts = nodes.shape[1] * np.arange(len(x) + 1)
-            factors.append(
-                sp.csr_array((shares.round(15).ravel(), nodes.ravel(), starts), (len(x), len(axis)))
-            )
-            factors[-1].eliminate_zeros()
+            factor = sp.csr_array((shares.round(15).ravel(), nodes.ravel(), starts), (len(x), len(axis)))
+            factor.eliminate_zeros()
+            factors.append(factor)
         return sp.block_diag([reduce(sp.kron, [*factors, sp.eye_array(size)]) for size in self.sizes], "csr")
 
     def cell_unknowns(self, component: int) -> np.ndarray:
@@ -107,15 +107,15 @@ class Interpolant(system.Interpolant):
         return [(jnp.array(numbers)[nodes], shares) for numbers in self._numbers.T], is_inside
 
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
-        """A derivative takes two more nodes along its axis, and so is as accurate as the values."""
+        """The stencils of the jets. A derivative takes two more nodes along its axis, to be as accurate."""
         nodes, shares = zip(*(self._stencil(points, k) for k in (None, *range(self.grid.dim))), strict=True)
-        entries = np.eye(len(shares)).repeat([own.shape[1] for own in shares], axis=0)
+        entries = np.eye(len(shares)).repeat([part.shape[1] for part in shares], axis=0)
         return self._by_component(np.hstack(nodes), np.hstack(shares)[..., None] * entries)
 
     def sample(
         self, low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-        """Its stencils take two more nodes along each axis, so that they add little to the scheme's error."""
+        """Random points, whose stencils take two more nodes along each axis and so add little error."""
         points, volumes = grid_points(self.grid, low, high, count, rng)
         return points, volumes, replace(self, accuracy=self.accuracy + 2).stencils(points)
 
@@ -129,16 +129,18 @@ class Interpolant(system.Interpolant):
         return points.clip(*self.grid.points[[0, -1]])
 
     def _by_component(self, nodes: np.ndarray, shares: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [(own[nodes], shares) for own in self._numbers.T]
+        return [(numbers[nodes], shares) for numbers in self._numbers.T]
 
     @cached_property
     def _numbers(self) -> np.ndarray:
+        """The unknown of each component at each node, (nodes, components)."""
         return by_node(np.arange(len(self.components)), self.sizes)
 
     def _stencil(self, points: np.ndarray, along: int | None) -> tuple[np.ndarray, np.ndarray]:
         """The nodes (n, k) and their shares in the value, or in the derivative `along` an axis."""
         self.locate(points)
-        nodes, shares = np.zeros((len(points), 1), int), np.ones((len(points), 1))
+        nodes = np.zeros((len(points), 1), int)
+        shares = np.ones((len(points), 1))
         for k, (axis, x) in enumerate(zip(self.grid.axes, points.T, strict=True)):
             width = min(self.accuracy + 2 * (k == along), len(axis))
             first = (np.searchsorted(axis, x) - width // 2).clip(0, len(axis) - width)
@@ -165,39 +167,47 @@ def _located(
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """A point's nodes (k,), their shares, and whether it is in the grid.
 
-    Each of `derivatives` is an axis, or None for the value. If there are several, the shares are (k, those).
+    Each of `derivatives` is an axis, or None for the value. Several give the shares a second axis over them.
     """
     low, high = (jnp.stack([axis[end] for axis in axes]) for end in (0, -1))
     is_inside = (abs(x - (low + high) / 2) <= (0.5 + ROUNDING) * (high - low)).all()
     x = jnp.where(is_inside, x, x.clip(low, high))
 
     def stencil(along: int | None) -> tuple[jax.Array, jax.Array]:
-        nodes, shares = jnp.zeros(1, int), jnp.ones(1)
+        nodes = jnp.zeros(1, int)
+        shares = jnp.ones(1)
         for k, axis in enumerate(axes):
             width = min(accuracy + 2 * (k == along), len(axis))
-            near = (jnp.searchsorted(axis, x[k]) - width // 2).clip(0, len(axis) - width) + np.arange(width)
+            first = (jnp.searchsorted(axis, x[k]) - width // 2).clip(0, len(axis) - width)
+            near = first + np.arange(width)
             factors = (jax.jacfwd(_lagrange) if k == along else _lagrange)(x[k], axis[near])
             nodes = (nodes[:, None] * len(axis) + near).ravel()
             shares = jnp.outer(shares, factors).ravel()
         return nodes, shares
 
     nodes, shares = zip(*map(stencil, derivatives), strict=True)
-    return jnp.hstack(nodes), jax.scipy.linalg.block_diag(*shares).T if shares[1:] else shares[0], is_inside
+    table = jax.scipy.linalg.block_diag(*shares).T if len(shares) > 1 else shares[0]
+    return jnp.hstack(nodes), table, is_inside
 
 
 def _lagrange(x: jax.Array, knots: jax.Array) -> jax.Array:
-    is_own = np.eye(len(knots), dtype=bool)
-    return jnp.where(is_own, 1, (x - knots) / (knots[:, None] - knots + is_own)).prod(axis=1)
+    """The Lagrange polynomials of the `knots` at one `x`."""
+    diagonal = np.eye(len(knots), dtype=bool)
+    return jnp.where(diagonal, 1, (x - knots) / (knots[:, None] - knots + diagonal)).prod(axis=1)
 
 
 def _place(grid: Grid, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """In `Mesh.from_grid`, whose simplices each walk along a box's axes in one order."""
-    box, shares = jnp.zeros((), int), []
-    for axis, own in zip(map(jnp.asarray, grid.axes), x, strict=True):
-        k = (jnp.searchsorted(axis, own) - 1).clip(0, len(axis) - 2)
+    """A point's cell in `Mesh.from_grid`, and its reference coordinates there.
+
+    Each simplex of a box walks along the box's axes in one order.
+    """
+    box = jnp.zeros((), int)
+    fractions = []
+    for axis, coordinate in zip(map(jnp.asarray, grid.axes), x, strict=True):
+        k = (jnp.searchsorted(axis, coordinate) - 1).clip(0, len(axis) - 2)
         box = box * (len(axis) - 1) + k
-        shares.append((own - axis[k]) / (axis[k + 1] - axis[k]))
+        fractions.append((coordinate - axis[k]) / (axis[k + 1] - axis[k]))
     orders = np.array(list(permutations(range(grid.dim))))
-    xi = -jnp.diff(jnp.stack(shares)[orders], append=0)
+    xi = -jnp.diff(jnp.stack(fractions)[orders], append=0)
     which = xi[:, :-1].min(axis=1, initial=1).argmax()
     return box * len(orders) + which, xi[which]

@@ -34,15 +34,25 @@ INSIDE = 0.999  # how far from a cell's centre to its nodes it is examined: at a
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Geometry(system.Geometry):
-    """It moves the nodes that shape the cells, so straight cells stay straight."""
+    """The user's `geometry=`, applied to the nodes that shape the cells. So straight cells stay straight.
+
+    Attributes:
+        function: the user's map of one point.
+        mesh: the mesh as it was given.
+        points: (n, d) its nodes, unmoved.
+        places: where those nodes lie in its cells.
+        cell_nodes: (m, nodes) the nodes of each cell.
+        slopes: (p, nodes, d) the gradients of the cell's basis, at the points that are examined for folds.
+        signs: (m, p) the signs of the unmoved cells' Jacobian determinants at those points.
+    """
 
     function: Frozen = field(metadata={"static": True})
-    mesh: Mesh = field(metadata={"static": True})  # as it was given
-    points: Numbers  # (n, d) those nodes, unmoved
+    mesh: Mesh = field(metadata={"static": True})
+    points: Numbers
     places: Place
-    cell_nodes: Numbers  # (m, nodes)
-    slopes: Numbers  # (p, nodes, d) of the cell's basis, where it is examined for folds
-    signs: Numbers  # (m, p) of the unmoved cells' volumes there
+    cell_nodes: Numbers
+    slopes: Numbers
+    signs: Numbers
 
     @classmethod
     def of(cls, mesh: Mesh, given: Map, args: Args) -> Geometry:
@@ -51,15 +61,18 @@ class Geometry(system.Geometry):
         if isinstance(mesh, SpaceTimeMesh):
             raise InputError("geometry= cannot move a space-time mesh. Give the mesh in space, and march.")
 
-        def mapped(x: jax.Array, own: Values) -> jax.Array:
-            found = given(x, Named(own))
-            if found is None or (found := jnp.asarray(found)).size != mesh.dim or jnp.iscomplexobj(found):
-                got = "None" if found is None else f"{found.dtype} of shape {found.shape}"
+        def mapped(x: jax.Array, values: Values) -> jax.Array:
+            result = given(x, Named(values))
+            point = None if result is None else jnp.asarray(result)
+            if point is None or point.size != mesh.dim or jnp.iscomplexobj(point):
+                got = "None" if point is None else f"{point.dtype} of shape {point.shape}"
                 raise InputError(f"geometry= must return one real point, of shape ({mesh.dim},), not {got}.")
-            return found.reshape(mesh.dim).astype(float)
+            return point.reshape(mesh.dim).astype(float)
 
-        element, centre = mesh.element, mesh.reference_cell.centre
-        space, xi = Space(mesh, element), centre + INSIDE * (element.nodes - centre)
+        element = mesh.element
+        space = Space(mesh, element)
+        centre = mesh.reference_cell.centre
+        xi = centre + INSIDE * (element.nodes - centre)
         xi = xi[:1] if len(xi) == mesh.dim + 1 else np.vstack([xi, centre])
         return cls(
             Frozen(mapped, space.points[0], example_of(args)),
@@ -72,7 +85,7 @@ class Geometry(system.Geometry):
         )
 
     def nodes(self, args: Values) -> jax.Array:
-        """Those of each cell, (m, nodes, d), in pure JAX."""
+        """The moved nodes of each cell, (m, nodes, d), in pure JAX."""
         args = read_args(args, self.function.reads[1], "geometry=")
 
         def moved(x: jax.Array, place: Place) -> jax.Array:
@@ -87,12 +100,13 @@ class Geometry(system.Geometry):
         return ~((volumes * self.signs > 0) & jnp.isfinite(volumes)).all(axis=1)
 
     def moved_mesh(self, args: Args) -> MovedMesh:
-        """On the host, and refused if it folds."""
+        """The mesh at these `args`, on the host, or an error if it folds."""
         nodes, is_folded = jax.device_get(_examined(self, current(on_mesh(args, self.mesh))))
         if is_folded.any():
             first = is_folded.argmax()
             raise folding(self.mesh, is_folded.sum(), first, *self.mesh.geometry[first].mean(axis=0))
-        mesh, points = self.mesh, np.empty_like(self.mesh.points)
+        mesh = self.mesh
+        points = np.empty_like(mesh.points)
         points[mesh.cells], midpoints = np.split(nodes, mesh.cells.shape[1:], axis=1)
         parts = {f.name: getattr(mesh, f.name) for f in fields(Mesh) if f.init}
         parts |= {"points": points, "midpoints": midpoints if midpoints.size else None}
@@ -102,18 +116,18 @@ class Geometry(system.Geometry):
         return [name for name in names if any(jax.tree.leaves(self.function.reads[1][name]))]
 
     def placed(self, given: System) -> System:
-        old, discretisation = given.interpolant, given.discretisation
+        old = given.interpolant
+        discretisation = given.discretisation
         assert isinstance(old, Interpolant) and isinstance(discretisation, Discretisation)
         mesh = self.moved_mesh(given.args)
         if np.array_equal(mesh.geometry, old.mesh.geometry):
             return given
         discretisation = MovingPoints.of(discretisation, old).moved(discretisation, mesh.geometry)
         interpolant = replace(old, mesh=mesh)
-        points = np.concatenate([space.points.repeat(size, axis=0) for space, size in interpolant.spaces])
         return replace(
             given,
             function=Partial(Discretisation.linearise, discretisation),
-            dofs=replace(given.dofs, points=points),
+            dofs=replace(given.dofs, points=interpolant.points),
             interpolant=interpolant,
             discretisation=discretisation,
             args=on_mesh(given.args, mesh),
@@ -125,7 +139,7 @@ class Geometry(system.Geometry):
 class MovingPoints:
     """The points that move with the cells. Each set has its cells (k,) and their nodes' shares."""
 
-    held: list[tuple[Numbers, Numbers]]  # those of each Dirichlet condition
+    held: list[tuple[Numbers, Numbers]]  # the nodes of each Dirichlet condition
     fields: list[tuple[Numbers, Numbers]]  # the nodes of each field
 
     @classmethod
@@ -141,7 +155,7 @@ class MovingPoints:
     def moved(self, discretisation: Discretisation, nodes: Numbers) -> Discretisation:
         """The discretisation on cells with these `nodes`, on the host or in JAX."""
         pairs = zip(discretisation.constraints.prescribed, self.held, strict=True)
-        prescribed = [replace(condition, points=_among(nodes, *own)) for condition, own in pairs]
+        prescribed = [replace(condition, points=_interpolated(nodes, *held)) for condition, held in pairs]
         return replace(
             discretisation,
             integrals=[integral.moved(nodes) for integral in discretisation.integrals],
@@ -150,11 +164,11 @@ class MovingPoints:
 
     def points(self, nodes: Numbers) -> list[Numbers]:
         """The nodes of each field, (n, d)."""
-        return [_among(nodes, *own) for own in self.fields]
+        return [_interpolated(nodes, cells, shares) for cells, shares in self.fields]
 
 
 def folding(mesh: Mesh, count: object, first: object, *centre: object) -> InputError:
-    """The error for so many folded cells of the given mesh, of which the first has that centre."""
+    """The error for `count` folded cells, of which cell number `first` has this `centre` in `mesh`."""
     place = ", ".join(map(str, centre))
     return InputError(
         f"geometry= folds {count} of the {len(mesh.cells)} cells at these args: they turn over, collapse or "
@@ -163,10 +177,13 @@ def folding(mesh: Mesh, count: object, first: object, *centre: object) -> InputE
     )
 
 
-def _among(nodes: Numbers, cells: Numbers, shares: Numbers) -> Numbers:
+def _interpolated(nodes: Numbers, cells: Numbers, shares: Numbers) -> Numbers:
+    """The points (k, d) in which the `nodes` of `cells` (k,) have these `shares`."""
     return (nodes[cells, : shares.shape[1]] * shares[..., None]).sum(axis=1)
 
 
 @kernel
 def _examined(geometry: Geometry, args: Values) -> tuple[jax.Array, jax.Array]:
-    return (nodes := geometry.nodes(args)), geometry.folded(nodes)
+    """The moved nodes, and whether each cell has folded."""
+    nodes = geometry.nodes(args)
+    return nodes, geometry.folded(nodes)

@@ -38,18 +38,25 @@ TOUCHING = 1e-9  # the distance from a cell, in its reference coordinates, that 
 
 @dataclass(frozen=True, eq=False)
 class Interpolant(system.Interpolant):
-    """`fields` holds the element, or its Lagrange degree, and the number of components of each field."""
+    """The finite-element functions of some fields on one mesh.
+
+    Attributes:
+        fields: each field's element, or its Lagrange degree, and its number of components.
+        selections: the mesh's entities in each part that has been asked for, which all the spaces share.
+        unrefined: the interpolant of the user's system, if a solve has refined its mesh.
+        supports: each field's region and continuity. By default all are continuous on the whole mesh.
+    """
 
     kind: ClassVar[str] = "elements"
     mesh: Mesh
     fields: tuple[tuple[Element | int, int], ...]
     selections: Selections = field(default_factory=dict)
-    unrefined: Interpolant | None = None  # that of the user's system, if a solve has refined its mesh
-    supports: tuple[Support, ...] = ()  # of each field. By default all are continuous on the whole mesh
+    unrefined: Interpolant | None = None
+    supports: tuple[Support, ...] = ()
 
     @cached_property
     def spaces(self) -> list[tuple[Space, int]]:
-        """That of each field, and its number of components."""
+        """Each field's space, and its number of components."""
         pairs = zip(self.fields, self.supports or [CONTINUOUS] * len(self.fields), strict=True)
         return [
             (Space(self.mesh, element, self.selections, support), size) for (element, size), support in pairs
@@ -67,9 +74,17 @@ class Interpolant(system.Interpolant):
 
     @cached_property
     def components(self) -> np.ndarray:
-        return components_of(
-            [size for _, size in self.spaces], [len(space.points) for space, _ in self.spaces]
-        )
+        return components_of(self._sizes, [len(space.points) for space, _ in self.spaces])
+
+    @property
+    def points(self) -> np.ndarray:
+        """The coordinates of each unknown, (N, d)."""
+        return np.concatenate([space.points.repeat(size, axis=0) for space, size in self.spaces])
+
+    @property
+    def _sizes(self) -> list[int]:
+        """Each field's number of components."""
+        return [size for _, size in self.fields]
 
     @property
     def degrees(self) -> list[int]:
@@ -80,9 +95,8 @@ class Interpolant(system.Interpolant):
             return self
         if extra not in self._raised:
             numbers = [k for k, support in enumerate(self.supports) if support.sharing == "all"]
-            fields = enumerate(zip(self.degrees, self.fields, strict=True))
-            raised = tuple((0 if k in numbers else degree + extra, size) for k, (degree, (_, size)) in fields)
-            self._raised[extra] = replace(self, fields=raised)
+            degrees = [0 if k in numbers else degree + extra for k, degree in enumerate(self.degrees)]
+            self._raised[extra] = replace(self, fields=tuple(zip(degrees, self._sizes, strict=True)))
         return self._raised[extra]
 
     @cached_property
@@ -90,17 +104,12 @@ class Interpolant(system.Interpolant):
         return {}
 
     def on(self, mesh: RefinedMesh) -> Interpolant:
-        """On a refinement of its mesh, with the same parts selected."""
+        """The interpolant on a refinement of this one's mesh, with the same parts selected."""
         selections = {
-            where: [mesh.entities_in(*own) for own in parts] for where, parts in self.selections.items()
+            where: [mesh.entities_in(*part) for part in parts] for where, parts in self.selections.items()
         }
-        return Interpolant(
-            mesh,
-            tuple(zip(self.degrees, (size for _, size in self.fields), strict=True)),
-            selections,
-            self,
-            self.supports,
-        )
+        fields = tuple(zip(self.degrees, self._sizes, strict=True))
+        return Interpolant(mesh, fields, selections, self, self.supports)
 
     @property
     def coarse(self) -> Interpolant:
@@ -122,27 +131,27 @@ class Interpolant(system.Interpolant):
         return WeakKeyDictionary()
 
     def __getstate__(self) -> dict[str, object]:
-        """Without its caches."""
-        return {own.name: getattr(self, own.name) for own in dataclasses.fields(self)}
+        """The fields to pickle, without the caches."""
+        return {entry.name: getattr(self, entry.name) for entry in dataclasses.fields(self)}
 
     def _transfer(self, other: Interpolant) -> sp.csr_array:
         blocks = []
-        for (own, size), (space, _) in zip(self.spaces, other.spaces, strict=True):
-            cells, local = space.owners
+        for (source, size), (target, _) in zip(self.spaces, other.spaces, strict=True):
+            cells, local = target.owners
             if other.mesh is self.mesh:
-                shares = _at_nodes(own.element, space.element)[local]
+                shares = _at_nodes(source.element, target.element)[local]
             else:
-                cells, xi = self._places_of(space)
-                shares = own.element.tabulate(xi)[0].round(14)
+                cells, xi = self._places_of(target)
+                shares = source.element.tabulate(xi)[0].round(14)
             starts = shares.shape[1] * np.arange(len(shares) + 1)
-            shape = len(space.points), len(own.points)
-            matrix = sp.csr_array((shares.ravel(), own.cell_nodes[cells].ravel(), starts), shape)
+            shape = len(target.points), len(source.points)
+            matrix = sp.csr_array((shares.ravel(), source.cell_nodes[cells].ravel(), starts), shape)
             matrix.eliminate_zeros()
             blocks.append(sp.kron(matrix, sp.eye_array(size), "csr") if size > 1 else matrix)
-        return sp.block_diag(blocks, "csr") if blocks[1:] else blocks[0]
+        return sp.block_diag(blocks, "csr") if len(blocks) > 1 else blocks[0]
 
     def _places_of(self, space: Space) -> tuple[np.ndarray, np.ndarray]:
-        """Those of another mesh's nodes in its own."""
+        """Where the nodes of a `space` on another mesh lie in this mesh."""
         places = space.places(np.arange(len(space.points)))
         if isinstance(space.mesh, RefinedMesh) and space.mesh.coarse is self.mesh:
             return space.mesh.in_coarse(*places)
@@ -154,7 +163,9 @@ class Interpolant(system.Interpolant):
         return self.drawn_in(space.points + 1e-9 * (centres - space.points))[1]
 
     def cell_unknowns(self, component: int) -> np.ndarray:
-        return self._by_component([(np.arange(len(self.mesh.cells)), None)] * len(self.fields))[component][0]
+        cells = np.arange(len(self.mesh.cells))
+        unknowns, _ = self._by_component([(cells, None)] * len(self.fields))[component]
+        return unknowns
 
     def locate(self, points: np.ndarray) -> Places:
         return Places(*locate(self.mesh, points))
@@ -191,22 +202,24 @@ class Interpolant(system.Interpolant):
     def _by_field(self, points: np.ndarray, places: Places | None) -> list[Places]:
         """Each field's places. On the edge of its region, a field takes a cell inside that."""
         common = Places(*self._in_cells(points, places))
-        found = [common] * len(self.fields)
+        by_field = [common] * len(self.fields)
         for k, (space, _) in enumerate(self.spaces):
             if not len(space.outside):
                 continue
             is_on_facet = self.mesh.reference_cell.heights(common.xi).min(axis=1) < TOUCHING
             pending = np.flatnonzero(is_on_facet & ~space.is_inside[common.cells])
             rows, near = tree_of(self.cells).candidates(points[pending])
-            xi = locator_of(self.cells).maps.on_host(near, points[pending[rows]].T, 0)
+            rows = pending[rows]
+            xi = locator_of(self.cells).maps.on_host(near, points[rows].T, 0)
             touches = space.is_inside[near] & (self.mesh.reference_cell.depth(xi) > -TOUCHING)
-            found[k] = Places(common.cells.copy(), common.xi.copy())
-            found[k].cells[pending[rows[touches]]] = near[touches]
-            found[k].xi[pending[rows[touches]]] = xi.T[touches]
-        return found
+            by_field[k] = Places(common.cells.copy(), common.xi.copy())
+            by_field[k].cells[rows[touches]] = near[touches]
+            by_field[k].xi[rows[touches]] = xi.T[touches]
+        return by_field
 
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
-        maps, jets = locator_of(self.cells).maps, []
+        maps = locator_of(self.cells).maps
+        jets = []
         for (space, _), (cells, xi) in zip(self.spaces, self._by_field(points, places), strict=True):
             values, slopes = space.element.tabulate(xi)
             inverses = np.moveaxis(maps.inverse_jacobians(cells, xi.T.copy()), -1, 0).copy()
@@ -214,11 +227,15 @@ class Interpolant(system.Interpolant):
         return self._by_component(jets)
 
     def jets_by_cell(self, values: np.ndarray, places: Places) -> np.ndarray | None:
-        size = int(np.argmax(np.append(places.cells, -1) != places.cells[:1].sum()))
         is_plain = self.cells is self.mesh and not any(len(space.outside) for space, _ in self.spaces)
-        if not is_plain or size < 2 or len(places.cells) % size:
+        if not is_plain or not len(places.cells):
             return None
-        cells, xi = places.cells.reshape(-1, size), places.xi.reshape(-1, size, self.mesh.dim)
+        in_first_cell = np.append(places.cells == places.cells[0], False)
+        per_cell = int(in_first_cell.argmin())
+        if per_cell < 2 or len(places.cells) % per_cell:
+            return None
+        cells = places.cells.reshape(-1, per_cell)
+        xi = places.xi.reshape(-1, per_cell, self.mesh.dim)
         if (cells != cells[:, :1]).any() or (xi != xi[0]).any():
             return None
         inverses = locator_of(self.mesh).maps.inverse_jacobians(cells[:, :1], xi[:1].transpose(2, 0, 1))
@@ -240,12 +257,11 @@ class Interpolant(system.Interpolant):
 
     @cached_property
     def volumes(self) -> np.ndarray:
-        """A cell is shared out in proportion to the diagonal of its mass matrix."""
+        """Each unknown's share of the domain. A cell is shared out by the diagonal of its mass matrix."""
         volumes = []
         for space, size in self.spaces:
-            xi, weights = quadrature.on_cell(
-                self.mesh.reference_cell, max(2 * space.degree, getattr(space.element, "rule", 0))
-            )
+            degree = max(2 * space.degree, getattr(space.element, "rule", 0))
+            xi, weights = quadrature.on_cell(self.mesh.reference_cell, degree)
             diagonal = weights @ space.element.tabulate(xi)[0] ** 2
             shares = np.outer(self._sampler.sizes * space.is_inside, diagonal / diagonal.sum())
             lumped = np.bincount(space.cell_nodes.ravel(), shares.ravel())
@@ -253,7 +269,8 @@ class Interpolant(system.Interpolant):
         return np.concatenate(volumes)
 
     def reached(self, points: np.ndarray) -> np.ndarray:
-        is_beyond = self.mesh.reference_cell.heights(nearest(self.mesh, points)[1]).min(axis=1) < -REACH / 2
+        _, xi = nearest(self.mesh, points)
+        is_beyond = self.mesh.reference_cell.heights(xi).min(axis=1) < -REACH / 2
         if not is_beyond.any():
             return points
         nodes = self.mesh.geometry.reshape(-1, self.mesh.dim)
@@ -269,7 +286,8 @@ class Interpolant(system.Interpolant):
 
     def _by_component(self, by_field: Sequence[tuple[PyTree, PyTree]]) -> list[tuple[PyTree, PyTree]]:
         """From each field's cells and shares to each component's unknowns and shares."""
-        stencils, start = [], 0
+        stencils = []
+        start = 0
         for (space, size), (cells, shares) in zip(self.spaces, by_field, strict=True):
             xp: PyTree = np if isinstance(cells, np.ndarray) else jnp
             nodes = xp.take(space.cell_nodes, cells, axis=0, mode="clip")
@@ -292,26 +310,24 @@ class Interpolant(system.Interpolant):
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Interpolant:
-        mesh, fields = store.from_arrays(arrays), arrays["fields"].tolist()
+        mesh = store.from_arrays(arrays)
         cell = mesh.reference_cell
-        lobatto = arrays.get("lobatto", np.zeros(len(fields), bool)).tolist()  # older files have even nodes
-        elements = [
-            (
-                Lagrange(cell, degree, lobatto=lobatto[k])
-                if degree
-                else Nearest(cell, int(arrays["rules"][k])),
-                size,
-            )
-            for k, (degree, size) in enumerate(fields)
-        ]
-        pairs = zip(*(arrays.get(name, np.zeros(0)).tolist() for name in ("sharing", "on")), strict=True)
-        return cls(
-            mesh, tuple(elements), supports=tuple(Support(sharing, on or None) for sharing, on in pairs)
-        )
+        # Older files have evenly spaced nodes, and continuous fields alone.
+        lobatto = arrays.get("lobatto", np.zeros(len(arrays["fields"]), bool)).tolist()
+        sharings, regions = (arrays.get(name, np.zeros(0)).tolist() for name in ("sharing", "on"))
+        fields: list[tuple[Element | int, int]] = []
+        for k, (degree, size) in enumerate(arrays["fields"].tolist()):
+            if degree:
+                fields.append((Lagrange(cell, degree, lobatto=lobatto[k]), size))
+            else:
+                fields.append((Nearest(cell, int(arrays["rules"][k])), size))
+        supports = tuple(Support(sharing, on or None) for sharing, on in zip(sharings, regions, strict=True))
+        return cls(mesh, tuple(fields), supports=supports)
 
 
 @lru_cache(64)
 def _at_nodes(element: Element, other: Element) -> np.ndarray:
+    """The values of `element`'s basis at the nodes of `other`."""
     return element.tabulate(other.nodes)[0].round(14)
 
 

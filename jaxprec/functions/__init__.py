@@ -1,7 +1,7 @@
 """What a solution is made of: functions of the point, at one time level or several."""
 
 from jaxprec.functions.composed import Member, Trajectory
-from jaxprec.functions.function import FieldFunction, Loader, Places, Stack, differentiated, moved, stacked
+from jaxprec.functions.function import FieldFunction, Loader, Places, Stack, differentiated, shifted, stacked
 from jaxprec.functions.interpolant import Interpolant
 from jaxprec.functions.nodal import Differentiable, Interpolated, Levels, OnMesh, Raised
 from jaxprec.functions.pieces import Pieces, bracket
@@ -24,6 +24,6 @@ __all__ = [
     "Trajectory",
     "bracket",
     "differentiated",
-    "moved",
+    "shifted",
     "stacked",
 ]

@@ -14,16 +14,24 @@ from jaxprec.typing import Numbers
 SLACK = 1e-6  # of the time span, by which a time may lie outside it: float32 rounds that far
 
 
-def reach(first: float, last: float) -> float:
-    """How far a time may lie from the middle of a span, which may be one instant."""
-    return (last - first) / 2 + SLACK * (last - first or abs(last))
+def is_within(t: Numbers, first: float, last: float) -> Numbers:
+    """Whether each time lies from `first` to `last`, up to rounding. The two may be one instant."""
+    reach = (last - first) / 2 + SLACK * (last - first or abs(last))
+    return abs(t - (first + last) / 2) <= reach
+
+
+def require_within(t: np.ndarray, first: float, last: float) -> None:
+    """Refuse times outside a solution's range."""
+    outside = t[~is_within(t, first, last)]
+    if len(outside):
+        raise InputError(f"The time {outside[0]:g} is outside the solution's range, {first:g} to {last:g}.")
 
 
 @dataclass(frozen=True)
 class Trajectory:
     """A function of space and time. A traced time outside gives NaN.
 
-    Its levels make polynomial `pieces`, or else lie at the `times`, and it is linear between them.
+    The `levels` make polynomial `pieces`. Or else they lie at the `times`, and are joined by straight lines.
     """
 
     levels: FieldFunction
@@ -31,14 +39,12 @@ class Trajectory:
     pieces: Pieces | None = None
 
     def __call__(self, points: Numbers, shift: Numbers) -> Numbers:
-        t, (first, last) = points[:, -1], self.times[[0, -1]]
-        inside = abs(t - (first + last) / 2) <= reach(first, last)
-        if not isinstance(t, np.ndarray):
-            t = jnp.where(inside, t, jnp.nan)
-        elif not inside.all():
-            raise InputError(
-                f"The time {t[~inside][0]:g} is outside the solution's range, {first:g} to {last:g}."
-            )
+        t = points[:, -1]
+        first, last = self.times[[0, -1]]
+        if isinstance(t, np.ndarray):
+            require_within(t, first, last)
+        else:
+            t = jnp.where(is_within(t, first, last), t, jnp.nan)
         if len(self.times) == 1:
             return self.levels(points[:, :-1], shift[:-1]) + 0 * t[:, None]
         if self.pieces is not None:
@@ -49,9 +55,9 @@ class Trajectory:
         return self.levels.between(points[:, :-1], step, share, shift[:-1])
 
     def _polynomial(self, points: Numbers, levels: Numbers, shares: Numbers, shift: Numbers) -> Numbers:
-        found = self.levels.at_levels(points, levels, shift[:-1])
+        values = self.levels.at_levels(points, levels, shift[:-1])
         weights = shares[0] + shift[-1] * shares[1]
-        return found[:, 0] + ((found - found[:, :1]) * weights[..., None]).sum(axis=1)
+        return values[:, 0] + ((values - values[:, :1]) * weights[..., None]).sum(axis=1)
 
 
 @dataclass(frozen=True)

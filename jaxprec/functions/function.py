@@ -32,7 +32,7 @@ class Recovered:
     """A function of space that an inverse problem has found. It ignores a time in a further column."""
 
 
-def moved(jets: np.ndarray, shift: Numbers | float) -> jax.Array:
+def shifted(jets: np.ndarray, shift: Numbers | float) -> jax.Array:
     """The values of `jets` (..., 1 + d) at a `shift` of zero, with their derivative in it."""
     values = jax.device_put(jets[..., 0])
     return values + (jax.device_put(jets[..., 1:]) * shift).sum(axis=-1) if is_traced(shift) else values
@@ -40,8 +40,12 @@ def moved(jets: np.ndarray, shift: Numbers | float) -> jax.Array:
 
 def differentiated(function: Callable[[Numbers, Numbers], Numbers], points: np.ndarray) -> np.ndarray:
     """The values and derivatives (n, components, 1 + d) of a function of points (n, d) and their shift."""
-    twice = jax.jacfwd(lambda shift: (function(points, shift),) * 2, has_aux=True)
-    gradients, values = twice(np.zeros(points.shape[1]))
+
+    def values_twice(shift: Numbers) -> tuple[Numbers, Numbers]:
+        values = function(points, shift)
+        return values, values
+
+    gradients, values = jax.jacfwd(values_twice, has_aux=True)(np.zeros(points.shape[1]))
     return np.dstack([np.asarray(values, float), np.asarray(gradients, float)])
 
 
@@ -80,7 +84,7 @@ class FieldFunction(ABC):
 
     @abstractmethod
     def to_arrays(self) -> tuple[Header, Arrays]:
-        """Its settings, as plain JSON values, and its arrays by name."""
+        """The function's settings, as plain JSON values, and its arrays by name."""
 
     @classmethod
     @abstractmethod
@@ -89,7 +93,7 @@ class FieldFunction(ABC):
 
     @property
     def net(self) -> nnx.Module | None:
-        """A copy of its network, if it has one."""
+        """A copy of the function's network, if it has one."""
         return None
 
     def level(self, k: int) -> FieldFunction:
@@ -110,8 +114,8 @@ class FieldFunction(ABC):
     def at_levels(self, points: Numbers, levels: Numbers, shift: Numbers | float) -> Numbers:
         """The values (n, l, components) of each point's own `levels` (n, l), in a march."""
         step = levels.clip(max=self.levels - 2).ravel()
-        found = self.between(points.repeat(levels.shape[1], 0), step, levels.ravel() - step, shift)
-        return found.reshape(*levels.shape, found.shape[-1])
+        values = self.between(points.repeat(levels.shape[1], 0), step, levels.ravel() - step, shift)
+        return values.reshape(*levels.shape, values.shape[-1])
 
     def runs_on_host(self, points: Numbers) -> bool:
         """Whether these points give NumPy's float64, and must be finite."""
@@ -131,7 +135,7 @@ class FieldFunction(ABC):
         return np.stack([differentiated(self.level(k), points) for k in levels.tolist()], axis=1)
 
     def stored(self) -> tuple[Header, Arrays]:
-        """What `Loader.load` takes."""
+        """The result of `to_arrays` with the `kind` in its header, as `Loader.load` takes it."""
         header, arrays = self.to_arrays()
         return header | {"kind": self.kind}, arrays
 
@@ -155,7 +159,9 @@ class Loader:
     cache: dict[str, PyTree] = field(default_factory=dict)
 
     def load(self, header: Header, arrays: Arrays) -> FieldFunction:
-        if (kind := header["kind"]) not in FieldFunction.kinds:
+        """The function whose `stored` gave this header and these arrays."""
+        kind = header["kind"]
+        if kind not in FieldFunction.kinds:
             raise InputError(f"{self.path} holds a function of kind {kind!r}. Import its class first.")
         return FieldFunction.kinds[kind].from_arrays(header, arrays, self)
 
@@ -179,7 +185,8 @@ class Stack(FieldFunction):
         return self.level(-1)(points, shift)
 
     def level(self, k: int) -> FieldFunction:
-        k, ends = k % self.levels, np.cumsum([segment.levels for segment in self.segments])
+        k %= self.levels
+        ends = np.cumsum([segment.levels for segment in self.segments])
         which = int(np.searchsorted(ends, k, side="right"))
         return self.segments[which].level(int(k - ends[which]) + self.segments[which].levels)
 
@@ -188,17 +195,19 @@ class Stack(FieldFunction):
 
     def to_arrays(self) -> tuple[Header, Arrays]:
         headers, parts = zip(*(segment.stored() for segment in self.segments), strict=True)
-        return {"segments": headers}, {f"{k}/{n}": a for k, part in enumerate(parts) for n, a in part.items()}
+        arrays: dict[str, np.ndarray] = {}
+        for k, part in enumerate(parts):
+            arrays |= files.prefixed(str(k), part)
+        return {"segments": headers}, arrays
 
     @classmethod
     def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader) -> Stack:
-        return cls(
-            tuple(loader.load(h, files.under(str(k), arrays)) for k, h in enumerate(header["segments"]))
-        )
+        headers = enumerate(header["segments"])
+        return cls(tuple(loader.load(segment, files.under(str(k), arrays)) for k, segment in headers))
 
 
 def stacked(function: FieldFunction) -> FieldFunction:
-    """A `Stack` of functions of one kind in that kind's own, more compact form. Any other as it is."""
+    """The `function`, in its segments' own compact form if it is a `Stack` of segments of one kind."""
     if isinstance(function, Stack) and len({segment.kind for segment in function.segments}) == 1:
         return function.segments[0].stack(function.segments)
     return function

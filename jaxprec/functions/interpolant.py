@@ -19,7 +19,7 @@ Stencils = Sequence[tuple[Numbers, Numbers]]
 
 
 class Interpolant(ABC):
-    """It runs on the host, in float64, but for `traced_stencils`."""
+    """The basis functions of a discretisation. All but `traced_stencils` runs on the host, in float64."""
 
     kind: ClassVar[str]  # its name in stored solutions. Defining the subclass registers it
     kinds: ClassVar[dict[str, type[Interpolant]]] = {}
@@ -41,28 +41,28 @@ class Interpolant(ABC):
     @property
     @abstractmethod
     def degrees(self) -> list[int]:
-        """That of each field, or on a grid its accuracy."""
+        """Each field's polynomial degree, or on a grid its order of accuracy."""
 
     @abstractmethod
     def raised(self, extra: int) -> Self:
-        """With so many degrees more, or on a grid twice so many orders of accuracy."""
+        """The interpolant of `extra` degrees more, or on a grid of twice as many orders of accuracy more."""
 
     @property
     def coarse(self) -> Self:
-        """On the user's own mesh, if this is on one that knows that."""
+        """The interpolant on the user's own mesh, if this one is on a refinement of it. Else this one."""
         return self
 
     @abstractmethod
     def refinement(self) -> dict[str, np.ndarray]:
-        """What a file needs beside the user's own mesh, for `refined`."""
+        """The arrays from which `refined` rebuilds this interpolant's mesh out of the user's own."""
 
     @abstractmethod
     def refined(self, arrays: Mapping[str, np.ndarray]) -> Self:
-        """On the mesh or the grid whose `refinement` these are."""
+        """The interpolant on the mesh or the grid whose `refinement` gave these `arrays`."""
 
     @abstractmethod
     def transfer(self, other: Self) -> sp.csr_array:
-        """From its unknowns to the values of their function at those of another degree, mesh or grid."""
+        """The matrix that interpolates from these unknowns to those of another degree, mesh or grid."""
 
     @abstractmethod
     def cell_unknowns(self, component: int) -> np.ndarray:
@@ -88,7 +88,7 @@ class Interpolant(ABC):
 
     @abstractmethod
     def jet_stencils(self, points: np.ndarray, places: Places | None) -> list[tuple[np.ndarray, np.ndarray]]:
-        """As `stencils`, with the shares in the value and in each derivative, (n, k, 1 + d)."""
+        """The `stencils`, with the shares in the value and in each derivative, (n, k, 1 + d)."""
 
     def jets_by_cell(self, values: np.ndarray, places: Places) -> np.ndarray | None:
         """The jets (n, levels, components, 1 + d) of `values` (levels, N), faster than by `jet_stencils`.
@@ -124,4 +124,5 @@ class Interpolant(ABC):
 
     def __call__(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Values (N,) and points (n, d) to (n, components)."""
-        return np.stack([(values[own] * shares).sum(axis=1) for own, shares in self.stencils(points)], axis=1)
+        columns = [(values[unknowns] * shares).sum(axis=1) for unknowns, shares in self.stencils(points)]
+        return np.stack(columns, axis=1)

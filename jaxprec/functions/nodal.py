@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxprec import files
 from jaxprec.errors import InputError
-from jaxprec.functions.function import FieldFunction, Loader, Places, moved
+from jaxprec.functions.function import FieldFunction, Loader, Places, shifted
 from jaxprec.functions.interpolant import Interpolant, Stencils
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.mesh import Mesh
@@ -38,7 +38,7 @@ class Levels(FieldFunction):
 
 
 class OnMesh(Levels):
-    """One that is piecewise polynomial on a mesh, and so can be the modes of a family."""
+    """A function that is piecewise polynomial on a mesh, and so can be the modes of a family."""
 
     @property
     @abstractmethod
@@ -47,11 +47,11 @@ class OnMesh(Levels):
     @property
     @abstractmethod
     def raised_by(self) -> int:
-        """By how much its degree exceeds that of the system that was solved."""
+        """By how much the function's degree exceeds that of the system that was solved."""
 
     @abstractmethod
     def on(self, mesh: Mesh) -> Self:
-        """The function that was made on this mesh, which its file does not hold."""
+        """The function with the `mesh` that it was made on, where a file holds only a moved copy of that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ class Interpolated(Levels):
             values = gathered(self.values - means[components], levels, stencils) + means
             return values * self._outside(is_inside)[:, None, None]
         jets = self._jets(np.asarray(points, float), np.asarray(levels), is_traced(shift))
-        return moved(jets, shift) if is_traced(shift) else jets[..., 0]
+        return shifted(jets, shift) if is_traced(shift) else jets[..., 0]
 
     def jets(self, points: np.ndarray, levels: np.ndarray, places: Places | None = None) -> np.ndarray:
         jets = places and self.final.jets_by_cell(self.values[levels], places)
@@ -120,7 +120,7 @@ class Interpolated(Levels):
         return self.interpolant.raised(self.extra)
 
     def _outside(self, is_inside: jax.Array) -> jax.Array:
-        """The factor of each traced point's values."""
+        """The factor of each traced point's values, which makes them NaN outside the domain."""
         return jnp.where(is_inside, 1.0, np.nan)
 
     def _located(self, points: np.ndarray) -> tuple[np.ndarray, Places | None]:
@@ -130,23 +130,22 @@ class Interpolated(Levels):
         self, points: np.ndarray, levels: np.ndarray, has_slopes: bool, places: Places | None = None
     ) -> np.ndarray:
         """At each point's own `levels` (n, l), the value and any gradient, (n, l, components, 1 + d)."""
-        interpolant = self.final
+        stencils_at = self.final.jet_stencils if has_slopes else self.final.stencils
         if places is None:
             points, places = self._located(points)
         parts = []
         for start in range(0, len(points) or 1, POINTS_AT_ONCE):
             rows = slice(start, start + POINTS_AT_ONCE)
-            chunk = points[rows], places and Places(places.cells[rows], places.xi[rows])
-            stencils = interpolant.jet_stencils(*chunk) if has_slopes else interpolant.stencils(*chunk)
+            stencils = stencils_at(points[rows], places and Places(places.cells[rows], places.xi[rows]))
             parts.append(np.stack([self._combined(levels[rows], *stencil) for stencil in stencils], axis=2))
         return np.concatenate(parts)
 
     def _combined(self, levels: np.ndarray, unknowns: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """The sums (n, l, 1 + d) of the values at each point's `levels` (n, l) and `unknowns` (n, k)."""
-        values, size = self._flat_values, self.values.shape[1]
+        size = self.values.shape[1]
         shares = np.atleast_3d(shares)
         sums = [
-            np.einsum("nk,nkj->nj", values.take(unknowns + size * level[:, None]), shares)
+            np.einsum("nk,nkj->nj", self._flat_values.take(unknowns + size * level[:, None]), shares)
             for level in levels.T
         ]
         return np.stack(sums, axis=1)
@@ -164,7 +163,7 @@ class Raised(Interpolated, OnMesh):
 
     Attributes:
         values: (levels, N) at the nodes of `interpolant.raised(extra)`.
-        interpolant: that of the system, or the same on a finer mesh.
+        interpolant: the system's, or its counterpart on a finer mesh.
         extra: the degrees, or the pairs of a grid's accuracy, that were added.
         errors: each cell's part in the estimated error, whose squares add up.
     """
@@ -194,7 +193,7 @@ class Raised(Interpolated, OnMesh):
         return jnp.asarray(super().at_levels(points, levels, shift))
 
     def at_dofs(self, points: np.ndarray, node: np.ndarray, component: np.ndarray) -> np.ndarray:
-        """At the system's own unknowns no point is searched for, so a crack's two sides stay apart."""
+        """The values (levels, N). The system's own unknowns need no search, so a crack's sides stay apart."""
         assert self.interpolant is not None
         if len(node) == len(self.interpolant.coarse.components):
             return self.values @ self.final.transfer(self.interpolant.coarse).T
@@ -212,7 +211,9 @@ class Raised(Interpolated, OnMesh):
     def to_arrays(self) -> tuple[Header, Arrays]:
         assert self.interpolant is not None
         arrays = {"values": self.values} | files.prefixed("refinement", self.interpolant.refinement())
-        return {"extra": self.extra}, arrays | ({} if self.errors is None else {"errors": self.errors})
+        if self.errors is not None:
+            arrays["errors"] = self.errors
+        return {"extra": self.extra}, arrays
 
     @classmethod
     def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader) -> Raised:
@@ -240,8 +241,8 @@ class Differentiable(Interpolated):
     """Nodal values that may be traced, on a mesh that may move. It gives JAX's arrays.
 
     Attributes:
-        nodes: (m, nodes, d) those of the cells, if they have moved, and
-        points: (N, d) those of the unknowns.
+        nodes: (m, nodes, d) the cells' nodes, if they have moved.
+        points: (N, d) the unknowns' coordinates, if they have moved.
     """
 
     values: Any
@@ -249,7 +250,7 @@ class Differentiable(Interpolated):
     points: Any = None
 
     @property
-    def single(self) -> Numbers:
+    def unbatched(self) -> Numbers:
         """The values (levels, N), or an error if `vmap` has made a batch of them."""
         if jnp.ndim(self.values) != 2:
             raise InputError(
@@ -267,14 +268,14 @@ class Differentiable(Interpolated):
             raise InputError("The points must be finite.")
         if is_traced(points) or self.nodes is not None:
             stencils, is_inside = interpolant.traced_stencils(points + shift, self.nodes)
-            return gathered(self.single, levels, stencils) * self._outside(is_inside)[:, None, None]
+            return gathered(self.unbatched, levels, stencils) * self._outside(is_inside)[:, None, None]
         if not is_traced(shift):
-            return gathered(self.single, levels, interpolant.stencils(np.asarray(points)))
-        jets = gathered(self.single, levels, interpolant.jet_stencils(np.asarray(points), None))
+            return gathered(self.unbatched, levels, interpolant.stencils(np.asarray(points)))
+        jets = gathered(self.unbatched, levels, interpolant.jet_stencils(np.asarray(points), None))
         return jets[..., 0] + (jets[..., 1:] * shift).sum(axis=-1)
 
 
-FieldFunction.kinds["gridded"] = Raised  # its name in format 3, where it was on a grid and not raised
+FieldFunction.kinds["gridded"] = Raised  # the kind's name in format 3, where it was on a grid and not raised
 
 
 @jax.jit

@@ -19,18 +19,21 @@ def bracket(times: np.ndarray, t: Numbers) -> tuple[Numbers, Numbers]:
 def lagrange(knots: np.ndarray, at: Numbers) -> PyTree:
     """The Lagrange polynomials of some knots and their first two derivatives, (3, len(at), len(knots))."""
     xp: PyTree = np if isinstance(at, np.ndarray) else jnp
-    is_own = np.eye(len(knots), dtype=bool)
-    gaps = knots[:, None] - knots + is_own
-    values = xp.where(is_own, 1, (at[:, None, None] - knots) / gaps).prod(axis=-1)
+    diagonal = np.eye(len(knots), dtype=bool)
+    gaps = knots[:, None] - knots + diagonal
+    values = xp.where(diagonal, 1, (at[:, None, None] - knots) / gaps).prod(axis=-1)
     products = gaps.prod(axis=1)
-    slopes = ~is_own * products[:, None] / products / gaps
-    slopes -= np.diag(slopes.sum(axis=1))
-    return xp.stack([values, *((values[..., None] * D).sum(axis=1) for D in (slopes, slopes @ slopes))])
+    D = ~diagonal * products[:, None] / products / gaps  # the differentiation matrix
+    D -= np.diag(D.sum(axis=1))
+    derivatives = [(values[..., None] * matrix).sum(axis=1) for matrix in (D, D @ D)]
+    return xp.stack([values, *derivatives])
 
 
 @dataclass(frozen=True)
 class Pieces:
-    """The levels are the initial values as given, then as the equations allow them, then s for each step.
+    """The steps of a Runge-Kutta march, on each of which the solution is a polynomial through its levels.
+
+    The levels are the initial values as given, then as the equations allow them, then s for each step.
 
     Attributes:
         breaks: the times at which the steps start, and that at which the last ends.
@@ -52,4 +55,4 @@ class Pieces:
     def combined(self, levels: np.ndarray, t: np.ndarray) -> np.ndarray:
         """From values (levels, N) to those at some times, (n, N)."""
         numbers, shares = self.shares(t)
-        return np.stack([row @ levels[own] for own, row in zip(numbers, shares[0], strict=True)])
+        return np.stack([row @ levels[used] for used, row in zip(numbers, shares[0], strict=True)])

@@ -51,7 +51,7 @@ class SpaceTime(FieldFunction):
         return self._at(points, xp.asarray(self.times)[step], shift, share * lengths[step])
 
     def around(self, time: float) -> SpaceTime:
-        """With three levels about a time, which give its derivatives there."""
+        """The function with three levels close around a `time`, which give its derivatives there."""
         return replace(self, times=time + INSTANT * np.ptp(self.times) * np.array([-1, 0, 1]))
 
     def to_arrays(self) -> tuple[Header, Arrays]:
@@ -63,7 +63,7 @@ class SpaceTime(FieldFunction):
         return cls(loader.load(header["whole"], files.under("whole", arrays)), arrays["times"])
 
     def _at(self, points: Numbers, times: Numbers, shift: Numbers | float, later: Numbers) -> Numbers:
-        """The values at `points + shift`, and `later` (n,) than the `times` (n,)."""
+        """The values at `points + shift`, at the times `times + later`, (n,)."""
         if not is_traced((points, times, shift, later)):
             return self.whole(np.c_[points, times + later])
         xp = jnp if is_traced((points, times)) else np

@@ -19,7 +19,7 @@ from jaxprec.elements import Lagrange
 from jaxprec.typing import PyTree
 
 ITERATIONS = 32  # of Newton's method on the host, which is slow only at a corner of 180 degrees
-TRACED_ITERATIONS = 4
+TRACED_ITERATIONS = 4  # of Newton's method in JAX, which has no test of convergence
 CONVERGED = 1e-8  # the Newton step in ξ that leaves an error of about its square
 
 
@@ -29,10 +29,10 @@ class CellMaps:
     """Each cell's map, as a polynomial about the reference cell's centre.
 
     Attributes:
-        element: whose basis the polynomials span.
+        element: the mesh's element, whose basis spans the polynomials.
         origins: each cell's first node, (m, d). Measuring from it keeps the digits of a distant mesh.
-        middles: the offset from there of the reference cell's centre, (m, d).
-        coefficients: of the `_monomials`, (m, nodes, d).
+        middles: the offset of each cell's centre from its origin, (m, d).
+        coefficients: of the `_monomials` in that offset, (m, nodes, d).
         inverses: dξ/dx at the centres, (m, d, d).
         slack: a bound on the height by which that affine inverse misplaces a point of the cell, (m,).
     """
@@ -46,8 +46,9 @@ class CellMaps:
 
     @classmethod
     def of(cls, element: Lagrange, geometry: PyTree) -> CellMaps:
-        """For the cells with the nodes `geometry` (m, nodes, d)."""
-        xp, cell = geometry.__array_namespace__(), element.cell
+        """The maps of the cells with the nodes `geometry` (m, nodes, d)."""
+        xp = geometry.__array_namespace__()
+        cell = element.cell
         exponents, from_nodes = _monomials(element)
         nodes = geometry.transpose(1, 2, 0)
         with jax.default_matmul_precision("highest"):
@@ -96,7 +97,10 @@ class CellMaps:
         return jnp.where(abs(xi - guess).max(axis=0) < 1, xi, guess)  # a cell's map can fold outside it
 
     def on_host(self, cells: np.ndarray, x: np.ndarray, reach: float) -> np.ndarray:
-        """The reference coordinates (d, n) of `x` in `cells` (n,). They are rough beyond `reach` of it."""
+        """The reference coordinates (d, n) of `x` in `cells` (n,), by Newton's method.
+
+        They are only rough for a point that lies more than the height `reach` outside its cell.
+        """
         cell = self.element.cell
         xi = self.guess(cells, x)
         if self.is_affine:
@@ -111,8 +115,8 @@ class CellMaps:
                 step = _newton_step(self.element, coefficients, offsets, trial)
             step[~np.isfinite(step)] = 0  # exactly at a flat corner
             trial = (trial - step).clip(-1, 2)
-            length, height = abs(step).max(axis=0), cell.depth(trial)
-            is_done = (length < CONVERGED) | (height + 4 * length < -reach)
+            length = abs(step).max(axis=0)
+            is_done = (length < CONVERGED) | (cell.depth(trial) + 4 * length < -reach)
             done, rest = np.flatnonzero(is_done), np.flatnonzero(~is_done)
             xi[:, rows[done]] = trial.take(done, axis=1)
             if not len(rest):
@@ -136,7 +140,7 @@ def _monomials(element: Lagrange) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _columns(table: PyTree, cells: PyTree) -> PyTree:
-    """The rows of `table` for `cells`, with these along the last axis."""
+    """The rows of `table` for `cells`, transposed so that the cells run along the last axis."""
     rows = table.take(cells, axis=0, mode="clip")
     return rows.transpose(*range(cells.ndim, rows.ndim), *range(cells.ndim)).copy()
 
@@ -160,15 +164,15 @@ def _jet(element: Lagrange, coefficients: PyTree, xi: PyTree) -> list[PyTree]:
 @cache
 def _terms(element: Lagrange) -> list[list[tuple[int, int, tuple[int, ...]]]]:
     """For the value and each derivative, each term's number, its factor, and its monomial's axes."""
-    exponents, axes = _monomials(element)[0], np.arange(element.cell.dim)
-    derivatives = [(exponents - (axes == axis), exponents[:, axis]) for axis in axes]
-    return [
-        [
-            (k, int(factors[k]), tuple(axes.repeat(powers[k]).tolist()))
-            for k in np.flatnonzero(factors).tolist()
-        ]
-        for powers, factors in [(exponents, np.ones(len(exponents))), *derivatives]
-    ]
+    exponents = _monomials(element)[0]
+    axes = np.arange(element.cell.dim)
+
+    def terms(powers: np.ndarray, factors: np.ndarray) -> list[tuple[int, int, tuple[int, ...]]]:
+        nonzero = np.flatnonzero(factors).tolist()
+        return [(k, int(factors[k]), tuple(axes.repeat(powers[k]).tolist())) for k in nonzero]
+
+    derivatives = [terms(exponents - (axes == axis), exponents[:, axis]) for axis in axes]
+    return [terms(exponents, np.ones(len(exponents))), *derivatives]
 
 
 def _newton_step(element: Lagrange, coefficients: PyTree, offsets: PyTree, xi: PyTree) -> PyTree:
@@ -212,8 +216,10 @@ def _root(element: Lagrange, coefficients: jax.Array, offsets: jax.Array, guess:
 
 @_root.defjvp
 def _root_jvp(element: Lagrange, primals: PyTree, tangents: PyTree) -> tuple[jax.Array, jax.Array]:
-    """By the implicit function theorem."""
+    """The root and its derivative, by the implicit function theorem."""
+    coefficients, _, guess = primals
+    coefficients_dot, offsets_dot, _ = tangents
     xi = _root(element, *primals)
-    safe = jnp.where(abs(xi - primals[2]).max(axis=0) < 1, xi, primals[2])
-    motion = _jet(element, tangents[0], safe)[0]
-    return xi, _solved(_jet(element, primals[0], safe)[1:], tangents[1] - motion)
+    safe = jnp.where(abs(xi - guess).max(axis=0) < 1, xi, guess)
+    motion = _jet(element, coefficients_dot, safe)[0]
+    return xi, _solved(_jet(element, coefficients, safe)[1:], offsets_dot - motion)

@@ -10,9 +10,9 @@ class CellPoints:
 
     Attributes:
         x: the points, (k, q, d).
-        weights: those of an integral, (k, q).
+        weights: the points' weights in an integral, (k, q).
         h: the size of the cell, (k, q).
-        normal: on facets, (k, q, d). Otherwise None.
+        normal: the outward unit normal on a facet, (k, q, d). None inside the cells.
     """
 
     def __init__(

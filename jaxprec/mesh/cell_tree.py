@@ -23,7 +23,8 @@ def gauge(cell: ReferenceCell, xi: PyTree) -> PyTree:
 
 def drawn_in(cell: ReferenceCell, xi: PyTree, reach: float = REACH) -> PyTree:
     """The points (d, ...), with those whose `gauge` exceeds `reach` moved towards the centre."""
-    xp, centre = xi.__array_namespace__(), float(cell.centre[0])
+    xp = xi.__array_namespace__()
+    centre = float(cell.centre[0])
     size = gauge(cell, xi)
     return xp.where(size > reach, centre + (xi - centre) * reach / xp.maximum(size, reach), xi)
 
@@ -36,7 +37,7 @@ class CellTree:
     Attributes:
         boxes: the lowest and the highest corner of each node's box, (2 leaves, 2, d).
         cells: the cell at each leaf, (leaves,).
-        maps: of the cells.
+        maps: from the reference cell to each cell.
     """
 
     boxes: Numbers
@@ -51,7 +52,8 @@ class CellTree:
     @classmethod
     def around(cls, cells: Numbers, maps: CellMaps, geometry: PyTree) -> CellTree:
         """The tree with these `cells` at its leaves, whose nodes are `geometry`, in NumPy or JAX."""
-        xp, element = geometry.__array_namespace__(), maps.element
+        xp = geometry.__array_namespace__()
+        element = maps.element
         straight = standard(element.cell, 1).tabulate(element.nodes)[0]
         nodes = geometry[cells]
         corners = nodes[:, : straight.shape[1]]
@@ -66,31 +68,40 @@ class CellTree:
 
     def candidates(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """On the host, the pairs of a point's row and a cell whose box holds it."""
-        rows, nodes = np.arange(len(points)), np.ones(len(points), int)
+        rows = np.arange(len(points))
+        nodes = np.ones(len(points), int)
         for _ in range(len(self.cells).bit_length() - 1):
-            rows, nodes = rows.repeat(2), (2 * nodes[:, None] + [0, 1]).ravel()
+            rows = rows.repeat(2)
+            nodes = (2 * nodes[:, None] + [0, 1]).ravel()
             low, high = np.asarray(self.boxes)[nodes].swapaxes(0, 1)
             is_inside = ((low <= points[rows]) & (points[rows] <= high)).all(axis=1)
             rows, nodes = rows[is_inside], nodes[is_inside]
         return rows, np.asarray(self.cells)[nodes - len(self.cells)]
 
     def __call__(self, x: jax.Array, cell: jax.Array | None = None) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The nearest cell, and the reference coordinates and the point, drawn in if they lie far outside."""
+        """The cell nearest to one point `x`, the point's reference coordinates there, and the point.
+
+        A point that lies far outside is `drawn_in`. Giving the `cell` spares the search.
+        """
         tree = jax.tree.map(jnp.asarray, self)
         reference = self.maps.element.cell
-        cell = jax.lax.stop_gradient(tree).nearest(jax.lax.stop_gradient(x)) if cell is None else cell
+        if cell is None:
+            cell = jax.lax.stop_gradient(tree).nearest(jax.lax.stop_gradient(x))
         xi = tree.maps.traced(cell, x)
         near = drawn_in(reference, xi)
         return cell, near, jnp.where(gauge(reference, xi) > REACH, tree.maps.mapped(cell, near), x)
 
     def nearest(self, x: jax.Array) -> jax.Array:
         """The cell that holds one point, or else the nearest, by a depth-first search in JAX."""
-        leaves, reference = len(self.cells), self.maps.element.cell
+        leaves = len(self.cells)
+        reference = self.maps.element.cell
 
         def gap(node: jax.Array) -> jax.Array:
+            """The squared distance to a node's box."""
             return jnp.sum((x - jnp.clip(x, *self.boxes[node])) ** 2)
 
         def distance(node: jax.Array) -> tuple[jax.Array, jax.Array]:
+            """About the squared distance to a leaf's cell, and that cell."""
             cell = self.cells[jnp.maximum(node - leaves, 0)]
             xi = self.maps.traced(cell, x)
             miss = x - self.maps.mapped(cell, drawn_in(reference, xi, 1))
@@ -113,18 +124,25 @@ class CellTree:
                 node = walk[0]
                 is_near = gap(node) < least
                 is_leaf = is_near & (node >= leaves)
-                return jnp.where(is_leaf, node, jnp.where(is_near, 2 * node, after(node))), is_leaf
+                following = jnp.where(is_near, 2 * node, after(node))
+                return jnp.where(is_leaf, node, following), is_leaf
 
             start = node, least <= 0
             node, is_leaf = jax.lax.while_loop(lambda walk: (walk[0] > 0) & ~walk[1], advance, start)
             squared, cell = distance(node)
             is_better = is_leaf & (squared < least)
-            least, best = jnp.where(is_better, squared, least), jnp.where(is_better, cell, best)
+            least = jnp.where(is_better, squared, least)
+            best = jnp.where(is_better, cell, best)
             return after(node) * is_leaf, least, best
 
+        def goes_on(search: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
+            node, least, _ = search
+            return (node > 0) & (least > 0)
+
         root = jnp.int32(1)
-        first = distance(jax.lax.fori_loop(0, leaves.bit_length() - 1, descend, root) if leaves > 1 else root)
-        return jax.lax.while_loop(lambda search: (search[0] > 0) & (search[1] > 0), visit, (root, *first))[2]
+        first_leaf = jax.lax.fori_loop(0, leaves.bit_length() - 1, descend, root) if leaves > 1 else root
+        _, _, best = jax.lax.while_loop(goes_on, visit, (root, *distance(first_leaf)))
+        return best
 
 
 def leaves_of(centres: np.ndarray) -> np.ndarray:
@@ -133,6 +151,7 @@ def leaves_of(centres: np.ndarray) -> np.ndarray:
     cells = np.linspace(0, count, 2 ** (count - 1).bit_length(), endpoint=False).astype(np.int32)[None]
     while cells.shape[1] > 1:
         x = centres[cells]
-        along = np.take_along_axis(x, np.ptp(x, axis=1).argmax(axis=1)[:, None, None], 2)[..., 0]
+        longest = np.ptp(x, axis=1).argmax(axis=1)
+        along = np.take_along_axis(x, longest[:, None, None], 2)[..., 0]
         cells = np.take_along_axis(cells, along.argsort(axis=1), 1).reshape(2 * len(cells), -1)
     return cells[:, 0]

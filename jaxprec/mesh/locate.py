@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -23,12 +24,13 @@ from jaxprec.typing import Numbers, PyTree
 # distance, in the reference cell, it belongs to the nearest cell.
 REACH = 0.5
 POINTS_AT_ONCE = 2**13  # whose arrays stay in the cache
+TRACED_AT_ONCE = 2**11  # points that walk together in JAX
 LOST_AT_ONCE = 2**5  # of the points that a traced walk has not found
 NEAR = 32  # the cells that are tried for a point outside the mesh
 
 
 class Locator:
-    """The search in the cells `geometry` (m, nodes, d). A walk finds most points, and a tree the rest."""
+    """Finds points in the cells `geometry` (m, nodes, d): most by a walk, and the rest by a tree."""
 
     def __init__(self, element: Lagrange, geometry: np.ndarray, neighbours: np.ndarray) -> None:
         self.geometry = geometry
@@ -40,43 +42,50 @@ class Locator:
         return CellTree.around(leaves_of(self.maps.centres), self.maps, self.geometry)
 
     def moved(self, geometry: np.ndarray) -> Locator:
-        """The search in the same cells, with other nodes."""
+        """The locator of the same cells, with other nodes."""
         return Locator(self.maps.element, geometry, self.walk.neighbours)
 
     def on_host(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The cell (n,) that holds each point or is near it, its coordinates (n, d) there, and its depth."""
-        cells, xi, depths = np.empty(len(points), int), np.empty(points.shape), np.empty(len(points))
+        cells = np.empty(len(points), int)
+        xi = np.empty(points.shape)
+        depths = np.empty(len(points))
         for start in range(0, len(points), POINTS_AT_ONCE):
             rows = slice(start, start + POINTS_AT_ONCE)
             cells[rows], xi[rows].T[:], depths[rows] = self._search(points[rows])
         return cells, xi, depths
 
     def traced(self, points: Numbers, geometry: PyTree = None) -> tuple[jax.Array, jax.Array]:
-        """The nearest cell (n,) to each point, and its coordinates (d, n) there, in cells that may move."""
+        """In JAX, the nearest cell (n,) to each point, and the point's coordinates (d, n) there.
+
+        `geometry` gives the cells other nodes, which may be traced.
+        """
         return _traced(*fresh_views((self.walk, self.tree)), geometry, points)
 
     def _search(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`on_host` for one chunk, with coordinates (d, n). A lost point takes its deepest candidate."""
         x = points.T.copy()
         cell = self.maps.element.cell
         cells, xi = self.walk.on_host(self.maps, x)
         depths = cell.depth(xi)
-        for candidates, reach in ((self._around, 0), (self._near, REACH)):
+        for candidates, reach in ((self._in_boxes, 0), (self._near, REACH)):
             lost = np.flatnonzero(depths < -ROUNDING)
             if not len(lost):
                 break
             rows, trials = candidates(points[lost])
-            rows, trials = np.r_[lost, lost[rows]], np.r_[cells[lost], trials]
+            rows = np.r_[lost, lost[rows]]
+            trials = np.r_[cells[lost], trials]
             trial_xi = self.maps.on_host(trials, x.take(rows, axis=1), reach)
             trial_depths = cell.depth(trial_xi)
             depths[lost] = -np.inf
             np.maximum.at(depths, rows, trial_depths)
-            best = np.flatnonzero(trial_depths == depths[rows])[::-1]
+            best = np.flatnonzero(trial_depths == depths[rows])[::-1]  # reversed, so the first of a tie wins
             cells[rows[best]] = trials[best]
             xi[:, rows[best]] = trial_xi[:, best]
         return cells, xi, depths
 
-    def _around(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs of a point's row and a cell that may hold it."""
+    def _in_boxes(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs of a point's row and a cell whose box holds it. The tree is built on first use."""
         return self.tree.candidates(points)
 
     def _near(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +105,7 @@ _locators = WeakKeyDictionary[Mesh, Locator]()
 
 
 def locator_of(mesh: Mesh) -> Locator:
-    """The mesh's search, which is made once."""
+    """The mesh's `Locator`, which is made once."""
     if mesh not in _locators:
         _locators[mesh] = Locator(mesh.element, mesh.geometry, neighbours_of(mesh.reference_cell, mesh.cells))
     return _locators[mesh]
@@ -125,7 +134,7 @@ def locate(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def nearest(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `locate`, but a point outside the mesh gets a cell near it."""
+    """The cells and reference coordinates of `points`. One outside the mesh gets a cell near it."""
     return locator_of(mesh).on_host(points)[:2]
 
 
@@ -136,6 +145,7 @@ def tree_of(mesh: Mesh) -> CellTree:
 
 @jax.jit
 def _traced(walk: Walk, tree: CellTree, geometry: PyTree, points: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`Locator.traced`. The search takes no derivatives: only the last inversion of the cells' maps does."""
     maps = tree.maps if geometry is None else CellMaps.of(tree.maps.element, geometry)
     fixed, geometry, x = jax.lax.stop_gradient((maps, geometry, points))
     walk = walk if geometry is None else Walk.of(walk.neighbours, fixed)
@@ -149,10 +159,11 @@ def _traced(walk: Walk, tree: CellTree, geometry: PyTree, points: jax.Array) -> 
 
     def search(x: jax.Array) -> jax.Array:
         cells = walk.traced(fixed, x.T)
-        is_lost = fixed.element.cell.depth(fixed.traced(cells, x.T)) < -(jnp.finfo(x.dtype).eps ** 0.5)
+        depths = fixed.element.cell.depth(fixed.traced(cells, x.T))
+        is_lost = depths < -(jnp.finfo(x.dtype).eps ** 0.5)
         return jax.lax.while_loop(lambda state: state[2].any(), search_tree, (x, cells, is_lost))[1]
 
-    count = max(1, -(-len(x) // (POINTS_AT_ONCE // 4)))
+    count = max(1, math.ceil(len(x) / TRACED_AT_ONCE))
     chunks = jnp.pad(x, ((0, -len(x) % count), (0, 0)), mode="edge").reshape(count, -1, x.shape[1])
     cells = jax.lax.map(search, chunks).ravel()[: len(x)] if len(x) else jnp.zeros(0, int)
     return cells, maps.traced(cells, points.T)

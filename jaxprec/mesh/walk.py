@@ -32,8 +32,8 @@ class Walk:
     Attributes:
         neighbours: the cell beyond each facet, or -1, (facets, m).
         bounds: the lowest and the highest coordinates of the cells' centres, (2, d).
-        codes: the centres' places on the curve, ascending, (m,).
-        cells: in that order, (m,).
+        codes: the Morton codes of the centres, ascending, (m,).
+        cells: the cell that each code belongs to, (m,).
     """
 
     neighbours: PyTree
@@ -55,7 +55,8 @@ class Walk:
 
         def walked(inverse: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
             xi = inverse(cells, x)
-            rows, previous = np.arange(len(cells)), cells.copy()
+            rows = np.arange(len(cells))
+            previous = cells.copy()
             for _ in range(STEPS):
                 following = self._step(maps.element.cell, cells[rows], xi.take(rows, axis=1), ROUNDING)
                 moves = np.flatnonzero((following != cells[rows]) & (following != previous))
@@ -69,7 +70,9 @@ class Walk:
 
         cells = self._start(x).astype(int)
         xi = walked(maps.guess)
-        return cells, xi if maps.is_affine else walked(partial(maps.on_host, reach=0))
+        if not maps.is_affine:
+            xi = walked(partial(maps.on_host, reach=0))
+        return cells, xi
 
     def traced(self, maps: CellMaps, x: jax.Array) -> jax.Array:
         """The cell in which each walk ends."""
@@ -81,8 +84,13 @@ class Walk:
                 moves = (following != cells) & (following != previous)
                 return steps + 1, jnp.where(moves, cells, previous), jnp.where(moves, following, cells), moves
 
+            def goes_on(state: PyTree) -> jax.Array:
+                steps, _, _, moves = state
+                return (steps < STEPS) & moves.any()
+
             start = 0, cells, cells, jnp.ones(cells.shape, bool)
-            return jax.lax.while_loop(lambda state: (state[0] < STEPS) & state[3].any(), advance, start)[2]
+            _, _, cells, _ = jax.lax.while_loop(goes_on, advance, start)
+            return cells
 
         rounding = 10 * float(jnp.finfo(x.dtype).eps)
         cells = walked(self._start(x), maps.guess)
@@ -94,12 +102,14 @@ class Walk:
         codes = _morton(self.bounds, x)
         after = xp.minimum(xp.searchsorted(self.codes, codes), len(self.codes) - 1)
         before = xp.maximum(after - 1, 0)
-        return self.cells[xp.where(self.codes[before] ^ codes < self.codes[after] ^ codes, before, after)]
+        is_before_nearer = (self.codes[before] ^ codes) < (self.codes[after] ^ codes)
+        return self.cells[xp.where(is_before_nearer, before, after)]
 
     def _step(self, cell: ReferenceCell, cells: PyTree, xi: PyTree, rounding: float) -> PyTree:
         """The next cell of each walk, which is the same if the point is inside or the boundary in the way."""
         xp = xi.__array_namespace__()
-        following, lowest = cells, -rounding
+        following = cells
+        lowest = -rounding
         for height, neighbours in zip(cell.column_heights(xi), self.neighbours, strict=True):
             beyond = neighbours[cells]
             is_lower = (height < lowest) & (beyond >= 0)
@@ -125,12 +135,13 @@ def neighbours_of(cell: ReferenceCell, cells: np.ndarray) -> np.ndarray:
 
 
 def _morton(bounds: PyTree, x: PyTree) -> PyTree:
-    """The place of each point on a Z-order curve through a box: its coordinates' bits, interleaved."""
+    """Each point's Morton code, its position on a Z-order curve: its coordinates' bits, interleaved."""
     xp = x.__array_namespace__()
     spread = xp.asarray(_spread(len(x)))
     low, high = bounds[..., None]
-    shares = (x - low) / xp.where(high > low, high - low, 1)
-    whole = (xp.where(shares > 0, shares, 0).clip(max=1) * (len(spread) - 1)).astype(np.int32)
+    fractions = (x - low) / xp.where(high > low, high - low, 1)
+    fractions = xp.where(fractions > 0, fractions, 0).clip(max=1)  # NaN becomes 0
+    whole = (fractions * (len(spread) - 1)).astype(np.int32)
     return reduce(or_, (spread[row] << axis for axis, row in enumerate(whole)))
 
 
@@ -138,4 +149,5 @@ def _morton(bounds: PyTree, x: PyTree) -> PyTree:
 def _spread(dim: int) -> np.ndarray:
     """Each whole coordinate with `dim` − 1 zeros after each of its bits. The codes fit in 32 bits."""
     bits = np.arange(min(15, 30 // dim))
-    return (((np.arange(2 ** len(bits))[:, None] >> bits) & 1) << dim * bits).sum(axis=1).astype(np.int32)
+    digits = (np.arange(2 ** len(bits))[:, None] >> bits) & 1
+    return (digits << dim * bits).sum(axis=1).astype(np.int32)

@@ -29,7 +29,7 @@ class Family(Method):
             list, by default `Auto(7e-4, steps=6500)`.
         members: how many to train on. By default 16 for one parameter, and three times as many for each
             further one, up to 256.
-        factorisations: the most that they share. Similar members take the factors of their mean.
+        factorisations: the most that the members share. Similar members take the factors of their mean.
 
     Example:
         >>> family = jp.solve(system.at(k=jp.Range(1, 2)), jp.Family(members=8))

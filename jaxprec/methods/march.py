@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
@@ -104,7 +105,8 @@ class March(Method):
             raise InputError(
                 f"The scheme {self.scheme!r} takes fixed steps. With tol=, choose " + " or ".join(RUNGE_KUTTA)
             )
-        if self.has_stages and (given := [name for name in WINDOWED if getattr(self, name) is not None]):
+        given = self._window_settings
+        if self.has_stages and given:
             raise InputError(f"{given[0]}= is for windows of fixed steps, and Runge-Kutta steps have none.")
         if not (self.window is None or (isinstance(self.window, int | np.integer) and self.window > 0)):
             raise InputError(f"window must be a positive whole number of steps, not {self.window!r}.")
@@ -113,17 +115,19 @@ class March(Method):
 
     @property
     def has_stages(self) -> bool:
-        """Whether it takes Runge-Kutta steps."""
+        """Whether the march takes Runge-Kutta steps."""
         return self.tol is not None or isinstance(self.scheme, RungeKutta) or self.scheme in RUNGE_KUTTA
+
+    @property
+    def _window_settings(self) -> list[str]:
+        """The names of the settings for windows that the user gave."""
+        return [name for name in WINDOWED if getattr(self, name) is not None]
 
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         if not self.has_stages:
-            is_missing = isinstance(self.inner, Direct) and self._misses_data(problem)
-            return (
-                replace(self, tol=RESCUED).run(problem, iterate, state)
-                if is_missing
-                else self._by_windows(problem, iterate, state)
-            )
+            if isinstance(self.inner, Direct) and self._misses_data(problem):
+                return replace(self, tol=RESCUED).run(problem, iterate, state)
+            return self._by_windows(problem, iterate, state)
         problem = replace(problem, start_time=float(self.times[0]))
         march = RungeKuttaMarch(problem, self._runge_kutta(problem.system), self.times, self.tol)
         inner = as_method(self.inner or Auto(self.tol).trainer(AIM, 500))
@@ -142,10 +146,10 @@ class March(Method):
         from jaxprec.neural.nets import LocalMLPs  # Flax is imported only by those who need it
 
         system = problem.system
-        is_windowed = any(getattr(self, name) is not None for name in WINDOWED)
         is_multistep = self.scheme is not None and not self.has_stages
-        is_bound = is_windowed or is_multistep or system.inferred or system.ranges or problem.ansatz
-        return isinstance(problem.net, LocalMLPs) and not (is_bound or _is_incremental(system))
+        has_fixed_steps = self._window_settings or is_multistep or _is_incremental(system)
+        is_plain = not (system.inferred or system.ranges or problem.ansatz)
+        return isinstance(problem.net, LocalMLPs) and is_plain and not has_fixed_steps
 
     def _as_one_window(self, march: RungeKuttaMarch, state: State) -> Steps:
         from jaxprec.neural.whole_march import WholeMarch
@@ -161,12 +165,8 @@ class March(Method):
 
     def _misses_data(self, problem: Problem) -> bool:
         """Whether steps that the user has not insisted on would pass over a jump or a pulse."""
-        if (
-            problem.context.defaults < 5
-            or self.scheme
-            or _is_incremental(problem.system)
-            or any(getattr(self, name) is not None for name in WINDOWED)
-        ):
+        has_fixed_steps = self.scheme or self._window_settings or _is_incremental(problem.system)
+        if has_fixed_steps or problem.context.defaults < 5:
             return False
         march = RungeKuttaMarch(problem, self._runge_kutta(problem.system), self.times, None)
         return march.scan is not None and not march.scan.is_resolved_by(march.equations, self.times)
@@ -186,16 +186,21 @@ class March(Method):
         return answer
 
     def _by_windows(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
-        """Its state is that of the last window that is `done`, and its children's in the next."""
-        system, times = problem.system, self.times
+        """March by windows of fixed steps.
+
+        The `state` describes the end of the steps that are `done`. Its children belong to the next window.
+        """
+        system = problem.system
+        times = self.times
         inner = as_method(self.inner or Auto().trainer(AIM, 2000))
         if has_direct(inner):
             memory.require(
                 16 * len(times) * system.size, "A direct solution at every time", "Take fewer steps."
             )
-        steps, history = list(self.multistep(system).steps(times)), self._history(system)
+        steps = list(self.multistep(system).steps(times))
+        history = self._history(system)
         most, coupled = inner.preferred_window(problem)
-        length = self.window or -(-len(steps) // -(-len(steps) // most))
+        length = self.window or _even_length(len(steps), most)
         causality = 1.0 if self.causality is None else self.causality
         problem = replace(
             problem,
@@ -208,14 +213,17 @@ class March(Method):
         if not state:
             state.update(done=0, history=history, iterate=iterate, segments=(), carried={}, first=None)
         for start in range(0, len(steps), length):
-            history, carried = state["history"], state["carried"]
+            history = state["history"]
+            carried = state["carried"]
             if start > state["done"] or (start == state["done"] and state["iterate"].stopped == "diverged"):
                 break
-            if start and self.remesh and (other := self.remesh(float(times[start]))) not in (None, system):
+            other = self.remesh(float(times[start])) if start and self.remesh else None
+            if other is not None and other is not system:
                 if start == state["done"]:
                     history = _carry(state["segments"], system, other, len(history))
                     carried = {name: part for name, part in carried.items() if name != "history"}
-                system, assembler = other, Assembler(other, other.start(times[0])[-1])
+                system = other
+                assembler = Assembler(system, system.start(times[0])[-1])
             if start == state["done"]:
                 with problem.clock.phase("assembly"):
                     slab = assembler.slab(history, steps[start : start + length])
@@ -223,7 +231,8 @@ class March(Method):
                 yield from interim(self._advance(window, inner, carried, system is problem.system, state))
                 yield self._answer(system, state)
         answer = self._answer(system, state)
-        if (error := answer.report.get("error") or 0) > 0.1 and answer.stopped != "diverged":
+        error = answer.report.get("error") or 0
+        if error > 0.1 and answer.stopped != "diverged":
             return replace(answer, warnings=(*answer.warnings, DRIFTED.format(error)))
         return answer
 
@@ -231,16 +240,14 @@ class March(Method):
         self, window: Problem, inner: Method, carried: Header, is_first_mesh: bool, state: State
     ) -> Steps:
         """Solve one window, and move the state on to the next."""
-        slab, done, last = window.equations, state["done"], state["iterate"]
+        slab = window.equations
+        done = state["done"]
+        last = state["iterate"]
         method = as_method(self.first) if self.first and not done else inner
-        values, function = (
-            np.tile(slab.history[-1], (len(slab.steps), 1)),
-            last.field and last.field.level(-1),
-        )
+        values = np.tile(slab.history[-1], (len(slab.steps), 1))
+        guess = last.unmeasured(values=values, field=last.field and last.field.level(-1))
         try:
-            iterate = yield from method.run(
-                window, last.unmeasured(values=values, field=function), state.child("inner")
-            )
+            iterate = yield from method.run(window, guess, state.child("inner"))
         except DivergenceError as error:
             raise DivergenceError(f"In the steps from t = {self.times[done]:g}: {error}") from None
         iterate, carried = method.assess(window, iterate, carried)
@@ -255,7 +262,8 @@ class March(Method):
             opening = replace(state["first"], values=np.r_[last.values, iterate.values], steps=iterate.steps)
         if opening is not None:
             initial = yield from self._initial_level(window, inner, opening, state.child("initial"))
-            segments, iterate = (initial.field, *segments[1:]), replace(iterate, steps=initial.steps)
+            segments = initial.field, *segments[1:]
+            iterate = replace(iterate, steps=initial.steps)
         if isinstance(segments[-2], Interpolated) != isinstance(segments[-1], Interpolated):
             raise InputError("A march is solved by Direct() or by other methods, not by both.")
         state.advance(
@@ -289,7 +297,9 @@ class March(Method):
 
         A field that has none is extrapolated from the first two steps.
         """
-        system, later, times = problem.system, first.values, self.times
+        system = problem.system
+        later = first.values
+        times = self.times
         slope = (later[1] - later[0]) / (times[2] - times[1]) if len(later) > 1 else 0
         bare = np.isin(system.dofs.field_of_unknown, system.evolution.without_initial())
         values = np.where(bare, later[0] - slope * (times[1] - times[0]), self._history(system)[-1])
@@ -303,7 +313,8 @@ class March(Method):
     def _runge_kutta(self, system: System) -> RungeKutta:
         if _is_incremental(system):
             raise InputError(ONLY_EULER)
-        orders, scheme = evolution_of(system).orders, self.scheme
+        orders = evolution_of(system).orders
+        scheme = self.scheme
         if not isinstance(scheme, RungeKutta):
             name = str(scheme or ("gauss" if min(orders) == 2 else "radau"))
             scheme = RUNGE_KUTTA[name](5 if (self.tol or 1) > 3e-7 else 7)
@@ -315,7 +326,7 @@ class March(Method):
         return scheme
 
     def multistep(self, system: System) -> Scheme:
-        """Its scheme of fixed steps, or an error if that does not suit the system."""
+        """The march's scheme of fixed steps, or an error if that does not suit the system."""
         if _is_incremental(system):
             if self.has_stages or self.scheme not in (None, "euler", INCREMENTAL):
                 raise InputError(ONLY_EULER)
@@ -332,7 +343,8 @@ class March(Method):
             raise InputError(
                 f"The equations are of order {order} in time, which takes {fitting}, not {name!r}."
             )
-        if scheme.averages and (bare := evolution.without_initial()):
+        bare = evolution.without_initial()
+        if scheme.averages and bare:
             raise InputError(
                 f"The scheme {name!r} averages over time levels, so field {evolution.fields[bare[0]].name!r} "
                 f"needs initial= too. Or choose {[key for key in fitting if not SCHEMES[key].averages]}."
@@ -341,6 +353,7 @@ class March(Method):
 
 
 def evolution_of(system: System) -> Evolution:
+    """How the system depends on time, or an error if it does not."""
     if not system.is_time_dependent:
         raise InputError("March needs a system that uses u.dt, u.dtt or at.t, on a mesh in space alone.")
     return system.evolution
@@ -348,6 +361,12 @@ def evolution_of(system: System) -> Evolution:
 
 def _is_incremental(system: System) -> bool:
     return system.discretisation is not None and system.discretisation.is_incremental
+
+
+def _even_length(count: int, most: int) -> int:
+    """The length of the fewest windows of up to `most` steps that share `count` steps about evenly."""
+    windows = math.ceil(count / most)
+    return math.ceil(count / windows)
 
 
 def _latest(segments: Sequence[FieldFunction], depth: int) -> tuple[FieldFunction | None, ...]:

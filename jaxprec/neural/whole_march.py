@@ -11,7 +11,8 @@ import numpy as np
 from jaxprec.core import Iterate, Problem, State, Steps, interim, mapped
 from jaxprec.equations import LinearEquations, Solver
 from jaxprec.functions import Pieces, SpaceTime, stacked
-from jaxprec.marching.runge_kutta import Run, RungeKuttaMarch
+from jaxprec.marching.run import Run
+from jaxprec.marching.runge_kutta import RungeKuttaMarch
 from jaxprec.neural.fits import LocalFit
 from jaxprec.neural.nets import LocalModel, Model, Scaling
 from jaxprec.neural.objectives.march_sampler import MarchSampler

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxprec import files
 from jaxprec.errors import InputError
-from jaxprec.functions import Levels, Loader, OnMesh, Places, Raised, moved
+from jaxprec.functions import Levels, Loader, OnMesh, Places, Raised, shifted
 from jaxprec.functions.nodal import gathered
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.mesh import Mesh, curved
@@ -30,20 +30,20 @@ class Estimate:
     """The logarithm of each field's error: a smooth `trend`, raised near any check that exceeds it.
 
     Attributes:
-        places: of the checks, (n, p), and
-        logarithms: of their errors, (n, fields).
+        checks: the coordinates μ of the members that were checked, (n, p).
+        logarithms: of those members' errors, (n, fields).
         measured: from a member's args to its own errors, for as long as the family's system is at hand.
     """
 
     trend: Polynomial
-    places: np.ndarray
+    checks: np.ndarray
     logarithms: np.ndarray
     measured: Callable[[Values], np.ndarray | None] | None = None
 
-    def __call__(self, place: Numbers) -> Numbers:
-        xp: PyTree = jnp if is_traced(place) else np
-        near = self.logarithms - abs(place - self.places).max(axis=1, keepdims=True) / REACH
-        return xp.vstack([self.trend(place), near]).max(axis=0)
+    def __call__(self, mu: Numbers) -> Numbers:
+        xp: PyTree = jnp if is_traced(mu) else np
+        near = self.logarithms - abs(mu - self.checks).max(axis=1, keepdims=True) / REACH
+        return xp.vstack([self.trend(mu), near]).max(axis=0)
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"measured": None}
@@ -54,11 +54,11 @@ class Expansion(Levels):
     """u_k(x; μ) = Σ_r c_kr(μ) φ_r(x), at each time level k. It has values once a member is chosen.
 
     Attributes:
-        modes: with a level for each φ_r.
-        factors: gives c, (levels, R).
-        errors: gives the logarithm of each field's estimated error.
-        shape: if the parameters move the mesh. The modes then move with its cells.
-        place: the member's μ, in [-1, 1]^p.
+        modes: a function with a level for each φ_r.
+        factors: from μ to c, (levels, R).
+        errors: from μ to the logarithm of each field's estimated error.
+        shape: from μ to the mesh, if the parameters move it. The modes then move with its cells.
+        mu: the member's μ, in [-1, 1]^p.
     """
 
     kind = "expansion"
@@ -66,7 +66,7 @@ class Expansion(Levels):
     factors: Polynomial
     errors: Estimate | None = None
     shape: Shape | None = None
-    place: Numbers | None = None
+    mu: Numbers | None = None
 
     @property
     def levels(self) -> int:  # type: ignore[override]
@@ -78,8 +78,8 @@ class Expansion(Levels):
 
     @cached_property
     def mesh(self) -> Mesh:
-        """The member's."""
-        return self.shape.mesh(np.asarray(self._place)) if self.shape else self.modes.mesh
+        """The member's mesh."""
+        return self.shape.mesh(np.asarray(self._mu)) if self.shape else self.modes.mesh
 
     def level(self, k: int) -> Expansion:
         return replace(self, factors=replace(self.factors, coefficients=self.factors.coefficients[:, [k]]))
@@ -90,99 +90,103 @@ class Expansion(Levels):
         every = np.tile(np.arange(self.modes.levels), (len(points), 1))
         if self.shape is None:
             modes = self.modes.at_levels(points, every, shift)
-        elif is_traced((points, self._place)):
-            modes = self.modes.at_levels(self.shape.pulled_back(points + shift, self._place), every, 0.0)
+        elif is_traced((points, self._mu)):
+            modes = self.modes.at_levels(self.shape.pulled_back(points + shift, self._mu), every, 0.0)
         else:
-            modes = moved(self._jets_of_modes(np.asarray(points, float)), shift)
-        factors = jnp.asarray(self.factors(self._place))
+            modes = shifted(self._jets_of_modes(np.asarray(points, float)), shift)
+        factors = jnp.asarray(self.factors(self._mu))
         if self.levels == 1:
             return jnp.einsum("nrc,lr->nlc", modes, factors, precision="highest")
         return jnp.einsum("nrc,nlr->nlc", modes, factors[levels], precision="highest")
 
     def jets(self, points: np.ndarray, levels: np.ndarray, places: Places | None = None) -> np.ndarray:
-        return np.einsum(
-            "lr,nrcj->nlcj", self._on_host[levels], self._jets_of_modes(points, places), optimize=True
-        )
+        factors = self._factors_on_host[levels]
+        return np.einsum("lr,nrcj->nlcj", factors, self._jets_of_modes(points, places), optimize=True)
 
     def at_dofs(self, points: np.ndarray, node: np.ndarray, component: np.ndarray) -> np.ndarray:
         if self.shape is None:
-            return self._on_host @ self.modes.at_dofs(points, node, component)
-        return self._on_host @ self._jets_of_modes(points)[node, :, component, 0].T
+            return self._factors_on_host @ self.modes.at_dofs(points, node, component)
+        return self._factors_on_host @ self._jets_of_modes(points)[node, :, component, 0].T
 
     def to_arrays(self) -> tuple[Header, Arrays]:
         header, arrays = self.modes.stored()
-        arrays = files.prefixed("modes", arrays) | ({"mesh": self.modes.mesh.geometry} if self.shape else {})
-        nodes = self.shape.nodes if self.shape else None
-        trend = self.errors.trend if self.errors else None
-        arrays |= {"checks": self.errors.places, "logarithms": self.errors.logarithms} if self.errors else {}
-        for name, polynomial in {"factors": self.factors, "errors": trend, "nodes": nodes}.items():
-            arrays |= files.prefixed(name, vars(polynomial) if polynomial else {})
+        arrays = files.prefixed("modes", arrays) | files.prefixed("factors", vars(self.factors))
+        if self.errors:
+            arrays |= {"checks": self.errors.checks, "logarithms": self.errors.logarithms}
+            arrays |= files.prefixed("errors", vars(self.errors.trend))
+        if self.shape:
+            arrays["mesh"] = self.modes.mesh.geometry
+            arrays |= files.prefixed("nodes", vars(self.shape.nodes))
         return {"modes": header}, arrays
 
     @classmethod
     def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader) -> Expansion:
-        """In format 3 the header is that of the modes, which are polynomial patches."""
+        # In format 3 the header is that of the modes, which are polynomial patches.
         modes = loader.load(header.get("modes", header | {"kind": "local"}), files.under("modes", arrays))
         assert isinstance(modes, OnMesh)
         factors, errors, nodes = (files.under(name, arrays) for name in ("factors", "errors", "nodes"))
-        modes = modes.on(moved_to(modes.mesh, arrays["mesh"])) if nodes else modes
-        shape = Shape(modes.mesh, Polynomial(**nodes)) if nodes else None
+        shape = None
+        if nodes:
+            modes = modes.on(moved_to(modes.mesh, arrays["mesh"]))
+            shape = Shape(modes.mesh, Polynomial(**nodes))
         estimate = None
         if errors:
             trend = Polynomial(**errors)
-            places = arrays.get("checks", np.zeros((0, trend.degrees.shape[1])))
-            estimate = Estimate(trend, places, arrays.get("logarithms", trend.coefficients[:0]))
+            checks = arrays.get("checks", np.zeros((0, trend.degrees.shape[1])))
+            estimate = Estimate(trend, checks, arrays.get("logarithms", trend.coefficients[:0]))
         return cls(modes, Polynomial(**factors), estimate, shape)
 
     @property
-    def _place(self) -> Numbers:
-        if self.place is None:
+    def _mu(self) -> Numbers:
+        if self.mu is None:
             raise InputError("This is a family. Choose a member, as in sol.at(name=value).")
-        return self.place
+        return self.mu
 
     @property
-    def _on_host(self) -> np.ndarray:
-        """The member's c."""
-        if is_traced(self._place):
+    def _factors_on_host(self) -> np.ndarray:
+        """The member's factors c, (levels, R), in NumPy."""
+        if is_traced(self._mu):
             raise InputError("This runs on the host, and takes a family's member outside jit, vmap and grad.")
-        return np.asarray(self.factors(self._place))
+        return np.asarray(self.factors(self._mu))
 
     def _sums_modes_first(self, points: Numbers, shift: Numbers | float) -> bool:
         """Whether the member's nodal values cost less than all the modes at the points.
 
         At constant points the modes are constants too, and compiled code is left with one product.
         """
-        is_searched = is_traced(points) or (self.shape is not None and is_traced(self._place))
-        if not is_searched and is_traced((self._place, shift)):
+        is_searched = is_traced(points) or (self.shape is not None and is_traced(self._mu))
+        if not is_searched and is_traced((self._mu, shift)):
             return False
         return self.levels * self.modes.size <= COST_OF_A_POINT * len(points) * self.modes.levels
 
     def _member_at(
         self, modes: Raised, points: Numbers, levels: Numbers, shift: Numbers | float
     ) -> jax.Array:
-        if is_traced((points, self._place)):
-            values = jnp.matmul(self.factors(self._place), modes.values.view(), precision="highest")
-            nodes = self.shape.geometry(self._place) if self.shape else None
+        """`at_levels`, by summing the modes into the member's nodal values and evaluating those."""
+        if is_traced((points, self._mu)):
+            values = jnp.matmul(self.factors(self._mu), modes.values.view(), precision="highest")
+            nodes = self.shape.geometry(self._mu) if self.shape else None
             return gathered(values, levels, modes.final.traced_stencils(points + shift, nodes)[0])
-        member = replace(modes, values=self._on_host @ modes.values)
+        member = replace(modes, values=self._factors_on_host @ modes.values)
         if self.shape is None:
             return member.at_levels(points, levels, shift)
-        places = self.shape.places(np.nan_to_num(points), np.asarray(self._place))
+        places = self.shape.places(np.nan_to_num(points), np.asarray(self._mu))
         at_points = member.at_places(self.shape.unmoved(places), np.asarray(levels), places)
         at_points[~np.isfinite(points).all(axis=1)] = np.nan
         return jnp.asarray(at_points)
 
     def _jets_of_modes(self, points: np.ndarray, places: Places | None = None) -> np.ndarray:
-        """(n, R, components, 1 + d), at points of the member's mesh."""
+        """The modes' values and gradients, (n, R, components, 1 + d), at points of the member's mesh."""
         every = np.arange(self.modes.levels)
         if self.shape is None:
             return self.modes.jets(points, every, places)
-        place, mesh = np.asarray(self._place), self.modes.mesh
-        places = places or self.shape.places(np.nan_to_num(points), place)
+        mu = np.asarray(self._mu)
+        mesh = self.modes.mesh
+        places = places or self.shape.places(np.nan_to_num(points), mu)
         jets = self.modes.jets(self.shape.unmoved(places), every, places)
         before, after = (
             curved.jacobians(mesh.element, np.asarray(geometry)[places.cells], places.xi)
-            for geometry in (mesh.geometry, self.shape.geometry(place))
+            for geometry in (mesh.geometry, self.shape.geometry(mu))
         )
         jets[..., 1:] = jets[..., 1:] @ (before @ np.linalg.inv(after))[:, None]
         jets[~np.isfinite(points).all(axis=1)] = np.nan

@@ -14,7 +14,7 @@ from jaxprec.typing import Numbers
 
 Index = tuple[int, ...]
 
-HIGHEST = 48  # degree in one parameter
+HIGHEST = 48  # the highest degree in one parameter
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +25,11 @@ class Polynomial:
     coefficients: np.ndarray
 
     def __call__(self, x: Numbers) -> Numbers:
-        """At one point (p,), in NumPy or JAX. The copy is as JAX remembers an array's precision."""
-        if isinstance(features := chebyshev.features(x, self.degrees), np.ndarray):
+        """The polynomial at one point (p,), in NumPy or JAX."""
+        features = chebyshev.features(x, self.degrees)
+        if isinstance(features, np.ndarray):
             return np.tensordot(features, self.coefficients, 1)
+        # A copy, since JAX remembers the precision in which it has traced an array.
         return jnp.tensordot(features, self.coefficients.copy(), 1, precision="highest")
 
 
@@ -66,13 +68,15 @@ class Leja:
     def successors(self, goal: float) -> Iterator[Index]:
         """The terms to `add`, each next to the largest so far, until the frontier is smaller than `goal`."""
         while np.linalg.norm(list(self.frontier.values())) > goal:
-            del self.frontier[largest := max(self.frontier, key=self.frontier.__getitem__)]
+            largest = max(self.frontier, key=self.frontier.__getitem__)
+            del self.frontier[largest]
             for index in _neighbours(largest, 1):
                 is_ready = all(k in self.surpluses and k not in self.frontier for k in _neighbours(index, -1))
                 if is_ready and index not in self.surpluses:
                     yield index
 
     def in_chebyshev(self) -> Polynomial:
+        """The polynomial so far, in the Chebyshev basis."""
         degrees = self._degrees
         nodes = np.array(list(map(self.node, self.surpluses)))
         change = np.linalg.solve(chebyshev.features(nodes.T, degrees).T, list(map(self._basis, nodes)))
@@ -80,15 +84,17 @@ class Leja:
 
     def _basis(self, x: np.ndarray) -> np.ndarray:
         """Newton's polynomials, each 1 at its own node."""
-        knots, is_earlier = self._knots, np.tri(HIGHEST + 1, k=-1, dtype=bool)
+        knots = self._knots
+        is_earlier = np.tri(HIGHEST + 1, k=-1, dtype=bool)
         gaps = np.where(is_earlier, knots[:, :, None] - knots[:, None], 1)
         table = np.where(is_earlier, (x[:, None] - knots)[:, None] / gaps, 1).prod(axis=-1)
         return table[range(len(x)), self._degrees].prod(axis=1)
 
 
 def _sequence(first: float, deviation: float) -> np.ndarray:
-    """Each point is the one with the largest product of distances from those before."""
-    candidates, points = np.cos(np.linspace(0, np.pi, 2000)), [first]
+    """Leja points from `first` on: each has the largest weighted product of distances from those before."""
+    candidates = np.cos(np.linspace(0, np.pi, 2000))
+    points = [first]
     weights = np.exp(-((candidates / deviation) ** 2) / 4)
     while len(points) <= HIGHEST:
         points.append(candidates[(weights * abs(candidates[:, None] - points).prod(axis=1)).argmax()])
@@ -96,6 +102,7 @@ def _sequence(first: float, deviation: float) -> np.ndarray:
 
 
 def _neighbours(index: Index, step: int) -> Iterator[Index]:
+    """The indices that differ from `index` by `step` in one parameter."""
     for k, degree in enumerate(index):
         if 0 <= degree + step <= HIGHEST:
             yield (*index[:k], degree + step, *index[k + 1 :])

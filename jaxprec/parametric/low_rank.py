@@ -7,7 +7,10 @@ RESOLVED = 1e-10  # of a Gram matrix's largest eigenvalue, down to which its eig
 
 
 def low_rank(terms: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
-    """`terms` (M, levels, N) as factors (M, levels, R) times modes (R, N), down to a singular value."""
+    """`terms` (M, levels, N) as factors (M, levels, R) times modes (R, N).
+
+    Singular values up to `least` are dropped.
+    """
     rows = terms.reshape(-1, terms.shape[-1])
     basis = np.zeros((0, rows.shape[1]))
     for start in range(0, len(rows), ROWS_AT_ONCE):

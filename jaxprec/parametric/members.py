@@ -24,11 +24,11 @@ from jaxprec.system.ranges import Range, values_at
 
 @dataclass(frozen=True, eq=False)
 class Members:
-    """A member's `place` is its parameters, mapped to [-1, 1]^p.
+    """The solver of a family's members, each of which is known by its coordinates `mu` in [-1, 1]^p.
 
     Attributes:
-        method: that solves one.
-        problem: of the family.
+        method: the method for one member.
+        problem: the family's problem.
         extra: the degrees that are added to the system's.
         pieces: of a Runge-Kutta march, the steps on which every member's levels are given.
     """
@@ -39,9 +39,12 @@ class Members:
     pieces: Pieces | None
 
     @classmethod
-    def probed(cls, method: Refine, problem: Problem, places: np.ndarray) -> tuple[Members, list[Iterate]]:
-        """With the highest degree that the members at some `places` take, and the ends of all their steps."""
-        runs = [_alone(method, problem, values_at(problem.system.ranges, place)) for place in places]
+    def probed(cls, method: Refine, problem: Problem, probes: np.ndarray) -> tuple[Members, list[Iterate]]:
+        """A solver that suits the members at `probes`, and their runs.
+
+        It has the highest degree that any of them takes, and the ends of all their time steps.
+        """
+        runs = [_alone(method, problem, values_at(problem.system.ranges, mu)) for mu in probes]
         pieces = runs[0].pieces
         if pieces:
             breaks = np.unique(np.hstack([run.pieces.breaks for run in runs if run.pieces]))
@@ -54,9 +57,10 @@ class Members:
         assert self._raised.system.interpolant is not None
         return Norm(self._raised.system.dofs, self._raised.system.interpolant.volumes)
 
-    def solved(self, place: np.ndarray, guess: np.ndarray) -> np.ndarray:
-        """Newton's method starts from the `guess`. A march takes steps of its own."""
-        problem, args = self._raised, values_at(self.problem.system.ranges, place)
+    def solved(self, mu: np.ndarray, guess: np.ndarray) -> np.ndarray:
+        """One member's values. Newton's method starts from the `guess`. A march takes steps of its own."""
+        problem = self._raised
+        args = values_at(self.problem.system.ranges, mu)
         direct = self.method.direct if self.extra == 0 else Direct()
         with naming(args):
             with problem.clock.phase("assembly"):
@@ -72,14 +76,13 @@ class Members:
 
     def assessed(self, args: Values) -> tuple[Iterate, np.ndarray]:
         """A member with the estimate of its own error, and its values."""
-        method = replace(
-            self.method, tol=0.0, steps=self.extra, march=self.method.march and self.method.march_for(0.0)
-        )
+        march = self.method.march and self.method.march_for(0.0)
+        method = replace(self.method, tol=0.0, steps=self.extra, march=march)
         run = _alone(method, self.problem, args)
         return run, self.values_of(run)
 
     def values_of(self, run: Iterate) -> np.ndarray:
-        """Those of a member that was solved alone, at any degree."""
+        """The values, at the common degree and steps, of a member that was solved alone."""
         function = run.field
         assert isinstance(function, Raised)
         return self._on_common_steps(self.from_degree(function.extra, function.values), run.pieces)
@@ -98,28 +101,26 @@ class Members:
         with self.problem.clock.phase("assembly"):
             return degrees.restated(self.problem, system.raised(self.extra) if self.extra else system)
 
-    def _on_common_steps(self, values: np.ndarray, own: Pieces | None) -> np.ndarray:
-        if not (own and self.pieces):
+    def _on_common_steps(self, values: np.ndarray, pieces: Pieces | None) -> np.ndarray:
+        """The `values` of a march on its own `pieces`, interpolated to the family's."""
+        if not (pieces and self.pieces):
             return values
         times = self.pieces.breaks[:-1, None] + np.outer(np.diff(self.pieces.breaks), self.pieces.knots[1:])
-        return np.r_[values[:2], own.combined(values, times.ravel())]
+        return np.r_[values[:2], pieces.combined(values, times.ravel())]
 
 
-def on_common_mesh(method: Refine, problem: Problem, places: np.ndarray) -> Problem:
-    """The family on a mesh that is refined for the members at some `places`, one after another.
+def on_common_mesh(method: Refine, problem: Problem, probes: np.ndarray) -> Problem:
+    """The family on a mesh that is refined for the members at `probes`, one after another.
 
     A shape and a `RandomField` are tied to the mesh as it is.
     """
     system = problem.system
-    if (
-        system.geometry
-        or not method.divides(system)
-        or not all(isinstance(own, Range) for own in system.ranges.values())
-    ):
+    has_random_field = not all(isinstance(parameter, Range) for parameter in system.ranges.values())
+    if system.geometry or not method.divides(system) or has_random_field:
         return problem
     layout = None
-    for place in places:
-        args = values_at(system.ranges, place)
+    for mu in probes:
+        args = values_at(system.ranges, mu)
         with naming(args):
             rounds = ByCells(method, degrees.restated(problem, system.at(**args)), State(), layout)
             finish(rounds.run())
@@ -129,17 +130,17 @@ def on_common_mesh(method: Refine, problem: Problem, places: np.ndarray) -> Prob
 
 
 def _alone(method: Refine, problem: Problem, args: Values) -> Iterate:
+    """The run of `method` on one member, which chooses its own degree and steps."""
     with naming(args):
         with problem.clock.phase("assembly"):
             system: System = problem.system.at(**args)
-        return finish(
-            method.run(degrees.restated(problem, system), Iterate(np.zeros((1, system.size))), State())
-        )
+        start = Iterate(np.zeros((1, system.size)))
+        return finish(method.run(degrees.restated(problem, system), start, State()))
 
 
 @contextmanager
 def naming(args: Values) -> Iterator[None]:
-    """An error says which member it is about."""
+    """A scope whose errors say which member they are about."""
     try:
         yield
     except (InputError, SingularError, DivergenceError) as error:
@@ -147,4 +148,5 @@ def naming(args: Values) -> Iterator[None]:
 
 
 def worst_of(members: Sequence[Iterate]) -> Iterate:
-    return max(members, key=lambda own: np.inf if own.report["error"] is None else own.report["error"])
+    """The member with the largest error, or one whose error is unknown."""
+    return max(members, key=lambda run: np.inf if run.report["error"] is None else run.report["error"])

@@ -20,30 +20,36 @@ from jaxprec.typing import Numbers
 
 @dataclass(frozen=True, eq=False)
 class Shape:
-    """`nodes` gives those that shape the cells, (n, d), numbered as the `Space` of the mesh's own element."""
+    """The mesh of each member of a family.
+
+    Attributes:
+        reference: the mesh on which the family's modes are given.
+        nodes: from μ to the nodes (n, d) that shape the cells, numbered as in the mesh's own `Space`.
+    """
 
     reference: Mesh
     nodes: Polynomial
 
-    def geometry(self, place: Numbers) -> Numbers:
-        return self.nodes(place)[self._cell_nodes]
+    def geometry(self, mu: Numbers) -> Numbers:
+        """The nodes (m, nodes, d) of one member's cells, in NumPy or JAX."""
+        return self.nodes(mu)[self._cell_nodes]
 
-    def mesh(self, place: np.ndarray) -> Mesh:
-        return moved_to(self.reference, np.asarray(self.geometry(place)))
+    def mesh(self, mu: np.ndarray) -> Mesh:
+        return moved_to(self.reference, np.asarray(self.geometry(mu)))
 
-    def places(self, points: np.ndarray, place: np.ndarray) -> Places:
+    def places(self, points: np.ndarray, mu: np.ndarray) -> Places:
         """Where points (n, d) lie in the cells of one member, on the host."""
-        locator = locator_of(self.reference).moved(np.asarray(self.geometry(place)))
+        locator = locator_of(self.reference).moved(np.asarray(self.geometry(mu)))
         return Places(*locator.on_host(points)[:2])
 
     def unmoved(self, places: Places) -> np.ndarray:
         """The points (n, d) of the reference mesh at these places."""
         return locator_of(self.reference).maps.mapped(places.cells, places.xi.T).T
 
-    def pulled_back(self, points: Numbers, place: Numbers) -> jax.Array:
+    def pulled_back(self, points: Numbers, mu: Numbers) -> jax.Array:
         """From points (n, d) of one member to the reference mesh's, in pure JAX."""
         locator = locator_of(self.reference)
-        cells, xi = locator.traced(points, self.geometry(place))
+        cells, xi = locator.traced(points, self.geometry(mu))
         return placed(locator.maps).mapped(cells, drawn_in(self.reference.reference_cell, xi)).T
 
     @cached_property
@@ -52,7 +58,7 @@ class Shape:
 
 
 def moved_to(mesh: Mesh, geometry: np.ndarray) -> Mesh:
-    """With these nodes (m, nodes, d) in each cell."""
+    """The `mesh` with the nodes `geometry` (m, nodes, d) in its cells."""
     points = np.empty_like(mesh.points)
     points[mesh.cells], midpoints = np.split(geometry, mesh.cells.shape[1:], axis=1)
     return replace(mesh, points=points, midpoints=midpoints if midpoints.size else None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -18,12 +19,14 @@ POINTS_AT_ONCE = 2**15
 
 @dataclass(frozen=True)
 class Batch:
+    """Some of a `Rule`'s points, with what a law and an integral need there. Each array has n rows."""
+
     x: np.ndarray
     places: Places
     node: np.ndarray  # which of the reference points each one is
     weights: np.ndarray  # of an integral
-    counts: np.ndarray  # of a sum: 1, or 0 in the padding
-    h: np.ndarray
+    counts: np.ndarray  # the weights of a plain sum: 1, or 0 in the padding
+    h: np.ndarray  # the size of each point's cell
     normals: np.ndarray | None
 
 
@@ -32,9 +35,9 @@ class Rule:
     """Quadrature in some cells, or on a facet or a vertex of each.
 
     Attributes:
-        sides: which facet or vertex, or None.
-        dim: of what is integrated over, or -1 for a sum over vertices.
-        degree: that is integrated exactly.
+        sides: which facet or vertex of each of the `cells`, or None for the cells themselves.
+        dim: the dimension of what is integrated over, or -1 for a sum over vertices.
+        degree: the polynomial degree that is integrated exactly.
     """
 
     cells: np.ndarray
@@ -57,18 +60,21 @@ def batches(
     mesh: Mesh, cells: np.ndarray, xi: np.ndarray, weights: np.ndarray, sides: np.ndarray, on_facets: bool
 ) -> Iterator[Batch]:
     """The points `xi[side]`, (q, d), in each of `cells`. All are padded to one length, to compile once."""
-    count = -(-len(cells) * len(weights) // POINTS_AT_ONCE)
-    for rows in np.arange(count * -(-len(cells) // count)).reshape(count, -1):
-        own, parts = rows.clip(max=len(cells) - 1), []
-        for side in np.unique(sides[own]):
-            chosen = sides[own] == side
-            points = CellPoints(mesh, cells[own[chosen]], xi[side], weights, side if on_facets else None)
+    batch_count = math.ceil(len(cells) * len(weights) / POINTS_AT_ONCE)
+    length = math.ceil(len(cells) / batch_count)
+    for padded in np.arange(batch_count * length).reshape(batch_count, length):
+        rows = padded.clip(max=len(cells) - 1)
+        parts = []
+        for side in np.unique(sides[rows]):
+            is_chosen = sides[rows] == side
+            chosen = cells[rows[is_chosen]]
+            points = CellPoints(mesh, chosen, xi[side], weights, side if on_facets else None)
             count, size = points.weights.shape
-            counts = (rows == own)[chosen].repeat(size)
+            counts = (padded == rows)[is_chosen].repeat(size)
             parts.append(
                 {
                     "x": points.x.reshape(-1, mesh.dim),
-                    "places": Places(cells[own[chosen]].repeat(size), np.tile(xi[side], (count, 1))),
+                    "places": Places(chosen.repeat(size), np.tile(xi[side], (count, 1))),
                     "node": np.tile(np.arange(size), count),
                     "weights": points.weights.ravel() * counts,
                     "counts": 1.0 * counts,

@@ -20,12 +20,12 @@ from jaxprec.typing import Numbers, Points, PyTree
 
 
 def presented(solution: Solution) -> Solution:
-    """With complex values, if its unknowns are the parts of such."""
+    """The solution as its user sees it: complex, if its unknowns are real and imaginary parts."""
     return recast(ComplexSolution, solution) if solution.dofs.are_parts else solution
 
 
 class ComplexSolution(Solution):
-    """Its values, gradients, fluxes and integrals are complex. Pictures and exports show their parts."""
+    """A solution with complex values, gradients, fluxes and integrals. Pictures and exports show parts."""
 
     @cached_property
     def parts(self) -> Solution:
@@ -64,15 +64,19 @@ class ComplexSolution(Solution):
         self, path: str | PathLike[str], *, overwrite: bool = False, derived: Mapping[str, Law] | None = None
     ) -> None:
         def shown(law: Law) -> Law:
-            return (lambda u, at: jax.tree.map(_shown, _of_parts(law)(u, at))) if callable(law) else law
+            if not callable(law):
+                return law
+            return lambda u, at: jax.tree.map(_shown, _of_parts(law)(u, at))
 
         if isinstance(derived, Mapping):
             derived = {name: shown(law) for name, law in derived.items()}
         super().export(path, overwrite=overwrite, derived=derived)
 
     def by_name(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        fields = self.parts.by_name(points).items()
-        return {f"{name}.{k}": x for name, parts in fields for k, x in _shown(joined(parts)).items()}
+        shown = {}
+        for name, parts in self.parts.by_name(points).items():
+            shown |= {f"{name}.{part}": values for part, values in _shown(joined(parts)).items()}
+        return shown
 
     def final(self, name: str, points: np.ndarray, is_rate: bool) -> np.ndarray:
         return joined(self.parts.final(name, points, is_rate))
@@ -87,6 +91,8 @@ class ComplexSolution(Solution):
 
 
 def _of_parts(law: Law) -> Law:
+    """A `law` of complex fields, as one of their parts. What is no function is left to be refused later."""
+
     def whole(parts: jax.Array) -> jax.Array:
         return joined(parts, 0)[0] if len(parts) == 2 else joined(parts, 0)
 
@@ -97,6 +103,7 @@ def _of_parts(law: Law) -> Law:
 
 
 def _shown(values: PyTree) -> PyTree:
-    return (
-        {"real": values.real, "imag": values.imag, "abs": abs(values)} if jnp.iscomplexobj(values) else values
-    )
+    """Complex `values` as real arrays by name. Real ones stay as they are."""
+    if not jnp.iscomplexobj(values):
+        return values
+    return {"real": values.real, "imag": values.imag, "abs": abs(values)}

@@ -57,7 +57,7 @@ class Contents(ABC):
             return self.function.at_dofs(points, node, self.dofs.components)
 
     def __getstate__(self) -> dict[str, object]:
-        """A user's functions would stop it from passing to another process."""
+        """The state to pickle, without the user's functions, which may not pass to another process."""
         return vars(self) | {"given": {}}
 
     @property
@@ -72,22 +72,22 @@ class Contents(ABC):
 
     @property
     def errors_by_cell(self) -> np.ndarray | None:
-        """Each of `mesh.cells`'s part in the estimated error, (m,), or None. Their squares add up."""
+        """Each cell's part in the estimated error, (m,) as `mesh.cells`, or None. Their squares add up."""
         return self.function.errors if isinstance(self.function, Raised) else None
 
     def on_final_mesh(self) -> Self:
-        """With the interpolant and the args on the refined mesh, whose cells `jets` then takes."""
+        """The solution with its interpolant and args on the refined mesh, whose cells `jets` then takes."""
         final = getattr(self._nodal, "interpolant", None)
-        if (
-            final is None
-            or self.interpolant is None
-            or (isinstance(self.function, Expansion) and self.function.shape)
-        ):
+        moves = isinstance(self.function, Expansion) and self.function.shape
+        if final is None or self.interpolant is None or moves:
             return self
         if isinstance(final.mesh, RefinedMesh) and final.mesh is not self.interpolant.mesh:
             return replace(self, interpolant=final, args=on_refined(self.args, final.mesh))
-        return self if final.kind != "grid" or mesh_data(self.args) else replace(self, interpolant=final)
+        if final.kind == "grid" and not mesh_data(self.args):
+            return replace(self, interpolant=final)
+        return self
 
     @property
     def _nodal(self) -> FieldFunction:
+        """The function, or a family's modes."""
         return self.function.modes if isinstance(self.function, Expansion) else self.function

@@ -27,6 +27,7 @@ INSIDE = 1e-7  # of the way from a node to its cell's centre, where a field that
 
 
 def export(solution: Contents, path: Path, overwrite: bool, derived: Mapping[str, Law] | None) -> None:
+    """Write the file of `Solution.export`."""
     suffixes = [".vtu"] if solution.times is None else [".pvd", ".xdmf"]
     if path.suffix.lower() not in suffixes:
         kind = "A steady solution" if solution.times is None else "A march"
@@ -46,22 +47,26 @@ def export(solution: Contents, path: Path, overwrite: bool, derived: Mapping[str
     if solution.interpolant and space.support != CONTINUOUS:  # each cell's nodes take its own values
         centres = space.mesh.geometry.mean(axis=1)[space.owners[0]]
         sampled = points + INSIDE * (centres - points)
-    further: Iterator[dict[str, np.ndarray]] = at_nodes(solution, space, derived) if derived else repeat({})
+    quantities: Iterator[dict[str, np.ndarray]] = (
+        at_nodes(solution, space, derived) if derived else repeat({})
+    )
     in_space = np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
 
-    errors, cell_data = solution.errors_by_cell, {}
+    errors = solution.errors_by_cell
+    cell_data = {}
     if errors is not None and solution.interpolant and len(errors) == len(solution.interpolant.mesh.cells):
         cell_data["error"] = [errors.repeat(len(cells[1]) // len(errors))]
 
     def frame(*time: float) -> meshio.Mesh:
         shown = solution.by_name(np.c_[sampled, np.tile(time, (len(points), 1))])
-        if taken := shown.keys() & (own := next(further)):
+        further = next(quantities)
+        taken = shown.keys() & further.keys()
+        if taken:
             raise InputError(
                 f"The derived quantity {taken.pop()!r} has the name of a field. Give it another."
             )
-        return meshio.Mesh(
-            in_space, [cells], {writable(name): _as_vtk(a) for name, a in (shown | own).items()}, cell_data
-        )
+        point_data = {writable(name): _as_vtk(values) for name, values in (shown | further).items()}
+        return meshio.Mesh(in_space, [cells], point_data, cell_data)
 
     if solution.times is None:
         with files.writing(path, overwrite) as draft:
@@ -72,7 +77,8 @@ def export(solution: Contents, path: Path, overwrite: bool, derived: Mapping[str
 
 def _cells(interpolant: Interpolant) -> tuple[Space, tuple[str, np.ndarray]]:
     """Linear or quadratic cells, cut until they have as many nodes as any field. Jumps keep them apart."""
-    mesh, cell = interpolant.mesh, interpolant.mesh.reference_cell
+    mesh = interpolant.mesh
+    cell = mesh.reference_cell
     degrees = chain([mesh.degree], count(2, 2))
     if getattr(interpolant, "is_continuous", True):
         most = np.bincount(interpolant.components).max()
@@ -92,6 +98,6 @@ def _as_vtk(values: np.ndarray) -> np.ndarray:
     if values.ndim == 3 and max(values.shape[1:]) <= 3:
         values = np.pad(values, [(0, 0), *((0, 3 - size) for size in values.shape[1:])])
     values = values.reshape(len(values), -1)
-    return (
-        values[:, 0] if values.shape[1] == 1 else np.pad(values, ((0, 0), (0, max(0, 3 - values.shape[1]))))
-    )
+    if values.shape[1] == 1:
+        return values[:, 0]
+    return np.pad(values, ((0, 0), (0, max(0, 3 - values.shape[1]))))

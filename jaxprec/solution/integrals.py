@@ -32,10 +32,10 @@ def integrate(
     during: tuple[float, float] | bool | None,
     degree: int | None,
 ) -> PyTree:
+    """The result of `Solution.integrate`."""
     if solution.interpolant is None:
         raise InputError("The solution of a bare matrix has no mesh to integrate over.")
-    if not callable(integrand):
-        raise InputError(f"Expected a function (u, at), such as `lambda u, at: u.val`, not {integrand!r}.")
+    laws.require_function(integrand)
     times, shares = instants(solution.times, time, during)
     interpolant = solution.interpolant.raised(max(solution.raised_by - 2, 0))  # the rule has degrees to spare
     rule = _rule(interpolant, on, degree)
@@ -50,7 +50,8 @@ def integrate(
 def _over_space(solution: Contents, integrand: laws.Law, rule: Rule, times: np.ndarray | None) -> PyTree:
     """The integrals, with a first axis over the `times`, from jets that are found on the host."""
     assert solution.interpolant is not None
-    evaluate, total = laws.on_batches(solution, integrand), None
+    evaluate = laws.on_batches(solution, integrand)
+    total = None
     block = BLOCK if times is not None and 4 * len(times) > solution.function.levels else 1
     xp = array_module()
     for batch in rule.batches(solution.interpolant.mesh):
@@ -96,7 +97,8 @@ def instants(
 def _rule(interpolant: Interpolant, on: Where | None, degree: int | None) -> Rule:
     mesh = interpolant.mesh
     cells = np.arange(len(mesh.cells)) if on is None else mesh.region(on)
-    sides, dim = None, mesh.dim
+    sides = None
+    dim = mesh.dim
     if cells is None:
         assert on is not None
         vertices = mesh.vertices(on)
@@ -107,15 +109,15 @@ def _rule(interpolant: Interpolant, on: Where | None, degree: int | None) -> Rul
     return Rule(cells, sides, dim, _degree(interpolant, max(dim, 0), len(cells), degree))
 
 
-def _degree(interpolant: PyTree, dim: int, count: int, given: int | None) -> int:
-    """By default above that of the elements' squares, since a network is no polynomial."""
+def _degree(interpolant: Interpolant, dim: int, count: int, given: int | None) -> int:
+    """The rule's degree. By default it exceeds that of the elements' squares: a network is no polynomial."""
     if given is not None:
         if not (isinstance(given, Integral) and 0 <= given <= 60):
             raise InputError(f"quadrature={given!r} must be a polynomial degree, from 0 to 60.")
         return given
     if isinstance(interpolant, fdm.Interpolant):
-        own = interpolant.accuracy - 1
+        degree = interpolant.accuracy - 1
     else:
-        own = max(getattr(element, "degree", element) for element, _ in interpolant.fields)
+        degree = max(interpolant.degrees)
     affordable = 2 * int((CHEAP / count) ** (1 / max(dim, 1))) - 1
-    return max(2 * own + (9, 9, 5, 3)[dim], min(affordable, 2 * own + 19))
+    return max(2 * degree + (9, 9, 5, 3)[dim], min(affordable, 2 * degree + 19))

@@ -20,8 +20,14 @@ from jaxprec.typing import PyTree
 Law = Callable[[PyTree, At], PyTree]
 
 
+def require_function(law: object) -> None:
+    """Refuse a `law` that cannot be called."""
+    if not callable(law):
+        raise InputError(f"Expected a function (u, at), such as `lambda u, at: u.val`, not {law!r}.")
+
+
 def over_points(solution: Contents, law: Law, space: int) -> Callable[..., PyTree]:
-    """`law` as a function of the jets, the points (n, D), and of a `Batch` its normals, sizes and places.
+    """`law` as a function of the jets, the points (n, D), and any normals, cell sizes and places.
 
     The first `space` of the D coordinates are those of space, and another is the time. A jet (components,
     ...) holds the value, the derivatives in space and any in time.
@@ -41,29 +47,29 @@ def on_batches(solution: Contents, law: Law) -> Callable[[Batch, np.ndarray, np.
     They are in NumPy's float64, or under a transformation in JAX.
     """
     traced = jax.jit(over_points(solution, law, solution.space))
-    frozen: list[Frozen] = []  # so that another call with the same law, on any mesh, compiles nothing
+    frozen: Frozen | None = None  # so that another call with the same law, on any mesh, compiles nothing
 
     def evaluate(batch: Batch, x: np.ndarray, jets: np.ndarray) -> PyTree:
+        nonlocal frozen
         rows = jets, x, batch.normals, batch.h, batch.places
         if is_tracing():
             return traced(*rows)
         with jax.enable_x64(True):
-            if not frozen:
+            if frozen is None:
                 first = jax.tree.map(itemgetter(0), rows)
-                frozen.append(Frozen(_at_point(solution, law, solution.space), *first))
-            return over_rows(frozen[0], rows, 2 * POINTS)
+                frozen = Frozen(_at_point(solution, law, solution.space), *first)
+            return over_rows(frozen, rows, 2 * POINTS)
 
     return evaluate
 
 
 def _at_point(solution: Contents, law: Law, space: int) -> Callable[..., PyTree]:
     """`over_points` for one point."""
-    if not callable(law):
-        raise InputError(f"Expected a function (u, at), such as `lambda u, at: u.val`, not {law!r}.")
-    sizes, args = list(solution.dofs.fields.values()), solution.given | solution.args
-    parts = [
-        end - 1 if n == 1 else slice(end - n, end) for end, n in zip(np.cumsum(sizes), sizes, strict=True)
-    ]
+    require_function(law)
+    args = solution.given | solution.args
+    sizes = list(solution.dofs.fields.values())
+    ends = np.cumsum(sizes)
+    parts = [end - 1 if size == 1 else slice(end - size, end) for end, size in zip(ends, sizes, strict=True)]
 
     def at_point(
         jet: jax.Array, x: jax.Array, normal: PyTree = None, h: PyTree = None, place: PyTree = None
@@ -71,7 +77,8 @@ def _at_point(solution: Contents, law: Law, space: int) -> Callable[..., PyTree]
         u = [Jet(jet[k, 0], jet[k, 1 : 1 + space], tuple(jet[k, 1 + space :].T)) for k in parts]
         normal = None if normal is None else normal[:space]
         at = At(x[:space], x[space:].sum(), normal, h, args_at(args, x[: solution.dofs.dim], place))
-        if (result := law(tuple(u) if u[1:] else u[0], at)) is None:
+        result = law(tuple(u) if len(u) > 1 else u[0], at)
+        if result is None:
             raise InputError("The function of (u, at) returned None.")
         return jax.tree.map(jnp.asarray, result)
 

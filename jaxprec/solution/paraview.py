@@ -29,7 +29,7 @@ def write_vtu(path: Path, mesh: meshio.Mesh) -> None:
 
 
 def write_series(path: Path, frames: Frames, overwrite: bool) -> None:
-    """The index at `path` comes last and its data go to a new folder, so an earlier series stays whole."""
+    """Write a time series. Its data go to a new folder and its index last, so an earlier one stays whole."""
     replaced = _data_files(path) if overwrite else []
     with contextlib.ExitStack() as on_failure:
         with files.writing(path, overwrite) as draft:
@@ -50,14 +50,15 @@ def write_series(path: Path, frames: Frames, overwrite: bool) -> None:
 
 def _new_folder(path: Path) -> Path:
     for k in count():
+        folder = path.with_name(f"{path.name}.data{k or ''}")
         with contextlib.suppress(FileExistsError):
-            (folder := path.with_name(f"{path.name}.data{k or ''}")).mkdir()
+            folder.mkdir()
             break
     return folder
 
 
 def _data_files(path: Path) -> list[Path]:
-    """Those that `write_series` made for the index now at `path`, if there is one."""
+    """The data files that `write_series` made for the index now at `path`, if there is one."""
     try:
         names = [element.get("file") or element.text or "" for element in parse(path).iter()]
     except (OSError, ParseError):
@@ -67,7 +68,9 @@ def _data_files(path: Path) -> list[Path]:
 
 
 def _pvd(frames: Frames, folder: Path) -> Element:
-    collection = SubElement(root := Element("VTKFile", type="Collection", version="0.1"), "Collection")
+    """Write each frame to `folder`, and return their index."""
+    root = Element("VTKFile", type="Collection", version="0.1")
+    collection = SubElement(root, "Collection")
     for k, (time, mesh) in enumerate(frames):
         write_vtu(folder / f"{k:04}.vtu", mesh)
         SubElement(collection, "DataSet", timestep=repr(time), file=f"{folder.name}/{k:04}.vtu")
@@ -75,16 +78,15 @@ def _pvd(frames: Frames, folder: Path) -> Element:
 
 
 def _xdmf(frames: Frames, folder: Path) -> Element:
-    """Not by meshio, whose writer adds a grid that VTK takes for a second body."""
+    """The frames as XDMF. Meshio's own writer adds a grid that VTK takes for a second body."""
     binaries: list[str] = []
 
     def add(parent: Element, array: np.ndarray) -> None:
-        """As text; but from the first array that is too long for that, as a file."""
+        """Add an array as text, or, from the first that is too long for that, as a file in `folder`."""
         array = array.astype("<f8" if array.dtype.kind == "f" else "<i4")
         item = SubElement(parent, "DataItem", Dimensions=" ".join(map(str, array.shape)), Format="XML")
-        item.attrib.update(
-            DataType="Float" if array.dtype.kind == "f" else "Int", Precision=str(array.itemsize)
-        )
+        item.set("DataType", "Float" if array.dtype.kind == "f" else "Int")
+        item.set("Precision", str(array.itemsize))
         if not binaries and 2 * array.size < LONGEST_TEXT:
             item.text = " ".join(map(repr, array.ravel().tolist()))
         if not item.text or len(item.text) >= LONGEST_TEXT:
@@ -93,24 +95,26 @@ def _xdmf(frames: Frames, folder: Path) -> Element:
             item.text = binaries[-1]
             item.attrib.update(Format="Binary", Endian="Little")
 
-    domain = SubElement(root := Element("Xdmf", Version="3.0"), "Domain")
+    root = Element("Xdmf", Version="3.0")
+    domain = SubElement(root, "Domain")
     series = SubElement(domain, "Grid", Name="series", GridType="Collection", CollectionType="Temporal")
     for time, mesh in frames:
-        grid, (cells,) = SubElement(series, "Grid", GridType="Uniform"), mesh.cells
+        grid = SubElement(series, "Grid", GridType="Uniform")
+        (cells,) = mesh.cells
         if len(series) == 1:
             grid.set("Name", "mesh")
             sizes = {"NumberOfElements": str(len(cells)), "NodesPerElement": str(cells.data.shape[1])}
-            add(
-                SubElement(grid, "Topology", sizes, TopologyType=meshio_to_xdmf_type[cells.type][0]),
-                cells.data,
-            )
+            topology = SubElement(grid, "Topology", sizes, TopologyType=meshio_to_xdmf_type[cells.type][0])
+            add(topology, cells.data)
             add(SubElement(grid, "Geometry", GeometryType="XYZ"), mesh.points)
         else:
             SubElement(grid, "{http://www.w3.org/2003/XInclude}include", xpointer=SHARED_MESH)
         SubElement(grid, "Time", Value=repr(time))
         for name, values in mesh.point_data.items():
-            parts = [(f"{name}[{k}]", column) for k, column in enumerate(values.T)] if values.ndim > 1 else []
-            for label, part in [(name, values)] if values[0].size in ATTRIBUTES else parts:
+            parts = {name: values}
+            if values[0].size not in ATTRIBUTES:
+                parts = {f"{name}[{k}]": column for k, column in enumerate(values.T)}
+            for label, part in parts.items():
                 kind = ATTRIBUTES[part[0].size]
                 add(SubElement(grid, "Attribute", Name=label, AttributeType=kind, Center="Node"), part)
     return root

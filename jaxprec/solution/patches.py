@@ -17,7 +17,7 @@ import numpy as np
 
 from jaxprec.elements import Lagrange, chebyshev
 from jaxprec.elements.polynomials import Polynomials
-from jaxprec.functions import Loader, OnMesh, Places, moved
+from jaxprec.functions import Loader, OnMesh, Places, shifted
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.mesh import Mesh
 from jaxprec.mesh.cell_tree import CellTree
@@ -29,7 +29,7 @@ POINTS_AT_ONCE = 2**8
 
 @dataclass(frozen=True, eq=False)
 class Patches(OnMesh):
-    """The `header` and the `arrays` are those of the file, and are written again as they are."""
+    """A stored function of patches. It keeps its file's `header` and `arrays`, and writes them unchanged."""
 
     kind = "local"
     header: Header
@@ -50,7 +50,7 @@ class Patches(OnMesh):
 
     @property
     def raised_by(self) -> int:
-        """About as much as its accuracy is worth."""
+        """The degrees that the patches' accuracy is about worth."""
         return 3
 
     def on(self, mesh: Mesh) -> Self:
@@ -59,7 +59,7 @@ class Patches(OnMesh):
     def at_levels(self, points: Numbers, levels: Numbers, shift: Numbers | float) -> jax.Array:
         if is_traced(points):
             return _values(jax.tree.map(np.copy, self._tables), points + shift, None, levels)
-        return moved(self._jets(np.asarray(points, float), np.asarray(levels), None), shift)
+        return shifted(self._jets(np.asarray(points, float), np.asarray(levels), None), shift)
 
     def jets(self, points: np.ndarray, levels: np.ndarray, places: Places | None = None) -> np.ndarray:
         return self._jets(points, np.broadcast_to(levels, (len(points), len(levels))), places)
@@ -119,11 +119,11 @@ class _Table:
 
         nodes, dim = element.nodes.shape
         degrees = of_patches("degrees", feature_counts)
-        degree = int(max(dim * element.degree, *(own.sum(axis=1).max(initial=0) for own in degrees)))
-        places = {tuple(n): k for k, n in enumerate(chebyshev.exponents(dim, degree).tolist())}
-        rows = np.full((len(chosen), len(places)), -1, np.int32)
-        for row, own in zip(rows, degrees, strict=True):
-            features = [places[tuple(n)] for n in own.tolist()] or list(range(nodes))
+        degree = int(max(dim * element.degree, *(patch.sum(axis=1).max(initial=0) for patch in degrees)))
+        columns = {tuple(n): k for k, n in enumerate(chebyshev.exponents(dim, degree).tolist())}
+        rows = np.full((len(chosen), len(columns)), -1, np.int32)
+        for row, exponents in zip(rows, degrees, strict=True):
+            features = [columns[tuple(n)] for n in exponents.tolist()] or list(range(nodes))
             row[features] = np.arange(len(features))
 
         offsets = np.full((function.levels, len(chosen)), -1, np.int32)
@@ -138,8 +138,8 @@ class _Table:
         order = np.argsort(cells, kind="stable")
         counts = np.bincount(cells, minlength=len(function.mesh.cells))
         skips = [
-            np.full(count, -1) if len(own) else nodes * np.arange(count)
-            for count, own in zip(cell_counts[chosen], degrees, strict=True)
+            np.full(count, -1) if len(exponents) else nodes * np.arange(count)
+            for count, exponents in zip(cell_counts[chosen], degrees, strict=True)
         ]
         return cls(
             np.r_[0, np.cumsum(counts)],
@@ -171,9 +171,8 @@ class _Table:
         offsets = self.offsets[levels[:, None], patches][..., None]
         rows = self.rows[patches]
         coefficients = self.coefficients[jnp.maximum(offsets + jnp.maximum(skips, 0)[:, None] + rows, 0)]
-        return (jnp.where((offsets >= 0) & (rows >= 0), features, 0)[..., None] * coefficients).sum(
-            axis=(1, 2)
-        )
+        features = jnp.where((offsets >= 0) & (rows >= 0), features, 0)
+        return (features[..., None] * coefficients).sum(axis=(1, 2))
 
 
 def _value(tables: PyTree, x: jax.Array, cell: jax.Array | None, levels: jax.Array) -> jax.Array:

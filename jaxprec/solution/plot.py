@@ -25,16 +25,17 @@ def labels(fields: Mapping[str, int]) -> list[str]:
 
 
 def fields(solution: Contents, at: Sequence[float] | None) -> Figure:
+    """The figure of `Solution.plot`."""
     if solution.interpolant is None:
         raise InputError("The solution of a bare matrix has no mesh to draw on. Plot .values at .points.")
-    mesh, times = solution.interpolant.mesh, solution.times
+    mesh = solution.interpolant.mesh
+    times = solution.times
     if mesh.dim == 1 and times is None:
         return _lines(solution, mesh)
-    views, axis_names = _views(mesh, times, at), ("x", "t" if mesh.dim == 1 else "y")
-    (names, *_), values = zip(
-        *(_sampled(solution, corners.reshape(-1, corners.shape[-1])) for corners in views.values()),
-        strict=True,
-    )
+    views = _views(mesh, times, at)
+    samples = [_sampled(solution, corners.reshape(-1, corners.shape[-1])) for corners in views.values()]
+    names = samples[0][0]
+    tables = [table for _, table in samples]
     figure, grid = plt.subplots(
         len(names),
         len(views),
@@ -43,28 +44,28 @@ def fields(solution: Contents, at: Sequence[float] | None) -> Figure:
         layout="constrained",
     )
     for k, (name, row) in enumerate(zip(names, grid, strict=True)):
-        low, high = min(v[:, k].min() for v in values), max(v[:, k].max() for v in values)
-        for axes, (title, corners), own in zip(row, views.items(), values, strict=True):
-            x, y = corners.reshape(len(own), -1).T[:2]
+        low = min(table[:, k].min() for table in tables)
+        high = max(table[:, k].max() for table in tables)
+        for axes, (title, corners), table in zip(row, views.items(), tables, strict=True):
+            x, y = corners.reshape(len(table), -1).T[:2]
             triangles = np.arange(len(x)).reshape(-1, 3)
-            picture = axes.tripcolor(x, y, triangles, own[:, k], shading="gouraud", vmin=low, vmax=high)
-            axes.set(title=name + title, xlabel=axis_names[0], ylabel=axis_names[1], xmargin=0, ymargin=0)
+            picture = axes.tripcolor(x, y, triangles, table[:, k], shading="gouraud", vmin=low, vmax=high)
+            axes.set(title=name + title, xlabel="x", ylabel="t" if mesh.dim == 1 else "y")
+            axes.set(xmargin=0, ymargin=0)
             axes.set_aspect("equal" if mesh.dim > 1 and 0.1 < np.ptp(x) / np.ptp(y) < 10 else "auto")
         figure.colorbar(picture, ax=row, shrink=0.85)
     return figure
 
 
 def errors(solution: Contents) -> Figure:
+    """The figure of `Solution.plot_error`."""
     by_cell = solution.errors_by_cell
-    if (
-        by_cell is None
-        or solution.interpolant is None
-        or len(by_cell) != len(solution.interpolant.mesh.cells)
-    ):
+    mesh = solution.interpolant.mesh if solution.interpolant else None
+    if by_cell is None or mesh is None or len(by_cell) != len(mesh.cells):
         raise InputError("Only a solution that Auto has found with no network has an error for each cell.")
-    mesh = solution.interpolant.mesh
     figure, axes = plt.subplots(figsize=(5, 4), layout="constrained")
-    corners, cell = mesh.points[mesh.cells], mesh.reference_cell
+    corners = mesh.points[mesh.cells]
+    cell = mesh.reference_cell
     by_cell = by_cell.clip(by_cell.max() * 1e-6 + 1e-300)
     axes.set(title=f"{len(mesh.cells)} cells", xlabel="x")
     if mesh.dim == 1:
@@ -77,7 +78,8 @@ def errors(solution: Contents) -> Figure:
         view = np.array([[1, -1, 0], [1, 1, 2], [-1, -1, 1]]) / np.sqrt([[2], [6], [3]])
         facets = corners[cells[:, None], cell.facets[sides]] @ view.T
         order = facets[..., 2].mean(axis=1).argsort()
-        corners, by_cell = facets[order, :, :2], by_cell[cells[order]]
+        corners = facets[order, :, :2]
+        by_cell = by_cell[cells[order]]
         axes.set_axis_off()
     picture = PolyCollection(list(corners), array=by_cell, norm="log", edgecolors="k", linewidths=0.2)
     axes.add_collection(picture)
@@ -88,6 +90,7 @@ def errors(solution: Contents) -> Figure:
 
 
 def convergence(report: Report) -> Figure:
+    """The figure of `Solution.plot_convergence`."""
     if not report.history:
         raise InputError("The run took no steps, so it has no history to plot.")
     figure, axes = plt.subplots(figsize=(5, 3.4), layout="constrained")
@@ -116,7 +119,8 @@ def _lines(solution: Contents, mesh: Mesh) -> Figure:
 def _views(mesh: Mesh, times: np.ndarray | None, at: Sequence[float] | None) -> dict[str, np.ndarray]:
     """Each picture's title, and the points at the corners of its triangles, (m, 3, d)."""
     if mesh.dim == 1 and times is not None:
-        mesh, times = mesh.extrude(np.linspace(times[0], times[-1], min(len(times), 101))), None
+        mesh = mesh.extrude(np.linspace(times[0], times[-1], min(len(times), 101)))
+        times = None
     if mesh.dim == 2 and times is None:
         return {"": _refined(mesh.element, mesh.geometry)}
     low, high = mesh.points[:, -1].min(), mesh.points[:, -1].max()
@@ -137,14 +141,15 @@ def _refined(element: Lagrange, geometry: np.ndarray) -> np.ndarray:
 
 def _slice(mesh: Mesh, height: float) -> np.ndarray:
     """Enough triangles on the plane across the last axis, where it cuts the cells' tetrahedra."""
-    corners, cell = mesh.points[mesh.cells], mesh.reference_cell
+    corners = mesh.points[mesh.cells]
+    cell = mesh.reference_cell
     is_cut = (corners[..., -1].min(axis=1) <= height) & (corners[..., -1].max(axis=1) >= height)
     vertices = Lagrange(cell, 1).tabulate(subdivision.simplices(cell, 1))[0].argmax(axis=-1)
     corners = corners[is_cut][:, vertices].reshape(-1, 4, 3)
     corners = np.take_along_axis(corners, np.argsort(corners[..., -1:], axis=1), axis=1)
-    below = (
-        corners[..., -1] < height if height > mesh.points[:, -1].min() else corners[..., -1] <= height
-    ).sum(axis=1)
+    is_at_bottom = height <= mesh.points[:, -1].min()
+    is_below = corners[..., -1] <= height if is_at_bottom else corners[..., -1] < height
+    below = is_below.sum(axis=1)
     cuts = [  # how many corners lie below, and the three edges that one triangle joins
         (1, [(0, 1), (0, 2), (0, 3)]),
         (2, [(0, 2), (0, 3), (1, 3)]),
@@ -154,4 +159,5 @@ def _slice(mesh: Mesh, height: float) -> np.ndarray:
     a, b = np.concatenate([corners[below == count][:, edges] for count, edges in cuts]).transpose(2, 0, 1, 3)
     if not len(a):
         raise InputError(f"The slice at {height:g} misses the mesh.")
-    return _refined(Lagrange(simplex(2), 1), a + (height - a[..., -1:]) / (b - a)[..., -1:] * (b - a))
+    crossings = a + (height - a[..., -1:]) / (b - a)[..., -1:] * (b - a)
+    return _refined(Lagrange(simplex(2), 1), crossings)

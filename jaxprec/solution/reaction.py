@@ -37,7 +37,7 @@ BALANCED = 1e-11  # of the reactions: a smaller sum of the free equations is wor
 
 
 def reaction(system: System, solution: Contents, where: Where) -> np.ndarray:
-    """(components,), or for a march (times, components)."""
+    """The reaction of the support `where`, (components,), or for a march (times, components)."""
     system, solution = _raised(_matched(system, solution), solution)
     residuals = Residuals(system, solution)
     shares, seams = support(system, residuals.spaces, where)
@@ -64,13 +64,14 @@ def traced(system: System, solution: Contents, where: Where) -> PyTree:
     with jax.ensure_compile_time_eval():
         system = replace(_matched(system, replace(solution, args={})), args=solution.args)
         system = _raised(system, solution)[0]
-        residuals, interpolant = Residuals(system, solution), system.interpolant
+        residuals = Residuals(system, solution)
+        interpolant = system.interpolant
         assert isinstance(interpolant, fem.Interpolant)
         shares, seams = support(system, residuals.spaces, where)
         linear = replace(interpolant, fields=tuple((1, size) for size in residuals.sizes))
         lifted = linear.transfer(interpolant) @ (interpolant.transfer(linear) @ shares)
         shares = np.where(residuals.discretisation.constraints.row_of < system.size, lifted, shares)
-    inputs = replace(ResidualArgs.steady(function.single[0]), args=current(system.args))
+    inputs = replace(ResidualArgs.steady(function.unbatched[0]), args=current(system.args))
     free = _free(jax.lax.optimization_barrier(placed(residuals.discretisation.integrals)), inputs)
     total = jax.ops.segment_sum(shares * free[:-1], system.components, system.dofs.outputs)
     return total + residuals.across(seams, inputs)
@@ -99,7 +100,9 @@ class Residuals:
         return list(self.system.dofs.fields.values())
 
     def inputs(self, time: float | None) -> ResidualArgs:
-        states, t = self._states(time), np.array(time or 0.0)
+        """The residual's arguments at one time of a march, or with None of a steady solution."""
+        states = self._states(time)
+        t = np.array(time or 0.0)
         return ResidualArgs(
             tuple(states), tuple(self._slopes), t, states[0], t, np.ones(()), current(self.system.args)
         )
@@ -117,18 +120,17 @@ class Residuals:
         if isinstance(self.solution.function, Interpolated):
             is_free = self.discretisation.constraints.row_of == np.arange(len(free))
             misses[~is_free] = 0
-            left, held = (
-                abs(np.bincount(self.system.components, x)).max() for x in (misses, free * ~is_free)
-            )
+            imbalance = abs(np.bincount(self.system.components, misses)).max()
+            held = abs(np.bincount(self.system.components, free * ~is_free)).max()
             allowed = BALANCED * (1e3 if self.solution.report.preconditioner else 1)  # if it was iterated
-            if left <= allowed * max(held, 1e-3 * abs(free).sum()):
+            if imbalance <= allowed * max(held, 1e-3 * abs(free).sum()):
                 return free
         if not self._last or not self._is_constant:
             self._assemble(inputs)
         return free - self._last["free"] @ self._last["solve"](misses)
 
     def across(self, seams: list[Seam], inputs: ResidualArgs) -> PyTree:
-        """What the tractions at its seams add to a support's reaction, (components,)."""
+        """What the tractions at a support's `seams` add to its reaction, (components,)."""
         total: PyTree = np.zeros(sum(self.sizes))
         for seam, integral in product(seams, self.discretisation.integrals):
             space = self.spaces[seam.field]
@@ -141,35 +143,31 @@ class Residuals:
             facets = integral.on_facets(self.system.interpolant, cells, sides, integral.degree + 6)
             tests = facets.basis.tables[seam.field][sides, :, 0]
             shares = np.einsum("kqn,kn->kq", tests, seam.shares[space.cell_nodes[cells]])
-            weights = np.isin(seam.facets[is_inside], seam.own)[:, None] - shares
+            weights = np.isin(seam.facets[is_inside], seam.support_facets)[:, None] - shares
             traction = _tractions(facets, inputs, weights.ravel())[seam.field][seam.component]
             total = total + traction * np.eye(len(total))[sum(self.sizes[: seam.field]) + seam.component]
         return total
 
     def _states(self, time: float | None) -> np.ndarray:
         """u, u_t and u_tt, (3, N)."""
-        solution, times = self.solution, self.solution.times
+        solution = self.solution
+        times = solution.times
         if time is None or times is None:
             return np.eye(3, 1) @ solution.level_values[:1]
         if not self.discretisation.is_incremental:
             return timeline.states(solution, time)
         level = int(np.searchsorted(times, time))
-        length = np.diff(times)[max(level - 1, 0)]
-        return (
-            np.array(INCREMENTAL.coefficients([length])[0])
-            @ solution.level_values[[max(level - 1, 0), level]]
-        )
+        previous = max(level - 1, 0)
+        coefficients = np.array(INCREMENTAL.coefficients([np.diff(times)[previous]])[0])
+        return coefficients @ solution.level_values[[previous, level]]
 
     @cached_property
     def _slopes(self) -> np.ndarray:
         """How u, u_t and u_tt change with the step."""
-        times, function, order = (
-            self.solution.times,
-            self.solution.function,
-            max(self.system.evolution.orders),
-        )
+        times = self.solution.times
+        function = self.solution.function
         if isinstance(function, Interpolated):
-            return np.eye(3)[order]
+            return np.eye(3)[max(self.system.evolution.orders)]
         return np.eye(3)[0] if times is None else ((function.levels - 1) / np.ptp(times)) ** np.arange(3)
 
     @cached_property
@@ -177,17 +175,16 @@ class Residuals:
         return self.system.is_linear and not any(form.depends_on_time() for form in self.discretisation.forms)
 
     def _assemble(self, inputs: ResidualArgs) -> None:
+        """Keep the unconstrained Jacobian and a solver for the constrained one, unless they are unchanged."""
         entries, matrix = _jacobians(self.discretisation, inputs)
         if np.array_equal(entries, self._last.get("entries", ())):
             return
-        places = tuple(
-            map(np.concatenate, zip(*(i.couplings() for i in self.discretisation.integrals), strict=True))
-        )
-        A, dofs = linalg.to_scipy(matrix), self.system.dofs
+        rows, columns = np.hstack([integral.couplings() for integral in self.discretisation.integrals])
+        A = linalg.to_scipy(matrix)
+        dofs = self.system.dofs
         solve = (_inverse if self._slopes[0] else _mass_inverse)(A, dofs.points, dofs.components)
-        self._last.update(
-            entries=entries, free=sp.coo_array((np.asarray(entries), places), A.shape), solve=solve
-        )
+        free = sp.coo_array((np.asarray(entries), (rows, columns)), A.shape)
+        self._last.update(entries=entries, free=free, solve=solve)
 
 
 def _inverse(A: sp.csr_array, points: np.ndarray, components: np.ndarray) -> Solve:
@@ -195,22 +192,24 @@ def _inverse(A: sp.csr_array, points: np.ndarray, components: np.ndarray) -> Sol
 
 
 def _mass_inverse(M: sp.csr_array, points: np.ndarray, components: np.ndarray) -> Solve:
-    """On the unknowns that have inertia. If the equations do not determine their rates, nothing changes."""
-    own = sp.eye_array(M.shape[0], format="csr")[M.diagonal() != 0]
+    """M⁻¹ on the unknowns that have inertia, or zero if the equations do not determine their rates."""
+    selection = sp.eye_array(M.shape[0], format="csr")[M.diagonal() != 0]
+    kept = selection.indices
     try:
-        solve = _inverse((own @ M @ own.T).tocsr(), points[own.indices], components[own.indices])
+        solve = _inverse((selection @ M @ selection.T).tocsr(), points[kept], components[kept])
     except SingularError:
         return np.zeros_like
-    return lambda b: own.T @ solve(own @ b)
+    return lambda b: selection.T @ solve(selection @ b)
 
 
 def _residuals(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tuple[np.ndarray, np.ndarray]:
-    """Before and after the constraints."""
+    """The residual before and after the constraints."""
     free = _free(discretisation.integrals, inputs)
     return free[:-1], discretisation.constraints.residual(inputs, free)
 
 
 def _free(integrals: list[Integral], inputs: ResidualArgs) -> PyTree:
+    """The residual before the constraints, (N + 1,). The last entry collects what belongs to no row."""
     free = array_module().zeros(len(inputs.new) + 1)
     for integral in integrals:
         free, _ = integral.added(inputs, None, free, None)
@@ -219,15 +218,15 @@ def _free(integrals: list[Integral], inputs: ResidualArgs) -> PyTree:
 
 def _jacobians(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tuple[np.ndarray, PyTree]:
     """The entries of the element matrices, and the constrained Jacobian."""
-    unused, constraints = np.zeros(len(inputs.new) + 1), discretisation.constraints
+    constraints = discretisation.constraints
+    unused = np.zeros(len(inputs.new) + 1)
     parts = [
         integral.added(inputs, np.arange(integral.entries), unused, np.zeros(integral.entries + 1))[1][:-1]
         for integral in discretisation.integrals
     ]
     entries = np.concatenate(parts)
-    return entries, constraints.matrix(
-        inputs, scatter_add(constraints.constraint_entries(inputs), constraints.slot_of, entries)
-    )
+    data = scatter_add(constraints.constraint_entries(inputs), constraints.slot_of, entries)
+    return entries, constraints.matrix(inputs, data)
 
 
 @kernel
@@ -236,11 +235,11 @@ def _tractions(facets: Integral, inputs: ResidualArgs, factors: jax.Array) -> li
     states, weights, at = facets.sampled(inputs)
     flux = pointwise(facets.form.integrand.flux, states, replace(at, _normal=None))
     normals = (weights * factors)[:, None, None] * at.normal[..., None]
-    return [(normals * own[:, 1 : 1 + normals.shape[1]]).sum(axis=(0, 1)) for own in flux]
+    return [(normals * part[:, 1 : 1 + normals.shape[1]]).sum(axis=(0, 1)) for part in flux]
 
 
 def _raised(system: System, solution: Contents) -> tuple[System, Contents]:
-    """Both on the mesh and at the degree that the solve reached."""
+    """The system and the solution, on the mesh and at the degree that the solve reached."""
     interpolant = solution.on_final_mesh().interpolant
     assert interpolant is not None and system.interpolant is not None
     extra = solution.raised_by
@@ -248,12 +247,12 @@ def _raised(system: System, solution: Contents) -> tuple[System, Contents]:
         extra = max(solution.report.trained_degrees.values()) - max(system.interpolant.degrees)
     if isinstance(interpolant.mesh, RefinedMesh):
         mesh = interpolant.mesh
-        system = restate.refined(
-            system, RefinedMesh.of(system.interpolant.mesh, mesh.division, midpoints=mesh.midpoints)
-        )
+        refined = RefinedMesh.of(system.interpolant.mesh, mesh.division, midpoints=mesh.midpoints)
+        system = restate.refined(system, refined)
     elif not extra:
         return system, solution
-    system, function = system.raised(extra), solution.function
+    system = system.raised(extra)
+    function = solution.function
     if isinstance(function, Raised):
         function = Interpolated(function.values, system.interpolant)
     return system, replace(solution, function=function, dofs=system.dofs, nodal=None)
@@ -269,7 +268,9 @@ def _matched(system: System, solution: Contents) -> System:
     chosen = {
         name: solution.args[name] for name in [*system.ranges, *system.inferred] if name in solution.args
     }
-    system, x = system.at(**chosen) if system.geometry and chosen else system, solution.dofs.points
+    if system.geometry and chosen:
+        system = system.at(**chosen)
+    x = solution.dofs.points
     slack = 1e-6 * np.ptp(x, axis=0).max() * bool(solution.ranges)  # a family's shape is interpolated
     if (
         list(solution.dofs.fields.values()) != list(system.dofs.fields.values())
@@ -279,10 +280,10 @@ def _matched(system: System, solution: Contents) -> System:
     ):
         raise InputError(f"The solution is not one of {system}: its fields, its nodes or its time differ.")
     for name in system.args.keys() & solution.args.keys() - chosen.keys():
-        own, its = (jax.tree.leaves(args[name]) for args in (system.args, solution.args))
-        if not callable(system.args[name]) and not (
-            len(own) == len(its) and all(map(np.array_equal, own, its))
-        ):
+        stated, solved = (jax.tree.leaves(args[name]) for args in (system.args, solution.args))
+        if callable(system.args[name]):
+            continue
+        if len(stated) != len(solved) or not all(map(np.array_equal, stated, solved)):
             raise InputError(
                 f"The solution is for another {name!r} than the system's. Use the system that was solved."
             )

@@ -54,18 +54,19 @@ class Report:
             mesh or grid, and else at the nodes. None where P is too weak to find it.
         time_error: the part of such an `error` that is the time step's.
         geometry_error: the part that straight cells on a curved boundary leave.
-        goal: the value of `Auto(goal=)`, and
-        goal_error: its estimated relative error.
+        goal: the value of `Auto(goal=)`.
+        goal_error: the estimated relative error of `goal`.
         cells: of the mesh that a solve with no network ended on.
         time_steps: how many a Runge-Kutta march took.
         degrees: by field, the degree or a grid's accuracy that a solve with no network reached.
-        trained_degrees: the same, of the discretisation that `Auto` chose for a network to train on.
+        trained_degrees: by field, the degree that `Auto` chose for a network to train on.
         advice: on how to get a better answer.
         members: of a family, how many were trained on.
-        observations: of an inverse problem, how many values were used,
-        missing: how many were skipped,
-        noise: `Invert`'s standard deviation for each measured component, given or estimated,
-        deviations: and the one that this noise and the discretisation leave in each recovered number.
+        observations: of an inverse problem, how many measured values were used.
+        missing: how many measured values were skipped.
+        noise: `Invert`'s standard deviation for each measured component, given or estimated.
+        deviations: the standard deviation that the noise and the discretisation leave in each recovered
+            number.
     """
 
     stopped: Stop
@@ -103,7 +104,7 @@ class Report:
 
     @classmethod
     def direct(cls, unknowns: int) -> Report:
-        """That of an exact solve that nothing has timed."""
+        """The report of an exact solve that nothing has timed."""
         return cls(
             stopped="direct", steps=0, residual=None, unknowns=unknowns, parameters=0, seconds={}, history=[]
         )
@@ -113,14 +114,12 @@ class Report:
         if self.preconditioner and self.stopped == "direct":
             lines["stopped"] = f"iterated to 1e-10 with {self.preconditioner}, backend {self.backend}"
         elif self.preconditioner or self.distance is not None:
-            facts = {"drop tolerance": self.drop_tol, "error": self.preconditioner_error}
-            quality = [f"{name} {value:.1e}" for name, value in facts.items() if value is not None]
-            lines["stopped"] += f", after {self.steps} steps"
             lines["size"] += f", {self.parameters} {'coefficients' if self.degrees else 'weights'}"
             if self.degrees:
-                lines["stopped"] = REASONS[self.stopped]
                 lines["method"] = "no network; degree " + " and ".join(map(str, self.degrees.values()))
                 lines["method"] += f" on {self.cells} cells" if self.cells else ""
+            else:
+                lines["stopped"] += f", after {self.steps} steps"
             if self.network:
                 lines["method"] = f"a network, for {self.network}"
             lines |= self._errors()
@@ -130,12 +129,8 @@ class Report:
                 )
             elif self.members:
                 lines["family"] = f"the upper estimate is for {self.members} training members, not the error"
-            if self.applications:
-                quality.append(f"applied {self.applications} times")
             if self.preconditioner:
-                lines["preconditioner"] = ", ".join(
-                    [self.preconditioner, *quality, f"backend {self.backend}"]
-                )
+                lines["preconditioner"] = f"{self.preconditioner}, {self._preconditioner_facts()}"
         if self.observations is not None:
             noise = f"; noise {', '.join(f'{size:.2g}' for size in self.noise)}" if self.noise else ""
             lines["observations"] = f"{self.observations} used, {self.missing} missing{noise}"
@@ -147,7 +142,15 @@ class Report:
         lines["time"] = f"{sum(self.seconds.values()):.1f} s: {phases}"
         return "\n".join(f"{name:<16} {text}" for name, text in lines.items())
 
+    def _preconditioner_facts(self) -> str:
+        numbers = {"drop tolerance": self.drop_tol, "error": self.preconditioner_error}
+        facts = [f"{name} {value:.1e}" for name, value in numbers.items() if value is not None]
+        if self.applications:
+            facts.append(f"applied {self.applications} times")
+        return ", ".join([*facts, f"backend {self.backend}"])
+
     def _errors(self) -> dict[str, str]:
+        """The printed lines about the errors, by their headings."""
         origin = (
             "from the PDE's solution" if self.against == "PDE" else "of the spread from the discrete solution"
         )

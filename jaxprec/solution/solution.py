@@ -93,20 +93,20 @@ class Solution(Contents, Source):
     def mesh(self) -> Mesh | None:
         """The mesh that the solve ended on, which `tol` may have refined. A bare matrix has none."""
         interpolant = members.on_host(self).on_final_mesh().interpolant
-        if interpolant is None or not isinstance(interpolant.mesh, RefinedMesh):
-            return interpolant.mesh if interpolant else None
-        return interpolant.mesh.plain()
+        if interpolant is None:
+            return None
+        return interpolant.mesh.plain() if isinstance(interpolant.mesh, RefinedMesh) else interpolant.mesh
 
     def at(self, /, **parameters: ArrayLike) -> Solution:
-        """One member of a family. It is differentiable in the values, which may be traced.
+        """One member of a family, which is differentiable in the `parameters`.
 
-        Its `values` and `points` then follow them, at nodes that move with a shape.
-        If they are not, its report has its own estimated error, and a shape that they move has its own mesh.
+        With traced parameters, the member's `values` and `points` follow them, at nodes that move with a
+        shape. With plain ones, its report has its own estimated error, and a moved shape has its own mesh.
 
         Example:
             >>> family.at(k=2.0).plot()
         """
-        return members.placed(members.chosen(self, parameters))
+        return members.specialised(members.chosen(self, parameters))
 
     def estimate(self, /, **parameters: ArrayLike) -> Numbers:
         """The error of one member of a family, from its own equations, which costs a solve.
@@ -116,7 +116,7 @@ class Solution(Contents, Source):
         Example:
             >>> error = family.estimate(k=2.0)
         """
-        return members.own_errors(members.chosen(self, parameters)).max()
+        return members.measured_errors(members.chosen(self, parameters)).max()
 
     def __call__(self, points: Points, **parameters: ArrayLike) -> Numbers:
         """Points (n, d) to values (n, components), or one point (d,) to (components,).
@@ -177,7 +177,7 @@ class Solution(Contents, Source):
     def grad(self, points: Points) -> Numbers:
         """The derivatives (n, components, d) at points (n, d). After a march, time is the last.
 
-        They are the function's own, or those of a direct solution's elements or stencils.
+        A network is differentiated exactly. A direct solution has the slopes of its elements or stencils.
         """
         x = self._checked(points)
         rows = x.reshape(-1, x.shape[-1])
@@ -200,7 +200,8 @@ class Solution(Contents, Source):
         Example:
             >>> heat_flux = sol.flux(points, lambda u, at: -2.0 * u.grad)
         """
-        x, evaluate = self._checked(points), laws.over_points(self, law, self.dofs.dim)
+        x = self._checked(points)
+        evaluate = laws.over_points(self, law, self.dofs.dim)
         x = x.reshape(-1, x.shape[-1])
         places = None
         if self.interpolant and mesh_data(self.args) and not is_traced(x) and np.isfinite(x).all():
@@ -284,7 +285,8 @@ class Solution(Contents, Source):
 
     def _checked(self, points: Points) -> Numbers:
         traced = is_traced(points)
-        x, dim = (jnp if traced else np).asarray(points, float), self.dofs.dim + (self.times is not None)
+        x = (jnp if traced else np).asarray(points, float)
+        dim = self.dofs.dim + (self.times is not None)
         if x.ndim not in (1, 2) or x.shape[-1] != dim:
             last = "" if self.times is None else " Time is the last column."
             raise InputError(
@@ -299,21 +301,18 @@ class Solution(Contents, Source):
     @property
     def _evaluate(self) -> Callable[[Numbers, Numbers], Numbers]:
         """From points and a shift of them to the values: see `FieldFunction.__call__`."""
-        place = members.place(self) if self.ranges else None
+        mu = members.coordinates(self) if self.ranges else None
         if self.times is not None:
             return Trajectory(self.function, self.times, self.pieces)
-        return (
-            self.function
-            if place is None or isinstance(self.function, Expansion)
-            else Member(self.function, place)
-        )
+        if mu is None or isinstance(self.function, Expansion):
+            return self.function
+        return Member(self.function, mu)
 
     def __repr__(self) -> str:
         span = ""
-        if (times := self.times) is not None:
-            span = (
-                f", {self.report.time_steps or len(times) - 1} steps from t = {times[0]:g} to {times[-1]:g}"
-            )
+        if self.times is not None:
+            steps = self.report.time_steps or len(self.times) - 1
+            span = f", {steps} steps from t = {self.times[0]:g} to {self.times[-1]:g}"
         lines = [f"Solution of {', '.join(self.fields)} in {self.dofs.dim}D{span}", self.report]
         lines += [f"{name:<16} {value}" for name, value in self.args.items() if not name.startswith(REGIONS)]
         return "\n".join(map(str, lines))

@@ -27,8 +27,10 @@ C = TypeVar("C", bound=Contents)
 
 
 def write(path: Path, contents: Contents, overwrite: bool) -> None:
+    """Write the file of `Solution.save`."""
     function, arrays = contents.function.stored()
-    dofs, interpolant = contents.dofs, contents.interpolant
+    dofs = contents.dofs
+    interpolant = contents.interpolant
     header: Header = {"format": "solution", "version": VERSION, "function": function, "args": {}}
     header |= {"report": asdict(contents.report), "fields": dofs.fields, "complex": dofs.are_parts}
     plain = {
@@ -36,7 +38,9 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
         "components": dofs.components,
         "times": contents.times,
         "values": contents.nodal,
-    } | (asdict(contents.pieces) if contents.pieces else {})
+    }
+    if contents.pieces:
+        plain |= asdict(contents.pieces)
     arrays = files.prefixed("function", arrays) | {name: a for name, a in plain.items() if a is not None}
     if interpolant is not None:
         header["interpolant"] = interpolant.kind
@@ -44,16 +48,21 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
     header["ranges"] = {}
     for k, (name, span) in enumerate(contents.ranges.items()):
         header["ranges"][name] = {key: x for key, x in vars(span).items() if key not in ("arrays", "mesh")}
-        arrays |= files.prefixed(f"range{k}", span.arrays) if isinstance(span, RandomField) else {}
+        if isinstance(span, RandomField):
+            arrays |= files.prefixed(f"range{k}", span.arrays)
     for k, (name, arg) in enumerate(contents.args.items()):
         if isinstance(arg, Coefficient):
             settings, weights = arg.model.to_arrays()
             header["args"][name] = settings | {"positive": arg.positive}
             arrays |= files.prefixed(f"arg{k}", weights)
-            arrays |= {} if arg.root is None else {f"root{k}": np.asarray(arg.root)}
-            arrays |= {} if arg.prior is None else {f"prior{k}": np.asarray(arg.prior)}
-        elif isinstance(arg, Parameter | Real) or isinstance(contents.ranges.get(name), Range):
-            header["args"][name] = None if isinstance(arg, Parameter) else float(arg)
+            if arg.root is not None:
+                arrays[f"root{k}"] = np.asarray(arg.root)
+            if arg.prior is not None:
+                arrays[f"prior{k}"] = np.asarray(arg.prior)
+        elif isinstance(arg, Parameter):
+            header["args"][name] = None
+        elif isinstance(arg, Real) or isinstance(contents.ranges.get(name), Range):
+            header["args"][name] = float(arg)
         else:
             header["args"][name] = trees.parse_error(arg, f"arg{k}", arrays)
     with files.writing(path, overwrite) as draft:
@@ -61,6 +70,7 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
 
 
 def read(cls: type[C], path: Path, net: nnx.Module | None, ansatz: Ansatz | None) -> C:
+    """The solution in a file of any format, as an instance of `cls`."""
     header, arrays = files.read_archive(path, "solution", VERSION)
     with files.parsing(path, "solution"):
         return _restored(cls, path, header, arrays, net, ansatz)
@@ -72,25 +82,27 @@ def _restored(
     if header["version"] < 3:
         header, arrays = _upgraded(header, arrays)
     interpolant = None
-    if kind := header.get("interpolant"):
+    kind = header.get("interpolant")
+    if kind:
         if kind not in Interpolant.kinds:
             raise InputError(f"{path} holds an interpolant of kind {kind!r}. Import its class first.")
         interpolant = Interpolant.kinds[kind].from_arrays(files.under("interpolant", arrays))
     if ansatz is not None:
         ansatz = checked(ansatz, arrays["points"].shape[1], sum(header["fields"].values()))
-    function = Loader(path, net, interpolant, ansatz).load(
-        header["function"], files.under("function", arrays)
-    )
+    loader = Loader(path, net, interpolant, ansatz)
+    function = loader.load(header["function"], files.under("function", arrays))
     if ansatz and not isinstance(function.level(-1), Model):
         raise InputError(f"{path} holds no network, and so takes no ansatz=.")
     if header["version"] < 5:  # whose networks were judged against the discrete solution
         header["report"]["against"] = "discrete" if header["report"].get("distance") is None else "PDE"
     report = Report(**header["report"] | {"history": list(map(tuple, header["report"]["history"]))})
     dofs = DofMap(arrays["points"], arrays["components"], header["fields"], header.get("complex", False))
-    ranges, args, mesh = dict[str, Parameter](), {}, interpolant.mesh if interpolant else None
+    mesh = interpolant.mesh if interpolant else None
+    ranges: dict[str, Parameter] = {}
     for k, (name, span) in enumerate(header["ranges"].items()):
-        own = files.under(f"range{k}", arrays)
-        ranges[name] = RandomField.restored(span, own, mesh) if own else Range(**span)
+        expansion = files.under(f"range{k}", arrays)
+        ranges[name] = RandomField.restored(span, expansion, mesh) if expansion else Range(**span)
+    args = {}
     for k, (name, arg) in enumerate(header["args"].items()):
         if isinstance(arg, dict):
             arg = Coefficient(
@@ -108,9 +120,15 @@ def _restored(
 
 
 def _upgraded(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
-    """Formats 1 and 2 tell a function's kind by which arrays there are. Format 1 has no args."""
-    if own := files.under("network", arrays):
-        function = {"kind": "networks" if "window" in own else "network", "mlp": header["mlp"]}
+    """A file of format 1 or 2 in the layout of format 3.
+
+    Those tell a function's kind by which arrays there are. Format 1 has no args.
+    """
+    stored = files.under("network", arrays)
+    if stored:
+        function = {"kind": "networks" if "window" in stored else "network", "mlp": header["mlp"]}
     else:
-        function, own = {"kind": "interpolated"}, {"values": np.atleast_2d(arrays.pop("values"))}
-    return {"ranges": {}, "args": {}, "function": function} | header, arrays | files.prefixed("function", own)
+        function = {"kind": "interpolated"}
+        stored = {"values": np.atleast_2d(arrays.pop("values"))}
+    defaults = {"ranges": {}, "args": {}, "function": function}
+    return defaults | header, arrays | files.prefixed("function", stored)

@@ -26,7 +26,7 @@ class Seam:
     field: int
     component: int  # within the field
     facets: np.ndarray  # numbered by their cell and their side
-    own: np.ndarray  # the support's facets
+    support_facets: np.ndarray  # all the support's own, numbered alike
     shares: np.ndarray  # (nodes of the field,)
 
 
@@ -37,35 +37,44 @@ def support(system: System, spaces: list[Space], where: PyTree) -> tuple[np.ndar
     belongs to that alone.
     """
     assert system.discretisation is not None
-    constraints, fields = system.discretisation.constraints, system.discretisation.forms[0].fields
-    mesh, prescribed, shares, seams = spaces[0].mesh, iter(constraints.prescribed), [], []
+    constraints = system.discretisation.constraints
+    fields = system.discretisation.forms[0].fields
+    mesh = spaces[0].mesh
     is_pin = isinstance(where, tuple | list | np.ndarray | float)
     if is_pin and np.asarray(where).dtype.kind not in "fiu":
         raise InputError(f"A reaction is of one part, or of the point of a pin, not of {where!r}.")
-    asked, start = NONE if is_pin else _facets(mesh, where), 0
+    support_facets = NONE if is_pin else _facets(mesh, where)
     keys = [name for field in fields for name in field.dirichlet]
     is_key = not is_pin and where in keys
+
+    prescribed = iter(constraints.prescribed)
+    by_field = []
+    seams = []
+    start = 0  # the field's first unknown
     for k, (field, space) in enumerate(zip(fields, spaces, strict=True)):
-        conditions = [
-            (name, next(prescribed).unknowns) for name in [*field.dirichlet, *[None] * len(field.pins)]
-        ]
-        shares.append(np.zeros((len(space.points), field.size)))
+        parts = [*field.dirichlet, *[None] * len(field.pins)]
+        conditions = [(name, next(prescribed).unknowns) for name in parts]
         nodes = _pinned(field.pins, conditions, where, start, field.size) if is_pin else space.nodes(where)
-        for component, own in enumerate(shares[-1].T):
-            facets, is_apart = [NONE], np.zeros(len(own), bool)
+        field_shares = np.zeros((len(space.points), field.size))
+        for component, shares in enumerate(field_shares.T):
+            held_facets = [NONE]
+            is_apart = np.zeros(len(shares), bool)  # whether a node is held by a part that has no facets
             for name, unknowns in conditions:
-                won = (unknowns[unknowns[:, component] < system.size, component] - start) // field.size
-                its = NONE if name is None else _facets(mesh, name)
-                is_apart[won] = not len(its)
-                own[won] = name == where if is_key else np.isin(won, nodes)
-                if len(won) or (unknowns == system.size).all():
-                    facets.append(its)
-            if len(asked):
-                seams += _shared_out(
-                    Seam(k, component, np.unique(np.hstack(facets)), asked, own), space, is_apart
-                )
-        start += shares[-1].size
-    if not (total := np.concatenate([part.ravel() for part in shares])).any():
+                held = unknowns[:, component]
+                held_nodes = (held[held < system.size] - start) // field.size
+                facets = NONE if name is None else _facets(mesh, name)
+                is_apart[held_nodes] = not len(facets)
+                shares[held_nodes] = name == where if is_key else np.isin(held_nodes, nodes)
+                if len(held_nodes) or (unknowns == system.size).all():
+                    held_facets.append(facets)
+            if len(support_facets):
+                seam = Seam(k, component, np.unique(np.hstack(held_facets)), support_facets, shares)
+                seams += _shared_out(seam, space, is_apart)
+        by_field.append(field_shares.ravel())
+        start += field_shares.size
+
+    total = np.concatenate(by_field)
+    if not total.any():
         names = list(dict.fromkeys(name for name in keys if not callable(name)))
         raise InputError(
             f"{where!r} has no Dirichlet value of its own, and so no reaction. The named parts that have one "
@@ -78,16 +87,17 @@ def support(system: System, spaces: list[Space], where: PyTree) -> tuple[np.ndar
 def _shared_out(held: Seam, space: Space, is_apart: np.ndarray) -> list[Seam]:
     """Set the shares of the nodes on all the `held` facets, and keep the facets next to a shared one."""
     cells, sides = np.divmod(held.facets, len(space.element.cell.facets))
-    nodes, size = space.cell_nodes[cells[:, None], _facet_nodes(space)[sides]], len(held.shares)
-    own, every = (
-        np.bincount(n.ravel(), minlength=size) for n in (nodes[np.isin(held.facets, held.own)], nodes)
-    )
-    np.divide(own, every, where=(every > 0) & ~is_apart, out=held.shares)
+    nodes = space.cell_nodes[cells[:, None], _facet_nodes(space)[sides]]
+    is_in_support = np.isin(held.facets, held.support_facets)
+    in_support = np.bincount(nodes[is_in_support].ravel(), minlength=len(held.shares))
+    in_all = np.bincount(nodes.ravel(), minlength=len(held.shares))
+    np.divide(in_support, in_all, where=(in_all > 0) & ~is_apart, out=held.shares)
     is_near = (held.shares[nodes] % 1 != 0).any(axis=1)
     return [replace(held, facets=held.facets[is_near])] if is_near.any() else []
 
 
 def _facets(mesh: Mesh, where: Where) -> np.ndarray:
+    """The facets of a part, numbered by their cell and their side. A point, an edge or a region has none."""
     count = len(mesh.reference_cell.facets)
     parts = [cells * count + sides for cells, sides in cells_and_facets(mesh, where) if sides is not None]
     return np.concatenate([NONE, *parts])
@@ -96,11 +106,15 @@ def _facets(mesh: Mesh, where: Where) -> np.ndarray:
 def _facet_nodes(space: Space) -> np.ndarray:
     """The element's nodes on each facet, (facets, nodes)."""
     heights = space.element.cell.heights(space.element.nodes)
-    return np.stack([np.flatnonzero(abs(own) < 1e-10) for own in heights.T])
+    return np.stack([np.flatnonzero(abs(column) < 1e-10) for column in heights.T])
 
 
 def _pinned(pins: list[PyTree], conditions: list[PyTree], point: PyTree, start: int, size: int) -> np.ndarray:
     """The node of the pin that was given at this point, if any. The field's unknowns begin at `start`."""
-    pairs = zip(pins[::-1], conditions[::-1], strict=False)
-    found = [own.min() for (given, _), (_, own) in pairs if np.array_equal(np.ravel(given), np.ravel(point))]
-    return (np.array(found, int) - start) // size
+    of_pins = conditions[len(conditions) - len(pins) :]
+    firsts = [
+        unknowns.min()
+        for (given, _), (_, unknowns) in zip(pins, of_pins, strict=True)
+        if np.array_equal(np.ravel(given), np.ravel(point))
+    ]
+    return (np.array(firsts, int) - start) // size

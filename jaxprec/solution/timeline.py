@@ -12,19 +12,19 @@ from numpy.typing import ArrayLike
 
 from jaxprec.errors import InputError
 from jaxprec.functions import Places, SpaceTime, bracket
-from jaxprec.functions.composed import SLACK, reach
+from jaxprec.functions.composed import SLACK, require_within
 from jaxprec.solution.contents import Contents
 
-NEAR = 5  # times, through which a polynomial gives the derivatives
+NEAR = 5  # the number of nearest times, through which a polynomial gives the derivatives
 
 
 def checked(kept: np.ndarray, given: ArrayLike | None) -> np.ndarray:
     """One time or several in a march's range. By default the `kept` ones."""
-    times, (first, last) = np.asarray(kept if given is None else given), kept[[0, -1]]
+    times = np.asarray(kept if given is None else given)
+    first, last = kept[[0, -1]]
     if times.dtype.kind not in "fiu" or times.ndim > 1 or not times.size:
         raise InputError(f"Expected a time or a list of times, not {given!r}.")
-    if len(bad := times[~(abs(times - (first + last) / 2) <= reach(first, last))]):
-        raise InputError(f"The time {bad[0]:g} is outside the solution's range, {first:g} to {last:g}.")
+    require_within(times, first, last)
     return times.astype(float).clip(first, last)
 
 
@@ -61,8 +61,10 @@ def linear_shares(kept: np.ndarray, time: float) -> tuple[np.ndarray, np.ndarray
     if len(kept) == 1:
         return np.zeros(1, int), np.eye(3, 1)
     (step,), (share,) = bracket(kept, np.array([time]))
-    nearest, length = abs(kept - time).argmin(), kept[step + 1] - kept[step]
-    levels = np.arange(len(kept))[np.clip(nearest - NEAR // 2, 0, max(len(kept) - NEAR, 0)) :][:NEAR]
+    length = kept[step + 1] - kept[step]
+    nearest = abs(kept - time).argmin()
+    first = np.clip(nearest - NEAR // 2, 0, max(len(kept) - NEAR, 0))
+    levels = np.arange(first, min(first + NEAR, len(kept)))
     table = time_derivatives(kept[levels], time)
     table[0] = (1 - share) * (levels == step) + share * (levels == step + 1)
     if abs(kept[nearest] - time) > SLACK * length:
@@ -86,7 +88,7 @@ def jets(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """At each of a march's `times`, the points with that time, and u, its gradient, u_t and u_tt there.
 
-    So many levels as `block` are evaluated together. With no `times`, it gives the points and their jets.
+    `block` levels are evaluated together. With no `times`, it gives the points and their jets.
     """
     if times is None:
         yield points, solution.jets(points, places)
@@ -110,7 +112,7 @@ def _from_levels(
 
     for time in times:
         levels, table = shares(solution, time)
-        own = [evaluated(k // block)[k % block] for k in levels.tolist()]
-        jet = sum(share * level for share, level in zip(table[0], own, strict=True) if share)
-        rates = np.stack([level[..., 0] for level in own], axis=-1) @ table[1:].T
+        by_level = [evaluated(k // block)[k % block] for k in levels.tolist()]
+        jet = sum(share * level for share, level in zip(table[0], by_level, strict=True) if share)
+        rates = np.stack([level[..., 0] for level in by_level], axis=-1) @ table[1:].T
         yield np.c_[points, np.full(len(points), time)], np.dstack([jet, rates])

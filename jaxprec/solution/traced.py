@@ -16,7 +16,7 @@ from jaxprec.typing import PyTree
 
 
 class _AsPytree:
-    """Its leaves are its function's arrays and the args that were changed. A template holds the rest."""
+    """Makes a Solution a pytree of its function's arrays and its changed args. A template holds the rest."""
 
     _template: Solution
     _leaves: tuple[PyTree, ...]
@@ -27,7 +27,8 @@ class _AsPytree:
     @classmethod
     def tree_unflatten(cls, template: Solution, leaves: tuple[PyTree, ...]) -> Self:
         values, moved, changes = leaves
-        function = Differentiable(values, template.interpolant, *moved or (None, None))
+        nodes, points = moved or (None, None)
+        function = Differentiable(values, template.interpolant, nodes, points)
         solution = recast(cls, replace(template, function=function, args=template.args | changes))
         vars(solution).update(_template=template, _leaves=tuple(leaves))
         return solution
@@ -47,5 +48,9 @@ class _Complex(_AsPytree, ComplexSolution):
 
 
 def traced(template: Solution, values: jax.Array, moved: PyTree, changes: Values) -> Solution:
-    """With `values` (levels, N) at other args. `moved` is None, or a `Differentiable`'s nodes and points."""
-    return (_Complex if template.dofs.are_parts else _Real).tree_unflatten(template, (values, moved, changes))
+    """The solution `template`, with the `values` (levels, N) that it has after these `changes` of its args.
+
+    `moved` is None, or a `Differentiable`'s nodes and points.
+    """
+    kind = _Complex if template.dofs.are_parts else _Real
+    return kind.tree_unflatten(template, (values, moved, changes))

@@ -32,20 +32,21 @@ def over_space(
     sample = (_in_cells if isinstance(function.interpolant, fem.Interpolant) else _on_grid)(function, rule)
     evaluate = laws.over_points(solution, law, solution.space)
 
-    def at_time(states: jax.Array, *time: jax.Array) -> PyTree:
+    def at_time(states: jax.Array, time: jax.Array | None = None) -> PyTree:
         jets, weights, (x, *rest) = sample(states)
         rates = jnp.moveaxis(jets[1:, ..., 0], 0, -1)
-        x = jnp.c_[x, jnp.full(len(x), *time)] if time else x
+        if time is not None:
+            x = jnp.c_[x, jnp.full(len(x), time)]
         return jax.tree.map(partial(_summed, weights), evaluate(jnp.dstack([jets[0], rates]), x, *rest))
 
     if times is None:
-        return jax.tree.map(lambda total: total[None], at_time(jnp.asarray(function.single)))
+        return jax.tree.map(lambda total: total[None], at_time(jnp.asarray(function.unbatched)))
     levels, table = map(np.stack, zip(*(timeline.shares(solution, time) for time in times), strict=True))
     table = table[:, : 3 if function.levels > 1 else 1]  # one kept time has no rates
 
     def at_row(row: tuple[jax.Array, ...]) -> PyTree:
-        own, shares, time = row
-        values = jnp.asarray(function.single)[own]
+        used, shares, time = row
+        values = jnp.asarray(function.unbatched)[used]
         changes = (shares[..., None] * (values - values[0])).sum(axis=1)  # which keep more digits
         return at_time(changes.at[0].add(values[0]), time)
 
@@ -55,7 +56,8 @@ def over_space(
 def _in_cells(function: Differentiable, rule: Rule) -> Sampler:
     interpolant = function.final
     assert isinstance(interpolant, fem.Interpolant)
-    mesh, (spaces, sizes) = interpolant.cells, zip(*interpolant.spaces, strict=True)
+    mesh = interpolant.cells
+    spaces, sizes = zip(*interpolant.spaces, strict=True)
     fields = [(space.element, size) for space, size in interpolant.spaces]
     basis = Basis.of(mesh.element, fields, rule.degree, rule.dim, has_hessians=False)
     basis, cells = placed((basis, Cells.of(mesh, cell_unknowns(sizes, spaces), rule.cells, rule.sides)))
@@ -76,20 +78,19 @@ def _sampled(basis: Basis, cells: Cells, nodes: jax.Array | None, states: jax.Ar
 def _on_grid(function: Differentiable, rule: Rule) -> Sampler:
     interpolant = function.final
     assert isinstance(interpolant, fdm.Interpolant)
-    rows = [(own.weights, (own.x, own.normals, own.h, own.places)) for own in rule.batches(interpolant.mesh)]
+    batches = rule.batches(interpolant.mesh)
+    rows = [(batch.weights, (batch.x, batch.normals, batch.h, batch.places)) for batch in batches]
     rows = placed(jax.tree.map(lambda *parts: np.concatenate(parts), *rows))
 
     def sample(states: jax.Array) -> PyTree:
         def at_point(x: jax.Array) -> jax.Array:
             stencils = jax.tree.map(itemgetter(0), interpolant.traced_jet_stencils(x[None]))
-            return jnp.stack([(states[:, own, None] * shares).sum(axis=1) for own, shares in stencils], 1)
+            jets = [(states[:, unknowns, None] * shares).sum(axis=1) for unknowns, shares in stencils]
+            return jnp.stack(jets, axis=1)
 
         weights, where = jax.lax.optimization_barrier(rows)
-        return (
-            jax.lax.map(jax.checkpoint(at_point), where[0], batch_size=CHUNK).swapaxes(0, 1),
-            weights,
-            where,
-        )
+        jets = jax.lax.map(jax.checkpoint(at_point), where[0], batch_size=CHUNK)
+        return jets.swapaxes(0, 1), weights, where
 
     return sample
 

@@ -20,42 +20,43 @@ from jaxprec.system.data import MeshData, PerCell, PerNode
 from jaxprec.typing import Arrays, Numbers, PyTree
 
 SLACK = 1e-6  # of a range, by which a value may lie outside it: float32 rounds that far
-DRAWS, HELD_OUT = 1000, 32  # of a random field, to expand it and to check a family with
-NEGLIGIBLE = 1e-5  # of its deviation, which its expansion may leave out
+DRAWS = 1000  # of a random field, from which it is expanded
+HELD_OUT = 32  # of those draws, which are kept to check a family with
+NEGLIGIBLE = 1e-5  # of a random field's deviation, which its expansion may leave out
 BEYOND = 1.6  # times the largest coefficient and remainder among the draws, up to which a family reaches
 
 
 class Parameter(ABC):
-    """Its values have places in [-1, 1]^size."""
+    """A family's parameter, whose values are mapped to coordinates μ in [-1, 1]^size."""
 
     @property
     @abstractmethod
     def deviations(self) -> np.ndarray:
-        """Of the places, (size,). Infinite if all are as likely."""
+        """The standard deviation of each coordinate, (size,). It is infinite for a uniform one."""
 
     @property
     def size(self) -> int:
         return len(self.deviations)
 
     @abstractmethod
-    def at(self, place: Numbers) -> PyTree:
-        """The value at a place (size,)."""
+    def at(self, mu: Numbers) -> PyTree:
+        """The value at the coordinates `mu` (size,)."""
 
     @abstractmethod
     def normalised(self, name: str, value: PyTree) -> PyTree:
-        """The place of a value. One that has none is an error, or if it is traced gives NaN."""
+        """The coordinates of a value. One outside the family is an error, or if it is traced gives NaN."""
 
     @abstractmethod
     def draws(self, random: np.random.Generator, count: int) -> list[PyTree]:
         """Values to check a family at."""
 
     def checked(self, name: str, value: PyTree) -> PyTree:
-        """A value that has a place, as a form takes it."""
+        """The value as a form takes it, or an error if it lies outside the family."""
         self.normalised(name, value)
         return value
 
     def excess(self, value: PyTree) -> PyTree:
-        """What its place leaves out of a value, over what is left out of the `draws`. At least 1."""
+        """How much more the coordinates leave out of this value than of the `draws`: a factor, from 1."""
         return 1.0
 
 
@@ -82,27 +83,24 @@ class Range(Parameter):
         for end in ("low", "high"):
             object.__setattr__(self, end, float(getattr(self, end)))
 
-    def value(self, place: PyTree) -> PyTree:
+    def value(self, mu: PyTree) -> PyTree:
         """From [-1, 1] to the range."""
-        share = (place + 1) / 2
-        return (
-            self.low * (self.high / self.low) ** share
-            if self.log
-            else self.low + (self.high - self.low) * share
-        )
+        share = (mu + 1) / 2
+        if self.log:
+            return self.low * (self.high / self.low) ** share
+        return self.low + (self.high - self.low) * share
 
     @property
     def deviations(self) -> np.ndarray:
         return np.full(1, np.inf)
 
-    def at(self, place: Numbers) -> PyTree:
-        return self.value(place[0]) if is_traced(place) else float(self.value(place[0]))
+    def at(self, mu: Numbers) -> PyTree:
+        return self.value(mu[0]) if is_traced(mu) else float(self.value(mu[0]))
 
     def draws(self, random: np.random.Generator, count: int) -> list[PyTree]:
-        """They crowd towards the ends, where a polynomial is worst."""
-        return self.value(
-            -np.cos(np.pi * (random.permutation(count) + random.random(count)) / count)
-        ).tolist()
+        """Stratified values that crowd towards the ends, where a polynomial is worst."""
+        angles = np.pi * (random.permutation(count) + random.random(count)) / count
+        return self.value(-np.cos(angles)).tolist()
 
     def normalised(self, name: str, value: PyTree) -> PyTree:
         xp: Any = jnp if isinstance(value, jax.core.Tracer) else np
@@ -111,11 +109,11 @@ class Range(Parameter):
             raise InputError(f"{name} must be one real number, not {value!r}. Use jax.vmap for several.")
         with np.errstate(all="ignore"):
             low, high, x = (xp.log(x) if self.log else x for x in (self.low, self.high, value))
-        place = (2 * x - low - high) / (high - low)
-        inside = abs(place) <= 1 + SLACK
+        mu = (2 * x - low - high) / (high - low)
+        inside = abs(mu) <= 1 + SLACK
         if xp is np and not inside:
             raise InputError(f"{name}={value} is outside the family's range, {self.low:g} to {self.high:g}.")
-        return place * xp.where(inside, 1, np.nan)  # so that a gradient is NaN too
+        return mu * xp.where(inside, 1, np.nan)  # so that a gradient is NaN too
 
 
 @dataclass(eq=False, repr=False)
@@ -147,12 +145,13 @@ class RandomField(Parameter):
             raise InputError(f"A RandomField keeps from 1 to 100 terms, not {self.terms!r}.")
         is_nodal, draws = _drawn(sampler, self.log)
         rows = (np.log(draws) if self.log else draws).reshape(len(draws), -1)
-        mean, changes = rows.mean(axis=0), rows[HELD_OUT:] - rows.mean(axis=0)
-        squares, mixes = (x[..., ::-1] for x in np.linalg.eigh(changes @ changes.T))
+        mean = rows.mean(axis=0)
+        changes = rows[HELD_OUT:] - mean
+        squares, vectors = (x[..., ::-1] for x in np.linalg.eigh(changes @ changes.T))
         if not np.ptp(rows, axis=0).any():
             raise InputError("The sampler always returns the same. Draw from the Generator that it is given.")
         count = min(self.terms, np.count_nonzero(np.cumsum(squares[::-1]) > NEGLIGIBLE**2 * squares.sum()))
-        modes = np.linalg.qr(changes.T @ mixes[:, :count])[0].T
+        modes = np.linalg.qr(changes.T @ vectors[:, :count])[0].T
         coefficients = (rows - mean) @ modes.T
         reach = BEYOND * abs(coefficients).max(axis=0)
         remainders = np.linalg.norm(rows - mean - coefficients @ modes, axis=1)
@@ -170,36 +169,41 @@ class RandomField(Parameter):
 
     @classmethod
     def restored(cls, settings: Mapping[str, Any], arrays: Arrays, mesh: Mesh | None) -> RandomField:
-        vars(self := object.__new__(cls)).update(settings, arrays=arrays, mesh=mesh)
-        return self
+        """The field that a file holds, which has no sampler."""
+        restored = object.__new__(cls)
+        vars(restored).update(settings, arrays=arrays, mesh=mesh)
+        return restored
 
     def on(self, mesh: Mesh, name: str) -> RandomField:
-        """With its mesh, or an error if the draws do not fit that."""
+        """A copy that is bound to `mesh`, or an error if the draws do not fit the mesh."""
         self._data(self.arrays["mean"]).on(mesh, name)
-        (other := copy(self)).mesh = mesh
-        return other
+        bound = copy(self)
+        bound.mesh = mesh
+        return bound
 
     @property
     def deviations(self) -> np.ndarray:
         return self.arrays["deviations"]
 
-    def at(self, place: Numbers) -> MeshData:
+    def at(self, mu: Numbers) -> MeshData:
         mean, modes, reach = (self.arrays[name].copy() for name in ("mean", "modes", "reach"))
-        values = mean + ((place * reach)[:, None] * modes).sum(axis=0).reshape(mean.shape)
-        return self._data((jnp if is_traced(place) else np).exp(values) if self.log else values)
+        values = mean + ((mu * reach)[:, None] * modes).sum(axis=0).reshape(mean.shape)
+        xp: Any = jnp if is_traced(mu) else np
+        return self._data(xp.exp(values) if self.log else values)
 
     def normalised(self, name: str, value: PyTree) -> PyTree:
         xp: Any = jnp if is_traced(value) else np
-        values, shape = xp.asarray(self._values(name, value)), self.arrays["mean"].shape
+        values = xp.asarray(self._values(name, value))
+        shape = self.arrays["mean"].shape
         if values.shape != shape or not jnp.isrealobj(values):
             raise InputError(f"{name} must be real, of shape {shape}, not {values.dtype} of {values.shape}.")
-        place, left = self._projected(values)
-        inside = (abs(place).max() <= 1 + SLACK) & (left <= float(self.arrays["left_out"]))
+        mu, remainder = self._projected(values)
+        inside = (abs(mu).max() <= 1 + SLACK) & (remainder <= float(self.arrays["left_out"]))
         if xp is np and not inside:
             raise InputError(
                 f"{name} is unlike anything that its sampler drew, so the family does not hold it."
             )
-        return place * xp.where(inside, 1, np.nan)
+        return mu * xp.where(inside, 1, np.nan)
 
     def draws(self, random: np.random.Generator, count: int) -> list[PyTree]:
         return list(map(self._data, random.permutation(self.arrays["held_out"])[:count]))
@@ -212,13 +216,13 @@ class RandomField(Parameter):
         return (self._projected(value.values)[1] / float(self.arrays["usual"])).clip(1)
 
     def _projected(self, values: Numbers) -> tuple[PyTree, PyTree]:
-        """Their place, and the norm of the remainder."""
+        """The coordinates of a field's `values`, and the norm of what the expansion leaves out of them."""
         mean, modes, reach = (self.arrays[name].copy() for name in ("mean", "modes", "reach"))
         xp: Any = jnp if is_traced(values) else np
         with np.errstate(all="ignore"):
             change = ((xp.log(values) if self.log else values) - mean).ravel()
-            place = (modes * change).sum(axis=1) / reach
-            return place, xp.linalg.norm(change - ((place * reach)[:, None] * modes).sum(axis=0))
+            mu = (modes * change).sum(axis=1) / reach
+            return mu, xp.linalg.norm(change - ((mu * reach)[:, None] * modes).sum(axis=0))
 
     def _values(self, name: str, value: PyTree) -> PyTree:
         kind = PerNode if self.arrays["is_nodal"] else PerCell
@@ -234,24 +238,26 @@ class RandomField(Parameter):
         return f"RandomField({self.size} terms{', log=True' * self.log})"
 
 
-def values_at(parameters: Mapping[str, Parameter], place: Numbers) -> dict[str, PyTree]:
-    """By name, for the places of all, end to end."""
-    ends = np.cumsum([own.size for own in parameters.values()])
+def values_at(parameters: Mapping[str, Parameter], mu: Numbers) -> dict[str, PyTree]:
+    """Each parameter's value by name, from `mu`, which has the coordinates of all, end to end."""
+    ends = np.cumsum([parameter.size for parameter in parameters.values()])
     pairs = zip(parameters.items(), ends.tolist(), strict=True)
-    return {name: own.at(place[end - own.size : end]) for (name, own), end in pairs}
+    return {name: parameter.at(mu[end - parameter.size : end]) for (name, parameter), end in pairs}
 
 
-def place_of(parameters: Mapping[str, Parameter], values: Mapping[str, PyTree]) -> Numbers:
-    """The inverse of `values_at`."""
-    places = [own.normalised(name, values[name]) for name, own in parameters.items()]
-    return (jnp if is_traced(places) else np).hstack(places)
+def coordinates_of(parameters: Mapping[str, Parameter], values: Mapping[str, PyTree]) -> Numbers:
+    """The coordinates μ of the parameters' `values`: the inverse of `values_at`."""
+    parts = [parameter.normalised(name, values[name]) for name, parameter in parameters.items()]
+    return (jnp if is_traced(parts) else np).hstack(parts)
 
 
 def deviations_of(parameters: Mapping[str, Parameter]) -> np.ndarray:
-    return np.hstack([own.deviations for own in parameters.values()])
+    """The `deviations` of all the parameters, end to end."""
+    return np.hstack([parameter.deviations for parameter in parameters.values()])
 
 
 def is_number(value: PyTree) -> bool:
+    """Whether `value` is one finite real number, and not traced."""
     is_array = isinstance(value, np.ndarray | jax.Array) and not isinstance(value, jax.core.Tracer)
     is_real = isinstance(value, Real) or (is_array and value.shape == () and np.isrealobj(value))
     return is_real and bool(np.isfinite(float(value)))
@@ -260,8 +266,8 @@ def is_number(value: PyTree) -> bool:
 def _drawn(sampler: Callable[[np.random.Generator], MeshData], log: bool) -> tuple[bool, np.ndarray]:
     """Whether the draws are `PerNode`s, and their values."""
     random = np.random.default_rng(0)
-    draws = [sampler(random) for _ in range(DRAWS)] if callable(sampler) else [sampler]
-    if not callable(sampler) or {type(draw) for draw in draws} not in ({PerCell}, {PerNode}):
+    draws = [sampler(random) for _ in range(DRAWS)] if callable(sampler) else []
+    if {type(draw) for draw in draws} not in ({PerCell}, {PerNode}):
         raise InputError(
             "A RandomField takes a function from a NumPy Generator to a PerCell or a PerNode, such as "
             "lambda rng: jp.PerCell(rng.uniform(1, 2, 4)[block_of_cell])."
@@ -269,10 +275,7 @@ def _drawn(sampler: Callable[[np.random.Generator], MeshData], log: bool) -> tup
     if len({np.shape(draw.values) for draw in draws}) > 1:
         raise InputError("The sampler's draws must all have the same shape.")
     values = np.array([draw.values for draw in draws])
-    if (
-        values.ndim < 2
-        or not (np.isrealobj(values) and np.isfinite(values).all())
-        or (log and values.min() <= 0)
-    ):
+    are_finite = values.ndim >= 2 and np.isrealobj(values) and np.isfinite(values).all()
+    if not are_finite or (log and values.min() <= 0):
         raise InputError(f"The sampler must draw arrays of {'positive' if log else 'finite'} real numbers.")
     return isinstance(draws[0], PerNode), values.astype(float)

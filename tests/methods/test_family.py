@@ -1,3 +1,5 @@
+"""Families of steady problems, as one network and as the default polynomial in the parameters."""
+
 import jax
 import numpy as np
 import pytest
@@ -59,7 +61,8 @@ def test_it_is_differentiable_in_its_parameters(family):
 def test_it_is_stored_whole_or_as_a_member(family, tmp_path):
     family.save(tmp_path / "all")
     family.at(k=0.5, top=0.2).save(tmp_path / "one")
-    expected, loaded = family(X, k=0.5, top=0.2), jp.load(tmp_path / "all")
+    expected = family(X, k=0.5, top=0.2)
+    loaded = jp.load(tmp_path / "all")
     assert list(loaded.args.items()) == [("top", jp.Range(0, 1)), ("k", jp.Range(0.2, 1, log=True)), ("f", 1)]
     np.testing.assert_array_equal(loaded(X, top=0.2, k=0.5), expected)
     np.testing.assert_array_equal(jp.load(tmp_path / "one")(X), expected)
@@ -82,7 +85,8 @@ def test_a_nonlinear_family_with_an_ordinary_network():
 def test_similar_blocks_share_their_factors():
     line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(7, 7))
     A = sp.csr_array(sp.block_diag([scale * line for scale in (1, 5, 5, 1, 5, 1)]))
-    P, x = shared(6, 2, jp.ilu, A), np.random.default_rng(0).random((42, 3))
+    P = shared(6, 2, jp.ilu, A)
+    x = np.random.default_rng(0).random((42, 3))
     assert sorted(sorted(group) for group in P.groups) == [[0, 3, 5], [1, 2, 4]]
     np.testing.assert_allclose(P.solve(A @ x), x, atol=1e-5)
     assert len(shared(6, 2, jp.ilu, sp.csr_array(sp.block_diag([line] * 6))).parts) == 1
@@ -108,7 +112,8 @@ def test_bad_input(system, family, attempt, message):
 
 
 def test_a_function_in_args_sees_no_time_on_a_space_time_mesh():
-    mesh, u = jp.Mesh.box(0, 1, 4).extrude(np.linspace(0, 1, 3)), fem.Field("u", initial=0.0)
+    mesh = jp.Mesh.box(0, 1, 4).extrude(np.linspace(0, 1, 3))
+    u = fem.Field("u", initial=0.0)
 
     def stated(source, **args):
         return fem.system(mesh, u, lambda u, v, at: (u.dt - source(at)) * v.val, args=args)
@@ -145,7 +150,8 @@ def test_the_default_finds_an_interface_that_equal_ranges_would_hide():
         fem.heat(lambda at: jax.numpy.where(at.x[0] < 0.5, at.args["a"], at.args["b"]), source=1.0),
         args={"a": span, "b": span},
     )
-    family, x = jp.solve(system, jp.Auto(tol=1e-4)), np.linspace(0, 1, 40)[:, None]
+    family = jp.solve(system, jp.Auto(tol=1e-4))
+    x = np.linspace(0, 1, 40)[:, None]
     whole = x - x**2 / 2
     expected = whole.clip(max=0.375) / 0.6 + (whole - 0.375).clip(0) / 1.7
     np.testing.assert_allclose(family(x, a=0.6, b=1.7), expected, atol=2e-5)

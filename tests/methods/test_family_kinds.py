@@ -13,8 +13,8 @@ X = np.linspace(0.01, 0.99, 50)[:, None]
 XT = np.c_[X, RANDOM.uniform(size=50)]
 
 
-def relative(found, exact):
-    return np.linalg.norm(np.ravel(found) - np.ravel(exact)) / np.linalg.norm(exact)
+def relative(values, exact):
+    return np.linalg.norm(np.ravel(values) - np.ravel(exact)) / np.linalg.norm(exact)
 
 
 def decay(k, xt=XT):
@@ -34,8 +34,9 @@ def rod():
 
 @pytest.fixture(scope="module")
 def marched(rod, tmp_path_factory):
-    """It is stopped on the way, resumed, and then read from the finished checkpoint."""
-    folder, march = tmp_path_factory.mktemp("family"), jp.March(np.linspace(0, 1, 5), tol=1e-5)
+    """A family that is stopped on the way, resumed, and then read from the finished checkpoint."""
+    folder = tmp_path_factory.mktemp("family")
+    march = jp.March(np.linspace(0, 1, 5), tol=1e-5)
 
     def stop(solution):
         raise KeyboardInterrupt
@@ -52,7 +53,8 @@ def test_a_march_holds_between_its_times_with_its_derivatives(marched, rod, tmp_
     slope = jax.jacfwd(lambda k, x: marched(x, k=k))
     for slopes in slope(0.2, XT), jax.jit(slope)(0.2, XT):
         assert relative(slopes, -(np.pi**2) * XT[:, 1] * decay(0.2)) < 2e-3
-    member, fading = marched.at(k=0.1), np.exp(-0.1 * np.pi**2 * marched.times)
+    member = marched.at(k=0.1)
+    fading = np.exp(-0.1 * np.pi**2 * marched.times)
     np.testing.assert_allclose(member.integrate(lambda u, at: u.val), 2 / np.pi * fading, rtol=1e-4)
     np.testing.assert_allclose(member.values, np.outer(fading, np.sin(np.pi * rod.points)), atol=1e-4)
     np.testing.assert_allclose(jax.jit(lambda k: marched.at(k=k).values)(0.1), member.values, atol=1e-5)
@@ -71,10 +73,10 @@ def test_fixed_steps_give_each_members_own_march(rod):
 
 def test_a_family_recovers_a_parameter_with_its_deviation(marched):
     noise = 0.01 * np.random.default_rng(1).standard_normal(len(XT))
-    found = jp.calibrate(marched, jp.Observations(XT, decay(0.2) + noise))
-    deviation = found.report.noise[0] / np.linalg.norm(np.pi**2 * XT[:, 1] * decay(0.2))
-    assert found.report.deviations["k"] == pytest.approx(deviation, rel=0.05)
-    assert abs(found.args["k"] - 0.2) < 3 * deviation and 0.007 < found.report.noise[0] < 0.013
+    fit = jp.calibrate(marched, jp.Observations(XT, decay(0.2) + noise))
+    deviation = fit.report.noise[0] / np.linalg.norm(np.pi**2 * XT[:, 1] * decay(0.2))
+    assert fit.report.deviations["k"] == pytest.approx(deviation, rel=0.05)
+    assert abs(fit.args["k"] - 0.2) < 3 * deviation and 0.007 < fit.report.noise[0] < 0.013
 
 
 def test_calibration_says_what_it_cannot_know(marched):
@@ -107,7 +109,8 @@ def pipe():
 
 
 def test_a_shape_takes_the_points_of_each_member(pipe, tmp_path):
-    family, radii = jp.solve(pipe), np.linspace(1.2, 1.95, 20)
+    family = jp.solve(pipe)
+    radii = np.linspace(1.2, 1.95, 20)
     x = radii[:, None] * np.c_[np.cos(1.8 * radii - 2.05), np.sin(1.8 * radii - 2.05)]
 
     def exact(r):
@@ -127,7 +130,8 @@ def test_a_shape_takes_the_points_of_each_member(pipe, tmp_path):
         jp.calibrate(family, jp.Observations(np.r_[x, [[2.0, 2.0]]], np.r_[exact(0.8), 1.0]))
 
     def at_nodes(r):
-        return (own := family.at(r=r)).points, own.values
+        traced = family.at(r=r)
+        return traced.points, traced.values
 
     (points, values), (_, slopes) = jax.jit(lambda r: jax.jvp(at_nodes, (r,), (1.0,)))(0.8)
     np.testing.assert_allclose(points, member.points, atol=1e-5)
@@ -158,14 +162,14 @@ def test_a_random_field_takes_new_draws(layers, tmp_path):
     k = np.array([0.7, 1.4, 1.1])
     layers.save(tmp_path / "family")
     layers.at(k=jp.PerCell(k[BLOCK])).save(tmp_path / "member")
-    for found in jp.load(tmp_path / "family")(X, k=k[BLOCK]), jp.load(tmp_path / "member")(X):
-        assert relative(found, through_layers(k)) < 1e-4
+    for values in jp.load(tmp_path / "family")(X, k=k[BLOCK]), jp.load(tmp_path / "member")(X):
+        assert relative(values, through_layers(k)) < 1e-4
     slopes = jax.jit(jax.jacrev(lambda k: layers(X, k=k[BLOCK])))(k)
     assert relative(slopes, jax.jacfwd(through_layers)(jnp.array(k))) < 1e-2
     flux = layers.at(k=k[BLOCK]).flux(X, lambda u, at: at.args["k"] * u.grad)
     np.testing.assert_allclose(flux, 1 - X, atol=1e-3)
-    found = jp.calibrate(layers, jp.Observations(X, through_layers(k), noise=1e-4))
-    np.testing.assert_allclose(found.args["k"].values, k[BLOCK], rtol=3e-3)
+    fit = jp.calibrate(layers, jp.Observations(X, through_layers(k), noise=1e-4))
+    np.testing.assert_allclose(fit.args["k"].values, k[BLOCK], rtol=3e-3)
     with pytest.raises(jp.InputError, match="unlike anything"):
         layers(X, k=np.linspace(0.7, 1.4, 36))
     with pytest.raises(jp.InputError, match="drawn as a PerCell"):
@@ -193,11 +197,9 @@ def test_each_member_has_its_own_estimate():
         lambda u, v, at: u.grad @ v.grad + at.args["m"] ** 2 * u.val * v.val,
         args={"m": jp.Range(15, 60, log=True)},
     )
-    family, x, ms = (
-        jp.solve(system, jp.Auto(steps=3)),
-        np.linspace(0, 1, 2000)[:, None],
-        np.geomspace(15, 60, 20),
-    )
+    family = jp.solve(system, jp.Auto(steps=3))
+    x = np.linspace(0, 1, 2000)[:, None]
+    ms = np.geomspace(15, 60, 20)
     errors = np.array([relative(family(x, m=m), np.cosh(m * (1 - x)) / np.cosh(m)) for m in ms])
     estimates = jax.vmap(lambda m: family.estimate(m=m))(ms)
     assert errors.max() > 30 * errors.min()

@@ -43,13 +43,15 @@ def test_gradients_and_integrals_of_a_harmonic_function(harmonic, tmp_path, kind
         u = fdm.Field("u", dirichlet={"boundary": lambda at: exact(at.x)})
         harmonic = fdm.system(jp.Grid.box([0, 0], [1, 1], 24), u, lambda u, at: u.laplacian)
     jp.solve(harmonic, None if kind == "raised" else jp.Direct()).save(tmp_path / "u")
-    sol, (x, y) = jp.load(tmp_path / "u"), (point := [0.31, 1.0])
+    sol = jp.load(tmp_path / "u")
+    point = [0.31, 1.0]
+    x, y = point
     slope = np.exp(x) * np.array([np.sin(y), np.cos(y)])
     np.testing.assert_allclose(sol.grad(point), [slope], atol=2 * tol)
     np.testing.assert_allclose(sol.flux([point], lambda u, at: -at.x[0] * u.grad), [-x * slope], atol=tol)
-    found = sol.integrate(lambda u, at: {"u": u.val, "moments": at.x**2, "area": 1})
-    assert found["u"] == pytest.approx((np.e - 1) * (1 - np.cos(1)), abs=tol / 10)
-    np.testing.assert_allclose([*found["moments"], found["area"]], [1 / 3, 1 / 3, 1], rtol=1e-13)
+    totals = sol.integrate(lambda u, at: {"u": u.val, "moments": at.x**2, "area": 1})
+    assert totals["u"] == pytest.approx((np.e - 1) * (1 - np.cos(1)), abs=tol / 10)
+    np.testing.assert_allclose([*totals["moments"], totals["area"]], [1 / 3, 1 / 3, 1], rtol=1e-13)
     outflow = sol.integrate(lambda u, at: u.grad @ at.normal, on="left")
     assert outflow == pytest.approx(np.cos(1) - 1, abs=tol) and outflow.dtype == np.float64
 
@@ -88,9 +90,8 @@ def test_newton_stays_on_the_branch_of_its_start(tmp_path):
     system = bratu(40).at(c=2.0)
     for method in (jp.Direct(), None):
         assert jp.solve(system, method, start=upper)([0.5]) == pytest.approx(2.89553, abs=1e-4)
-    assert jp.solve(bratu(40, initial=upper).at(c=2.0), jp.Direct())([0.5]) == pytest.approx(
-        2.89553, abs=1e-4
-    )
+    initialised = bratu(40, initial=upper).at(c=2.0)
+    assert jp.solve(initialised, jp.Direct())([0.5]) == pytest.approx(2.89553, abs=1e-4)
     lower = jp.solve(system, jp.Direct(), checkpoint=tmp_path)
     assert lower([0.5]) == pytest.approx(0.32895, abs=1e-4)
     released = lower.integrate(lambda u, at: at.args["c"] * jnp.exp(u.val))
@@ -107,13 +108,11 @@ def stress(u, at):
 
 @pytest.mark.filterwarnings("ignore:.*estimated error")
 def test_reactions_of_a_beam_are_those_of_statics():
-    """It rests on two points, and carries its weight and a load at three quarters of its length."""
+    """The beam rests on two points, and carries its weight and a load at three quarters of its length."""
     box = jp.Mesh.box([0, 0], [8, 1], [16, 2])
-    at = {
-        name: np.flatnonzero((box.points == [x, 0]).all(axis=1))
-        for name, x in zip("abc", (0, 8, 6), strict=True)
-    }
-    mesh = replace(box, node_sets=at)
+    places = {"a": [0, 0], "b": [8, 0], "c": [6, 0]}
+    node_sets = {name: np.flatnonzero((box.points == x).all(axis=1)) for name, x in places.items()}
+    mesh = replace(box, node_sets=node_sets)
     u = fem.Field("u", shape=(2,), degree=2, dirichlet={"a": 0.0, "b": (None, 0.0)})
     beam = fem.system(
         mesh,
@@ -132,10 +131,10 @@ def test_reactions_of_a_beam_are_those_of_statics():
 @pytest.mark.parametrize(("method", "tol"), [(jp.Direct(), 3e-5), (None, 1e-9)])
 def test_sides_that_meet_each_get_their_own_flux(harmonic, method, tol):
     sol = jp.solve(harmonic, method)
-    found = [harmonic.reaction(sol, side)[0] for side in ("left", "right", "bottom", "top")]
+    reactions = [harmonic.reaction(sol, side)[0] for side in ("left", "right", "bottom", "top")]
     along, across = 1 - np.cos(1), np.e - 1
-    np.testing.assert_allclose(found, [-along, np.e * along, -across, across * np.cos(1)], atol=tol)
-    assert abs(sum(found)) < 1e-12
+    np.testing.assert_allclose(reactions, [-along, np.e * along, -across, across * np.cos(1)], atol=tol)
+    assert abs(sum(reactions)) < 1e-12
 
 
 def test_a_march_has_the_reactions_of_its_scheme(string, plucked, heat):

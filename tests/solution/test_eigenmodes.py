@@ -37,8 +37,8 @@ def test_a_torus_has_a_rigid_mode_and_fourfold_ones():
     values, modes = jp.eigenmodes(stiffness, mass, k=9)
     np.testing.assert_allclose(values, [0, 1, 1, 1, 1, 2, 2, 2, 2], rtol=2e-4)
     x = np.array([mode.values for mode in modes])
-    own = (mass.points < 6.28).all(axis=1)  # the other rows are those of the constraints
-    np.testing.assert_allclose(x[:, own] @ (to_scipy(mass.matrix) @ x.T)[own], np.eye(9), atol=1e-10)
+    free = (mass.points < 6.28).all(axis=1)  # the other rows are those of the constraints
+    np.testing.assert_allclose(x[:, free] @ (to_scipy(mass.matrix) @ x.T)[free], np.eye(9), atol=1e-10)
     assert jp.eigenmodes(stiffness, mass, k=4, shift=values[5])[0] == pytest.approx(values[5:])
     assert jp.eigenmodes(stiffness.at(m=-30.0), mass, k=2)[0] == pytest.approx(values[:2] - 30)
     with pytest.raises(jp.InputError, match="complex"):
@@ -65,7 +65,8 @@ def test_stokes_flow_has_a_singular_mass():
 
 def test_a_grid_with_convection_and_a_robin_condition():
     """u = eˣ sin((n + ½) x) solves −u'' + 2 u' = λ u with u' = u at π, for λ = 1 + (n + ½)²."""
-    grid, u = jp.Grid.box(0, np.pi, 60), fdm.Field("u", dirichlet={"left": 0.0})
+    grid = jp.Grid.box(0, np.pi, 60)
+    u = fdm.Field("u", dirichlet={"left": 0.0})
     robin = {"right": lambda u, at: u.d(0) - u.val}
     stiffness = fdm.system(grid, u, lambda u, at: 2 * u.d(0) - u.d(0, 0), on=robin, accuracy=6)
     values, modes = jp.eigenmodes(stiffness, fdm.system(grid, u, lambda u, at: u.val), k=3)
@@ -84,7 +85,8 @@ def test_a_chain_with_no_diagonal_has_its_lowest_values_in_any_units():
 
 
 def test_a_slender_free_strip_has_three_rigid_modes():
-    mesh, u = jp.Mesh.box([0, 0], [1e4, 1], [100, 1], cell="quad"), fem.Field("u", shape=(2,), degree=2)
+    mesh = jp.Mesh.box([0, 0], [1e4, 1], [100, 1], cell="quad")
+    u = fem.Field("u", shape=(2,), degree=2)
     forms = fem.elasticity(1.0, 0.0, plane="stress"), lambda u, v, at: u.val @ v.val
     values, _ = jp.eigenmodes(*(fem.system(mesh, u, form) for form in forms), 4)
     np.testing.assert_allclose(values, [0, 0, 0, 4.73004**4 / 12e16], rtol=1e-3)

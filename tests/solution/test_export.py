@@ -16,7 +16,8 @@ import jaxprec as jp
 from jaxprec import fem
 from jaxprec.solution import paraview
 
-NAME, TIMES = 'θ "<b>" & c', [0, 0.5, 2]
+NAME = 'θ "<b>" & c'
+TIMES = [0, 0.5, 2]
 
 
 def read(path, time=None):
@@ -98,12 +99,14 @@ def test_four_components(name, data, march, tmp_path):
 @pytest.mark.parametrize("suffix", [".pvd", ".xdmf"])
 def test_an_earlier_series_is_kept_whole_or_replaced_whole(suffix, march, tmp_path, monkeypatch):
     monkeypatch.setattr(paraview, "LONGEST_TEXT", 100)
-    march.export(path := tmp_path / f"u{suffix}")
+    path = tmp_path / f"u{suffix}"
+    march.export(path)
     with pytest.warns(UserWarning, match="is kept as"):
         march.export(path)
     march.export(path, overwrite=True)
     assert names(tmp_path) == [f"u-1{suffix}", path.name, f"{path.name}.data", f"{path.name}.data2"]
-    assert_is_the_march(path), assert_is_the_march(tmp_path / f"u-1{suffix}")
+    assert_is_the_march(path)
+    assert_is_the_march(tmp_path / f"u-1{suffix}")
 
 
 @pytest.mark.parametrize("name", ["u.pvd", "u.xdmf"])

@@ -18,7 +18,8 @@ FOLDER = Path(__file__).parent / "patches"
 TIMES = np.linspace(0, 0.2, 9)
 LINE = jp.Mesh.box(0, 1, 12)
 RANDOM = np.random.default_rng(0).uniform(0.05, 0.95, (7, 2))
-X, X_AND_T = RANDOM[:, :1], RANDOM * [1, 0.2]
+X = RANDOM[:, :1]
+X_AND_T = RANDOM * [1, 0.2]
 
 
 def sine(at):
@@ -127,16 +128,16 @@ def resumed(name, system, method, tmp_path, **options):
 @pytest.mark.parametrize("name", SOLUTIONS)
 @jax.enable_x64(True)
 def test_a_solution_opens_with_its_values_and_is_saved_again_whole(name, expected, tmp_path):
-    *_, x, member = SOLUTIONS[name]
+    *_, x, parameters = SOLUTIONS[name]
     jp.load(FOLDER / name).save(tmp_path / "again")
     solution = jp.load(tmp_path / "again")
     assert solution.report.error > 0 and solution.net is None
-    own = solution.at(**member)
-    np.testing.assert_allclose(own(x), expected[name], rtol=0, atol=1e-11)
+    member = solution.at(**parameters)
+    np.testing.assert_allclose(member(x), expected[name], rtol=0, atol=1e-11)
     if name != "rough-grid":  # which holds nodal values, whose gradient now takes a wider stencil
-        np.testing.assert_allclose(own.grad(x), expected[f"{name} gradients"], rtol=0, atol=1e-9)
-    np.testing.assert_allclose(own.values, expected[f"{name} nodes"], rtol=0, atol=1e-11)
-    traced = jax.jit(lambda x, member: solution(x, **member))(x, member)
+        np.testing.assert_allclose(member.grad(x), expected[f"{name} gradients"], rtol=0, atol=1e-9)
+    np.testing.assert_allclose(member.values, expected[f"{name} nodes"], rtol=0, atol=1e-11)
+    traced = jax.jit(lambda x, parameters: solution(x, **parameters))(x, parameters)
     np.testing.assert_allclose(traced, expected[name], rtol=0, atol=1e-11)
 
 

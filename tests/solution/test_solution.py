@@ -21,12 +21,13 @@ POINTS = np.random.default_rng(0).uniform(0.1, 0.9, (20, 2))
 TIMES = np.linspace(0, 1, 8)
 
 
-class Own(nnx.Module):
-    """Its last layer does not come last by name."""
+class UsersNet(nnx.Module):
+    """A network whose last layer does not come last by name."""
 
     def __init__(self, inputs, seed=0):
         rngs = nnx.Rngs(seed)
-        self.z_first, self.a_last = nnx.Linear(inputs, 9, rngs=rngs), nnx.Linear(9, 1, rngs=rngs)
+        self.z_first = nnx.Linear(inputs, 9, rngs=rngs)
+        self.a_last = nnx.Linear(9, 1, rngs=rngs)
 
     def __call__(self, x):
         return self.a_last(jnp.sin(3 * self.z_first(x) + jnp.arange(9)))
@@ -69,15 +70,16 @@ def test_loading_in_a_fresh_process(solutions, tmp_path):
 
 @pytest.mark.parametrize("name", ["steady", "marched", "direct"])
 def test_files_of_format_1_still_open(name):
-    """They hold u = x (1 - x), and for the march u = x (1 - x) + t."""
+    """The files hold u = x (1 - x), and for the march u = x (1 - x) + t."""
     solution = jp.load(Path(__file__).parent / "format-1" / name)
     x, t = POINTS[:, :1], POINTS[:, 1:] * (name == "marched")
     np.testing.assert_allclose(solution(POINTS if name == "marched" else x), x * (1 - x) + t, atol=1e-3)
 
 
 def test_files_of_format_2_still_open():
-    """They hold solutions of −(k u')' = 2, and the same march."""
-    folder, (x, t) = Path(__file__).parent / "format-2", np.hsplit(POINTS, 2)
+    """The files hold solutions of −(k u')' = 2, and the same march."""
+    folder = Path(__file__).parent / "format-2"
+    x, t = np.hsplit(POINTS, 2)
     family, inverse, marched = (jp.load(folder / name) for name in ("family", "inverse", "marched"))
     assert family.args == {"k": jp.Range(1, 2, log=True), "f": 2}
     np.testing.assert_allclose(family(x, k=1.5), x * (1 - x) / 1.5, atol=1e-3)
@@ -89,7 +91,8 @@ def test_files_of_format_2_still_open():
 
 def test_files_of_format_3_still_open():
     """Polynomial patches, of −(k u')' = 0 with k = 1 and then 3, and of the same march."""
-    folder, (x, t) = Path(__file__).parent / "format-3", np.hsplit(POINTS, 2)
+    folder = Path(__file__).parent / "format-3"
+    x, t = np.hsplit(POINTS, 2)
     layered, marched = (jp.load(folder / name) for name in ("layered", "marched"))
     np.testing.assert_allclose(layered(x), np.minimum(1.5 * x, 0.5 + x / 2), atol=1e-6)
     np.testing.assert_allclose(marched(POINTS), x * (1 - x) + t, atol=1e-6)
@@ -97,7 +100,8 @@ def test_files_of_format_3_still_open():
 
 def test_files_of_format_5_still_open():
     """u = √x on a refined interval, and x (1 − x) + t by Runge-Kutta steps at a raised degree."""
-    folder, (x, t) = Path(__file__).parent / "format-5", np.hsplit(POINTS, 2)
+    folder = Path(__file__).parent / "format-5"
+    x, t = np.hsplit(POINTS, 2)
     refined, marched = (jp.load(folder / name) for name in ("refined", "marched"))
     np.testing.assert_allclose(refined(x), np.sqrt(x), atol=1e-4)
     np.testing.assert_allclose(marched(POINTS), x * (1 - x) + t, atol=1e-6)
@@ -105,12 +109,12 @@ def test_files_of_format_5_still_open():
 
 
 def test_an_own_network_is_marched_stored_and_checked(heat, tmp_path):
-    solution = jp.solve(heat, jp.March(TIMES, jp.LeastSquares(), window=7), net=Own(1))
-    assert (
-        solution.report.parameters == 18 + 8 * 10
-    )  # one trunk, which no window changed, and a head for each level
+    solution = jp.solve(heat, jp.March(TIMES, jp.LeastSquares(), window=7), net=UsersNet(1))
+    # One trunk, which no window changed, and a head for each level.
+    assert solution.report.parameters == 18 + 8 * 10
     solution.save(tmp_path / "run")
-    np.testing.assert_array_equal(jp.load(tmp_path / "run", net=Own(1, seed=5))(POINTS), solution(POINTS))
+    loaded = jp.load(tmp_path / "run", net=UsersNet(1, seed=5))
+    np.testing.assert_array_equal(loaded(POINTS), solution(POINTS))
     with pytest.raises(jp.InputError, match="net=<that module>"):
         jp.load(tmp_path / "run")
     with pytest.raises(jp.InputError, match="not the one"):
@@ -118,7 +122,8 @@ def test_an_own_network_is_marched_stored_and_checked(heat, tmp_path):
 
 
 def test_no_file_is_lost_or_misread(solutions, tmp_path):
-    solutions["direct"].save(path := tmp_path / "run")
+    path = tmp_path / "run"
+    solutions["direct"].save(path)
     with pytest.warns(UserWarning, match="kept as"):
         solutions["network"].save(path)
     assert jp.load(tmp_path / "run-1").net is None
@@ -136,7 +141,8 @@ def test_no_file_is_lost_or_misread(solutions, tmp_path):
 @pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize("name", ["network", "marched"])
 def test_a_solution_is_a_jax_function(solutions, name, x64):
-    solution, points = solutions[name], np.array([[0.3, 0.2], [0.6, 0.8]])
+    solution = solutions[name]
+    points = np.array([[0.3, 0.2], [0.6, 0.8]])
     with jax.enable_x64(x64):
         np.testing.assert_allclose(jax.jit(jax.vmap(solution))(points), solution(points), atol=1e-4)
         slopes = np.stack([solution(points + h) - solution(points - h) for h in 0.01 * np.eye(2)], -1) / 0.02

@@ -32,7 +32,7 @@ class Boxes:
     Attributes:
         centres: (K, d).
         radii: (K, d) half of each side.
-        components: (K,) the one that each box belongs to.
+        components: (K,) the component that each box belongs to.
     """
 
     centres: PyTree
@@ -49,10 +49,12 @@ class Boxes:
             axis = np.ptp(x, axis=0).argmax()
             x = x[x[:, axis].argsort(kind="stable")]
             first = len(x) * (count // 2) // count
-            place = np.clip(x[first, axis], *np.interp([0.05, 0.95], [0, 1], [low[axis], high[axis]]))
+            limits = np.interp([0.05, 0.95], [0, 1], [low[axis], high[axis]])
+            position = np.clip(x[first, axis], *limits)
             is_cut = np.arange(len(low)) == axis
-            lower = cut(x[:first], low, np.where(is_cut, place, high), count // 2)
-            return lower + cut(x[first:], np.where(is_cut, place, low), high, count - count // 2)
+            lower = cut(x[:first], low, np.where(is_cut, position, high), count // 2)
+            upper = cut(x[first:], np.where(is_cut, position, low), high, count - count // 2)
+            return lower + upper
 
         corner = np.ones(points.shape[1])
         outputs = np.unique(components)
@@ -82,7 +84,7 @@ class Boxes:
         return (bump * bump * bump / self.radii).prod(axis=-1)
 
     def holds(self, x: np.ndarray) -> np.ndarray:
-        """Whether each point lies in a single box itself."""
+        """Whether each point lies in this single box itself, and not only in its window."""
         return (abs(x - self.centres) <= (1 + 1e-9) * self.radii).all(axis=1)
 
     def halves(self, axis: int) -> list[Boxes]:
@@ -113,7 +115,8 @@ class Boxes:
         nearest = self._distances(x[outside, None], components[outside, None]).argmin(axis=1)
         for k in np.unique(nearest).tolist():
             members[k] = np.append(members.get(k, outside[:0]), outside[nearest == k])
-        covers, totals = {}, np.zeros(len(x))
+        covers = {}
+        totals = np.zeros(len(x))
         for k, rows in members.items():
             box = self[k]
             z = box.local(x[rows])
@@ -139,7 +142,7 @@ class Boxes:
         return int(np.triu(meets).sum(axis=1).max())
 
     def _distances(self, x: PyTree, component: PyTree) -> PyTree:
-        """Below 1 inside a window, and infinite for the boxes of other components."""
+        """The distance from each box's centre: below 1 in its window, and infinite for other components."""
         distances = abs(self.local(x)).max(axis=-1)
         return distances.__array_namespace__().where(self.components == component, distances, np.inf)
 
@@ -153,6 +156,8 @@ def _members(
     if len(boxes) == 1 or not len(inside):
         return {int(boxes[0]): rows[inside]} if len(inside) else {}
     # Boxes are listed in the order of the cuts that made them, so each half is compact.
-    columns, rows, middle = columns.take(inside, axis=1), rows[inside], len(boxes) // 2
+    columns = columns.take(inside, axis=1)
+    rows = rows[inside]
+    middle = len(boxes) // 2
     first, second = (_members(lows, highs, half, columns, rows) for half in (boxes[:middle], boxes[middle:]))
     return first | second

@@ -83,7 +83,10 @@ class LocalMLPs(nnx.Module):
         return net
 
     def laid_out(self, points: np.ndarray, components: np.ndarray, most: int, seed: int) -> LocalMLPs:
-        """With boxes for these scaled unknowns: those it has, `subdomains`, or at `most` so many."""
+        """A module with boxes for the unknowns at these scaled `points`.
+
+        It keeps any boxes that this one has. Otherwise each component gets `subdomains`, or up to `most`.
+        """
         if self.outputs:
             self.require_cover(points, components)
             return self.holding(jax.tree.map(np.asarray, self.boxes), self.layers)
@@ -91,7 +94,8 @@ class LocalMLPs(nnx.Module):
         if self.subdomains and self.subdomains > fewest:
             raise InputError(f"subdomains={self.subdomains} is more than a component's {fewest} unknowns.")
         dim = points.shape[1]
-        sizes = [dim, *[self.width or (8 if dim < 3 else 10)] * (self.depth or 2), 1]
+        width = self.width or (8 if dim < 3 else 10)
+        sizes = [dim, *[width] * (self.depth or 2), 1]
         weights = sum((inputs + 1) * units for inputs, units in pairwise(sizes))
         count = self.subdomains or int(np.clip(fewest // weights, 1, most))
         boxes = Boxes.balanced(points, components, count)
@@ -99,12 +103,11 @@ class LocalMLPs(nnx.Module):
         return self.holding(boxes, stacked([random_layers(sizes, rng) for _ in range(len(boxes))]))
 
     def require_cover(self, points: np.ndarray, components: np.ndarray) -> None:
-        """Refuse scaled unknowns that its windows do not cover."""
+        """Refuse scaled unknowns that the boxes' windows do not cover."""
         boxes = jax.tree.map(np.asarray, self.boxes)
         is_alike = (boxes.centres.shape[1], self.outputs) == (points.shape[1], components.max() + 1)
-        if not is_alike or any(
-            (abs(cover.z) >= 1).any() for cover in boxes.covers(points, components).values()
-        ):
+        covers = boxes.covers(points, components) if is_alike else {}
+        if not is_alike or any((abs(cover.z) >= 1).any() for cover in covers.values()):
             raise InputError("These LocalMLPs have the boxes of another domain, or of other fields.")
 
 
@@ -140,6 +143,7 @@ def forward(layers: Layers, z: PyTree) -> PyTree:
 
 
 def of_box(layers: Layers, k: PyTree) -> Layers:
+    """The layers of box `k`, or of several boxes."""
     return [(kernel[k], bias[k]) for kernel, bias in layers]
 
 

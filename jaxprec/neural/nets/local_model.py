@@ -35,6 +35,7 @@ class LocalModel(Model):
     def around(
         cls, net: LocalMLPs, inputs: Scaling, outputs: Scaling, ansatz: Ansatz | None, levels: int = 1
     ) -> LocalModel:
+        """The model of a `net` that has boxes. The last layer of every box is its head."""
         graph, *states = nnx.split(net, nnx.Param, ...)
         params, fixed = states
         last = len(net.layers) - 1
@@ -67,7 +68,9 @@ class LocalModel(Model):
         return offset + factor * self._bare_on_host(points, components)
 
     def _bare_on_host(self, points: np.ndarray, components: np.ndarray) -> np.ndarray:
-        layers, bare = self.module.layers, np.zeros(len(points))
+        """The network's output (n,) for one component at each point, before the scaling or the ansatz."""
+        layers = self.module.layers
+        bare = np.zeros(len(points))
         covers = self.module.boxes.covers(jax.device_get(self.inputs).undo(points), components)
         for k, cover in covers.items():
             bare[cover.rows] += cover.shares * forward(of_box(layers, k), cover.z)
@@ -107,9 +110,8 @@ class LocalModel(Model):
         layers = [(arrays[f"kernel{k}"], arrays[f"bias{k}"]) for k in range(count)]
         net = LocalMLPs(**header["settings"]).holding(boxes, layers)
         ansatz = ansatzes.of_file(header, loader, arrays["inputs"], net.outputs)
-        return cls.around(
-            net, Scaling(*arrays["inputs"]), Scaling(*arrays["outputs"]), ansatz, header["levels"]
-        )
+        inputs, outputs = Scaling(*arrays["inputs"]), Scaling(*arrays["outputs"])
+        return cls.around(net, inputs, outputs, ansatz, header["levels"])
 
 
 class LocalLevels(Stack):
@@ -151,6 +153,7 @@ class LocalLevels(Stack):
 def _evaluate(
     model: Model, boxes: Boxes, layers: Layers, outputs: Scaling, overlap: int, *rows: jax.Array
 ) -> jax.Array:
+    """`LocalLevels.between` in JAX. The `rows` are the scaled points, the points, their steps and shares."""
     count = boxes.components.shape[1]
     layers = jax.tree.map(lambda w: w.reshape(-1, *w.shape[2:]), layers)
 
