@@ -6,7 +6,7 @@ Points are columns here, (d, n) or (d,), so that all arithmetic runs along their
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial, reduce
 from itertools import starmap
 from operator import add, mul
@@ -18,8 +18,9 @@ import numpy as np
 from jaxprec.elements import Lagrange
 from jaxprec.typing import PyTree
 
-ITERATIONS = 32  # of Newton's method on the host, which is slow only at a corner of 180 degrees
-TRACED_ITERATIONS = 4  # of Newton's method in JAX, which has no test of convergence
+ITERATIONS = 32  # of Newton's method, which is slow only near a corner of 180 degrees
+TRACED_ITERATIONS = 4  # that every point takes in JAX, and that are enough unless a map nearly folds
+FOLDING = 0.5  # of the Jacobian determinant at a cell's centre: with less at a node, the map folds nearby
 CONVERGED = 1e-8  # the Newton step in ξ that leaves an error of about its square
 
 
@@ -35,6 +36,7 @@ class CellMaps:
         coefficients: of the `_monomials` in that offset, (m, nodes, d).
         inverses: dξ/dx at the centres, (m, d, d).
         slack: a bound on the height by which that affine inverse misplaces a point of the cell, (m,).
+        folds_nearby: whether a map is singular on or near its cell, so that `traced` needs safeguards.
     """
 
     element: Lagrange = field(metadata={"static": True})
@@ -43,6 +45,7 @@ class CellMaps:
     coefficients: PyTree
     inverses: PyTree
     slack: PyTree
+    folds_nearby: bool = field(default=False, metadata={"static": True})
 
     @classmethod
     def of(cls, element: Lagrange, geometry: PyTree) -> CellMaps:
@@ -60,6 +63,15 @@ class CellMaps:
             slack = slack + float(largest) * abs((inverses * term).sum(axis=1)).sum(axis=0)
         coefficients, inverses = (xp.moveaxis(x, -1, 0).copy() for x in (coefficients, inverses))
         return cls(element, geometry[:, 0].copy(), coefficients[:, 0].copy(), coefficients, inverses, slack)
+
+    def examined(self) -> CellMaps:
+        """The maps with `folds_nearby` found out, on the host."""
+        if self.is_affine:
+            return self
+        coefficients = self.coefficients.transpose(1, 2, 0).copy()
+        at_centres = determinant(coefficients[1 : 1 + self.element.cell.dim])
+        at_nodes = (determinant(_jet(self.element, coefficients, xi)[1:]) for xi in self.element.nodes)
+        return replace(self, folds_nearby=any((volumes / at_centres < FOLDING).any() for volumes in at_nodes))
 
     @property
     def is_affine(self) -> bool:
@@ -84,17 +96,25 @@ class CellMaps:
     def guess(self, cells: PyTree, x: PyTree) -> PyTree:
         """The reference coordinates of `x` by the affine inverse, which are exact in straight simplices."""
         offsets = x - _columns(self.origins, cells) - _columns(self.middles, cells)
-        changes = map(mul, _columns(self.inverses, cells).swapaxes(0, 1), offsets)
-        return reduce(add, changes) + float(self.element.cell.centre[0])
+        return _product(_columns(self.inverses, cells), offsets) + float(self.element.cell.centre[0])
 
     def traced(self, cells: jax.Array, x: jax.Array) -> jax.Array:
         """The reference coordinates of `x` in `cells`, differentiable to any order in `x` and in the maps."""
         guess = self.guess(cells, x)
         if self.is_affine:
             return guess
+        coefficients = _columns(self.coefficients, cells)
         offsets = x - _columns(self.origins, cells)
-        xi = _root(self.element, _columns(self.coefficients, cells), offsets, jax.lax.stop_gradient(guess))
-        return jnp.where(abs(xi - guess).max(axis=0) < 1, xi, guess)  # a cell's map can fold outside it
+        start = jax.lax.stop_gradient(guess)
+        xi, is_root = _traced_newton(*jax.lax.stop_gradient((self, cells, offsets, guess)))
+        is_close = abs(xi - start).max(axis=0) < 1  # a cell's map can fold outside it
+        xi = _as_root(self.element, coefficients, offsets, jnp.where(is_close, xi, start))
+        xi = jnp.where(is_close, xi, guess)
+        if is_root is None:
+            return xi
+        # A point that has no root must not pass for one inside the cell.
+        is_inside = self.element.cell.depth(xi) > -_tolerance(xi)
+        return jnp.where(is_inside & ~(is_root & is_close), -1, xi)
 
     def on_host(self, cells: np.ndarray, x: np.ndarray, reach: float) -> np.ndarray:
         """The reference coordinates (d, n) of `x` in `cells` (n,), by Newton's method.
@@ -106,16 +126,16 @@ class CellMaps:
         if self.is_affine:
             return xi
         slack = self.slack[cells]
-        rows = np.flatnonzero((slack > 1e-13) & (cell.depth(xi) + slack >= -reach))
+        rows = np.flatnonzero((slack > 1e-13) & (cell.depth(xi) + slack >= -reach - CONVERGED))
         coefficients = _columns(self.coefficients, cells[rows])
         offsets = x.take(rows, axis=1) - _columns(self.origins, cells[rows])
         trial = xi.take(rows, axis=1).clip(0, 1)
-        for _ in range(ITERATIONS):
+        for _ in range(ITERATIONS // 2):
             with np.errstate(all="ignore"):
                 step = _newton_step(self.element, coefficients, offsets, trial)
-            step[~np.isfinite(step)] = 0  # exactly at a flat corner
-            trial = (trial - step).clip(-1, 2)
             length = abs(step).max(axis=0)
+            step[~np.isfinite(step)] = 0  # exactly at a flat corner, which is left to `_near_fold`
+            trial = (trial - step).clip(-1, 2)
             is_done = (length < CONVERGED) | (cell.depth(trial) + 4 * length < -reach)
             done, rest = np.flatnonzero(is_done), np.flatnonzero(~is_done)
             xi[:, rows[done]] = trial.take(done, axis=1)
@@ -124,10 +144,25 @@ class CellMaps:
             rows, coefficients, offsets, trial = (
                 array.take(rest, axis=-1) for array in (rows, coefficients, offsets, trial)
             )
-        # These points have no root. Their guesses must not pass for places inside the cell.
-        is_inside = cell.depth(xi[:, rows]) > -reach - CONVERGED
-        xi[:, rows[is_inside & np.isfinite(reach)]] = -1
+        xi[:, rows] = self._near_fold(cells[rows], x.take(rows, axis=1), reach)
         return xi
+
+    def _near_fold(self, cells: np.ndarray, x: np.ndarray, reach: float) -> np.ndarray:
+        """`on_host` where a map is nearly singular, so that Newton's method is slow or there is no root."""
+        guess = self.guess(cells, x)
+        coefficients = _columns(self.coefficients, cells)
+        inverses = _columns(self.inverses, cells)
+        offsets = x - _columns(self.origins, cells)
+        xi = guess
+        with np.errstate(all="ignore"):
+            for count in range(ITERATIONS):
+                step = _guarded_step(self.element, coefficients, inverses, offsets, xi, count)
+                xi = xi - step
+        is_root = abs(step).max(axis=0) < CONVERGED
+        # The guess of a point that has no root must not pass for a place inside the cell.
+        is_inside = self.element.cell.depth(guess) > -reach - CONVERGED
+        guess[:, is_inside & np.isfinite(reach)] = -1
+        return np.where(is_root, xi, guess)
 
 
 @cache
@@ -175,9 +210,67 @@ def _terms(element: Lagrange) -> list[list[tuple[int, int, tuple[int, ...]]]]:
     return [terms(exponents, np.ones(len(exponents))), *derivatives]
 
 
+def _traced_newton(
+    maps: CellMaps, cells: jax.Array, offsets: jax.Array, guess: jax.Array
+) -> tuple[jax.Array, jax.Array | None]:
+    """Newton's iterate for `offsets` from the cells' origins, and with safeguards whether it is a root."""
+    coefficients = _columns(maps.coefficients, cells)
+
+    def iterate(count: int, state: PyTree) -> PyTree:
+        _, xi = state
+        return xi, xi - _newton_step(maps.element, coefficients, offsets, xi)
+
+    previous, xi = jax.lax.fori_loop(0, TRACED_ITERATIONS, iterate, (guess, guess))
+    if not maps.folds_nearby:
+        return xi, None
+    tolerance = _tolerance(guess)
+    inverses = _columns(maps.inverses, cells)
+    may_be_inside = maps.element.cell.depth(guess) + _columns(maps.slack, cells) >= -tolerance
+
+    def is_slow(state: PyTree) -> jax.Array:
+        count, previous, xi = state
+        return (count < ITERATIONS) & (may_be_inside & (abs(xi - previous) > tolerance)).any()
+
+    def iterate_guarded(state: PyTree) -> PyTree:
+        count, _, xi = state
+        return count + 1, xi, xi - _guarded_step(maps.element, coefficients, inverses, offsets, xi, count)
+
+    state = jnp.int32(TRACED_ITERATIONS), previous, xi
+    _, previous, xi = jax.lax.while_loop(is_slow, iterate_guarded, state)
+    # Rounding keeps the steps in a thin cell above the tolerance. Those with no root are far longer.
+    return xi, abs(xi - previous).max(axis=0) <= tolerance**0.5
+
+
 def _newton_step(element: Lagrange, coefficients: PyTree, offsets: PyTree, xi: PyTree) -> PyTree:
     values, *tangents = _jet(element, coefficients, xi)
     return _solved(tangents, values - offsets)
+
+
+def _guarded_step(
+    element: Lagrange, coefficients: PyTree, inverses: PyTree, offsets: PyTree, xi: PyTree, count: PyTree
+) -> PyTree:
+    """Newton's step number `count` from `xi`, which is zero where the residual is put down to rounding.
+
+    At a flat corner the root is double, and rounding keeps the steps from vanishing, or leaves no root at
+    all. So the last iterations accept ever larger residuals, up to the square root of the precision.
+    """
+    xp = xi.__array_namespace__()
+    tolerance = _tolerance(xi)
+    accepted = xp.maximum(tolerance**2, tolerance * 4.0 ** (count - ITERATIONS))
+    values, *tangents = _jet(element, coefficients, xi)
+    misses = values - offsets
+    residual = reduce(xp.maximum, abs(_product(inverses, misses)))
+    return xp.where(residual <= accepted, 0, _solved(tangents, misses))
+
+
+def _tolerance(xi: PyTree) -> float:
+    """The square root of the precision: a Newton step of that length leaves only rounding."""
+    return float(np.finfo(xi.dtype).eps) ** 0.5
+
+
+def _product(matrices: PyTree, vectors: PyTree) -> PyTree:
+    """The products (d, ...) of `matrices` (d, d, ...) and `vectors` (d, ...)."""
+    return reduce(add, map(mul, matrices.swapaxes(0, 1), vectors))
 
 
 def _inverted(columns: Sequence[PyTree]) -> PyTree:
@@ -205,21 +298,16 @@ def determinant(matrices: PyTree) -> PyTree:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _root(element: Lagrange, coefficients: jax.Array, offsets: jax.Array, guess: jax.Array) -> jax.Array:
-    """The ξ at which the polynomials equal `offsets`, by Newton's method."""
-
-    def iterate(_: int, xi: jax.Array) -> jax.Array:
-        return xi - _newton_step(element, coefficients, offsets, xi)
-
-    return jax.lax.fori_loop(0, TRACED_ITERATIONS, iterate, guess)
+def _as_root(element: Lagrange, coefficients: jax.Array, offsets: jax.Array, xi: jax.Array) -> jax.Array:
+    """`xi`, with the derivatives of the ξ at which the polynomials equal `offsets`."""
+    return xi
 
 
-@_root.defjvp
+@_as_root.defjvp
 def _root_jvp(element: Lagrange, primals: PyTree, tangents: PyTree) -> tuple[jax.Array, jax.Array]:
     """The root and its derivative, by the implicit function theorem."""
-    coefficients, _, guess = primals
+    coefficients, _, _ = primals
     coefficients_dot, offsets_dot, _ = tangents
-    xi = _root(element, *primals)
-    safe = jnp.where(abs(xi - guess).max(axis=0) < 1, xi, guess)
-    motion = _jet(element, coefficients_dot, safe)[0]
-    return xi, _solved(_jet(element, coefficients, safe)[1:], offsets_dot - motion)
+    xi = _as_root(element, *primals)
+    motion = _jet(element, coefficients_dot, xi)[0]
+    return xi, _solved(_jet(element, coefficients, xi)[1:], offsets_dot - motion)

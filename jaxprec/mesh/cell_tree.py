@@ -46,7 +46,7 @@ class CellTree:
 
     @classmethod
     def of(cls, geometry: np.ndarray, element: Lagrange) -> CellTree:
-        maps = CellMaps.of(element, geometry)
+        maps = CellMaps.of(element, geometry).examined()
         return cls.around(leaves_of(maps.centres), maps, geometry)
 
     @classmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -39,7 +40,7 @@ class Locator:
 
     @cached_property
     def tree(self) -> CellTree:
-        return CellTree.around(leaves_of(self.maps.centres), self.maps, self.geometry)
+        return CellTree.around(leaves_of(self.maps.centres), self.maps.examined(), self.geometry)
 
     def moved(self, geometry: np.ndarray) -> Locator:
         """The locator of the same cells, with other nodes."""
@@ -146,7 +147,9 @@ def tree_of(mesh: Mesh) -> CellTree:
 @jax.jit
 def _traced(walk: Walk, tree: CellTree, geometry: PyTree, points: jax.Array) -> tuple[jax.Array, jax.Array]:
     """`Locator.traced`. The search takes no derivatives: only the last inversion of the cells' maps does."""
-    maps = tree.maps if geometry is None else CellMaps.of(tree.maps.element, geometry)
+    maps = tree.maps
+    if geometry is not None:  # which may be traced, and so cannot be examined
+        maps = replace(CellMaps.of(maps.element, geometry), folds_nearby=maps.folds_nearby)
     fixed, geometry, x = jax.lax.stop_gradient((maps, geometry, points))
     walk = walk if geometry is None else Walk.of(walk.neighbours, fixed)
 
@@ -158,7 +161,7 @@ def _traced(walk: Walk, tree: CellTree, geometry: PyTree, points: jax.Array) -> 
         return x, cells.at[rows].set(nearest, mode="drop"), is_lost.at[rows].set(False, mode="drop")
 
     def search(x: jax.Array) -> jax.Array:
-        cells = walk.traced(fixed, x.T)
+        cells = walk.traced(replace(fixed, folds_nearby=False), x.T)  # its end is checked with safeguards
         depths = fixed.element.cell.depth(fixed.traced(cells, x.T))
         is_lost = depths < -(jnp.finfo(x.dtype).eps ** 0.5)
         return jax.lax.while_loop(lambda state: state[2].any(), search_tree, (x, cells, is_lost))[1]
