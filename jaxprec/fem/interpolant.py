@@ -290,7 +290,7 @@ class Interpolant(system.Interpolant):
         start = 0
         for (space, size), (cells, shares) in zip(self.spaces, by_field, strict=True):
             xp: PyTree = np if isinstance(cells, np.ndarray) else jnp
-            nodes = xp.take(space.cell_nodes, cells, axis=0, mode="clip")
+            nodes = xp.take(fresh_views(space.cell_nodes), cells, axis=0, mode="clip")
             stencils += [(size * nodes + (start + k), shares) for k in range(size)]
             start += len(space.points) * size
         return stencils

@@ -221,3 +221,12 @@ def test_gradients_keep_their_digits_far_from_the_origin():
     )
     solution = jp.solve(system, jp.LeastSquares(), net=jp.MLP(1, 1, depth=1))
     assert float(solution.grad([1e6 + 0.22])[0, 0]) == pytest.approx(0.44, abs=5e-3)
+
+
+def test_a_direct_solution_is_traced_in_both_precisions(solutions):
+    solution = solutions["direct"]
+    single = jax.jit(solution)
+    np.testing.assert_allclose(single(POINTS), solution(POINTS), atol=1e-5)
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(jax.jit(lambda x: solution(x))(POINTS), solution(POINTS), atol=1e-12)
+    assert solution.integrate(lambda u, at: abs(u.val - solution(at.x)[0])) < 1e-12
