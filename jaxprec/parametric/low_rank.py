@@ -1,5 +1,7 @@
 """Compressing a family's terms to a few modes."""
 
+import math
+
 import numpy as np
 
 ROWS_AT_ONCE = 64
@@ -27,11 +29,13 @@ def _extended(basis: np.ndarray, rows: np.ndarray, least: float) -> np.ndarray:
 
     They come from a Gram matrix, far cheaper than an SVD. It holds half the digits, so it is repeated.
     """
-    least = max(least, 1e-14 * np.linalg.norm(rows))
+    unit = 2.0 ** (math.frexp(abs(rows).max())[1] - 1)  # so that no square overflows
+    rows = rows / unit
+    least = max(float(least) / unit, 1e-14 * float(np.linalg.norm(rows)))
     while True:
         rows = rows - rows @ basis.T @ basis
         squares, vectors = np.linalg.eigh(rows @ rows.T)
-        is_new = squares > max(least**2, RESOLVED * squares[-1])
+        is_new = squares > max(least * least, RESOLVED * squares[-1])
         if not is_new.any():
             return basis
         new = (vectors[:, is_new] / np.sqrt(squares[is_new])).T @ rows

@@ -38,9 +38,9 @@ class Shape:
         return moved_to(self.reference, np.asarray(self.geometry(mu)))
 
     def places(self, points: np.ndarray, mu: np.ndarray) -> Places:
-        """Where points (n, d) lie in the cells of one member, on the host."""
+        """Where points (n, d) lie in the cells of one member, on the host. NaN and infinity count as zero."""
         locator = locator_of(self.reference).moved(np.asarray(self.geometry(mu)))
-        return Places(*locator.on_host(points)[:2])
+        return Places(*locator.on_host(np.where(np.isfinite(points), points, 0))[:2])
 
     def unmoved(self, places: Places) -> np.ndarray:
         """The points (n, d) of the reference mesh at these places."""

@@ -9,6 +9,7 @@ import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.linalg import as_factory
 from jaxprec.linalg.shared import SharedFactory
+from jaxprec.parametric.low_rank import low_rank
 
 X = np.linspace(0, 1, 9)[:, None]
 
@@ -169,6 +170,16 @@ def test_the_default_on_a_nonlinear_family_keeps_its_result(tmp_path):
     for _ in range(2):
         u = jp.solve(system, checkpoint=tmp_path)(X + 0.01 * (X < 1), c=2.4)
         np.testing.assert_allclose(u + 0.8 * u**3, 1.8 * (X + 0.01 * (X < 1)), atol=2e-5)
+
+
+@pytest.mark.parametrize("unit", [1, 1e200, 1e-200])
+def test_terms_of_any_size_are_compressed_to_their_rank(unit):
+    """A family whose first members all vanish measures its terms in a tiny unit."""
+    random = np.random.default_rng(0)
+    terms = random.normal(size=(50, 2, 3)) @ random.normal(size=(3, 40))
+    factors, modes = low_rank(unit * terms, unit * 1e-6)
+    assert len(modes) == 3
+    np.testing.assert_allclose(factors @ modes / unit, terms, atol=1e-12)
 
 
 def test_a_kink_in_a_parameter_is_reported():

@@ -123,6 +123,8 @@ def test_a_shape_takes_the_points_of_each_member(pipe, tmp_path):
     assert relative(values, exact(0.9)) < 3e-4 and relative(slopes, jax.jacfwd(exact)(0.9)) < 1e-2
     assert relative(member.grad(x), x / radii[:, None] ** 2 / np.log(2.5)) < 1e-2
     assert member.integrate(lambda u, at: 1.0) == pytest.approx(np.pi / 4 * (4 - 0.64), rel=1e-4)
+    with np.errstate(all="raise"):
+        assert np.isnan(member([[np.inf, 1.0], [np.nan, 1.0]])).all()
     assert np.linalg.norm(member.points, axis=1).min() == pytest.approx(0.8)
     assert pipe.reaction(member, "right") == pytest.approx(np.pi / 2 / np.log(2.5), rel=1e-3)
 
