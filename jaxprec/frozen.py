@@ -155,6 +155,8 @@ def _content(part: Any) -> Hashable:
         return tuple(map(_content, part))
     if isinstance(part, jax.core.Tracer):
         return object()
+    if isinstance(part, jax.Array) and jnp.issubdtype(part.dtype, jax.dtypes.prng_key):
+        return part.dtype, _content(jax.random.key_data(part))
     if isinstance(part, np.ndarray | np.generic | jax.Array | float | complex):
         array = np.asarray(part)
         return array.shape, array.dtype, hashlib.blake2b(array.tobytes()).digest()

@@ -11,6 +11,7 @@ import numpy as np
 from jaxprec.elements import Lagrange, ReferenceCell
 from jaxprec.elements.lagrange import standard
 from jaxprec.mesh.cell_maps import CellMaps
+from jaxprec.mesh.traced_maps import inverted
 from jaxprec.typing import Numbers, PyTree
 
 REACH = 2.5  # the `gauge` beyond which a point is drawn in towards its cell
@@ -87,7 +88,7 @@ class CellTree:
         reference = self.maps.element.cell
         if cell is None:
             cell = jax.lax.stop_gradient(tree).nearest(jax.lax.stop_gradient(x))
-        xi = tree.maps.traced(cell, x)
+        xi = inverted(tree.maps, cell, x)
         near = drawn_in(reference, xi)
         return cell, near, jnp.where(gauge(reference, xi) > REACH, tree.maps.mapped(cell, near), x)
 
@@ -103,7 +104,7 @@ class CellTree:
         def distance(node: jax.Array) -> tuple[jax.Array, jax.Array]:
             """About the squared distance to a leaf's cell, and that cell."""
             cell = self.cells[jnp.maximum(node - leaves, 0)]
-            xi = self.maps.traced(cell, x)
+            xi = inverted(self.maps, cell, x)
             miss = x - self.maps.mapped(cell, drawn_in(reference, xi, 1))
             squared = jnp.nan_to_num(jnp.sum(miss**2), nan=jnp.inf)
             return jnp.where(reference.depth(xi) >= 0, 0, squared), cell

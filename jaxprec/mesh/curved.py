@@ -6,7 +6,7 @@ from jaxprec.elements import Lagrange, ReferenceCell, quadrature
 from jaxprec.elements.cell import reference_cell
 from jaxprec.errors import InputError
 from jaxprec.mesh import topology
-from jaxprec.mesh.cell_maps import determinant
+from jaxprec.mesh.newton import determinant
 
 STRAIGHT = 1e-9  # the bulge, relative to the cell's size, up to which an edge is straight
 

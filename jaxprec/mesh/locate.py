@@ -17,6 +17,7 @@ from jaxprec.errors import InputError
 from jaxprec.mesh.cell_maps import CellMaps
 from jaxprec.mesh.cell_tree import CellTree, leaves_of
 from jaxprec.mesh.mesh import Mesh
+from jaxprec.mesh.traced_maps import inverted
 from jaxprec.mesh.walk import ROUNDING, Walk, neighbours_of
 from jaxprec.tracing import fresh_views
 from jaxprec.typing import Numbers, PyTree
@@ -149,7 +150,8 @@ def _traced(walk: Walk, tree: CellTree, geometry: PyTree, points: jax.Array) -> 
     """`Locator.traced`. The search takes no derivatives: only the last inversion of the cells' maps does."""
     maps = tree.maps
     if geometry is not None:  # which may be traced, and so cannot be examined
-        maps = replace(CellMaps.of(maps.element, geometry), folds_nearby=maps.folds_nearby)
+        with jax.default_matmul_precision("highest"):
+            maps = replace(CellMaps.of(maps.element, geometry), folds_nearby=maps.folds_nearby)
     fixed, geometry, x = jax.lax.stop_gradient((maps, geometry, points))
     walk = walk if geometry is None else Walk.of(walk.neighbours, fixed)
 
@@ -162,11 +164,11 @@ def _traced(walk: Walk, tree: CellTree, geometry: PyTree, points: jax.Array) -> 
 
     def search(x: jax.Array) -> jax.Array:
         cells = walk.traced(replace(fixed, folds_nearby=False), x.T)  # its end is checked with safeguards
-        depths = fixed.element.cell.depth(fixed.traced(cells, x.T))
+        depths = fixed.element.cell.depth(inverted(fixed, cells, x.T))
         is_lost = depths < -(jnp.finfo(x.dtype).eps ** 0.5)
         return jax.lax.while_loop(lambda state: state[2].any(), search_tree, (x, cells, is_lost))[1]
 
     count = max(1, math.ceil(len(x) / TRACED_AT_ONCE))
     chunks = jnp.pad(x, ((0, -len(x) % count), (0, 0)), mode="edge").reshape(count, -1, x.shape[1])
     cells = jax.lax.map(search, chunks).ravel()[: len(x)] if len(x) else jnp.zeros(0, int)
-    return cells, maps.traced(cells, points.T)
+    return cells, inverted(maps, cells, points.T)

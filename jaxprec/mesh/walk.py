@@ -18,6 +18,7 @@ import numpy as np
 
 from jaxprec.elements import ReferenceCell
 from jaxprec.mesh.cell_maps import CellMaps
+from jaxprec.mesh.traced_maps import inverted
 from jaxprec.typing import PyTree
 
 STEPS = 24  # after which a walk gives up
@@ -94,7 +95,7 @@ class Walk:
 
         rounding = 10 * float(jnp.finfo(x.dtype).eps)
         cells = walked(self._start(x), maps.guess)
-        return cells if maps.is_affine else walked(cells, maps.traced)
+        return cells if maps.is_affine else walked(cells, partial(inverted, maps))
 
     def _start(self, x: PyTree) -> PyTree:
         """Of the two cells around each point on the curve, the one that shares more leading bits with it."""

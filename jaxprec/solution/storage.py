@@ -64,7 +64,7 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
         elif isinstance(arg, Real) or isinstance(contents.ranges.get(name), Range):
             header["args"][name] = float(arg)
         else:
-            header["args"][name] = trees.parse_error(arg, f"arg{k}", arrays)
+            header["args"][name] = trees.described(arg, f"arg{k}", arrays)
     with files.writing(path, overwrite) as draft:
         files.write_archive(draft, header, arrays)
 

@@ -12,7 +12,7 @@ from jaxprec.typing import Arrays, PyTree
 LEAVES = {"array": np.asarray, "PerCell": PerCell, "PerNode": PerNode}
 
 
-def parse_error(tree: PyTree, key: str, arrays: Arrays) -> list[PyTree]:
+def described(tree: PyTree, key: str, arrays: Arrays) -> list[PyTree]:
     """A pytree as `[kind, content]`. Its leaves are added to `arrays`, under names that start with `key`.
 
     A leaf's content is its name in `arrays`. Any other node's is a list of `[label, description]`.
@@ -27,7 +27,7 @@ def parse_error(tree: PyTree, key: str, arrays: Arrays) -> list[PyTree]:
     entries = [path[0] for path, _ in children]
     content = []
     for k, (_, child) in enumerate(children):
-        content.append([_label(entries[k], k), parse_error(child, f"{key}/{k}", arrays)])
+        content.append([_label(entries[k], k), described(child, f"{key}/{k}", arrays)])
     if isinstance(tree, dict):
         return ["dict", content]
     has_attributes = entries and isinstance(entries[0], GetAttrKey)
@@ -35,7 +35,7 @@ def parse_error(tree: PyTree, key: str, arrays: Arrays) -> list[PyTree]:
 
 
 def restored(description: list[PyTree], arrays: Arrays) -> PyTree:
-    """The inverse of `parse_error`. A file holds no classes, so the user's own become named tuples."""
+    """The inverse of `described`. A file holds no classes, so the user's own become named tuples."""
     kind, content = description
     if kind in LEAVES:
         return LEAVES[kind](arrays[content])  # type: ignore[operator]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
 import meshio
 import numpy as np
@@ -206,3 +207,14 @@ def test_the_values_at_too_many_times_are_refused(heat, monkeypatch):
     monkeypatch.setattr("jaxprec.memory.limit", lambda: 1e6)
     with pytest.raises(jp.TooLargeError, match="Keep fewer times"):
         _ = solution.values
+
+
+def test_an_integrand_may_hold_a_random_key_and_is_traced_anew_in_each_call(poisson):
+    solution, keys = jp.solve(poisson, jp.Direct()), [jax.random.key(0)]
+
+    def law(u, at):
+        return jax.random.uniform(keys[0], dtype=np.float32)
+
+    for seed in (0, 1):
+        keys[0] = jax.random.key(seed)
+        assert solution.integrate(law) == pytest.approx(float(law(None, None)), rel=1e-6)
