@@ -1,6 +1,7 @@
 """A stored function as its user calls it: with a time, or as one member of a family."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +15,7 @@ from jaxprec.typing import Numbers
 SLACK = 1e-6  # of the time span, by which a time may lie outside it: float32 rounds that far
 
 
-def is_within(t: Numbers, first: float, last: float) -> Numbers:
+def is_within(t: Any, first: float, last: float) -> Any:
     """Whether each time lies from `first` to `last`, up to rounding. The two may be one instant."""
     reach = (last - first) / 2 + SLACK * (last - first or abs(last))
     return abs(t - (first + last) / 2) <= reach

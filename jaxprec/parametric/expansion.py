@@ -170,7 +170,7 @@ class Expansion(Levels):
         member = replace(modes, values=self._factors_on_host @ modes.values)
         if self.shape is None:
             return member.at_levels(points, levels, shift)
-        places = self.shape.places(points, np.asarray(self._mu))
+        places = self.shape.places(np.asarray(points), np.asarray(self._mu))
         at_points = member.at_places(self.shape.unmoved(places), np.asarray(levels), places)
         at_points[~np.isfinite(points).all(axis=1)] = np.nan
         return jnp.asarray(at_points)

@@ -73,7 +73,7 @@ class ComplexSolution(Solution):
         super().export(path, overwrite=overwrite, derived=derived)
 
     def by_name(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        shown = {}
+        shown: dict[str, np.ndarray] = {}
         for name, parts in self.parts.by_name(points).items():
             shown |= {f"{name}.{part}": values for part, values in _shown(joined(parts)).items()}
         return shown
