@@ -66,7 +66,7 @@ SOLUTIONS = {
     "a march of fixed steps": lambda: jp.solve(inputs.heat(inputs.mesh(1)), jp.March(TIMES, jp.Direct())),
     "the default march": lambda: jp.solve(inputs.heat(inputs.mesh(0.2), 1), jp.March(TIMES)),
     "an MLP": lambda: trained(inputs.poisson(inputs.mesh(0.1)), jp.Train(10), jp.MLP(2, 1)),
-    "a marched MLP": lambda: trained(inputs.heat(inputs.mesh(0.1)), jp.March(TIMES, jp.Train(2)), None),
+    "a marched MLP": lambda: trained(inputs.heat(inputs.mesh(0.1)), jp.March(TIMES, jp.Train(200)), None),
     "`LocalMLPs`": lambda: trained(
         inputs.poisson(inputs.mesh(1), 4), jp.Auto(3e-5, refine=False), jp.LocalMLPs()
     ),
