@@ -1,7 +1,8 @@
-"""Hooks for MkDocs, so that the same Markdown works in the repository and in the site.
+"""Hooks for ProperDocs, so that the same Markdown works in the repository and in the site.
 
-The pages link to files by their paths in the repository, but MkDocs publishes only `docs/`. These hooks add
-the README as the home page, publish every other file that a page links to, and point the links there.
+The pages link to files by their paths in the repository, but ProperDocs publishes only `docs/`. These
+hooks add the README as the home page, publish every other file that a page links to, and point the links
+there.
 """
 
 import os
@@ -10,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import griffe
-from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.structure.files import File, Files, InclusionLevel
-from mkdocs.structure.pages import Page
+from properdocs.config.defaults import ProperDocsConfig
+from properdocs.structure.files import File, Files, InclusionLevel
+from properdocs.structure.pages import Page
 
 DOCS = Path(__file__).resolve().parent
 ROOT = DOCS.parent
@@ -20,7 +21,7 @@ HOME = ROOT / "README.md"
 LINK = re.compile(r"(?<=\]\()[\w./-]+(?=[#)])")  # the path of a relative link, without its anchor
 
 
-def on_files(files: Files, config: MkDocsConfig) -> Files:
+def on_files(files: Files, config: ProperDocsConfig) -> Files:
     """Add the README, and the files outside `docs/` that it or a page links to."""
     outside = {HOME}
     for page in (HOME, *DOCS.glob("*.md")):
@@ -35,7 +36,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     return files
 
 
-def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Files) -> str:
+def on_page_markdown(markdown: str, page: Page, config: ProperDocsConfig, files: Files) -> str:
     """Point the links of a page in `docs/` at the site's copies."""
     return markdown if page.file.generated_by else _relinked(markdown, DOCS / page.file.src_uri)
 
@@ -57,11 +58,11 @@ def _as_page(path: Path) -> str:
         return _relinked(text, path)
     title = f"# {path.relative_to(ROOT).as_posix()}"
     language = "python" if path.suffix == ".py" else "text"
-    return f"---\nsearch: {{exclude: true}}\n---\n{title}\n\n````{language}\n{text.rstrip()}\n````\n"
+    return f"{title}\n\n````{language}\n{text.rstrip()}\n````\n"
 
 
 def _relinked(markdown: str, source: Path) -> str:
-    """A link to a missing file is left as it is, for MkDocs to report."""
+    """A link to a missing file is left as it is, for ProperDocs to report."""
 
     def relink(link: re.Match[str]) -> str:
         target = (source.parent / link[0]).resolve()

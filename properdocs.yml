@@ -14,12 +14,11 @@ validation: # in a strict build, every warning is an error
   anchors: warn
 
 theme:
-  name: material
-  font: false # or each page would fetch its fonts from another host
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  name: readthedocs
+  highlightjs: false # or each page would fetch it from another host
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: {noclasses: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
