@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from jaxprec.mesh.formats.abaqus.keywords import Keyword, explaining, key, real
+from jaxprec.mesh.formats.abaqus.keywords import Keyword, Row, explaining, key, real
 
 
 def frame_of(system: Keyword) -> list[float]:
@@ -15,9 +15,9 @@ def frame_of(system: Keyword) -> list[float]:
     return numbers[:3] if is_origin_alone else numbers
 
 
-def of_nodes(rows: list[list[str]], system: str, frame: list[float]) -> np.ndarray:
+def of_nodes(rows: list[Row], system: str, frame: list[float]) -> np.ndarray:
     """The points (n, 3) of *NODE `rows` in a rectangular, cylindrical or spherical `system` of a `frame`."""
-    local = np.reshape([_reals(row[1:], 3) for row in rows], (-1, 3))
+    local = np.fromiter((_reals(row[1:], 3) for row in rows), (float, 3))
     kind = key(system)[0]
     if kind in "CS":
         r = local[:, 0]
@@ -51,7 +51,7 @@ def placed(points: np.ndarray, instance: Keyword) -> np.ndarray:
     return points
 
 
-def _reals(row: list[str], count: int) -> list[float]:
+def _reals(row: Row, count: int) -> list[float]:
     """The first `count` fields of a row as numbers. Missing ones are 0."""
     numbers = [real(word) for word in row[:count]]
     return numbers + [0.0] * (count - len(numbers))

@@ -1,6 +1,7 @@
 """Abaqus's types of element: their shapes, the order of their nodes, and their faces."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxprec.errors import InputError
@@ -42,7 +43,7 @@ class Element(NamedTuple):
 
     type: str
     dim: int
-    nodes: list[int]
+    nodes: Sequence[int]
     is_shell: bool = False
 
     @property

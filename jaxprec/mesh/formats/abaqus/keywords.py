@@ -19,6 +19,8 @@ FLAGS = ("GENERATE", "INTERNAL", "UNSORTED", "CROP")
 PARAMETERS = (*FLAGS, "NSET", "ELSET", "TYPE", "NAME", "PART", "INSTANCE", "INPUT", "SYSTEM", "COMBINE")
 
 Entry = TypeVar("Entry")
+Row = tuple[str, ...]
+"""The fields of a line. The garbage collector would scan a large file's rows often, if they were lists."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Keyword:
     name: str
     parameters: dict[str, str]
     place: str
-    rows: list[list[str]] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
 
 
 def read(path: Path) -> list[Keyword]:
@@ -69,13 +71,13 @@ def look_up(table: dict[str, Entry], label: str, what: str) -> Entry:
     return table[key(label)]
 
 
-def split(line: str, separator: str) -> list[str]:
+def split(line: str, separator: str) -> Row:
     """The fields of a line. A separator within quotation marks belongs to its field."""
     if '"' in line:
         words = re.split(rf'[{separator}](?=(?:[^"]*"[^"]*")*[^"]*$)', line)
     else:
         words = line.split(separator)
-    return [word.strip() for word in words]
+    return tuple(map(str.strip, words))
 
 
 def in_full(word: str, known: Sequence[str], least: int = 1) -> str:
@@ -99,7 +101,7 @@ def explaining(keyword: Keyword) -> Iterator[None]:
         raise InputError(f"The data of its {where} are not the numbers that it takes ({error}).") from None
 
 
-def _items(path: Path, parents: tuple[Path, ...]) -> Iterator[Keyword | list[str]]:
+def _items(path: Path, parents: tuple[Path, ...]) -> Iterator[Keyword | Row]:
     """Keywords and data lines. An included file may hold either, so it is spliced in line by line."""
     numbered = enumerate(map(str.strip, text.lines(path)), 1)
     lines = [(number, line) for number, line in numbered if line[:2] not in ("", "**")]

@@ -14,7 +14,7 @@ from jaxprec.errors import InputError
 from jaxprec.mesh.cell_types import NAMES
 from jaxprec.mesh.formats.abaqus import coordinates
 from jaxprec.mesh.formats.abaqus.elements import COLUMNS, LINKS, SHELLS, Element, dimension_and_nodes
-from jaxprec.mesh.formats.abaqus.keywords import Keyword, explaining, in_full, key, look_up, split
+from jaxprec.mesh.formats.abaqus.keywords import Keyword, Row, explaining, in_full, key, look_up, split
 
 # Keywords that join, move or remove what the mesh lists.
 CONSTRAINTS = (
@@ -58,7 +58,7 @@ class Scope:
         """The members of a set, which starts empty if it is new."""
         return self.sets[kind].setdefault(self.register(label), [])
 
-    def add_numbers(self, kind: str, keyword: Keyword, rows: list[list[str]], start: int) -> None:
+    def add_numbers(self, kind: str, keyword: Keyword, rows: list[Row], start: int) -> None:
         """Give the numbers that begin the `rows` the places from `start`, and put those in the named set."""
         numbers = [int(row[0]) for row in rows]
         for place, number in enumerate(numbers, start):
@@ -75,7 +75,7 @@ class Model:
     """
 
     def __init__(self) -> None:
-        self.points: list[list[float]] = []
+        self.points: list[tuple[float, ...]] = []
         self.elements: list[Element] = []
         self.assembly = Scope("")
         self.instances: dict[str, Scope] = {}
@@ -92,7 +92,7 @@ class Model:
         self.define(scope, body)
         self.instances[key(name)] = scope
         points = np.reshape(self.points[start:], (-1, 3))
-        self.points[start:] = coordinates.placed(points, head).tolist()
+        self.points[start:] = zip(*coordinates.placed(points, head).T.tolist(), strict=True)
 
     def add_instance_sets(self) -> None:
         """Where there are several instances, give the assembly a set of the elements of each."""
@@ -146,7 +146,8 @@ class Model:
     def _add_nodes(self, scope: Scope, keyword: Keyword, frame: list[float]) -> None:
         rows = [row for row in keyword.rows if row[0]]
         scope.add_numbers("NSET", keyword, rows, len(self.points))
-        self.points += coordinates.of_nodes(rows, keyword.parameters.get("SYSTEM", "R"), frame).tolist()
+        points = coordinates.of_nodes(rows, keyword.parameters.get("SYSTEM", "R"), frame)
+        self.points += zip(*points.T.tolist(), strict=True)
 
     def _add_elements(self, scope: Scope, keyword: Keyword) -> None:
         name = key(keyword.parameters["TYPE"])
@@ -167,13 +168,10 @@ class Model:
                 raise InputError(
                     f"Its element {number} of type {name!r} has {len(words)} nodes, not {count}."
                 )
-            nodes = []
-            for column in columns:
-                word = words[column]
-                if word.isdigit() and int(word) in places:  # the usual case, for which `find` is too slow
-                    nodes.append(places[int(word)])
-                else:
-                    nodes.append(self.find(scope, "NSET", word)[0])
+            try:
+                nodes = tuple([places[int(words[column])] for column in columns])
+            except (KeyError, ValueError):  # a label of another scope, or an error that `find` explains
+                nodes = tuple(self.find(scope, "NSET", words[column])[0] for column in columns)
             self.elements.append(Element(cell_type, dim, nodes, is_shell))
 
     def _set_members(self, scope: Scope, keyword: Keyword) -> list[int]:
@@ -198,9 +196,9 @@ class Model:
         return [place for word in words if word not in missing for place in self.find(scope, kind, word)]
 
 
-def _element_rows(keyword: Keyword, count: int) -> list[list[str]]:
+def _element_rows(keyword: Keyword, count: int) -> list[Row]:
     """A row for each element of `count` nodes, whose data may run over several lines."""
-    rows: list[list[str]] = []
+    rows: list[Row] = []
     for row in keyword.rows:
         if rows and len(rows[-1]) <= count:
             rows[-1] = rows[-1] + row
@@ -209,7 +207,7 @@ def _element_rows(keyword: Keyword, count: int) -> list[list[str]]:
     return rows
 
 
-def _generated(row: list[str], places: dict[int, int]) -> list[int]:
+def _generated(row: Row, places: dict[int, int]) -> list[int]:
     """The `places` of the numbers in a range "first, last, step". It may pass over numbers not in use."""
     first = int(row[0])
     last = int(row[1]) if len(row) > 1 else first

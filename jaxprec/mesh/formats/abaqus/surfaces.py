@@ -8,7 +8,7 @@ from functools import cache, reduce
 from jaxprec.errors import InputError
 from jaxprec.mesh.cell_types import NAMES
 from jaxprec.mesh.formats.abaqus.elements import Element
-from jaxprec.mesh.formats.abaqus.keywords import Keyword, explaining, in_full, key, look_up
+from jaxprec.mesh.formats.abaqus.keywords import Keyword, Row, explaining, in_full, key, look_up
 from jaxprec.mesh.formats.abaqus.model import Face, Model, Scope
 
 ITSELF = -1  # in place of a face, where a surface is made of the shells or beams themselves
@@ -72,14 +72,14 @@ def _add_surface(model: Model, scope: Scope, keyword: Keyword, face_counts: Face
         scope.node_surfaces[name] = [node for row in rows for node in model.find(scope, "NSET", row[0])]
         return
     faces = scope.surfaces.setdefault(name, set())
-    for row in rows or [[""]]:  # no data means the whole model's skin
+    for row in rows or [("",)]:  # no data means the whole model's skin
         members = model.find(scope, "ELSET", row[0]) if row[0] else range(len(model.elements))
         identifier = key(row[1]) if len(row) > 1 else ""
         for place in members:
             faces.update((place, side) for side in _sides(model.elements[place], identifier, face_counts))
 
 
-def _add_combination(model: Model, scope: Scope, name: str, operation: str, rows: list[list[str]]) -> None:
+def _add_combination(model: Model, scope: Scope, name: str, operation: str, rows: list[Row]) -> None:
     """Add the union, intersection or difference of surfaces, which are all of the first one's type."""
     method = in_full(operation, ("UNION", "INTERSECTION", "DIFFERENCE")).lower()
     operands = [model.resolve(scope, word) for row in rows for word in row if word]
