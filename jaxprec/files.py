@@ -115,7 +115,7 @@ def prefixed(folder: str, arrays: Mapping[str, Item]) -> dict[str, Item]:
     return {f"{folder}/{name}": array for name, array in arrays.items()}
 
 
-def under(folder: str, arrays: Mapping[str, Item]) -> dict[str, Item]:
+def unprefixed(folder: str, arrays: Mapping[str, Item]) -> dict[str, Item]:
     """The arrays whose names start with "folder/", without that prefix: the inverse of `prefixed`."""
     prefix = f"{folder}/"
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-from jaxprec.mapping import cpu_scope, pointwise
+from jaxprec.devices import cpu_scope
+from jaxprec.mapping import pointwise
 from jaxprec.typing import Numbers, PyTree
 
 P = ParamSpec("P")

@@ -1,13 +1,11 @@
 """`vmap` over many rows: in chunks, which bound the memory, and spread over devices."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial, reduce
+from functools import partial
 from itertools import chain, cycle
-from operator import add, itemgetter, mul
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import jax
@@ -15,12 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxprec.errors import InputError
+from jaxprec.devices import Devices, cores, default_platform
 from jaxprec.tracing import calls_lapack
 from jaxprec.typing import Numbers
 
 T = TypeVar("T")
-Devices = tuple[jax.Device, ...]  # type: ignore[name-defined]
 Function = Callable[[jax.Array], jax.Array]
 
 CHUNK = 2**13  # rows at once on a CPU, whose cache holds about that many
@@ -31,52 +28,21 @@ UNCUT_CHUNKS = 4  # rows that fill no more chunks than this are mapped at once, 
 LAPACK_BATCH = 64
 
 
-def default_platform() -> str:
-    """Where JAX puts new arrays: "cpu", "gpu" or "tpu"."""
-    default = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return getattr(default, "platform", default) or jax.default_backend()
-
-
-def checked_devices(devices: object) -> Devices:
-    """A user's `devices=` as a tuple. The devices must belong to this process alone, or span all of them."""
-    if not (
-        isinstance(devices, Sequence)
-        and all(isinstance(d, jax.Device) for d in devices)
-        and len(set(devices)) == len(devices)
-    ):
-        raise InputError(
-            f"devices must be a list of distinct JAX devices, such as jax.devices(), not {devices!r}."
-        )
-    ranks = {d.process_index for d in devices}
-    if not (ranks <= {jax.process_index()} or len(ranks) == jax.process_count()):
-        raise InputError("devices must be of this process alone, or of all the processes.")
-    return tuple(devices)
-
-
-def cpu_scope() -> AbstractContextManager[object]:
-    """A scope in which the CPU is JAX's default device, unless JAX_PLATFORMS leaves it out.
-
-    It is for work that goes back and forth to NumPy, which an accelerator's compiler and copies only slow.
-    """
-    if default_platform() != "cpu":
-        with suppress(RuntimeError):
-            return jax.default_device(jax.local_devices(backend="cpu")[0])
-    return nullcontext()
-
-
 def over_points(function: Function, points: Numbers, devices: Devices = ()) -> jax.Array:
     """`vmap(function)(points)`. Its gradient evaluates each chunk again, and so keeps one in memory."""
+    return sharded(partial(in_chunks, jax.vmap(function)), points, devices)
+
+
+def in_chunks(function: Callable[..., jax.Array], *arrays: Numbers) -> jax.Array:
+    """`function(*arrays)`, which treats each row alone, on as many rows at once as the cache holds."""
     size = CHUNK * (1 if default_platform() == "cpu" else 64)
-
-    def chunked(x: jax.Array) -> jax.Array:
-        if len(x) <= UNCUT_CHUNKS * size:
-            return jax.vmap(function)(x)
-        count = math.ceil(len(x) / size)
-        chunks = _padded(x, count).reshape(count, -1, *x.shape[1:])
-        values = jax.lax.map(jax.checkpoint(jax.vmap(function)), chunks)
-        return values.reshape(-1, *values.shape[2:])[: len(x)]
-
-    return sharded(chunked, points, devices)
+    rows = len(arrays[0])
+    if rows <= UNCUT_CHUNKS * size:
+        return function(*arrays)
+    count = math.ceil(rows / size)
+    chunks = [_padded(array, count).reshape(count, -1, *array.shape[1:]) for array in arrays]
+    values = jax.lax.map(jax.checkpoint(lambda chunk: function(*chunk)), chunks)
+    return values.reshape(-1, *values.shape[2:])[:rows]
 
 
 def pointwise(function: Callable[..., T], *rows: Any) -> T:
@@ -115,13 +81,6 @@ def parallel_map(function: Callable[..., T], jobs: Sequence[Callable[[], Any]], 
         return list(chain.from_iterable(pool.map(run, batches, cycle(local_devices))))
 
 
-def cores() -> int:
-    """The number of CPU cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def batched(function: Callable[..., T], arguments: Sequence[Any]) -> list[T]:
     """`function` of each of the `arguments`, under `vmap`. Padding to a power of 4 spares compilations."""
     size = 4 ** math.ceil(math.log(len(arguments), 4))
@@ -129,27 +88,6 @@ def batched(function: Callable[..., T], arguments: Sequence[Any]) -> list[T]:
     stacked = jax.tree.map(lambda *parts: np.stack(parts), *padded)
     results = jax.device_get(jax.vmap(function)(*stacked))
     return [jax.tree.map(itemgetter(k), results) for k in range(len(arguments))]
-
-
-@partial(jax.jit, inline=True)  # so that it is traced once for each shape
-def with_cofactors(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The determinant and its gradient, by Laplace's expansion: batched LAPACK calls are far slower."""
-    size = matrix.shape[-1]
-    entries = [[matrix[..., i, j] for j in range(size)] for i in range(size)]
-
-    def minor(rows: list[int], columns: list[int]) -> Any:
-        if len(rows) < 2:
-            return entries[rows[0]][columns[0]] if rows else jnp.ones_like(entries[0][0])
-        return reduce(add, (entries[rows[0]][j] * cofactor(rows, columns, rows[0], j) for j in columns))
-
-    def cofactor(rows: list[int], columns: list[int], i: int, j: int) -> Any:
-        rest = minor([k for k in rows if k != i], [k for k in columns if k != j])
-        return -rest if (rows.index(i) + columns.index(j)) % 2 else rest
-
-    every = list(range(size))
-    cofactors = [[cofactor(every, every, i, j) for j in every] for i in every]
-    determinant = reduce(add, map(mul, entries[0], cofactors[0]))
-    return determinant, jnp.stack([jnp.stack(row, -1) for row in cofactors], -2)
 
 
 def _row_type(rows: jax.Array) -> jax.ShapeDtypeStruct:

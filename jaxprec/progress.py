@@ -11,7 +11,7 @@ TICK = 1.0  # seconds
 
 
 @contextmanager
-def shown(what: str, is_wanted: bool | None = None, **settings: Any) -> Iterator[tqdm]:
+def progress_bar(what: str, is_wanted: bool | None = None, **settings: Any) -> Iterator[tqdm]:
     """A bar labelled `what`, with tqdm's `settings`. If `is_wanted` is None it shows only on a terminal."""
     is_over = Event()
 
@@ -32,4 +32,4 @@ def shown(what: str, is_wanted: bool | None = None, **settings: Any) -> Iterator
 
 def assembling() -> AbstractContextManager[tqdm]:
     """A clock for the assembly of a system, which appears only once that has taken a while."""
-    return shown("assembling", delay=2 * TICK, bar_format="{desc} [{elapsed}]")
+    return progress_bar("assembling", delay=2 * TICK, bar_format="{desc} [{elapsed}]")

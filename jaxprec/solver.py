@@ -19,12 +19,12 @@ from jaxprec.adapt.degrees import restated, split
 from jaxprec.adapt.refine import Refine
 from jaxprec.core import Clock, Context, Methods, ObjectiveBuilder, Problem
 from jaxprec.core.factors import Factors
+from jaxprec.devices import checked_devices, cpu_scope
 from jaxprec.errors import DivergenceError, InputError
 from jaxprec.functions import Interpolated
-from jaxprec.mapping import checked_devices, cpu_scope
 from jaxprec.methods.plan import Plan, planned
 from jaxprec.parametric.expansion import Expansion
-from jaxprec.progress import shown
+from jaxprec.progress import progress_bar
 from jaxprec.runtime import Checkpoints, Monitor, drive
 from jaxprec.solution import Solution
 from jaxprec.system import System
@@ -137,7 +137,7 @@ def solve(
     if not plan.is_classical or net is not None or ansatz is not None:
         with clock.phase(None):
             problem = _for_networks(problem, plan, dtype)
-    with shown("training", progress, total=_length(method), unit=" steps") as bar:
+    with progress_bar("training", progress, total=_length(method), unit=" steps") as bar:
         clock.on_phase = lambda name: bar.set_description_str(name or "training", refresh=False)
         monitor = Monitor(problem, plan, bar, callback, jax.config.values["jax_enable_x64"], callback_every)
         place = cpu_scope() if plan.prefers_cpu else nullcontext()
@@ -237,8 +237,7 @@ def _on_chosen(problem: Problem, chooser: Refine, monitor: Monitor) -> Problem:
         untimed = replace(problem, context=replace(problem.context, clock=Clock({})))
         system, reference = chooser.chosen(restated(untimed, problem.system))
     monitor.error_estimator.use(reference, 2 * chooser.target)
-    assert system.interpolant is not None
-    monitor.degrees = dict(zip(system.dofs.fields, system.interpolant.degrees, strict=True))
+    monitor.chosen = system.interpolant
     return split(problem, system, problem.factors.devices)
 
 

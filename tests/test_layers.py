@@ -9,7 +9,7 @@ import jaxprec
 ROOT = Path(jaxprec.__file__).parent
 LAYERS = [
     "errors lazy powers shared_settings typing",
-    "memory processes progress tracing",
+    "devices memory processes progress tracing",
     "files frozen mapping native elements",
     "kernels",
     "linalg mesh",

@@ -4,9 +4,8 @@ import argparse
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,7 +19,7 @@ SCORED = 40_000  # the points at which a member is scored
 QUERIED = 2000  # and at which it is timed
 
 
-def timed(function: Callable[[Query], Any], queries: Sequence[Query]) -> tuple[list[Any], float]:
+def timed(function: Callable[[Any], Any], queries: Sequence[Any]) -> tuple[list[Any], float]:
     """The answers, and the median milliseconds for one, which leaves compilation out."""
     answers, seconds = [], []
     for query in queries:
@@ -38,46 +37,70 @@ def drawn(system: jp.System, count: int) -> list[Query]:
     ]
 
 
-def between_nodes(system: jp.System, case: Case) -> np.ndarray:
-    """Random points of a member's cells, in proportion to their areas, and at random times."""
-    mesh, random = system.interpolant.mesh, np.random.default_rng(2)
+def between_nodes(system: jp.System, case: Case) -> tuple[np.ndarray, np.ndarray]:
+    """As many random points in each of a member's cells, at random times, and the areas that they stand for.
+
+    An even spread would miss the tiny cells of a graded mesh, in which much of the error can lie.
+    """
+    mesh = system.interpolant.mesh
+    random = np.random.default_rng(2)
     areas = abs(np.linalg.det(mesh.geometry[:, 1:3] - mesh.geometry[:, :1]))
-    cells = random.choice(len(areas), SCORED, p=areas / areas.sum())
+    cells = random.permutation(SCORED) % len(areas)
     shares = mesh.element.tabulate(random.dirichlet(np.ones(3), len(cells))[:, 1:])[0]
     x = np.einsum("cv,cvi->ci", shares, mesh.geometry[cells])
-    return np.c_[x, random.uniform(*case.march.times[[0, -1]], len(x))] if case.march else x
+    if case.march:
+        x = np.c_[x, random.uniform(*case.march.times[[0, -1]], len(x))]
+    return x, areas[cells]
 
 
-def relative(found: Any, truth: Any, fields: dict[str, int]) -> np.ndarray:
-    """Each field's error, as a report has it."""
-    parts = (np.split(np.asarray(u), np.cumsum(list(fields.values()))[:-1], axis=1) for u in (found, truth))
-    norm = np.linalg.norm
-    return np.array(
-        [norm(u - v) / min(norm(v), 2 * norm(v - v.mean(axis=0))) for u, v in zip(*parts, strict=True)]
-    )
+class Truth(NamedTuple):
+    """One member's parameters, and its values at points with these weights."""
+
+    query: Query
+    points: np.ndarray
+    weights: np.ndarray
+    values: np.ndarray
+
+    def errors(self, found: Any, fields: dict[str, int]) -> np.ndarray:
+        """Each field's error in the values `found` at the first of the points, as a report has it."""
+        weights = self.weights[: len(found)]
+        ends = np.cumsum(list(fields.values()))[:-1]
+
+        def norm(u: np.ndarray) -> float:
+            return np.sqrt(weights @ np.square(u).sum(axis=1))
+
+        def relative(u: np.ndarray, v: np.ndarray) -> float:
+            return norm(u - v) / min(norm(v), 2 * norm(v - np.average(v, 0, weights)))
+
+        parts = (np.split(np.asarray(u), ends, axis=1) for u in (found, self.values[: len(found)]))
+        return np.array(list(map(relative, *parts)))
 
 
 def solved(case: Case, system: jp.System, query: Query) -> jp.Solution:
     return jp.solve(system.at(**query), replace(case.march, inner=jp.Direct()) if case.march else jp.Direct())
 
 
-def truths(case: Case, system: jp.System, queries: Sequence[Query]) -> tuple[list[np.ndarray], list[Any]]:
-    """The points at which each member is scored, and its values there."""
-    points = [between_nodes(system.at(**query) if system.geometry else system, case) for query in queries]
-    if case.exact:
-        return points, [case.exact(x, **query) for x, query in zip(points, queries, strict=True)]
+def truths(case: Case, system: jp.System) -> list[Truth]:
+    """Random members, by their closed form or else each refined to a tolerance."""
     fine = case.system(3)
-    solutions = (jp.solve(fine.at(**query), jp.Auto(case.truth)) for query in queries)
-    return points, [solution(x) for x, solution in zip(points, solutions, strict=True)]
+    members = []
+    for query in drawn(system, case.checked):
+        x, weights = between_nodes(system.at(**query) if system.geometry else system, case)
+        values = case.exact(x, **query) if case.exact else jp.solve(fine.at(**query), jp.Auto(case.truth))(x)
+        members.append(Truth(query, x, weights, np.asarray(values)))
+    return members
 
 
 def measure(case: Case) -> dict[str, Any]:
-    family = jp.solve(system := case.system(case.degree), case.march)
+    system = case.system(case.degree)
+    family = jp.solve(system, case.march)
     print(family.report, flush=True)
-    points, values = truths(case, system, queries := drawn(system, case.checked))
-    scored = list(zip(points, values, queries, strict=True))
-    errors = np.array([relative(family(x, **query), u, family.fields) for x, u, query in scored])
-    ratios = np.array([family.estimate(**query) for query in queries]) / errors.max(axis=1)
+    members = truths(case, system)
+    errors = np.array([own.errors(family(own.points, **own.query), family.fields) for own in members])
+    ratios = np.array([family.estimate(**own.query) for own in members]) / errors.max(axis=1)
+    fixed = members[0].points[:QUERIED]
+    at_fixed = jax.jit(lambda query: family(fixed, **query))
+    at_new = jax.jit(lambda x, query: family(x, **query))
     found = {
         "unknowns": system.size,
         "members": family.report.members,
@@ -85,28 +108,29 @@ def measure(case: Case) -> dict[str, Any]:
         "worst errors": errors.max(axis=0).tolist(),
         "estimates within 3": np.mean(abs(np.log(ratios)) <= np.log(3)),
         "estimate over error": [ratios.min(), ratios.max()],
-        "query ms": timed(jax.jit(lambda query: family(points[0][:QUERIED], **query)), queries)[1],
-        "without jit ms": timed(lambda query: family(points[0][:QUERIED], **query), queries[:1] * 5)[1],
-        "at the nodes ms": timed(jax.jit(lambda query: family.at(**query).values), queries)[1],
-        "at new points ms": timed(
-            partial(jax.jit(lambda x, query: family(x, **query)), points[0][:QUERIED]), queries[:DIRECT]
-        )[1],
+        "query ms": timed(at_fixed, [members[0].query] * 9)[1],
+        "at new points ms": timed(lambda own: at_new(own.points[:QUERIED], own.query), members * 3)[1],
+        "without jit ms": timed(lambda own: family(own.points[:QUERIED], **own.query), members)[1],
     }
     if case.exact:
         slopes = [jax.jit(jax.jacfwd(lambda query, x, f=f: f(x, **query))) for f in (family, case.exact)]
-        pairs = [[f(query, x) for f in slopes] for x, _, query in scored[:DIRECT]]
+        pairs = [[slope(own.query, own.points) for slope in slopes] for own in members[:DIRECT]]
         found["worst derivative"] = max(
             np.linalg.norm(a[k] - b[k]) / np.linalg.norm(b[k]) for a, b in pairs for k in a
         )
     for degree in range(case.degree, 5):  # until it is as accurate
-        answers, milliseconds = timed(partial(solved, case, case.system(degree)), queries[:DIRECT])
-        own = np.max(
-            [relative(a(x), u, a.fields) for a, (x, u, _) in zip(answers, scored, strict=False)], axis=0
-        )
-        found[f"Direct, degree {degree}"] = {"ms": milliseconds, "worst errors": own.tolist()}
-        if (own <= errors[:DIRECT].max(axis=0)).all():
+        found[f"Direct, degree {degree}"] = direct = measure_direct(case, degree, members[:DIRECT])
+        if (direct["worst errors"] <= errors[:DIRECT].max(axis=0)).all():
             break
     return found
+
+
+def measure_direct(case: Case, degree: int, members: Sequence[Truth]) -> dict[str, Any]:
+    """The time to solve a member again and evaluate it at the points of a query, and the errors."""
+    system = case.system(degree)
+    errors = [own.errors(solved(case, system, own.query)(own.points), system.dofs.fields) for own in members]
+    milliseconds = timed(lambda own: solved(case, system, own.query)(own.points[:QUERIED]), members)[1]
+    return {"ms": milliseconds, "worst errors": np.max(errors, axis=0).tolist()}
 
 
 def main() -> None:

@@ -103,7 +103,7 @@ def blocks(degree: int) -> jp.System:
 
 
 CASES = {
-    "plate": Case(plate, 1, checked=10),
+    "plate": Case(plate, 1, checked=10, truth=3e-6),
     "blocks": Case(blocks, 1, checked=10, truth=1e-6),
     "cavity": Case(lambda degree: cavity(degree, 20, 0.95), 3, checked=4, truth=4e-4),
     "hole": Case(hole, 2, around_the_hole),

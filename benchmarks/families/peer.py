@@ -1,10 +1,13 @@
 """pyMOR's reduced basis on the same members and points: `python -m benchmarks.families.peer`.
 
 It takes our matrices as affine sums, and a weak greedy in the energy norm with the min-theta bound. A query
-is its reduced solve and one dense product. Its building time leaves out our assembly.
+is its reduced solve and one dense product. Both are timed from a stated system. pyMOR's time leaves out the
+assembly, and ours includes all that we compile. Each has the tolerance at which it is built soonest, among
+those that reach the same error.
 """
 
 import json
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
@@ -23,11 +26,14 @@ from pymor.basic import (
 )
 
 import jaxprec as jp
-from benchmarks.families.__main__ import QUERIED, drawn, relative, timed, truths
-from benchmarks.families.cases import CASES
+from benchmarks.families.__main__ import QUERIED, Query, Truth, drawn, timed, truths
+from benchmarks.families.cases import CASES, Case
 from jaxprec.linalg import to_scipy
 
-TRAINING, RTOL = 500, 1e-6
+TRAINING = 500  # the members among which the greedy chooses
+RTOLS = 1e-2, 1e-3, 1e-4, 1e-5, 1e-6
+SLACK = 1.1  # times the least error of pyMOR on a mesh, which both must reach
+LOOSER = 2, 4, 8, 16  # our tolerances, in units of that error
 
 
 def affine(system: jp.System) -> tuple[list[sp.csr_array], list[np.ndarray]]:
@@ -41,10 +47,9 @@ def affine(system: jp.System) -> tuple[list[sp.csr_array], list[np.ndarray]]:
     return parts[0], parts[1]
 
 
-def measure(
-    system: jp.System, queries: list[dict[str, float]], x: np.ndarray, values: list[Any]
-) -> dict[str, Any]:
-    (matrices, loads), count = affine(system), len(system.ranges)
+def theirs(system: jp.System, rtol: float, members: list[Truth]) -> dict[str, Any]:
+    matrices, loads = affine(system)
+    count = len(system.ranges)
     middle = to_scipy(system.matrix)
     middle.eliminate_zeros()
     is_held = np.diff(middle.indptr) == 1
@@ -70,42 +75,42 @@ def measure(
     )
     training = [
         model.parameters.parse(list(query.values()))
-        for query in drawn(system, len(queries) + TRAINING)[len(queries) :]
+        for query in drawn(system, len(members) + TRAINING)[len(members) :]
     ]
-    reduced = rb_greedy(model, reductor, training, rtol=RTOL)["rom"]
+    reduced = rb_greedy(model, reductor, training, rtol=rtol)["rom"]
     seconds, basis = perf_counter() - started, np.zeros((system.size, reduced.order))
     basis[free] = reductor.bases["RB"].to_numpy()
-    ((unknowns, shares),) = system.interpolant.stencils(x)
+    ((unknowns, shares),) = system.interpolant.stencils(members[0].points[:QUERIED])
     table = np.einsum("pn,pnr->pr", shares, np.c_[basis, lifts.T][unknowns])
 
     def answer(query: dict[str, float]) -> np.ndarray:
-        return table @ np.r_[reduced.solve(list(query.values())).to_numpy()[:, 0], 1, *query.values()]
+        coefficients = reduced.solve(list(query.values())).to_numpy()[:, 0]
+        return table @ np.r_[coefficients, 1, *query.values()][:, None]
 
-    answers, milliseconds = timed(answer, queries)
-    error = max(
-        relative(own[:, None], u, system.dofs.fields)[0] for own, u in zip(answers, values, strict=True)
-    )
-    return {
-        "unknowns": system.size,
-        "modes": reduced.order,
-        "building s": seconds,
-        "worst error": error,
-        "query ms": milliseconds,
-    }
+    return {"rtol": rtol, "modes": reduced.order, "building s": seconds} | scores(system, answer, members)
 
 
-def ours(system: jp.System, tol: float, queries: list[dict[str, float]], x: np.ndarray, values: Any) -> Any:
+def ours(case: Case, tol: float, members: list[Truth]) -> dict[str, Any]:
+    jax.clear_caches()
+    system = case.system(1)
     started = perf_counter()
     family = jp.solve(system, jp.Auto(tol))
     seconds = perf_counter() - started
-    answers, milliseconds = timed(jax.jit(lambda query: family(x, **query)), queries)
-    error = max(relative(answer, u, family.fields)[0] for answer, u in zip(answers, values, strict=True))
-    return {
-        "members": family.report.members,
-        "building s": seconds,
-        "worst error": error,
-        "query ms": milliseconds,
-    }
+    answer = jax.jit(lambda query: family(members[0].points[:QUERIED], **query))
+    built = {"tol": tol, "members": family.report.members, "building s": seconds}
+    return built | scores(system, answer, members)
+
+
+def scores(system: jp.System, answer: Callable[[Query], Any], members: list[Truth]) -> dict[str, float]:
+    answers, milliseconds = timed(answer, [own.query for own in members])
+    errors = [own.errors(found, system.dofs.fields) for own, found in zip(members, answers, strict=True)]
+    return {"worst error": np.max(errors), "query ms": milliseconds}
+
+
+def soonest(runs: list[dict[str, Any]], error: float) -> str:
+    """Of the runs that reach the `error`, the one that was built soonest, as JSON."""
+    accurate = [run for run in runs if run["worst error"] <= error]
+    return json.dumps(min(accurate, key=lambda run: run["building s"]))
 
 
 def main() -> None:
@@ -113,14 +118,14 @@ def main() -> None:
     set_log_levels({"pymor": "WARNING"})
     for name in ("plate", "blocks"):
         case = CASES[name]
-        queries = drawn(case.system(1), case.checked)
-        points, values = truths(case, case.system(1), queries)
-        points, values = [points[0][:QUERIED]], [u[:QUERIED] for u in values]
-        for degree in (1, 2):
-            theirs = measure(case.system(degree), queries, points[0], values)
-            print(name, "pyMOR, degree", degree, json.dumps(theirs), flush=True)
-            matched = ours(case.system(1), theirs["worst error"], queries, points[0], values)
-            print(name, "jaxprec, with that error as tol", json.dumps(matched), flush=True)
+        members = truths(case, case.system(1))
+        for degree in (1, 2, 3):
+            system = case.system(degree)
+            runs = [theirs(system, rtol, members) for rtol in RTOLS]
+            error = SLACK * min(run["worst error"] for run in runs)
+            print(name, f"pyMOR on {system.size} unknowns", soonest(runs, error), flush=True)
+            runs = [ours(case, factor * error, members) for factor in LOOSER]
+            print(name, "jaxprec", soonest(runs, error), flush=True)
 
 
 if __name__ == "__main__":

@@ -107,6 +107,20 @@ def peer_eigenmodes(basis: skfem.Basis, free: np.ndarray) -> object:
     return eigsh(K, 6, M, sigma=0, OPinv=sp.linalg.LinearOperator(K.shape, factored(K).solve))
 
 
+def condition_number(scale: int) -> Call:
+    mesh = inputs.mesh(scale)
+    return lambda: jp.condition_number(inputs.poisson(mesh))
+
+
+def peer_condition_number(basis: skfem.Basis, free: np.ndarray) -> object:
+    A = inputs.stiffness.assemble(basis)[free][:, free]
+    b = inputs.load.assemble(basis)[free]
+    solve = factored(A).solve
+    inverse = sp.linalg.LinearOperator(A.shape, solve, partial(solve, trans="T"))
+    norm = sp.linalg.svds(inverse, 1, tol=1e-3, return_singular_vectors=False)
+    return norm * np.linalg.norm(b) / np.linalg.norm(solve(b))
+
+
 def conducting(mesh: jp.Mesh, k: Any) -> jp.System:
     return fem.system(mesh, U, fem.heat("k", source=5.0), args={"k": k})
 
@@ -207,6 +221,9 @@ ROWS = [
         lambda scale: at_final_degree(scale / 2),
     ),
     Row("`eigenmodes`", eigenmodes, "Those and ARPACK", partial(with_basis, peer_eigenmodes)),
+    Row(
+        "`condition_number`", condition_number, "Those and `svds`", partial(with_basis, peer_condition_number)
+    ),
     Row("A gradient in each cell", gradient, "The adjoint, in scikit-fem", peer_gradient),
     *(
         Row(

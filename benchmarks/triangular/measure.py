@@ -22,8 +22,8 @@ from benchmarks.triangular import contenders, mkl
 from benchmarks.triangular.contenders import Contender, Problem
 from benchmarks.triangular.factors import Case
 from jaxprec import native
+from jaxprec.devices import cores
 from jaxprec.linalg.cpu import Sweeps
-from jaxprec.mapping import cores
 
 CORES = cores()
 TOLERANCE = {"float32": 3e-3, "float64": 1e-10}  # of the difference from SuperLU; the flow is ill-conditioned

@@ -10,8 +10,8 @@ TIME_STEP = "The time step limits the accuracy. Take shorter ones."
 OFFSET = "A field varies too little beside its offset for float64. Solve for its difference from that."
 STEPS = "Give Auto more steps=."
 CHORDS = (
-    "Straight cells on a curved boundary limit the accuracy. Mesh it with order=2, or if the polygon is the "
-    "true shape, use mesh.as_polygon()."
+    "The cells do not follow a curved boundary closely enough. Mesh it with order=2 and smaller cells, or if "
+    "they are the true shape, use mesh.as_polygon()."
 )
 NO_ESTIMATE = "The error was not estimated, as one degree more would be too large. A tol= asks for it."
 

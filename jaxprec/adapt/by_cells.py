@@ -266,7 +266,7 @@ class ByCells(Rounds):
     def _work(self, layout: Layout, degree: int) -> float:
         system = layout.refined
         assert system.discretisation is not None
-        return system.discretisation.work(system.interpolant, max(degree - self._stated_degree, 0))
+        return system.discretisation.entry_count(system.interpolant, max(degree - self._stated_degree, 0))
 
     def _has_pinned_pressure(self) -> bool:
         fields = self.last.system.dofs.field_of_unknown[_zero_diagonal(self.last)]

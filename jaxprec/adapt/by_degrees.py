@@ -135,7 +135,7 @@ class ByDegrees(Rounds):
         """The work of a solve on the last mesh with `extra` degrees."""
         system = self.last.stated
         assert system.discretisation is not None
-        return system.discretisation.work(system.interpolant, extra) * len(self.last.values)
+        return system.discretisation.entry_count(system.interpolant, extra) * len(self.last.values)
 
     @property
     def _most_extra(self) -> int:

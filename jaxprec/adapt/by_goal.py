@@ -76,9 +76,9 @@ class ByGoal(ByCells):
         before = self.geometry
         super().measure_geometry()
         if self.geometry and self.geometry is not before:
-            straight = self._goal_of(self.geometry.straight)
+            given = self._goal_of(self.geometry.given)
             rounded = self._goal_of(self.geometry.rounded)
-            self._geometry_error = float(abs(straight - rounded) / (abs(rounded) or 1))
+            self._geometry_error = float(abs(given - rounded) / (abs(rounded) or 1))
 
     def _goal_of(self, solved: Solved) -> float:
         goals, _ = self._goal(solved.function, solved.values[0])

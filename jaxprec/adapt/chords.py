@@ -1,4 +1,9 @@
-"""The smooth boundary that straight cells seem to stand for."""
+"""The smooth shape that straight or quadratic cells seem to stand for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,12 +13,61 @@ from jaxprec.mesh.division import Division
 from jaxprec.mesh.refined import RefinedMesh
 
 CORNER_COSINE = np.cos(np.radians(35))  # facets that meet at a larger angle make a corner
+NEGLIGIBLE = 1e-7  # of an edge's length: a shift of its midpoint that is not worth a solve
 
 
-def rounded(mesh: Mesh) -> RefinedMesh | None:
-    """The same cells with curved edges where the boundary turns slightly at both ends, or None if nowhere."""
-    if mesh.degree > 1 or mesh.dim == 1 or mesh.is_polygon or isinstance(mesh, SpaceTimeMesh):
+@dataclass(frozen=True, eq=False)
+class Rounding:
+    """The `midpoints` that bring the edges of a mesh closer to that shape."""
+
+    given: Mesh
+    midpoints: np.ndarray
+
+    @classmethod
+    def of(cls, mesh: Mesh) -> Rounding | None:
+        """The mesh's rounding, or None if no edge would move."""
+        if mesh.dim == 1 or mesh.is_polygon or isinstance(mesh, SpaceTimeMesh):
+            return None
+        midpoints = _on_parabolas(mesh) if mesh.degree == 1 else _on_arcs(mesh)
+        return None if midpoints is None else cls(mesh, midpoints)
+
+    @cached_property
+    def mesh(self) -> RefinedMesh:
+        """The same cells, with the new midpoints."""
+        division = Division.whole(self.given.points, self.given.cells)
+        return RefinedMesh.of(self.given, division, midpoints=self.midpoints)
+
+    @cached_property
+    def bound(self) -> float:
+        """About the most that the rounding can change a solution: the largest shift, in its cell's width."""
+        mesh = self.given
+        corners = mesh.points[mesh.cells]
+        before = curved.straight_midpoints(corners) if mesh.midpoints is None else mesh.midpoints
+        shifts = abs(self.midpoints - before).max(axis=(1, 2))
+        edges = np.diff(corners[:, mesh.reference_cell.entities[1]], axis=2)
+        return float((shifts / np.sqrt(np.vecdot(edges, edges).min(axis=(1, 2)))).max())
+
+
+def _on_arcs(mesh: Mesh) -> np.ndarray | None:
+    """Midpoints with which each bent edge encloses as much as the circle's arc through its three nodes.
+
+    For a parabola of height h over a chord of length 2 a, that takes h³ / 5 a² more height.
+    """
+    corners = mesh.points[mesh.cells]
+    ends = corners[:, mesh.reference_cell.entities[1]]
+    middles = ends.mean(axis=2)
+    halves = ends[:, :, 1] - middles
+    squares = np.vecdot(halves, halves)[..., None]
+    bulges = mesh.geometry[:, corners.shape[1] :][:, : ends.shape[1]] - middles
+    heights = bulges - halves * np.vecdot(bulges, halves)[..., None] / squares
+    shifts = heights * np.vecdot(heights, heights)[..., None] / squares / 5
+    if not (abs(shifts) > NEGLIGIBLE * np.sqrt(squares)).any():
         return None
+    return mesh.midpoints + curved.completed(corners, middles + shifts) - curved.straight_midpoints(corners)
+
+
+def _on_parabolas(mesh: Mesh) -> np.ndarray | None:
+    """Midpoints that bend the straight edges at both of whose ends the boundary turns slightly."""
     cell = mesh.reference_cell
     assert cell.facet_cell is not None
     facets, normals = _boundary_facets(mesh)
@@ -26,13 +80,12 @@ def rounded(mesh: Mesh) -> RefinedMesh | None:
     heights = np.sign(leans[..., 0]) * abs(leans).min(axis=-1) / 4
     heights = np.where(leans.prod(axis=-1) > 0, heights, 0)
     lengths = np.linalg.norm(vectors[:, :, 0], axis=-1)
-    if not (abs(heights) > 1e-7 * lengths).any():
+    if not (abs(heights) > NEGLIGIBLE * lengths).any():
         return None
 
     corners = mesh.points[mesh.cells]
     on_edges = corners[:, cell.entities[1]].mean(axis=2) + _bulges(mesh, edges, heights, normals)
-    division = Division.whole(mesh.points, mesh.cells)
-    return RefinedMesh.of(mesh, division, midpoints=curved.completed(corners, on_edges))
+    return curved.completed(corners, on_edges)
 
 
 def _boundary_facets(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:

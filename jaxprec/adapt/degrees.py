@@ -12,11 +12,11 @@ from jaxprec.adapt import two_level
 from jaxprec.adapt.estimate import Norm, random_sample
 from jaxprec.core import Iterate, Method, Problem, State, finish, interim
 from jaxprec.core.factors import Factors
+from jaxprec.devices import Devices
 from jaxprec.direct import Direct, Iterated
 from jaxprec.equations import first_history
 from jaxprec.functions import FieldFunction, Interpolated, Pieces, Raised, Stack, stacked
 from jaxprec.linalg.solver import Inverse
-from jaxprec.mapping import Devices
 from jaxprec.nonlinear.chord import chord
 from jaxprec.system import System
 from jaxprec.typing import Header, PyTree

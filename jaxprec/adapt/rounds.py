@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxprec import fem
-from jaxprec.adapt import advice, chords, degrees, estimate, narrow
+from jaxprec.adapt import advice, degrees, estimate, narrow
+from jaxprec.adapt.chords import Rounding
 from jaxprec.adapt.degrees import Solved, Solving
 from jaxprec.adapt.layout import Layout
 from jaxprec.adapt.settings import Settings
@@ -21,7 +22,6 @@ from jaxprec.direct import Direct
 from jaxprec.errors import JaxprecError
 from jaxprec.fem.restate import refined
 from jaxprec.functions import Raised
-from jaxprec.mesh.refined import RefinedMesh
 from jaxprec.system import System
 from jaxprec.typing import PyTree
 
@@ -32,16 +32,16 @@ EPS = np.finfo(float).eps
 
 
 class GeometryEstimate(NamedTuple):
-    """The error from straight cells on a curved boundary, as one pair of solves has measured it.
+    """The error from cells that only approach a curved boundary, as one pair of solves has measured it.
 
     Attributes:
-        straight: the solution on the user's cells.
-        rounded: the solution on those cells with curved edges.
+        given: the solution on the user's cells.
+        rounded: the solution on those cells with rounder edges.
         errors: each field's relative distance between the two.
         mesh_error: the estimated error from the mesh at the time, below which the `errors` may be spurious.
     """
 
-    straight: Solved
+    given: Solved
     rounded: Solved
     errors: np.ndarray
     mesh_error: float
@@ -58,7 +58,7 @@ class Rounds(ABC):
         last: the latest solution.
         errors: each field's relative error in `last`, from its mesh and its degree alone.
         by_cell: the distribution of that error over the cells of `last`, as terms of a sum.
-        geometry: the latest measurement of the error from straight cells, if there is one.
+        geometry: the latest measurement of the error from the cells' shape, if there is one.
         count: the rounds so far.
         solver_margin: the factor by which a solve's algebraic error is kept below the mesh's.
     """
@@ -99,7 +99,7 @@ class Rounds(ABC):
     def solved(self, base: System, extra: int, near: Solved, expected: float) -> Solving:
         """Solve `base` with `extra` degrees, from a `near` solution. `expected` is about the new error."""
         with self.problem.clock.phase("assembly"):
-            problem = degrees.restated(self.problem, base.raised(extra) if extra else base)
+            problem = degrees.restated(self.problem, self.settings.raised(base, extra) if extra else base)
         if self.settings.march is None:
             tol = max(min(expected, self.settings.target) / self.solver_margin, estimate.ROUNDING)
             solved = degrees.solved_from_near(problem, near, tol)
@@ -135,7 +135,7 @@ class Rounds(ABC):
 
     @property
     def geometry_errors(self) -> np.ndarray:
-        """Each field's error from straight cells on a curved boundary."""
+        """Each field's error from cells that only approach a curved boundary."""
         return self.geometry.errors if self.geometry else np.zeros(len(self.system.dofs.fields))
 
     @cached_property
@@ -157,28 +157,28 @@ class Rounds(ABC):
         return ratio(np.where(is_tiny & is_real, 30 * EPS * norms, 0), spreads)
 
     def measure_geometry(self) -> None:
-        """After a round, solve on rounded cells too, if straight ones seem to stand for a curved boundary.
+        """After a round, solve on rounded cells too, if the user's only approach a curved boundary.
 
         A difference below the mesh's own error may be spurious, and is measured again when it comes to count.
         """
         assert self.errors is not None
         extra = self.last.extra
         error = float(self.errors.max())
-        if self._rounded_mesh is None:
+        if self._rounding is None or self._rounding.bound < error:
             return
         if self.geometry:
             is_in_doubt = error < self.geometry.errors.max() < self.geometry.mesh_error
-            if not (is_in_doubt and extra > self.geometry.straight.extra):
+            if not (is_in_doubt and extra > self.geometry.given.extra):
                 return
         try:
-            straight = self.last
-            if straight.stated is not self.system:
-                straight = finish(self.solved(self.system, extra, straight, 3e-4))
-            rounded = finish(self.solved(refined(self.system, self._rounded_mesh), extra, straight, 3e-4))
+            given = self.last
+            if given.stated is not self.system:
+                given = finish(self.solved(self.system, extra, given, 3e-4))
+            rounded = finish(self.solved(refined(self.system, self._rounding.mesh), extra, given, 3e-4))
         except JaxprecError:  # as where the rounding breaks a periodic side
-            self._rounded_mesh = None
+            self._rounding = None
             return
-        self.geometry = GeometryEstimate(straight, rounded, straight.distance(rounded), error)
+        self.geometry = GeometryEstimate(given, rounded, given.distance(rounded), error)
 
     @property
     def floor(self) -> float:
@@ -260,9 +260,10 @@ class Rounds(ABC):
         return self.settings.march.times[0] if self.settings.march else 0.0
 
     @cached_property
-    def _rounded_mesh(self) -> RefinedMesh | None:
+    def _rounding(self) -> Rounding | None:
         interpolant = self.system.interpolant
-        return chords.rounded(interpolant.mesh) if isinstance(interpolant, fem.Interpolant) else None
+        is_wanted = self.settings.rounds_cells and isinstance(interpolant, fem.Interpolant)
+        return Rounding.of(interpolant.mesh) if interpolant and is_wanted else None
 
     def _total(self, errors: np.ndarray, margin: float = 1.0) -> np.ndarray:
         """Each field's error from all causes, given its `errors` from the mesh."""

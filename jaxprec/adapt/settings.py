@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Protocol
 
@@ -12,6 +13,7 @@ from jaxprec.core import Iterate, Problem, State, Steps
 from jaxprec.direct import Direct, Iterated
 from jaxprec.linalg import Preconditioning
 from jaxprec.linalg.cheapest import CHEAPEST
+from jaxprec.system import System
 from jaxprec.typing import PyTree
 
 
@@ -46,6 +48,7 @@ class Settings:
         march: the times and the scheme, if the system depends on time.
         refines: whether the mesh or the grid may be refined.
         resolves: whether the mesh is first refined where the data are too narrow for it.
+        rounds_cells: whether to measure the error from cells that only approach a curved boundary.
         aim: the tolerance if the user gave none.
         margin: the factor by which the estimate must be below the tolerance.
         most_extra: the most degrees that are added to the stated one.
@@ -56,6 +59,7 @@ class Settings:
         has_fixed_steps: whether a march with no scheme takes fixed steps, as up to version 4 of the defaults.
         guess: (1, N) where Newton's method starts on a steady system, if not at its initial values.
         first: the solution of a march as it is stated, if that is at hand.
+        raised: from a system and a number of degrees to the system with so many more.
     """
 
     tol: float | None = None
@@ -65,6 +69,7 @@ class Settings:
     _: KW_ONLY
     refines: bool = False
     resolves: bool = False
+    rounds_cells: bool = True
     aim: float = 1e-6
     margin: float = 1.5
     most_extra: int = 15
@@ -74,6 +79,7 @@ class Settings:
     has_fixed_steps: bool = False
     guess: np.ndarray | None = field(default=None, compare=False)
     first: Solved | None = field(default=None, compare=False)
+    raised: Callable[[System, int], System] = field(default=System.raised, compare=False)
 
     @property
     def target(self) -> float:

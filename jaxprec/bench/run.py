@@ -1,6 +1,5 @@
 """Running one recipe of one case, and scoring it."""
 
-import gc
 import json
 import math
 import os
@@ -186,7 +185,6 @@ class Job:
         place.mkdir(parents=True, exist_ok=True)
         print(f"{self.case.name}, {self.label}, seed {seed} ...", file=sys.stderr, flush=True)
         solution, history = self._train(seed, place)
-        gc.collect()  # the solve's factors lie in reference cycles, and would stay beside the next run's
         solution.save(place / "solution", overwrite=True)
         result = self._describe(solution, seed) | {"history": history}
         points, values = self.references["converged"]

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from jaxprec.core.clock import Clock
 from jaxprec.core.correction import ACCURATE, Correction
 from jaxprec.core.iterate import statistics
+from jaxprec.devices import Devices
 from jaxprec.equations import ForwardSubstitution, Jacobians, LinearEquations, Solver
 from jaxprec.errors import SingularError
 from jaxprec.linalg import (
@@ -31,7 +32,6 @@ from jaxprec.linalg.quality import defect, tightened
 from jaxprec.linalg.schwarz import Schwarz
 from jaxprec.linalg.shared import SharedFactory
 from jaxprec.linalg.solver import Cycle, Inverse, LinearSolver
-from jaxprec.mapping import Devices
 from jaxprec.system import DofMap
 from jaxprec.typing import Header, PyTree
 

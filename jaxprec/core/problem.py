@@ -17,10 +17,10 @@ from jax.typing import DTypeLike
 from jaxprec.core.clock import Clock
 from jaxprec.core.factors import Factors
 from jaxprec.core.iterate import Iterate
+from jaxprec.devices import Devices
 from jaxprec.equations import Assembler, Equations
 from jaxprec.functions import FieldFunction
 from jaxprec.linalg import Preconditioning
-from jaxprec.mapping import Devices
 from jaxprec.system import DofMap, System
 from jaxprec.typing import Ansatz, Numbers, PyTree
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -68,7 +68,7 @@ class Semidiscrete:
         self.reads_time = system.discretisation.reads_time
         self._time = time
         self._zeros = np.zeros((3, system.size))
-        self._load = lru_cache(32)(self._residual_at_zero)
+        self._load = lru_cache(32)(partial(_residual_at_zero, system, self._zeros))
         is_fixed = system.is_linear and system.has_fixed_tangent
         self.fixed_tangent = self.tangent(self._zeros, time) if is_fixed else None
 
@@ -102,9 +102,10 @@ class Semidiscrete:
         local_rows(constraints).eliminate_zeros()
         return Tangent(matrices, constraints)
 
-    def _residual_at_zero(self, time: float, end: float) -> np.ndarray:
-        inputs = _inputs(self._zeros, self._zeros[0], time, end)
-        return finite(self.system.host_residual(inputs), inputs, self.system.dofs)
+
+def _residual_at_zero(system: System, zeros: np.ndarray, time: float, end: float) -> np.ndarray:
+    inputs = _inputs(zeros, zeros[0], time, end)
+    return finite(system.host_residual(inputs), inputs, system.dofs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -134,8 +134,10 @@ def _discretise(
 
 
 def _refuse_unused(discretisation: Discretisation, dofs: DofMap) -> None:
+    if len(dofs.fields) == 1:
+        return
     unused = np.flatnonzero(np.bincount(discretisation.constraints.indices[:, 1], minlength=len(dofs)) == 0)
-    if len(unused) and len(dofs.fields) > 1:
+    if len(unused):
         raise InputError(
             f"No equation involves {dofs.describe(unused[0])}. That befalls a flow's pressure on a grid: "
             "give the same form to fem.strong, on Mesh.from_grid(grid), or use fem.navier_stokes."

@@ -51,7 +51,7 @@ class Discretisation(system.Discretisation):
         )
         return constraints.residual(inputs, free), constraints.matrix(inputs, data)
 
-    def work(self, interpolant: PyTree, extra: int) -> float:
+    def entry_count(self, interpolant: PyTree, extra: int) -> float:
         return stencil_entries(self.forms[0], interpolant.grid, interpolant.raised(extra).accuracy)
 
     def raised(self, interpolant: PyTree, extra: int) -> tuple[Self, list[np.ndarray]]:

@@ -17,7 +17,7 @@ from jaxprec.frozen import Frozen
 from jaxprec.kernels import BOUNDARY_POINTS, POINTS, array_module, is_tracing, over_rows, scatter_add
 from jaxprec.system import At, ResidualArgs
 from jaxprec.system.at import Values
-from jaxprec.system.data import args_at, without_functions
+from jaxprec.system.point_args import args_at, without_functions
 from jaxprec.typing import Numbers, PyTree
 
 
@@ -56,34 +56,40 @@ class Equations:
     @classmethod
     def of(cls, placement: Placement, layout: Layout, accuracy: int) -> Equations:
         form, nodes, rows = placement.form, placement.nodes, placement.rows
-        blocks: list[tuple[np.ndarray, ...]] = []  # of S, one for each column of z
+        matrices = []  # the blocks of S, one for each column of z
+        unknowns = []
         time_orders = []
         for k, orders, in_time in form.terms:
-            matrix = derivative(layout.grid, orders, accuracy, layout.wraps[k])[nodes].tocoo()
+            matrix = derivative(layout.grid, orders, accuracy, layout.wraps[k])[nodes]
             for numbers in layout.numbers.T[layout.field_of_component == k]:
-                blocks.append(
-                    (matrix.row, np.full(matrix.nnz, len(blocks)), numbers[matrix.col], matrix.data)
-                )
-                time_orders.append(in_time)
-        node, z_column, unknowns, weights = map(np.concatenate, zip(*blocks, strict=True))
+                matrices.append(matrix)
+                unknowns.append(numbers.take(matrix.indices))
+                time_orders.append(np.full(matrix.nnz, in_time, np.int8))
+        lengths = np.concatenate([np.diff(matrix.indptr) for matrix in matrices])
 
+        def by_entry(table: np.ndarray) -> np.ndarray:
+            """A table over the columns of z and the nodes, with a row for each entry of S."""
+            return table.reshape(len(lengths), -1).repeat(lengths, axis=0)
+
+        components = rows.shape[1]
+        index: type[np.signedinteger] = np.int32 if rows.size * form.size < 2**31 else np.int64
+        column, node, component = np.indices((form.size, len(nodes), components), index, sparse=True)
         is_used = rows < layout.numbers.size
-        stencil_indices, component = np.nonzero(is_used[node] & form.pattern.T[z_column])
-        tangent_indices = np.ravel_multi_index(
-            (node[stencil_indices], component, z_column[stencil_indices]), (*rows.shape, form.size)
-        )
+        contributions = np.flatnonzero(by_entry(form.pattern.T[:, None] & is_used))
         return cls(
             form=form,
             nodes=nodes,
-            points=layout.grid.points[nodes],
+            points=layout.grid.points.take(nodes, axis=0),
             normals=placement.normals,
             rows=rows,
-            z_indices=z_column + form.size * node,
-            unknowns=unknowns,
-            time_orders=np.array(time_orders)[z_column],
-            weights=weights,
-            tangent_indices=tangent_indices,
-            stencil_indices=stencil_indices,
+            z_indices=by_entry(column + form.size * node).ravel(),
+            unknowns=np.concatenate(unknowns),
+            time_orders=np.concatenate(time_orders),
+            weights=np.concatenate([matrix.data for matrix in matrices]),
+            tangent_indices=by_entry(column + form.size * (component + components * node)).take(
+                contributions
+            ),
+            stencil_indices=contributions // components,
         )
 
     @property
@@ -93,7 +99,8 @@ class Equations:
 
     def couplings(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each contribution to the Jacobian."""
-        return self.rows.ravel()[self.tangent_indices // self.form.size], self.unknowns[self.stencil_indices]
+        rows = self.rows.take(self.tangent_indices // self.form.size)
+        return rows, self.unknowns.take(self.stencil_indices)
 
     def linearise(self, inputs: ResidualArgs) -> tuple[Numbers, Numbers | None]:
         """The residuals (n, components), and if `inputs` has derivatives the Jacobian's contributions."""
@@ -102,7 +109,8 @@ class Equations:
         if not order:
             inputs = inputs.at_end()
         shape = len(self.points), self.form.size
-        values = xp.stack(inputs.states[: 1 + order])[self.time_orders, self.unknowns]
+        time_orders = self.time_orders if order else 0
+        values = xp.stack(inputs.states[: 1 + order])[time_orders, self.unknowns]
         z = scatter_add(xp.zeros(math.prod(shape)), self.z_indices, self.weights * values).reshape(shape)
 
         function = self.form.frozen
@@ -115,8 +123,8 @@ class Equations:
         if not inputs.derivatives:
             return result, None
         tangents, residuals = result
-        weights = self.weights * xp.asarray(inputs.derivatives)[self.time_orders]
-        return residuals, tangents.ravel()[self.tangent_indices] * weights[self.stencil_indices]
+        weights = self.weights * xp.asarray(inputs.derivatives)[time_orders]
+        return residuals, xp.take(tangents, self.tangent_indices) * weights[self.stencil_indices]
 
 
 def couplings(equations: list[Equations]) -> list[np.ndarray]:

@@ -15,7 +15,7 @@ from jaxprec.errors import InputError
 from jaxprec.frozen import Frozen, by_content
 from jaxprec.system import At, Field
 from jaxprec.system.at import Values
-from jaxprec.system.data import args_at, read_args
+from jaxprec.system.point_args import args_at, read_args
 from jaxprec.tracing import depends_on_input, switches_on_input
 
 HIGHEST_ORDER = 4

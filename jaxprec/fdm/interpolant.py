@@ -21,8 +21,8 @@ from jaxprec.functions import Places
 from jaxprec.functions.interpolant import Stencils
 from jaxprec.mesh import Grid, Mesh
 from jaxprec.mesh.sampling import grid_points
-from jaxprec.system.data import locators
 from jaxprec.system.dofmap import components_of
+from jaxprec.system.point_args import locators
 from jaxprec.tracing import fresh_views
 from jaxprec.typing import Numbers, PyTree
 

@@ -65,8 +65,10 @@ class Layout:
     @cached_property
     def images(self) -> np.ndarray:
         """Whether each unknown lies on the high side of a periodic axis, (nodes, components)."""
-        is_last = self.grid.points == self.grid.points[-1]
-        return (is_last[:, None] & self.wraps[self.field_of_component]).any(axis=-1)
+        is_image = np.zeros(self.numbers.shape, bool)
+        for component, axis in np.argwhere(self.wraps[self.field_of_component]):
+            is_image[self.grid.nodes(SIDES[axis][1]), component] = True
+        return is_image
 
     def prescribed(self, *, pins: bool) -> np.ndarray:
         """Whether each unknown has a Dirichlet value, or with `pins` a pinned one, (nodes, components)."""

@@ -105,10 +105,12 @@ def _axis_matrix(axis: np.ndarray, order: int, accuracy: int, wraps: bool) -> sp
     if not wraps:
         first = first.clip(0, count - widths)
 
-    matrix = sparse.lil_array((count, count))
+    parts = []
     for size in np.unique(widths):
         rows = centres[widths == size, None]
         nodes = first[rows] + np.arange(size)
         entries = weights((position(nodes) if wraps else axis[nodes]) - axis[rows], order)
-        matrix[rows, nodes % period if wraps else nodes] = entries
-    return matrix.tocoo()
+        kept = np.nonzero(entries)
+        parts.append((entries[kept], rows[kept[0], 0], (nodes % period if wraps else nodes)[kept]))
+    data, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+    return sparse.csr_array((data, (np.int32(rows), np.int32(columns))), (count, count)).tocoo()

@@ -89,7 +89,7 @@ class Discretisation(system.Discretisation):
         """Whether no periodic side is turned or scaled, which folds distant equations into one another."""
         return self.constraints.twist is None
 
-    def around(self, is_own: np.ndarray, layers: int, interpolant: PyTree) -> Self:
+    def restricted(self, is_own: np.ndarray, layers: int, interpolant: PyTree) -> Self:
         constraints = self.constraints
 
         def cells_of(is_kept: np.ndarray) -> list[np.ndarray]:
@@ -113,7 +113,7 @@ class Discretisation(system.Discretisation):
         couplings = partial(_couplings, integrals, [space for space, _ in interpolant.spaces])
         return replace(self, integrals=integrals, constraints=constraints.coupled(couplings, is_kept))
 
-    def work(self, interpolant: PyTree, extra: int) -> float:
+    def entry_count(self, interpolant: PyTree, extra: int) -> float:
         mesh = interpolant.mesh
         return len(mesh.cells) * local_size(mesh.reference_cell, self.forms[0].fields, extra) ** 2
 

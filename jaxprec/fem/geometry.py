@@ -17,12 +17,14 @@ from jaxprec.fem.interpolant import Interpolant
 from jaxprec.fem.space import MovedMesh, Space
 from jaxprec.frozen import Frozen
 from jaxprec.kernels import kernel
-from jaxprec.mapping import pointwise, with_cofactors
+from jaxprec.mapping import pointwise
 from jaxprec.mesh import Mesh, SpaceTimeMesh, curved
+from jaxprec.mesh.newton import determinant
 from jaxprec.system import System, example_of
 from jaxprec.system.args import Args, current, on_mesh
 from jaxprec.system.at import Named, Values
-from jaxprec.system.data import Place, args_at, read_args
+from jaxprec.system.data import Place
+from jaxprec.system.point_args import args_at, read_args
 from jaxprec.typing import Numbers, PyTree
 
 Map = Callable[[jax.Array, Values], PyTree]
@@ -96,7 +98,8 @@ class Geometry(system.Geometry):
     def folded(self, nodes: jax.Array) -> jax.Array:
         """Whether each cell, (m,), has turned over anywhere, or is flat, or not finite."""
         offsets = (nodes - nodes[:, :1])[:, None, :, :, None]
-        volumes, _ = with_cofactors((offsets * self.slopes[:, :, None]).sum(axis=2))
+        jacobians = (offsets * self.slopes[:, :, None]).sum(axis=2)
+        volumes = determinant(jnp.moveaxis(jacobians, (-2, -1), (0, 1)))
         return ~((volumes * self.signs > 0) & jnp.isfinite(volumes)).all(axis=1)
 
     def moved_mesh(self, args: Args) -> MovedMesh:

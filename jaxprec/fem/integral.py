@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxprec.devices import default_platform
 from jaxprec.elements import Element
 from jaxprec.fem.basis import Basis
 from jaxprec.fem.cells import Cells
@@ -25,10 +26,10 @@ from jaxprec.fem.form import Form
 from jaxprec.fem.integrand import Integrand, Z
 from jaxprec.fem.pointwise import Pointwise, fluxes
 from jaxprec.kernels import BOUNDARY_POINTS, POINTS, array_module, is_tracing, scatter_add
-from jaxprec.mapping import LAPACK_BATCH, default_platform
+from jaxprec.mapping import LAPACK_BATCH
 from jaxprec.mesh import Mesh
 from jaxprec.system import At, ResidualArgs
-from jaxprec.system.data import PointArgs, read_args, without_functions
+from jaxprec.system.point_args import PointArgs, read_args, without_functions
 from jaxprec.typing import Numbers, PyTree
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprec.fem.integrand import Z
-from jaxprec.mapping import with_cofactors
+from jaxprec.mesh.newton import determinant
 from jaxprec.typing import Numbers
 
 matmul = partial(jnp.matmul, precision="highest")
@@ -88,7 +88,7 @@ class Points:
 
     @cached_property
     def _determinant_and_cofactors(self) -> tuple[jax.Array, jax.Array]:
-        return with_cofactors(self.derivatives[..., : self.x.shape[-1], :])
+        return _with_cofactors(self.derivatives[..., : self.x.shape[-1], :])
 
     @cached_property
     def _scaled_normal(self) -> jax.Array:
@@ -127,3 +127,16 @@ def _padded(matrices: jax.Array, rows: tuple[int, int], columns: tuple[int, int]
     """The matrices with so many rows and columns of zeros before and after them."""
     widths = [(0, 0, 0)] * (matrices.ndim - 2) + [(*rows, 0), (*columns, 0)]
     return jax.lax.pad(matrices, np.zeros((), matrices.dtype), widths)
+
+
+@partial(jax.jit, inline=True)  # so that it is traced once for each shape
+def _with_cofactors(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The determinants of (..., d, d), and their gradients."""
+    every = range(matrix.shape[-1])
+    rows = [[matrix[..., i, j] for j in every] for i in every]
+
+    def cofactor(i: int, j: int) -> jax.Array:
+        minor = [row[:j] + row[j + 1 :] for row in rows[:i] + rows[i + 1 :]]
+        return (-1) ** (i + j) * determinant(minor) if minor else jnp.ones_like(rows[0][0])
+
+    return determinant(rows), jnp.stack([jnp.stack([cofactor(i, j) for j in every], -1) for i in every], -2)

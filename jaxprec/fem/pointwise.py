@@ -11,7 +11,7 @@ from jaxprec.fem.integrand import Integrand, Z
 from jaxprec.fem.points import Points, matmul
 from jaxprec.kernels import kernel
 from jaxprec.system import At
-from jaxprec.system.data import PointArgs
+from jaxprec.system.point_args import PointArgs
 from jaxprec.typing import Numbers, PyTree
 
 

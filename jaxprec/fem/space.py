@@ -115,8 +115,12 @@ class Space:
         """The nodes (k,) in a region, on a boundary, or in a group of points or edges."""
         if where not in self._selections:
             self._selections[where] = self.mesh.entities(where)
+        return self.nodes_in(self._selections[where])
+
+    def nodes_in(self, entities: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        """The nodes (k,) in some of the mesh's `entities`."""
         by_entity = []
-        for cells, corners in self._selections[where]:
+        for cells, corners in entities:
             # A node lies on an entity if the weights of that entity's vertices sum to one there.
             weights = sum(self._vertex_weights.T[vertex] for vertex in corners.T)
             by_entity.append(self._continuous_nodes[cells][np.isclose(weights, 1)])

@@ -203,7 +203,7 @@ class Stack(FieldFunction):
     @classmethod
     def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader) -> Stack:
         headers = enumerate(header["segments"])
-        return cls(tuple(loader.load(segment, files.under(str(k), arrays)) for k, segment in headers))
+        return cls(tuple(loader.load(segment, files.unprefixed(str(k), arrays)) for k, segment in headers))
 
 
 def stacked(function: FieldFunction) -> FieldFunction:

@@ -17,6 +17,7 @@ from jaxprec.errors import InputError
 from jaxprec.functions.function import FieldFunction, Loader, Places, shifted
 from jaxprec.functions.interpolant import Interpolant, Stencils
 from jaxprec.linalg.matrices import is_traced
+from jaxprec.mapping import in_chunks
 from jaxprec.mesh import Mesh
 from jaxprec.typing import Arrays, Header, Numbers
 
@@ -79,11 +80,7 @@ class Interpolated(Levels):
 
     def at_levels(self, points: Numbers, levels: Numbers, shift: Numbers | float) -> Numbers:
         if is_traced(points):
-            stencils, is_inside = self.final.traced_stencils(points + shift)
-            components = self.final.components
-            means = np.bincount(components, self.values[-1]) / np.bincount(components)  # for float32's sake
-            values = gathered(self.values - means[components], levels, stencils) + means
-            return values * self._outside(is_inside)[:, None, None]
+            return self._traced(points + shift, levels)
         jets = self._jets(np.asarray(points, float), np.asarray(levels), is_traced(shift))
         return shifted(jets, shift) if is_traced(shift) else jets[..., 0]
 
@@ -118,6 +115,18 @@ class Interpolated(Levels):
                 "A direct solution of a bare matrix has no elements to interpolate with. Use .values."
             )
         return self.interpolant.raised(self.extra)
+
+    def _traced(self, points: Numbers, levels: Numbers) -> jax.Array:
+        """`at_levels` in JAX."""
+        components = self.final.components
+        means = np.bincount(components, self.values[-1]) / np.bincount(components)  # for float32's sake
+        deviations = self.values - means[components]
+
+        def at(points: Numbers, levels: Numbers) -> jax.Array:
+            stencils, is_inside = self.final.traced_stencils(points)
+            return (gathered(deviations, levels, stencils) + means) * self._outside(is_inside)[:, None, None]
+
+        return in_chunks(at, points, levels)
 
     def _outside(self, is_inside: jax.Array) -> jax.Array:
         """The factor of each traced point's values, which makes them NaN outside the domain."""
@@ -217,7 +226,7 @@ class Raised(Interpolated, OnMesh):
 
     @classmethod
     def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader) -> Raised:
-        refinement = files.under("refinement", arrays)
+        refinement = files.unprefixed("refinement", arrays)
         interpolant = loader.interpolant.refined(refinement) if refinement else loader.interpolant
         return Raised(arrays["values"], interpolant, arrays.get("errors"), extra=header.get("extra", 0))
 

@@ -60,7 +60,7 @@ class SpaceTime(FieldFunction):
 
     @classmethod
     def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader) -> SpaceTime:
-        return cls(loader.load(header["whole"], files.under("whole", arrays)), arrays["times"])
+        return cls(loader.load(header["whole"], files.unprefixed("whole", arrays)), arrays["times"])
 
     def _at(self, points: Numbers, times: Numbers, shift: Numbers | float, later: Numbers) -> Numbers:
         """The values at `points + shift`, at the times `times + later`, (n,)."""

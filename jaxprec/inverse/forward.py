@@ -20,20 +20,38 @@ from jaxprec.errors import DivergenceError, InputError
 from jaxprec.functions import Raised, stacked
 from jaxprec.implicit.function import Solve, differentiable
 from jaxprec.inverse.observations import Observations
-from jaxprec.inverse.parameters import Parameters, largest_change, parameters_of, split_by_unknown, values_at
+from jaxprec.inverse.parameters import (
+    FittedNumber,
+    Parameters,
+    largest_change,
+    parameters_of,
+    split_by_unknown,
+    values_at,
+)
 from jaxprec.inverse.prior import Rows
 from jaxprec.methods import March
 from jaxprec.typing import Numbers
 
+DIFFERENCE = 1e-5  # the relative step in a weight, for the derivative of the equations
+NO_DERIVATIVE = "The equations' derivative in an unknown is NaN or infinite. Give another guess."
+
 
 @dataclass(frozen=True)
 class Trial:
-    """The solution for some values of the unknowns."""
+    """The solution for some values of the unknowns.
+
+    Attributes:
+        corrected: (levels, N) the iterate's values u − P⁻¹F(u), which are nearer the discrete solution.
+        inverse: of the equations' Jacobian there.
+        residuals: for each measured component, its observations less those of the `corrected` values.
+    """
 
     weights: np.ndarray
     problem: Problem
     iterate: Iterate
-    residuals: list[np.ndarray]  # for each measured component, its observations less those of u − P⁻¹F(u)
+    corrected: np.ndarray
+    inverse: ForwardSubstitution
+    residuals: list[np.ndarray]
 
 
 class Measured(NamedTuple):
@@ -138,14 +156,9 @@ class ForwardModel:
     def linearised(self, trial: Trial) -> list[Rows]:
         """For each measured component, the linear equations in the weights that fit its observations."""
         weights = trial.weights
-        start = None if self.march or self.problem.system.is_linear else trial.iterate.values[0]
-        with self._solve.raising():
-            sensitivities = np.asarray(self._sensitivities(weights, start))
+        sensitivities = self._differenced(trial) if self.has_numbers_only else self._differentiated(trial)
         if not np.isfinite(sensitivities).all():
-            raise InputError(
-                "The equations' derivative in an unknown is NaN or infinite. Give another guess."
-            )
-        sensitivities = sensitivities.reshape(-1, len(weights))
+            raise InputError(NO_DERIVATIVE)
         matrices = [component.sampling @ sensitivities for component in self.measured]
         for name, columns in split_by_unknown(self.parameters, np.concatenate(matrices).T).items():
             if not columns.any():
@@ -174,6 +187,35 @@ class ForwardModel:
         by_component = (self.observations.values - values[:, 0]).T
         return replace(trial, residuals=[r[np.isfinite(r)] for r in by_component if np.isfinite(r).any()])
 
+    @property
+    def has_numbers_only(self) -> bool:
+        """Whether no unknown is a field."""
+        return all(isinstance(unknown, FittedNumber) for unknown in self.parameters.values())
+
+    def _differenced(self, trial: Trial) -> np.ndarray:
+        """The sensitivities (levels × N, weights) as −J⁻¹ ∂F/∂w, with ∂F/∂w by a forward difference.
+
+        For a few numbers that takes less than compiling the derivative does.
+        """
+        equations = trial.problem.equations
+        residuals = equations.residuals(trial.corrected)
+        columns = []
+        for step in np.diag(DIFFERENCE * np.maximum(abs(trial.weights), 1)):
+            try:
+                moved = self.at(trial.weights + step).equations
+                change = moved.residuals(trial.corrected) - residuals
+            except InputError as error:
+                raise InputError(NO_DERIVATIVE) from error
+            initial_change = moved.history[-1:] - equations.history[-1:]
+            columns.append(np.r_[initial_change, -trial.inverse(change)].ravel() / step.sum())
+        return np.stack(columns, axis=1)
+
+    def _differentiated(self, trial: Trial) -> np.ndarray:
+        """The sensitivities (levels × N, weights), by `differentiable`."""
+        start = None if self.march or self.problem.system.is_linear else trial.iterate.values[0]
+        with self._solve.raising():
+            return np.asarray(self._sensitivities(trial.weights, start)).reshape(-1, len(trial.weights))
+
     @cached_property
     def _solve(self) -> Solve:
         system = self.problem.system
@@ -195,9 +237,10 @@ class ForwardModel:
         values = iterate.values
         inverse = ForwardSubstitution(equations.linearise(values), method.solver(problem))
         inverse = replace(inverse, solve=partial(_refined, inverse))
-        corrected = np.r_[equations.history[-1:], values - inverse(equations.residuals(values))].ravel()
-        residuals = [component.values - component.sampling @ corrected for component in self.measured]
-        return Trial(weights, problem, iterate, residuals)
+        corrected = values - inverse(equations.residuals(values))
+        levels = np.r_[equations.history[-1:], corrected].ravel()
+        residuals = [component.values - component.sampling @ levels for component in self.measured]
+        return Trial(weights, problem, iterate, corrected, inverse, residuals)
 
 
 def _refined(inverse: ForwardSubstitution, row: Jacobians, b: np.ndarray) -> np.ndarray:

@@ -30,8 +30,8 @@ logger = logging.getLogger("jaxprec")
 class Invert(Method):
     """Recover a system's unknowns from observations, by regularised Gauss-Newton steps.
 
-    Each step linearises the observations in the unknowns, by `differentiable`, and moves to the likeliest
-    values. `inner` then trains the solution's network on the residual. A field's last layer is fitted, under
+    Each step linearises the observations in the unknowns, and moves to the likeliest values.
+    `inner` then trains the solution's network on the residual. A field's last layer is fitted, under
     a smoothness prior that is chosen from the observations alone, as the noise is if not given.
 
     Attributes:

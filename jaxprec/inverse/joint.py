@@ -167,11 +167,11 @@ class _JointLoss(Objective):
 
     def residuals(self, params: PyTree) -> jax.Array:
         model = self.nodal.model
-        predicted = model.outputs.apply(jax.vmap(model.raw, (None, 0))(params[0], self.targets.points))
+        predicted = model.outputs.apply(jax.vmap(model.scaled, (None, 0))(params[0], self.targets.points))
         parts = [self.targets.weights * (predicted - self.targets.values) / model.outputs.divisor]
         for unknown in self._parameters(params).values():
             if isinstance(unknown, FittedField) and len(unknown.known_outputs):
-                misfits = jax.vmap(unknown.raw)(unknown.known_points) - unknown.known_outputs
+                misfits = jax.vmap(unknown.scaled)(unknown.known_points) - unknown.known_outputs
                 parts.append(misfits / len(misfits) ** 0.5)
         if self.collocation:
             parts.append(replace(self.collocation, args=self._all_args(params)).residuals(params[0]))

@@ -80,10 +80,10 @@ class FittedField:
             weights = model.with_head(model.params, unravel(jnp.asarray(weights, model.dtype)))
         return replace(self, value=replace(self.value, model=replace(model, params=weights)))
 
-    def raw(self, x: Numbers) -> jax.Array:
+    def scaled(self, x: Numbers) -> jax.Array:
         """The bare network at one scaled point."""
         model = self.value.model
-        return model.raw(model.params, x.astype(model.dtype))[0]
+        return model.scaled(model.params, x.astype(model.dtype))[0]
 
 
 Parameters = dict[str, FittedNumber | FittedField]

@@ -195,7 +195,7 @@ def _sample_features(unknown: FittedField, points: jax.Array) -> tuple[jax.Array
     """The features that the last layer multiplies: at `points`, their Laplacians, and at the known points."""
 
     def features(x: Numbers) -> jax.Array:
-        return jax.grad(lambda weights: unknown.with_weights(weights).raw(x))(unknown.weights)
+        return jax.grad(lambda weights: unknown.with_weights(weights).scaled(x))(unknown.weights)
 
     hessians = jax.vmap(jax.jacfwd(jax.jacfwd(features)))(points)
     return (

@@ -11,7 +11,6 @@ from jaxprec.core import Iterate, Method, State
 from jaxprec.errors import DivergenceError, InputError, SingularError
 from jaxprec.inverse import all_at_once
 from jaxprec.inverse.forward import ForwardModel, Trial
-from jaxprec.inverse.parameters import FittedNumber
 from jaxprec.inverse.prior import Prior
 
 STEP_TOLERANCE = 0.2  # the length of the last step, in standard deviations of the answer
@@ -81,5 +80,4 @@ def _suits_all_at_once(forward: ForwardModel) -> bool:
     """Whether the system is nonlinear and small, and all its unknowns are numbers."""
     system = forward.problem.system
     levels = len(forward.march.times) if forward.march else 1
-    are_numbers = all(isinstance(unknown, FittedNumber) for unknown in forward.parameters.values())
-    return not system.is_linear and are_numbers and system.size * levels <= MAX_JOINT_VALUES
+    return not system.is_linear and forward.has_numbers_only and system.size * levels <= MAX_JOINT_VALUES

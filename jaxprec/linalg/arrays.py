@@ -7,8 +7,8 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxprec import memory
+from jaxprec.devices import default_platform
 from jaxprec.errors import InputError
-from jaxprec.mapping import default_platform
 from jaxprec.typing import PyTree
 
 

@@ -11,10 +11,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import native
+from jaxprec.devices import default_platform
 from jaxprec.errors import BackendError, InputError
 from jaxprec.linalg import cpu, cuda, dense, xla
 from jaxprec.linalg.factors import Factors, Plan
-from jaxprec.mapping import default_platform
 
 BACKENDS = {"cpu": cpu, "cuda": cuda, "xla": xla, "dense": dense}
 

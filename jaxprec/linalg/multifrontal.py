@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import errors, memory, native
+from jaxprec.devices import cores
 from jaxprec.linalg import ordering
-from jaxprec.mapping import cores
 
 NO_STARTS = np.zeros(1, np.int32)  # not empty, which in shard_map crashes the compiler of JAX 0.11
 

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 import scipy.sparse as sp
 
+from jaxprec.devices import Devices
 from jaxprec.linalg.factors import inverse_order, with_data
-from jaxprec.mapping import Devices
 from jaxprec.processes import Processes
 
 OVERLAP = 2  # the layers of unknowns by which a device's subdomain reaches beyond its own

@@ -6,10 +6,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxprec import native
+from jaxprec.devices import cores
 from jaxprec.linalg import multifrontal
 from jaxprec.linalg.factors import Factors, inverse_order
 from jaxprec.linalg.saddle import HostLU
-from jaxprec.mapping import cores
 from jaxprec.typing import Numbers
 
 FILLED = 3  # a pattern with this many times the matrix's entries may be nearly that of the complete factors

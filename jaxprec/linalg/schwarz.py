@@ -17,6 +17,7 @@ import scipy.sparse as sp
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
+from jaxprec.devices import Devices, checked_devices
 from jaxprec.errors import InputError
 from jaxprec.kernels import FAST_COMPILATION
 from jaxprec.lazy import Lazy
@@ -42,7 +43,6 @@ from jaxprec.linalg.subdomain import (
     resized,
     with_columns,
 )
-from jaxprec.mapping import Devices, checked_devices
 from jaxprec.typing import PyTree
 
 LARGE = 5000  # unknowns for each device, from which multigrid takes the place of factors

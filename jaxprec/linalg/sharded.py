@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxprec.devices import Devices
 from jaxprec.linalg.arrays import on_device
 from jaxprec.linalg.factors import Plan
 from jaxprec.linalg.operators import Operator
 from jaxprec.linalg.partition import Partition
-from jaxprec.mapping import Devices
 from jaxprec.processes import Processes, all_gathered, padded_size
 
 T = TypeVar("T")

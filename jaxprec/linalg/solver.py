@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
+from jaxprec.devices import Devices, default_platform
 from jaxprec.errors import DivergenceError, InputError, SingularError
 from jaxprec.linalg import cheapest, exact, krylov
 from jaxprec.linalg.complete import LU, lu
@@ -22,7 +23,6 @@ from jaxprec.linalg.partition import HostMatrix, SplitMatrix, splits
 from jaxprec.linalg.preconditioner import Preconditioner, solve_on_host
 from jaxprec.linalg.product import Sparse, sparse
 from jaxprec.linalg.schwarz import Schwarz, SetUp
-from jaxprec.mapping import Devices, default_platform
 
 Solve = Callable[[np.ndarray], np.ndarray]
 Tally = Callable[[int], None]

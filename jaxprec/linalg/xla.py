@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
+from jaxprec.devices import default_platform
 from jaxprec.linalg import stages
 from jaxprec.linalg.allocation import capacity, lazy_zeros
 from jaxprec.linalg.arrays import on_device, rounded
 from jaxprec.linalg.factors import Factors, with_data
 from jaxprec.linalg.levels import ranges
-from jaxprec.mapping import default_platform
 
 WIDTH = 8  # entries in a segment
 PANEL = 64  # bytes of columns. XLA compiles a loop as a whole if a pass touches less than 1 KiB.

@@ -41,7 +41,7 @@ class Scan:
         early: how many it has that crowd geometrically towards the start.
         most: how many times bisection may add.
         abrupt: the change from one time to the next, in a curve's range, above which it is not resolved.
-        few: the most jumps in a step at which it is cut, and the most probes of each kind.
+        most_events: the most jumps in a step at which it is cut, and the most probes of each kind.
     """
 
     signals: Signals
@@ -50,7 +50,7 @@ class Scan:
     early: int = 2**11
     most: int = 2**18
     abrupt: float = 0.2
-    few: int = 4
+    most_events: int = 4
 
     @cached_property
     def jumps(self) -> np.ndarray:
@@ -62,7 +62,7 @@ class Scan:
     def first_jump(self, start: float, end: float) -> float:
         """The first jump in a step, or its end. Many, as in a long table, are left to the step's error."""
         inside = _between(self.jumps, start, end)
-        return float(inside[0]) if 0 < len(inside) <= self.few else end
+        return float(inside[0]) if 0 < len(inside) <= self.most_events else end
 
     def jumps_at(self, time: float) -> bool:
         return bool((abs(self.jumps - time) <= 16 * EPS * abs(time)).any())
@@ -73,7 +73,7 @@ class Scan:
         All three are fractions of the step.
         """
         events = _between(self._events, start, start + length)
-        events = events[:: 1 + len(events) // (4 * self.few)]
+        events = events[:: 1 + len(events) // (4 * self.most_events)]
         return np.concatenate([(events - start) / length, self._hidden_peaks(start, length, nodes, checks)])
 
     def is_resolved_by(self, equations: Semidiscrete, times: np.ndarray) -> bool:
@@ -114,7 +114,7 @@ class Scan:
         hidden = np.flatnonzero(worst > 4 * misses[: len(checks)].max(axis=0) + 1e-10)
         worst_first = hidden[np.argsort(-worst[hidden])]
         peaks = list(dict.fromkeys(misses.argmax(axis=0)[worst_first]))
-        return at[peaks[: self.few]]
+        return at[peaks[: self.most_events]]
 
     def _suspect_times(self, times: np.ndarray) -> dict[int, np.ndarray]:
         """By the number of a step between `times`, where in it a signal jumps or is far from a line."""

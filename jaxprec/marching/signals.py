@@ -20,7 +20,7 @@ from jaxprec.mesh.locate import nearest
 from jaxprec.powers import LINEAR_IN_FIRST, PRODUCTS, SUMS
 from jaxprec.system import At, System
 from jaxprec.system.args import current
-from jaxprec.system.data import PointArgs
+from jaxprec.system.point_args import PointArgs
 from jaxprec.tracing import evaluated, parts_of
 from jaxprec.typing import PyTree
 
@@ -85,7 +85,19 @@ class Signals:
     def __call__(self, time: jax.Array) -> tuple[jax.Array, ...]:
         return jax.vmap(self._at_point, (None, 0, 0))(time, self.points, self.data)
 
+    @property
+    def are_polynomial(self) -> bool:
+        """Whether the time passes through sums and products alone, which hide no switch and no pulse."""
+        by_kind = jax.eval_shape(jax.vmap(self._by_kind, (None, 0, 0)), np.zeros(()), self.points, self.data)
+        return not (by_kind["switches"] or by_kind["curves"])
+
     def _at_point(self, variable: jax.Array, x: PyTree, data: PyTree) -> tuple[jax.Array, ...]:
+        by_kind = self._by_kind(variable, x, data)
+        curves = jnp.array([_projected([curve]) for curve in by_kind["curves"]])
+        return _projected(by_kind["switches"]), _projected(by_kind["signs"]), curves
+
+    def _by_kind(self, variable: jax.Array, x: PyTree, data: PyTree) -> dict[str, list[jax.Array]]:
+        """The signals at one point, by the name of their kind in `Samples`."""
         args = self.args.at(x, data) | ({self.varied: variable} if self.varied else {})
         time = jnp.ones(()) if self.varied else variable
         calls: list[tuple[Frozen, PyTree]] = [(value, (args, x, time)) for value in self.values]
@@ -100,8 +112,7 @@ class Signals:
             origins = [_Origin(is_timed=leaf is variable) for leaf in leaves]
             for kind, signal in _signals(program.program, program.constants, program.cast(leaves), origins):
                 by_kind[kind].append(signal.ravel().astype(float))
-        curves = jnp.array([_projected([curve]) for curve in by_kind["curves"]])
-        return _projected(by_kind["switches"]), _projected(by_kind["signs"]), curves
+        return by_kind
 
 
 class _Origin(NamedTuple):

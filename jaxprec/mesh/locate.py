@@ -17,8 +17,9 @@ from jaxprec.errors import InputError
 from jaxprec.mesh.cell_maps import CellMaps
 from jaxprec.mesh.cell_tree import CellTree, leaves_of
 from jaxprec.mesh.mesh import Mesh
+from jaxprec.mesh.topology import neighbours_of
 from jaxprec.mesh.traced_maps import inverted
-from jaxprec.mesh.walk import ROUNDING, Walk, neighbours_of
+from jaxprec.mesh.walk import ROUNDING, Walk
 from jaxprec.tracing import fresh_views
 from jaxprec.typing import Numbers, PyTree
 

@@ -52,7 +52,7 @@ class Mesh:
         unread_tags: the file's cell data that could mark groups, for the message about an unknown name.
         cell_data: for each name, a row for each cell, (m, ...), as for a `PerCell`.
         point_data: for each name, a row for each vertex, (n, ...), as for a `PerNode`.
-        is_polygon: whether straight facets that meet at slight angles are the true shape.
+        is_polygon: whether the facets are the true shape, and stand for no smoother one.
         allow: the faults that are meant: "cracks" or "overlaps", or a list. A system refuses any others.
     """
 
@@ -280,7 +280,7 @@ class Mesh:
         return kind(**inherit.parts(self, division)).with_faults(self.faults)
 
     def as_polygon(self) -> Mesh:
-        """The same mesh, whose straight facets are the true shape, so that no error is counted for them.
+        """The same mesh, whose facets, straight or not, are the true shape. No error is counted for them.
 
         Example:
             >>> Mesh.box([0, 0], [1, 1], 2).as_polygon().is_polygon

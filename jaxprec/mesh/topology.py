@@ -96,11 +96,9 @@ def unpaired(
 
     With `signs` (m, facets), the two occurrences must also have opposite signs.
 
-    A facet's key is the sum of its vertices' random hashes, which sorts many times faster than the vertices
-    do. Keys can collide, so the result may hold a few other facets.
+    Two facets' sums of `_vertex_hashes` can collide, so the result may hold a few other facets.
     """
-    random = np.random.default_rng(0).integers(2**64, size=cells.max(initial=0) + 1, dtype=np.uint64)
-    hashes = random << 1  # the lowest bit is kept for the sign
+    hashes = _vertex_hashes(cells) << 1  # the lowest bit is kept for the sign
     incidence = np.eye(cells.shape[1], dtype=np.uint64)[cell.facets].sum(axis=1).T
 
     def keys_of(rows: np.ndarray) -> np.ndarray:
@@ -124,6 +122,24 @@ def unpaired(
     candidates = cells[owners[:, None], cell.facets[sides]]
     is_unpaired = np.isin(hashes[candidates].sum(axis=1) >> 1, unpaired_keys)
     return owners[is_unpaired], sides[is_unpaired]
+
+
+def neighbours_of(cell: ReferenceCell, cells: np.ndarray) -> np.ndarray:
+    """The cell beyond each facet of `cells` (m, v), or -1, (facets, m)."""
+    hashes = _vertex_hashes(cells)[cells.T]
+    keys = np.concatenate([hashes[facet].sum(axis=0) for facet in cell.facets])
+    order = keys.argsort()
+    pairs = np.flatnonzero(np.diff(keys[order]) == 0)
+    first, second = order[pairs], order[pairs + 1]
+    neighbours = np.full(len(keys), -1, np.int32)
+    neighbours[first] = second % len(cells)
+    neighbours[second] = first % len(cells)
+    return neighbours.reshape(-1, len(cells))
+
+
+def _vertex_hashes(cells: np.ndarray) -> np.ndarray:
+    """A random number for each vertex. A facet's sum of them sorts far faster than its vertices."""
+    return np.random.default_rng(0).integers(2**64, size=cells.max(initial=0) + 1, dtype=np.uint64)
 
 
 def find(cells: np.ndarray, entities: np.ndarray, wanted: np.ndarray) -> np.ndarray:

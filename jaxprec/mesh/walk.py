@@ -119,22 +119,6 @@ class Walk:
         return following
 
 
-def neighbours_of(cell: ReferenceCell, cells: np.ndarray) -> np.ndarray:
-    """The cell beyond each facet of `cells` (m, v), or -1, (facets, m).
-
-    A facet is known by the sum of its vertices' random tags, which sorts far faster than they do.
-    """
-    tags = np.random.default_rng(0).integers(2**64, size=cells.max() + 1, dtype=np.uint64)[cells.T]
-    keys = np.concatenate([tags[facet].sum(axis=0) for facet in cell.facets])
-    order = keys.argsort()
-    pairs = np.flatnonzero(np.diff(keys[order]) == 0)
-    first, second = order[pairs], order[pairs + 1]
-    neighbours = np.full(len(keys), -1, np.int32)
-    neighbours[first] = second % len(cells)
-    neighbours[second] = first % len(cells)
-    return neighbours.reshape(-1, len(cells))
-
-
 def _morton(bounds: PyTree, x: PyTree) -> PyTree:
     """Each point's Morton code, its position on a Z-order curve: its coordinates' bits, interleaved."""
     xp = x.__array_namespace__()

@@ -16,7 +16,7 @@ from jaxprec.functions import SpaceTime
 from jaxprec.linalg import Preconditioning
 from jaxprec.methods.auto import Auto
 from jaxprec.methods.march import WINDOWED, March, evolution_of
-from jaxprec.neural.collocation.objective import Collocated, Collocation, Pool
+from jaxprec.neural.collocation.objective import Collocation, CollocationLoss, Pool
 from jaxprec.neural.gauss_newton import GaussNewton
 from jaxprec.neural.nets import Model
 from jaxprec.neural.objectives.scaling import needed_scaling, new_model, through_time
@@ -82,12 +82,12 @@ class ByCollocation(Method):
 
     def _build(
         self, pool: Pool, problem: Problem, iterate: Iterate, choice: Preconditioning
-    ) -> tuple[Collocated, Iterate]:
+    ) -> tuple[CollocationLoss, Iterate]:
         """The collocation loss on the points of a `pool`. With that given, this is an `ObjectiveBuilder`."""
         model = iterate.field or self._new_model(problem, iterate, choice)
         assert isinstance(model, Model)
         with problem.clock.phase("compiling"):
-            return Collocated.of(pool, model, problem.system.args), iterate
+            return CollocationLoss.of(pool, model, problem.system.args), iterate
 
     def _new_model(self, problem: Problem, iterate: Iterate, choice: Preconditioning) -> Model:
         system = problem.system

@@ -71,7 +71,7 @@ def _fit(nodal: Nodal) -> nnx.State:
 
     def row(node: Numbers, component: Numbers) -> jax.Array:
         x = nodes.points[node]
-        return jax.grad(lambda h: model.raw(model.with_head(params, unravel(h)), x)[component])(first_head)
+        return jax.grad(lambda h: model.scaled(model.with_head(params, unravel(h)), x)[component])(first_head)
 
     features = jax.vmap(row)(nodes.node, nodes.component) * model.outputs.factor[nodes.component, None]
     _, errors = nodal.evaluated(params)

@@ -12,10 +12,11 @@ from scipy.linalg import cho_factor, cho_solve
 
 from jaxprec import linalg, memory
 from jaxprec.core import Iterate, Method, Problem, State, Steps
+from jaxprec.devices import Devices
 from jaxprec.equations import ForwardSubstitution
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
-from jaxprec.mapping import Devices, sharded
+from jaxprec.mapping import sharded
 from jaxprec.neural.nets import MLP, Model
 from jaxprec.neural.objectives.nodal import measured, shares_of, weights_of
 from jaxprec.neural.objectives.scaling import scaled_model

@@ -12,9 +12,9 @@ from jaxprec import linalg
 from jaxprec import memory as ram
 from jaxprec.core import Iterate, Method, Objective, Problem, State, Steps, minimise
 from jaxprec.core.minimise import check_limits
+from jaxprec.devices import default_platform
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
-from jaxprec.mapping import default_platform
 from jaxprec.neural.nets import Model
 from jaxprec.neural.objectives import Nodal
 from jaxprec.neural.objectives.minibatch import Minibatches

@@ -122,9 +122,11 @@ class Expansion(Levels):
     @classmethod
     def from_arrays(cls, header: Header, arrays: Arrays, loader: Loader) -> Expansion:
         # In format 3 the header is that of the modes, which are polynomial patches.
-        modes = loader.load(header.get("modes", header | {"kind": "local"}), files.under("modes", arrays))
+        modes = loader.load(
+            header.get("modes", header | {"kind": "local"}), files.unprefixed("modes", arrays)
+        )
         assert isinstance(modes, OnMesh)
-        factors, errors, nodes = (files.under(name, arrays) for name in ("factors", "errors", "nodes"))
+        factors, errors, nodes = (files.unprefixed(name, arrays) for name in ("factors", "errors", "nodes"))
         shape = None
         if nodes:
             modes = modes.on(moved_to(modes.mesh, arrays["mesh"]))

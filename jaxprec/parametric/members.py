@@ -2,24 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 
 import numpy as np
+import scipy.sparse as sp
 
 from jaxprec.adapt import degrees
 from jaxprec.adapt.by_cells import ByCells
 from jaxprec.adapt.estimate import Norm
 from jaxprec.adapt.refine import Refine
 from jaxprec.core import Iterate, Problem, State, finish
+from jaxprec.core.iterate import ratio
 from jaxprec.direct import Direct
 from jaxprec.errors import DivergenceError, InputError, SingularError
 from jaxprec.functions import Pieces, Raised
 from jaxprec.system import System
 from jaxprec.system.at import Values
-from jaxprec.system.ranges import Range, values_at
+from jaxprec.system.ranges import Range, coordinates_of, values_at
+
+VANISHED = 1e-4  # of a field's largest size in a family, below which it counts as zero
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """A member that was solved alone, and that others are held against.
+
+    Attributes:
+        mu: its coordinates.
+        run: its solve, with the estimate of its own error.
+        members: the solver, at whose degree and steps the `values` are given.
+    """
+
+    mu: np.ndarray
+    run: Iterate
+    members: Members
+    values: np.ndarray
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return self.members.norm.sizes(self.values)
+
+    def errors_of(self, values: np.ndarray, extra: int, largest: np.ndarray) -> np.ndarray | None:
+        """Each field's error in other `values` of this member, which have `extra` degrees, if it is known.
+
+        A field that all but vanishes is held against its `largest` size in the family.
+        """
+        own = self.run.report["errors"]
+        if own is None:
+            return None
+        norm = self.members.norm
+        change = self.members.from_degree(extra, values) - self.values
+        errors = np.hypot(list(own.values()), norm.relative(change, self.values))
+        return np.where(self.sizes < VANISHED * largest, ratio(norm(change), largest), errors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +74,14 @@ class Members:
     problem: Problem
     extra: int
     pieces: Pieces | None
+    _transfers: dict[int, sp.csr_array] = field(default_factory=dict, init=False)  # from other degrees
 
     @classmethod
     def probed(cls, method: Refine, problem: Problem, probes: np.ndarray) -> tuple[Members, list[Iterate]]:
         """A solver that suits the members at `probes`, and their runs.
 
-        It has the highest degree that any of them takes, and the ends of all their time steps.
+        It has the highest degree that any of them takes, and the ends of all their time steps. It leaves
+        out the error of the cells' shape if that is negligible in all.
         """
         runs = [_alone(method, problem, values_at(problem.system.ranges, mu)) for mu in probes]
         pieces = runs[0].pieces
@@ -50,6 +89,8 @@ class Members:
             breaks = np.unique(np.hstack([run.pieces.breaks for run in runs if run.pieces]))
             is_apart = np.diff(breaks, append=np.inf) > 1e-12 * np.ptp(breaks)
             pieces = replace(pieces, breaks=breaks[is_apart])
+        geometry_error = max(run.report["geometry_error"] or 0 for run in runs)
+        method = replace(method, rounds_cells=geometry_error > method.target / 10)
         return cls(method, problem, max(run.steps for run in runs), pieces), runs
 
     @cached_property
@@ -57,14 +98,17 @@ class Members:
         assert self._raised.system.interpolant is not None
         return Norm(self._raised.system.dofs, self._raised.system.interpolant.volumes)
 
-    def solved(self, mu: np.ndarray, guess: np.ndarray) -> np.ndarray:
-        """One member's values. Newton's method starts from the `guess`. A march takes steps of its own."""
-        problem = self._raised
+    def at(self, mu: np.ndarray) -> System:
+        """One member's system."""
         args = values_at(self.problem.system.ranges, mu)
+        with naming(args), self.problem.clock.phase("assembly"):
+            return self._raised.system.at(**args)
+
+    def solved(self, system: System, guess: np.ndarray) -> np.ndarray:
+        """A member's values. Newton's method starts from the `guess`. A march takes steps of its own."""
+        problem = self._raised
         direct = self.method.direct if self.extra == 0 else Direct()
-        with naming(args):
-            with problem.clock.phase("assembly"):
-                system = problem.system.at(**args)
+        with naming({name: system.args[name] for name in self.problem.system.ranges}):
             problem = replace(problem, system=system, context=replace(problem.context, cache={}))
             if self.method.march is not None:
                 solved = finish(degrees.marched(problem, self.method.march_for(0.0), direct, State()))
@@ -74,12 +118,29 @@ class Members:
             except (DivergenceError, SingularError):  # the polynomial may be far off while it has few terms
                 return finish(direct.run(problem, Iterate(system.guess()), State())).values
 
-    def assessed(self, args: Values) -> tuple[Iterate, np.ndarray]:
-        """A member with the estimate of its own error, and its values."""
+    def assessed(self, args: Values) -> Check:
+        """A member with the estimate of its own error."""
         march = self.method.march and self.method.march_for(0.0)
         method = replace(self.method, tol=0.0, steps=self.extra, march=march)
         run = _alone(method, self.problem, args)
-        return run, self.values_of(run)
+        mu = np.asarray(coordinates_of(self.problem.system.ranges, args))
+        return Check(mu, run, self, self.values_of(run))
+
+    def lowered(self, checks: Sequence[Check], tol: float) -> tuple[Members, list[np.ndarray]]:
+        """The solver of the lowest degree at which all its `checks` meet `tol`, and their values there."""
+        largest = largest_sizes(checks)
+        for extra in range(self.extra):
+            lower = replace(self, extra=extra)
+            solved = []
+            for check in checks:
+                values = lower.solved(lower.at(check.mu), lower.from_degree(self.extra, check.values))
+                errors = check.errors_of(values, extra, largest)
+                if errors is None or errors.max() > tol:
+                    break
+                solved.append(values)
+            else:
+                return lower, solved
+        return self, [check.values for check in checks]
 
     def values_of(self, run: Iterate) -> np.ndarray:
         """The values, at the common degree and steps, of a member that was solved alone."""
@@ -93,13 +154,17 @@ class Members:
         assert interpolant is not None
         if extra == self.extra:
             return values
-        return values @ interpolant.raised(extra).transfer(interpolant.raised(self.extra)).T
+        if extra not in self._transfers:
+            self._transfers[extra] = interpolant.raised(extra).transfer(interpolant.raised(self.extra))
+        return values @ self._transfers[extra].T
 
     @cached_property
     def _raised(self) -> Problem:
         system = self.problem.system
         with self.problem.clock.phase("assembly"):
-            return degrees.restated(self.problem, system.raised(self.extra) if self.extra else system)
+            return degrees.restated(
+                self.problem, self.method.raised(system, self.extra) if self.extra else system
+            )
 
     def _on_common_steps(self, values: np.ndarray, pieces: Pieces | None) -> np.ndarray:
         """The `values` of a march on its own `pieces`, interpolated to the family's."""
@@ -107,6 +172,23 @@ class Members:
             return values
         times = self.pieces.breaks[:-1, None] + np.outer(np.diff(self.pieces.breaks), self.pieces.knots[1:])
         return np.r_[values[:2], pieces.combined(values, times.ravel())]
+
+
+def largest_sizes(checks: Sequence[Check]) -> np.ndarray:
+    """Each field's largest size in any of the `checks`."""
+    return np.max([check.sizes for check in checks], axis=0)
+
+
+def raising_once(family: System) -> Callable[[System, int], System]:
+    """`System.raised`, which states each degree once for all the members on the `family`'s own mesh."""
+    once = cache(family.raised)
+
+    def raised(member: System, extra: int) -> System:
+        if member.discretisation is family.discretisation:
+            return replace(once(extra), args=member.args)
+        return member.raised(extra)
+
+    return raised
 
 
 def on_common_mesh(method: Refine, problem: Problem, probes: np.ndarray) -> Problem:

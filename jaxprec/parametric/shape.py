@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import jax
 import numpy as np
 
+from jaxprec.fem.geometry import Geometry
 from jaxprec.fem.space import Space
 from jaxprec.functions import Places
 from jaxprec.linalg.arrays import placed
 from jaxprec.mesh import Mesh
 from jaxprec.mesh.cell_tree import drawn_in
 from jaxprec.mesh.locate import locator_of
-from jaxprec.parametric.leja import Polynomial
+from jaxprec.parametric.leja import Leja, Polynomial
+from jaxprec.parametric.members import naming
+from jaxprec.system import System
+from jaxprec.system.ranges import deviations_of, values_at
 from jaxprec.typing import Numbers
 
 
@@ -62,3 +67,24 @@ def moved_to(mesh: Mesh, geometry: np.ndarray) -> Mesh:
     points = np.empty_like(mesh.points)
     points[mesh.cells], midpoints = np.split(geometry, mesh.cells.shape[1:], axis=1)
     return replace(mesh, points=points, midpoints=midpoints if midpoints.size else None)
+
+
+def moving_nodes(system: System, most: int) -> Polynomial:
+    """The nodes that shape the cells, as a polynomial in μ: to nearly all digits, if they move smoothly."""
+    geometry = system.geometry
+    assert isinstance(geometry, Geometry)
+    polynomial = Leja(deviations_of(system.ranges))
+
+    def nodes(index: tuple[int, ...]) -> np.ndarray:
+        args = values_at(system.ranges, polynomial.node(index))
+        points = np.empty(geometry.points.shape)
+        with naming(args):
+            points[geometry.cell_nodes] = geometry.moved_mesh(system.args | args).geometry
+        return points
+
+    first = nodes(polynomial.origin)
+    polynomial.add(polynomial.origin, first, np.inf)
+    for index in islice(polynomial.successors(1e-8 * np.ptp(first, axis=0).max()), most):
+        surplus = polynomial.surplus(index, nodes(index))
+        polynomial.add(index, surplus, abs(surplus).max())
+    return polynomial.in_chebyshev()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
-from itertools import islice, product
+from functools import cached_property, partial
+from itertools import islice
 
 import jax
 import numpy as np
@@ -14,26 +14,25 @@ from jaxprec import memory
 from jaxprec.adapt.estimate import ROUNDING
 from jaxprec.adapt.refine import Refine
 from jaxprec.core import Iterate, Method, Problem, State, Steps
-from jaxprec.core.iterate import ratio
-from jaxprec.elements import chebyshev
-from jaxprec.fem.geometry import Geometry
 from jaxprec.functions import Pieces, Raised
-from jaxprec.marching.scan import Scan
-from jaxprec.marching.signals import Signals
+from jaxprec.parametric.basis import Basis
+from jaxprec.parametric.checks import check_args, corners, regression
 from jaxprec.parametric.expansion import Estimate, Expansion
-from jaxprec.parametric.leja import Leja, Polynomial
-from jaxprec.parametric.low_rank import low_rank
-from jaxprec.parametric.members import Members, naming, on_common_mesh, worst_of
-from jaxprec.parametric.shape import Shape
-from jaxprec.system import System
+from jaxprec.parametric.leja import Index, Leja, Polynomial
+from jaxprec.parametric.members import Check, Members, largest_sizes, on_common_mesh, raising_once, worst_of
+from jaxprec.parametric.reduced import ReducedModel
+from jaxprec.parametric.shape import Shape, moving_nodes
 from jaxprec.system.at import Values
-from jaxprec.system.ranges import RandomField, Range, coordinates_of, deviations_of, values_at
+from jaxprec.system.ranges import RandomField, deviations_of, values_at
 
 MISSED = 3  # times the goal, by which the worst check may miss
 # A term that is small by chance can hide large ones. So while checks miss, smaller terms are followed up.
-SMALLEST = 4.0 ** -np.arange(6)
-FADED = 0.05  # of the largest member's size, below which a member's error is no longer relative
+SMALLEST = 1, 1 / 4, 1 / 16, 1 / 64, 1 / 256, 0
+NOISE = 0.002  # of the goal: the error that the basis may leave in a member
+REDUCED_ERROR = 0.05  # of the goal: the most that the reduced model's cautious estimate of its error may be
+FADED = 0.05  # of the largest member's size, below which the goal for the error shrinks no further
 
+SMALLER = "Use a coarser mesh or fewer steps."
 VARIED = (
     "The solution varies too quickly with the parameters, or has a kink in them. Narrow or split their "
     "ranges, or sample one that spans decades with log=True."
@@ -51,7 +50,7 @@ class SparseGrid(Method):
     Attributes:
         method: the method for one member. Some members far apart choose the degree for all.
         aim: the error of a member, and of the interpolation, if the user gave no tolerance.
-        most: the most members that are solved, if the system is steady and if it is marched.
+        most: the most members that the polynomial goes through, if the system is steady and if it is marched.
         checks: the other members, drawn at random, that the polynomial is held against, and as many corners.
     """
 
@@ -63,9 +62,9 @@ class SparseGrid(Method):
     checks: int = 8
 
     def run(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
-        """The `state` holds the polynomial's terms so far, and in the end the result alone."""
+        """The `state` holds the members that were solved in full, and in the end the result alone."""
         if "done" not in state:
-            done = yield from _Growth(self, problem).run(state.child("terms"))
+            done = yield from _Growth(self, problem).run(state.child("members"))
             state.advance(done=done, pieces=done.pieces and vars(done.pieces))
             yield done
         pieces = state["pieces"] and Pieces(**state["pieces"])
@@ -74,7 +73,16 @@ class SparseGrid(Method):
 
 
 class _Growth:
-    """A polynomial in the parameters, which grows one member at a time."""
+    """A polynomial in the parameters, which grows one member at a time.
+
+    Attributes:
+        polynomial: from μ to a member's coordinates (R, levels) in the `basis`.
+        basis: of the members, in a norm in which the goal for the error of the interpolation is 1.
+        checks: the members that the polynomial is held against, at the degree that the probes took.
+        members: the solver of the others, at the lowest degree that is accurate enough.
+        at_checks: the checks' values at that degree.
+        reduced: the model that solves most members of a steady, linear family.
+    """
 
     def __init__(self, family: SparseGrid, problem: Problem) -> None:
         self.family = family
@@ -85,122 +93,142 @@ class _Growth:
         deviations = deviations_of(self.system.ranges)
         self.polynomial = Leja(deviations)
         first = self.polynomial.node(self.polynomial.origin)
-        probes = np.r_[[first], _corners(deviations, 4)]
+        probes = np.r_[[first], corners(deviations, 4)]
         self.problem = on_common_mesh(method, problem, probes)
-        self.method = replace(method, refines=False, resolves=False)
-        self.members, runs = Members.probed(self.method, self.problem, probes)
+        self.method = replace(method, refines=False, resolves=False, raised=raising_once(self.problem.system))
+        probed, runs = Members.probed(self.method, self.problem, probes)
         self.probe = runs[0]
-        values = self.members.solved(first, self.members.values_of(self.probe))
-        self.polynomial.add(self.polynomial.origin, values, np.inf)
-        self.goals = self._goals(runs)
-        self.check_args = _check_args(self.system, family.checks, problem.context.seed)
-        self.checks = np.array([coordinates_of(self.system.ranges, args) for args in self.check_args])
+        with problem.clock.phase("estimating"):
+            checked = check_args(self.system, family.checks, problem.context.seed)
+            self.checks = list(map(probed.assessed, checked))
+            self.members, self.at_checks = probed.lowered(self.checks, method.target / method.margin)
 
-    def run(self, terms: State) -> Generator[Iterate, None, Iterate]:
-        """Add terms until the checks are met, or `most` members are solved. `terms` keeps the surpluses."""
+        self._largest = largest_sizes(self.checks)
+        at_probes = list(map(self.members.values_of, runs))
+        sizes = self._sizes(at_probes)
+        self.basis = Basis(self._scales(sizes, len(at_probes[0])))
+        system = self.members.at(first)
+        self.reduced = None
+        if system.is_linear and not (system.is_time_dependent or system.share):
+            self.reduced = ReducedModel(self.system, system, sizes[system.dofs.field_of_unknown], self.basis)
+            self.reduced.learn(self.polynomial.origin, system)
+        coordinates = self.basis.coordinates(self.members.solved(system, at_probes[0]), NOISE)
+        self.polynomial.add(self.polynomial.origin, coordinates, np.inf)
+
+    def run(self, solved: State) -> Generator[Iterate, None, Iterate]:
+        """Add terms until the checks are met, or there are `most`. `solved` keeps the members' values."""
+        polynomial = self.polynomial
         most = self.family.most[self.method.march is not None]
         for smallest in SMALLEST:
-            for index in islice(self.polynomial.successors(smallest), most - len(self.polynomial.surpluses)):
-                if str(index) not in terms:
-                    mu = self.polynomial.node(index)
-                    guess = self.polynomial(mu)
-                    remedy = "Use a coarser mesh or fewer steps."
-                    memory.require(32.0 * guess.size * len(terms), "The family", remedy)
-                    terms[str(index)] = self.members.solved(mu, guess) - guess
-                self.polynomial.add(index, terms[str(index)], self._size(terms[str(index)]))
-                if len(self.polynomial.surpluses).bit_count() == 1:
-                    yield self._answer(self.probe, self._compressed(0)[0])
+            for index in islice(polynomial.successors(smallest), most - len(polynomial.surpluses)):
+                surplus = polynomial.surplus(index, self._member(index, solved))
+                polynomial.add(index, surplus, float(np.linalg.norm(surplus)))
+                if len(polynomial.surpluses).bit_count() == 1:
+                    yield self._answer(self.probe, self._compressed(0))
                 else:
-                    yield replace(self.probe, steps=len(self.polynomial.surpluses), is_interim=True)
-            pairs = zip(self.checks, self._at_checks, strict=True)
-            miss = max(self._size(values - self.polynomial(mu)) for mu, values in pairs)
-            if miss <= MISSED or len(self.polynomial.surpluses) == most:
+                    yield replace(self.probe, steps=len(polynomial.surpluses), is_interim=True)
+            miss = max(map(self._miss, self.checks, self.at_checks))
+            if miss <= MISSED or len(polynomial.surpluses) == most:
                 break
         return self._assessed(miss)
 
-    def _goals(self, runs: list[Iterate]) -> np.ndarray:
-        """Each field's goal for the absolute error of the interpolation, from the probes' `runs`."""
-        sizes = np.array([self.members.norm.sizes(self.members.values_of(run)) for run in runs])
-        sizes = np.maximum(sizes.min(axis=0), FADED * sizes.max(axis=0))
+    def _member(self, index: Index, solved: State) -> np.ndarray:
+        """The coordinates of the member at a node: from the reduced model, or else by a solve in full."""
+        clock = self.problem.clock
+        if self.reduced and not self.reduced.is_small:
+            self.reduced = None
+        with clock.phase("solving"):
+            coordinates = self.reduced.solved(index, REDUCED_ERROR) if self.reduced else None
+        if coordinates is not None:
+            return coordinates
+        mu = self.polynomial.node(index)
+        system = self.members.at(mu)
+        if str(index) not in solved:
+            guess = self.basis.vectors(self.polynomial(mu))
+            memory.require(32.0 * guess.size * len(solved), "The family", SMALLER)
+            solved[str(index)] = self.members.solved(system, guess)
+        with clock.phase("compressing"):
+            if self.reduced:
+                self.reduced.learn(index, system)
+            return self.basis.coordinates(solved[str(index)], NOISE)
+
+    def _sizes(self, at_probes: list[np.ndarray]) -> np.ndarray:
+        """Each field's size, to which errors are relative: the smallest probe's, unless that has faded."""
+        smallest = np.min([self.members.norm.sizes(values) for values in at_probes], axis=0)
+        sizes = np.maximum(smallest, FADED * self._largest)
+        return np.where(sizes > 0, sizes, 1)
+
+    def _scales(self, sizes: np.ndarray, levels: int) -> np.ndarray:
+        """Each unknown's factor in the L2 norm over the `levels`, in units of its field's goal."""
         errors = np.array(list((self.probe.report["errors"] or {"": 0}).values()))
         goal = max(self.method.target / 3 if self.method.tol is None else self.method.tol / 10, ROUNDING)
         margin = 3 if self.probe.steps > 1 else 30  # one degree more gives only a rough upper estimate
-        return sizes * np.maximum(goal, errors / margin) + np.finfo(float).tiny
+        goals = sizes * np.maximum(goal, errors / margin)
+        norm = self.members.norm
+        weights = norm.weights + norm.weights.mean() / 100  # so that tiny cells count a little
+        return np.sqrt(weights / levels) / goals[norm.dofs.field_of_unknown]
 
-    @cached_property
-    def _at_checks(self) -> list[np.ndarray]:
-        """The values of the members that the polynomial is held against."""
-        return [self.members.solved(mu, self.polynomial(mu)) for mu in self.checks]
+    def _miss(self, check: Check, values: np.ndarray) -> float:
+        """The polynomial's distance from a check's `values`, in units of the goal."""
+        change = self.basis.vectors(self.polynomial(check.mu)) - values
+        return float(np.linalg.norm(change * self.basis.scales))
 
     @cached_property
     def _shape(self) -> Polynomial | None:
         system = self.problem.system
         moves = system.geometry and system.geometry.reads(system.ranges)
-        return _nodes(system, self.family.most[1]) if moves else None
+        return moving_nodes(system, self.family.most[1]) if moves else None
 
-    def _size(self, change: np.ndarray) -> float:
-        """The norm of a `change` in a member's values, in units of the `goals`, for the worst field."""
-        return float(ratio(self.members.norm(change), self.goals).max())
-
-    def _compressed(self, miss: float) -> tuple[Expansion, np.ndarray]:
-        """The polynomial as an `Expansion` of a few modes, and their values (R, N).
+    def _compressed(self, miss: float) -> Expansion:
+        """The polynomial as an `Expansion` of a few modes.
 
         What it drops is about half of the worst `miss`. So no member is far better than those around it, as
         one at a node would be, and a smooth estimate can hold for all.
         """
         with self.problem.clock.phase("compressing"):
             polynomial = self.polynomial.in_chebyshev()
-            levels = polynomial.coefficients.shape[1]
-            fields = self.members.norm.dofs.field_of_unknown
-            scales = (self.goals * np.sqrt(np.bincount(fields) * levels))[fields]
-            factors, rows = low_rank(polynomial.coefficients / scales, max(0.03, miss / 2))
-        rows = rows * scales / np.sqrt(levels)
+            terms = polynomial.coefficients.swapaxes(1, 2)
+            left, values, right = np.linalg.svd(terms.reshape(-1, terms.shape[2]), full_matrices=False)
+            rank = max(1, int((values > max(0.03, miss / 2)).sum()))
+            factors = left[:, :rank].reshape(*terms.shape[:2], rank)
+            rows = self.basis.vectors(right[:rank].T * values[:rank])
         modes = Raised(rows, self.problem.system.interpolant, extra=self.members.extra)
         shape = Shape(modes.mesh, self._shape) if self._shape else None
-        return Expansion(modes, Polynomial(polynomial.degrees, factors * np.sqrt(levels)), shape=shape), rows
+        return Expansion(modes, Polynomial(polynomial.degrees, factors), shape=shape)
 
     def _assessed(self, miss: float) -> Iterate:
         """The final iterate, with the report of the worst check, and an estimate for every member."""
-        function, rows = self._compressed(miss)
-
-        def assessed(args: Values, mu: np.ndarray, members: Members = self.members) -> Iterate:
-            """A member as `members` solve it, with its own error and the function's distance from it."""
-            with self.problem.clock.phase("estimating"):
-                run, values = members.assessed(args)
-            if run.report["errors"] is None:
-                return run
-            predicted = members.from_degree(self.members.extra, np.asarray(function.factors(mu)) @ rows)
-            distances = members.norm.relative(predicted - values, values)
-            errors = np.hypot(list(run.report["errors"].values()), distances)
-            return run.with_errors(self.problem.system.dofs, errors)
-
-        finer = replace(self.members, extra=self.members.extra + 1)
-
-        def measured(args: Values) -> np.ndarray | None:
-            """A member's errors, against one degree more than the family has."""
-            mu = np.asarray(coordinates_of(self.problem.system.ranges, args))
-            with jax.enable_x64(True):
-                errors = assessed(args, mu, finer).report["errors"]
-            return errors and np.array(list(errors.values()))
-
-        runs = list(map(assessed, self.check_args, self.checks))
+        function = self._compressed(miss)
+        finer = replace(self.members, method=self.method, extra=self.members.extra + 1)
+        dofs = self.problem.system.dofs
+        runs = [check.run.with_errors(dofs, _errors(function, self._largest, check)) for check in self.checks]
         worst = worst_of(runs)
         error = worst.report["error"]
         advice = self.probe.report["advice"] or VARIED
         if error is not None:
+            places = np.array([check.mu for check in self.checks])
             errors = np.array([list(run.report["errors"].values()) for run in runs])
             logarithms = np.log(errors.clip(1e-16))
-            estimate = Estimate(_regression(self.checks, logarithms), self.checks, logarithms, measured)
+            measured = partial(_measured, function, self._largest, finer)
+            estimate = Estimate(regression(places, logarithms), places, logarithms, measured)
             function = replace(function, errors=estimate)
-            ranges = self.problem.system.ranges
-            mu = self.checks[errors.max(axis=1).argmax()]
-            has_field = any(isinstance(parameter, RandomField) for parameter in ranges.values())
-            if has_field and (assessed(values_at(ranges, mu), mu).report["error"] or error) < error / 2:
+            if self._is_truncated(function, self.checks[errors.max(axis=1).argmax()], error):
                 advice = TRUNCATED
             elif miss > 2 * MISSED:
                 advice = VARIED
         method = replace(self.method, aim=MISSED * self.method.aim, refines=advice is VARIED)
-        return self._answer(method.with_verdict(worst, advice, "tolerance"), function)
+        worst = method.with_verdict(worst, advice, "tolerance")
+        if advice is VARIED and worst.warnings:  # of an alarming error, as no tolerance was given
+            worst = replace(worst, warnings=(), failure=worst.warnings[0])
+        return self._answer(worst, function)
+
+    def _is_truncated(self, function: Expansion, check: Check, error: float) -> bool:
+        """Whether most of a check's `error` goes if its random fields are cut to their expansions."""
+        ranges = self.problem.system.ranges
+        if not any(isinstance(parameter, RandomField) for parameter in ranges.values()):
+            return False
+        errors = _errors(function, self._largest, check.members.assessed(values_at(ranges, check.mu)))
+        return errors is not None and errors.max() < error / 2
 
     def _answer(self, iterate: Iterate, function: Expansion) -> Iterate:
         pieces = self.members.pieces
@@ -214,70 +242,19 @@ class _Growth:
             times=march.times if march else None,
             pieces=pieces,
         )
-        return iterate.reporting(members=count, time_steps=pieces and len(pieces.breaks) - 1)
+        assert isinstance(function.modes, Raised)
+        degrees = dict(zip(self.system.dofs.fields, function.modes.final.degrees, strict=True))
+        return iterate.reporting(members=count, degrees=degrees, time_steps=pieces and len(pieces.breaks) - 1)
 
 
-def _check_args(system: System, most: int, seed: int) -> list[Values]:
-    """The members to check a family at: random ones, corners of the ranges, and any `_hidden` features."""
-    deviations = deviations_of(system.ranges)
-    random = np.random.default_rng(seed)
-    count = min(most, 6 + 2 * len(deviations))
-    draws = [parameter.draws(random, count) for parameter in system.ranges.values()]
-    drawn = [dict(zip(system.ranges, values, strict=True)) for values in zip(*draws, strict=True)]
-    special = np.r_[_corners(deviations, most) * np.isinf(deviations), _hidden(system)]
-    return [*drawn, *(values_at(system.ranges, mu) for mu in np.unique(special, axis=0) if mu.any())]
+def _errors(function: Expansion, largest: np.ndarray, check: Check) -> np.ndarray | None:
+    """Each field's error in the family's `function` at a check."""
+    modes = function.modes
+    assert isinstance(modes, Raised)
+    return check.errors_of(np.asarray(function.factors(check.mu)) @ modes.values, modes.extra, largest)
 
 
-def _corners(deviations: np.ndarray, most: int) -> np.ndarray:
-    """The coordinates of the corners of the parameters' box: all of them, or else `most` at random."""
-    size = len(deviations)
-    signs = np.random.default_rng(0).permuted(np.tile([[-1], [1]], (most // 2, size)), axis=0)
-    if 2**size <= most:
-        signs = np.array(list(product([-1, 1], repeat=size)))
-    return np.unique(signs, axis=0) * deviations.clip(max=1)
-
-
-def _hidden(system: System) -> np.ndarray:
-    """Coordinates where the equations do something along one range that a few members would not see."""
-    centre = values_at(system.ranges, np.zeros(len(deviations_of(system.ranges))))
-    shares = (1 - np.cos(np.linspace(0, np.pi, 13))) / 2
-    hidden = []
-    for name, span in system.ranges.items():
-        if isinstance(span, Range):
-            scan = Scan(Signals.of(system, name), np.array([span.low, span.high]), even=2**12)
-            probes = scan.probes(span.low, span.high - span.low, shares[::2], shares[1::2])
-            values = span.low + (span.high - span.low) * np.unique(probes.round(12))
-            hidden += [
-                coordinates_of(system.ranges, centre | {name: value}) for value in values[-2 * scan.few :]
-            ]
-    return np.reshape(hidden, (-1, len(deviations_of(system.ranges))))
-
-
-def _regression(checks: np.ndarray, values: np.ndarray) -> Polynomial:
-    """A quadratic in each parameter through `values` (n, fields), by ridge regression, as they are few."""
-    units = np.eye(checks.shape[1], dtype=int)
-    degrees = np.r_[0 * units[:1], units, 2 * units]
-    table = np.asarray(chebyshev.features(checks.T, degrees))
-    penalties = 0.3 * degrees.sum(axis=1) ** 2
-    return Polynomial(degrees, np.linalg.solve(table @ table.T + np.diag(penalties), table @ values))
-
-
-def _nodes(system: System, most: int) -> Polynomial:
-    """The nodes that shape the cells, as a polynomial in μ: to nearly all digits, if they move smoothly."""
-    geometry = system.geometry
-    assert isinstance(geometry, Geometry)
-    polynomial = Leja(deviations_of(system.ranges))
-
-    def nodes(index: tuple[int, ...]) -> np.ndarray:
-        args = values_at(system.ranges, polynomial.node(index))
-        points = np.empty(geometry.points.shape)
-        with naming(args):
-            points[geometry.cell_nodes] = geometry.moved_mesh(system.args | args).geometry
-        return points
-
-    first = nodes(polynomial.origin)
-    polynomial.add(polynomial.origin, first, np.inf)
-    for index in islice(polynomial.successors(1e-8 * np.ptp(first, axis=0).max()), most):
-        surplus = nodes(index) - polynomial(polynomial.node(index))
-        polynomial.add(index, surplus, abs(surplus).max())
-    return polynomial.in_chebyshev()
+def _measured(function: Expansion, largest: np.ndarray, members: Members, args: Values) -> np.ndarray | None:
+    """Each field's error in one member of the family's `function`, against its solve by `members`."""
+    with jax.enable_x64(True):
+        return _errors(function, largest, members.assessed(args))

@@ -153,7 +153,7 @@ class Checkpoints:
     def _read_part(self, part: int, loader: Loader) -> dict[int, FieldFunction]:
         header, arrays = _read(self._part_path(part))
         return {
-            int(number): loader.load(settings, files.under(number, arrays))
+            int(number): loader.load(settings, files.unprefixed(number, arrays))
             for number, settings in header["functions"].items()
         }
 

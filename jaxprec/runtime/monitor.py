@@ -4,13 +4,16 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import jax
 import numpy as np
 from tqdm import tqdm
 
-from jaxprec.core import Iterate, Problem
-from jaxprec.functions import Interpolated, OnMesh, Stack, stacked
+from jaxprec import fem
+from jaxprec.core import Clock, Iterate, Problem
+from jaxprec.functions import Interpolant, Interpolated, OnMesh, Stack, stacked
+from jaxprec.mesh.refined import RefinedMesh
 from jaxprec.methods.plan import Plan
 from jaxprec.parametric.expansion import Expansion
 from jaxprec.runtime.reference import NetworkErrorEstimator
@@ -33,7 +36,7 @@ class Monitor:
         best: the iterate with the least loss on the latest equations.
         time_label: the time that a march has reached, as the bar shows it.
         called_at: the steps at the last call of the callback.
-        degrees: of each field, if `Auto` has chosen the discretisation that a network trains on.
+        chosen: the interpolant of the discretisation that a network trains on, if `Auto` has chosen that.
     """
 
     problem: Problem
@@ -46,11 +49,13 @@ class Monitor:
     best: Iterate | None = None
     time_label: str = ""
     called_at: int = 0
-    degrees: dict[str, int] | None = None
+    chosen: Interpolant | None = None
 
     def __post_init__(self) -> None:
         self.system = self.problem.system
         self.clock = self.problem.clock
+        # No bound method, whose cycle would keep the run's factors alive until a garbage collection.
+        self._as_solution = partial(_as_solution, self.clock, self.history, self.system)
         self.error_estimator = NetworkErrorEstimator(self.problem, self.plan.march, self._as_solution)
 
     def record(self, iterate: Iterate, is_final: bool = False) -> bool:
@@ -104,46 +109,58 @@ class Monitor:
         if not isinstance(solution.function, Interpolated | Expansion | OnMesh):
             with self.clock.phase(None):
                 report = self.error_estimator.report(solution)
-            solution = replace(
-                solution, report=replace(report, network=self.plan.network, trained_degrees=self.degrees)
-            )
+            solution = replace(solution, report=replace(report, network=self.plan.network))
+            if self.chosen:
+                solution = _trained_on(solution, self.chosen)
         return presented(solution)
 
-    def _as_solution(self, iterate: Iterate, system: System) -> Solution:
-        """The iterate as a Solution of `system`, with only the errors that the method has reported."""
-        assert iterate.field is not None, "A method must return an iterate with a field."
-        function = stacked(jax.device_get(iterate.field))  # NumPy's float64 outlives the scope
-        args = {name: arg if callable(arg) else float(arg) for name, arg in iterate.args.items()}
-        recovered_size = sum(arg.model.size if callable(arg) else 1 for arg in args.values())
-        report = Report(
-            stopped=iterate.stopped,
-            steps=iterate.steps,
-            residual=iterate.residual,
-            unknowns=iterate.values.shape[1],
-            parameters=function.size + recovered_size,
-            seconds=self.clock.read(),
-            history=list(self.history),
-            **iterate.report,
-        )
-        fixed = {
-            name: arg for name, arg in system.args.items() if not (callable(arg) or name in system.inferred)
-        }
-        given = {name: arg for name, arg in system.args.items() if callable(arg)}
-        is_one_level = iterate.times is None and not system.ranges
-        is_at_users_nodes = iterate.values.shape[1] == self.system.size
-        keeps_values = is_one_level and is_at_users_nodes and type(function) is not Interpolated
-        return Solution(
-            report,
-            iterate.times,
-            function,
-            system.dofs,
-            system.interpolant,
-            fixed | args,
-            system.ranges,
-            np.asarray(iterate.values[0]) if keeps_values else None,
-            given=given,
-            pieces=iterate.pieces,
-        )
+
+def _as_solution(
+    clock: Clock, history: History, stated: System, iterate: Iterate, system: System
+) -> Solution:
+    """The iterate as a Solution of `system`, with only the errors that the method has reported.
+
+    `stated` is the user's system, which a march may have remeshed.
+    """
+    assert iterate.field is not None, "A method must return an iterate with a field."
+    function = stacked(jax.device_get(iterate.field))  # NumPy's float64 outlives the scope
+    args = {name: arg if callable(arg) else float(arg) for name, arg in iterate.args.items()}
+    recovered_size = sum(arg.model.size if callable(arg) else 1 for arg in args.values())
+    report = Report(
+        stopped=iterate.stopped,
+        steps=iterate.steps,
+        residual=iterate.residual,
+        unknowns=iterate.values.shape[1],
+        parameters=function.size + recovered_size,
+        seconds=clock.read(),
+        history=list(history),
+        **iterate.report,
+    )
+    fixed = {name: arg for name, arg in system.args.items() if not (callable(arg) or name in system.inferred)}
+    given = {name: arg for name, arg in system.args.items() if callable(arg)}
+    is_one_level = iterate.times is None and not system.ranges
+    is_at_users_nodes = iterate.values.shape[1] == stated.size
+    keeps_values = is_one_level and is_at_users_nodes and type(function) is not Interpolated
+    return Solution(
+        report,
+        iterate.times,
+        function,
+        system.dofs,
+        system.interpolant,
+        fixed | args,
+        system.ranges,
+        np.asarray(iterate.values[0]) if keeps_values else None,
+        given=given,
+        pieces=iterate.pieces,
+    )
+
+
+def _trained_on(network: Solution, chosen: Interpolant) -> Solution:
+    """The network's solution with the degrees, and any refined mesh, that it was trained on."""
+    degrees = dict(zip(network.dofs.fields, chosen.degrees, strict=True))
+    mesh = chosen.mesh if isinstance(chosen, fem.Interpolant) else None
+    report = replace(network.report, trained_degrees=degrees)
+    return replace(network, report=report, trained_on=mesh if isinstance(mesh, RefinedMesh) else None)
 
 
 def _is_thinned_out(iterate: Iterate) -> bool:

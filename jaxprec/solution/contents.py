@@ -31,6 +31,7 @@ class Contents(ABC):
     nodal: np.ndarray | None = None  # the values (N,) that a steady solution had when it was fitted
     given: Values = field(default_factory=dict, kw_only=True)  # the args that are functions, and not stored
     pieces: Pieces | None = field(default=None, kw_only=True)  # of a Runge-Kutta march
+    trained_on: RefinedMesh | None = field(default=None, kw_only=True)  # if `Auto` refined it for a network
 
     @abstractmethod
     def by_name(self, points: np.ndarray) -> dict[str, np.ndarray]:

@@ -93,7 +93,7 @@ class Residuals:
     @cached_property
     def spaces(self) -> list[Space]:
         assert isinstance(self.system.interpolant, fem.Interpolant)
-        return [space for space, _ in replace(self.system.interpolant, selections={}).spaces]
+        return [space for space, _ in self.system.interpolant.spaces]
 
     @property
     def sizes(self) -> list[int]:
@@ -245,8 +245,8 @@ def _raised(system: System, solution: Contents) -> tuple[System, Contents]:
     extra = solution.raised_by
     if solution.report.trained_degrees:
         extra = max(solution.report.trained_degrees.values()) - max(system.interpolant.degrees)
-    if isinstance(interpolant.mesh, RefinedMesh):
-        mesh = interpolant.mesh
+    mesh = solution.trained_on or interpolant.mesh
+    if isinstance(mesh, RefinedMesh):
         refined = RefinedMesh.of(system.interpolant.mesh, mesh.division, midpoints=mesh.midpoints)
         system = restate.refined(system, refined)
     elif not extra:

@@ -53,7 +53,7 @@ class Report:
         distance: from the discrete solution, relative to the spread: in L2 for `LocalMLPs` on a steady
             mesh or grid, and else at the nodes. None where P is too weak to find it.
         time_error: the part of such an `error` that is the time step's.
-        geometry_error: the part that straight cells on a curved boundary leave.
+        geometry_error: the part that cells leave which only approach a curved boundary.
         goal: the value of `Auto(goal=)`.
         goal_error: the estimated relative error of `goal`.
         cells: of the mesh that a solve with no network ended on.
@@ -160,7 +160,7 @@ class Report:
         if self.goal is not None and self.goal_error is not None:
             lines["goal"] = f"{self.goal:.12g} ± {self.goal_error * abs(self.goal):.1e}"
         if self.geometry_error:
-            lines["geometry"] = f"straight cells on a curved boundary make {self.geometry_error:.1e}"
+            lines["geometry"] = f"the cells' gaps to a curved boundary make {self.geometry_error:.1e}"
         if self.errors and len(self.errors) > 1:
             lines["by field"] = ", ".join(f"{name} {error:.1e}" for name, error in self.errors.items())
         if self.distance is not None:

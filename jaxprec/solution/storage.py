@@ -13,6 +13,8 @@ from flax import nnx
 from jaxprec import fdm, fem, files  # noqa: F401 (importing them registers their interpolants)
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant, Loader, Pieces
+from jaxprec.mesh.division import Division
+from jaxprec.mesh.refined import RefinedMesh
 from jaxprec.neural.nets import Coefficient, Model
 from jaxprec.neural.nets.ansatz import Ansatz, checked
 from jaxprec.solution import members, patches  # noqa: F401 (which registers their kind)
@@ -45,6 +47,8 @@ def write(path: Path, contents: Contents, overwrite: bool) -> None:
     if interpolant is not None:
         header["interpolant"] = interpolant.kind
         arrays |= files.prefixed("interpolant", interpolant.to_arrays())
+    if contents.trained_on:
+        arrays |= files.prefixed("trained_on", vars(contents.trained_on.division))
     header["ranges"] = {}
     for k, (name, span) in enumerate(contents.ranges.items()):
         header["ranges"][name] = {key: x for key, x in vars(span).items() if key not in ("arrays", "mesh")}
@@ -86,11 +90,11 @@ def _restored(
     if kind:
         if kind not in Interpolant.kinds:
             raise InputError(f"{path} holds an interpolant of kind {kind!r}. Import its class first.")
-        interpolant = Interpolant.kinds[kind].from_arrays(files.under("interpolant", arrays))
+        interpolant = Interpolant.kinds[kind].from_arrays(files.unprefixed("interpolant", arrays))
     if ansatz is not None:
         ansatz = checked(ansatz, arrays["points"].shape[1], sum(header["fields"].values()))
     loader = Loader(path, net, interpolant, ansatz)
-    function = loader.load(header["function"], files.under("function", arrays))
+    function = loader.load(header["function"], files.unprefixed("function", arrays))
     if ansatz and not isinstance(function.level(-1), Model):
         raise InputError(f"{path} holds no network, and so takes no ansatz=.")
     if header["version"] < 5:  # whose networks were judged against the discrete solution
@@ -100,13 +104,13 @@ def _restored(
     mesh = interpolant.mesh if interpolant else None
     ranges: dict[str, Parameter] = {}
     for k, (name, span) in enumerate(header["ranges"].items()):
-        expansion = files.under(f"range{k}", arrays)
+        expansion = files.unprefixed(f"range{k}", arrays)
         ranges[name] = RandomField.restored(span, expansion, mesh) if expansion else Range(**span)
     args = {}
     for k, (name, arg) in enumerate(header["args"].items()):
         if isinstance(arg, dict):
             arg = Coefficient(
-                Model.from_arrays(arg, files.under(f"arg{k}", arrays), Loader(path)),
+                Model.from_arrays(arg, files.unprefixed(f"arg{k}", arrays), Loader(path)),
                 arg["positive"],
                 arrays.get(f"root{k}"),
                 arrays.get(f"prior{k}"),
@@ -116,7 +120,9 @@ def _restored(
         args[name] = ranges[name] if arg is None else arg
     pieces = Pieces(arrays["breaks"], arrays["knots"]) if "breaks" in arrays else None
     parts = function, dofs, interpolant, args, ranges, arrays.get("values")
-    return members.chosen(cls(report, arrays.get("times"), *parts, pieces=pieces), {})
+    division = files.unprefixed("trained_on", arrays)
+    trained_on = RefinedMesh.of(mesh, Division(**division)) if mesh and division else None
+    return members.chosen(cls(report, arrays.get("times"), *parts, pieces=pieces, trained_on=trained_on), {})
 
 
 def _upgraded(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
@@ -124,7 +130,7 @@ def _upgraded(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
 
     Those tell a function's kind by which arrays there are. Format 1 has no args.
     """
-    stored = files.under("network", arrays)
+    stored = files.unprefixed("network", arrays)
     if stored:
         function = {"kind": "networks" if "window" in stored else "network", "mlp": header["mlp"]}
     else:

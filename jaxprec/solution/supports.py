@@ -54,7 +54,10 @@ def support(system: System, spaces: list[Space], where: PyTree) -> tuple[np.ndar
     for k, (field, space) in enumerate(zip(fields, spaces, strict=True)):
         parts = [*field.dirichlet, *[None] * len(field.pins)]
         conditions = [(name, next(prescribed).unknowns) for name in parts]
-        nodes = _pinned(field.pins, conditions, where, start, field.size) if is_pin else space.nodes(where)
+        if is_pin:
+            nodes = _pinned(field.pins, conditions, where, start, field.size)
+        else:
+            nodes = space.nodes_in(mesh.entities(where))
         field_shares = np.zeros((len(space.points), field.size))
         for component, shares in enumerate(field_shares.T):
             held_facets = [NONE]

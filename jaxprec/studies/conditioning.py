@@ -136,7 +136,7 @@ def convergence_rates(system: jp.System, u: np.ndarray, net: jp.MLP) -> dict[str
     """
     model = Model.of(net, Scaling.onto(system.points), Scaling(np.zeros(1), np.ones(1)), np.float32)
     weights, unravel = ravel_pytree(model.params)
-    row = jax.grad(lambda w, x: model.raw(unravel(w), x)[0])
+    row = jax.grad(lambda w, x: model.scaled(unravel(w), x)[0])
     jacobian = np.asarray(jax.jit(jax.vmap(row, (None, 0)))(weights, model.inputs.undo(system.points)))
     with jax.enable_x64(True):
         A = to_scipy(system.jacobian(u))

@@ -5,11 +5,12 @@ from jaxprec.system.args import Args, Unknown, UnknownField, checked_args, examp
 from jaxprec.system.at import At
 from jaxprec.system.conditions import Space
 from jaxprec.system.constraints import Constraints
-from jaxprec.system.data import PerCell, PerNode, args_at
+from jaxprec.system.data import PerCell, PerNode
 from jaxprec.system.discretisation import Discretisation
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.field import Field, as_fields
 from jaxprec.system.periodic import Periodic
+from jaxprec.system.point_args import args_at
 from jaxprec.system.ranges import Parameter, RandomField, Range
 from jaxprec.system.residual import ResidualArgs
 from jaxprec.system.system import Geometry, System

@@ -20,8 +20,9 @@ from jaxprec.functions import Interpolant
 from jaxprec.functions.function import Recovered
 from jaxprec.mesh import Mesh, SpaceTimeMesh
 from jaxprec.system.at import Values
-from jaxprec.system.data import PerNode, SolutionArg, example_value, is_mesh_data
+from jaxprec.system.data import PerNode, is_mesh_data
 from jaxprec.system.field import Value
+from jaxprec.system.point_args import SolutionArg, example_value
 from jaxprec.system.ranges import Parameter, RandomField, is_number
 from jaxprec.system.regions import is_by_region, per_cell
 from jaxprec.system.source import Source

@@ -53,10 +53,10 @@ class Discretisation(ABC):
 
     @property
     def can_split(self) -> bool:
-        """Whether `around` can select a part of the terms, for one of several processes."""
+        """Whether `restricted` can select a part of the terms, for one of several processes."""
         return False
 
-    def around(self, is_own: np.ndarray, layers: int, interpolant: Any) -> Self:
+    def restricted(self, is_own: np.ndarray, layers: int, interpolant: Any) -> Self:
         """The terms that make the rows marked by `is_own` (N,), and `layers` of neighbours around them.
 
         In the result the other rows are empty, except for those of constraints.
@@ -64,7 +64,7 @@ class Discretisation(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def work(self, interpolant: Any, extra: int) -> float:
+    def entry_count(self, interpolant: Any, extra: int) -> float:
         """The cost of assembly at `extra` degrees more: the number of element matrix or stencil entries."""
 
     @abstractmethod

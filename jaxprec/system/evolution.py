@@ -14,10 +14,10 @@ from jaxprec.frozen import Frozen
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.system.at import Values
 from jaxprec.system.constraints import Constraints
-from jaxprec.system.data import places_of
 from jaxprec.system.dofmap import DofMap
 from jaxprec.system.field import Field, Value
 from jaxprec.system.given import Given
+from jaxprec.system.point_args import places_of
 from jaxprec.system.source import Source
 from jaxprec.typing import Numbers
 

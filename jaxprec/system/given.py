@@ -12,8 +12,9 @@ from jaxprec.frozen import Frozen
 from jaxprec.kernels import BOUNDARY_POINTS, array_module, is_tracing, over_rows
 from jaxprec.linalg.matrices import is_traced
 from jaxprec.system.at import At, Values
-from jaxprec.system.data import Place, PointArgs, read_args, without_functions
+from jaxprec.system.data import Place
 from jaxprec.system.field import Field, Value
+from jaxprec.system.point_args import PointArgs, read_args, without_functions
 from jaxprec.typing import Numbers, PyTree
 
 
@@ -35,6 +36,8 @@ class Given:
         """Freeze a value of the field `owner`. Tracing it also checks its shape, and finds the Nones."""
         if isinstance(value, Given):
             return value
+        if isinstance(value, float) and not owner.shape:  # which needs no check
+            return cls(np.array([value]), (False,))
         free = np.zeros(owner.size, bool)
 
         def evaluate(args: Values, x: jax.Array, t: jax.Array) -> jax.Array:

@@ -11,9 +11,9 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
 
+from jaxprec.devices import cpu_scope
 from jaxprec.errors import InputError
 from jaxprec.kernels import is_tracing
-from jaxprec.mapping import cpu_scope
 from jaxprec.system.at import Values
 from jaxprec.system.dofmap import DofMap
 from jaxprec.typing import Numbers, PyTree

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxprec import linalg
+from jaxprec.devices import Devices, cpu_scope
 from jaxprec.linalg.partition import OVERLAP, Partition, SplitMatrix, splits
-from jaxprec.mapping import Devices, cpu_scope
 from jaxprec.processes import Processes
 from jaxprec.system.args import Args, current
 from jaxprec.system.discretisation import Discretisation
@@ -48,7 +48,7 @@ class Share:
         if not (whole and whole.can_split and Processes.of(devices).count > 1 and splits(len(dofs), devices)):
             return None
         partition = Partition.of(dofs.points, devices)
-        return cls(partition, partial(whole.around, partition.is_own, OVERLAP, interpolant))
+        return cls(partition, partial(whole.restricted, partition.is_own, OVERLAP, interpolant))
 
     def residual(self, inputs: ResidualArgs, args: Args) -> np.ndarray:
         """F, (N,)."""

@@ -18,13 +18,13 @@ from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from jaxprec import linalg
+from jaxprec.devices import Devices
 from jaxprec.errors import InputError
 from jaxprec.functions import Interpolant
 from jaxprec.kernels import array_module, is_tracing
 from jaxprec.lazy import Lazy
 from jaxprec.linalg.matrices import MatrixLike
 from jaxprec.linalg.partition import HostMatrix
-from jaxprec.mapping import Devices
 from jaxprec.mesh import Where
 from jaxprec.system import bare_matrix
 from jaxprec.system.args import Arg, Args, Unknown, current, in_space, replaced

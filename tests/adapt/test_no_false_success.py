@@ -97,7 +97,7 @@ def test_a_family_knows_the_end_of_its_range_and_a_narrow_bump_in_it(tmp_path):
     u = fem.Field("u", degree=2, dirichlet={"boundary": 0.0})
     system = fem.system(jp.Mesh.box(0, 1, 3), u, form, args={"a": jp.Range(0, 1)})
     with pytest.warns(RuntimeWarning, match="varies too quickly"):
-        family = jp.solve(system)
+        family = jp.solve(system, throw=False)
     family.save(tmp_path / "family")
     assert family.report.stopped == "stalled" and family.report.error > 0.2
     # Half of the parabola is missing. Over twice its spread, that is √(3/8).

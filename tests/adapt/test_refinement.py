@@ -238,10 +238,33 @@ def test_straight_cells_on_a_disc_count_in_the_error(sides):
         u = fem.Field("u", dirichlet={"boundary": 0.0})
         return jp.solve(fem.system(mesh, u, fem.heat(1.0, source=4.0)), jp.Auto(tol))
 
-    with pytest.warns(RuntimeWarning, match="Straight cells"):
+    with pytest.warns(RuntimeWarning, match="curved boundary"):
         solution = solved(disc(sides), 1e-8)
     error = true_error(lambda x: 1 - x @ x, solution)
     assert 1 / 1.5 < solution.report.geometry_error / error < 1.5 and solution.report.parameters < 30_000
     assert 1 / 1.5 < solution.report.error / error < 1.5
     polygon = solved(disc(sides).as_polygon(), 1e-4).report
     assert polygon.stopped == "tolerance" and polygon.geometry_error is None
+
+
+@pytest.mark.parametrize("sides", [6, 24])
+def test_quadratic_cells_on_a_disc_count_in_the_error(sides):
+    straight = disc(sides)
+    midpoints = straight.points[straight.cells[:, [[0, 1], [0, 2], [1, 2]]]].mean(axis=2)
+    midpoints[:, 0] /= np.linalg.norm(midpoints[:, 0], axis=1, keepdims=True)
+    mesh = jp.Mesh(straight.points, straight.cells, midpoints=midpoints)
+    system = fem.system(mesh, fem.Field("u", dirichlet={"boundary": 0.0}), fem.heat(1.0, source=4.0))
+    with pytest.warns(RuntimeWarning, match="curved boundary"):
+        solution = jp.solve(system, jp.Auto(1e-8))
+    assert 1 / 1.5 < solution.report.error / true_error(lambda x: 1 - x @ x, solution) < 1.5
+
+
+def test_a_networks_reaction_is_taken_on_the_cells_that_it_trained_on(tmp_path):
+    """A narrow source, which the user's two cells miss, leaves through both ends."""
+    u = fem.Field("u", dirichlet={"left": 0.0, "right": 0.0})
+    load = fem.heat(1.0, source=lambda at: jnp.exp(-(((at.x[0] - 0.3) / 0.02) ** 2)) / (0.02 * PI**0.5))
+    system = fem.system(jp.Mesh.box(0, 1, 2), u, load)
+    network = jp.solve(system, jp.Auto(1e-3), net=jp.LocalMLPs())
+    network.save(tmp_path / "network")
+    for solution in network, jp.load(tmp_path / "network"):
+        np.testing.assert_allclose(system.reaction(solution, "left"), -0.7, rtol=1e-3)

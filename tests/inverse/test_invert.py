@@ -6,6 +6,7 @@ import pytest
 
 import jaxprec as jp
 from jaxprec import fdm, fem, problems
+from jaxprec.inverse.forward import ForwardModel
 from jaxprec.problems import adjoint
 
 LINE = jp.Mesh.box(0, 1, 30)
@@ -182,3 +183,28 @@ def test_the_papers_method_from_a_flat_guess_and_with_another_runs_checkpoint(tm
     with pytest.raises(jp.InputError, match="belongs to a run"):
         other = jp.Observations(X, data.values[::-1])
         jp.solve(system, jp.JointTrain(other, 0, warmup=200), net=net, checkpoint=tmp_path)
+
+
+def test_differences_in_numbers_agree_with_the_derivative(monkeypatch):
+    """A nonlinear march, whose initial and boundary values are unknown too."""
+    u = fem.Field(
+        "u", initial=lambda at: at.args["a"] * at.x[0], dirichlet={"right": lambda at: at.args["a"]}
+    )
+    system = fem.system(
+        jp.Mesh.box(0, 1, 6),
+        u,
+        lambda u, v, at: u.dt * v.val + at.args["k"] * (1 + u.val**2) * u.grad @ v.grad,
+        args={"a": jp.Unknown(0.8), "k": jp.Unknown(0.2, positive=True)},
+    )
+    calls = []
+    differenced = ForwardModel._differenced
+
+    def compared(forward, trial):
+        np.testing.assert_allclose(differenced(forward, trial), forward._differentiated(trial), atol=1e-4)
+        calls.append(trial)
+        return differenced(forward, trial)
+
+    monkeypatch.setattr(ForwardModel, "_differenced", compared)
+    data = jp.Observations([[0.2, 0.0], [0.3, 0.5], [0.9, 1.0]], [0.16, 0.45, 0.78], noise=0.001)
+    jp.solve(system, jp.Invert(data, jp.March(np.linspace(0, 1, 5), jp.Direct())))
+    assert calls

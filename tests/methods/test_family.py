@@ -9,7 +9,8 @@ import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.linalg import as_factory
 from jaxprec.linalg.shared import SharedFactory
-from jaxprec.parametric.low_rank import low_rank
+from jaxprec.parametric.basis import Basis
+from jaxprec.parametric.members import Members
 
 X = np.linspace(0, 1, 9)[:, None]
 
@@ -174,12 +175,18 @@ def test_the_default_on_a_nonlinear_family_keeps_its_result(tmp_path):
 
 @pytest.mark.parametrize("unit", [1, 1e200, 1e-200])
 def test_terms_of_any_size_are_compressed_to_their_rank(unit):
-    """A family whose first members all vanish measures its terms in a tiny unit."""
     random = np.random.default_rng(0)
-    terms = random.normal(size=(50, 2, 3)) @ random.normal(size=(3, 40))
-    factors, modes = low_rank(unit * terms, unit * 1e-6)
-    assert len(modes) == 3
-    np.testing.assert_allclose(factors @ modes / unit, terms, atol=1e-12)
+    rows = random.normal(size=(100, 3)) @ random.normal(size=(3, 40))
+    basis = Basis(random.uniform(1, 2, 40))
+    coordinates = basis.coordinates(unit * rows, unit * 1e-6)
+    assert len(basis) == 1 + 3
+    np.testing.assert_allclose(basis.vectors(coordinates) / unit, rows, atol=1e-12)
+
+
+def test_rounding_adds_no_direction_to_a_basis_of_long_vectors():
+    basis = Basis(np.ones(10**6))
+    basis.coordinates(1.0 * (np.arange(10**6) % 300 == 0)[None], 0)
+    np.testing.assert_allclose(basis.orthonormal @ basis.orthonormal.T, np.eye(2), atol=1e-10)
 
 
 def test_a_kink_in_a_parameter_is_reported():
@@ -191,3 +198,66 @@ def test_a_kink_in_a_parameter_is_reported():
     )
     with pytest.warns(RuntimeWarning, match="kink"):
         assert 1e-4 < jp.solve(system, jp.Auto(tol=1e-5), throw=False).report.error < 0.1
+
+
+@pytest.fixture
+def full_solves(monkeypatch):
+    calls = []
+    solved = Members.solved
+    monkeypatch.setattr(Members, "solved", lambda *arguments: calls.append(1) or solved(*arguments))
+    return calls
+
+
+@pytest.mark.parametrize("power", [0, 1], ids=["separate", "coupled"])
+def test_a_linear_family_solves_few_members_in_full(power, full_solves):
+    """A bar of three layers, carried along at the speed c. The first has a conductivity of a or a·b."""
+
+    def conductivities(args):
+        return jax.numpy.array([args["a"] * args["b"] ** power, args["b"], 1 / args["d"]])
+
+    def form(u, v, at):
+        k = conductivities(at.args)[(3 * at.x[0]).astype(int)]
+        return k * u.grad @ v.grad + at.args["c"] * u.grad[0] * v.val
+
+    span = jp.Range(0.3, 3, log=True)
+    u = fem.Field("u", degree=3, dirichlet={"left": 300.0, "right": 301.0})
+    ranges = {"a": span, "b": span, "c": jp.Range(0.5, 1), "d": span}
+    family = jp.solve(fem.system(jp.Mesh.box(0, 1, 12), u, form, args=ranges), jp.Auto(1e-3, refine=False))
+    assert len(full_solves) < family.report.members / (2 if power else 4)
+    x = np.linspace(0, 1, 50)[:, None]
+    random = np.random.default_rng(0)
+    for _ in range(5):
+        args = {name: float(span.value(random.uniform(-1, 1))) for name, span in ranges.items()}
+        resistances = (x - np.arange(3) / 3).clip(0, 1 / 3) @ (1 / np.array(conductivities(args), float))
+        rise = np.expm1(args["c"] * resistances)
+        with jax.enable_x64(True):
+            np.testing.assert_allclose(family(x, **args)[:, 0], 300 + rise / rise[-1], atol=5e-4, rtol=0)
+
+
+def with_source(source):
+    u = fem.Field("u", dirichlet={"boundary": 0.0})
+    return fem.system(
+        jp.Mesh.box(0, 1, 8),
+        u,
+        fem.heat(1.0, source=lambda at: source(at.args["c"])),
+        args={"c": jp.Range(0, 1)},
+    )
+
+
+def test_a_family_that_vanishes_at_its_first_members_is_still_found():
+    def hump(c):
+        return jax.numpy.maximum(1 - ((c - 0.25) / 0.22) ** 2, 0) ** 4
+
+    family = jp.solve(with_source(hump))
+    for c in 0.2, 0.3, 0.8:
+        np.testing.assert_allclose(family(X, c=c), hump(c) * X * (1 - X) / 2, atol=1e-3)
+
+
+def test_a_family_that_no_polynomial_follows_is_refused():
+    with pytest.raises(jp.DivergenceError, match="kink"):
+        jp.solve(with_source(lambda c: 1.0 * (abs(c - 0.3) < 0.002)))
+
+
+def test_a_load_may_range_from_zero():
+    family = jp.solve(with_source(lambda c: c), jp.Auto(1e-6))
+    np.testing.assert_allclose(family(X, c=0.7), 0.7 * X * (1 - X) / 2, atol=1e-7)

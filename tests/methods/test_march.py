@@ -237,7 +237,7 @@ def test_a_window_evaluates_its_networks_under_vmap():
         window = model.level(1)
         heads = [np.stack([w] * count, axis=-1) for w in window.head(window.params)]
         window = replace(window, params=window.with_head(window.params, heads), levels=count)
-        program = jax.make_jaxpr(window.raws)(window.params, np.zeros(1, np.float32))
+        program = jax.make_jaxpr(window.scaled_levels)(window.params, np.zeros(1, np.float32))
         return [e.outvars[0].aval.size for e in program.eqns if e.primitive.name == "dot_general"]
 
     assert products(3) == [12, 12, 3] and products(6) == [12, 12, 6]

@@ -1,6 +1,6 @@
 """The terms that a system's fields give a PINN: Dirichlet values, periodic sides and initial values.
 
-In a march a point's last coordinate is time. These terms have it at zero, and `Collocated` draws it.
+In a march a point's last coordinate is time. These terms have it at zero, and `CollocationLoss` draws it.
 """
 
 from collections.abc import Iterator
@@ -19,8 +19,8 @@ from jaxprec.neural.objectives.jets import jet
 from jaxprec.system import Periodic, System
 from jaxprec.system.args import current
 from jaxprec.system.at import Values
-from jaxprec.system.data import args_at, read_args
 from jaxprec.system.given import Given
+from jaxprec.system.point_args import args_at, read_args
 
 
 def dirichlet(system: System, domain: Domain) -> tuple[list[Term], np.ndarray]:

@@ -27,7 +27,7 @@ from jaxprec.neural.collocation.term import Function, Points, Term
 from jaxprec.neural.objectives.jets import jet
 from jaxprec.system import At, System
 from jaxprec.system.at import Values
-from jaxprec.system.data import args_at, read_args
+from jaxprec.system.point_args import args_at, read_args
 from jaxprec.typing import Numbers, PyTree
 
 

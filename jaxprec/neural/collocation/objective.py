@@ -146,7 +146,7 @@ class Pool:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Collocated(Objective):
+class CollocationLoss(Objective):
     """The sum of the terms' weighted mean squares. In a march, the network's last input is time."""
 
     model: Model
@@ -155,7 +155,7 @@ class Collocated(Objective):
     pool: Pool = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, pool: Pool, model: Model, args: Values) -> Collocated:
+    def of(cls, pool: Pool, model: Model, args: Values) -> CollocationLoss:
         pool = pool.balanced(model, current(args))
         return cls(model, pool.sample(0), current(args), pool)
 
@@ -163,7 +163,7 @@ class Collocated(Objective):
     def params(self) -> nnx.State:
         return self.model.params
 
-    def at_step(self, step: int) -> Collocated:
+    def at_step(self, step: int) -> CollocationLoss:
         return replace(self, terms=self.pool.sample(step))
 
     def residuals(self, params: nnx.State) -> jax.Array:
@@ -191,5 +191,5 @@ def _kernel_traces(terms: list[Term], model: Model, args: Values) -> list[jax.Ar
 
 
 @jax.jit
-def _loss(objective: Collocated, params: nnx.State) -> jax.Array:
+def _loss(objective: CollocationLoss, params: nnx.State) -> jax.Array:
     return jnp.sum(objective.residuals(params) ** 2)

@@ -90,6 +90,6 @@ def function_of(model: Model, params: nnx.State) -> Function:
 
     @jax.jit  # so that its many derivatives are traced once each
     def u(x: jax.Array) -> jax.Array:
-        return model.outputs.apply(model.raw(params, model.inputs.undo(x).astype(model.dtype)))
+        return model.outputs.apply(model.scaled(params, model.inputs.undo(x).astype(model.dtype)))
 
     return u

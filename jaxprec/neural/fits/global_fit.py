@@ -13,8 +13,9 @@ from jax.flatten_util import ravel_pytree
 
 from jaxprec import memory as ram
 from jaxprec.core import Problem
+from jaxprec.devices import Devices
 from jaxprec.kernels import FAST_COMPILATION
-from jaxprec.mapping import Devices, sharded
+from jaxprec.mapping import sharded
 from jaxprec.neural.fits.fit import Fit, Memory
 from jaxprec.neural.nets import MLP, Model
 from jaxprec.neural.objectives.rows import Rows

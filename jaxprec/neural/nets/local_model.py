@@ -23,6 +23,8 @@ from jaxprec.neural.nets.stack import between_levels
 from jaxprec.tracing import fresh_views
 from jaxprec.typing import Arrays, Header, Numbers
 
+POINTS_AT_ONCE = 2**13  # on the host, whose hidden layers stay in the cache
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -71,9 +73,11 @@ class LocalModel(Model):
         """The network's output (n,) for one component at each point, before the scaling or the ansatz."""
         layers = self.module.layers
         bare = np.zeros(len(points))
-        covers = self.module.boxes.covers(jax.device_get(self.inputs).undo(points), components)
-        for k, cover in covers.items():
-            bare[cover.rows] += cover.shares * forward(of_box(layers, k), cover.z)
+        scaled = jax.device_get(self.inputs).undo(points)
+        for k, cover in self.module.boxes.covers(scaled, components).items():
+            box = of_box(layers, k)
+            chunks = np.array_split(cover.z, 1 + len(cover.z) // POINTS_AT_ONCE)
+            bare[cover.rows] += cover.shares * np.concatenate([forward(box, z) for z in chunks])
         return bare
 
     def affine(self, points: np.ndarray, components: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

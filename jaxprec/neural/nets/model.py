@@ -105,7 +105,7 @@ class Model(FieldFunction):
             f"The network must map one point of shape {point.shape} to {wanted}, a value for each component"
         )
         try:
-            got = jax.eval_shape(lambda x: self.raw(self.params, x), point).shape
+            got = jax.eval_shape(lambda x: self.scaled(self.params, x), point).shape
         except (TypeError, ValueError) as error:
             raise InputError(f"{needs}, but it failed on such a point: {error}") from error
         if got != wanted:
@@ -145,18 +145,18 @@ class Model(FieldFunction):
             return self.outputs.apply(bare)
         return ansatzes.applied(self.ansatz, points, bare)
 
-    def raw(self, params: nnx.State, x: Numbers) -> jax.Array:
+    def scaled(self, params: nnx.State, x: Numbers) -> jax.Array:
         """The scaled solution at one scaled point."""
         bare = self.bare(params, x)
         if self.ansatz is None:
             return bare
         return jnp.asarray(self.outputs.undo(self.finished(self.inputs.apply(x), bare)), bare.dtype)
 
-    def raws(self, params: nnx.State, x: jax.Array) -> jax.Array:
+    def scaled_levels(self, params: nnx.State, x: jax.Array) -> jax.Array:
         """Every level's scaled solution at one scaled point, (levels, components). The trunk runs once."""
         if self.levels == 1:
-            return self.raw(params, x)[None]
-        return jax.vmap(lambda head: self.raw(self.with_head(params, head), x), -1)(self.head(params))
+            return self.scaled(params, x)[None]
+        return jax.vmap(lambda head: self.scaled(self.with_head(params, head), x), -1)(self.head(params))
 
     def head(self, params: nnx.State) -> list[Numbers]:
         """The leaves of `params` that each level has for itself."""
@@ -203,7 +203,7 @@ class Model(FieldFunction):
             return False
         first = self.level(0)
         x = np.zeros(len(self.inputs.offset), self.dtype)
-        derivatives = jax.jacfwd(lambda head: first.raw(first.with_head(first.params, head), x))
+        derivatives = jax.jacfwd(lambda head: first.scaled(first.with_head(first.params, head), x))
         return not depends_on_input(derivatives, first.head(first.params))
 
     def map_head(self, change: Callable[[Numbers], Numbers], levels: int) -> Model:

@@ -99,7 +99,7 @@ def _with_heads(model: Model, heads: list[jax.Array], x: jax.Array) -> jax.Array
     """The values (n, levels, components) of one trunk under many `heads`, at scaled points (n, d)."""
 
     def at_point(x: jax.Array) -> jax.Array:
-        return jax.vmap(lambda head: model.raw(model.with_head(model.params, head), x))(heads)
+        return jax.vmap(lambda head: model.scaled(model.with_head(model.params, head), x))(heads)
 
     return model.outputs.apply(jax.lax.map(at_point, x, batch_size=1024))
 

@@ -14,9 +14,10 @@ from jax.tree_util import Partial
 
 from jaxprec import linalg
 from jaxprec.core import Problem
+from jaxprec.devices import Devices
 from jaxprec.equations import Jacobians, LinearEquations, Step
 from jaxprec.linalg import Preconditioner
-from jaxprec.mapping import Devices, sharded
+from jaxprec.mapping import sharded
 from jaxprec.system.residual import residual_at
 from jaxprec.typing import Numbers, PyTree
 

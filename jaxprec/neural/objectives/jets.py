@@ -32,7 +32,7 @@ def jet(function: Function, derivatives: Sequence[Orders], x: jax.Array) -> jax.
 
 def of_network(model: Model, params: nnx.State, derivatives: Sequence[Orders], point: jax.Array) -> jax.Array:
     """A network's jets (levels, derivatives, components) at a point, in float64 and the problem's units."""
-    raw = jet(partial(model.raws, params), derivatives, model.inputs.undo(point).astype(model.dtype))
+    raw = jet(partial(model.scaled_levels, params), derivatives, model.inputs.undo(point).astype(model.dtype))
     orders = np.array(derivatives)
     units = jnp.prod(model.inputs.factor**orders, axis=1, keepdims=True)
     is_value = ~orders.any(axis=1, keepdims=True)

@@ -106,7 +106,7 @@ class Nodal(Objective):
             x = nodes.points[nodes.node[unknown]]
             component = nodes.component[unknown]
             factor = (factor * model.outputs.factor[component]).astype(theta.dtype)
-            return jax.grad(lambda t: factor * model.raws(unravel(t), x)[level, component])(theta)
+            return jax.grad(lambda t: factor * model.scaled_levels(unravel(t), x)[level, component])(theta)
 
         if sample is not None:
             entries, factors = sample

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from flax import nnx
 
-from jaxprec.mapping import Devices, over_points
+from jaxprec.devices import Devices
+from jaxprec.mapping import over_points
 from jaxprec.neural.nets import Model
 from jaxprec.system import DofMap
 from jaxprec.typing import Numbers
@@ -54,7 +55,7 @@ class Nodes:
     def values(self, model: Model, params: nnx.State) -> jax.Array:
         """u_θ, (levels, N)."""
         if self.grid is None:
-            raw = over_points(lambda x: model.raws(params, x), self.points, self.devices)
+            raw = over_points(lambda x: model.scaled_levels(params, x), self.points, self.devices)
             return model.outputs.apply(raw)[self.node, :, self.component].T
         net = model.merged(params)
         x, y, pair = self.grid

@@ -54,7 +54,7 @@ class Rows(NamedTuple):
 
     def residual(self, model: Model, params: PyTree) -> jax.Array:
         """The residual of a single row at each level, (levels,)."""
-        return self.factors * (model.raws(params, self.points)[:, self.components] - self.targets)
+        return self.factors * (model.scaled_levels(params, self.points)[:, self.components] - self.targets)
 
     def residuals(self, model: Model, params: PyTree) -> jax.Array:
         """The residuals of one step's rows, (m, levels)."""

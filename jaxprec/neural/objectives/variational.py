@@ -14,11 +14,12 @@ from jax.flatten_util import ravel_pytree
 
 from jaxprec import fem, memory
 from jaxprec.core import Iterate, Objective, Problem
+from jaxprec.devices import Devices
 from jaxprec.equations import Equations, LinearEquations, Step
 from jaxprec.fdm.collocated import Collocated, Orders
 from jaxprec.functions import FieldFunction
 from jaxprec.linalg import Preconditioning
-from jaxprec.mapping import Devices, over_points
+from jaxprec.mapping import over_points
 from jaxprec.neural.nets import Model
 from jaxprec.neural.objectives import jets
 from jaxprec.neural.objectives.blocks import past_levels
@@ -127,7 +128,7 @@ class Variational(Objective):
             return jax.jacrev(lambda t: jets.of_network(model, unravel(t), operator.derivatives, x))(theta)
 
         def at_node(x: jax.Array) -> jax.Array:
-            return jax.jacrev(lambda t: model.outputs.apply(model.raws(unravel(t), x)))(theta)
+            return jax.jacrev(lambda t: model.outputs.apply(model.scaled_levels(unravel(t), x)))(theta)
 
         of_values = over_points(at_node, nodes.points, nodes.devices)[nodes.node, :, nodes.component]
         of_jets = over_points(at_point, jnp.asarray(operator.points), nodes.devices)
