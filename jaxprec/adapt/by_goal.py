@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxprec.adapt.by_cells import ByCells, Estimate, Round, cell_errors
+from jaxprec.adapt.chords import Rounding
 from jaxprec.adapt.degrees import Solved
 from jaxprec.adapt.settings import Settings
 from jaxprec.core import Iterate, Problem, State, Stop
@@ -71,6 +72,10 @@ class ByGoal(ByCells):
     @property
     def floor(self) -> float:
         return max(self._geometry_error / 3, ROUNDING)
+
+    def hides(self, rounding: Rounding) -> bool:
+        """Never, as a goal can be far more accurate than the fields are."""
+        return False
 
     def measure_geometry(self) -> None:
         before = self.geometry

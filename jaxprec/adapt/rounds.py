@@ -164,7 +164,7 @@ class Rounds(ABC):
         assert self.errors is not None
         extra = self.last.extra
         error = float(self.errors.max())
-        if self._rounding is None or self._rounding.bound < error:
+        if self._rounding is None or self.hides(self._rounding):
             return
         if self.geometry:
             is_in_doubt = error < self.geometry.errors.max() < self.geometry.mesh_error
@@ -179,6 +179,10 @@ class Rounds(ABC):
             self._rounding = None
             return
         self.geometry = GeometryEstimate(given, rounded, given.distance(rounded), error)
+
+    def hides(self, rounding: Rounding) -> bool:
+        """Whether the error from the mesh still exceeds all that the `rounding` could change."""
+        return self.errors is not None and bool(rounding.bound < self.errors.max())
 
     @property
     def floor(self) -> float:
@@ -238,7 +242,7 @@ class Rounds(ABC):
         half = report["error"] / 2
         if self.rounding_errors.max() > half:
             return advice.OFFSET
-        if (report["geometry_error"] or 0) > half:
+        if (report["geometry_error"] or 0) > report.get("goal_error", report["error"]) / 2:
             return advice.CHORDS
         if (report["time_error"] or 0) > half:
             return advice.TIME_STEP

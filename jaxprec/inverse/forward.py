@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -33,7 +33,6 @@ from jaxprec.methods import March
 from jaxprec.typing import Numbers
 
 DIFFERENCE = 1e-5  # the relative step in a weight, for the derivative of the equations
-NO_DERIVATIVE = "The equations' derivative in an unknown is NaN or infinite. Give another guess."
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class Trial:
         corrected: (levels, N) the iterate's values u − P⁻¹F(u), which are nearer the discrete solution.
         inverse: of the equations' Jacobian there.
         residuals: for each measured component, its observations less those of the `corrected` values.
+        slopes: for each, the derivatives of those values in the weights, once they have been asked for.
     """
 
     weights: np.ndarray
@@ -52,6 +52,7 @@ class Trial:
     corrected: np.ndarray
     inverse: ForwardSubstitution
     residuals: list[np.ndarray]
+    slopes: list[np.ndarray] = field(default_factory=list)
 
 
 class Measured(NamedTuple):
@@ -155,20 +156,27 @@ class ForwardModel:
 
     def linearised(self, trial: Trial) -> list[Rows]:
         """For each measured component, the linear equations in the weights that fit its observations."""
-        weights = trial.weights
-        sensitivities = self._differenced(trial) if self.has_numbers_only else self._differentiated(trial)
+        if not trial.slopes:
+            trial.slopes.extend(self._sensor_slopes(trial))
+        pairs = zip(trial.slopes, trial.residuals, strict=True)
+        return [Rows.of(M, residuals + M @ trial.weights) for M, residuals in pairs]
+
+    def _sensor_slopes(self, trial: Trial) -> list[np.ndarray]:
+        """For each measured component, the derivatives of its values at the sensors in the weights."""
+        sensitivities = self._differenced(trial) if self.has_numbers_only else None
+        if sensitivities is None:
+            sensitivities = self._differentiated(trial)
         if not np.isfinite(sensitivities).all():
-            raise InputError(NO_DERIVATIVE)
+            raise InputError(
+                "The equations' derivative in an unknown is NaN or infinite. Give another guess."
+            )
         matrices = [component.sampling @ sensitivities for component in self.measured]
         for name, columns in split_by_unknown(self.parameters, np.concatenate(matrices).T).items():
             if not columns.any():
                 raise InputError(
                     f"The observations do not depend on {name!r} at its guess. Do the forms read it?"
                 )
-        return [
-            Rows.of(M, residuals + M @ weights)
-            for M, residuals in zip(matrices, trial.residuals, strict=True)
-        ]
+        return matrices
 
     def against_pde(self, trial: Trial) -> Trial:
         """The trial with the residuals of the PDE's true solution, as nearly as higher degrees find that."""
@@ -192,23 +200,29 @@ class ForwardModel:
         """Whether no unknown is a field."""
         return all(isinstance(unknown, FittedNumber) for unknown in self.parameters.values())
 
-    def _differenced(self, trial: Trial) -> np.ndarray:
-        """The sensitivities (levels × N, weights) as −J⁻¹ ∂F/∂w, with ∂F/∂w by a forward difference.
+    def _differenced(self, trial: Trial) -> np.ndarray | None:
+        """The sensitivities (levels × N, weights) by forward differences, or None if two steps disagree.
 
         For a few numbers that takes less than compiling the derivative does.
         """
-        equations = trial.problem.equations
-        residuals = equations.residuals(trial.corrected)
         columns = []
         for step in np.diag(DIFFERENCE * np.maximum(abs(trial.weights), 1)):
             try:
-                moved = self.at(trial.weights + step).equations
-                change = moved.residuals(trial.corrected) - residuals
-            except InputError as error:
-                raise InputError(NO_DERIVATIVE) from error
-            initial_change = moved.history[-1:] - equations.history[-1:]
-            columns.append(np.r_[initial_change, -trial.inverse(change)].ravel() / step.sum())
+                short, long = (self._slope(trial, factor * step) for factor in (1, 10))
+            except InputError:  # as where a step leaves the domain of a coefficient
+                return None
+            if not np.linalg.norm(long - short) <= 1e-2 * np.linalg.norm(short):
+                return None
+            columns.append(short)
         return np.stack(columns, axis=1)
+
+    def _slope(self, trial: Trial, step: np.ndarray) -> np.ndarray:
+        """−J⁻¹ ΔF / Δw for a `step` in one weight, at the initial level too, (levels × N,)."""
+        equations = trial.problem.equations
+        moved = self.at(trial.weights + step).equations
+        change = moved.residuals(trial.corrected) - equations.residuals(trial.corrected)
+        initial_change = moved.history[-1:] - equations.history[-1:]
+        return np.r_[initial_change, -trial.inverse(change)].ravel() / step.sum()
 
     def _differentiated(self, trial: Trial) -> np.ndarray:
         """The sensitivities (levels × N, weights), by `differentiable`."""

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from jaxprec.adapt import degrees
 from jaxprec.adapt.by_cells import ByCells
-from jaxprec.adapt.estimate import Norm
+from jaxprec.adapt.estimate import ROUNDING, Norm
 from jaxprec.adapt.refine import Refine
 from jaxprec.core import Iterate, Problem, State, finish
 from jaxprec.core.iterate import ratio
@@ -22,8 +22,6 @@ from jaxprec.functions import Pieces, Raised
 from jaxprec.system import System
 from jaxprec.system.at import Values
 from jaxprec.system.ranges import Range, coordinates_of, values_at
-
-VANISHED = 1e-4  # of a field's largest size in a family, below which it counts as zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +46,7 @@ class Check:
     def errors_of(self, values: np.ndarray, extra: int, largest: np.ndarray) -> np.ndarray | None:
         """Each field's error in other `values` of this member, which have `extra` degrees, if it is known.
 
-        A field that all but vanishes is held against its `largest` size in the family.
+        A field that is zero, but for rounding, is held against its `largest` size in the family.
         """
         own = self.run.report["errors"]
         if own is None:
@@ -56,7 +54,7 @@ class Check:
         norm = self.members.norm
         change = self.members.from_degree(extra, values) - self.values
         errors = np.hypot(list(own.values()), norm.relative(change, self.values))
-        return np.where(self.sizes < VANISHED * largest, ratio(norm(change), largest), errors)
+        return np.where(self.sizes < ROUNDING * largest, ratio(norm(change), largest), errors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +125,7 @@ class Members:
         return Check(mu, run, self, self.values_of(run))
 
     def lowered(self, checks: Sequence[Check], tol: float) -> tuple[Members, list[np.ndarray]]:
-        """The solver of the lowest degree at which all its `checks` meet `tol`, and their values there."""
+        """The solver of the lowest degree at which all the `checks` meet `tol`, and their values there."""
         largest = largest_sizes(checks)
         for extra in range(self.extra):
             lower = replace(self, extra=extra)

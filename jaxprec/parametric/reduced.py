@@ -49,12 +49,14 @@ class ReducedModel:
         self._table = np.zeros((0, 1, SKETCH))
 
     @property
-    def is_small(self) -> bool:
+    def _is_small(self) -> bool:
         """Whether the equations and the members have spanned few enough dimensions so far."""
         return len(self.terms) <= MOST_TERMS and len(self.basis) <= SKETCH // 2
 
     def learn(self, index: Index, member: System) -> None:
         """Take in the equations of the `member` at a node."""
+        if not self._is_small:
+            return
         equations = np.r_[linalg.to_scipy(member.matrix).data, member.rhs]
         rounding = NEGLIGIBLE * float(np.linalg.norm(equations * self.terms.scales))
         surplus = self.polynomial.surplus(index, self.terms.coordinates(equations[None], rounding / 10))
@@ -67,7 +69,7 @@ class ReducedModel:
 
     def solved(self, index: Index, tol: float) -> np.ndarray | None:
         """The coordinates (R, 1) of the member at a node, or None unless they are known to within `tol`."""
-        if self.uncoupled.isdisjoint(neighbours(index, -1)):
+        if self.uncoupled.isdisjoint(neighbours(index, -1)) or not self._is_small:
             return None
         self.uncoupled.add(index)
         self._complete_table()
@@ -78,6 +80,17 @@ class ReducedModel:
         is_accurate = np.linalg.norm(A @ coordinates - b) < tol * singular_values[-1]
         return coordinates[:, None] if is_accurate else None
 
+    def residual(self, mu: np.ndarray, values: np.ndarray) -> float:
+        """‖P⁻¹(A u − b)‖ for the model's equations at any μ, and that member's true `values` (1, N)."""
+        A, b = self._unpacked(self.terms.vectors(self.polynomial(mu))[0])
+        return float(np.linalg.norm(self.basis.scales * self._precondition(A @ values[0] - b)))
+
+    def _unpacked(self, equations: np.ndarray) -> tuple[sp.csr_array, np.ndarray]:
+        """A and b, from one vector of their entries."""
+        pattern = self._matrix
+        entries, b = np.split(equations, [pattern.nnz])
+        return sp.csr_array((entries, pattern.indices, pattern.indptr), pattern.shape), b
+
     def _complete_table(self) -> None:
         """Make the table (terms, 1 + R, SKETCH) hold each term's sketched P⁻¹b, and P⁻¹A times the basis."""
         known = self._table
@@ -86,8 +99,7 @@ class ReducedModel:
         self._table = np.zeros((len(self.terms), 1 + len(self.basis), SKETCH))
         self._table[: len(known), : known.shape[1]] = known
         for k, columns in enumerate(self._table):
-            entries, b = np.split(self.terms.vector(k), [self._matrix.nnz])
-            A = sp.csr_array((entries, self._matrix.indices, self._matrix.indptr), self._matrix.shape)
+            A, b = self._unpacked(self.terms.vector(k))
             for j in range(known.shape[1] if k < len(known) else 0, len(columns)):
                 columns[j] = self._sketch @ self._precondition(A @ self.basis.vector(j - 1) if j else b)
 

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxprec import memory
+from jaxprec.adapt.advice import ALARMING, NO_ESTIMATE
 from jaxprec.adapt.estimate import ROUNDING
 from jaxprec.adapt.refine import Refine
 from jaxprec.core import Iterate, Method, Problem, State, Steps
@@ -37,6 +38,7 @@ VARIED = (
     "The solution varies too quickly with the parameters, or has a kink in them. Narrow or split their "
     "ranges, or sample one that spans decades with log=True."
 )
+COARSE = "The mesh limits the accuracy of some members. Refine it, or narrow the ranges."
 TRUNCATED = (
     "What a RandomField's expansion leaves out limits the accuracy. Raise its terms=, or for a rough medium "
     "train a neural operator with jp.preconditioned_loss."
@@ -98,6 +100,7 @@ class _Growth:
         self.method = replace(method, refines=False, resolves=False, raised=raising_once(self.problem.system))
         probed, runs = Members.probed(self.method, self.problem, probes)
         self.probe = runs[0]
+        self._advice = worst_of(runs).report["advice"]
         with problem.clock.phase("estimating"):
             checked = check_args(self.system, family.checks, problem.context.seed)
             self.checks = list(map(probed.assessed, checked))
@@ -112,12 +115,21 @@ class _Growth:
         if system.is_linear and not (system.is_time_dependent or system.share):
             self.reduced = ReducedModel(self.system, system, sizes[system.dofs.field_of_unknown], self.basis)
             self.reduced.learn(self.polynomial.origin, system)
-        coordinates = self.basis.coordinates(self.members.solved(system, at_probes[0]), NOISE)
-        self.polynomial.add(self.polynomial.origin, coordinates, np.inf)
+        self._first = self.basis.coordinates(self.members.solved(system, at_probes[0]), NOISE)
 
     def run(self, solved: State) -> Generator[Iterate, None, Iterate]:
-        """Add terms until the checks are met, or there are `most`. `solved` keeps the members' values."""
+        """The family's final iterate. `solved` keeps the values of the members that are solved in full."""
+        miss = yield from self._grow(solved)
+        if miss > MISSED and self._is_misled(miss):
+            self.reduced = None
+            self.polynomial = Leja(deviations_of(self.system.ranges))
+            miss = yield from self._grow(solved)
+        return self._assessed(miss)
+
+    def _grow(self, solved: State) -> Generator[Iterate, None, float]:
+        """Add terms until the checks are met, or there are `most`. Return the worst check's miss."""
         polynomial = self.polynomial
+        polynomial.add(polynomial.origin, self._first, np.inf)
         most = self.family.most[self.method.march is not None]
         for smallest in SMALLEST:
             for index in islice(polynomial.successors(smallest), most - len(polynomial.surpluses)):
@@ -130,13 +142,18 @@ class _Growth:
             miss = max(map(self._miss, self.checks, self.at_checks))
             if miss <= MISSED or len(polynomial.surpluses) == most:
                 break
-        return self._assessed(miss)
+        return miss
+
+    def _is_misled(self, miss: float) -> bool:
+        """Whether the reduced model may have caused the `miss`, by overlooking an interaction."""
+        if not (self.reduced and self.reduced.uncoupled):
+            return False
+        places = [check.mu for check in self.checks]
+        return max(map(self.reduced.residual, places, self.at_checks)) > miss / 10
 
     def _member(self, index: Index, solved: State) -> np.ndarray:
         """The coordinates of the member at a node: from the reduced model, or else by a solve in full."""
         clock = self.problem.clock
-        if self.reduced and not self.reduced.is_small:
-            self.reduced = None
         with clock.phase("solving"):
             coordinates = self.reduced.solved(index, REDUCED_ERROR) if self.reduced else None
         if coordinates is not None:
@@ -158,15 +175,19 @@ class _Growth:
         sizes = np.maximum(smallest, FADED * self._largest)
         return np.where(sizes > 0, sizes, 1)
 
-    def _scales(self, sizes: np.ndarray, levels: int) -> np.ndarray:
-        """Each unknown's factor in the L2 norm over the `levels`, in units of its field's goal."""
+    @cached_property
+    def _goals(self) -> np.ndarray:
+        """Each field's goal for the relative error of the interpolation."""
         errors = np.array(list((self.probe.report["errors"] or {"": 0}).values()))
         goal = max(self.method.target / 3 if self.method.tol is None else self.method.tol / 10, ROUNDING)
         margin = 3 if self.probe.steps > 1 else 30  # one degree more gives only a rough upper estimate
-        goals = sizes * np.maximum(goal, errors / margin)
+        return np.maximum(goal, errors / margin)
+
+    def _scales(self, sizes: np.ndarray, levels: int) -> np.ndarray:
+        """Each unknown's factor in the L2 norm over the `levels`, in units of its field's goal."""
         norm = self.members.norm
         weights = norm.weights + norm.weights.mean() / 100  # so that tiny cells count a little
-        return np.sqrt(weights / levels) / goals[norm.dofs.field_of_unknown]
+        return np.sqrt(weights / levels) / (sizes * self._goals)[norm.dofs.field_of_unknown]
 
     def _miss(self, check: Check, values: np.ndarray) -> float:
         """The polynomial's distance from a check's `values`, in units of the goal."""
@@ -203,24 +224,35 @@ class _Growth:
         dofs = self.problem.system.dofs
         runs = [check.run.with_errors(dofs, _errors(function, self._largest, check)) for check in self.checks]
         worst = worst_of(runs)
-        error = worst.report["error"]
-        advice = self.probe.report["advice"] or VARIED
-        if error is not None:
-            places = np.array([check.mu for check in self.checks])
-            errors = np.array([list(run.report["errors"].values()) for run in runs])
-            logarithms = np.log(errors.clip(1e-16))
-            measured = partial(_measured, function, self._largest, finer)
-            estimate = Estimate(regression(places, logarithms), places, logarithms, measured)
-            function = replace(function, errors=estimate)
-            if self._is_truncated(function, self.checks[errors.max(axis=1).argmax()], error):
-                advice = TRUNCATED
-            elif miss > 2 * MISSED:
-                advice = VARIED
-        method = replace(self.method, aim=MISSED * self.method.aim, refines=advice is VARIED)
+        if worst.report["error"] is None:
+            return self._answer(self._with_verdict(worst, self._advice or NO_ESTIMATE, miss), function)
+        places = np.array([check.mu for check in self.checks])
+        errors = np.array([list(run.report["errors"].values()) for run in runs])
+        logarithms = np.log(errors.clip(1e-16))
+        measured = partial(_measured, function, self._largest, finer)
+        estimate = Estimate(regression(places, logarithms), places, logarithms, measured)
+
+        check = self.checks[errors.max(axis=1).argmax()]
+        if self._is_truncated(function, check, errors.max()):
+            advice = TRUNCATED
+        elif miss > 2 * MISSED and check.run.report["error"] < errors.max() / 2:
+            advice = VARIED
+        else:
+            advice = self._advice or COARSE
+        return self._answer(self._with_verdict(worst, advice, miss), replace(function, errors=estimate))
+
+    def _with_verdict(self, worst: Iterate, advice: str, miss: float) -> Iterate:
+        """The `worst` check with the family's verdict.
+
+        A missed `tol` is a failure where the family's own choices have caused it. With no `tol`, so is a
+        `miss` that is alarming beside the family's size, and not only beside a member that has faded.
+        """
+        is_own_fault = advice is VARIED or (advice is COARSE and self.family.method.refines)
+        method = replace(self.method, aim=MISSED * self.method.aim, refines=is_own_fault)
         worst = method.with_verdict(worst, advice, "tolerance")
-        if advice is VARIED and worst.warnings:  # of an alarming error, as no tolerance was given
-            worst = replace(worst, warnings=(), failure=worst.warnings[0])
-        return self._answer(worst, function)
+        if advice is VARIED and worst.warnings and miss * self._goals.max() > ALARMING:
+            return replace(worst, warnings=(), failure=worst.warnings[0])
+        return worst
 
     def _is_truncated(self, function: Expansion, check: Check, error: float) -> bool:
         """Whether most of a check's `error` goes if its random fields are cut to their expansions."""

@@ -247,13 +247,25 @@ def test_straight_cells_on_a_disc_count_in_the_error(sides):
     assert polygon.stopped == "tolerance" and polygon.geometry_error is None
 
 
-@pytest.mark.parametrize("sides", [6, 24])
-def test_quadratic_cells_on_a_disc_count_in_the_error(sides):
+def quadratic_disc(sides):
     straight = disc(sides)
     midpoints = straight.points[straight.cells[:, [[0, 1], [0, 2], [1, 2]]]].mean(axis=2)
     midpoints[:, 0] /= np.linalg.norm(midpoints[:, 0], axis=1, keepdims=True)
-    mesh = jp.Mesh(straight.points, straight.cells, midpoints=midpoints)
-    system = fem.system(mesh, fem.Field("u", dirichlet={"boundary": 0.0}), fem.heat(1.0, source=4.0))
+    return jp.Mesh(straight.points, straight.cells, midpoints=midpoints)
+
+
+def test_quadratic_cells_count_in_a_goal_that_is_far_more_accurate_than_its_field():
+    form = fem.heat(1.0, source=lambda at: 4 + 20 * jnp.sin(5 * at.x[0]))
+    system = fem.system(quadratic_disc(48), fem.Field("u", dirichlet={"boundary": 0.0}), form)
+    with pytest.warns(RuntimeWarning, match="curved boundary"):
+        report = jp.solve(system, jp.Auto(1e-7, goal=lambda sol: sol.integrate(lambda u, at: u.val))).report
+    assert 1 / 2 < report.goal_error / abs(report.goal / (PI / 2) - 1) < 2
+
+
+@pytest.mark.parametrize("sides", [6, 24])
+def test_quadratic_cells_on_a_disc_count_in_the_error(sides):
+    u = fem.Field("u", dirichlet={"boundary": 0.0})
+    system = fem.system(quadratic_disc(sides), u, fem.heat(1.0, source=4.0))
     with pytest.warns(RuntimeWarning, match="curved boundary"):
         solution = jp.solve(system, jp.Auto(1e-8))
     assert 1 / 1.5 < solution.report.error / true_error(lambda x: 1 - x @ x, solution) < 1.5

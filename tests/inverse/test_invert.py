@@ -208,3 +208,18 @@ def test_differences_in_numbers_agree_with_the_derivative(monkeypatch):
     data = jp.Observations([[0.2, 0.0], [0.3, 0.5], [0.9, 1.0]], [0.16, 0.45, 0.78], noise=0.001)
     jp.solve(system, jp.Invert(data, jp.March(np.linspace(0, 1, 5), jp.Direct())))
     assert calls
+
+
+def test_an_unknown_with_a_large_offset_has_the_same_deviation():
+    def system(offset, centre):
+        form = fem.heat(1.0, source=lambda at: jnp.exp(-(((at.x[0] + offset - at.args["c"]) / 0.2) ** 2)))
+        return fem.system(LINE, fem.Field("u", dirichlet={"boundary": 0.0}), form, args={"c": centre})
+
+    data = jp.Observations(X, noisy(jp.solve(system(0, 0.4), jp.Direct())(X[:, None]), 1e-3), noise=1e-3)
+    near, far = (
+        jp.solve(system(offset, jp.Unknown(offset + 0.45)), jp.Invert(data, jp.Direct())).report.deviations[
+            "c"
+        ]
+        for offset in (0.0, 1e4)
+    )
+    assert far == pytest.approx(near, rel=0.02)

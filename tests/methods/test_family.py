@@ -248,7 +248,8 @@ def test_a_family_that_vanishes_at_its_first_members_is_still_found():
     def hump(c):
         return jax.numpy.maximum(1 - ((c - 0.25) / 0.22) ** 2, 0) ** 4
 
-    family = jp.solve(with_source(hump))
+    with pytest.warns(RuntimeWarning, match="kink"):  # relative to the members that all but vanish
+        family = jp.solve(with_source(hump))
     for c in 0.2, 0.3, 0.8:
         np.testing.assert_allclose(family(X, c=c), hump(c) * X * (1 - X) / 2, atol=1e-3)
 
@@ -261,3 +262,27 @@ def test_a_family_that_no_polynomial_follows_is_refused():
 def test_a_load_may_range_from_zero():
     family = jp.solve(with_source(lambda c: c), jp.Auto(1e-6))
     np.testing.assert_allclose(family(X, c=0.7), 0.7 * X * (1 - X) / 2, atol=1e-7)
+
+
+def test_parameters_that_interact_only_in_a_corner_are_not_taken_as_separate():
+    def source(args):
+        return 1 + args["a"] + args["b"] + 500 * jax.numpy.maximum(args["a"] - 0.6, 0) ** 4 * args["b"]
+
+    u = fem.Field("u", degree=2, dirichlet={"boundary": 0.0})
+    form = fem.heat(1.0, source=lambda at: source(at.args))
+    system = fem.system(jp.Mesh.box(0, 1, 4), u, form, args=dict.fromkeys("ab", jp.Range(0, 1)))
+    args = {"a": 0.95, "b": 0.9}
+    family = jp.solve(system, jp.Auto(1e-3))
+    np.testing.assert_allclose(family(X, **args), source(args) * X * (1 - X) / 2, atol=2e-3)
+
+
+def test_a_member_far_smaller_than_the_others_keeps_its_relative_error():
+    u = fem.Field("u", degree=2, dirichlet={"boundary": 0.0})
+    span = jp.Range(1e-4, 1e4, log=True)
+    system = fem.system(jp.Mesh.box(0, 1, 4), u, fem.heat("k", source=1.0), args={"k": span})
+    with pytest.warns(RuntimeWarning, match="does not safely meet"):
+        family = jp.solve(system, jp.Auto(1e-3, refine=False), throw=False)
+    x = np.linspace(0, 1, 200)[:, None]
+    exact = x * (1 - x) / 200
+    error = np.linalg.norm(family(x, k=100.0) - exact) / np.linalg.norm(exact)
+    assert error / 3 < family.estimate(k=100.0) < 3 * error
