@@ -29,6 +29,7 @@ Outcome = tuple[Iterate, Stop, str | None]
 """The answer, why the rounds ended, and advice on what limits them, unless that is left to `Rounds.limit`."""
 
 EPS = np.finfo(float).eps
+NOISE_OVER_BOUND = 30  # the less the cells move, the more alike are the errors of the two solves
 
 
 class GeometryEstimate(NamedTuple):
@@ -38,13 +39,13 @@ class GeometryEstimate(NamedTuple):
         given: the solution on the user's cells.
         rounded: the solution on those cells with rounder edges.
         errors: each field's relative distance between the two.
-        mesh_error: the estimated error from the mesh at the time, below which the `errors` may be spurious.
+        noise: how much of the `errors` may be due to the mesh's own error at the time.
     """
 
     given: Solved
     rounded: Solved
     errors: np.ndarray
-    mesh_error: float
+    noise: float
 
 
 class Rounds(ABC):
@@ -159,7 +160,7 @@ class Rounds(ABC):
     def measure_geometry(self) -> None:
         """After a round, solve on rounded cells too, if the user's only approach a curved boundary.
 
-        A difference below the mesh's own error may be spurious, and is measured again when it comes to count.
+        A difference below its `noise` may be spurious, and is measured again when it comes to count.
         """
         assert self.errors is not None
         extra = self.last.extra
@@ -167,7 +168,7 @@ class Rounds(ABC):
         if self._rounding is None or self.hides(self._rounding):
             return
         if self.geometry:
-            is_in_doubt = error < self.geometry.errors.max() < self.geometry.mesh_error
+            is_in_doubt = error < self.geometry.errors.max() < self.geometry.noise
             if not (is_in_doubt and extra > self.geometry.given.extra):
                 return
         try:
@@ -178,11 +179,13 @@ class Rounds(ABC):
         except JaxprecError:  # as where the rounding breaks a periodic side
             self._rounding = None
             return
-        self.geometry = GeometryEstimate(given, rounded, given.distance(rounded), error)
+        noise = error * min(1, NOISE_OVER_BOUND * self._rounding.bound)
+        self.geometry = GeometryEstimate(given, rounded, given.distance(rounded), noise)
 
     def hides(self, rounding: Rounding) -> bool:
-        """Whether the error from the mesh still exceeds all that the `rounding` could change."""
-        return self.errors is not None and bool(rounding.bound < self.errors.max())
+        """Whether the `rounding`'s bound is below the mesh's error, and far below the target."""
+        assert self.errors is not None
+        return bool(rounding.bound < min(self.errors.max(), self.settings.target / 10))
 
     @property
     def floor(self) -> float:
