@@ -163,16 +163,16 @@ class Rounds(ABC):
         A difference below its `noise` may be spurious, and is measured again when it comes to count.
         """
         assert self.errors is not None
-        extra = self.last.extra
         error = float(self.errors.max())
         if self._rounding is None or self.hides(self._rounding):
             return
+        given = self.lower if _has_curved_elements(self.lower) else self.last  # as `lower` costs far less
+        extra = given.extra
         if self.geometry:
             is_in_doubt = error < self.geometry.errors.max() < self.geometry.noise
             if not (is_in_doubt and extra > self.geometry.given.extra):
                 return
         try:
-            given = self.last
             if given.stated is not self.system:
                 given = finish(self.solved(self.system, extra, given, 3e-4))
             rounded = finish(self.solved(refined(self.system, self._rounding.mesh), extra, given, 3e-4))
@@ -304,3 +304,9 @@ class Rounds(ABC):
             finer = finish(degrees.marched(problem, replace(march, times=times), Direct(), State()))
         change = replace(first, values=finer.values[::2]).snapshots - first.snapshots
         return 1.5 * first.norm.relative(change, first.snapshots)
+
+
+def _has_curved_elements(solved: Solved) -> bool:
+    """Whether a solution is on quadratic cells, and not on their chords."""
+    interpolant = solved.system.interpolant
+    return isinstance(interpolant, fem.Interpolant) and interpolant.cells.degree > 1

@@ -51,6 +51,8 @@ def _errors(solution: jp.Solution, reference: Sample, predicted: np.ndarray, res
 
     seconds = [entry["seconds"] for entry in result["history"]]
     training.semilogy(seconds, [entry["l2re"] for entry in result["history"]], ".-", label=result["recipe"])
+    around_direct = [(result["direct_seconds"], factor * result["direct_l2re"]) for factor in (0.5, 2)]
+    training.update_datalim(around_direct)  # or a single error leaves the axis without a height
     training.axhline(result["direct_l2re"], color="grey", linestyle=":")
     training.plot(result["direct_seconds"], result["direct_l2re"], "o", color="grey", label="classical")
     training.set(
