@@ -1,5 +1,6 @@
 """Burgers' equation in one and two dimensions."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ import jaxprec as jp
 from jaxprec import fem
 from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.builders import LOOSE_ILU, local_mlps, local_recipe, stepwise_march
+from jaxprec.problems.builders import LOOSE_ILU, local_mlps, local_recipe, quick_march
 from jaxprec.problems.case import Case, Recipe
 from jaxprec.problems.random_data import burgers_modes
 from jaxprec.problems.recipes import by_soap
@@ -55,7 +56,6 @@ def periodic(
     )
 
 
-PERIODIC_FEATURES = jp.Fourier.periodic(2, [0, 1], harmonics=2)
 SHOCK_MARCH = jp.March(
     np.linspace(0, 1, 401), jp.Auto(6e-2, refine=False, preconditioner=LOOSE_ILU), scheme=jp.GaussLegendre(1)
 )
@@ -71,11 +71,7 @@ CASES = [
             paper.mlp([2, 1], paper.SMALL),
         ),
         tuned=local_recipe(partial(shock, 16), 5e-7, end=1),
-        quick=Recipe(
-            partial(shock, 60, grading=-0.95, time_cells=12),
-            jp.Newton(5, jp.Train(200)),
-            partial(jp.MLP, 2, 1, depth=3),
-        ),
+        quick=local_recipe(partial(shock, 60, grading=-0.95, time_cells=12), 1e-2, refine=False),
     ),
     Case.shipped(
         "burgers2d-c",
@@ -89,11 +85,6 @@ CASES = [
         tuned=Recipe(partial(periodic, 1, 56, 0, 2, "quad"), SHOCK_MARCH, local_mlps, period=1),
         # The mesh serves only the estimate, which on a fine one outlasts the training.
         pinn=partial(by_soap, system=partial(periodic, 1, 12, 0, 2, "quad")),
-        quick=Recipe(
-            partial(periodic, 1, 24, 0.3),
-            stepwise_march(1, 20, 1e-2, 30, "euler"),
-            partial(jp.MLP, 2, 2, depth=2, features=PERIODIC_FEATURES, frequency=2.0),
-            period=1,
-        ),
+        quick=replace(quick_march(partial(periodic, 1, 24, 0.3), 1), period=1),
     ),
 ]

@@ -12,7 +12,11 @@ import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.builders import LOOSE_ILU, linearised_march, local_mlps, random_features, stepwise_march
+from jaxprec.problems.builders import (
+    LOOSE_ILU,
+    local_mlps,
+    quick_march,
+)
 from jaxprec.problems.case import Case, Recipe
 from jaxprec.system import At
 
@@ -74,11 +78,7 @@ CASES = [
             jp.March(np.linspace(0, 200, 11), jp.Auto(2e-3, refine=False, preconditioner=LOOSE_ILU)),
             local_mlps,
         ),
-        quick=Recipe(
-            partial(gray_scott, jp.Grid.box(-1, 1, 28, grading=-0.8).axes[0]),
-            stepwise_march(200, 60, 1e-2, 20),
-            partial(jp.MLP, 2, 2, depth=3, frequency=3.0),
-        ),
+        quick=quick_march(partial(gray_scott, AROUND_SPOTS, 3, "quad"), 200),
     ),
     Case.shipped(
         "ks",
@@ -94,10 +94,6 @@ CASES = [
             jp.March(np.linspace(0, 1, 11), jp.Auto(6e-6, refine=False), tol=1e-7),
             local_mlps,
         ),
-        quick=Recipe(
-            partial(flame, 128, 6),
-            linearised_march(np.linspace(0, 1, 251), jp.Refit()),
-            partial(random_features(1, 1, 250, 30), features=jp.Fourier.periodic(1, [0])),
-        ),
+        quick=quick_march(partial(flame, 128, 6), 1),
     ),
 ]

@@ -8,7 +8,7 @@ from jax import Array
 import jaxprec as jp
 from jaxprec import fem
 from jaxprec.problems import paper
-from jaxprec.problems.builders import local_recipe, stepwise_march
+from jaxprec.problems.builders import local_recipe, quick_march
 from jaxprec.problems.case import Case, Recipe, mesh
 from jaxprec.system import At
 
@@ -94,8 +94,6 @@ CASES = [
             paper.mlp([2, 1], paper.LARGE, 3),
         ),
         tuned=local_recipe(partial(channel, [8, 6], 0.6, 3, "quad"), 5e-3, end=5, refine=False),
-        quick=Recipe(
-            partial(channel, [8, 6], 0.5), stepwise_march(5, 100, 1e-2, 20, "bdf2"), partial(NET, depth=2)
-        ),
+        quick=quick_march(partial(channel, [8, 6], 0.5), 5),
     ),
 ]

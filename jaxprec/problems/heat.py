@@ -13,11 +13,9 @@ from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
 from jaxprec.problems.builders import (
     LOOSE_ILU,
-    linearised_march,
     local_mlps,
     local_recipe,
-    random_features,
-    windowed_march,
+    quick_march,
 )
 from jaxprec.problems.case import Case, Recipe, mesh
 from jaxprec.problems.random_data import two_phases
@@ -127,7 +125,7 @@ CASES = [
         tuned=local_recipe(
             partial(varying, PIXEL_GRID, degree=2, cell="quad", quadrature=7), 1.8e-3, end=5, refine=False
         ),
-        quick=Recipe(partial(varying, 30), windowed_march(np.linspace(0, 5, 41), 40, 100), SHALLOW_MLP),
+        quick=quick_march(partial(varying, 30), 5),
     ),
     Case.shipped(
         "heat2d-ms",
@@ -179,10 +177,6 @@ CASES = [
             ),
             local_mlps,
         ),
-        quick=Recipe(
-            partial(long_time_by_differences, 24, 2),
-            linearised_march(np.linspace(0, 100, 2001), jp.Refit()),
-            random_features(2, 1, 600, 10, activation="tanh"),
-        ),
+        quick=quick_march(partial(long_time_by_differences, 24, 2), 100),
     ),
 ]

@@ -10,7 +10,7 @@ import jaxprec as jp
 from jaxprec import fdm, fem
 from jaxprec.fem.integrand import Jet
 from jaxprec.problems import paper
-from jaxprec.problems.builders import local_recipe, windowed_march
+from jaxprec.problems.builders import local_recipe, quick_march, windowed_march
 from jaxprec.problems.case import Case, Recipe
 from jaxprec.problems.random_data import two_phases
 from jaxprec.problems.recipes import by_gauss_newton
@@ -116,11 +116,7 @@ CASES = [
         tuned=local_recipe(
             partial(rough_medium, np.linspace(-1, 1, 49), 2, "quad"), 0.1, end=5, refine=False
         ),
-        quick=Recipe(
-            partial(rough_medium, np.linspace(-1, 1, 25)),
-            windowed_march(np.linspace(0, 5, 101), 20, 100),
-            partial(jp.MLP, 2, 1, depth=2),
-        ),
+        quick=quick_march(partial(rough_medium, np.linspace(-1, 1, 25)), 5),
     ),
     Case.shipped(
         "wave2d-ms",
