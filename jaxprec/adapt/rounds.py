@@ -245,7 +245,7 @@ class Rounds(ABC):
         half = report["error"] / 2
         if self.rounding_errors.max() > half:
             return advice.OFFSET
-        if (report["geometry_error"] or 0) > report.get("goal_error", report["error"]) / 2:
+        if (report["geometry_error"] or 0) > (report.get("goal_error") or report["error"]) / 2:
             return advice.CHORDS
         if (report["time_error"] or 0) > half:
             return advice.TIME_STEP
