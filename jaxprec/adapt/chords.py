@@ -18,7 +18,7 @@ NEGLIGIBLE = 1e-7  # of an edge's length: a shift of its midpoint that is not wo
 
 @dataclass(frozen=True, eq=False)
 class Rounding:
-    """The `midpoints` that bring the edges of a mesh closer to that shape."""
+    """The `midpoints` that bring the edges of a mesh closer to the smooth shape that they stand for."""
 
     given: Mesh
     midpoints: np.ndarray

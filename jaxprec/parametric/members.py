@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
-import scipy.sparse as sp
 
 from jaxprec.adapt import degrees
 from jaxprec.adapt.by_cells import ByCells
@@ -72,7 +71,6 @@ class Members:
     problem: Problem
     extra: int
     pieces: Pieces | None
-    _transfers: dict[int, sp.csr_array] = field(default_factory=dict, init=False)  # from other degrees
 
     @classmethod
     def probed(cls, method: Refine, problem: Problem, probes: np.ndarray) -> tuple[Members, list[Iterate]]:
@@ -152,9 +150,7 @@ class Members:
         assert interpolant is not None
         if extra == self.extra:
             return values
-        if extra not in self._transfers:
-            self._transfers[extra] = interpolant.raised(extra).transfer(interpolant.raised(self.extra))
-        return values @ self._transfers[extra].T
+        return values @ interpolant.raised(extra).transfer(interpolant.raised(self.extra)).T
 
     @cached_property
     def _raised(self) -> Problem:

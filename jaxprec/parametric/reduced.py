@@ -32,8 +32,7 @@ class ReducedModel:
         basis: of the members that were solved in full.
         terms: a basis for the equations, each as A's entries and then b.
         polynomial: from μ to the equations' coordinates in `terms`.
-        significant: the indices at which that polynomial has a term.
-        uncoupled: the indices from which on it has none.
+        uncoupled: the indices at and beyond which that polynomial is taken to have no term.
     """
 
     def __init__(self, family: System, first: System, sizes: np.ndarray, basis: Basis) -> None:
@@ -44,7 +43,6 @@ class ReducedModel:
         self.basis = basis
         self.terms = Basis(np.r_[sizes[A.indices] / rows.repeat(np.diff(A.indptr)), 1 / rows])
         self.polynomial = Leja(deviations_of(family.ranges))
-        self.significant: set[Index] = set()
         self.uncoupled: set[Index] = set()
         self._table = np.zeros((0, 1, SKETCH))
 
@@ -62,9 +60,8 @@ class ReducedModel:
         surplus = self.polynomial.surplus(index, self.terms.coordinates(equations[None], rounding / 10))
         if np.linalg.norm(surplus) > rounding:
             self.polynomial.add(index, surplus, 0.0)
-            self.significant.add(index)
             self.uncoupled.discard(index)
-        elif np.count_nonzero(index) > 1 and self.significant.issuperset(neighbours(index, -1)):
+        elif np.count_nonzero(index) > 1 and self.polynomial.surpluses.keys() >= set(neighbours(index, -1)):
             self.uncoupled.add(index)
 
     def solved(self, index: Index, tol: float) -> np.ndarray | None:

@@ -53,7 +53,7 @@ class Report:
         distance: from the discrete solution, relative to the spread: in L2 for `LocalMLPs` on a steady
             mesh or grid, and else at the nodes. None where P is too weak to find it.
         time_error: the part of such an `error` that is the time step's.
-        geometry_error: the part that cells leave which only approach a curved boundary.
+        geometry_error: the part that comes from the gap between the cells and a curved boundary.
         goal: the value of `Auto(goal=)`.
         goal_error: the estimated relative error of `goal`.
         cells: of the mesh that a solve with no network ended on.
