@@ -84,8 +84,8 @@ class Host:
     @cached_property
     def _is_native(self) -> bool:
         pattern = self._matrix(np.ones(len(self._columns)))
-        dim = self.dofs.points.shape[1]
-        return native.has_routines() and not cheapest.factors_are_costly(pattern, dim, is_repeated=True)
+        points = self.dofs.points
+        return native.has_routines() and not cheapest.factors_are_costly(pattern, points, is_repeated=True)
 
     def _matrix(self, entries: np.ndarray) -> sp.csr_array:
         return sp.csr_array((entries, self._columns, self._starts), (len(self.dofs),) * 2)

@@ -20,14 +20,22 @@ COSTLY = 5000  # factors cost about what multigrid does if a separator's cube is
 REPEAT_SPEEDUP = 4  # of a factorisation whose pattern is known, and whose memory is at hand
 
 
-def factors_are_costly(A: sp.csr_array, dim: int, is_repeated: bool = False) -> bool:
+def factors_are_costly(A: sp.csr_array, points: np.ndarray, is_repeated: bool = False) -> bool:
     """Whether A's factors would cost more than multigrid, as in a bulky solid, or would hardly fit."""
+    dim = points.shape[1]
     if A.shape[0] < 5 * WIDE or (dim < 3 and 200 * A.nnz < memory.limit()):
         return False
     width = memory.cut_width(A)
+    cubes = _cubes(points) if dim == 3 else 1
     speedup = REPEAT_SPEEDUP if is_repeated else 1
-    is_bulky = dim == 3 and width > WIDE and width**3 > COSTLY * speedup * A.nnz
-    return is_bulky or memory.factor_bytes(A, width) > memory.limit() / 2
+    is_bulky = dim == 3 and width > WIDE and cubes * width**3 > COSTLY * speedup * A.nnz
+    return is_bulky or memory.factor_bytes(A, width * cubes**0.5) > memory.limit() / 2
+
+
+def _cubes(points: np.ndarray) -> float:
+    """What factoring a bar costs, in cubes of its cross-section. Each further one has two more cut faces."""
+    _, breadth, length = np.sort(np.ptp(points, axis=0))
+    return float(3 * length / (breadth or length) - 2)
 
 
 def multigrid_if_cheaper(A: sp.csr_array, points: np.ndarray, components: np.ndarray) -> AMG | None:
@@ -35,7 +43,7 @@ def multigrid_if_cheaper(A: sp.csr_array, points: np.ndarray, components: np.nda
 
     Where factors fit in memory, multigrid must pass a short trial, and they judge whether A is singular.
     """
-    if not factors_are_costly(A, points.shape[1]):
+    if not factors_are_costly(A, points):
         return None
     try:
         with np.errstate(all="ignore"):

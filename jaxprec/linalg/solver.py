@@ -235,7 +235,7 @@ class LinearSolver:
         if not self.avoids_jax:
             P = self.preconditioner = cheapest.multigrid_if_cheaper(A, self.points, self.components)
             return None if P is None else Cycle.of(P)
-        if cheapest.factors_are_costly(A, self.points.shape[1]):
+        if cheapest.factors_are_costly(A, self.points):
             with suppress(*cheapest.MULTIGRID_FAILURES):
                 cycle: Any = Builder(OnHost()).whole(exact.factorable(A), self.points, self.components)
                 return Cycle(cycle.forward.apply, cycle.backward.apply)

@@ -112,6 +112,18 @@ def all_is_large(monkeypatch):
     monkeypatch.setattr(cheapest, "COSTLY", 0)
 
 
+def test_a_long_bar_is_costlier_to_factor_than_a_plate_with_as_wide_a_cut(monkeypatch):
+    def is_costly(*lengths):
+        mesh = jp.Mesh.box([0, 0, 0], lengths, lengths, cell="hex")
+        system = fem.system(mesh, fem.Field("u", dirichlet={"left": 0.0}), fem.heat(1.0))
+        return cheapest.factors_are_costly(linalg.to_scipy(system.matrix), system.points)
+
+    monkeypatch.setattr(cheapest, "WIDE", 1)
+    monkeypatch.setattr(cheapest, "COSTLY", 40)
+    assert is_costly(40, 8, 8)
+    assert not is_costly(26, 26, 2)
+
+
 def cube(square):
     u = fem.Field("u", dirichlet={"boundary": lambda at: jnp.exp(at.x[0]) * jnp.sin(at.x[1])})
     mesh = jp.Mesh.box([0, 0, 0], 1, 9)
