@@ -1,6 +1,7 @@
 """Questions about a user's functions that tracing can answer. Nothing is compiled or run."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
 import jax
@@ -28,6 +29,24 @@ def program_of(function: Callable[..., Any], *example: Any) -> Jaxpr:
 def evaluated(program: Jaxpr, constants: Sequence[Any], inputs: Sequence[Any]) -> list[jax.Array]:
     """The outputs of a traced program for these `inputs`."""
     return jaxpr_as_fun(ClosedJaxpr(program, constants))(*inputs)
+
+
+def by_shapes(question: Callable[[Any], T]) -> Callable[[Any], T]:
+    """A `question` about a pytree's structure and shapes, which remembers its latest answers."""
+
+    @lru_cache(16)
+    def answers(*key: Any) -> list[T]:
+        return []
+
+    @wraps(question)
+    def ask(tree: Any) -> T:
+        leaves, structure = jax.tree.flatten(tree)
+        known = answers(structure, *map(jax.typeof, leaves))
+        if not known:
+            known.append(question(tree))
+        return known[0]
+
+    return ask
 
 
 def depends_on_input(function: Callable[[Any], Any], example: Any) -> bool:

@@ -13,7 +13,6 @@ from jaxprec import linalg
 from jaxprec.core import Iterate, Method, Objective, Problem, State, Steps, minimise
 from jaxprec.errors import InputError
 from jaxprec.linalg import Preconditioning
-from jaxprec.neural.nets import Model
 from jaxprec.neural.objectives import Nodal
 from jaxprec.typing import Numbers, PyTree
 
@@ -40,7 +39,7 @@ class LeastSquares(Method):
             raise InputError("LeastSquares needs a linear system. Put it inside Newton.")
         coupled = problem.on(problem.equations, coupled=True)
         nodal, start = Nodal.build(coupled, iterate, self.preconditioner)
-        if not has_affine_head(nodal.model, problem):
+        if not nodal.model.is_affine_in_head():
             raise InputError(
                 "LeastSquares needs a network whose output is affine in its last layer's weights, "
                 "and takes no Separable."
@@ -50,14 +49,6 @@ class LeastSquares(Method):
             return _fit(nodal), ()
 
         return minimise(problem, nodal, start, state, lambda _: (), update, steps=1, name="LeastSquares")
-
-
-def has_affine_head(model: Model, problem: Problem) -> bool:
-    """`model.is_affine_in_head()`, which is traced once in a run."""
-    cache = problem.context.cache
-    if "affine head" not in cache:
-        cache["affine head"] = model.is_affine_in_head()
-    return cache["affine head"]
 
 
 @jax.jit

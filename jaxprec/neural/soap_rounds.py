@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from jaxprec.core import Iterate, Method, Problem, State, Steps
 from jaxprec.core.estimate import meets
 from jaxprec.linalg import Preconditioning
-from jaxprec.neural.least_squares import LeastSquares, has_affine_head
+from jaxprec.neural.least_squares import LeastSquares
 from jaxprec.neural.nets import Model
 from jaxprec.neural.objectives import Nodal
 from jaxprec.neural.second_order import WORTHWHILE
@@ -60,7 +60,7 @@ class SoapRounds(Method):
     def _fit_head(self, problem: Problem, iterate: Iterate, state: State) -> Steps:
         """Fit the last layer by least squares. Where that cannot be done, only measure the loss."""
         model = iterate.field
-        if problem.builder == Nodal.build and isinstance(model, Model) and has_affine_head(model, problem):
+        if problem.builder == Nodal.build and isinstance(model, Model) and model.is_affine_in_head():
             return LeastSquares(self.preconditioner).run(problem, iterate, state)
         return Train(0, preconditioner=self.preconditioner).run(problem, iterate, state)
 

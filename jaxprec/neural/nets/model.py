@@ -21,7 +21,7 @@ from jaxprec.neural.nets.ansatz import Ansatz
 from jaxprec.neural.nets.heads import last_layers, last_read
 from jaxprec.neural.nets.separable import Separable
 from jaxprec.neural.nets.variables import built_in, by_name, name_of, settings
-from jaxprec.tracing import depends_on_input, fresh_views
+from jaxprec.tracing import by_shapes, depends_on_input, fresh_views
 from jaxprec.typing import Arrays, Header, Numbers, PyTree
 
 X = TypeVar("X", bound=Numbers)
@@ -92,14 +92,19 @@ class Model(FieldFunction):
         split = net.first.inputs if isinstance(net, Separable) else 0
         params, fixed = jax.tree.map(converted, (params, fixed))
         model = cls(graph, params, fixed, inputs, outputs, split=split)
-        model._check_shapes(dtype)
-        components = len(outputs.offset)
-        if components == 1:
-            return model.with_one_head()
-        return replace(model, in_head=last_layers(model._at_origin, params, components))
+        return replace(model, in_head=model._checked_head())
 
-    def _check_shapes(self, dtype: DTypeLike) -> None:
-        point = jax.ShapeDtypeStruct(self.inputs.offset.shape, dtype)
+    @by_shapes
+    def _checked_head(self) -> tuple[bool, ...]:
+        """Which leaves of `params` are in the head, of a network whose shapes are right."""
+        self._check_shapes()
+        components = len(self.outputs.offset)
+        if components == 1:
+            return self.with_one_head().in_head
+        return last_layers(self._at_origin, self.params, components)
+
+    def _check_shapes(self) -> None:
+        point = jax.ShapeDtypeStruct(self.inputs.offset.shape, self.dtype)
         wanted = self.outputs.offset.shape
         needs = (
             f"The network must map one point of shape {point.shape} to {wanted}, a value for each component"
@@ -197,6 +202,7 @@ class Model(FieldFunction):
         by_column = ratio if self.levels == 1 else ratio[:, None]
         return model.map_head(lambda w: np.asarray(w) * by_column, self.levels)
 
+    @by_shapes
     def is_affine_in_head(self) -> bool:
         """Whether a linear least-squares solve can fit the head."""
         if self.split:  # a Separable is affine in it, but a head that wide costs more to fit than to train
