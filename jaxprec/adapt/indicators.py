@@ -8,6 +8,7 @@ import numpy as np
 from jaxprec import fem
 from jaxprec.elements import Element, quadrature
 from jaxprec.elements.lagrange import standard
+from jaxprec.fem.integral import unconstrained_residual
 from jaxprec.linalg.solver import Inverse
 from jaxprec.system import ResidualArgs, System
 from jaxprec.system.args import current
@@ -113,7 +114,7 @@ def _residual_by_finer_quadrature(system: System, values: np.ndarray) -> np.ndar
         for integral in discretisation.integrals
     ]
     inputs = replace(ResidualArgs.steady(values), args=current(system.args))
-    return np.nan_to_num(replace(discretisation, integrals=finer).residual(inputs))
+    return np.nan_to_num(discretisation.constraints.residual(inputs, unconstrained_residual(finer, inputs)))
 
 
 def _by_cell(system: System, terms: np.ndarray) -> np.ndarray:

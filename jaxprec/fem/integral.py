@@ -130,9 +130,7 @@ class Integral:
         if not self.entries:
             return residual, data
         inputs = inputs.up_to_order(max(self.form.time_orders()))
-        if slots is None:
-            inputs = replace(inputs, derivatives=())
-        else:
+        if slots is not None:
             slots = slots.reshape(len(self.cells.side), -1)
         add_batches = self._added_in_jax if is_tracing() else self._added_on_host
         return add_batches(inputs, (self.cells, slots), (residual, data))
@@ -201,8 +199,8 @@ class Integral:
         pending: PyTree = None
         for start in range(0, count, batch_size):
             chosen = np.arange(start, start + batch_size)
-            batch = _taken(rows, chosen)
-            launched = batch, self._element_terms(batch[0], inputs), chosen < count
+            cells, slots = batch = _taken(rows, chosen)
+            launched = batch, self._element_terms(cells, slots, inputs), chosen < count
             if pending:  # the host adds one batch while XLA works on the next
                 sums = _with_batch(sums, *pending)
             pending = launched
@@ -221,19 +219,20 @@ class Integral:
         def add_batch(k: jax.Array, sums: PyTree) -> PyTree:
             start = jnp.minimum(k * batch_size, count - batch_size)  # the last overlaps the one before
             batch = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, batch_size), rows)
-            batch_terms = terms(batch[0], inputs)
+            batch_terms = terms(*batch, inputs)
             return _with_batch(sums, batch, batch_terms, start + jnp.arange(batch_size) >= k * batch_size)
 
         if batches == 1:
-            all_terms = terms(jax.tree.map(jnp.asarray, self.cells), inputs)
+            all_terms = terms(jax.tree.map(jnp.asarray, self.cells), rows[1], inputs)
             return _with_batch(sums, rows, all_terms, np.ones(batch_size, bool))
         return jax.lax.fori_loop(0, batches, add_batch, sums)
 
-    def _element_terms(self, cells: Cells, inputs: ResidualArgs) -> tuple[jax.Array, jax.Array | None]:
-        """The residuals of some cells, and if `inputs` has derivatives their matrices."""
+    def _element_terms(self, cells: Cells, slots: Numbers | None, inputs: ResidualArgs) -> PyTree:
+        """The residuals of some cells, and their matrices if there are `slots` for them."""
         basis = self.basis if is_tracing() else replace(self.basis, length=self._points_per_call)
         flux, tangent = self._flux(cells, inputs, basis)
-        return basis.tested([adjacent.side for adjacent in cells.both], flux, tangent)
+        sides = [adjacent.side for adjacent in cells.both]
+        return basis.tested(sides, flux, None if slots is None else tangent)
 
     def _flux(self, cells: Cells, inputs: ResidualArgs, basis: Basis) -> tuple[Z, Sequence[Z] | None]:
         """The weighted flux in ξ at the points of some cells, and if `inputs` has derivatives its tangent."""
@@ -256,6 +255,17 @@ class Integral:
             Integrand(function), inputs.time, inputs.derivatives, shared[0], self.metric, self.scale
         )
         return form, data
+
+
+def unconstrained_residual(integrals: Sequence[Integral], inputs: ResidualArgs) -> PyTree:
+    """The sum (N + 1,) of the integrals' residuals. The last entry collects what belongs to no row.
+
+    `inputs` with derivatives take the Jacobian's kernel. That is slower, but is compiled already.
+    """
+    residual = array_module().zeros(len(inputs.new) + 1)
+    for integral in integrals:
+        residual, _ = integral.added(inputs, None, residual, None)
+    return residual
 
 
 def _places(cells: Cells, basis: Basis) -> tuple[Numbers, Numbers]:

@@ -15,10 +15,10 @@ from jaxprec import fem, linalg
 from jaxprec.equations.schemes import INCREMENTAL
 from jaxprec.errors import InputError, SingularError
 from jaxprec.fem import restate
-from jaxprec.fem.integral import Integral
+from jaxprec.fem.integral import Integral, unconstrained_residual
 from jaxprec.fem.space import Space
 from jaxprec.functions import Differentiable, Interpolated, Raised
-from jaxprec.kernels import array_module, kernel, scatter_add
+from jaxprec.kernels import kernel, scatter_add
 from jaxprec.linalg.arrays import placed
 from jaxprec.linalg.solver import LinearSolver
 from jaxprec.mapping import pointwise
@@ -209,11 +209,8 @@ def _residuals(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tupl
 
 
 def _free(integrals: list[Integral], inputs: ResidualArgs) -> PyTree:
-    """The residual before the constraints, (N + 1,). The last entry collects what belongs to no row."""
-    free = array_module().zeros(len(inputs.new) + 1)
-    for integral in integrals:
-        free, _ = integral.added(inputs, None, free, None)
-    return free
+    """The residual before the constraints, (N + 1,)."""
+    return unconstrained_residual(integrals, replace(inputs, derivatives=()))
 
 
 def _jacobians(discretisation: fem.Discretisation, inputs: ResidualArgs) -> tuple[np.ndarray, PyTree]:
