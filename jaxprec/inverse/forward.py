@@ -205,10 +205,11 @@ class ForwardModel:
 
         For a few numbers that takes less than compiling the derivative does.
         """
+        residuals = trial.problem.equations.residuals(trial.corrected)
         columns = []
         for step in np.diag(DIFFERENCE * np.maximum(abs(trial.weights), 1)):
             try:
-                short, long = (self._slope(trial, factor * step) for factor in (1, 10))
+                short, long = (self._slope(trial, residuals, factor * step) for factor in (1, 10))
             except InputError:  # as where a step leaves the domain of a coefficient
                 return None
             if not np.linalg.norm(long - short) <= 1e-2 * np.linalg.norm(short):
@@ -216,11 +217,11 @@ class ForwardModel:
             columns.append(short)
         return np.stack(columns, axis=1)
 
-    def _slope(self, trial: Trial, step: np.ndarray) -> np.ndarray:
-        """−J⁻¹ ΔF / Δw for a `step` in one weight, at the initial level too, (levels × N,)."""
+    def _slope(self, trial: Trial, residuals: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """−J⁻¹ ΔF / Δw for a `step` in one weight, from the trial's `residuals`, (levels × N,)."""
         equations = trial.problem.equations
         moved = self.at(trial.weights + step).equations
-        change = moved.residuals(trial.corrected) - equations.residuals(trial.corrected)
+        change = moved.residuals(trial.corrected) - residuals
         initial_change = moved.history[-1:] - equations.history[-1:]
         return np.r_[initial_change, -trial.inverse(change)].ravel() / step.sum()
 
