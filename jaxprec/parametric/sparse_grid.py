@@ -4,29 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 
-import jax
 import numpy as np
 
 from jaxprec import memory
-from jaxprec.adapt.advice import ALARMING, NO_ESTIMATE
 from jaxprec.adapt.estimate import ROUNDING
 from jaxprec.adapt.refine import Refine
 from jaxprec.core import Iterate, Method, Problem, State, Steps
 from jaxprec.functions import Pieces, Raised
+from jaxprec.parametric.assessment import MISSED, Assessment
 from jaxprec.parametric.basis import Basis
-from jaxprec.parametric.checks import check_args, corners, regression
-from jaxprec.parametric.expansion import Estimate, Expansion
+from jaxprec.parametric.checks import check_args, corners
+from jaxprec.parametric.expansion import Expansion
 from jaxprec.parametric.leja import Index, Leja, Polynomial
 from jaxprec.parametric.members import Check, Members, largest_sizes, on_common_mesh, raising_once, worst_of
 from jaxprec.parametric.reduced import ReducedModel
 from jaxprec.parametric.shape import Shape, moving_nodes
-from jaxprec.system.at import Values
-from jaxprec.system.ranges import RandomField, deviations_of, values_at
+from jaxprec.system.ranges import deviations_of
 
-MISSED = 3  # times the goal, by which the worst check may miss
 # A term that is small by chance can hide large ones. So while checks miss, smaller terms are followed up.
 SMALLEST = 1, 1 / 4, 1 / 16, 1 / 64, 1 / 256, 0
 NOISE = 0.002  # of the goal: the error that the basis may leave in a member
@@ -34,15 +31,6 @@ REDUCED_ERROR = 0.05  # of the goal: the most that the reduced model's cautious 
 FADED = 0.05  # of the largest member's size, below which the goal for the error shrinks no further
 
 SMALLER = "Use a coarser mesh or fewer steps."
-VARIED = (
-    "The solution varies too quickly with the parameters, or has a kink in them. Narrow or split their "
-    "ranges, or sample one that spans decades with log=True."
-)
-COARSE = "The mesh limits the accuracy of some members. Refine it, or narrow the ranges."
-TRUNCATED = (
-    "What a RandomField's expansion leaves out limits the accuracy. Raise its terms=, or for a rough medium "
-    "train a neural operator with jp.preconditioned_loss."
-)
 
 
 @dataclass(frozen=True)
@@ -106,7 +94,6 @@ class _Growth:
             self.checks = list(map(probed.assessed, checked))
             self.members, self.at_checks = probed.lowered(self.checks, method.target / method.margin)
 
-        self._largest = largest_sizes(self.checks)
         at_probes = list(map(self.members.values_of, runs))
         sizes = self._sizes(at_probes)
         self.basis = Basis(self._scales(sizes, len(at_probes[0])))
@@ -172,7 +159,7 @@ class _Growth:
     def _sizes(self, at_probes: list[np.ndarray]) -> np.ndarray:
         """Each field's size, to which errors are relative: the smallest probe's, unless that has faded."""
         smallest = np.min([self.members.norm.sizes(values) for values in at_probes], axis=0)
-        sizes = np.maximum(smallest, FADED * self._largest)
+        sizes = np.maximum(smallest, FADED * largest_sizes(self.checks))
         return np.where(sizes > 0, sizes, 1)
 
     @cached_property
@@ -219,48 +206,10 @@ class _Growth:
 
     def _assessed(self, miss: float) -> Iterate:
         """The final iterate, with the report of the worst check, and an estimate for every member."""
-        function = self._compressed(miss)
-        finer = replace(self.members, method=self.method, extra=self.members.extra + 1)
-        dofs = self.problem.system.dofs
-        runs = [check.run.with_errors(dofs, _errors(function, self._largest, check)) for check in self.checks]
-        worst = worst_of(runs)
-        if worst.report["error"] is None:
-            return self._answer(self._with_verdict(worst, self._advice or NO_ESTIMATE, miss), function)
-        places = np.array([check.mu for check in self.checks])
-        errors = np.array([list(run.report["errors"].values()) for run in runs])
-        logarithms = np.log(errors.clip(1e-16))
-        measured = partial(_measured, function, self._largest, finer)
-        estimate = Estimate(regression(places, logarithms), places, logarithms, measured)
-
-        check = self.checks[errors.max(axis=1).argmax()]
-        if self._is_truncated(function, check, errors.max()):
-            advice = TRUNCATED
-        elif miss > 2 * MISSED and check.run.report["error"] < errors.max() / 2:
-            advice = VARIED
-        else:
-            advice = self._advice or COARSE
-        return self._answer(self._with_verdict(worst, advice, miss), replace(function, errors=estimate))
-
-    def _with_verdict(self, worst: Iterate, advice: str, miss: float) -> Iterate:
-        """The `worst` check with the family's verdict.
-
-        A missed `tol` is a failure where the family's own choices have caused it. With no `tol`, so is a
-        `miss` that is alarming beside the family's size, and not only beside a member that has faded.
-        """
-        is_own_fault = advice is VARIED or (advice is COARSE and self.family.method.refines)
-        method = replace(self.method, aim=MISSED * self.method.aim, refines=is_own_fault)
-        worst = method.with_verdict(worst, advice, "tolerance")
-        if advice is VARIED and worst.warnings and miss * self._goals.max() > ALARMING:
-            return replace(worst, warnings=(), failure=worst.warnings[0])
-        return worst
-
-    def _is_truncated(self, function: Expansion, check: Check, error: float) -> bool:
-        """Whether most of a check's `error` goes if its random fields are cut to their expansions."""
-        ranges = self.problem.system.ranges
-        if not any(isinstance(parameter, RandomField) for parameter in ranges.values()):
-            return False
-        errors = _errors(function, self._largest, check.members.assessed(values_at(ranges, check.mu)))
-        return errors is not None and errors.max() < error / 2
+        chose_mesh = self.family.method.refines
+        goal = self._goals.max()
+        assessment = Assessment(self.method, self.members, self.checks, goal, self._advice, chose_mesh)
+        return self._answer(*assessment.of(self._compressed(miss), miss))
 
     def _answer(self, iterate: Iterate, function: Expansion) -> Iterate:
         pieces = self.members.pieces
@@ -277,16 +226,3 @@ class _Growth:
         assert isinstance(function.modes, Raised)
         degrees = dict(zip(self.system.dofs.fields, function.modes.final.degrees, strict=True))
         return iterate.reporting(members=count, degrees=degrees, time_steps=pieces and len(pieces.breaks) - 1)
-
-
-def _errors(function: Expansion, largest: np.ndarray, check: Check) -> np.ndarray | None:
-    """Each field's error in the family's `function` at a check."""
-    modes = function.modes
-    assert isinstance(modes, Raised)
-    return check.errors_of(np.asarray(function.factors(check.mu)) @ modes.values, modes.extra, largest)
-
-
-def _measured(function: Expansion, largest: np.ndarray, members: Members, args: Values) -> np.ndarray | None:
-    """Each field's error in one member of the family's `function`, against its solve by `members`."""
-    with jax.enable_x64(True):
-        return _errors(function, largest, members.assessed(args))
