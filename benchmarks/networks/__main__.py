@@ -15,6 +15,7 @@ TABLES: dict[str, list[tuple[Any, ...]]] = {
     "sizes": [(measures.size, cells, net) for net in ("LocalMLPs", "MLP") for cells in (70, 222)],
     "mlp": [(measures.one_mlp,)],
     "pinn": [(race.last_of_pinn, name, weight) for name in race.OPTIMISERS for weight in (0.1, 0.01, 0.001)],
+    "variational": [(measures.variational,)],
     "step": [(measures.step_rate,)],
 }
 

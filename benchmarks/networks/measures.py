@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -40,6 +41,27 @@ def weak(drop_tol: float | None) -> Row:
     solution = jp.solve(poisson.classic("poisson2d-c-curved", 3), method, net=jp.LocalMLPs())
     seconds = perf_counter() - start
     return {"seconds": seconds, "error": reference_error("poisson2d-c", solution), **_sizes(solution.report)}
+
+
+def variational() -> Row:
+    """A network with fewer weights than the mesh has unknowns, beside `Direct()` on that mesh."""
+
+    def exact(x: jax.Array) -> jax.Array:
+        return jnp.sin(3 * x[0] + 1) * jnp.exp(x[1])
+
+    u = fem.Field("u", dirichlet={"boundary": lambda at: exact(at.x)})
+    mesh = jp.Mesh.box([0, 0], [1, 1], 8)
+    system = fem.system(mesh, u, lambda u, v, at: u.grad @ v.grad - 8 * exact(at.x) * v.val)
+    net = jp.MLP(2, 1, width=8, depth=1)
+    trained = jp.solve(system, jp.GaussNewton(60), net=net, objective="variational")
+    points = np.random.default_rng(0).random((50_000, 2))
+    truth = exact(points.T)
+
+    def error(solution: jp.Solution) -> float:
+        return float(np.linalg.norm(solution(points)[:, 0] - truth) / np.linalg.norm(truth))
+
+    direct = jp.solve(system, jp.Direct())
+    return {"error": error(trained), "direct": error(direct), **_sizes(trained.report)}
 
 
 def closed_form(name: str, tol: float | None, degree: int = FINE) -> Row:
