@@ -15,6 +15,7 @@ from jaxprec.adapt.estimate import ROUNDING, Norm
 from jaxprec.adapt.refine import Refine
 from jaxprec.core import Iterate, Problem, State, finish
 from jaxprec.core.iterate import ratio
+from jaxprec.core.method import map_yields
 from jaxprec.direct import Direct
 from jaxprec.errors import DivergenceError, InputError, SingularError
 from jaxprec.functions import Pieces, Raised
@@ -29,14 +30,19 @@ class Check:
 
     Attributes:
         mu: its coordinates.
-        run: its solve, with the estimate of its own error.
+        rounds: its solve's answer at each degree, from the stated one.
         members: the solver, at whose degree and steps the `values` are given.
     """
 
     mu: np.ndarray
-    run: Iterate
+    rounds: Sequence[Iterate]
     members: Members
     values: np.ndarray
+
+    @property
+    def run(self) -> Iterate:
+        """The last answer, with the estimate of its own error."""
+        return self.rounds[-1]
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -79,7 +85,7 @@ class Members:
         It has the highest degree that any of them takes, and the ends of all their time steps. It leaves
         out the error of the cells' shape if that is negligible in all.
         """
-        runs = [_alone(method, problem, values_at(problem.system.ranges, mu)) for mu in probes]
+        runs = [_rounds(method, problem, values_at(problem.system.ranges, mu))[-1] for mu in probes]
         pieces = runs[0].pieces
         if pieces:
             breaks = np.unique(np.hstack([run.pieces.breaks for run in runs if run.pieces]))
@@ -118,18 +124,18 @@ class Members:
         """A member with the estimate of its own error."""
         march = self.method.march and self.method.march_for(0.0)
         method = replace(self.method, tol=0.0, steps=self.extra, march=march)
-        run = _alone(method, self.problem, args)
+        rounds = _rounds(method, self.problem, args)
         mu = np.asarray(coordinates_of(self.problem.system.ranges, args))
-        return Check(mu, run, self, self.values_of(run))
+        return Check(mu, rounds, self, self.values_of(rounds[-1]))
 
     def lowered(self, checks: Sequence[Check], tol: float) -> tuple[Members, list[np.ndarray]]:
         """The solver of the lowest degree at which all the `checks` meet `tol`, and their values there."""
         largest = largest_sizes(checks)
-        for extra in range(self.extra):
+        for extra in range(min(self.extra, *(len(check.rounds) for check in checks))):
             lower = replace(self, extra=extra)
             solved = []
             for check in checks:
-                values = lower.solved(lower.at(check.mu), lower.from_degree(self.extra, check.values))
+                values = lower.values_of(check.rounds[extra])
                 errors = check.errors_of(values, extra, largest)
                 if errors is None or errors.max() > tol:
                     break
@@ -205,13 +211,21 @@ def on_common_mesh(method: Refine, problem: Problem, probes: np.ndarray) -> Prob
     return degrees.restated(problem, replace(layout, system=system).refined)
 
 
-def _alone(method: Refine, problem: Problem, args: Values) -> Iterate:
-    """The run of `method` on one member, which chooses its own degree and steps."""
+def _rounds(method: Refine, problem: Problem, args: Values) -> list[Iterate]:
+    """The answer of `method` on one member at each degree, up to the one that it chooses."""
+    by_degree = {}
+
+    def noted(iterate: Iterate) -> Iterate:
+        if isinstance(iterate.field, Raised):
+            by_degree[iterate.field.extra] = iterate
+        return iterate
+
     with naming(args):
         with problem.clock.phase("assembly"):
             system: System = problem.system.at(**args)
         start = Iterate(np.zeros((1, system.size)))
-        return finish(method.run(degrees.restated(problem, system), start, State()))
+        noted(finish(map_yields(noted, method.run(degrees.restated(problem, system), start, State()))))
+    return list(by_degree.values())
 
 
 @contextmanager
