@@ -110,7 +110,8 @@ class Equations:
             inputs = inputs.at_end()
         shape = len(self.points), self.form.size
         time_orders = self.time_orders if order else 0
-        values = xp.stack(inputs.states[: 1 + order])[time_orders, self.unknowns]
+        u = xp.stack(inputs.states[: 1 + order])
+        values = u[time_orders, self.unknowns] if order else u.take(self.unknowns)
         z = scatter_add(xp.zeros(math.prod(shape)), self.z_indices, self.weights * values).reshape(shape)
 
         function = self.form.frozen

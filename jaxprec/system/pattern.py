@@ -39,7 +39,7 @@ def constrained_pattern(
     count = constraint_entries.shape[1]
     if is_kept is not None:
         row_of = np.where(np.append(is_kept, False)[row_of], row_of, size)
-    indices, slots = merged_entries(constraint_entries, row_of.astype(np.int32)[rows], columns, size)
+    indices, slots = merged_entries(constraint_entries, row_of.astype(np.int32).take(rows), columns, size)
     constant = np.zeros(len(indices) + 1, np.int8)
     constant[slots[:count]] = np.repeat([1, -1], [len(constrained), len(images)])
     slot_of = slots[count:].view(np.uint32)  # unsigned, so that JAX does not test for negative indices
@@ -63,7 +63,7 @@ def merged_entries(
     def chunks() -> Iterator[tuple[np.ndarray, ...]]:
         yield tuple(leading.astype(np.int32))
         for first in range(0, len(rows), step):
-            i = rows[first : first + step].astype(np.int32).ravel()
+            i = rows[first : first + step].astype(np.int32, copy=False).ravel()
             j = columns[first : first + step].astype(np.int32).ravel()
             j[i == size] = 0  # or SciPy may search that long row from its start for each
             yield i, j
@@ -72,7 +72,8 @@ def merged_entries(
     for i, j in chunks():
         matrix += csr_array((np.ones(len(i), bool), (i, j)), shape=matrix.shape)
     nnz = matrix.indptr[size]
-    matrix.data = np.arange(matrix.nnz, dtype=np.int32).clip(max=nnz)
+    matrix.data = np.arange(matrix.nnz, dtype=np.int32)
+    matrix.data[nnz:] = nnz
 
     slots = np.empty(leading.shape[1] + rows.size, np.int32)
     start = 0
