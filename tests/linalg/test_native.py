@@ -104,7 +104,7 @@ def test_damaged_indices_stay_in_bounds(backend, random_matrix, assert_close):
         return np.where(rng.random(leaf.shape) < 0.1, noise, leaf)
 
     P, S = jp.ilu(A, 0, backend=backend), linalg.sparse(A, backend=backend)
-    for _ in range(100):
+    for _ in range(30 if backend == "cuda" else 100):  # the emulator starts a thread for each lane
         for x in (b, b[:, 0]):
             with contextlib.suppress(jax.errors.JaxRuntimeError, ValueError):
                 np.asarray(jax.tree.map(damage, S) @ x)

@@ -25,7 +25,7 @@ def after_a_step(devices):
 
 
 @pytest.mark.filterwarnings("ignore:The march has drifted")
-def test_two_processes_of_two_devices_match_one_device():
+def test_two_processes_of_two_devices_match_one_device(quick_subprocesses):
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
     commands = [[sys.executable, __file__, address, str(k)] for k in range(2)]
@@ -51,7 +51,6 @@ if __name__ == "__main__":
     address, rank = sys.argv[1], int(sys.argv[2])
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 2)
-    jax.config.update("jax_disable_most_optimizations", True)
     jax.distributed.initialize(
         address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate"
     )
