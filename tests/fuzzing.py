@@ -79,6 +79,14 @@ CTETRA,2,2,4,5,6,7,,,+
 CTRIA3,3,3,1,2,3
 ENDDATA
 """
+MSH_4_2 = b"""$MeshFormat\n4.2 0 8\n$EndMeshFormat
+$PartitionedEntities\n2 0\n1 0 2 0\n1 2 1 2 1 2 0 0 0 0
+2 2 1 1 1 0 0 0 1 1 0 1 7 0 1 0 1\n3 2 1 1 2 0 0 0 1 1 0 1 7 0 0\n$EndPartitionedEntities
+$Nodes\n1 4 1 4\n2 2 0 4\n1 2 3 4\n0 0 0 1 0 0 1 1 0 0 1 0\n$EndNodes
+$Elements\n2 2 1 2\n2 2 2 1\n1 1 2 3\n2 3 2 1\n2 1 3 4\n$EndElements
+$GhostElements\n2 2\n1 2 1\n1\n2 1 1\n2\n$EndGhostElements
+$ElementData\n1\n"k"\n1\n0\n4\n0\n1\n2\n0\n1 2 1 2\n2\n1 2\n2.5 7\n$EndElementData
+"""
 TABLE = b'# log\nt;T1;T2\n2026-03-01 00:00:00;20,5;"1.200,25"\n'
 TABLE += b"2026-03-01 00:30:00;;1.213,5\n2026-03-01 01:00:00;21;3\n"
 
@@ -86,7 +94,7 @@ TABLE += b"2026-03-01 00:30:00;;1.213,5\n2026-03-01 01:00:00;21;3\n"
 def sound(kind, folder):
     """The suffix, some sound files' contents, and what reads one."""
     if kind == "gmsh":
-        square, contents = jp.Mesh.box([0, 0], [1, 1], 2), []
+        square, contents = jp.Mesh.box([0, 0], [1, 1], 2), [MSH_4_2]
         points, tags = (
             np.c_[square.points, np.zeros(9)],
             {"gmsh:physical": [np.ones(8, int)], "k": [np.ones(8)]},

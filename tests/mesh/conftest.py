@@ -22,6 +22,8 @@ def save(gmsh, tmp_path):
     """Meshes `.geo` text, with gmsh's `Mesh.*` options, and returns the file."""
 
     def save(geo, name="mesh.msh", **options):
+        if options.get("MshFileVersion") == 4.2:
+            pytest.importorskip("gmsh", minversion="5")
         gmsh.clear()
         source = tmp_path / "source.geo"
         source.write_text(geo + "\n", encoding="utf-8")

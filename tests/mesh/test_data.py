@@ -29,9 +29,10 @@ def test_a_files_data_follows_dropped_nodes_and_cut_cells(tmp_path, suffix):
         assert_follows(jp.Mesh.read(path))
 
 
-@pytest.mark.parametrize(("version", "binary"), [(2.2, 0), (2.2, 1), (4.1, 0), (4.1, 1)])
+@pytest.mark.parametrize("version", [2.2, 4.1, 4.2])
+@pytest.mark.parametrize("binary", [0, 1])
 def test_gmsh_views_are_placed_by_their_numbers(tmp_path, version, binary):
-    gmsh = pytest.importorskip("gmsh")
+    gmsh = pytest.importorskip("gmsh", minversion="5" if version == 4.2 else None)
     gmsh.initialize(interruptible=False)
     try:
         for option, value in {"General.Terminal": 0, "Mesh.MshFileVersion": version}.items():

@@ -27,7 +27,7 @@ Physical Surface("plate", 1) = {1}; Physical Surface("steel", 2) = {1};
 """
 BALL = 'SetFactory("OpenCASCADE"); Mesh.MeshSizeMax = 0.5; Sphere(1) = {0, 0, 0, 1};'
 SKIN = 'Physical Surface("skin") = {1}; Physical Volume("ball") = {1};'
-versions = pytest.mark.parametrize("version", [2.2, 4.1])
+versions = pytest.mark.parametrize("version", [2.2, 4.1, 4.2])
 
 
 def length(mesh, name):
@@ -263,18 +263,72 @@ def test_without_gmsh_the_message_names_the_settings(save, monkeypatch):
         Mesh.from_geo(path.with_name("source.geo"))
 
 
-@pytest.mark.parametrize(("version", "binary"), [(4.1, 0), (4.1, 1), (2.2, 0)])
-def test_a_partitioned_mesh_is_read_whole(save, gmsh, version, binary):
-    path = save(PLATE + NAMES, MshFileVersion=version, Binary=binary, PartitionCreateGhostCells=1)
+@pytest.mark.parametrize(("version", "binary"), [(4.2, 0), (4.2, 1), (4.1, 0), (4.1, 1), (2.2, 0)])
+@pytest.mark.parametrize("ghosts", [0, 1])
+def test_a_partitioned_mesh_is_read_whole(save, gmsh, version, binary, ghosts):
+    path = save(PLATE + NAMES, MshFileVersion=version, Binary=binary, PartitionCreateGhostCells=ghosts)
     clean = Mesh.read(path)
     gmsh.model.mesh.partition(3)
     gmsh.write(str(path))
     assert summary(Mesh.read(path)) == summary(clean)
-    if version == 4.1:
+    if version > 4:
         gmsh.option.setNumber("Mesh.PartitionSplitMeshFiles", 1)
         gmsh.write(str(path))
-        with pytest.raises(InputError, match="one of 3 partitions"):
-            Mesh.read(path.with_stem("mesh_2"))
+        for part in 1, 2, 3:
+            with pytest.raises(InputError, match="one of 3 partitions"):
+                Mesh.read(path.with_stem(f"mesh_{part}"))
+
+
+def test_a_partition_that_lists_only_its_own_entities_is_refused(save, gmsh):
+    path = save(PLATE + NAMES, MshFileVersion=4.2)
+    gmsh.model.mesh.partition(2)
+    gmsh.option.setNumber("Mesh.PartitionSplitMeshFiles", 1)
+    gmsh.option.setNumber("Mesh.PartitionSplitLocalBrep", 1)
+    gmsh.write(str(path))
+    with pytest.raises(InputError, match="one of 2 partitions"):
+        Mesh.read(path.with_stem("mesh_2"))
+
+
+def test_overlapping_partitions_are_refused(save, gmsh):
+    path = save(PLATE + NAMES, MshFileVersion=4.2)
+    gmsh.model.mesh.partition(2)
+    gmsh.model.mesh.createOverlaps(1)
+    gmsh.write(str(path))
+    with pytest.raises(InputError, match="partitions overlap"):
+        Mesh.read(path)
+
+
+def test_polygons_are_not_skipped(save, gmsh):
+    path = save(PLATE, MshFileVersion=4.2)
+    gmsh.model.mesh.addNodes(2, 1, [1001, 1002, 1003], [3, 0, 0, 3.5, 0.5, 0, 3, 1, 0])
+    gmsh.model.mesh.addPolygons(1, [], [2, 1001, 1002, 1003, 3], [5])
+    gmsh.write(str(path))
+    with pytest.raises(InputError, match="polygons"):
+        Mesh.read(path)
+
+
+@pytest.mark.parametrize("binary", [0, 1])
+def test_embedded_entities_need_no_gmsh(save, monkeypatch, binary):
+    geo = """SetFactory("OpenCASCADE"); Box(1) = {0, 0, 0, 1, 1, 1}; Mesh.MeshSizeMin = 0.5;
+    Point(9) = {0, 0.5, 0.5}; Point{9} In Surface{1}; Point(10) = {0.5, 0.5, 0.5}; Point{10} In Volume{1};
+    Physical Surface("sides") = {1, 2}; Physical Volume("cube") = {1};"""
+    clean = Mesh.read(save(geo, MshFileVersion=4.1))
+    path = save(geo, MshFileVersion=4.2, Binary=binary)
+    monkeypatch.setattr(msh, "find_spec", lambda name: None)
+    assert_same(Mesh.read(path), clean)
+
+
+def test_a_vector_in_a_med_file_keeps_its_components(gmsh, tmp_path):
+    gmsh.model.add("plate")
+    gmsh.model.occ.addRectangle(0, 0, 0, 2, 1)
+    gmsh.model.occ.synchronize()
+    gmsh.model.mesh.generate(2)
+    nodes, x, _ = gmsh.model.mesh.getNodes()
+    view = gmsh.view.add("x")
+    gmsh.view.addHomogeneousModelData(view, 0, "plate", "NodeData", nodes, x, numComponents=3)
+    gmsh.view.write(view, str(tmp_path / "mesh.med"))
+    mesh = Mesh.read(tmp_path / "mesh.med")
+    np.testing.assert_array_equal(mesh.point_data["x"][:, :2], mesh.points)
 
 
 @versions

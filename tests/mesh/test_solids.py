@@ -59,11 +59,13 @@ def bent(x):
     "name",
     [
         *(f"straight{suffix}" for suffix in (".msh", ".inp", ".vtk", ".bdf", ".med")),
-        *(f"serendipity{suffix}" for suffix in (".msh", ".inp", ".med")),
+        *(f"serendipity{suffix}" for suffix in (".msh", ".inp", ".vtk", ".med")),
         "full.msh",
     ],
 )
 def test_mixed_solids_keep_their_parts_and_pass_the_patch_test(written, name):
+    if name == "serendipity.vtk":
+        pytest.importorskip("gmsh", minversion="5")
     mesh = jp.Mesh.read(written / name)
     assert mesh.reference_cell.name == "tetrahedron"
     assert mesh.degree == (1 if name.startswith("straight") else 2)
@@ -78,11 +80,24 @@ def test_mixed_solids_keep_their_parts_and_pass_the_patch_test(written, name):
     np.testing.assert_allclose(sizes, [1.5, 1, 1.5][: len(sizes)], rtol=1e-5)
 
 
-@pytest.mark.parametrize(("name", "message"), [("serendipity.vtk", "damaged"), ("serendipity.bdf", "fold")])
-def test_the_curved_pyramids_that_gmsh_miswrites_are_refused(written, name, message):
-    """In VTK gmsh gives 13 nodes the type of 5, and in Nastran it lists them in its own order."""
-    with pytest.raises(jp.InputError, match=message):
-        jp.Mesh.read(written / name)
+def test_curved_pyramids_in_gmshs_own_order_are_refused(written):
+    """That is how gmsh lists their nodes in Nastran's format."""
+    with pytest.raises(jp.InputError, match="fold"):
+        jp.Mesh.read(written / "serendipity.bdf")
+
+
+def test_curved_pyramids_under_the_straight_type_are_refused(tmp_path):
+    """That is how gmsh 4 writes them in VTK's format."""
+    corners = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0.5, 0.5, 1]])
+    edges = [[0, 1], [1, 2], [2, 3], [3, 0], [0, 4], [1, 4], [2, 4], [3, 4]]
+    points = " ".join(map(str, np.r_[corners, corners[edges].mean(1)].flat))
+    text = (
+        f"# vtk DataFile Version 2.0\npyramid\nASCII\nDATASET UNSTRUCTURED_GRID\nPOINTS 13 double\n{points}\n"
+    )
+    text += f"CELLS 1 14\n13 {' '.join(map(str, range(13)))}\nCELL_TYPES 1\n14\n"
+    (tmp_path / "mesh.vtk").write_text(text)
+    with pytest.raises(jp.InputError, match="damaged"):
+        jp.Mesh.read(tmp_path / "mesh.vtk")
 
 
 def test_a_wedge_from_arrays_keeps_its_data_and_its_quadrilateral():

@@ -2,7 +2,8 @@
 
 meshio reads the mesh and the number of each element's family. It fails on a family that is in no group, on a
 name with an accent and on elements without families, so the families are taken out and read here. It
-lacks the full quadratic cells, but reads them under the names of the serendipity ones.
+lacks the full quadratic cells, but reads them under the names of the serendipity ones. It reads every table
+by columns, where MED 6 may store one by rows.
 """
 
 from dataclasses import replace
@@ -17,6 +18,7 @@ from jaxprec.mesh.formats import others, text
 from jaxprec.mesh.groups import Block, Contents, Group, by_dimension
 
 STAND_INS = {"QU9": "QU8", "H27": "H20", "P18": "P15"}  # the serendipity cell for each full quadratic one
+FULL_INTERLACE = 0  # the attribute "ILC" of a table that is stored by rows
 # By meshio's name and the true number of nodes: the type, and its nodes in VTK's order.
 FULL = {
     ("wedge15", 18): ("wedge18", [*range(18)]),
@@ -34,6 +36,7 @@ def load(path: Path) -> Contents:
         places: list[str] = []
         file.visit(places.append)
         families = _families(file, places)
+        _store_by_columns(file, places)
         _adapt_for_meshio(file, places)
     mesh = meshio.med.read(copy)
     raw = others.contents(mesh)
@@ -61,6 +64,19 @@ def _families(file: Any, places: list[str]) -> dict[tuple[str, str], list[int]]:
             for row in file[place][()].reshape(family["GRO"].attrs["NBR"], -1):
                 families.setdefault((parts[-4], text.padded_name(row)), []).append(family.attrs["NUM"])
     return families
+
+
+def _store_by_columns(file: Any, places: list[str]) -> None:
+    """Transpose the coordinates, the elements' nodes and the fields' values, if they are stored by rows."""
+    for place in places:
+        if place.endswith(("/COO", "/NOD", "/CO")) and file[place].attrs.get("ILC") == FULL_INTERLACE:
+            table = file[place]
+            if place.endswith("/CO"):
+                field = file["CHA"][place.split("/")[1]]
+                rows = table[()].reshape(-1, field.attrs["NCO"])
+            else:
+                rows = table[()].reshape(table.attrs["NBR"], -1)
+            table[...] = rows.ravel(order="F")
 
 
 def _adapt_for_meshio(file: Any, places: list[str]) -> None:

@@ -1,7 +1,7 @@
 """gmsh's own files, its geometry scripts, and the files that only gmsh reads.
 
 meshio loses some physical groups, refuses files in which some elements have none, and takes memory for
-whatever counts a damaged file declares. So versions 2.2 and 4.1 are read here.
+whatever counts a damaged file declares. So versions 2.2, 4.1 and 4.2 are read here.
 """
 
 import re
@@ -23,6 +23,10 @@ from jaxprec.mesh.groups import Contents, by_dimension, tagged
 
 HEADER = re.compile(rb"\$MeshFormat\s+(\S+)\s+([01])\s+(\d+)")
 LONGEST_EDGE = 3  # relative to the size that was asked for. Above it, gmsh has not followed that size
+REFUSED_SECTIONS = {
+    b"Polytopes": "It has polygons or polyhedra, on which there are no elements. Mesh it without them.",
+    b"Overlaps": "Its partitions overlap. Save it in one file, before the overlaps are created.",
+}
 
 
 def generate(path: Path, size: float | None = None, order: int | None = None) -> Contents:
@@ -50,7 +54,7 @@ def translate(path: Path) -> Contents:
 
 
 def load(path: Path) -> Contents:
-    """Read a .msh file: here if it is of version 2.2 or 4.1, and otherwise through gmsh."""
+    """Read a .msh file: here if it is of version 2.2, 4.1 or 4.2, and otherwise through gmsh."""
     content = path.read_bytes()
     header = HEADER.search(content)
     if header is None or not _parsed(header).is_binary:  # text, which an editor may have saved again
@@ -63,8 +67,11 @@ def load(path: Path) -> Contents:
         raise InputError(
             "It has no complete $Elements section: it is cut short, or was saved before meshing."
         )
+    for name, cause in REFUSED_SECTIONS.items():
+        if b"\n$End" + name in content:
+            raise InputError(cause)
     content = content[header.start() if header else 0 :]  # gmsh takes any other start for a script
-    if header and re.fullmatch(rb"2.*|4\.1", header[1]) and content.count(b"\n$EndNodes") == 1:
+    if header and re.fullmatch(rb"2.*|4\.[12]", header[1]) and content.count(b"\n$EndNodes") == 1:
         with suppress(msh_sections.ParametricError):
             return _read(content, _parsed(header))
     if header and not re.fullmatch(rb"[1-4](\.[0-2])?", header[1]):
@@ -101,7 +108,7 @@ def _run_gmsh(path: Path, *meshing: str) -> Contents:
 
 
 def _read(content: bytes, header: Header) -> Contents:
-    """The contents of a file of version 2.2 or 4.1."""
+    """The contents of a file of version 2.2, 4.1 or 4.2."""
 
     def section(name: bytes) -> bytes:
         start = re.search(rb"\n\$%b[ \r]*\n" % name, content)
@@ -117,11 +124,13 @@ def _read(content: bytes, header: Header) -> Contents:
     listed = re.findall(r'(?m)^(\d)[ \t]+(\d+)[ \t]+"?(.*[^"\s])', text.decode(section(b"PhysicalNames")))
     names = {(int(dim), int(number)): name for dim, number, name in listed}
     entities = b""
-    if header.version == b"4.1":
+    if header.is_version_4:
         entities = section(b"PartitionedEntities") or section(b"Entities")
     if entities:
         entity_of = dict(by_dimension(blocks, geometrical))
-        groups = msh_sections.entity_groups(entities, header, entity_of, b"\n$PartitionedEntities" in content)
+        is_partitioned = b"\n$PartitionedEntities" in content
+        ghosts = section(b"GhostElements") if is_partitioned else b""
+        groups = msh_sections.entity_groups(entities, header, entity_of, is_partitioned, ghosts)
     else:
         groups = tagged(blocks, physical)
     if names and not groups:
@@ -130,6 +139,6 @@ def _read(content: bytes, header: Header) -> Contents:
             "are saved: set Mesh.SaveAll = 0, or Mesh.MshFileVersion = 4.1."
         )
     groups = [replace(g, name=names.get((g.dim or 0, int(g.name)), g.name)) for g in groups]
-    cell_data = views.of_elements(content, header.is_binary, element_numbers)
-    point_data = views.of_nodes(content, header.is_binary, node_numbers)
+    cell_data = views.of_elements(content, header, element_numbers)
+    point_data = views.of_nodes(content, header, node_numbers)
     return Contents(points, blocks, groups, cell_data=cell_data, point_data=point_data)

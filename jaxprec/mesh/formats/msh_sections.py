@@ -1,4 +1,4 @@
-"""The $Nodes, $Elements and $Entities of a gmsh file. No count is trusted beyond the data that follow it."""
+"""The sections of a gmsh file that make up its mesh. No count is trusted beyond the data that follow it."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -43,8 +43,13 @@ class Header(NamedTuple):
     data_size: bytes
 
     @property
+    def is_version_4(self) -> bool:
+        """Whether nodes and elements come in blocks, one for each entity."""
+        return self.version in (b"4.1", b"4.2")
+
+    @property
     def count_type(self) -> str:
-        """The dtype of counts, and of the numbers of nodes and elements, in version 4.1."""
+        """The dtype of counts, and of the numbers of nodes and elements, in version 4."""
         return f"u{int(self.data_size)}"
 
 
@@ -52,7 +57,8 @@ class ParametricError(Exception):
     """The nodes have parametric coordinates too, which only gmsh reads."""
 
 
-def _reader(section: bytes, is_binary: bool) -> Take:
+def reader(section: bytes, is_binary: bool) -> Take:
+    """A function that takes the numbers of a section in turn."""
     stream = BytesIO(section)
     words = iter(() if is_binary else section.split())
 
@@ -69,14 +75,14 @@ def _reader(section: bytes, is_binary: bool) -> Take:
 def nodes(section: bytes, header: Header) -> tuple[np.ndarray, np.ndarray]:
     """The nodes' numbers (n,) and their coordinates (n, 3)."""
     size = header.count_type
-    if header.version != b"4.1":
+    if not header.is_version_4:
         count, _, rest = section.partition(b"\n")
         if header.is_binary:
             rows = np.frombuffer(rest, "i4,3f8", int(count))
             return rows["f0"].astype(int), rows["f1"]
         table = np.array(rest.split(), float).reshape(int(count), 4)
         return table[:, 0].astype(int), table[:, 1:]
-    take = _reader(section, header.is_binary)
+    take = reader(section, header.is_binary)
     numbers, points = [], []
     for _ in range(take(size, 4)[0]):
         is_parametric = take("i4", 3)[2]
@@ -91,7 +97,7 @@ def elements(
     section: bytes, header: Header, node_numbers: np.ndarray
 ) -> tuple[list[Block], list[np.ndarray]]:
     """A block for each type, and for each the number, the physical group and the entity of its elements."""
-    read = _elements_of_version_4 if header.version == b"4.1" else _elements_of_version_2
+    read = _elements_of_version_4 if header.is_version_4 else _elements_of_version_2
     tables = {
         gmsh_to_meshio_type[kind]: np.concatenate(parts) for kind, parts in read(section, header).items()
     }
@@ -100,13 +106,13 @@ def elements(
 
 
 def entity_groups(
-    section: bytes, header: Header, entity_of: dict[int, np.ndarray], is_partitioned: bool
+    section: bytes, header: Header, entity_of: dict[int, np.ndarray], is_partitioned: bool, ghosts: bytes
 ) -> list[Group]:
-    """The physical groups in the $Entities or the $PartitionedEntities of version 4.1.
+    """The physical groups in the $Entities or the $PartitionedEntities of version 4.
 
-    `entity_of` holds, for each dimension, the entity of each element.
+    `entity_of` holds, for each dimension, the entity of each element. `ghosts` is the $GhostElements.
     """
-    read = _reader(section, header.is_binary)
+    read = reader(section, header.is_binary)
     size = header.count_type
 
     def take(dtype: str, count: int) -> list[int]:
@@ -118,8 +124,8 @@ def entity_groups(
 
     partitions = 0
     if is_partitioned:
-        partitions, ghosts = take(size, 2)
-        take("i4", 2 * ghosts)
+        partitions, ghost_entities = take(size, 2)
+        take("i4", 2 * ghost_entities)
     entities = defaultdict(list)  # by the dimension and the number of a group
     partition_of = {}
     for dim, count in enumerate(take(size, 4)):
@@ -138,8 +144,10 @@ def entity_groups(
                     entities[dim, abs(number)].append(entity)  # the sign is an orientation
             if dim:
                 take_list()  # the entities that bound it
+            if dim and header.version == b"4.2":
+                take("i4", 2 * take(size, 1)[0])  # the dimensions and numbers of those embedded in it
     present = {partition_of.get(entity) for entity in np.unique(entity_of[max(entity_of)])} - {None}
-    if len(present) == 1 and len(set(partition_of.values())) > 1:
+    if partitions > 1 and (len(present) == 1 or len(_ghost_hosts(ghosts, header)) == 1):
         raise InputError(
             f"It holds one of {partitions} partitions. Save the mesh in one file, with "
             "Mesh.PartitionSplitMeshFiles = 0."
@@ -150,10 +158,30 @@ def entity_groups(
     ]
 
 
-def _elements_of_version_4(section: bytes, header: Header) -> Tables:
-    """The elements of version 4.1, where physical groups belong to entities. Each element gets group 0."""
+def _ghost_hosts(section: bytes, header: Header) -> set[int]:
+    """The partitions that have ghost elements. A file of one partition lists only its own."""
+    if not section:
+        return set()
     size = header.count_type
-    take = _reader(section, header.is_binary)
+    take = reader(section, header.is_binary)
+    hosts = set()
+    if header.version == b"4.2":
+        for _ in range(take(size, 2)[0]):
+            _, host = take("i4", 2).tolist()
+            hosts.add(host)
+            take(size, int(take(size, 1)[0]))  # the elements
+    else:
+        for _ in range(take(size, 1)[0]):
+            take(size, 1)  # the element
+            take("i4", 1)  # its owner
+            hosts.update(take("i4", int(take(size, 1)[0])).tolist())
+    return hosts
+
+
+def _elements_of_version_4(section: bytes, header: Header) -> Tables:
+    """The elements of version 4, where physical groups belong to entities. Each element gets group 0."""
+    size = header.count_type
+    take = reader(section, header.is_binary)
     tables: Tables = defaultdict(list)
     for _ in range(take(size, 4)[0]):
         _, entity, kind = take("i4", 3).tolist()
@@ -169,7 +197,7 @@ def _elements_of_version_2(section: bytes, header: Header) -> Tables:
     remaining = int(count_line)
     tables: Tables = defaultdict(list)
     if header.is_binary:
-        take = _reader(body, is_binary=True)
+        take = reader(body, is_binary=True)
         while remaining > 0:
             kind, count, tag_count = take("i4", 3).tolist()
             width = 1 + tag_count + _node_count(kind)

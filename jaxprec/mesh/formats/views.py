@@ -10,33 +10,34 @@ import numpy as np
 
 from jaxprec.mesh import topology
 from jaxprec.mesh.formats import text
+from jaxprec.mesh.formats.msh_sections import Header, reader
 
 
-def of_nodes(content: bytes, is_binary: bool, numbers: np.ndarray) -> dict[str, np.ndarray]:
+def of_nodes(content: bytes, header: Header, numbers: np.ndarray) -> dict[str, np.ndarray]:
     """Each view's first step, at the nodes that have these `numbers`. NaN where it has no value."""
-    return _placed(list(_views(content, b"NodeData", is_binary)), numbers)
+    return _placed(list(_views(content, b"NodeData", header)), numbers)
 
 
 def of_elements(
-    content: bytes, is_binary: bool, numbers: list[np.ndarray]
+    content: bytes, header: Header, numbers: list[np.ndarray]
 ) -> dict[str, list[np.ndarray | None]]:
     """Each view's first step, for each block of elements with these `numbers`. NaN where it has no value."""
-    placed = _placed(list(_views(content, b"ElementData", is_binary)), np.concatenate(numbers))
+    placed = _placed(list(_views(content, b"ElementData", header)), np.concatenate(numbers))
     stops = np.cumsum([len(block) for block in numbers])
     return {name: [*np.split(values, stops[:-1])] for name, values in placed.items()}
 
 
-def _views(content: bytes, kind: bytes, is_binary: bool) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+def _views(content: bytes, kind: bytes, header: Header) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """The name, the numbers (k,) and the values (k, components) of each section of a view's first step."""
     steps: dict[str, int] = {}
     for section in re.finditer(rb"(?s)\n\$%b[ \r]*\n(.*?)\$End%b" % (kind, kind), content):
         with suppress(ValueError):  # a view that cannot be understood does not spoil the mesh
-            name, step, numbers, values = _view(BytesIO(section[1]), is_binary)
+            name, step, numbers, values = _view(BytesIO(section[1]), header)
             if steps.setdefault(name, step) == step:
                 yield name, numbers, values
 
 
-def _view(stream: BytesIO, is_binary: bool) -> tuple[str, int, np.ndarray, np.ndarray]:
+def _view(stream: BytesIO, header: Header) -> tuple[str, int, np.ndarray, np.ndarray]:
     """The name, the time step, the numbers and the values of one section."""
 
     def counted_lines() -> list[bytes]:
@@ -49,11 +50,24 @@ def _view(stream: BytesIO, is_binary: bool) -> tuple[str, int, np.ndarray, np.nd
     step, width, count = map(int, integers[:3])
     if not 0 < width * count <= len(stream.getbuffer()):
         raise ValueError(name)
-    if is_binary:
+    if header.version == b"4.2":
+        return name, step, *_blocks(stream.read(), header, width)
+    if header.is_binary:
         rows = np.frombuffer(stream.read(), [("number", "i4"), ("values", "f8", (width,))], count)
         return name, step, rows["number"], rows["values"]
     table = np.array(stream.read().split(), float).reshape(count, 1 + width)
     return name, step, table[:, 0].astype(int), table[:, 1:]
+
+
+def _blocks(body: bytes, header: Header, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers and the values of version 4.2, where each block has all its numbers first."""
+    size = header.count_type
+    take = reader(body, header.is_binary)
+    numbers, values = [], []
+    for _ in range(take(size, 4)[0]):
+        numbers.append(take(size, int(take(size, 1)[0])))
+        values.append(take("f8", width * len(numbers[-1])))
+    return np.concatenate(numbers).astype(int), np.concatenate(values).reshape(-1, width)
 
 
 def _placed(views: list[tuple[str, np.ndarray, np.ndarray]], numbers: np.ndarray) -> dict[str, np.ndarray]:
