@@ -187,6 +187,10 @@ def test_other_formats_that_gmsh_exports(save, volume, suffix, left):
     assert length(mesh, left) == pytest.approx(1)
 
 
+def test_a_binary_vtk_export_is_read_like_its_text(save):
+    assert_same(*(Mesh.read(save(BALL + SKIN, "mesh.vtk", Binary=binary)) for binary in (0, 1)))
+
+
 @pytest.mark.parametrize(("geo", "name"), [(PLATE + NAMES, "hole"), (BALL + SKIN, "skin")])
 def test_curved_cells_in_an_abaqus_export(save, geo, name):
     clean, mesh = (Mesh.read(save(geo, file, ElementOrder=2)) for file in ("mesh.msh", "mesh.inp"))

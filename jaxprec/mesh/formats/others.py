@@ -26,6 +26,12 @@ def _read_vtu(path: str) -> meshio.Mesh:
         return meshio.vtu.read(str(copy))
 
 
+def _read_vtk(path: str) -> meshio.Mesh:
+    """Read a legacy file. meshio needs a last line break, which gmsh's binary files lack."""
+    with text.scratch(Path(path).read_bytes() + b"\n") as copy:
+        return meshio.vtk.read(str(copy))
+
+
 def _read_medit(path: str) -> meshio.Mesh:
     if re.search(rb"(?m)^\s*[A-Z][a-z]+[PQ][2-9]\s", Path(path).read_bytes()):
         raise InputError(
@@ -35,7 +41,7 @@ def _read_medit(path: str) -> meshio.Mesh:
 
 
 # `meshio.read` prints the reason for a failure and exits. The formats' own readers raise it.
-READERS = {".vtu": _read_vtu, ".vtk": meshio.vtk.read, ".mesh": _read_medit}
+READERS = {".vtu": _read_vtu, ".vtk": _read_vtk, ".mesh": _read_medit}
 MESHERS_TAGS = ("gmsh:physical", "medit:ref", "CellEntityIds")  # of programs that write no beams or shells
 # The cell data in which each format marks its groups.
 USUAL_TAGS = (
