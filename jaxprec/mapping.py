@@ -22,6 +22,8 @@ Function = Callable[[jax.Array], jax.Array]
 
 CHUNK = 2**13  # rows at once on a CPU, whose cache holds about that many
 UNCUT_CHUNKS = 4  # rows that fill no more chunks than this are mapped at once, as cutting would not pay
+SORTED = 2**16  # rows that are sorted into groups at once
+TILE = 2**7  # the most rows of one group at once
 
 # On a CPU, jaxlib splits a large batch of factorisations among its threads and blocks until they are done.
 # Two such calls side by side on two cores wait for each other for ever. This many small ones are not split.
@@ -33,9 +35,9 @@ def over_points(function: Function, points: Numbers, devices: Devices = ()) -> j
     return sharded(partial(in_chunks, jax.vmap(function)), points, devices)
 
 
-def in_chunks(function: Callable[..., jax.Array], *arrays: Numbers) -> jax.Array:
-    """`function(*arrays)`, which treats each row alone, on as many rows at once as the cache holds."""
-    size = CHUNK * (1 if default_platform() == "cpu" else 64)
+def in_chunks(function: Callable[..., jax.Array], *arrays: Numbers, size: int | None = None) -> jax.Array:
+    """`function(*arrays)`, which treats each row alone, on `size` rows at once, or what a cache holds."""
+    size = size or CHUNK * (1 if default_platform() == "cpu" else 64)
     rows = len(arrays[0])
     if rows <= UNCUT_CHUNKS * size:
         return function(*arrays)
@@ -43,6 +45,40 @@ def in_chunks(function: Callable[..., jax.Array], *arrays: Numbers) -> jax.Array
     chunks = [_padded(array, count).reshape(count, -1, *array.shape[1:]) for array in arrays]
     values = jax.lax.map(jax.checkpoint(lambda chunk: function(*chunk)), chunks)
     return values.reshape(-1, *values.shape[2:])[:rows]
+
+
+def in_groups(
+    function: Callable[..., Numbers], groups: jax.Array, count: int, *arrays: jax.Array
+) -> jax.Array:
+    """`vmap(function)(groups, *arrays)`, for rows that each belong to one of `count` groups.
+
+    The rows are sorted into tiles of one group, so what `function` looks up by the group is not copied for
+    each row. The last tile of a group is padded, which at most doubles the work.
+    """
+    return in_chunks(partial(_in_tiles, function, count), groups, *arrays, size=SORTED)
+
+
+def _in_tiles(
+    function: Callable[..., Numbers], count: int, groups: jax.Array, *arrays: jax.Array
+) -> jax.Array:
+    rows = len(groups)
+    size = min(rows // count, TILE)
+    if size < 2 or count * rows > np.iinfo(np.int32).max:  # no rows to share a tile, or no keys to sort by
+        return jax.lax.map(jax.checkpoint(lambda row: function(*row)), (groups, *arrays))
+    index = jnp.arange(rows)
+    sorted_groups, order = divmod(jnp.sort(groups * rows + index), rows)  # four times as fast as argsort
+    padding = -jnp.bincount(groups, length=count) % size
+    padding_before = jnp.cumsum(padding) - padding
+    slots = index.at[order].set(index + padding_before[sorted_groups])
+    tiles = jnp.zeros((rows // size + count) * size, int).at[slots].set(index).reshape(-1, size)
+
+    @jax.checkpoint
+    def on_tile(group_and_rows: tuple[jax.Array, ...]) -> Numbers:
+        group, *tile = group_and_rows
+        return jax.vmap(partial(function, group))(*tile)
+
+    values = jax.lax.map(on_tile, (groups[tiles[:, 0]], *(array[tiles] for array in arrays)))
+    return values.reshape(-1, *values.shape[2:])[slots]
 
 
 def pointwise(function: Callable[..., T], *rows: Any) -> T:

@@ -67,6 +67,9 @@ SOLUTIONS = {
     "the default march": lambda: jp.solve(inputs.heat(inputs.mesh(0.2), 1), jp.March(TIMES)),
     "an MLP": lambda: trained(inputs.poisson(inputs.mesh(0.1)), jp.Train(10), jp.MLP(2, 1)),
     "a marched MLP": lambda: trained(inputs.heat(inputs.mesh(0.1)), jp.March(TIMES, jp.Train(200)), None),
+    "an MLP marched to a tolerance": lambda: trained(
+        inputs.heat(inputs.mesh(0.1)), jp.March(TIMES, jp.Train(200), tol=1e-2), None
+    ),
     "`LocalMLPs`": lambda: trained(
         inputs.poisson(inputs.mesh(1), 4), jp.Auto(3e-5, refine=False), jp.LocalMLPs()
     ),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -21,12 +22,13 @@ def lagrange(knots: np.ndarray, at: Numbers) -> PyTree:
     xp: PyTree = np if isinstance(at, np.ndarray) else jnp
     diagonal = np.eye(len(knots), dtype=bool)
     gaps = knots[:, None] - knots + diagonal
-    values = xp.where(diagonal, 1, (at[:, None, None] - knots) / gaps).prod(axis=-1)
     products = gaps.prod(axis=1)
+    offsets = at - knots[:, None]
+    values = xp.stack([offsets[others].prod(axis=0) for others in ~diagonal], axis=1) / products
     D = ~diagonal * products[:, None] / products / gaps  # the differentiation matrix
     D -= np.diag(D.sum(axis=1))
-    derivatives = [(values[..., None] * matrix).sum(axis=1) for matrix in (D, D @ D)]
-    return xp.stack([values, *derivatives])
+    with jax.default_matmul_precision("highest"):
+        return xp.stack([values, values @ D, values @ (D @ D)])
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ from jaxprec.neural.nets.ansatz import Ansatz
 from jaxprec.neural.nets.boxes import Boxes
 from jaxprec.neural.nets.local_mlps import Layers, LocalMLPs, blend, forward, of_box, stacked
 from jaxprec.neural.nets.model import PRECISION, Model, Scaling
-from jaxprec.neural.nets.stack import between_levels
 from jaxprec.tracing import fresh_views
 from jaxprec.typing import Arrays, Header, Numbers
 
@@ -165,4 +164,10 @@ def _evaluate(
         bare = blend(boxes[k], layers, x, outputs.offset.shape[1], overlap, first=k * count)
         return replace(model, outputs=Scaling(outputs.offset[k], outputs.factor[k])).finished(point, bare)
 
-    return between_levels(at_level, *rows)
+    @jax.checkpoint  # or a gradient would keep each point's copy of the weights
+    def at_point(row: tuple[jax.Array, ...]) -> jax.Array:
+        x, point, step, share = row
+        before, after = jax.vmap(at_level, (0, None, None))(step + jnp.arange(2), x, point)
+        return before + share * (after - before)
+
+    return jax.lax.map(at_point, rows, batch_size=16)

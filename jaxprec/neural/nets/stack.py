@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, pairwise
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxprec.functions import FieldFunction, Loader
+from jaxprec.functions import Loader
+from jaxprec.functions.nodal import Levels
+from jaxprec.mapping import in_groups
 from jaxprec.neural.nets.model import PRECISION, Model, Scaling
 from jaxprec.tracing import fresh_views
 from jaxprec.typing import Arrays, Header, Numbers
@@ -18,7 +19,7 @@ from jaxprec.typing import Arrays, Header, Numbers
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Networks(FieldFunction):
+class Networks(Levels):
     """One network for each time level. Those of a window, or of several, are stored with one trunk.
 
     In `model` the heads have a leading axis over the levels, and the other weights and the output scaling one
@@ -51,7 +52,7 @@ class Networks(FieldFunction):
 
     def level(self, k: int | Numbers) -> Model:
         model = self.model
-        window = self.window[k] if len(model.outputs.offset) > 1 else 0  # a lone trunk is evaluated once
+        window = self.window[k] if len(model.outputs.offset) > 1 else 0  # a lone trunk is never copied
         leaves, structure = jax.tree.flatten(model.params)
         chosen = [w[k if in_head else window] for w, in_head in zip(leaves, model.in_head, strict=True)]
         outputs = Scaling(model.outputs.offset[window], model.outputs.factor[window])
@@ -60,11 +61,11 @@ class Networks(FieldFunction):
     def __call__(self, points: Numbers, shift: Numbers | float = 0.0) -> jax.Array:
         return self.level(-1)(points, shift)
 
-    def between(self, points: Numbers, step: Numbers, share: Numbers, shift: Numbers) -> jax.Array:
+    def at_levels(self, points: Numbers, levels: Numbers, shift: Numbers | float) -> jax.Array:
         with jax.default_matmul_precision(PRECISION):
             inputs = fresh_views(self.model.inputs)
             scaled = inputs.undo(points) + shift / inputs.factor
-            return _evaluate(fresh_views(self), scaled, points + shift, step, share)
+            return _evaluate(fresh_views(self), scaled, points + shift, levels)
 
     def at_dofs(self, points: np.ndarray, node: np.ndarray, component: np.ndarray) -> np.ndarray:
         """Each trunk runs once for all its levels."""
@@ -105,30 +106,13 @@ def _with_heads(model: Model, heads: list[jax.Array], x: jax.Array) -> jax.Array
 
 
 @jax.jit
-def _evaluate(
-    networks: Networks, scaled: jax.Array, points: jax.Array, step: jax.Array, share: jax.Array
-) -> jax.Array:
+def _evaluate(networks: Networks, scaled: jax.Array, points: jax.Array, levels: jax.Array) -> jax.Array:
+    """`Networks.at_levels` in JAX. Points that need the same level go through its network together."""
+
     def at_level(k: jax.Array, x: jax.Array, point: jax.Array) -> Numbers:
         model = networks.level(k)
         return model.finished(point, model.bare(model.params, x.astype(model.dtype)))
 
-    return between_levels(at_level, scaled, points, step, share)
-
-
-def between_levels(
-    at_level: Callable[[jax.Array, jax.Array, jax.Array], Numbers], *rows: jax.Array
-) -> jax.Array:
-    """Values at points between time levels, interpolated linearly in time.
-
-    Args:
-        at_level: from a level's number, a scaled point and the point itself to the value there.
-        rows: for each point, its scaled and its own coordinates, its time step, and its share of that step.
-    """
-
-    @jax.checkpoint  # or a gradient would keep each point's copy of the weights
-    def at_point(row: tuple[jax.Array, ...]) -> jax.Array:
-        x, point, step, share = row
-        before, after = jax.vmap(at_level, (0, None, None))(step + jnp.arange(2), x, point)
-        return before + share * (after - before)
-
-    return jax.lax.map(at_point, rows, batch_size=16)
+    rows = [array.repeat(levels.shape[1], axis=0) for array in (scaled, points)]
+    values = in_groups(at_level, levels.ravel(), networks.levels, *rows)
+    return values.reshape(*levels.shape, values.shape[-1])

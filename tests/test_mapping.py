@@ -1,0 +1,28 @@
+"""Mapping over rows in groups gives what a plain lookup for each row gives."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxprec import mapping
+
+
+@pytest.mark.parametrize("rows, count", [(0, 3), (1, 3), (5, 40), (100, 7), (3001, 2), (270_001, 50)])
+def test_rows_in_groups_get_their_own_values_and_derivatives(rows, count):
+    rng = np.random.default_rng(rows)
+    table = rng.random((count, 2))
+    groups = rng.geometric(0.2, rows) % count  # of uneven sizes, and some empty
+    x = rng.random((rows, 2))
+
+    @jax.jit
+    def values_and_slopes(x):
+        def mapped(x):
+            return mapping.in_groups(lambda k, x: jnp.asarray(table)[k] * x**2, jnp.asarray(groups), count, x)
+
+        values, pull_back = jax.vjp(mapped, x)
+        return values, pull_back(jnp.ones_like(values))[0]
+
+    values, slopes = values_and_slopes(x)
+    np.testing.assert_allclose(values, table[groups] * x**2, rtol=1e-5)
+    np.testing.assert_allclose(slopes, 2 * table[groups] * x, rtol=1e-5)
