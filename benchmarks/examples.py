@@ -4,8 +4,9 @@ Each solve has a fresh process. Its time is the report's, from the start of asse
 """
 
 import argparse
-import multiprocessing
 import runpy
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import jaxprec as jp
@@ -28,9 +29,9 @@ def main() -> None:
         + "|---" * 7
         + "|"
     )
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for name in parser.parse_args().names:
-            ours, direct = (pool.apply(solve, (name, method)) for method in (None, jp.Direct()))
+            ours, direct = pool.map(solve, [name, name], [None, jp.Direct()])
             errors = ours.error, ours.distance
             cells = [
                 name,
