@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.networks.measures import cold
+from benchmarks.peers import with_jaxprec
 from jaxprec import problems
 from jaxprec.bench import results
-from jaxprec.bench.run import Job
 
 NAMES = "poisson2d-c", "burgers1d-c", "ns2d-c"
 PEERS = "DeepXDE", "scimba"
@@ -62,8 +63,7 @@ def main() -> None:
     figure = Figure(figsize=(12, 3.5), layout="constrained")
     for name, axes in zip(NAMES, figure.subplots(1, len(NAMES)), strict=True):
         case = problems.cases()[name]
-        job = Job(case, "tuned", 1.0, None, options.out)
-        runs = [job.result(seed, force=False)["history"] for seed in range(options.seeds)]
+        runs = [cold(with_jaxprec.history, name, seed, options.out) for seed in range(options.seeds)]
         draw(axes, "jaxprec", runs, "C0")
         for k, peer in enumerate(PEERS, start=1):
             history = theirs(peer, case, options.seconds, options.out)

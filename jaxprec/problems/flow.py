@@ -67,7 +67,7 @@ CASES = [
         "The lid-driven cavity at Reynolds number 100",
         file="lid_driven_a4.dat",
         paper=Recipe(partial(cavity, jp.Grid.box([0, 0], 1, 50)), NEWTON, paper.mlp([1, 1], paper.SMALL, 3)),
-        tuned=local_recipe(partial(cavity, jp.Grid.box([0, 0], 1, 8)), 1.8e-4),
+        tuned=local_recipe(partial(cavity, jp.Grid.box([0, 0], 1, 8, grading=0.5)), 1.6e-4),
         quick=Recipe(
             partial(cavity, jp.Grid.box([0, 0], 1, 10, grading=0.5)),
             jp.Newton(4, jp.Train(200)),
