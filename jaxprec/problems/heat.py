@@ -171,7 +171,7 @@ CASES = [
             paper.mlp([1, 1], paper.LARGE),
         ),
         tuned=Recipe(
-            partial(long_time_by_differences, 60, 4),
+            partial(long_time_by_differences, 68, 4),
             jp.March(
                 np.linspace(0, 100, 11), jp.Auto(1.5e-2, refine=False, preconditioner=LOOSE_ILU), tol=4e-2
             ),
