@@ -61,9 +61,10 @@ def in_groups(
 def _in_tiles(
     function: Callable[..., Numbers], count: int, groups: jax.Array, *arrays: jax.Array
 ) -> jax.Array:
+    """`in_groups` for one chunk. Row by row if the groups are tiny, or the sort keys would overflow."""
     rows = len(groups)
     size = min(rows // count, TILE)
-    if size < 2 or count * rows > np.iinfo(np.int32).max:  # no rows to share a tile, or no keys to sort by
+    if size < 2 or count * rows > np.iinfo(np.int32).max:
         return jax.lax.map(jax.checkpoint(lambda row: function(*row)), (groups, *arrays))
     index = jnp.arange(rows)
     sorted_groups, order = divmod(jnp.sort(groups * rows + index), rows)  # four times as fast as argsort

@@ -7,6 +7,9 @@ from jaxprec.bench.run import Job
 
 
 def history(name: str, seed: int, out: Path) -> list[dict[str, float]]:
-    """A case's tuned recipe, unless `out` has it. A process that has run it keeps its sparse analyses."""
+    """The error against time of a case's tuned recipe, which is run unless `out` has its result.
+
+    Call it in a new process, or it reuses an earlier seed's sparse analyses and seems faster.
+    """
     job = Job(problems.cases()[name], "tuned", 1.0, None, out)
     return job.result(seed, force=False)["history"]
