@@ -5,11 +5,10 @@ Each solve has a fresh process. Its time is the report's, from the start of asse
 
 import argparse
 import runpy
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import jaxprec as jp
+from benchmarks.processes import cold
 
 NAMES = ("plate", "elasticity", "cylinder", "reaction_diffusion", "membrane")
 
@@ -29,18 +28,13 @@ def main() -> None:
         + "|---" * 7
         + "|"
     )
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for name in parser.parse_args().names:
-            ours, direct = pool.map(solve, [name, name], [None, jp.Direct()])
-            errors = ours.error, ours.distance
-            cells = [
-                name,
-                ours.unknowns,
-                max((getattr(ours, "degrees", None) or {"": "-"}).values()),
-                *("-" if e is None else f"{e:.1e}" for e in errors),
-            ]
-            cells += [f"{sum(report.seconds.values()):.1f}" for report in (ours, direct)]
-            print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    for name in parser.parse_args().names:
+        ours = cold(solve, name, None)
+        direct = cold(solve, name, jp.Direct())
+        degree = max(ours.degrees.values()) if ours.degrees else "-"
+        errors = ["-" if error is None else f"{error:.1e}" for error in (ours.error, ours.distance)]
+        seconds = [f"{sum(report.seconds.values()):.1f}" for report in (ours, direct)]
+        print("|", " | ".join(map(str, [name, ours.unknowns, degree, *errors, *seconds])), "|", flush=True)
 
 
 if __name__ == "__main__":

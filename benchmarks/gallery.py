@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import jaxprec as jp
-from benchmarks.networks.measures import cold
+from benchmarks.processes import cold
 
 Truth = tuple[np.ndarray, np.ndarray]
 POINTS = np.random.default_rng(0).random((20_000, 2))

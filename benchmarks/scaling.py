@@ -2,14 +2,12 @@
 
 import argparse
 import resource
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
-from multiprocessing import get_context
 
 import jax.numpy as jnp
 import numpy as np
 
 import jaxprec as jp
+from benchmarks.processes import cold
 from jaxprec import fem
 
 
@@ -42,10 +40,8 @@ def main() -> None:
     parser.add_argument("cells", nargs="*", type=int, default=[99, 315, 999], help="along each side")
     parser.add_argument("--steps", type=int, default=200)
     options = parser.parse_args()
-    # A fresh process for each size, so that the peak memory is its own.
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for line in pool.map(partial(measure, steps=options.steps), options.cells):
-            print(line, flush=True)
+    for cells in options.cells:
+        print(cold(measure, cells, options.steps), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
 """A gradient's time over a value's, and its memory in a march: `python -m benchmarks.gradients.cost`."""
 
 import resource
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from time import perf_counter
 
 import jax
@@ -10,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxprec as jp
+from benchmarks.processes import cold
 from jaxprec import fem
 
 MESH = jp.Mesh.box([0, 0], [1, 1], 99, cell="quad")
@@ -48,5 +47,7 @@ def memory(steps: int) -> None:
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
-        [*fresh.map(times, (False, True)), *fresh.map(memory, (100, 1000))]
+    for is_per_cell in False, True:
+        cold(times, is_per_cell)
+    for steps in 100, 1000:
+        cold(memory, steps)

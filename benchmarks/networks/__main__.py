@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.networks import measures, race
 from benchmarks.networks.closed_forms import PROBLEMS
-from benchmarks.networks.measures import cold
+from benchmarks.processes import cold
 
 TABLES: dict[str, list[tuple[Any, ...]]] = {
     "closed-forms": [(measures.closed_form, name, tol) for name in PROBLEMS for tol in (1e-4, 1e-5)],

@@ -1,10 +1,7 @@
 """One row of a table each. The caller runs each in a process of its own, so that it starts cold."""
 
 import resource
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from time import perf_counter
 from typing import Any
 
@@ -15,16 +12,11 @@ from threadpoolctl import threadpool_limits
 
 import jaxprec as jp
 from benchmarks.networks.closed_forms import FINE, PROBLEMS
+from benchmarks.processes import cold
 from jaxprec import fem, problems
 from jaxprec.problems import poisson
 
 Row = dict[str, Any]
-
-
-def cold(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a function in a new process."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def reference_error(name: str, solution: jp.Solution) -> float:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.networks.measures import cold
 from benchmarks.peers import with_jaxprec
+from benchmarks.processes import cold
 from jaxprec import problems
 from jaxprec.bench import results
 
