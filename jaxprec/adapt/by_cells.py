@@ -100,6 +100,7 @@ class ByCells(Rounds):
         self._progress = Progress()
         self._has_tried_layers = False
         self._coarser: tuple[Round, float] | None = None  # the last round before refining, and its error
+        self._before: tuple[Round, float] | None = None  # the round before the last, and its cautious error
 
     def run(self) -> Generator[Iterate, None, Outcome]:
         yield from self.solve_as_stated()
@@ -126,7 +127,9 @@ class ByCells(Rounds):
                 return self.best(), "stalled", None
             yield self.best()
             with self.problem.clock.phase("refining"):
-                current = yield from self._next_round(current, estimate)
+                following = yield from self._next_round(current, estimate)
+            self._before = current, estimate.cautious
+            current = following
 
     def estimated(self, current: Round, lower: Solved, upper: Solved) -> Estimate:
         """The error that the `upper` solution is left with. This also sets each field's `errors`."""
@@ -199,7 +202,7 @@ class ByCells(Rounds):
         return Round(layout, degree, VertexHistory.empty(layout), suspects, expected=1e-3)
 
     def _next_round(self, current: Round, estimate: Estimate) -> Generator[Iterate, None, Round]:
-        cells, error, _ = estimate
+        cells, error, cautious = estimate
         needed = max(self.settings.target / self.settings.margin, self.floor)
         wanted = min(needed, error) / 2
         gain = self._largest_gain(error)
@@ -214,6 +217,8 @@ class ByCells(Rounds):
         if raised:
             self._coarser = None
             return raised
+        if self._error_at_next_degree(current, cautious) < needed / 2:  # which costs one solve, and not two
+            return replace(following, degree=current.degree + 1)
 
         target = cells.errors().sum() * (wanted / error) ** cells.power
         degree = self._next_degree(cells, target)
@@ -242,6 +247,14 @@ class ByCells(Rounds):
                 return replace(raised, layout=coarser.layout, history=coarser.history)
         return raised if _zero_diagonal(self.last).mean() > TRANSPORT_ZEROS else None
 
+    def _error_at_next_degree(self, current: Round, error: float) -> float:
+        """What is left of the `error` if the next degree gains as the last did, or inf if none is known."""
+        if self._before is None or len(current.suspects) or current.degree >= self._highest_degree:
+            return np.inf
+        before, error_before = self._before
+        is_comparable = before.layout is current.layout and before.degree == current.degree - 1
+        return error**2 / error_before if is_comparable else np.inf
+
     def _largest_gain(self, error: float) -> int:
         """The largest factor by which one round may set out to cut this error."""
         if self.system.dofs.dim == 3:
@@ -255,13 +268,17 @@ class ByCells(Rounds):
         degrees_per_digit = (1, 0.8, 0.65)[self.system.dofs.dim - 1]
         return round(2 + digits * degrees_per_digit)
 
+    @property
+    def _highest_degree(self) -> int:
+        return self._stated_degree + self.settings.most_extra
+
     def _next_degree(self, cells: CellErrors, target: float) -> int:
         if cells.degree == 2:
             degree = 3
         else:
             must_rise = self._progress.idle > 1
             degree = max(hp.degree_for(cells, target, self._ideal_degree), cells.degree + must_rise)
-        return min(degree, self._stated_degree + self.settings.most_extra)
+        return min(degree, self._highest_degree)
 
     def _work(self, layout: Layout, degree: int) -> float:
         system = layout.refined

@@ -9,6 +9,7 @@ import pytest
 import jaxprec as jp
 from benchmarks.accuracy.__main__ import true_error
 from benchmarks.accuracy.adaptive import NIST
+from benchmarks.accuracy.problems import SMOOTH
 from jaxprec import fdm, fem, memory
 
 PI = np.pi
@@ -280,3 +281,11 @@ def test_a_networks_reaction_is_taken_on_the_cells_that_it_trained_on(tmp_path):
     network.save(tmp_path / "network")
     for solution in network, jp.load(tmp_path / "network"):
         np.testing.assert_allclose(system.reaction(solution, "left"), -0.7, rtol=1e-3)
+
+
+def test_a_degree_that_promises_to_suffice_is_not_skipped():
+    """The errors by cell alone would ask for degree 5."""
+    problem = SMOOTH["Poisson, a bump"]()
+    solution = jp.solve(problem.system, jp.Auto(1e-5))
+    assert solution.report.degrees == {"u": 4}
+    assert true_error(problem.exact, solution) < 1e-5
