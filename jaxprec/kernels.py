@@ -84,7 +84,7 @@ def over_rows(function: Callable[..., T], rows: PyTree, length: int) -> T:
     for start in range(0, count, length):
         padded = np.arange(start, start + length).clip(max=count - 1)  # the last row pads the last chunk
         chosen = slice(start, start + length) if start + length <= count else padded
-        chunk = jax.tree.map(itemgetter(chosen), _on_host(rows))
+        chunk = jax.tree.map(itemgetter(chosen), on_host(rows))
         pieces.append(_mapped(function, chunk))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)
 
@@ -102,5 +102,6 @@ def _mapped(function: Callable[..., T], rows: PyTree) -> T:
     return pointwise(function, *rows)
 
 
-def _on_host(tree: T) -> T:
+def on_host(tree: T) -> T:
+    """A pytree with NumPy's arrays for its leaves."""
     return jax.tree.map(np.asarray, tree)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce, wraps
 from operator import add
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,24 @@ from jaxprec.elements.lagrange import hessians
 from jaxprec.fem.cells import Cells
 from jaxprec.fem.integrand import Z
 from jaxprec.fem.points import Points
-from jaxprec.kernels import kernel
-from jaxprec.typing import Numbers
+from jaxprec.kernels import array_module, is_tracing, kernel, on_host
+from jaxprec.typing import Numbers, PyTree
+
+T = TypeVar("T")
+
+
+def _kernel_or_numpy(method: Callable[..., T]) -> Callable[..., T]:
+    """A method of `Basis` as a `kernel`, unless the basis `uses_numpy`."""
+    compiled = kernel(method)
+
+    @wraps(method)
+    def call(basis: Basis, *arguments: PyTree) -> T:
+        if not basis.uses_numpy:
+            return compiled(basis, *arguments)
+        with np.errstate(all="ignore"):  # the caller reports what is not finite
+            return method(*on_host((basis, *arguments)))
+
+    return call
 
 
 class FieldTable(NamedTuple):
@@ -45,6 +61,7 @@ class Basis:
         tables: that of each field.
         sizes: the components of each field.
         length: of the points' axis, which is padded to it. None for no padding.
+        uses_numpy: whether to run in NumPy, which takes twice a kernel's time but compiles nothing.
     """
 
     xi: Numbers
@@ -54,6 +71,7 @@ class Basis:
     tables: Sequence[Numbers]
     sizes: tuple[int, ...] = field(metadata={"static": True})
     length: int | None = field(default=None, metadata={"static": True})
+    uses_numpy: bool = field(default=False, metadata={"static": True})
 
     @classmethod
     def of(
@@ -111,7 +129,7 @@ class Basis:
         tables = [table(element) for element, _ in fields]
         return cls(xi, weights, normals, table(shape), tables, tuple(size for _, size in fields))
 
-    @kernel
+    @_kernel_or_numpy
     def sampled(self, cells: Cells, states: Sequence[Numbers]) -> tuple[Points, list[Z]]:
         """The cells' quadrature points, and there the z in ξ of each state, which is (k, local)."""
         points = self._points(cells)
@@ -121,7 +139,7 @@ class Basis:
         ends = np.cumsum([table.shape[-1] * size for table, size, _ in fields])
 
         def interpolated(state: Numbers) -> Z:
-            by_field = jnp.split(state, ends[:-1], axis=1)
+            by_field = array_module().split(state, ends[:-1], axis=1)
             return [
                 _contracted("qwn,knc->kqwc", table, nodal.reshape(len(state), -1, size), sides)
                 for (table, size, sides), nodal in zip(fields, by_field, strict=True)
@@ -129,7 +147,7 @@ class Basis:
 
         return jax.tree.map(self._flattened, (points, list(map(interpolated, states))))
 
-    @kernel
+    @_kernel_or_numpy
     def tested(
         self, sides: Sequence[Numbers], flux: Z, tangent: Sequence[Z] | None
     ) -> tuple[jax.Array, jax.Array | None]:
@@ -140,6 +158,7 @@ class Basis:
             flux: each field's, pulled back to ξ.
             tangent: the derivative of each field's flux in each field's z, in ξ. None for no matrices.
         """
+        xp = array_module()
         count = len(sides[0])
         fields = self._field_tables(sides)
 
@@ -152,11 +171,11 @@ class Basis:
             for test, field_flux in zip(fields, flux, strict=True)
         ]
         if tangent is None:
-            return jnp.hstack(residuals), None
+            return xp.hstack(residuals), None
         blocks = []
         for test, row in zip(fields, tangent, strict=True):
             blocks.append([_matrix_block(test, trial, part) for trial, part in zip(fields, row, strict=True)])
-        return jnp.hstack(residuals), jnp.block(blocks)
+        return xp.hstack(residuals), xp.block(blocks)
 
     def _field_tables(self, sides: Sequence[Numbers]) -> list[FieldTable]:
         """Each field's table. In a term between cells they all come again, for the minus side."""
@@ -165,12 +184,13 @@ class Basis:
 
     def _points(self, cells: Cells) -> Points:
         """The points, with axes (k, q) in front."""
+        xp = array_module()
         geometry = _contracted("qwn,knc->kqwc", self.geometry, cells.offsets, cells.side)
 
         def at_each_point(rows: Numbers) -> jax.Array:
-            return jax.lax.broadcast_in_dim(rows, (*geometry.shape[:2], rows.shape[1]), (0, 2))
+            return xp.broadcast_to(rows[:, None], (*geometry.shape[:2], rows.shape[1]))
 
-        weights = jnp.broadcast_to(self.weights, geometry.shape[:2])
+        weights = xp.broadcast_to(self.weights, geometry.shape[:2])
         normals = None if self.normals is None else at_each_point(_of_sides(self.normals, cells.side))
         is_at_vertices = self.normals is None and len(self.xi) > 1
         x = at_each_point(cells.origin) + geometry[:, :, 0]
@@ -181,8 +201,9 @@ class Basis:
         rows = x.reshape(-1, *x.shape[2:])
         if self.length in (None, len(rows)):
             return rows
-        padding = jnp.broadcast_to(rows[:1], (self.length - len(rows), *x.shape[2:]))
-        return jax.lax.concatenate([rows, padding], 0)
+        xp = array_module()
+        padding = xp.broadcast_to(rows[:1], (self.length - len(rows), *x.shape[2:]))
+        return xp.concatenate([rows, padding])
 
 
 def _matrix_block(test: FieldTable, trial: FieldTable, tangent: Numbers) -> jax.Array:
@@ -200,11 +221,14 @@ def _contracted(subscripts: str, table: Numbers, operand: Numbers, sides: Number
 
     The axes are k for cells, q for points, w for z's rows, n and m for nodes, and c and e for components.
     """
+    einsum = partial(jnp.einsum, precision="highest") if is_tracing() else partial(np.einsum, optimize=True)
     if len(table) == 1:
-        return jnp.einsum(subscripts, table[0], operand, precision="highest")
-    return jnp.einsum("k" + subscripts, _of_sides(table, sides), operand, precision="highest")
+        return einsum(subscripts, table[0], operand)
+    return einsum("k" + subscripts, _of_sides(table, sides), operand)
 
 
-def _of_sides(table: Numbers, sides: Numbers) -> jax.Array:
+def _of_sides(table: Numbers, sides: Numbers) -> Numbers:
     """`table[sides]`, with no code for indices out of range."""
+    if not is_tracing():
+        return table[sides]
     return jnp.asarray(table).at[sides].get(mode="promise_in_bounds", wrap_negative_indices=False)

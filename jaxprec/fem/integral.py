@@ -159,12 +159,10 @@ class Integral:
         geometry = self.basis.geometry.copy()
         geometry[..., : 1 + xi.shape[-1], :] = np.concatenate([values[..., None], gradients], axis=-1).mT
         q = xi.shape[1]
-        basis = replace(
-            self.basis, xi=xi, geometry=geometry, weights=np.ones(q), length=self._points_per_call
-        )
+        basis = replace(self._host_basis, xi=xi, geometry=geometry, weights=np.ones(q))
         inputs = inputs.up_to_order(max(self.form.time_orders()))  # as in `added`, whose kernel is compiled
         count = len(self.cells.side)
-        batch_size = self._points_per_call // q
+        batch_size = self._host_batch_size
         used = batch_size * q  # of the kernel's points
         loads = []
         coefficients = []
@@ -192,10 +190,23 @@ class Integral:
     def _cells_per_call(self) -> int:
         return self._points_per_call // len(self.basis.weights)
 
+    @property
+    def _uses_numpy(self) -> bool:
+        """Whether compiling the basis would not pay, as for one batch of a form that no march repeats."""
+        return len(self.cells.side) <= self._cells_per_call and not any(self.form.time_orders())
+
+    @property
+    def _host_basis(self) -> Basis:
+        return replace(self.basis, length=self._points_per_call, uses_numpy=self._uses_numpy)
+
+    @property
+    def _host_batch_size(self) -> int:
+        return len(self.cells.side) if self._uses_numpy else self._cells_per_call
+
     def _added_on_host(self, inputs: ResidualArgs, rows: PyTree, sums: PyTree) -> PyTree:
         """`added` outside JAX's transformations. `rows` holds the cells and their slots."""
         count = len(self.cells.side)
-        batch_size = self._cells_per_call
+        batch_size = self._host_batch_size
         pending: PyTree = None
         for start in range(0, count, batch_size):
             chosen = np.arange(start, start + batch_size)
@@ -229,7 +240,7 @@ class Integral:
 
     def _element_terms(self, cells: Cells, slots: Numbers | None, inputs: ResidualArgs) -> PyTree:
         """The residuals of some cells, and their matrices if there are `slots` for them."""
-        basis = self.basis if is_tracing() else replace(self.basis, length=self._points_per_call)
+        basis = self.basis if is_tracing() else self._host_basis
         flux, tangent = self._flux(cells, inputs, basis)
         sides = [adjacent.side for adjacent in cells.both]
         return basis.tested(sides, flux, None if slots is None else tangent)
