@@ -25,10 +25,12 @@ gc.set_threshold(100_000, 20, 100)  # tracing makes many small objects and littl
 
 with mock.patch.dict(os.environ, QUICK):
     import jax
+    import jax.extend
     import jax.numpy as jnp
     from jax.experimental.compilation_cache import compilation_cache
 
     import jaxprec as jp
+    from jaxprec.runtime.reference import NetworkErrorEstimator
 
     jax.devices()  # XLA reads its flags now
 
@@ -44,8 +46,10 @@ def _compilation_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True, scope="module")
 def _bounded_memory():
+    """Drop the compiled programs once they are many. Until then, later modules need not trace them again."""
     yield
-    jax.clear_caches()
+    if len(jax.extend.backend.get_backend().live_executables()) > 600:
+        jax.clear_caches()
 
 
 @pytest.fixture
@@ -53,6 +57,12 @@ def quick_subprocesses(monkeypatch):
     """Subprocesses compile as cheaply as this one."""
     for name, value in QUICK.items():
         monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def no_estimate(monkeypatch):
+    """Skips the classical solves that estimate a network's error, for a test that does not read it."""
+    monkeypatch.setattr(NetworkErrorEstimator, "report", lambda self, network: network.report)
 
 
 @pytest.fixture(scope="session")

@@ -46,7 +46,7 @@ class JointTrain(Method):
         optimizer: as for `Train`. One of your own keeps its state from the warm-up.
 
     Example:
-        >>> sol = jp.solve(system, jp.JointTrain(jp.Observations(points, values), 2000, warmup=500))
+        >>> sol = jp.solve(system, jp.JointTrain(jp.Observations(points, values), 500, warmup=100))
     """
 
     handles = "unknowns"

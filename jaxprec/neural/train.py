@@ -43,7 +43,7 @@ class Train(Method):
             every 50 steps, and those between fit the target u_θ − P⁻¹F(u_θ), at a cost that no mesh raises.
 
     Example:
-        >>> sol = jp.solve(system, [jp.Train(2000, optax.adam(1e-3)), jp.Train(500, optax.lbfgs())])
+        >>> sol = jp.solve(system, [jp.Train(500, optax.adam(1e-3)), jp.Train(100, optax.lbfgs())])
     """
 
     steps: int

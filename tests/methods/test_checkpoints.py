@@ -39,6 +39,7 @@ def reacting():
         (reacting, jp.March(np.linspace(0, 0.2, 5), jp.Newton(2, jp.Train(70, ADAM)), window=2)),
     ],
 )
+@pytest.mark.usefixtures("no_estimate")
 def test_a_run_resumes_from_every_checkpoint_to_the_same_result(system, method, solve_keeping_checkpoints):
     system = system()
     unbroken = jp.solve(system, method, net=NET)

@@ -42,6 +42,7 @@ def problem(order, nonlinear=False):
 
 
 def observed_order(system, scheme, uneven):
+    coarse = 80 if scheme == "crank-nicolson" else 40  # which takes more steps to show its order
     points = np.random.default_rng(0).uniform([0, 0.5], [1, 1.5], (400, 2))
 
     def error(steps):
@@ -53,7 +54,7 @@ def observed_order(system, scheme, uneven):
             at_end = np.asarray(exact(solution.points[:, 0], 1.5))
         return np.linalg.norm(solution(points)[:, 0] - between), np.linalg.norm(solution.values[-1] - at_end)
 
-    return np.log2(np.divide(error(80), error(160)))
+    return np.log2(np.divide(error(coarse), error(2 * coarse)))
 
 
 @pytest.mark.parametrize(

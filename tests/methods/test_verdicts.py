@@ -105,6 +105,7 @@ def test_a_weak_preconditioner_certifies_only_what_is_true():
 
 
 @pytest.mark.filterwarnings("ignore:The march has drifted")
+@pytest.mark.usefixtures("no_estimate")
 def test_an_ilu_with_options_is_tightened_like_a_plain_one():
     u = fdm.Field("u", dirichlet={"boundary": 0.0}, initial=lambda at: jnp.sin(3 * at.x[0]) * at.x[1])
     wave = fdm.system(GRID, u, lambda u, at: u.dtt - u.laplacian)

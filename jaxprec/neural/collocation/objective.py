@@ -43,8 +43,8 @@ class Collocation:
         resample: the steps after which new points are drawn, a multiple of 50. None keeps the first ones.
 
     Example:
-        >>> pinn = jp.Collocation(points=4096, weights={"dirichlet": 10})
-        >>> sol = jp.solve(system, [jp.Train(1000, optax.adam(1e-3)), jp.GaussNewton(100)], objective=pinn)
+        >>> pinn = jp.Collocation(points=1024, weights={"dirichlet": 10})
+        >>> sol = jp.solve(system, [jp.Train(300, optax.adam(1e-3)), jp.GaussNewton(30)], objective=pinn)
     """
 
     points: int = 2048
