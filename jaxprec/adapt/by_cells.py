@@ -89,13 +89,15 @@ class ByCells(Rounds):
     def __init__(
         self, settings: Settings, problem: Problem, state: State, start: Layout | None = None
     ) -> None:
-        """The rounds only add to a layout that they `start` from."""
+        """The rounds only add to a layout that they `start` from, and take it to resolve the data."""
         super().__init__(settings, problem, state)
         assert self.system.interpolant is not None
+        self._start = start and replace(start, system=self.system)
+        if self._start:
+            self.resolved_layout = self._start
         self.layout = self.resolved_layout if settings.resolves and start is None else Layout.of(self.system)
         self.rough_factor = np.nan
         self._stated_degree = max(self.system.interpolant.degrees)
-        self._start = start and replace(start, system=self.system)
         self._last_raw_error = np.nan  # the last round's estimate, with no `rough_factor`
         self._progress = Progress()
         self._has_tried_layers = False

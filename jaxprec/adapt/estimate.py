@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import scipy.sparse as sp
 
 from jaxprec.core.iterate import ratio
 from jaxprec.system import DofMap, System
@@ -76,9 +78,14 @@ class Norm:
 
     def _means(self, values: np.ndarray) -> np.ndarray:
         """Each component's mean over the domain and the times."""
+        return self._averaging @ values.mean(axis=0)
+
+    @cached_property
+    def _averaging(self) -> sp.csr_array:
+        """The matrix (components, N) that takes each component's mean over the domain."""
         components = self.dofs.components
-        integrals = np.bincount(components, self.volumes * values.mean(axis=0))
-        return integrals / np.bincount(components, self.volumes)
+        shares = self.volumes / np.bincount(components, self.volumes)[components]
+        return sp.csr_array((shares, (components, np.arange(len(shares)))))
 
 
 def random_sample(system: System, count: int) -> tuple[np.ndarray, Norm]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -195,7 +195,7 @@ class Integral:
         """Whether compiling the basis would not pay, as for one batch of a form that no march repeats."""
         return len(self.cells.side) <= self._cells_per_call and not any(self.form.time_orders())
 
-    @property
+    @cached_property
     def _host_basis(self) -> Basis:
         return replace(self.basis, length=self._points_per_call, uses_numpy=self._uses_numpy)
 
