@@ -12,6 +12,11 @@ from jaxprec import fdm, fem
 from jaxprec.frozen import Frozen
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _nothing_compiled():
+    jax.clear_caches()
+
+
 @contextmanager
 def compilations():
     """The names of the programs that JAX lowers, which it does even for those in its cache on disk."""
@@ -50,18 +55,19 @@ def on_grid(cells, k=1.0):
 @pytest.mark.parametrize("stated", [on_mesh, on_grid])
 def test_another_mesh_other_args_and_a_rebuilt_system_compile_nothing(stated):
     with compilations() as first:
-        jp.solve(stated(4), jp.Direct())
+        jp.solve(stated(19), jp.Direct())
     with compilations() as later:
         jp.solve(stated(4), jp.Direct())
         jp.solve(stated(23, k=3.0), jp.Direct())
     assert first and not later
 
 
-def test_another_degree_compiles_nothing_of_the_form():
-    on_mesh(3)
+@pytest.mark.parametrize(("cells", "kernels"), [(3, set()), (12, {"jit(sampled)", "jit(tested)"})])
+def test_another_degree_compiles_nothing_of_the_form_and_for_one_batch_nothing_at_all(cells, kernels):
+    on_mesh(cells)
     with compilations() as names:
-        on_mesh(3, degree=5)
-    assert set(names) == {"jit(sampled)", "jit(tested)"}
+        on_mesh(cells, degree=5)
+    assert set(names) == kernels
 
 
 def sloped(slope):
