@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import jax
@@ -108,11 +108,7 @@ class Equations:
         order = max(self.form.time_orders())
         if not order:
             inputs = inputs.at_end()
-        shape = len(self.points), self.form.size
-        time_orders = self.time_orders if order else 0
-        u = xp.stack(inputs.states[: 1 + order])
-        values = u[time_orders, self.unknowns] if order else u.take(self.unknowns)
-        z = scatter_add(xp.zeros(math.prod(shape)), self.z_indices, self.weights * values).reshape(shape)
+        z = self._sampled(inputs.states[: 1 + order])
 
         function = self.form.frozen
         args = self.form.read_args(inputs.args)
@@ -124,8 +120,19 @@ class Equations:
         if not inputs.derivatives:
             return result, None
         tangents, residuals = result
-        weights = self.weights * xp.asarray(inputs.derivatives)[time_orders]
-        return residuals, xp.take(tangents, self.tangent_indices) * weights[self.stencil_indices]
+        derivatives = xp.asarray(inputs.derivatives)[self.time_orders if order else 0]
+        weights = (self.weights * derivatives).take(self.stencil_indices)
+        return residuals, xp.take(tangents, self.tangent_indices) * weights
+
+    def _sampled(self, states: Sequence[Numbers]) -> Numbers:
+        """z at each node, (n, form.size), from u and those of its time derivatives that the form uses."""
+        xp = array_module()
+        if len(states) == 1:
+            terms = xp.take(states[0], self.unknowns) * self.weights
+        else:
+            terms = xp.stack(states)[self.time_orders, self.unknowns] * self.weights
+        z = scatter_add(xp.zeros(len(self.points) * self.form.size), self.z_indices, terms)
+        return z.reshape(len(self.points), self.form.size)
 
 
 def couplings(equations: list[Equations]) -> list[np.ndarray]:

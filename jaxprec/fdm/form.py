@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import jax
@@ -62,7 +62,7 @@ class Jet:
 
     @property
     def laplacian(self) -> jax.Array:
-        return jnp.stack([self.d(axis, axis) for axis in range(self._dim)]).sum(axis=0)
+        return reduce(jax.lax.add, (self.d(axis, axis) for axis in range(self._dim)))
 
 
 @dataclass(frozen=True, eq=False)
