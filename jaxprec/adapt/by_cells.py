@@ -89,7 +89,7 @@ class ByCells(Rounds):
     def __init__(
         self, settings: Settings, problem: Problem, state: State, start: Layout | None = None
     ) -> None:
-        """The rounds only add to a layout that they `start` from, and take it to resolve the data."""
+        """The rounds only add to a layout that they `start` from. It counts as the `resolved_layout`."""
         super().__init__(settings, problem, state)
         assert self.system.interpolant is not None
         self._start = start and replace(start, system=self.system)
@@ -219,7 +219,8 @@ class ByCells(Rounds):
         if raised:
             self._coarser = None
             return raised
-        if self._error_at_next_degree(current, cautious) < needed / 2:  # which costs one solve, and not two
+        if self._error_at_next_degree(current, cautious) < needed / 2:
+            # This round's solution then serves as the lower degree, so the next needs only one solve.
             return replace(following, degree=current.degree + 1)
 
         target = cells.errors().sum() * (wanted / error) ** cells.power

@@ -47,8 +47,7 @@ class Norm:
         """(N,) each unknown's weight in the mean square of its field."""
         dofs = self.dofs
         components_in_field = np.array(list(dofs.fields.values()))[dofs.field_of_unknown]
-        total_volumes = np.bincount(dofs.components, self.volumes)[dofs.components]
-        return self.volumes / total_volumes / components_in_field
+        return self._shares / components_in_field
 
     def sizes(self, values: np.ndarray, errors: np.ndarray | float = np.inf) -> np.ndarray:
         """Each field's scale for relative errors: its norm, limited so that an offset cannot flatter them.
@@ -83,9 +82,13 @@ class Norm:
     @cached_property
     def _averaging(self) -> sp.csr_array:
         """The matrix (components, N) that takes each component's mean over the domain."""
+        return sp.csr_array((self._shares, (self.dofs.components, np.arange(len(self.volumes)))))
+
+    @property
+    def _shares(self) -> np.ndarray:
+        """(N,) each unknown's share of its component's volume."""
         components = self.dofs.components
-        shares = self.volumes / np.bincount(components, self.volumes)[components]
-        return sp.csr_array((shares, (components, np.arange(len(shares)))))
+        return self.volumes / np.bincount(components, self.volumes)[components]
 
 
 def random_sample(system: System, count: int) -> tuple[np.ndarray, Norm]:

@@ -192,7 +192,7 @@ class Integral:
 
     @property
     def _uses_numpy(self) -> bool:
-        """Whether compiling the basis would not pay, as for one batch of a form that no march repeats."""
+        """Whether the cells fit in one batch and the form is steady, so that compiling would not pay."""
         return len(self.cells.side) <= self._cells_per_call and not any(self.form.time_orders())
 
     @cached_property
