@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 
 from jaxprec.errors import InputError
+from jaxprec.kernels import on_host
 from jaxprec.neural.nets.boxes import Boxes
 from jaxprec.typing import PyTree
 
@@ -89,7 +90,7 @@ class LocalMLPs(nnx.Module):
         """
         if self.outputs:
             self.require_cover(points, components)
-            return self.holding(jax.tree.map(np.asarray, self.boxes), self.layers)
+            return self.holding(on_host(self.boxes), self.layers)
         fewest = np.bincount(components).min()
         if self.subdomains and self.subdomains > fewest:
             raise InputError(f"subdomains={self.subdomains} is more than a component's {fewest} unknowns.")
@@ -104,7 +105,7 @@ class LocalMLPs(nnx.Module):
 
     def require_cover(self, points: np.ndarray, components: np.ndarray) -> None:
         """Refuse scaled unknowns that the boxes' windows do not cover."""
-        boxes = jax.tree.map(np.asarray, self.boxes)
+        boxes = on_host(self.boxes)
         is_alike = (boxes.centres.shape[1], self.outputs) == (points.shape[1], components.max() + 1)
         covers = boxes.covers(points, components) if is_alike else {}
         if not is_alike or any((abs(cover.z) >= 1).any() for cover in covers.values()):
