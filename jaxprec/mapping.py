@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import custom_vmap
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxprec.devices import Devices, cores, default_platform
@@ -80,6 +81,28 @@ def _in_tiles(
 
     values = jax.lax.map(on_tile, (groups[tiles[:, 0]], *(array[tiles] for array in arrays)))
     return values.reshape(-1, *values.shape[2:])[slots]
+
+
+def rowwise(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """`function`, which treats each row of its arrays alone, and under `vmap` takes a batch as more rows.
+
+    It must close over nothing that is traced. Its derivatives are batched in the ordinary way, because
+    `custom_vmap` has no reverse mode.
+    """
+    merging = custom_vmap(function)
+
+    @merging.def_vmap
+    def on_batch(size: int, is_batched: list[bool], *arrays: jax.Array) -> tuple[jax.Array, bool]:
+        batches = [
+            array if has_batch else jax.lax.broadcast(array, [size])
+            for array, has_batch in zip(arrays, is_batched, strict=True)
+        ]
+        values = rowwise(function)(*(jax.lax.collapse(batch, 0, 2) for batch in batches))
+        return values.reshape(batches[0].shape[:2] + values.shape[1:]), True
+
+    differentiable = jax.custom_jvp(merging)
+    differentiable.defjvp(partial(jax.jvp, function))
+    return differentiable
 
 
 def pointwise(function: Callable[..., T], *rows: Any) -> T:

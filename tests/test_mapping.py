@@ -26,3 +26,22 @@ def test_rows_in_groups_get_their_own_values_and_derivatives(rows, count):
     values, slopes = values_and_slopes(x)
     np.testing.assert_allclose(values, table[groups] * x**2, rtol=1e-5)
     np.testing.assert_allclose(slopes, 2 * table[groups] * x, rtol=1e-5)
+
+
+def test_a_rowwise_function_takes_nested_batches_as_rows_and_keeps_its_derivatives():
+    lengths = []
+
+    def scaled_cubes(x, k):
+        lengths.append(len(x))
+        return k[:, None] * x**3
+
+    function = mapping.rowwise(scaled_cubes)
+    x = np.random.default_rng(0).random((4, 5, 3, 2))
+    k = np.array([1, 2, 3])
+    batched = jax.vmap(jax.vmap(lambda x: function(x, k)))
+    np.testing.assert_allclose(batched(x), k[:, None] * x**3, rtol=1e-5)
+    assert max(lengths) == 4 * 5 * 3
+
+    slopes = jax.grad(lambda x: batched(x).sum())
+    np.testing.assert_allclose(slopes(x), 3 * k[:, None] * x**2, rtol=1e-5)
+    np.testing.assert_allclose(jax.grad(lambda x: slopes(x).sum())(x), 6 * k[:, None] * x, rtol=1e-5)
