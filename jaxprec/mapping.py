@@ -84,24 +84,28 @@ def _in_tiles(
 
 
 def rowwise(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    """`function`, which treats each row of its arrays alone, and under `vmap` takes a batch as more rows.
+    """`function(shared, *arrays)`, which treats each row alone, and under `vmap` takes a batch as more rows.
 
-    It must close over nothing that is traced. Its derivatives are batched in the ordinary way, because
+    It has no derivative in the pytree `shared`. Those in the arrays are batched in the ordinary way, because
     `custom_vmap` has no reverse mode.
     """
     merging = custom_vmap(function)
 
     @merging.def_vmap
-    def on_batch(size: int, is_batched: list[bool], *arrays: jax.Array) -> tuple[jax.Array, bool]:
-        batches = [
-            array if has_batch else jax.lax.broadcast(array, [size])
-            for array, has_batch in zip(arrays, is_batched, strict=True)
-        ]
-        values = rowwise(function)(*(jax.lax.collapse(batch, 0, 2) for batch in batches))
+    def on_batch(size: int, is_batched: list[Any], shared: Any, *arrays: jax.Array) -> tuple[jax.Array, bool]:
+        axes = jax.tree.map(lambda has_batch: 0 if has_batch else None, tuple(is_batched))
+        if any(jax.tree.leaves(is_batched[0])):
+            return jax.vmap(function, axes)(shared, *arrays), True
+        batches = jax.vmap(lambda *arrays: arrays, axes[1:])(*arrays)  # each with the batch's axis
+        values = rowwise(function)(shared, *(jax.lax.collapse(batch, 0, 2) for batch in batches))
         return values.reshape(batches[0].shape[:2] + values.shape[1:]), True
 
     differentiable = jax.custom_jvp(merging)
-    differentiable.defjvp(partial(jax.jvp, function))
+
+    @differentiable.defjvp
+    def in_arrays(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
+        return jax.jvp(partial(function, primals[0]), primals[1:], tangents[1:])
+
     return differentiable
 
 

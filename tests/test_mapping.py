@@ -31,17 +31,21 @@ def test_rows_in_groups_get_their_own_values_and_derivatives(rows, count):
 def test_a_rowwise_function_takes_nested_batches_as_rows_and_keeps_its_derivatives():
     lengths = []
 
-    def scaled_cubes(x, k):
+    @mapping.rowwise
+    def cubes(scale, x, k):
         lengths.append(len(x))
-        return k[:, None] * x**3
+        return scale * k[:, None] * x**3
 
-    function = mapping.rowwise(scaled_cubes)
     x = np.random.default_rng(0).random((4, 5, 3, 2))
     k = np.array([1, 2, 3])
-    batched = jax.vmap(jax.vmap(lambda x: function(x, k)))
+    batched = jax.vmap(jax.vmap(lambda x: cubes(1.0, x, k)))
     np.testing.assert_allclose(batched(x), k[:, None] * x**3, rtol=1e-5)
     assert max(lengths) == 4 * 5 * 3
 
     slopes = jax.grad(lambda x: batched(x).sum())
     np.testing.assert_allclose(slopes(x), 3 * k[:, None] * x**2, rtol=1e-5)
     np.testing.assert_allclose(jax.grad(lambda x: slopes(x).sum())(x), 6 * k[:, None] * x, rtol=1e-5)
+
+    scales = np.arange(5.0)
+    scaled = jax.vmap(cubes, (0, 0, None))(scales, x[0], k)
+    np.testing.assert_allclose(scaled, scales[:, None, None] * k[:, None] * x[0] ** 3, rtol=1e-5)

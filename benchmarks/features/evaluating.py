@@ -54,6 +54,11 @@ def trained(system: jp.System, method: Any, net: Any) -> jp.Solution:
     return jp.solve(system, method, net=net)
 
 
+INTERFACES = {
+    "": lambda solution: solution,
+    ", under `jit`": jax.jit,
+    ", under `jit` and `vmap`": lambda solution: jax.jit(jax.vmap(solution)),
+}
 RANGE = {"k": jp.Range(0.5, 1)}
 FAMILIES = {"a coefficient": (plate, None), "a shape": (shape, None), "a march": (cooling, TIMES)}
 SOLUTIONS = {
@@ -89,9 +94,9 @@ def at_points(function: Any, solution: jp.Solution, count: int) -> Call:
     return partial(function, inputs.points(count, solution.points.shape[1] + (solution.times is not None)))
 
 
-def evaluate(make: Any, is_compiled: bool, scale: int) -> Call:
+def evaluate(make: Any, interface: str, scale: int) -> Call:
     solution = solved(make)
-    return at_points(jax.jit(solution) if is_compiled else solution, solution, POINTS * scale)
+    return at_points(INTERFACES[interface](solution), solution, POINTS * scale)
 
 
 def linear() -> jp.Solution:
@@ -145,15 +150,15 @@ def family_rows(name: str, state: Any, times: Any) -> list[Row]:
 
 def solution_rows(name: str, make: Any) -> list[Row]:
     return [
-        Row(f"Evaluate {name}", partial(evaluate, make, False), "2 µs a point", ALLOWED),
-        Row(f"Evaluate {name}, under `jit`", partial(evaluate, make, True), "2 µs a point", ALLOWED),
+        Row(f"Evaluate {name}{interface}", partial(evaluate, make, interface), "2 µs a point", ALLOWED)
+        for interface in INTERFACES
     ]
 
 
 ROWS = [
     Row(
         "Evaluate degree 1",
-        partial(evaluate, linear, False),
+        partial(evaluate, linear, ""),
         "Matplotlib",
         partial(peer_triangles, "__call__"),
     ),
@@ -163,7 +168,7 @@ ROWS = [
         "Matplotlib",
         partial(peer_triangles, "gradient"),
     ),
-    Row("Evaluate a grid", partial(evaluate, on_grid, False), "SciPy", peer_grid),
+    Row("Evaluate a grid", partial(evaluate, on_grid, ""), "SciPy", peer_grid),
     *(row for name, make in SOLUTIONS.items() for row in solution_rows(name, make)),
     *(row for name, case in FAMILIES.items() for row in family_rows(name, *case)),
 ]

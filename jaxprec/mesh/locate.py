@@ -14,6 +14,7 @@ from scipy.spatial import KDTree
 
 from jaxprec.elements import Lagrange
 from jaxprec.errors import InputError
+from jaxprec.mapping import rowwise
 from jaxprec.mesh.cell_maps import CellMaps
 from jaxprec.mesh.cell_tree import CellTree, leaves_of
 from jaxprec.mesh.mesh import Mesh
@@ -153,23 +154,30 @@ def _traced(walk: Walk, tree: CellTree, geometry: PyTree, points: jax.Array) -> 
     if geometry is not None:  # which may be traced, and so cannot be examined
         with jax.default_matmul_precision("highest"):
             maps = replace(CellMaps.of(maps.element, geometry), folds_nearby=maps.folds_nearby)
-    fixed, geometry, x = jax.lax.stop_gradient((maps, geometry, points))
-    walk = walk if geometry is None else Walk.of(walk.neighbours, fixed)
+    mesh = jax.lax.stop_gradient((walk, tree, maps, geometry))
+    cells = _traced_search(mesh, jax.lax.stop_gradient(points))
+    return cells, inverted(maps, cells, points.T)
+
+
+@rowwise
+def _traced_search(mesh: tuple[Walk, CellTree, CellMaps, PyTree], x: jax.Array) -> jax.Array:
+    """The nearest cell (n,) to each point, by a walk, and by the tree for the points that it loses."""
+    walk, tree, maps, geometry = mesh
+    walk = walk if geometry is None else Walk.of(walk.neighbours, maps)
 
     def search_tree(state: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array]:
         x, cells, is_lost = state
-        moved = tree if geometry is None else CellTree.around(tree.cells, fixed, geometry)
+        moved = tree if geometry is None else CellTree.around(tree.cells, maps, geometry)
         (rows,) = jnp.nonzero(is_lost, size=min(len(x), LOST_AT_ONCE), fill_value=len(x))
         nearest = jax.vmap(moved.nearest)(x.at[rows].get(mode="clip"))
         return x, cells.at[rows].set(nearest, mode="drop"), is_lost.at[rows].set(False, mode="drop")
 
     def search(x: jax.Array) -> jax.Array:
-        cells = walk.traced(replace(fixed, folds_nearby=False), x.T)  # its end is checked with safeguards
-        depths = fixed.element.cell.depth(inverted(fixed, cells, x.T))
+        cells = walk.traced(replace(maps, folds_nearby=False), x.T)  # its end is checked with safeguards
+        depths = maps.element.cell.depth(inverted(maps, cells, x.T))
         is_lost = depths < -(jnp.finfo(x.dtype).eps ** 0.5)
         return jax.lax.while_loop(lambda state: state[2].any(), search_tree, (x, cells, is_lost))[1]
 
     count = max(1, math.ceil(len(x) / TRACED_AT_ONCE))
     chunks = jnp.pad(x, ((0, -len(x) % count), (0, 0)), mode="edge").reshape(count, -1, x.shape[1])
-    cells = jax.lax.map(search, chunks).ravel()[: len(x)] if len(x) else jnp.zeros(0, int)
-    return cells, inverted(maps, cells, points.T)
+    return jax.lax.map(search, chunks).ravel()[: len(x)] if len(x) else jnp.zeros(0, int)

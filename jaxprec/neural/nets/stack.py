@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxprec.functions import Loader
 from jaxprec.functions.nodal import Levels
-from jaxprec.linalg.matrices import is_traced
 from jaxprec.mapping import in_groups, rowwise
 from jaxprec.neural.nets.model import PRECISION, Model, Scaling
 from jaxprec.tracing import fresh_views
@@ -63,14 +62,10 @@ class Networks(Levels):
         return self.level(-1)(points, shift)
 
     def at_levels(self, points: Numbers, levels: Numbers, shift: Numbers | float) -> jax.Array:
-        def evaluate(*rows: Numbers) -> jax.Array:
-            with jax.default_matmul_precision(PRECISION):
-                return _evaluate(fresh_views(self), *rows)
-
-        inputs = fresh_views(self.model.inputs)
-        scaled = inputs.undo(points) + shift / inputs.factor
-        at_rows = rowwise(evaluate) if is_traced(points) else evaluate
-        return at_rows(scaled, points + shift, levels)
+        with jax.default_matmul_precision(PRECISION):
+            inputs = fresh_views(self.model.inputs)
+            scaled = inputs.undo(points) + shift / inputs.factor
+            return _evaluate(fresh_views(self), scaled, points + shift, levels)
 
     def at_dofs(self, points: np.ndarray, node: np.ndarray, component: np.ndarray) -> np.ndarray:
         """Each trunk runs once for all its levels."""
@@ -111,6 +106,7 @@ def _with_heads(model: Model, heads: list[jax.Array], x: jax.Array) -> jax.Array
 
 
 @jax.jit
+@rowwise
 def _evaluate(networks: Networks, scaled: jax.Array, points: jax.Array, levels: jax.Array) -> jax.Array:
     """`Networks.at_levels` in JAX. Points that need the same level go through its network together."""
 
