@@ -152,6 +152,14 @@ def test_a_solution_is_a_jax_function(solutions, name, x64):
         np.testing.assert_allclose(flux, -points[:, 0] * slopes[:, 0, 0], atol=1e-2)
 
 
+@pytest.mark.parametrize("transformation", [jax.vmap, jax.jacfwd])
+def test_a_compiled_march_keeps_full_precision_when_it_is_transformed(solutions, transformation):
+    compiled = jax.jit(solutions["marched"])
+    program = jax.jit(transformation(compiled)).lower(POINTS).as_text()
+    products = [line for line in program.splitlines() if "dot_general" in line]
+    assert products and all("HIGHEST" in line for line in products)
+
+
 def test_levels_are_the_values_and_other_times_are_refused(solutions):
     for solution in (solutions["marched"], solutions["direct march"]):
         for t, values in zip(solution.times, solution.values, strict=True):

@@ -62,10 +62,9 @@ class Networks(Levels):
         return self.level(-1)(points, shift)
 
     def at_levels(self, points: Numbers, levels: Numbers, shift: Numbers | float) -> jax.Array:
-        with jax.default_matmul_precision(PRECISION):
-            inputs = fresh_views(self.model.inputs)
-            scaled = inputs.undo(points) + shift / inputs.factor
-            return _evaluate(fresh_views(self), scaled, points + shift, levels)
+        inputs = fresh_views(self.model.inputs)
+        scaled = inputs.undo(points) + shift / inputs.factor
+        return _evaluate(fresh_views(self), scaled, points + shift, levels)
 
     def at_dofs(self, points: np.ndarray, node: np.ndarray, component: np.ndarray) -> np.ndarray:
         """Each trunk runs once for all its levels."""
@@ -115,5 +114,6 @@ def _evaluate(networks: Networks, scaled: jax.Array, points: jax.Array, levels: 
         return model.finished(point, model.bare(model.params, x.astype(model.dtype)))
 
     rows = [array.repeat(levels.shape[1], axis=0) for array in (scaled, points)]
-    values = in_groups(at_level, levels.ravel(), networks.levels, *rows)
+    with jax.default_matmul_precision(PRECISION):  # here, as a transformation may trace this again later
+        values = in_groups(at_level, levels.ravel(), networks.levels, *rows)
     return values.reshape(*levels.shape, values.shape[-1])
