@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
+from jax.custom_derivatives import SymbolicZero
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxprec.devices import Devices, cores, default_platform
@@ -86,8 +87,7 @@ def _in_tiles(
 def rowwise(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     """`function(shared, *arrays)`, which treats each row alone, and under `vmap` takes a batch as more rows.
 
-    It has no derivative in the pytree `shared`. Those in the arrays are batched in the ordinary way, because
-    `custom_vmap` has no reverse mode.
+    Its derivatives are batched in the ordinary way, because `custom_vmap` has no reverse mode.
     """
     merging = custom_vmap(function)
 
@@ -101,12 +101,19 @@ def rowwise(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
         return values.reshape(batches[0].shape[:2] + values.shape[1:]), True
 
     differentiable = jax.custom_jvp(merging)
-
-    @differentiable.defjvp
-    def in_arrays(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
-        return jax.jvp(partial(function, primals[0]), primals[1:], tangents[1:])
-
+    differentiable.defjvp(partial(_sparing_jvp, function), symbolic_zeros=True)
     return differentiable
+
+
+def _sparing_jvp(function: Callable[..., T], primals: Any, tangents: Any) -> tuple[T, T]:
+    """`jax.jvp`, which spends nothing on the leaves whose tangents are symbolic zeros."""
+    leaves, structure = jax.tree.flatten(primals)
+    dots = {k: dot for k, dot in enumerate(jax.tree.leaves(tangents)) if not isinstance(dot, SymbolicZero)}
+
+    def of_varying(varying: dict[int, jax.Array]) -> T:
+        return function(*structure.unflatten([varying.get(k, leaf) for k, leaf in enumerate(leaves)]))
+
+    return jax.jvp(of_varying, [{k: leaves[k] for k in dots}], [dots])
 
 
 def pointwise(function: Callable[..., T], *rows: Any) -> T:

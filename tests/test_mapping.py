@@ -45,6 +45,7 @@ def test_a_rowwise_function_takes_nested_batches_as_rows_and_keeps_its_derivativ
     slopes = jax.grad(lambda x: batched(x).sum())
     np.testing.assert_allclose(slopes(x), 3 * k[:, None] * x**2, rtol=1e-5)
     np.testing.assert_allclose(jax.grad(lambda x: slopes(x).sum())(x), 6 * k[:, None] * x, rtol=1e-5)
+    np.testing.assert_allclose(jax.jacrev(cubes)(2.0, x[0, 0], k), k[:, None] * x[0, 0] ** 3, rtol=1e-5)
 
     scales = np.arange(5.0)
     scaled = jax.vmap(cubes, (0, 0, None))(scales, x[0], k)

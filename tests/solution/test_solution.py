@@ -153,8 +153,9 @@ def test_a_solution_is_a_jax_function(solutions, name, x64):
 
 
 @pytest.mark.parametrize("transformation", [jax.vmap, jax.jacfwd])
-def test_a_compiled_march_keeps_full_precision_when_it_is_transformed(solutions, transformation):
-    compiled = jax.jit(solutions["marched"])
+@pytest.mark.parametrize("name", ["network", "marched"])
+def test_a_compiled_network_keeps_full_precision_when_it_is_transformed(solutions, name, transformation):
+    compiled = jax.jit(solutions[name])
     program = jax.jit(transformation(compiled)).lower(POINTS).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)

@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 
 from jaxprec.errors import InputError
 from jaxprec.functions import FieldFunction, Loader
-from jaxprec.mapping import over_points
+from jaxprec.mapping import over_points, rowwise
 from jaxprec.neural.nets import ansatz as ansatzes
 from jaxprec.neural.nets.ansatz import Ansatz
 from jaxprec.neural.nets.heads import last_layers, last_read
@@ -226,8 +226,7 @@ class Model(FieldFunction):
         of_parameters = Scaling(self.inputs.offset[dim:], self.inputs.factor[dim:])
         scaled_parameters = of_parameters.undo(parameters) if len(parameters) else None
         scaled = of_points.undo(points) + shift / of_points.factor
-        with jax.default_matmul_precision(PRECISION):
-            return _evaluate(fresh_views(self), scaled, scaled_parameters, points + shift)
+        return _evaluate((fresh_views(self), scaled_parameters), scaled, points + shift)
 
     @classmethod
     def stack(cls, segments: Sequence[Model]) -> FieldFunction:
@@ -296,8 +295,10 @@ def _require_same_shapes(model: Model, arrays: Arrays, stacked: int, path: Path)
 
 
 @jax.jit
-def _evaluate(model: Model, scaled: jax.Array, parameters: jax.Array | None, points: jax.Array) -> Numbers:
-    """The solution at `points`, given their `scaled` coordinates and a family's scaled `parameters`."""
+@rowwise
+def _evaluate(member: tuple[Model, jax.Array | None], scaled: jax.Array, points: jax.Array) -> jax.Array:
+    """A model at `points`, given their `scaled` coordinates. A family's comes with its scaled parameters."""
+    model, parameters = member
 
     def bare(x: jax.Array) -> jax.Array:
         if parameters is None:
@@ -307,4 +308,5 @@ def _evaluate(model: Model, scaled: jax.Array, parameters: jax.Array | None, poi
         net = model.merged(model.params)
         return net.combine(net.first(x), net.second(parameters.astype(x.dtype)))
 
-    return model.finished(points, over_points(bare, scaled.astype(model.dtype)))
+    with jax.default_matmul_precision(PRECISION):  # here, as a transformation may trace this again later
+        return jnp.asarray(model.finished(points, over_points(bare, scaled.astype(model.dtype))))
