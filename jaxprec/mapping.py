@@ -111,7 +111,8 @@ def _sparing_jvp(function: Callable[..., T], primals: Any, tangents: Any) -> tup
     dots = {k: dot for k, dot in enumerate(jax.tree.leaves(tangents)) if not isinstance(dot, SymbolicZero)}
 
     def of_varying(varying: dict[int, jax.Array]) -> T:
-        return function(*structure.unflatten([varying.get(k, leaf) for k, leaf in enumerate(leaves)]))
+        merged = [varying.get(k, leaf) for k, leaf in enumerate(leaves)]
+        return function(*jax.tree.unflatten(structure, merged))
 
     return jax.jvp(of_varying, [{k: leaves[k] for k in dots}], [dots])
 
