@@ -85,9 +85,10 @@ def _in_tiles(
 
 
 def rowwise(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    """`function(shared, *arrays)`, which treats each row alone, and under `vmap` takes a batch as more rows.
+    """Make `vmap` pass a batch to `function(shared, *arrays)` as more rows of one call.
 
-    Its derivatives are batched in the ordinary way, because `custom_vmap` has no reverse mode.
+    The function must treat each row of the arrays alone. `shared` is a pytree that serves all the rows.
+    Derivatives are batched in the ordinary way, because `custom_vmap` has no reverse mode.
     """
     merging = custom_vmap(function)
 

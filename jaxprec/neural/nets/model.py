@@ -297,7 +297,10 @@ def _require_same_shapes(model: Model, arrays: Arrays, stacked: int, path: Path)
 @jax.jit
 @rowwise
 def _evaluate(member: tuple[Model, jax.Array | None], scaled: jax.Array, points: jax.Array) -> jax.Array:
-    """A model at `points`, given their `scaled` coordinates. A family's comes with its scaled parameters."""
+    """The solution at `points`, given their `scaled` coordinates.
+
+    `member` is the model, with its scaled parameters if it is a family's.
+    """
     model, parameters = member
 
     def bare(x: jax.Array) -> jax.Array:
